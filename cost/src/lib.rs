@@ -1,0 +1,1 @@
+//! Model shapes, GPU profiles and step times for dryserve.

@@ -1,0 +1,1 @@
+//! Scheduling policies and routers for dryserve.

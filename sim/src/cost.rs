@@ -1,0 +1,117 @@
+//! How a batch turns into time.
+
+use crate::{Nanos, Phase, SchedulerOutput};
+
+/// Prices the steps of one deployment.
+pub trait CostModel: Send + Sync {
+    /// The time of one step, given the batch of each data-parallel rank. At least one has tokens.
+    fn price(&self, ranks: &[BatchShape]) -> StepTime;
+
+    /// The model's sliding window, if it has one. It sets [`BatchShape::windowed_kv_tokens`].
+    fn sliding_window(&self) -> Option<u32> {
+        None
+    }
+
+    /// What a request pays outside the engine's loop.
+    fn front_end(&self, _prompt_len: u32) -> FrontEnd {
+        FrontEnd::default()
+    }
+}
+
+/// The price of one step.
+///
+/// Without overlap a step lasts `host + device`. With it, the host works on the next step while
+/// the device runs this one, so the period is the greater of the two.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct StepTime {
+    /// Scheduling, preparing inputs and handling outputs.
+    pub host: Nanos,
+    /// Kernels, collectives and the gaps between them, through all pipeline stages.
+    pub device: Nanos,
+}
+
+/// A fixed time for every step, whatever it holds.
+impl CostModel for StepTime {
+    fn price(&self, _: &[BatchShape]) -> StepTime {
+        *self
+    }
+}
+
+/// The time that a request spends in a replica's API server.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct FrontEnd {
+    /// Parsing and tokenising. A replica does this for one request at a time, so bursts queue.
+    pub intake: Nanos,
+    /// The delay from the engine's output to the client, the same for each of its tokens.
+    pub delivery: Nanos,
+}
+
+/// Context (prefill) tokens of one request in one step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Chunk {
+    /// Tokens computed now.
+    pub tokens: u32,
+    /// Tokens before them, already in the KV cache.
+    pub prefix: u32,
+}
+
+/// What the price of one rank's batch depends on.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct BatchShape {
+    /// All tokens that pass through the model, but for padding to a graph size.
+    pub tokens: u32,
+    /// The part of `tokens` that belongs to no request: padded rows and dummy requests.
+    pub padding_tokens: u32,
+    /// The context chunks.
+    pub chunks: Vec<Chunk>,
+    /// Requests that decode. Each has one token and perhaps drafts.
+    pub decodes: u32,
+    /// Draft tokens to verify. They are part of `tokens`.
+    pub drafts: u32,
+    /// The tokens in the KV cache of the decoding requests, summed.
+    pub kv_tokens: u64,
+    /// The same, with each request's count capped at the model's sliding window.
+    pub windowed_kv_tokens: u64,
+    /// The most tokens in the KV cache of one decoding request.
+    pub longest_kv: u32,
+    /// Requests that sample a token in this step.
+    pub sampled: u32,
+}
+
+impl BatchShape {
+    /// Whether the batch computes any context tokens.
+    pub fn has_context(&self) -> bool {
+        !self.chunks.is_empty()
+    }
+
+    /// Tokens in context chunks.
+    pub fn context_tokens(&self) -> u32 {
+        self.chunks.iter().map(|chunk| chunk.tokens).sum()
+    }
+
+    /// Makes this the shape of `batch`, keeping its buffer.
+    pub fn measure(&mut self, batch: &SchedulerOutput, sliding_window: Option<u32>) {
+        let mut chunks = std::mem::take(&mut self.chunks);
+        chunks.clear();
+        let dummy = u32::from(batch.dummy);
+        let mut shape =
+            Self { padding_tokens: dummy, decodes: dummy, sampled: dummy, ..Self::default() };
+        let window = sliding_window.unwrap_or(u32::MAX);
+        for entry in &batch.scheduled {
+            shape.sampled += u32::from(entry.samples);
+            shape.drafts += u32::from(entry.drafts);
+            if entry.phase == Phase::Decode {
+                shape.decodes += 1;
+                shape.kv_tokens += u64::from(entry.num_computed_tokens);
+                shape.windowed_kv_tokens += u64::from(entry.num_computed_tokens.min(window));
+                shape.longest_kv = shape.longest_kv.max(entry.num_computed_tokens);
+            } else {
+                let tokens = entry.tokens.max(batch.row_width);
+                shape.padding_tokens = shape.padding_tokens.saturating_add(tokens - entry.tokens);
+                chunks.push(Chunk { tokens, prefix: entry.num_computed_tokens });
+            }
+        }
+        shape.tokens = batch.total_num_scheduled_tokens.saturating_add(shape.padding_tokens);
+        *self = Self { chunks, ..shape };
+    }
+}

@@ -1,0 +1,149 @@
+//! What an engine is, as plain data: the meeting point of policies and cost models.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// What a policy is told about the hardware and model before it settles its defaults.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Platform {
+    /// The GPU's name in lower case, which some engines' defaults test.
+    pub gpu_name: String,
+    /// One GPU's memory.
+    pub gpu_memory_bytes: u64,
+    /// GPUs that share each attention layer.
+    pub tensor_parallel_size: u32,
+    /// Pipeline stages.
+    pub pipeline_parallel_size: u32,
+    /// Ranks that schedule their own requests and step together.
+    pub data_parallel_size: u32,
+    /// The longest context that the model supports.
+    pub max_model_len: u32,
+    /// One entry for each equal group of layers: its sliding window, or `None` for full attention.
+    pub kv_groups: Vec<Option<u32>>,
+}
+
+/// What a policy states about its engine, so that memory can be sized and steps priced.
+#[derive(Debug, Clone, PartialEq)]
+pub struct EngineFacts {
+    /// Whose kernels and host code run the batches.
+    pub runtime: Runtime,
+    /// The release of that runtime.
+    pub version: Version,
+    /// Whether the next batch is scheduled and launched before the last one's tokens are known.
+    pub overlap: bool,
+    /// Tokens in a page of KV cache.
+    pub page_size: u32,
+    /// The most requests in one rank's batch.
+    pub max_num_seqs: u32,
+    /// The most tokens in one rank's batch.
+    pub max_num_batched_tokens: u32,
+    /// The longest context that is served.
+    pub max_model_len: u32,
+    /// How the KV pool is sized.
+    pub kv_rule: KvRule,
+    /// The page tables of a request: [`Platform::kv_groups`] if the engine frees pages that leave a
+    /// window, and otherwise one full-attention group for all layers.
+    pub kv_groups: Vec<Option<u32>>,
+    /// The batch shapes that are captured or compiled ahead of time.
+    pub graphs: Graphs,
+    /// Speculative decoding, if it is on.
+    pub speculation: Option<Speculation>,
+}
+
+/// An engine's model runner.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Runtime {
+    /// vLLM. Policies that no engine ships run on it too.
+    Vllm,
+    /// TensorRT-LLM's PyTorch backend.
+    TrtLlm,
+    /// SGLang.
+    SgLang,
+}
+
+/// How an engine decides the size of its KV pool.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum KvRule {
+    /// This share of all memory, less weights, peak activations and graphs (vLLM).
+    ShareOfTotal(f64),
+    /// This share of all memory, less weights only (SGLang's `mem_fraction_static`).
+    StaticShare(f64),
+    /// This share of what weights and peak activations leave free (TensorRT-LLM).
+    ShareOfFree(f64),
+    /// Exactly this many pages on each rank.
+    Pages(u32),
+    /// The engine keeps no KV cache.
+    NoCache,
+}
+
+/// The batch shapes that run as graphs. Other batches launch their kernels one by one.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Graphs {
+    /// The token counts, ascending, at which a batch of only decodes runs as one graph.
+    pub decode: Vec<u32>,
+    /// The token counts, ascending, at which a batch with context tokens runs as piecewise graphs.
+    pub context: Vec<u32>,
+    /// Whether a batch is padded to the next size. Otherwise only an exact match is a graph.
+    pub padding: bool,
+}
+
+impl Graphs {
+    /// The size of the graph that runs a batch of `tokens`, or `None` if it runs eagerly.
+    pub fn size_for(&self, tokens: u32, has_context: bool) -> Option<u32> {
+        let sizes = if has_context { &self.context } else { &self.decode };
+        let size = *sizes.get(sizes.partition_point(|&size| size < tokens))?;
+        (self.padding || size == tokens).then_some(size)
+    }
+}
+
+/// Speculative decoding.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Speculation {
+    /// Where drafts come from.
+    pub method: DraftMethod,
+    /// Draft tokens for each request in each step.
+    pub tokens: u32,
+    /// The chance that a draft is accepted, given that those before it were.
+    pub acceptance_rate: f64,
+    /// For [`DraftMethod::DraftModel`], its weights as a share of the target model's.
+    pub draft_model_share: f64,
+}
+
+/// A source of draft tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DraftMethod {
+    /// Look-up in the request's own text, on the host.
+    Ngram,
+    /// One extra decoder layer, run once for each draft token.
+    Eagle,
+    /// A small model, run once for each draft token.
+    DraftModel,
+}
+
+/// An engine's release. Suffixes such as `rc3` and `.post1` are read and ignored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version(pub u16, pub u16, pub u16);
+
+impl FromStr for Version {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let digits =
+            text.trim_start_matches('v').split(|c: char| c.is_ascii_alphabetic() || c == '+');
+        let numbers = digits.take(1).flat_map(|release| release.split_terminator('.'));
+        match numbers.map(str::parse).collect::<Result<Vec<u16>, _>>().as_deref() {
+            Ok(&[major, minor]) => Ok(Self(major, minor, 0)),
+            Ok(&[major, minor, patch, ..]) => Ok(Self(major, minor, patch)),
+            _ => Err("expected a release such as 0.10.2".to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.0, self.1, self.2)
+    }
+}

@@ -1,0 +1,130 @@
+//! What a scheduler decides in one step.
+
+use crate::RequestId;
+
+/// A page of KV cache.
+pub type PageId = u32;
+
+/// A replica's handle on one of its requests. It is a small index, reused after the request ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Slot(pub u32);
+
+impl Slot {
+    /// For tables kept by slot.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Why a request is in a batch. All but `Decode` compute context tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// It runs for the first time.
+    New,
+    /// It runs again after a preemption.
+    Resumed,
+    /// It goes on with its context.
+    Chunk,
+    /// It feeds its last output token, and any drafts.
+    Decode,
+}
+
+impl Phase {
+    /// Whether the request is admitted in this step, and so reports its whole page table.
+    pub fn is_admission(self) -> bool {
+        matches!(self, Self::New | Self::Resumed)
+    }
+}
+
+/// One request's part of a batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Scheduled {
+    /// The request.
+    pub id: RequestId,
+    /// Its handle on this replica.
+    pub slot: Slot,
+    /// Tokens in KV before this step. On admission this is the prefix-cache hit.
+    pub num_computed_tokens: u32,
+    /// Tokens in this step, drafts included.
+    pub tokens: u32,
+    /// Draft tokens in this step.
+    pub drafts: u8,
+    /// Why it is in the batch.
+    pub phase: Phase,
+    /// Whether the step reaches its last known token, and so yields a new one.
+    pub samples: bool,
+    /// Its preemptions so far, wrapping, by which a result is seen to be out of date.
+    pub epoch: u8,
+}
+
+/// One rank's batch. The fields are eSurge's, stored compactly.
+///
+/// The fields from `page_ids` on are filled only if an observer asks for
+/// [`Detail::Pages`](crate::Detail::Pages).
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SchedulerOutput {
+    /// The requests that run, in batch order.
+    pub scheduled: Vec<Scheduled>,
+    /// The sum of their tokens.
+    pub total_num_scheduled_tokens: u32,
+    /// Requests that ended or were aborted since the previous output.
+    pub finished_req_ids: Vec<RequestId>,
+    /// Requests that lost their pages in this step.
+    pub preempted_req_ids: Vec<RequestId>,
+    /// Whether the rank runs a one-token dummy request, to keep step with the others.
+    pub dummy: bool,
+    /// The width to which every context chunk is padded, or 0.
+    pub row_width: u32,
+    /// The rank's state once the batch is chosen.
+    pub load: Load,
+    /// For each entry of `scheduled`, one list for each KV group: the whole table on admission, and
+    /// otherwise the pages added to it.
+    pub page_ids: Vec<Vec<Vec<PageId>>>,
+    /// Pages that a prefix cache swapped for its own equal copies since the previous output.
+    pub remapped: Vec<Remap>,
+    /// For each KV group, the leading pages of the first request that have at least as many holders
+    /// as the batch has requests.
+    pub num_common_prefix_pages: Vec<u32>,
+    /// The smallest compiled row count that holds all running requests, if the engine has any.
+    pub suggested_bucket: Option<u32>,
+    /// Whether the next batch is scheduled before this one's tokens are known.
+    pub async_scheduling: bool,
+}
+
+impl SchedulerOutput {
+    /// Empties it, keeping its buffers.
+    pub fn clear(&mut self) {
+        self.scheduled.clear();
+        self.finished_req_ids.clear();
+        self.preempted_req_ids.clear();
+        self.page_ids.clear();
+        self.remapped.clear();
+        self.num_common_prefix_pages.clear();
+        (self.total_num_scheduled_tokens, self.dummy, self.row_width) = (0, false, 0);
+    }
+}
+
+/// How full one rank is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Load {
+    /// Requests that are admitted and have not ended or been preempted.
+    pub running: u32,
+    /// Requests that wait. Those not yet given to any rank count on rank 0.
+    pub waiting: u32,
+    /// Pages that nobody holds, cached ones included.
+    pub free_pages: u32,
+    /// Pages that can be held.
+    pub total_pages: u32,
+}
+
+/// A change to a running request's page table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Remap {
+    /// The request.
+    pub id: RequestId,
+    /// The index in its table of the first page that is replaced.
+    pub first: u32,
+    /// The pages that it holds from there on instead.
+    pub pages: Vec<PageId>,
+}

@@ -1,0 +1,149 @@
+//! What a run leaves behind.
+
+use std::fmt;
+
+use crate::{Histogram, Nanos};
+
+/// The raw results of a run.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct RunResult {
+    /// One record for each request, by id.
+    pub records: Vec<Record>,
+    /// The gaps between successive outputs of each request, pooled.
+    pub itl: Histogram,
+    /// Counters summed over replicas.
+    pub totals: Totals,
+    /// Whether an observer ended the run early, leaving requests [`Outcome::Unfinished`].
+    pub stopped_early: bool,
+}
+
+/// Counters over all the steps of a run.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Totals {
+    /// Forward passes. Ranks in lockstep make one.
+    pub steps: u64,
+    /// Those in which any rank computed context tokens.
+    pub context_steps: u64,
+    /// The time of all steps. See [`Launch::duration`](crate::Launch::duration).
+    pub step_time: Nanos,
+    /// The time of the context steps.
+    pub context_time: Nanos,
+    /// Preemptions.
+    pub preemptions: u64,
+    /// Prompt tokens of requests at their first admission.
+    pub prefix_queries: u64,
+    /// Those that the prefix cache had.
+    pub prefix_hits: u64,
+    /// Tokens that passed through the model, padding included.
+    pub tokens: u64,
+    /// Those that belonged to no request: padded rows, padding to a graph size, and dummies.
+    pub padding_tokens: u64,
+    /// Draft tokens that were verified.
+    pub drafts: u64,
+    /// Those that were accepted.
+    pub accepted_drafts: u64,
+    /// With several ranks, the sum over steps of the ranks' mean tokens over their most.
+    pub balance_sum: f64,
+}
+
+/// What happened to one request. Times are as its client saw them.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Record {
+    /// When it was sent.
+    pub sent: Nanos,
+    /// When its first token came, if `output_tokens` is above 0.
+    pub first_token: Nanos,
+    /// When its last token came, or it was aborted or rejected.
+    pub end: Nanos,
+    /// Milliseconds from sending to the scheduling of its first batch, if it had one.
+    pub queued_ms: f32,
+    /// Prompt tokens that the prefix cache had at its first admission.
+    pub cached_tokens: u32,
+    /// Tokens that it received.
+    pub output_tokens: u32,
+    /// The replica that it was sent to.
+    pub replica: u16,
+    /// How often it was preempted, up to 255.
+    pub preemptions: u8,
+    /// How it ended.
+    pub outcome: Outcome,
+}
+
+impl Record {
+    /// Time to first token.
+    pub fn ttft(&self) -> Option<Nanos> {
+        (self.output_tokens > 0).then(|| self.first_token - self.sent)
+    }
+
+    /// Milliseconds per output token after the first. One token alone has none.
+    pub fn tpot_ms(&self) -> Option<f64> {
+        let gaps = self.output_tokens.checked_sub(1).filter(|&gaps| gaps > 0)?;
+        Some((self.end - self.first_token).as_millis() / f64::from(gaps))
+    }
+
+    /// End-to-end latency.
+    pub fn e2el(&self) -> Nanos {
+        self.end - self.sent
+    }
+}
+
+/// How a request ended.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    /// The run was stopped first.
+    #[default]
+    Unfinished,
+    /// It produced a stop token.
+    Stop,
+    /// It reached `max_tokens` or the context limit.
+    Length,
+    /// Its client gave up, or the engine did.
+    Abort,
+    /// It could never be served.
+    Rejected(Rejection),
+}
+
+impl Outcome {
+    /// Whether the client got a whole answer.
+    pub fn is_completed(self) -> bool {
+        matches!(self, Self::Stop | Self::Length)
+    }
+
+    /// Its name in tables and metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unfinished => "unfinished",
+            Self::Stop => "stop",
+            Self::Length => "length",
+            Self::Abort => "abort",
+            Self::Rejected(_) => "rejected",
+        }
+    }
+}
+
+/// Why a request can never be served.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rejection {
+    /// Its prompt has no tokens.
+    EmptyPrompt,
+    /// Its prompt leaves no room for an answer within the context limit.
+    ContextLimit,
+    /// It needs more pages than the pool has.
+    KvPool,
+    /// Its prompt is over the token budget, and the engine does not chunk.
+    TokenBudget,
+    /// The engine's queue was full.
+    QueueFull,
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::EmptyPrompt => "the prompt is empty",
+            Self::ContextLimit => "the prompt fills the context limit",
+            Self::KvPool => "the request is larger than the KV pool",
+            Self::TokenBudget => "the prompt is over the token budget, and chunking is off",
+            Self::QueueFull => "the queue is full",
+        })
+    }
+}

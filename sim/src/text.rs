@@ -1,0 +1,124 @@
+//! What prompts say, without tokens.
+//!
+//! All the text of a workload forms one tree of *segments*. A segment is a run of tokens that
+//! continues some prefix of its parent, and differs from everything else from its first token on.
+//! So a trace's hash ids, a shared system prompt and a chat that quotes its earlier answers are one
+//! mechanism, and two texts are compared in time proportional to their segments.
+
+/// A segment of a [`Corpus`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SegmentId(u32);
+
+impl SegmentId {
+    /// The parent of every segment that starts a text. It has no tokens.
+    pub const ROOT: Self = Self(0);
+}
+
+/// A sequence of tokens: a path from the root of a [`Corpus`], cut at a length.
+///
+/// Two texts of one corpus are equal exactly when they hold the same tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Text {
+    /// The segment of the last token.
+    segment: SegmentId,
+    tokens: u32,
+}
+
+impl Text {
+    /// The text with no tokens.
+    pub const EMPTY: Self = Self { segment: SegmentId::ROOT, tokens: 0 };
+
+    /// Its length.
+    pub fn tokens(self) -> u32 {
+        self.tokens
+    }
+
+    /// The segment of its last token.
+    pub fn segment(self) -> SegmentId {
+        self.segment
+    }
+
+    /// The first `tokens` of the path that ends in `segment`, which must hold the last of them.
+    ///
+    /// With another length than that of a known text, this reads more or less of its last segment.
+    pub fn new(segment: SegmentId, tokens: u32) -> Self {
+        Self { segment, tokens }
+    }
+}
+
+/// The tree of all text in a workload.
+///
+/// ```
+/// use dryserve_sim::{Corpus, Text};
+///
+/// let mut corpus = Corpus::default();
+/// let system = corpus.append(Text::EMPTY, 100);
+/// let first = corpus.append(system, 20);
+/// let second = corpus.append(corpus.prefix(first, 110), 5);
+/// assert_eq!(corpus.common_prefix(first, second), 110);
+/// ```
+#[derive(Debug, Clone)]
+pub struct Corpus {
+    /// The text that each segment continues.
+    parents: Vec<Text>,
+}
+
+impl Default for Corpus {
+    fn default() -> Self {
+        Self { parents: vec![Text::EMPTY] }
+    }
+}
+
+impl Corpus {
+    /// `text` followed by `tokens` tokens that occur nowhere else.
+    pub fn append(&mut self, text: Text, tokens: u32) -> Text {
+        if tokens == 0 {
+            return text;
+        }
+        let segment = SegmentId(self.parents.len() as u32);
+        self.parents.push(text);
+        Text { segment, tokens: text.tokens.saturating_add(tokens) }
+    }
+
+    /// The text that `segment` continues. Its length is where the segment starts.
+    pub fn parent(&self, segment: SegmentId) -> Text {
+        self.parents[segment.0 as usize]
+    }
+
+    /// The first `tokens` tokens of `text`, or all of it if it is shorter.
+    pub fn prefix(&self, text: Text, tokens: u32) -> Text {
+        let last = self.ancestors(text).find(|part| self.parent(part.segment).tokens < tokens);
+        last.map_or(Text::EMPTY, |part| Text {
+            segment: part.segment,
+            tokens: part.tokens.min(tokens),
+        })
+    }
+
+    /// How many leading tokens two texts share.
+    pub fn common_prefix(&self, mut a: Text, mut b: Text) -> u32 {
+        // A parent is always older than its children, so the younger segment is the one to leave.
+        while a.segment != b.segment {
+            let younger = if a.segment > b.segment { &mut a } else { &mut b };
+            *younger = self.parent(younger.segment);
+        }
+        a.tokens.min(b.tokens)
+    }
+
+    /// `text`, then each prefix of it that ends where one of its segments does, longest first.
+    pub fn ancestors(&self, text: Text) -> impl Iterator<Item = Text> + '_ {
+        std::iter::successors(Some(text), |part| Some(self.parent(part.segment)))
+            .take_while(|part| part.segment != SegmentId::ROOT)
+    }
+
+    /// Adds a copy of `other` that shares nothing with what is here, and returns the function that
+    /// translates its segments.
+    pub fn graft(&mut self, other: &Self) -> impl Fn(SegmentId) -> SegmentId + use<> {
+        let offset = self.parents.len() as u32 - 1;
+        let moved =
+            move |id: SegmentId| if id == SegmentId::ROOT { id } else { SegmentId(id.0 + offset) };
+        let copies =
+            other.parents[1..].iter().map(|text| Text { segment: moved(text.segment), ..*text });
+        self.parents.extend(copies);
+        moved
+    }
+}

@@ -1,0 +1,1 @@
+//! A dry run for LLM serving.

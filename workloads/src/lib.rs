@@ -1,0 +1,1 @@
+//! Load generators and trace readers for dryserve.
