@@ -1,0 +1,302 @@
+//! The summary of a run.
+
+use std::collections::BTreeMap;
+
+use dryserve_sim::{Class, Nanos, Outcome, Record, Request, RunResult, Workload};
+use serde::{Deserialize, Serialize};
+
+use super::overload::is_overloaded;
+use super::{Latency, LatencyKey, Sample, Stats, ratio};
+
+/// The figures of a run, named and defined as in `vllm bench serve`. Undefined ones are `None`.
+///
+/// Token counts, throughputs and latencies are those of completed requests.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    /// Requests that got a whole answer.
+    pub completed: u64,
+    /// Requests that could never be served.
+    pub rejected: u64,
+    /// Requests that a client or the engine gave up.
+    pub aborted: u64,
+    /// Prompt tokens, cached ones included.
+    pub total_input_tokens: u64,
+    /// Output tokens.
+    pub total_output_tokens: u64,
+    /// Seconds from the start of the run to the last response.
+    pub duration: f64,
+    /// Requests a second.
+    pub request_throughput: Option<f64>,
+    /// Output tokens a second.
+    pub output_throughput: Option<f64>,
+    /// The mean time to first token.
+    pub mean_ttft_ms: Option<f64>,
+    /// The median time to first token.
+    pub median_ttft_ms: Option<f64>,
+    /// The p90 time to first token.
+    pub p90_ttft_ms: Option<f64>,
+    /// The p99 time to first token.
+    pub p99_ttft_ms: Option<f64>,
+    /// The mean time per output token after the first.
+    pub mean_tpot_ms: Option<f64>,
+    /// The median time per output token after the first.
+    pub median_tpot_ms: Option<f64>,
+    /// The p90 time per output token after the first.
+    pub p90_tpot_ms: Option<f64>,
+    /// The p99 time per output token after the first.
+    pub p99_tpot_ms: Option<f64>,
+    /// The mean gap between a request's outputs.
+    pub mean_itl_ms: Option<f64>,
+    /// The median gap between a request's outputs.
+    pub median_itl_ms: Option<f64>,
+    /// The p90 gap between a request's outputs.
+    pub p90_itl_ms: Option<f64>,
+    /// The p99 gap between a request's outputs.
+    pub p99_itl_ms: Option<f64>,
+    /// The mean end-to-end latency.
+    pub mean_e2el_ms: Option<f64>,
+    /// The median end-to-end latency.
+    pub median_e2el_ms: Option<f64>,
+    /// The p90 end-to-end latency.
+    pub p90_e2el_ms: Option<f64>,
+    /// The p99 end-to-end latency.
+    pub p99_e2el_ms: Option<f64>,
+    /// The time of the steps in which any rank computes context, over the time of all steps.
+    pub ctx_phase_ratio: Option<f64>,
+    /// The share of admitted prompt tokens that the prefix cache had.
+    pub prefix_cache_hit_rate: Option<f64>,
+    /// Forward passes. Ranks in lockstep make one.
+    pub steps: u64,
+    /// Preemptions.
+    pub preemptions: u64,
+    /// Whether the backlog grew for as long as requests arrived. Only open-loop load can tell.
+    pub overloaded: Option<bool>,
+    /// How many requests ended by `stop`, `length` and `abort`.
+    pub finish_reasons: BTreeMap<String, u64>,
+    /// How many were rejected for each reason.
+    pub rejections: BTreeMap<String, u64>,
+    /// The share of the tokens through the model that belonged to no request.
+    pub padding_share: Option<f64>,
+    /// With several ranks, their mean tokens over their most, averaged over steps.
+    pub balance_ratio: Option<f64>,
+    /// The share of draft tokens that were accepted.
+    pub draft_acceptance_rate: Option<f64>,
+    /// If any class has targets, the requests a second that completed within those of theirs.
+    pub request_goodput: Option<f64>,
+    /// Those requests as a share of all, rejected and aborted ones included.
+    pub attainment: Option<f64>,
+    /// Each class's figures, if there are several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub classes: Vec<ClassSummary>,
+}
+
+/// The figures of one class of requests. They mean what they do in [`Summary`].
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClassSummary {
+    /// The class.
+    pub name: String,
+    /// Its requests, whatever their outcome.
+    pub requests: u64,
+    /// Those that got a whole answer.
+    pub completed: u64,
+    /// Output tokens a second.
+    pub output_throughput: Option<f64>,
+    /// The median time to first token.
+    pub median_ttft_ms: Option<f64>,
+    /// Its p99.
+    pub p99_ttft_ms: Option<f64>,
+    /// The median time per output token.
+    pub median_tpot_ms: Option<f64>,
+    /// Its p99.
+    pub p99_tpot_ms: Option<f64>,
+    /// Requests a second that completed within the class's targets, if it has any.
+    pub request_goodput: Option<f64>,
+    /// Those requests as a share of all in the class.
+    pub attainment: Option<f64>,
+}
+
+impl Summary {
+    /// Summarises a run of `workload`.
+    pub fn new(workload: &Workload, result: &RunResult) -> Self {
+        let rows = || workload.requests.iter().zip(&result.records);
+        let tally = Tally::new(rows(), &workload.classes);
+        let duration = tally.last_response.as_secs();
+        let mut sample = Sample::with_capacity(result.records.len());
+        let [ttft, tpot, e2el] = [Latency::Ttft, Latency::Tpot, Latency::E2el]
+            .map(|latency| stats(&mut sample, latency, result.records.iter()));
+        let itl = Stats::of_histogram(&result.itl);
+        let good = workload.classes.iter().any(has_targets).then_some(tally.good as f64);
+        let totals = &result.totals;
+        Self {
+            completed: tally.completed(),
+            rejected: tally.rejections.values().sum(),
+            aborted: tally.aborted,
+            total_input_tokens: tally.input_tokens,
+            total_output_tokens: tally.output_tokens,
+            duration,
+            request_throughput: ratio(tally.completed() as f64, duration),
+            output_throughput: ratio(tally.output_tokens as f64, duration),
+            mean_ttft_ms: ttft.mean,
+            median_ttft_ms: ttft.median,
+            p90_ttft_ms: ttft.p90,
+            p99_ttft_ms: ttft.p99,
+            mean_tpot_ms: tpot.mean,
+            median_tpot_ms: tpot.median,
+            p90_tpot_ms: tpot.p90,
+            p99_tpot_ms: tpot.p99,
+            mean_itl_ms: itl.mean,
+            median_itl_ms: itl.median,
+            p90_itl_ms: itl.p90,
+            p99_itl_ms: itl.p99,
+            mean_e2el_ms: e2el.mean,
+            median_e2el_ms: e2el.median,
+            p90_e2el_ms: e2el.p90,
+            p99_e2el_ms: e2el.p99,
+            ctx_phase_ratio: ratio(totals.context_time.0 as f64, totals.step_time.0 as f64),
+            prefix_cache_hit_rate: ratio(totals.prefix_hits as f64, totals.prefix_queries as f64),
+            steps: totals.steps,
+            preemptions: totals.preemptions,
+            overloaded: is_overloaded(workload, result),
+            finish_reasons: tally.finish_reasons(),
+            rejections: tally.rejections.iter().map(|(why, &n)| (why.to_string(), n)).collect(),
+            padding_share: ratio(totals.padding_tokens as f64, totals.tokens as f64),
+            balance_ratio: ratio(totals.balance_sum, totals.steps as f64).filter(|&r| r > 0.0),
+            draft_acceptance_rate: ratio(totals.accepted_drafts as f64, totals.drafts as f64),
+            request_goodput: good.and_then(|good| ratio(good, duration)),
+            attainment: good.and_then(|good| ratio(good, tally.requests as f64)),
+            classes: match workload.classes.len() {
+                0 | 1 => Vec::new(),
+                _ => class_summaries(workload, result, duration, &mut sample),
+            },
+        }
+    }
+
+    /// The statistics of one latency.
+    pub fn stats(&self, latency: Latency) -> Stats {
+        let [mean, median, p90, p99] = match latency {
+            Latency::Ttft => {
+                [self.mean_ttft_ms, self.median_ttft_ms, self.p90_ttft_ms, self.p99_ttft_ms]
+            }
+            Latency::Tpot => {
+                [self.mean_tpot_ms, self.median_tpot_ms, self.p90_tpot_ms, self.p99_tpot_ms]
+            }
+            Latency::Itl => {
+                [self.mean_itl_ms, self.median_itl_ms, self.p90_itl_ms, self.p99_itl_ms]
+            }
+            Latency::E2el => {
+                [self.mean_e2el_ms, self.median_e2el_ms, self.p90_e2el_ms, self.p99_e2el_ms]
+            }
+        };
+        Stats { mean, median, p90, p99 }
+    }
+
+    /// The figure named `key`, which is one of [`LatencyKey::all`].
+    pub fn latency(&self, key: &str) -> Option<f64> {
+        let key: LatencyKey = key.parse().ok()?;
+        self.stats(key.latency).get(key.statistic)
+    }
+}
+
+fn class_summaries(
+    workload: &Workload,
+    result: &RunResult,
+    duration: f64,
+    sample: &mut Sample,
+) -> Vec<ClassSummary> {
+    let mut members = vec![Vec::<u32>::new(); workload.classes.len()];
+    for (id, request) in (0..).zip(&workload.requests).take(result.records.len()) {
+        members[usize::from(request.class)].push(id);
+    }
+    let summarise = |(class, ids): (&Class, &Vec<u32>)| {
+        let row = |&id: &u32| (&workload.requests[id as usize], &result.records[id as usize]);
+        let tally = Tally::new(ids.iter().map(row), &workload.classes);
+        let [ttft, tpot] = [Latency::Ttft, Latency::Tpot]
+            .map(|latency| stats(sample, latency, ids.iter().map(|id| row(id).1)));
+        let good = has_targets(class).then_some(tally.good as f64);
+        ClassSummary {
+            name: class.name.clone(),
+            requests: tally.requests,
+            completed: tally.completed(),
+            output_throughput: ratio(tally.output_tokens as f64, duration),
+            median_ttft_ms: ttft.median,
+            p99_ttft_ms: ttft.p99,
+            median_tpot_ms: tpot.median,
+            p99_tpot_ms: tpot.p99,
+            request_goodput: good.and_then(|good| ratio(good, duration)),
+            attainment: good.and_then(|good| ratio(good, tally.requests as f64)),
+        }
+    };
+    workload.classes.iter().zip(&members).map(summarise).collect()
+}
+
+/// The statistics of `latency` over those of `records` that completed.
+fn stats<'a>(
+    sample: &mut Sample,
+    latency: Latency,
+    records: impl Iterator<Item = &'a Record>,
+) -> Stats {
+    let completed = records.filter(|record| record.outcome.is_completed());
+    sample.fill(completed.filter_map(|record| latency.of(record))).stats()
+}
+
+fn has_targets(class: &Class) -> bool {
+    class.ttft_target.is_some() || class.tpot_target.is_some()
+}
+
+fn meets_targets(class: &Class, record: &Record) -> bool {
+    class.ttft_target.is_none_or(|target| record.ttft().is_some_and(|ttft| ttft <= target))
+        && class.tpot_target.is_none_or(|target| {
+            record.tpot_ms().is_none_or(|tpot_ms| tpot_ms <= target.as_millis())
+        })
+}
+
+/// Counts over some requests.
+#[derive(Default)]
+struct Tally {
+    requests: u64,
+    stopped: u64,
+    at_length: u64,
+    aborted: u64,
+    rejections: BTreeMap<dryserve_sim::Rejection, u64>,
+    /// Those that completed within their class's targets.
+    good: u64,
+    input_tokens: u64,
+    output_tokens: u64,
+    last_response: Nanos,
+}
+
+impl Tally {
+    fn new<'a>(rows: impl Iterator<Item = (&'a Request, &'a Record)>, classes: &[Class]) -> Self {
+        let mut tally = Self::default();
+        for (request, record) in rows {
+            tally.requests += 1;
+            match record.outcome {
+                Outcome::Unfinished => continue,
+                Outcome::Stop => tally.stopped += 1,
+                Outcome::Length => tally.at_length += 1,
+                Outcome::Abort => tally.aborted += 1,
+                Outcome::Rejected(reason) => *tally.rejections.entry(reason).or_default() += 1,
+            }
+            tally.last_response = tally.last_response.max(record.end);
+            if record.outcome.is_completed() {
+                tally.input_tokens += u64::from(request.prompt_len);
+                tally.output_tokens += u64::from(record.output_tokens);
+                tally.good +=
+                    u64::from(meets_targets(&classes[usize::from(request.class)], record));
+            }
+        }
+        tally
+    }
+
+    fn completed(&self) -> u64 {
+        self.stopped + self.at_length
+    }
+
+    fn finish_reasons(&self) -> BTreeMap<String, u64> {
+        let outcomes = [Outcome::Stop, Outcome::Length, Outcome::Abort];
+        let names = outcomes.into_iter().map(|outcome| outcome.name().to_owned());
+        names.zip([self.stopped, self.at_length, self.aborted]).collect()
+    }
+}

@@ -1,0 +1,4 @@
+//! The tests of `dryserve-reports`.
+
+mod made;
+mod summary;
