@@ -1,26 +1,42 @@
 //! The deterministic event simulator at the core of dryserve.
 
 mod cost;
+mod engine;
+mod error;
 mod facts;
 mod histogram;
+mod invariant;
+pub mod kv;
 mod names;
 mod observer;
 mod output;
+mod policy;
 pub mod random;
 mod result;
+mod router;
+mod scheduler;
 mod text;
 mod time;
 mod workload;
 
 pub use cost::{BatchShape, Chunk, CostModel, FrontEnd, StepTime};
+pub use engine::{Clock, Engine, MAX_REPLICAS, Sample, Sampler, Simulation};
+pub use error::{Fault, RunError};
 pub use facts::{
     DraftMethod, EngineFacts, Graphs, KvRule, Platform, Runtime, Speculation, Version,
 };
 pub use histogram::Histogram;
+pub use invariant::Invariant;
 pub use names::UnknownName;
 pub use observer::{Arrival, Detail, Emitted, Launch, Observer, Update};
 pub use output::{Load, PageId, Phase, Remap, Scheduled, SchedulerOutput, Slot};
+pub use policy::{
+    Coordinator, FewestRequests, Policy, PolicyScheduler, Proposal, RankLoad, Routing, Sequence,
+    Status, Step, remove_slot,
+};
 pub use result::{Outcome, Record, Rejection, RunResult, Totals};
-pub use text::{Corpus, SegmentId, Text};
+pub use router::{ReplicaLoad, RoundRobin, Routed, Router};
+pub use scheduler::{NewRequest, Pass, Scheduler};
+pub use text::{Corpus, Path, SegmentId, Text};
 pub use time::Nanos;
 pub use workload::{Class, MAX_TOKENS, Request, RequestId, Script, Workload};

@@ -5,6 +5,8 @@
 //! So a trace's hash ids, a shared system prompt and a chat that quotes its earlier answers are one
 //! mechanism, and two texts are compared in time proportional to their segments.
 
+use std::ops::Range;
+
 /// A segment of a [`Corpus`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SegmentId(u32);
@@ -120,5 +122,63 @@ impl Corpus {
             other.parents[1..].iter().map(|text| Text { segment: moved(text.segment), ..*text });
         self.parents.extend(copies);
         moved
+    }
+}
+
+/// A request's text, unrolled: one prefix for the end of each segment, shortest first.
+///
+/// The last segment is the answer, which has no end here, so a path never tells its length.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Path(Vec<Text>);
+
+impl Path {
+    /// Makes this the path of the request whose answer is `answer`, keeping its buffer.
+    pub fn trace(&mut self, corpus: &Corpus, answer: SegmentId) {
+        self.0.clear();
+        self.0.extend(corpus.ancestors(Text { segment: answer, tokens: u32::MAX }));
+        self.0.reverse();
+    }
+
+    /// Makes this a copy of `other`, keeping its buffer.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.0.clone_from(&other.0);
+    }
+
+    /// The segment of the token at `position`.
+    pub fn segment_at(&self, position: u32) -> SegmentId {
+        self.0[self.index_at(position)].segment
+    }
+
+    /// Each segment from the one that holds `position` on, with the tokens that it covers.
+    pub fn segments_from(
+        &self,
+        position: u32,
+    ) -> impl Iterator<Item = (SegmentId, Range<u32>)> + '_ {
+        (self.index_at(position)..self.0.len()).map(|index| {
+            let start = index.checked_sub(1).map_or(0, |before| self.0[before].tokens);
+            (self.0[index].segment, start..self.0[index].tokens)
+        })
+    }
+
+    /// The part that covers `tokens`. It can only be asked about those.
+    pub fn slice(&self, tokens: Range<u32>) -> Self {
+        let parts = &self.0[self.index_at(tokens.start)..=self.index_at(tokens.end - 1)];
+        Self(
+            parts
+                .iter()
+                .map(|part| Text { tokens: part.tokens.min(tokens.end), ..*part })
+                .collect(),
+        )
+    }
+
+    /// The first position at which two paths differ or one ends, given that they agree before `start`.
+    pub fn agreement(&self, other: &Self, start: u32) -> u32 {
+        let (ours, theirs) = (&self.0[self.index_at(start)..], &other.0[other.index_at(start)..]);
+        let shared = ours.iter().zip(theirs).take_while(|(a, b)| a.segment == b.segment);
+        shared.last().map_or(start, |(a, b)| a.tokens.min(b.tokens))
+    }
+
+    fn index_at(&self, position: u32) -> usize {
+        self.0.partition_point(|part| part.tokens <= position)
     }
 }

@@ -1,0 +1,92 @@
+//! A batch from its scheduling to its result.
+
+use super::device::Timing;
+use crate::{BatchShape, Graphs, Nanos, SchedulerOutput, Totals};
+
+/// The outputs of all ranks in one pass.
+#[derive(Debug, Clone)]
+pub struct Batch {
+    pub outputs: Vec<SchedulerOutput>,
+    pub shapes: Vec<BatchShape>,
+    pub timing: Timing,
+    pub counts: Counts,
+}
+
+/// What one step of a batch adds to the totals.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Counts {
+    pub tokens: u64,
+    pub padding_tokens: u64,
+    pub balance: f64,
+    pub has_context: bool,
+}
+
+impl Batch {
+    pub fn new(ranks: usize) -> Self {
+        let (outputs, shapes) =
+            (vec![SchedulerOutput::default(); ranks], vec![BatchShape::default(); ranks]);
+        Self { outputs, shapes, timing: Timing::default(), counts: Counts::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.counts.tokens == 0
+    }
+
+    pub fn preempts(&self) -> bool {
+        self.outputs.iter().any(|output| !output.preempted_req_ids.is_empty())
+    }
+
+    /// Derives the shapes and counts from the outputs.
+    pub fn measure(&mut self, sliding_window: Option<u32>, graphs: &Graphs) {
+        let (mut counts, mut most) = (Counts::default(), 0);
+        for (shape, output) in self.shapes.iter_mut().zip(&self.outputs) {
+            shape.measure(output, sliding_window);
+            counts.tokens += u64::from(shape.tokens);
+            counts.padding_tokens += u64::from(shape.padding_tokens);
+            counts.has_context |= shape.has_context();
+            most = most.max(shape.tokens);
+        }
+        let ranks = self.shapes.len() as u64;
+        if ranks > 1 && most > 0 {
+            counts.balance = counts.tokens as f64 / (ranks * u64::from(most)) as f64;
+        }
+        // Ranks in lockstep all run the graph that the fullest needs.
+        if let Some(size) =
+            graphs.size_for(most, counts.has_context).filter(|_| most > 0 && graphs.padding)
+        {
+            counts.padding_tokens += ranks * u64::from(size) - counts.tokens;
+            counts.tokens = ranks * u64::from(size);
+        }
+        self.counts = counts;
+    }
+}
+
+impl Totals {
+    #[inline]
+    pub(super) fn add_step(&mut self, counts: &Counts, duration: Nanos) {
+        self.steps += 1;
+        self.step_time += duration;
+        self.tokens += counts.tokens;
+        self.padding_tokens += counts.padding_tokens;
+        self.balance_sum += counts.balance;
+        if counts.has_context {
+            self.context_steps += 1;
+            self.context_time += duration;
+        }
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        self.steps += other.steps;
+        self.context_steps += other.context_steps;
+        self.step_time += other.step_time;
+        self.context_time += other.context_time;
+        self.preemptions += other.preemptions;
+        self.prefix_queries += other.prefix_queries;
+        self.prefix_hits += other.prefix_hits;
+        self.tokens += other.tokens;
+        self.padding_tokens += other.padding_tokens;
+        self.drafts += other.drafts;
+        self.accepted_drafts += other.accepted_drafts;
+        self.balance_sum += other.balance_sum;
+    }
+}

@@ -1,0 +1,111 @@
+//! The shortcut through stretches of unchanged decode steps.
+//!
+//! While a scheduler vouches that it would repeat its last batch, each step is only priced and
+//! timed. The scheduler and the clients catch up once, when the stretch ends. The results are the
+//! same as those of the plain loop, to the byte.
+
+use super::replica::Replica;
+use super::{Clock, Run};
+use crate::Nanos;
+
+#[derive(Debug, Clone, Default)]
+pub struct Coast {
+    /// Whether a result was just applied and ended no request.
+    pub may_start: bool,
+    /// The steps that the stretch may still take.
+    left: u32,
+    /// Those that it has taken, and that the scheduler has not heard of.
+    taken: u32,
+    /// For each rank: its decodes, and those whose KV is still within the sliding window.
+    growth: Vec<(u32, u32)>,
+}
+
+impl Replica<'_> {
+    /// Takes the steps of a stretch that start before `until`. Returns `false` if the next event
+    /// must be a plain pass.
+    #[inline]
+    pub(super) fn coast(&mut self, until: Nanos, run: &mut Run<'_>) -> bool {
+        let input = self.next_input();
+        if std::mem::take(&mut self.coast.may_start) && self.now < input {
+            self.coast.left = self.stretch().unwrap_or(0);
+        }
+        if self.coast.left > 0 && self.now < input {
+            self.take_steps(until.min(input), run);
+            return true;
+        }
+        if self.coast.taken > 0 {
+            self.settle();
+        }
+        self.coast.left = 0;
+        false
+    }
+
+    /// How many steps can repeat the latest batch.
+    fn stretch(&mut self) -> Option<u32> {
+        let batch = self.in_flight.back().or(self.applied.last())?;
+        let steady = self.in_flight.len() + 1 == self.depth && self.engine.pipeline_stages == 1;
+        if !steady || batch.is_empty() || batch.counts.has_context || batch.preempts() {
+            return None;
+        }
+        let Clock::Priced(_) = self.engine.clock else { return None };
+        let mut steps =
+            Some(self.engine.scheduler.repeats(&batch.outputs)).filter(|&steps| steps > 0)?;
+        let window = self.sliding_window.unwrap_or(u32::MAX);
+        self.coast.growth.clear();
+        for output in &batch.outputs {
+            let mut within_window = 0;
+            for entry in &output.scheduled {
+                let client = &self.clients[entry.slot.index()];
+                if client.last_token != self.last_tokens || !client.open {
+                    return None;
+                }
+                steps = steps.min(client.left - 1);
+                if entry.num_computed_tokens < window {
+                    within_window += 1;
+                    steps = steps.min(window - entry.num_computed_tokens);
+                }
+            }
+            self.coast.growth.push((output.scheduled.len() as u32, within_window));
+        }
+        Some(steps)
+    }
+
+    fn take_steps(&mut self, until: Nanos, run: &mut Run<'_>) {
+        let overlap = !self.in_flight.is_empty();
+        let (Some(batch), Clock::Priced(cost)) =
+            (self.in_flight.back_mut().or(self.applied.last_mut()), self.engine.clock)
+        else {
+            return;
+        };
+        while self.coast.left > 0 && self.now < until {
+            for (shape, &(decodes, within_window)) in
+                batch.shapes.iter_mut().zip(&self.coast.growth)
+            {
+                shape.kv_tokens += u64::from(decodes);
+                shape.windowed_kv_tokens += u64::from(within_window);
+                shape.longest_kv += u32::from(decodes > 0);
+            }
+            let timing = self.device.run(self.now, cost.price(&batch.shapes));
+            let previous = std::mem::replace(&mut batch.timing, timing);
+            self.now = if overlap { timing.launched.max(previous.end) } else { timing.end };
+            self.totals.add_step(&batch.counts, timing.duration);
+            let clients = self.coast.growth.iter().map(|&(decodes, _)| u64::from(decodes)).sum();
+            run.result.itl.add(self.now - self.last_tokens, clients);
+            self.last_tokens = self.now;
+            (self.coast.left, self.coast.taken) = (self.coast.left - 1, self.coast.taken + 1);
+        }
+    }
+
+    /// Tells the scheduler and the clients of the steps that were taken.
+    fn settle(&mut self) {
+        let steps = std::mem::take(&mut self.coast.taken);
+        let Some(batch) = self.in_flight.back_mut().or(self.applied.last_mut()) else { return };
+        self.engine.scheduler.skip(&batch.outputs, steps);
+        for entry in batch.outputs.iter_mut().flat_map(|output| &mut output.scheduled) {
+            entry.num_computed_tokens += steps;
+            let client = &mut self.clients[entry.slot.index()];
+            (client.left, client.last_token) = (client.left - steps, self.last_tokens);
+        }
+        self.passes += u64::from(steps);
+    }
+}

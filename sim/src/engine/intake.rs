@@ -1,0 +1,150 @@
+//! How requests join a replica and leave it.
+
+use std::cmp::Reverse;
+
+use super::replica::Replica;
+use super::sampler::Client;
+use super::{Clock, Run};
+use crate::{Arrival, FrontEnd, Nanos, NewRequest, Outcome, Rejection, Request, RequestId, Slot};
+
+impl Replica<'_> {
+    /// Passes a request that was sent at `now` through the front end.
+    pub fn receive(&mut self, id: RequestId, request: &Request, now: Nanos) {
+        self.front_end_free = self.front_end_free.max(now) + self.front_end(request).intake;
+        self.inbox.push_back((self.front_end_free, id));
+        self.load.requests += 1;
+    }
+
+    /// When the next arrival or abort is due.
+    #[inline]
+    pub(super) fn next_input(&self) -> Nanos {
+        let arrival = self.inbox.front().map_or(Nanos::NEVER, |&(time, _)| time);
+        self.deadlines.peek().map_or(arrival, |Reverse((time, ..))| arrival.min(*time))
+    }
+
+    /// Applies the arrivals that are due, then the aborts.
+    pub(super) fn take_inputs(&mut self, run: &mut Run<'_>) {
+        while let Some(&(_, id)) = self.inbox.front().filter(|(time, _)| *time <= self.now) {
+            self.inbox.pop_front();
+            if let Err(reason) = self.add(id, run) {
+                self.record_end(id, Outcome::Rejected(reason), run);
+            }
+        }
+        while let Some(&Reverse((_, id, slot))) =
+            self.deadlines.peek().filter(|Reverse((time, ..))| *time <= self.now)
+        {
+            self.deadlines.pop();
+            let client = &self.clients[slot.index()];
+            if client.id == id && client.open {
+                self.engine.scheduler.abort(slot);
+                self.close(slot, Outcome::Abort, run);
+            }
+        }
+    }
+
+    /// Gives a request its outcome.
+    pub(super) fn close(&mut self, slot: Slot, outcome: Outcome, run: &mut Run<'_>) {
+        let client = &mut self.clients[slot.index()];
+        client.open = false;
+        let (id, late) = (client.id, client.deadline < self.now);
+        run.result.records[id as usize].output_tokens = client.output_len - client.left;
+        self.closed_slots.push_back((self.passes, slot));
+        self.record_end(id, if late { Outcome::Abort } else { outcome }, run);
+    }
+
+    /// The requests that its scheduler has not finished.
+    pub(super) fn open_requests(&self) -> Vec<RequestId> {
+        self.clients.iter().filter(|client| client.open).map(|client| client.id).collect()
+    }
+
+    fn add(&mut self, id: RequestId, run: &mut Run<'_>) -> Result<(), Rejection> {
+        let (workload, sent) = (run.workload, run.result.records[id as usize].sent);
+        let request = &workload.requests[id as usize];
+        let (output_len, max_tokens) = self.output_limits(request)?;
+        let class = &workload.classes[usize::from(request.class)];
+        let scripted = workload.scripts.get(&id).and_then(|script| script.abort_at);
+        let deadline =
+            scripted.or(class.timeout.map(|timeout| sent + timeout)).unwrap_or(Nanos::NEVER);
+        let client = Client {
+            id,
+            output_len,
+            left: output_len,
+            verified: 0,
+            last_token: Nanos::NEVER,
+            deadline,
+            open: true,
+        };
+        let slot = self.place(client);
+        if deadline != Nanos::NEVER {
+            self.deadlines.push(Reverse((deadline, id, slot)));
+        }
+        self.path.trace(&workload.corpus, request.answer);
+        let (prompt_len, path) = (request.prompt_len, &self.path);
+        self.engine.scheduler.add(&NewRequest {
+            id,
+            slot,
+            sent,
+            prompt_len,
+            max_tokens,
+            path,
+            class,
+        });
+        run.observe(|observer| {
+            observer.on_arrival(&Arrival { replica: self.load.replica, at: self.now, id, request })
+        });
+        Ok(())
+    }
+
+    /// The tokens that a request will really get, and the limit that its scheduler is told.
+    fn output_limits(&self, request: &Request) -> Result<(u32, u32), Rejection> {
+        if request.prompt_len == 0 {
+            return Err(Rejection::EmptyPrompt);
+        }
+        let context_room = self.engine.facts.max_model_len.saturating_sub(request.prompt_len);
+        if context_room == 0 {
+            return Err(Rejection::ContextLimit);
+        }
+        let output_len = request.output_len.min(request.max_tokens).min(context_room).max(1);
+        let room = self.engine.scheduler.output_room(request.prompt_len)?;
+        if output_len > room {
+            Err(Rejection::KvPool)
+        } else {
+            Ok((output_len, request.max_tokens.clamp(1, room)))
+        }
+    }
+
+    /// Finds a slot that no batch in flight refers to.
+    fn place(&mut self, client: Client) -> Slot {
+        let applied = self.passes - self.in_flight.len() as u64;
+        if let Some(&(_, slot)) = self.closed_slots.front().filter(|(passes, _)| *passes <= applied)
+        {
+            self.closed_slots.pop_front();
+            self.clients[slot.index()] = client;
+            return slot;
+        }
+        self.clients.push(client);
+        Slot(self.clients.len() as u32 - 1)
+    }
+
+    fn record_end(&mut self, id: RequestId, outcome: Outcome, run: &mut Run<'_>) {
+        let delivery = self.front_end(&run.workload.requests[id as usize]).delivery;
+        let record = &mut run.result.records[id as usize];
+        (record.end, record.outcome) = (self.now + delivery, outcome);
+        if record.output_tokens > 0 {
+            record.first_token += delivery;
+        }
+        let record = *record;
+        self.load.requests -= 1;
+        run.senders.ended(id, record.end);
+        run.observe(|observer| observer.on_finish(id, &record));
+        run.must_yield |=
+            run.has_feedback || run.observers.iter().any(|observer| observer.wants_to_stop());
+    }
+
+    fn front_end(&self, request: &Request) -> FrontEnd {
+        match self.engine.clock {
+            Clock::Priced(cost) => cost.front_end(request.prompt_len),
+            Clock::Steps => FrontEnd::default(),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The model's side of a step: which tokens come out, and what clients see of them.
+
+use crate::random::mix;
+use crate::{Emitted, Nanos, Outcome, RequestId, RunResult, Scheduled, Slot, Totals, Workload};
+
+/// What only the simulator knows of an open request.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Client {
+    pub id: RequestId,
+    /// The tokens that it will have received when it ends by itself.
+    pub output_len: u32,
+    /// Those still to come.
+    pub left: u32,
+    /// How often its drafts were verified.
+    pub verified: u32,
+    /// When it last got a token, or `NEVER`.
+    pub last_token: Nanos,
+    /// When it gives up, or `NEVER`.
+    pub deadline: Nanos,
+    pub open: bool,
+}
+
+/// The tokens that one request got from a step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Sample {
+    /// One, and the accepted drafts, cut where the answer ends.
+    pub tokens: u32,
+    /// Whether the last of them ends the answer.
+    pub stopped: bool,
+}
+
+/// Stands for the model in [`Scheduler::update`](crate::Scheduler::update), and streams what it
+/// samples to the clients. A scheduler learns where an answer ends only by reaching it.
+#[derive(Debug)]
+pub struct Sampler<'a> {
+    pub(super) clients: &'a mut [Client],
+    pub(super) workload: &'a Workload,
+    pub(super) result: &'a mut RunResult,
+    pub(super) totals: &'a mut Totals,
+    pub(super) ended: &'a mut Vec<(Slot, Outcome)>,
+    pub(super) emitted: Option<&'a mut Vec<Emitted>>,
+    pub(super) now: Nanos,
+    /// The time of the previous update that had tokens.
+    pub(super) previous: Nanos,
+    /// The clients whose previous token came then. Their equal gaps are counted once.
+    pub(super) in_step: u64,
+    pub(super) any: bool,
+    pub(super) rank: u32,
+    pub(super) seed: u64,
+    pub(super) acceptance_rate: f64,
+}
+
+impl Sampler<'_> {
+    /// The time.
+    #[inline]
+    pub fn now(&self) -> Nanos {
+        self.now
+    }
+
+    /// Names the rank whose results follow.
+    pub fn set_rank(&mut self, rank: u32) {
+        self.rank = rank;
+    }
+
+    /// Samples for an entry that reached its last known token, and sends at most `most` tokens.
+    #[inline]
+    pub fn sample(&mut self, entry: &Scheduled, most: u32) -> Sample {
+        let accepted = if entry.drafts > 0 { self.verify(entry) } else { 0 };
+        let client = &mut self.clients[entry.slot.index()];
+        let tokens = (1 + accepted).min(most).min(client.left);
+        client.left -= tokens;
+        let stopped = client.left == 0;
+        let last_token = std::mem::replace(&mut client.last_token, self.now);
+        if last_token == self.previous && self.emitted.is_none() {
+            self.in_step += 1;
+        } else {
+            self.deliver(entry.id, tokens, last_token);
+        }
+        Sample { tokens, stopped }
+    }
+
+    /// Reports that a request has ended.
+    pub fn finish(&mut self, slot: Slot, outcome: Outcome) {
+        self.ended.push((slot, outcome));
+    }
+
+    fn deliver(&mut self, id: RequestId, tokens: u32, last_token: Nanos) {
+        self.any = true;
+        let gap = (last_token != Nanos::NEVER).then(|| self.now - last_token);
+        match gap {
+            Some(gap) => self.result.itl.add(gap, 1),
+            None => self.result.records[id as usize].first_token = self.now,
+        }
+        if let Some(emitted) = &mut self.emitted {
+            emitted.push(Emitted { id, rank: self.rank, tokens, gap });
+        }
+    }
+
+    /// How many of an entry's drafts are accepted. The draw depends only on the seed, the request
+    /// and its count of verifications, so it is the same under every policy.
+    fn verify(&mut self, entry: &Scheduled) -> u32 {
+        if entry.phase.is_admission() {
+            return 0;
+        }
+        let client = &mut self.clients[entry.slot.index()];
+        let (round, drafts) = (client.verified, u32::from(entry.drafts));
+        client.verified += 1;
+        let script =
+            self.workload.scripts.get(&entry.id).filter(|script| !script.accepted.is_empty());
+        let accepted = if let Some(script) = script {
+            script.accepted[round as usize % script.accepted.len()].min(drafts)
+        } else {
+            let bits = mix(mix(self.seed, entry.id.into()), round.into());
+            let uniform = (bits >> 11) as f64 / (1u64 << 53) as f64;
+            let chances = std::iter::successors(Some(self.acceptance_rate), |chance| {
+                Some(chance * self.acceptance_rate)
+            });
+            chances.take(drafts as usize).take_while(|&chance| uniform < chance).count() as u32
+        };
+        self.totals.drafts += u64::from(drafts);
+        self.totals.accepted_drafts += u64::from(accepted);
+        accepted
+    }
+}

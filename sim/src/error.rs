@@ -1,0 +1,37 @@
+//! Why a run can fail.
+
+use crate::{Invariant, Nanos, RequestId};
+
+/// A policy broke an invariant that no run can go on without.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the policy broke `{}` on replica {replica} at {:.6} s: {}", fault.invariant, at.as_secs(), fault.explanation)]
+pub struct RunError {
+    /// The replica.
+    pub replica: u32,
+    /// When.
+    pub at: Nanos,
+    /// What went wrong.
+    pub fault: Fault,
+}
+
+/// A broken invariant, with the facts of the case.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fault {
+    /// The invariant.
+    pub invariant: Invariant,
+    /// What happened, in words.
+    pub explanation: String,
+}
+
+impl Fault {
+    /// A lack of progress, naming the first few of the requests that are `stuck`.
+    pub(crate) fn stuck(invariant: Invariant, reason: &str, mut stuck: Vec<RequestId>) -> Self {
+        const NAMED: usize = 8;
+        stuck.sort_unstable();
+        let mut names = stuck.iter().take(NAMED).map(u32::to_string).collect::<Vec<_>>().join(", ");
+        if stuck.len() > NAMED {
+            names += &format!(" and {} more", stuck.len() - NAMED);
+        }
+        Self { invariant, explanation: format!("{reason}; stuck requests: {names}") }
+    }
+}

@@ -1,0 +1,117 @@
+//! The paged KV cache: one pool of pages, and the structures that engines keep over it.
+
+mod block;
+mod pool;
+mod radix;
+
+pub use block::{BlockCache, BlockCacheConfig, Reservation};
+pub use radix::{Branch, Eviction, NodeId, RadixCache, RadixCacheConfig};
+
+use crate::{Path, SchedulerOutput, Sequence, Slot};
+
+/// The pages that an operation needs are not free.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("not enough free KV pages")]
+pub struct NoRoom;
+
+/// One rank's pages and prefix cache.
+///
+/// Policies read it, and leave the operations that change it to [`Step`](crate::Step). Those that
+/// return a position name the lowest `computed` at which the cache must next hear of the request,
+/// which keeps it out of most decode steps.
+#[allow(unused_variables)]
+pub trait KvCache {
+    /// Pages that nobody holds, cached ones included.
+    fn free_pages(&self) -> u32;
+
+    /// Pages that requests can hold.
+    fn total_pages(&self) -> u32;
+
+    /// The most output tokens that a prompt can be given if it has the pool to itself.
+    fn output_room(&self, prompt_len: u32) -> Option<u32>;
+
+    /// Learns the text of a new request.
+    fn add(&mut self, slot: Slot, path: &Path);
+
+    /// How many leading tokens of a waiting request are cached. At least one token is left out.
+    fn lookup(&mut self, sequence: &Sequence) -> u32;
+
+    /// Takes the hit that `lookup` has just found, and pages for `tokens` more.
+    fn admit(&mut self, sequence: &Sequence, tokens: u32) -> Result<u32, NoRoom>;
+
+    /// Takes pages for a running request's next `tokens`.
+    fn grow(&mut self, sequence: &Sequence, tokens: u32) -> Result<u32, NoRoom>;
+
+    /// A result has confirmed more of a request's tokens.
+    fn confirm(&mut self, sequence: &Sequence) -> u32 {
+        0
+    }
+
+    /// Tokens past the request's `computed` will not be computed after all.
+    fn withdraw(&mut self, sequence: &Sequence) {}
+
+    /// Lets go of all of a request's pages.
+    fn release(&mut self, sequence: &Sequence);
+
+    /// The rank runs a dummy request.
+    fn hold_dummy(&mut self) {}
+
+    /// That dummy's step is over.
+    fn release_dummy(&mut self) {}
+
+    /// A number of decode steps that `requests` can surely take, and whose pages may be taken in
+    /// any order with the same effect.
+    fn decodes_that_fit(&self, requests: u32) -> u32;
+
+    /// Asks for page ids. A cache in which they decide nothing need not keep them before this.
+    fn track_pages(&mut self) {}
+
+    /// Fills in a batch's `page_ids`, `remapped` and `num_common_prefix_pages`.
+    fn describe(&mut self, output: &mut SchedulerOutput) {}
+}
+
+/// For an engine that keeps nothing between steps.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct NoCache;
+
+impl KvCache for NoCache {
+    fn free_pages(&self) -> u32 {
+        0
+    }
+
+    fn total_pages(&self) -> u32 {
+        0
+    }
+
+    fn output_room(&self, _: u32) -> Option<u32> {
+        Some(u32::MAX)
+    }
+
+    fn add(&mut self, _: Slot, _: &Path) {}
+
+    fn lookup(&mut self, _: &Sequence) -> u32 {
+        0
+    }
+
+    fn admit(&mut self, _: &Sequence, _: u32) -> Result<u32, NoRoom> {
+        Ok(u32::MAX)
+    }
+
+    fn grow(&mut self, _: &Sequence, _: u32) -> Result<u32, NoRoom> {
+        Ok(u32::MAX)
+    }
+
+    fn release(&mut self, _: &Sequence) {}
+
+    fn decodes_that_fit(&self, _: u32) -> u32 {
+        0
+    }
+}
+
+/// The entry of a table kept by slot, which grows to hold it.
+fn entry<T: Default>(table: &mut Vec<T>, slot: Slot) -> &mut T {
+    if slot.index() >= table.len() {
+        table.resize_with(slot.index() + 1, T::default);
+    }
+    &mut table[slot.index()]
+}

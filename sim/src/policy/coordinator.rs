@@ -1,0 +1,98 @@
+//! Decisions that span the ranks of a replica.
+
+use std::collections::VecDeque;
+
+use crate::{Nanos, Sequence, Slot};
+
+/// Gives requests to ranks, and may hold back every rank's context requests.
+#[allow(unused_variables)]
+pub trait Coordinator {
+    /// Assigns queued requests to ranks at the start of a pass. Those left stay queued.
+    fn route(&mut self, routing: &mut Routing<'_>);
+
+    /// Whether context requests may run in this pass, given each rank's proposal.
+    fn gate(&mut self, proposals: &[Proposal]) -> bool {
+        true
+    }
+
+    /// The time until which the loop blocks before a pass, given how many requests are queued.
+    fn hold_until(&mut self, now: Nanos, queued: usize) -> Nanos {
+        now
+    }
+
+    /// Like [`Policy::repeats`](crate::Policy::repeats).
+    fn repeats(&self, queued: usize, ranks: &[RankLoad]) -> u32 {
+        0
+    }
+
+    /// Like [`Policy::skip`](crate::Policy::skip).
+    fn skip(&mut self, passes: u32) {}
+}
+
+/// The size of the batch that a rank would run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Proposal {
+    /// Context requests.
+    pub context_requests: u32,
+    /// Their tokens.
+    pub context_tokens: u32,
+    /// Generation requests.
+    pub generation_requests: u32,
+}
+
+/// The unfinished requests of one rank.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RankLoad {
+    /// How many there are.
+    pub requests: u32,
+    /// Those that hold pages.
+    pub running: u32,
+    /// The sum of their prompts.
+    pub prompt_tokens: u64,
+}
+
+/// The requests that have no rank yet.
+#[derive(Debug)]
+pub struct Routing<'a> {
+    pub(super) queue: &'a mut VecDeque<Slot>,
+    pub(super) sequences: &'a [Sequence],
+    pub(super) loads: &'a mut [RankLoad],
+    pub(super) assigned: &'a mut Vec<(Slot, usize)>,
+}
+
+impl<'a> Routing<'a> {
+    /// Takes the request that has been queued longest. It must then be assigned.
+    pub fn pop(&mut self) -> Option<&'a Sequence> {
+        self.queue.pop_front().map(|slot| &self.sequences[slot.index()])
+    }
+
+    /// Each rank's load, with the assignments so far.
+    pub fn loads(&self) -> &[RankLoad] {
+        self.loads
+    }
+
+    /// Gives a request to a rank, for good.
+    pub fn assign(&mut self, sequence: &Sequence, rank: usize) {
+        self.loads[rank].requests += 1;
+        self.loads[rank].prompt_tokens += u64::from(sequence.prompt_len);
+        self.assigned.push((sequence.slot, rank));
+    }
+}
+
+/// Gives each request at once to the rank that has the fewest.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct FewestRequests;
+
+impl Coordinator for FewestRequests {
+    fn route(&mut self, routing: &mut Routing<'_>) {
+        while let Some(sequence) = routing.pop() {
+            let loads = routing.loads();
+            let rank = (0..loads.len()).min_by_key(|&rank| loads[rank].requests);
+            routing.assign(sequence, rank.unwrap_or(0));
+        }
+    }
+
+    fn repeats(&self, _: usize, _: &[RankLoad]) -> u32 {
+        u32::MAX
+    }
+}

@@ -1,0 +1,319 @@
+//! The [`Scheduler`] that runs a [`Policy`] on each rank.
+
+use std::collections::VecDeque;
+
+use super::step::Rules;
+use super::{
+    Coordinator, FewestRequests, Policy, Proposal, RankLoad, Routing, Sequence, Status, Step,
+};
+use crate::kv::{BlockCache, KvCache};
+use crate::{
+    EngineFacts, Load, Nanos, NewRequest, Outcome, Pass, Path, Phase, Rejection, RequestId,
+    Sampler, Scheduled, Scheduler, SchedulerOutput, Slot,
+};
+
+/// Keeps the progress and pages of a replica's requests, and lets a policy choose the batches.
+#[derive(Debug)]
+pub struct PolicyScheduler<P, C = BlockCache, K = FewestRequests> {
+    ranks: Vec<Rank<P, C>>,
+    loads: Vec<RankLoad>,
+    coordinator: K,
+    /// Requests that have no rank yet.
+    queue: VecDeque<Slot>,
+    sequences: Vec<Sequence>,
+    paths: Vec<Path>,
+    rules: Rules,
+    row_buckets: Vec<u32>,
+    reports_pages: bool,
+    arrivals: u32,
+    passes: u32,
+    assigned: Vec<(Slot, usize)>,
+    proposals: Vec<Proposal>,
+}
+
+#[derive(Debug)]
+struct Rank<P, C> {
+    policy: P,
+    cache: C,
+    /// Requests that have ended and are not yet in an output.
+    finished: Vec<RequestId>,
+}
+
+impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
+    /// A scheduler with one rank for each pair of a policy and its cache. There must be at least one.
+    pub fn new(
+        facts: &EngineFacts,
+        ranks: impl IntoIterator<Item = (P, C)>,
+        coordinator: K,
+    ) -> Self {
+        let ranks: Vec<_> = ranks
+            .into_iter()
+            .map(|(policy, cache)| Rank { policy, cache, finished: Vec::new() })
+            .collect();
+        let drafts =
+            facts.speculation.map_or(0, |speculation| speculation.tokens.min(u8::MAX.into()) as u8);
+        Self {
+            loads: vec![RankLoad::default(); ranks.len()],
+            ranks,
+            coordinator,
+            queue: VecDeque::new(),
+            sequences: Vec::new(),
+            paths: Vec::new(),
+            rules: Rules { overlap: facts.overlap, max_model_len: facts.max_model_len, drafts },
+            row_buckets: Vec::new(),
+            reports_pages: false,
+            arrivals: 0,
+            passes: 0,
+            assigned: Vec::new(),
+            proposals: Vec::new(),
+        }
+    }
+
+    /// Sets the ascending row counts from which `suggested_bucket` is chosen.
+    pub fn with_row_buckets(self, row_buckets: Vec<u32>) -> Self {
+        Self { row_buckets, ..self }
+    }
+
+    fn route(&mut self) {
+        let (queue, sequences, loads) = (&mut self.queue, &self.sequences[..], &mut self.loads[..]);
+        self.coordinator.route(&mut Routing {
+            queue,
+            sequences,
+            loads,
+            assigned: &mut self.assigned,
+        });
+        for (slot, index) in self.assigned.drain(..) {
+            let (sequence, rank) = (&mut self.sequences[slot.index()], &mut self.ranks[index]);
+            sequence.rank = Some(index as u16);
+            rank.cache.add(slot, &self.paths[slot.index()]);
+            rank.policy.add(sequence);
+        }
+    }
+
+    #[inline]
+    fn step<'a>(
+        &'a mut self,
+        index: usize,
+        pass: &'a mut Pass,
+        output: &'a mut SchedulerOutput,
+        context_allowed: bool,
+    ) -> (&'a mut P, Step<'a, C>) {
+        let Rank { policy, cache, .. } = &mut self.ranks[index];
+        let (sequences, load) = (&mut self.sequences[..], &mut self.loads[index]);
+        let (rules, number) = (self.rules, self.passes);
+        (policy, Step { sequences, cache, load, output, pass, rules, number, context_allowed })
+    }
+
+    /// Fills in what follows from a rank's batch.
+    fn describe(&mut self, index: usize, output: &mut SchedulerOutput) {
+        let (rank, load) = (&mut self.ranks[index], self.loads[index]);
+        output.finished_req_ids.append(&mut rank.finished);
+        output.load = Load {
+            running: load.running,
+            waiting: load.requests - load.running
+                + if index == 0 { self.queue.len() as u32 } else { 0 },
+            free_pages: rank.cache.free_pages(),
+            total_pages: rank.cache.total_pages(),
+        };
+        if self.reports_pages {
+            rank.cache.describe(output);
+            output.suggested_bucket =
+                self.row_buckets.iter().copied().find(|&rows| rows >= load.running);
+            output.async_scheduling = self.rules.overlap;
+        }
+    }
+
+    fn end(&mut self, slot: Slot) {
+        let sequence = &mut self.sequences[slot.index()];
+        let rank = &mut self.ranks[sequence.rank.map_or(0, usize::from)];
+        rank.finished.push(sequence.id);
+        if let Some(index) = sequence.rank {
+            rank.policy.remove(sequence, &mut rank.cache);
+            self.loads[usize::from(index)].end(sequence, &mut rank.cache);
+        } else {
+            self.queue
+                .iter()
+                .position(|&queued| queued == slot)
+                .and_then(|index| self.queue.remove(index));
+            sequence.reset(Status::Finished);
+        }
+    }
+
+    /// Applies one request's result, and returns how it ended if it did.
+    #[inline]
+    fn apply(
+        sequence: &mut Sequence,
+        entry: &Scheduled,
+        rank: &mut Rank<P, C>,
+        rules: Rules,
+        sampler: &mut Sampler<'_>,
+    ) -> Option<Outcome> {
+        let current = sequence.epoch == entry.epoch;
+        if current {
+            sequence.in_flight -= entry.tokens;
+        } else if sequence.status != Status::Preempted || rank.policy.discards_preempted_output() {
+            return None;
+        }
+        if !entry.samples {
+            return None;
+        }
+        let limit = sequence.max_tokens.min(rules.max_model_len - sequence.prompt_len);
+        let sample = sampler.sample(entry, limit - sequence.generated);
+        sequence.generated += sample.tokens;
+        if entry.phase != Phase::Decode {
+            sequence.first_token = sequence.first_token.min(sampler.now());
+        }
+        if current {
+            let expected = 1 + u32::from(entry.drafts);
+            sequence.computed -= expected - sample.tokens;
+            if rules.overlap {
+                sequence.promised -= expected;
+            } else {
+                sequence.drafts = rules.drafts;
+            }
+            if sequence.computed - sequence.in_flight >= sequence.kv_due {
+                sequence.kv_due = rank.cache.confirm(sequence);
+            }
+        }
+        if sequence.generated == limit {
+            return Some(Outcome::Length);
+        } else if sample.stopped {
+            return Some(Outcome::Stop);
+        }
+        if current && entry.phase != Phase::Decode {
+            rank.policy.prefilled(sequence, &mut rank.cache);
+        }
+        None
+    }
+}
+
+impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, C, K> {
+    fn ranks(&self) -> usize {
+        self.ranks.len()
+    }
+
+    fn report_pages(&mut self) {
+        self.reports_pages = true;
+        self.ranks.iter_mut().for_each(|rank| rank.cache.track_pages());
+    }
+
+    fn output_room(&self, prompt_len: u32) -> Result<u32, Rejection> {
+        self.ranks[0].policy.output_room(prompt_len, &self.ranks[0].cache)
+    }
+
+    fn add(&mut self, request: &NewRequest<'_>) {
+        let (index, sequence) = (request.slot.index(), Sequence::new(request, self.arrivals));
+        if index >= self.sequences.len() {
+            self.sequences.resize(index + 1, sequence);
+            self.paths.resize(index + 1, Path::default());
+        }
+        self.sequences[index] = sequence;
+        self.paths[index].copy_from(request.path);
+        self.queue.push_back(request.slot);
+        self.arrivals += 1;
+    }
+
+    fn abort(&mut self, slot: Slot) {
+        self.end(slot);
+    }
+
+    fn has_work(&self) -> bool {
+        !self.queue.is_empty()
+            || self.loads.iter().any(|load| load.requests > 0)
+            || self.ranks.iter().any(|rank| !rank.finished.is_empty())
+    }
+
+    fn hold_until(&mut self, now: Nanos) -> Nanos {
+        self.coordinator.hold_until(now, self.queue.len())
+    }
+
+    fn schedule(&mut self, pass: &mut Pass, outputs: &mut [SchedulerOutput]) {
+        self.passes = self.passes.checked_add(1).unwrap_or(1);
+        if !self.queue.is_empty() {
+            self.route();
+        }
+        self.proposals.clear();
+        for (index, output) in outputs.iter_mut().enumerate() {
+            let (policy, mut step) = self.step(index, pass, output, true);
+            let proposal = policy.propose(&mut step);
+            self.proposals.push(proposal);
+        }
+        let active = self.loads.iter().any(|load| load.requests > 0);
+        let context_allowed = !active || self.coordinator.gate(&self.proposals);
+        for (index, output) in outputs.iter_mut().enumerate() {
+            let (policy, mut step) = self.step(index, pass, output, context_allowed);
+            policy.schedule(&mut step);
+        }
+        let any_runs = outputs.iter().any(|output| !output.scheduled.is_empty());
+        for (index, output) in outputs.iter_mut().enumerate() {
+            output.dummy = any_runs && output.scheduled.is_empty();
+            if output.dummy {
+                self.ranks[index].cache.hold_dummy();
+            }
+            self.describe(index, output);
+        }
+    }
+
+    fn update(&mut self, outputs: &[SchedulerOutput], sampler: &mut Sampler<'_>) {
+        for (index, output) in outputs.iter().enumerate() {
+            sampler.set_rank(index as u32);
+            for entry in &output.scheduled {
+                let sequence = &mut self.sequences[entry.slot.index()];
+                if let Some(outcome) =
+                    Self::apply(sequence, entry, &mut self.ranks[index], self.rules, sampler)
+                {
+                    self.end(entry.slot);
+                    sampler.finish(entry.slot, outcome);
+                }
+            }
+            if output.dummy {
+                self.ranks[index].cache.release_dummy();
+            }
+        }
+    }
+
+    fn idle(&mut self) {
+        self.ranks.iter_mut().for_each(|rank| rank.policy.idle());
+    }
+
+    fn free_pages(&self, rank: usize) -> u32 {
+        self.ranks[rank].cache.free_pages()
+    }
+
+    fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
+        let ranks = self.ranks.iter().zip(outputs).map(|(rank, output)| {
+            if !rank.finished.is_empty() || self.rules.drafts > 0 {
+                return 0;
+            }
+            rank.policy
+                .repeats(&rank.cache)
+                .min(rank.cache.decodes_that_fit(output.scheduled.len() as u32))
+        });
+        ranks.fold(self.coordinator.repeats(self.queue.len(), &self.loads), u32::min)
+    }
+
+    fn skip(&mut self, outputs: &[SchedulerOutput], passes: u32) {
+        self.coordinator.skip(passes);
+        for (rank, output) in self.ranks.iter_mut().zip(outputs) {
+            let mut batch =
+                output.scheduled.iter().map(|entry| &self.sequences[entry.slot.index()]);
+            rank.policy.skip(passes, &mut batch, &mut rank.cache);
+            if output.dummy {
+                rank.cache.hold_dummy();
+                rank.cache.release_dummy();
+            }
+            for entry in &output.scheduled {
+                // The cache sees the last repeat as it would have: all the others are applied.
+                let sequence = &mut self.sequences[entry.slot.index()];
+                sequence.computed += passes - 1;
+                sequence.generated += passes - 1;
+                if sequence.computed + 1 >= sequence.kv_due {
+                    sequence.kv_due =
+                        rank.cache.grow(sequence, 1).expect("`repeats` counted the pages");
+                }
+                sequence.computed += 1;
+                sequence.generated += 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! One request's progress.
+
+use crate::{Nanos, NewRequest, RequestId, Slot};
+
+/// Where a request is in its life.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    /// It has not run yet.
+    New,
+    /// It lost its pages, and must compute its prompt and output again.
+    Preempted,
+    /// It holds pages, and part of its context is not yet scheduled.
+    Prefilling,
+    /// All its context is scheduled.
+    Decoding,
+    /// It has ended.
+    Finished,
+}
+
+impl Status {
+    /// Whether the request holds pages.
+    #[inline]
+    pub fn is_running(self) -> bool {
+        matches!(self, Self::Prefilling | Self::Decoding)
+    }
+}
+
+/// All that a policy may know of a request. Its true output length is not here.
+#[derive(Debug, Clone, Copy)]
+pub struct Sequence {
+    /// Its id.
+    pub id: RequestId,
+    /// Its handle.
+    pub slot: Slot,
+    /// Its prompt's tokens.
+    pub prompt_len: u32,
+    /// The output limit that it declared.
+    pub max_tokens: u32,
+    /// Output tokens delivered so far.
+    pub generated: u32,
+    /// Tokens that are in the KV cache or scheduled to be.
+    pub computed: u32,
+    /// The part of `computed` that is in batches whose results are not yet applied.
+    pub in_flight: u32,
+    /// Output tokens expected from those batches (vLLM's placeholders). Without overlap it is 0.
+    pub promised: u32,
+    /// Draft tokens that wait for verification.
+    pub drafts: u8,
+    /// Where it is in its life.
+    pub status: Status,
+    /// Who pays for it.
+    pub tenant: u16,
+    /// Lower is more urgent.
+    pub priority: i32,
+    /// Its place in the order of arrival at this replica.
+    pub order: u32,
+    /// When its client sent it.
+    pub sent: Nanos,
+    /// When its first token came, or [`Nanos::NEVER`].
+    pub first_token: Nanos,
+    /// The time to first token that it should meet, or [`Nanos::NEVER`].
+    pub ttft_target: Nanos,
+    /// The time per output token that it should meet, or [`Nanos::NEVER`].
+    pub tpot_target: Nanos,
+    pub(super) epoch: u8,
+    /// Its rank, once it has one.
+    pub(super) rank: Option<u16>,
+    /// The pass that last scheduled it.
+    pub(super) pass: u32,
+    /// The cache need not hear of it while `computed` is below this.
+    pub(super) kv_due: u32,
+}
+
+impl Sequence {
+    pub(super) fn new(request: &NewRequest<'_>, order: u32) -> Self {
+        Self {
+            id: request.id,
+            slot: request.slot,
+            prompt_len: request.prompt_len,
+            max_tokens: request.max_tokens,
+            generated: 0,
+            computed: 0,
+            in_flight: 0,
+            promised: 0,
+            drafts: 0,
+            status: Status::New,
+            tenant: request.class.tenant,
+            priority: request.class.priority,
+            order,
+            sent: request.sent,
+            first_token: Nanos::NEVER,
+            ttft_target: request.class.ttft_target.unwrap_or(Nanos::NEVER),
+            tpot_target: request.class.tpot_target.unwrap_or(Nanos::NEVER),
+            epoch: 0,
+            rank: None,
+            pass: 0,
+            kv_due: 0,
+        }
+    }
+
+    /// Its prompt and its output so far.
+    #[inline]
+    pub fn tokens(&self) -> u32 {
+        self.prompt_len + self.generated
+    }
+
+    /// Tokens that are known, promised or drafted, and not yet scheduled.
+    #[inline]
+    pub fn pending(&self) -> u32 {
+        (self.tokens() + self.promised + u32::from(self.drafts)).saturating_sub(self.computed)
+    }
+
+    /// Output tokens that its limit still allows.
+    #[inline]
+    pub fn remaining(&self) -> u32 {
+        self.max_tokens - self.generated
+    }
+
+    /// Whether a batch in flight is sure to bring it to its limit.
+    #[inline]
+    pub fn is_ending(&self) -> bool {
+        self.promised > 0 && self.remaining() <= 1
+    }
+
+    /// Forgets its KV, so that results in flight are seen to be out of date.
+    pub(super) fn reset(&mut self, status: Status) {
+        (self.computed, self.in_flight, self.promised, self.drafts, self.kv_due) = (0, 0, 0, 0, 0);
+        (self.status, self.epoch) = (status, self.epoch.wrapping_add(1));
+    }
+}

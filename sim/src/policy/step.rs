@@ -1,0 +1,285 @@
+//! The operations from which a policy builds a batch.
+
+use std::ops::Index;
+
+use super::{RankLoad, Sequence, Status};
+use crate::kv::{BlockCache, KvCache, NoRoom};
+use crate::{Fault, Invariant, Nanos, Outcome, Pass, Phase, Scheduled, SchedulerOutput, Slot};
+
+/// The facts of an engine that progress depends on.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Rules {
+    pub overlap: bool,
+    pub max_model_len: u32,
+    pub drafts: u8,
+}
+
+/// One rank's batch, while it is being built. Each operation succeeds whole or changes nothing.
+///
+/// Index it with a [`Slot`] to read a request's [`Sequence`].
+#[derive(Debug)]
+pub struct Step<'a, C = BlockCache> {
+    pub(super) sequences: &'a mut [Sequence],
+    pub(super) cache: &'a mut C,
+    pub(super) load: &'a mut RankLoad,
+    pub(super) output: &'a mut SchedulerOutput,
+    pub(super) pass: &'a mut Pass,
+    pub(super) rules: Rules,
+    pub(super) number: u32,
+    pub(super) context_allowed: bool,
+}
+
+impl<C> Index<Slot> for Step<'_, C> {
+    type Output = Sequence;
+
+    #[inline]
+    fn index(&self, slot: Slot) -> &Sequence {
+        &self.sequences[slot.index()]
+    }
+}
+
+impl<C: KvCache> Step<'_, C> {
+    /// The time.
+    pub fn now(&self) -> Nanos {
+        self.pass.now
+    }
+
+    /// The batch so far.
+    pub fn batch(&self) -> &SchedulerOutput {
+        self.output
+    }
+
+    /// The rank's KV cache.
+    pub fn cache(&self) -> &C {
+        self.cache
+    }
+
+    /// A request and the cache together, for the operations of one kind of cache.
+    pub fn with_cache(&mut self, slot: Slot) -> (&Sequence, &mut C) {
+        (&self.sequences[slot.index()], self.cache)
+    }
+
+    /// The rank's KV cache, for the operations of one kind of cache.
+    pub fn cache_mut(&mut self) -> &mut C {
+        self.cache
+    }
+
+    /// The rank's unfinished requests.
+    pub fn load(&self) -> RankLoad {
+        *self.load
+    }
+
+    /// Whether the [`Coordinator`](crate::Coordinator) lets context requests run in this pass.
+    pub fn context_allowed(&self) -> bool {
+        self.context_allowed
+    }
+
+    /// The most tokens that a request could run now.
+    ///
+    /// For a waiting request this looks up the prefix cache, and is at least 1. For a running one
+    /// it is 0 if a batch in flight must return first, or is sure to finish it.
+    #[inline]
+    pub fn runnable_tokens(&mut self, slot: Slot) -> u32 {
+        let sequence = &self.sequences[slot.index()];
+        if !sequence.status.is_running() {
+            sequence.tokens() - self.cache.lookup(sequence)
+        } else if sequence.is_ending() {
+            0
+        } else {
+            sequence.pending().min((self.rules.max_model_len - 1).saturating_sub(sequence.computed))
+        }
+    }
+
+    /// Puts a request's next `tokens` in the batch, and takes the pages that they need.
+    ///
+    /// A waiting request is admitted, and starts after its prefix-cache hit. Under speculation,
+    /// tokens past its last known one are dummy drafts.
+    #[inline]
+    pub fn schedule(&mut self, slot: Slot, tokens: u32) -> Result<(), NoRoom> {
+        let sequence = &mut self.sequences[slot.index()];
+        let phase = match sequence.status {
+            Status::Decoding => Phase::Decode,
+            Status::Prefilling => Phase::Chunk,
+            _ => return self.admit(slot, tokens),
+        };
+        if tokens == 0 || tokens > sequence.pending() || sequence.pass == self.number {
+            return self.refuse(slot, tokens);
+        }
+        if sequence.computed + tokens >= sequence.kv_due {
+            sequence.kv_due = self.cache.grow(sequence, tokens)?;
+        }
+        self.push(slot, tokens, phase);
+        Ok(())
+    }
+
+    /// Takes a request back out of the batch, and returns its tokens (0 if it was not there).
+    /// One that was admitted in this step waits again; any other keeps its pages.
+    pub fn unschedule(&mut self, slot: Slot) -> u32 {
+        let sequence = &mut self.sequences[slot.index()];
+        if sequence.pass != self.number {
+            return 0;
+        }
+        let scheduled = &mut self.output.scheduled;
+        let Some(index) = scheduled.iter().rposition(|entry| entry.slot == slot) else { return 0 };
+        let entry = scheduled.remove(index);
+        self.output.total_num_scheduled_tokens -= entry.tokens;
+        sequence.computed -= entry.tokens;
+        sequence.in_flight -= entry.tokens;
+        if entry.samples && self.rules.overlap {
+            sequence.promised -= 1 + u32::from(entry.drafts);
+        }
+        (sequence.drafts, sequence.pass, sequence.kv_due) = (entry.drafts, 0, 0);
+        self.cache.withdraw(sequence);
+        match entry.phase {
+            Phase::New => self.release(slot, Status::New),
+            Phase::Resumed => self.release(slot, Status::Preempted),
+            Phase::Chunk => sequence.status = Status::Prefilling,
+            Phase::Decode => {}
+        }
+        entry.tokens
+    }
+
+    /// Takes away a running request's pages, and its place in the batch if it has one. It keeps
+    /// its output, and computes everything again when it is next scheduled.
+    pub fn preempt(&mut self, slot: Slot) {
+        let id = self[slot].id;
+        if !self[slot].status.is_running() {
+            return self.fault(
+                Invariant::PreemptRunning,
+                format!("request {id} is preempted, but holds no pages"),
+            );
+        }
+        self.unschedule(slot);
+        if self[slot].status.is_running() {
+            self.release(slot, Status::Preempted);
+            self.output.preempted_req_ids.push(id);
+        }
+    }
+
+    /// Gives up on a request, which the policy must drop from its own queues.
+    pub fn drop_request(&mut self, slot: Slot, outcome: Outcome) {
+        self.unschedule(slot);
+        let sequence = &mut self.sequences[slot.index()];
+        if sequence.status != Status::Finished {
+            self.load.end(sequence, self.cache);
+            self.output.finished_req_ids.push(sequence.id);
+            self.pass.dropped.push((slot, outcome));
+        }
+    }
+
+    /// For an engine with no KV cache: makes a running request compute all its tokens again.
+    pub fn recompute(&mut self, slot: Slot) {
+        let sequence = &mut self.sequences[slot.index()];
+        if sequence.status.is_running() && sequence.in_flight == 0 {
+            (sequence.computed, sequence.status) = (0, Status::Prefilling);
+        }
+    }
+
+    /// Pads every context chunk of the batch to `width` tokens.
+    pub fn pad_rows(&mut self, width: u32) {
+        self.output.row_width = width;
+    }
+
+    /// Asks for another pass at `time`, should this batch be empty and nothing arrive before.
+    pub fn wake_at(&mut self, time: Nanos) {
+        self.pass.wake_at = Some(self.pass.wake_at.map_or(time, |other| other.min(time)));
+    }
+
+    fn admit(&mut self, slot: Slot, tokens: u32) -> Result<(), NoRoom> {
+        let sequence = &mut self.sequences[slot.index()];
+        let phase = match sequence.status {
+            Status::New => Phase::New,
+            Status::Preempted => Phase::Resumed,
+            _ => return self.refuse(slot, tokens),
+        };
+        let hit = self.cache.lookup(sequence);
+        if tokens == 0 || tokens > sequence.tokens() - hit + u32::from(self.rules.drafts) {
+            return self.refuse(slot, tokens);
+        }
+        sequence.kv_due = self.cache.admit(sequence, tokens)?;
+        (sequence.computed, sequence.drafts) = (hit, self.rules.drafts);
+        self.load.running += 1;
+        self.push(slot, tokens, phase);
+        Ok(())
+    }
+
+    #[inline]
+    fn push(&mut self, slot: Slot, tokens: u32, phase: Phase) {
+        let sequence = &mut self.sequences[slot.index()];
+        let (start, known) = (sequence.computed, sequence.tokens() + sequence.promised);
+        let samples = start + tokens >= known;
+        let drafts = (start + tokens).saturating_sub(known) as u8;
+        sequence.computed += tokens;
+        sequence.in_flight += tokens;
+        sequence.status = if samples { Status::Decoding } else { Status::Prefilling };
+        (sequence.drafts, sequence.pass) = (0, self.number);
+        if samples && self.rules.overlap {
+            sequence.promised += 1 + u32::from(drafts);
+            sequence.drafts = self.rules.drafts;
+        }
+        let (id, epoch) = (sequence.id, sequence.epoch);
+        let total = &mut self.output.total_num_scheduled_tokens;
+        *total = total.saturating_add(tokens);
+        let entry = Scheduled {
+            id,
+            slot,
+            num_computed_tokens: start,
+            tokens,
+            drafts,
+            phase,
+            samples,
+            epoch,
+        };
+        self.output.scheduled.push(entry);
+    }
+
+    fn release(&mut self, slot: Slot, status: Status) {
+        let sequence = &mut self.sequences[slot.index()];
+        self.cache.release(sequence);
+        sequence.reset(status);
+        self.load.running -= 1;
+    }
+
+    /// Reports why a call to `schedule` was illegal.
+    #[cold]
+    fn refuse(&mut self, slot: Slot, tokens: u32) -> Result<(), NoRoom> {
+        let sequence = self[slot];
+        let (invariant, reason) = if sequence.status == Status::Finished {
+            (Invariant::LiveRequest, "after it has ended".to_owned())
+        } else if sequence.pass == self.number {
+            (Invariant::OneEntry, "twice in one batch".to_owned())
+        } else if tokens == 0 {
+            (Invariant::NoZeroTokens, "with no tokens".to_owned())
+        } else {
+            let left = if sequence.status.is_running() {
+                sequence.pending()
+            } else {
+                self.runnable_tokens(slot)
+            };
+            (
+                Invariant::KnownTokens,
+                format!("with {tokens} tokens, but has only {left} left to compute"),
+            )
+        };
+        self.fault(invariant, format!("request {} is scheduled {reason}", sequence.id));
+        Ok(())
+    }
+
+    #[cold]
+    fn fault(&mut self, invariant: Invariant, explanation: String) {
+        self.pass.fault.get_or_insert(Fault { invariant, explanation });
+    }
+}
+
+impl RankLoad {
+    /// Ends one of the rank's requests, and releases its pages.
+    pub(super) fn end(&mut self, sequence: &mut Sequence, cache: &mut impl KvCache) {
+        if sequence.status.is_running() {
+            cache.release(sequence);
+            self.running -= 1;
+        }
+        self.requests -= 1;
+        self.prompt_tokens -= u64::from(sequence.prompt_len);
+        sequence.reset(Status::Finished);
+    }
+}

@@ -1,0 +1,55 @@
+//! Choosing a replica for each request.
+
+use crate::{Corpus, Nanos, RequestId, Text};
+
+/// Spreads requests over the replicas of a fleet.
+pub trait Router {
+    /// The index in `replicas`, which is never empty, of the one that gets `request`.
+    fn route(&mut self, request: &Routed<'_>, replicas: &[ReplicaLoad]) -> usize;
+
+    /// Whether it reads the loads. If not, they are stale and replicas run ahead of each other.
+    fn reads_load(&self) -> bool {
+        true
+    }
+}
+
+/// A request as a router sees it.
+#[derive(Debug, Clone, Copy)]
+pub struct Routed<'a> {
+    /// Its id.
+    pub id: RequestId,
+    /// The time.
+    pub now: Nanos,
+    /// Its prompt.
+    pub prompt: Text,
+    /// The text that the prompt is part of.
+    pub corpus: &'a Corpus,
+    /// Its conversation, or 0.
+    pub session: u32,
+}
+
+/// What a router knows of one replica: the requests that it sent there and that are still open.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ReplicaLoad {
+    /// The replica's number.
+    pub replica: u32,
+    /// Open requests.
+    pub requests: u32,
+}
+
+/// Each replica in turn.
+#[derive(Debug, Clone, Default)]
+pub struct RoundRobin {
+    routed: usize,
+}
+
+impl Router for RoundRobin {
+    fn route(&mut self, _: &Routed<'_>, replicas: &[ReplicaLoad]) -> usize {
+        self.routed += 1;
+        (self.routed - 1) % replicas.len()
+    }
+
+    fn reads_load(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,88 @@
+//! The event loop's view of one replica's scheduler.
+
+use crate::{
+    Class, Fault, Nanos, Outcome, Path, Rejection, RequestId, Sampler, SchedulerOutput, Slot,
+};
+
+/// Schedules all the ranks of one replica.
+///
+/// Most schedulers are a [`Policy`](crate::Policy) in a [`PolicyScheduler`](crate::PolicyScheduler).
+/// One that keeps its own pages, such as a real engine's, implements this instead.
+#[allow(unused_variables)]
+pub trait Scheduler {
+    /// How many ranks step together.
+    fn ranks(&self) -> usize;
+
+    /// Asks, before the first request, for page ids and the derived fields in every output.
+    fn report_pages(&mut self);
+
+    /// The most output tokens that a prompt of this length can be given, or why it cannot run.
+    fn output_room(&self, prompt_len: u32) -> Result<u32, Rejection>;
+
+    /// Queues a request.
+    fn add(&mut self, request: &NewRequest<'_>);
+
+    /// Ends a request whose client has gone. It may be waiting, running or in a batch in flight.
+    fn abort(&mut self, slot: Slot);
+
+    /// Whether any request is unfinished, or finished and not yet reported in an output.
+    fn has_work(&self) -> bool;
+
+    /// The time until which the loop should block before its next pass. An arrival asks again.
+    fn hold_until(&mut self, now: Nanos) -> Nanos {
+        now
+    }
+
+    /// Chooses the next batch. `outputs` has one cleared entry for each rank.
+    fn schedule(&mut self, pass: &mut Pass, outputs: &mut [SchedulerOutput]);
+
+    /// Applies the result of the oldest batch in flight, drawing its tokens from `sampler`.
+    fn update(&mut self, outputs: &[SchedulerOutput], sampler: &mut Sampler<'_>);
+
+    /// The loop found no work.
+    fn idle(&mut self) {}
+
+    /// The pages of a rank that nobody holds.
+    fn free_pages(&self, rank: usize) -> u32;
+
+    /// How many more passes would repeat `outputs`, the latest batch, if no request arrived or
+    /// ended. It is asked only of batches that hold nothing but one-token decodes.
+    fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
+        0
+    }
+
+    /// Moves on as if that batch had been scheduled, and a result applied, `passes` more times.
+    fn skip(&mut self, outputs: &[SchedulerOutput], passes: u32) {}
+}
+
+/// A request as its scheduler learns of it.
+#[derive(Debug, Clone, Copy)]
+pub struct NewRequest<'a> {
+    /// Its id.
+    pub id: RequestId,
+    /// Its handle, which is not reused before every batch that holds it is applied.
+    pub slot: Slot,
+    /// When its client sent it.
+    pub sent: Nanos,
+    /// Its prompt's tokens.
+    pub prompt_len: u32,
+    /// Its output limit, lowered to [`Scheduler::output_room`].
+    pub max_tokens: u32,
+    /// Its text.
+    pub path: &'a Path,
+    /// Its tenant, priority and targets.
+    pub class: &'a Class,
+}
+
+/// What one pass of a scheduler is told, and what it answers beside the batch.
+#[derive(Debug, Clone, Default)]
+pub struct Pass {
+    /// The time.
+    pub now: Nanos,
+    /// When to try again if the batch is empty and nothing arrives before then.
+    pub wake_at: Option<Nanos>,
+    /// Requests that the scheduler gave up on.
+    pub dropped: Vec<(Slot, Outcome)>,
+    /// The first illegal operation, which ends the run.
+    pub fault: Option<Fault>,
+}
