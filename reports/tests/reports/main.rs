@@ -1,4 +1,6 @@
 //! The tests of `dryserve-reports`.
 
 mod made;
+mod out_dir;
+mod report;
 mod summary;

@@ -1,0 +1,58 @@
+//! Plots as SVG, drawn with plotters and without any font files.
+//!
+//! A plot lays itself out around its text, so that nothing overlaps or is clipped, and thins its
+//! points to what can be seen, so that it stays small.
+//!
+//! ```
+//! use dryserve_reports::plot::{Axis, Chart, Series};
+//!
+//! let chart = Chart::new("TTFT against load", Axis::linear("Requests/s"), Axis::log("TTFT (ms)"))
+//!     .series(Series::line("vllm", [(1.0, 40.0), (8.0, 95.0), (16.0, 900.0)]).with_markers())
+//!     .horizontal_rule(500.0, "target");
+//! assert!(chart.figure("ttft-against-load").svg().contains("target"));
+//! ```
+
+mod axis;
+mod bars;
+mod canvas;
+mod chart;
+mod ridges;
+mod series;
+
+pub use axis::Axis;
+pub use bars::Bars;
+pub use canvas::Marker;
+pub use chart::Chart;
+pub use ridges::{Distribution, Ridges};
+pub use series::Series;
+
+use crate::OutFile;
+
+/// A finished plot.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Figure {
+    /// Its file's name, without the extension.
+    pub name: String,
+    /// Its title, which the drawing shows too.
+    pub title: String,
+    /// How to read it. A page shows this underneath.
+    pub caption: String,
+    svg: String,
+}
+
+impl Figure {
+    /// With a sentence on how to read it.
+    pub fn caption(self, caption: impl Into<String>) -> Self {
+        Self { caption: caption.into(), ..self }
+    }
+
+    /// The drawing.
+    pub fn svg(&self) -> &str {
+        &self.svg
+    }
+
+    /// The drawing as a file.
+    pub fn file(&self) -> OutFile {
+        OutFile::new(format!("{}.svg", self.name), self.svg.as_str())
+    }
+}

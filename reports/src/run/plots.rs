@@ -1,0 +1,167 @@
+//! The plots of runs, whether simulated or read from a log. One with nothing to show is left out.
+
+use dryserve_sim::Record;
+
+use crate::plot::{Axis, Bars, Chart, Distribution, Figure, Marker, Ridges, Series};
+use crate::text::millis;
+use crate::{Latency, Sample, Stats, Timeline, Track};
+
+/// What is known of one run. Any part may be empty.
+pub(crate) struct Subject<'a> {
+    pub label: &'a str,
+    pub ctx_phase_ratio: Option<f64>,
+    pub ttft: Stats,
+    pub tpot: Stats,
+    pub records: &'a [Record],
+    pub timeline: &'a Timeline,
+}
+
+const RATIO_LABEL: &str = "Share of step time in context steps";
+
+const NAMES: [&str; 9] = [
+    "ttft-distribution",
+    "tpot-distribution",
+    "ctx-phase-ratio",
+    "ttft-against-ctx-phase-ratio",
+    "ctx-phase-ratio-over-time",
+    "ttft-over-time",
+    "queue-length-over-time",
+    "running-over-time",
+    "kv-use-over-time",
+];
+
+fn rank_plot_name(run: usize) -> String {
+    format!("tokens-by-rank-{}", run + 1)
+}
+
+/// The names that the plots of so many runs may have.
+pub(super) fn names(runs: usize) -> impl Iterator<Item = String> {
+    NAMES.map(str::to_owned).into_iter().chain((0..runs).map(rank_plot_name))
+}
+
+pub(crate) fn figures(runs: &[Subject<'_>]) -> Vec<Figure> {
+    let ttfts: Vec<_> = runs.iter().map(median_ttfts).collect();
+    let tracked = |name, title, axis, track| {
+        let lines = runs.iter().map(|run| (run.label, run.timeline.points(track)));
+        over_time(name, title, axis, lines.collect())
+    };
+    let [ttft, tpot, ratio, trade_off, ratios, waits, queue, running, kv_use] = NAMES;
+    let ttft_lines = runs.iter().map(|run| run.label).zip(ttfts.iter().cloned()).collect();
+    let figures = [
+        distribution(ttft, "Time to first token", Latency::Ttft, runs),
+        distribution(tpot, "Time per output token", Latency::Tpot, runs),
+        ratio_bars(ratio, runs),
+        ttft_against_ratio(trade_off, runs, &ttfts),
+        tracked(
+            ratios,
+            "Ctx-phase ratio over time",
+            Axis::percent(RATIO_LABEL),
+            Track::CtxPhaseRatio,
+        ),
+        over_time(waits, "TTFT over time", Axis::log("Median TTFT (ms)"), ttft_lines)
+            .map(|figure| figure.caption("Requests count at the time when they were sent.")),
+        tracked(queue, "Queue length over time", Axis::linear("Requests waiting"), Track::Waiting),
+        tracked(running, "Batch size over time", Axis::linear("Requests running"), Track::Running),
+        tracked(kv_use, "KV use over time", Axis::percent("Share of KV pages held"), Track::KvUse),
+    ];
+    figures.into_iter().chain(runs.iter().enumerate().map(tokens_by_rank)).flatten().collect()
+}
+
+fn latencies<'a>(run: &Subject<'a>, latency: Latency) -> impl Iterator<Item = (&'a Record, f64)> {
+    let completed = run.records.iter().filter(|record| record.outcome.is_completed());
+    completed.filter_map(move |record| Some((record, latency.of(record)?)))
+}
+
+fn distribution(name: &str, title: &str, latency: Latency, runs: &[Subject<'_>]) -> Option<Figure> {
+    let rows = runs.iter().map(|run| {
+        let stats = if latency == Latency::Ttft { run.ttft } else { run.tpot };
+        Distribution::new(run.label, stats, latencies(run, latency).map(|(_, ms)| ms))
+    });
+    let axis = format!("{} (ms)", latency.name().to_uppercase());
+    let ridges = Ridges::new(title, axis, millis, rows);
+    (!ridges.is_empty()).then(|| ridges.figure(name))
+}
+
+fn ratio_bars(name: &str, runs: &[Subject<'_>]) -> Option<Figure> {
+    runs.iter().find_map(|run| run.ctx_phase_ratio)?;
+    let mut bars = Bars::new("Ctx-phase ratio", Axis::percent(RATIO_LABEL).including(1.0));
+    for (index, run) in runs.iter().enumerate() {
+        bars = bars.bar(run.label, run.ctx_phase_ratio.unwrap_or(f64::NAN), index);
+    }
+    Some(bars.figure(name).caption(
+        "The time of the steps in which any rank computes context (prefill) tokens, over the time \
+         of all steps. Idle time is in neither.",
+    ))
+}
+
+/// The median TTFT of the requests sent in each window of the run's timeline.
+fn median_ttfts(run: &Subject<'_>) -> Vec<(f64, f64)> {
+    let times = run.timeline.points(Track::CtxPhaseRatio);
+    let mut windows = vec![Vec::new(); times.len()];
+    for (record, ms) in latencies(run, Latency::Ttft) {
+        if let Some(window) = windows.get_mut((record.sent.0 / run.timeline.window().0) as usize) {
+            window.push(ms as f32);
+        }
+    }
+    let mut sample = Sample::default();
+    let mut median = |ms: Vec<f32>| sample.fill(ms.into_iter().map(f64::from)).percentile(50.0);
+    times.iter().zip(windows).map(|(&(at, _), ms)| (at, median(ms).unwrap_or(f64::NAN))).collect()
+}
+
+fn ttft_against_ratio(
+    name: &str,
+    runs: &[Subject<'_>],
+    ttfts: &[Vec<(f64, f64)>],
+) -> Option<Figure> {
+    runs.iter().find_map(|run| run.ctx_phase_ratio.and(run.ttft.median))?;
+    let (x, y) = (Axis::percent("Ctx-phase ratio"), Axis::log("TTFT (ms)"));
+    let mut chart = Chart::new("TTFT against ctx-phase ratio", x, y)
+        .marker_key(Marker::Circle, "p50")
+        .marker_key(Marker::Diamond, "p99");
+    if runs.iter().any(|run| !run.records.is_empty()) {
+        chart = chart.marker_key(Marker::Dot, "p50 in one time window");
+    }
+    for (index, (run, ttfts)) in runs.iter().zip(ttfts).enumerate() {
+        let ratios = run.timeline.points(Track::CtxPhaseRatio);
+        let cloud = ratios.iter().zip(ttfts).map(|(ratio, ttft)| (ratio.1, ttft.1));
+        chart = chart.series(Series::scatter("", cloud).marker(Marker::Dot).colour(index));
+    }
+    for (index, run) in runs.iter().enumerate() {
+        let [median, p99] = [run.ttft.median, run.ttft.p99].map(|ms| run.ctx_phase_ratio.zip(ms));
+        let series = [
+            Series::line(run.label, median.into_iter().chain(p99)),
+            Series::scatter("", median),
+            Series::scatter("", p99).marker(Marker::Diamond),
+        ];
+        chart = chart.all_series(series.map(|series| series.colour(index)));
+    }
+    Some(chart.figure(name))
+}
+
+/// Labelled lines of values at times in seconds, unless no value is above zero.
+pub(crate) fn over_time<L: Into<String>>(
+    name: &str,
+    title: &str,
+    y: Axis,
+    lines: Vec<(L, Vec<(f64, f64)>)>,
+) -> Option<Figure> {
+    let points = || lines.iter().flat_map(|(_, points)| points);
+    points().find(|(_, value)| *value > 0.0)?;
+    let (unit, seconds) = match points().map(|point| point.0).fold(0.0, f64::max) {
+        ..600.0 => ("s", 1.0),
+        ..18_000.0 => ("min", 60.0),
+        _ => ("h", 3600.0),
+    };
+    let series = lines.into_iter().map(|(label, points)| {
+        Series::line(label, points.into_iter().map(|(at, value)| (at / seconds, value)))
+    });
+    let x = Axis::linear(format!("Time ({unit})")).tight();
+    Some(Chart::new(title, x, y).all_series(series).figure(name))
+}
+
+fn tokens_by_rank((index, run): (usize, &Subject<'_>)) -> Option<Figure> {
+    let lines = (0..run.timeline.ranks())
+        .map(|rank| (format!("rank {rank}"), run.timeline.points(Track::RankTokens(rank))));
+    let title = format!("Tokens by rank: {}", run.label);
+    over_time(&rank_plot_name(index), &title, Axis::linear("Tokens/s"), lines.collect())
+}
