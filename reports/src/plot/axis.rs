@@ -73,7 +73,7 @@ impl Axis {
             _ => (low - low.abs() / 2.0, high + high.abs() / 2.0),
         };
         let mut ticks = match self.kind {
-            Kind::Log if high / low > 4.0 => log_ticks(low, high),
+            Kind::Log if high / low > 2.0 => log_ticks(low, high),
             _ => linear_ticks(low, high),
         };
         ticks.retain(|&tick| self.kind != Kind::Log || tick > 0.0);
@@ -101,6 +101,7 @@ fn linear_ticks(low: f64, high: f64) -> Vec<f64> {
 fn log_ticks(low: f64, high: f64) -> Vec<f64> {
     let decades = (high / low).log10();
     let multiples: &[f64] = match decades {
+        ..0.9 => &[1.0, 1.5, 2.0, 3.0, 5.0, 7.0],
         ..2.0 => &[1.0, 2.0, 5.0],
         ..3.2 => &[1.0, 3.0],
         _ => &[1.0],
