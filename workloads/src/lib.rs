@@ -1,1 +1,35 @@
 //! Load generators and trace readers for dryserve.
+//!
+//! [`WorkloadOptions`] describes the load, and builds it:
+//!
+//! ```
+//! use dryserve_workloads::WorkloadOptions;
+//!
+//! let options =
+//!     WorkloadOptions { num_prompts: Some(50), request_rate: Some(5.0), ..Default::default() };
+//! let requests = options.build(0)?.workload.requests;
+//! assert_eq!(requests[49].arrival.as_secs(), 10.0);
+//! # Ok::<(), dryserve_workloads::Error>(())
+//! ```
+
+mod arrivals;
+mod class;
+mod edit;
+mod error;
+mod input;
+pub mod limits;
+mod load;
+mod mix;
+mod number;
+mod options;
+mod synthetic;
+mod table;
+mod trace;
+
+pub use class::ClassSpec;
+pub use error::Error;
+pub use load::Built;
+pub use number::TimeUnit;
+pub use options::{RampStrategy, WorkloadOptions};
+pub use table::{Header, Table};
+pub use trace::{Spread, TraceFacts, is_trace, trace_format};

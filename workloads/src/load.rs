@@ -1,0 +1,155 @@
+//! One load: its requests are read or made, cut to length, paced, and given their limits.
+
+use std::path::Path;
+
+use dryserve_sim::{Nanos, Workload};
+
+use crate::arrivals::{self, Warp};
+use crate::error::require;
+use crate::trace::{self, Trace};
+use crate::{Error, WorkloadOptions, edit, synthetic};
+
+/// A workload, with what a report should say about it.
+#[derive(Debug, Clone, Default)]
+pub struct Built {
+    /// The requests, in order of arrival; a follow-up comes after the turn that it waits for.
+    pub workload: Workload,
+    /// What the user should know, such as rows that were left out.
+    pub notes: Vec<String>,
+    /// The settings that made it, with defaults and what was found in the trace.
+    pub settings: Vec<(String, String)>,
+}
+
+/// Builds the one load that `options` describe, leaving classes aside.
+pub(crate) fn build(options: &WorkloadOptions, seed: u64) -> Result<Built, Error> {
+    let mut options = WorkloadOptions { class: Vec::new(), ..options.clone() };
+    let mut built = match options.trace.clone() {
+        Some(path) => replay(&path, &mut options)?,
+        None => {
+            options = synthetic::with_defaults(options);
+            let count = requested_count(&options, None)?;
+            Built { workload: synthetic::generate(&options, count, seed)?, ..Built::default() }
+        }
+    };
+    arrivals::pace(&mut built.workload, &options, seed)?;
+    declare_limits(&mut built, &options);
+    built.workload.max_concurrency = options.max_concurrency;
+    built.workload.classes[0].timeout = options.client_timeout.map(Nanos::from_secs);
+    built.settings.splice(..0, options.settings());
+    Ok(built)
+}
+
+/// The requests of a trace, cut or repeated. What it says of its client goes into `options`.
+fn replay(path: &Path, options: &mut WorkloadOptions) -> Result<Built, Error> {
+    let mut trace = trace::read(path, options)?;
+    adopt_client(path, &mut trace, options)?;
+    let Trace { mut workload, mut notes, .. } = trace;
+    let mut settings = vec![("trace_format".to_owned(), trace.format.to_owned())];
+    if let (Some(tokens), None) = (trace.block_tokens, options.trace_block_size) {
+        settings.push(("trace_block_size".to_owned(), tokens.to_string()));
+    }
+    if options.trace_start.is_some() || options.trace_end.is_some() {
+        require!(trace.timed, "--trace-start and --trace-end need a trace with arrival times");
+        workload = window(&workload, options)?;
+    }
+    let (length, count) = (workload.requests.len(), requested_count(options, Some(&workload))?);
+    if count > length && options.repeat.is_none() {
+        notes.push(format!(
+            "{}: its {length} requests are repeated to make {count}; the copies share no text",
+            path.display()
+        ));
+    }
+    let workload = edit::resize(workload, count).map_err(Error::Options)?;
+    Ok(Built { workload, notes, settings })
+}
+
+/// Takes over the load settings that a benchmark recorded, unless flags replace them.
+fn adopt_client(
+    path: &Path,
+    trace: &mut Trace,
+    options: &mut WorkloadOptions,
+) -> Result<(), Error> {
+    let client = trace.client;
+    if !trace.timed && options.request_rate.is_none() && !options.is_ramp() {
+        if let Some(rate) = client.request_rate {
+            options.request_rate = Some(rate);
+            options.burstiness =
+                options.burstiness.or(client.burstiness.filter(|_| rate.is_finite()));
+            trace.notes.push(format!(
+                "{}: it has no start times, so arrivals are drawn at its --request-rate of {rate}",
+                path.display()
+            ));
+        } else if options.max_concurrency.is_none() {
+            let cure = "found lengths but no arrival times: give --request-rate (`inf` sends all \
+                        at once) or --max-concurrency, or name a column with --trace-column \
+                        time=NAME";
+            return Err(Error::file(path, cure));
+        }
+    }
+    if let (Some(open), None) = (client.max_concurrency, options.max_concurrency) {
+        options.max_concurrency = Some(open);
+        trace.notes.push(format!("{}: its --max-concurrency of {open} applies", path.display()));
+    }
+    options.check()
+}
+
+fn window(workload: &Workload, options: &WorkloadOptions) -> Result<Workload, Error> {
+    let before = |seconds| edit::count_before(workload, Nanos::from_secs(seconds));
+    let first = options.trace_start.map_or(0, before);
+    let end = options.trace_end.map_or(workload.requests.len(), before);
+    require!(
+        first < end,
+        "no request starts between --trace-start and --trace-end: the trace spans 0 to {} s",
+        edit::last_start(workload).as_secs()
+    );
+    let mut part = edit::extract(&workload.requests[first..end], &workload.corpus);
+    edit::rewind(&mut part);
+    Ok(part)
+}
+
+/// How many requests the options ask for, of `trace` if there is one.
+fn requested_count(options: &WorkloadOptions, trace: Option<&Workload>) -> Result<usize, Error> {
+    let length = trace.map_or(0, |trace| trace.requests.len());
+    let Some(duration) = options.duration else {
+        let repeated = length.saturating_mul(options.repeat.unwrap_or(1) as usize);
+        return Ok(options.num_prompts.map_or(repeated, |count| count as usize));
+    };
+    let own_s = Warp::new(options).to_own(duration);
+    let period = trace.map_or(Nanos::ZERO, edit::period);
+    let count = match (options.request_rate, trace) {
+        (Some(rate), _) if rate.is_finite() => (rate * own_s).round() as usize,
+        (None, Some(trace)) if period > Nanos::ZERO && !options.is_ramp() => {
+            let own = Nanos::from_secs(own_s);
+            let whole = length.saturating_mul((own.0 / period.0) as usize);
+            whole.saturating_add(edit::count_before(trace, Nanos(own.0 % period.0)))
+        }
+        _ => {
+            let cure = "--duration needs a steady rate: give a finite --request-rate, or use \
+                        --num-prompts";
+            return Err(Error::Options(cure.to_owned()));
+        }
+    };
+    require!(count > 0, "no request arrives within a --duration of {duration} s: lengthen it");
+    Ok(count)
+}
+
+/// Applies `--max-tokens` or `--ignore-eos`.
+fn declare_limits(built: &mut Built, options: &WorkloadOptions) {
+    let requests = &mut built.workload.requests;
+    if options.ignore_eos {
+        requests.iter_mut().for_each(|request| request.max_tokens = request.output_len);
+    } else if let Some(limit) = options.max_tokens {
+        let cut = requests.iter().filter(|request| request.output_len > limit).count();
+        if cut > 0 {
+            built.notes.push(format!("--max-tokens {limit} cuts {cut} of the answers short"));
+        }
+        for request in requests {
+            (request.max_tokens, request.output_len) = (limit, request.output_len.min(limit));
+        }
+    } else if options.trace.is_some() {
+        let limit = requests[0].max_tokens;
+        if requests.iter().all(|request| request.max_tokens == limit) {
+            built.settings.push(("max_tokens".to_owned(), limit.to_string()));
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Numbers as programs and spreadsheets write them, read exactly.
+
+use std::borrow::Cow;
+
+use dryserve_sim::{MAX_TOKENS, Nanos};
+use serde::Serialize;
+
+use crate::error::quote;
+
+/// The unit of a time in a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TimeUnit {
+    /// Seconds.
+    #[value(alias = "seconds")]
+    S = 9,
+    /// Milliseconds.
+    Ms = 6,
+    /// Microseconds.
+    Us = 3,
+    /// Nanoseconds.
+    Ns = 0,
+}
+
+impl TimeUnit {
+    /// The unit that a lower-case word stands for.
+    pub(crate) fn named(word: &str) -> Option<Self> {
+        match word {
+            "s" | "sec" | "secs" | "seconds" => Some(Self::S),
+            "ms" | "msec" | "millis" | "milliseconds" => Some(Self::Ms),
+            "us" | "µs" | "usec" | "micros" | "microseconds" => Some(Self::Us),
+            "ns" | "nsec" | "nanos" | "nanoseconds" => Some(Self::Ns),
+            _ => None,
+        }
+    }
+}
+
+/// The value of up to 19 digits, and of nothing else.
+#[inline]
+pub(crate) fn digits(text: &[u8]) -> Option<u64> {
+    if text.is_empty() || text.len() > 19 {
+        return None;
+    }
+    text.iter().try_fold(0, |value: u64, byte| {
+        let digit = byte.wrapping_sub(b'0');
+        (digit < 10).then(|| value * 10 + u64::from(digit))
+    })
+}
+
+/// A plain decimal number times 10 to the `shift`, rounded, and whether that lost nothing.
+///
+/// Epoch nanoseconds and 64-bit hashes do not survive an `f64`.
+pub(crate) fn scaled(text: &[u8], shift: i32) -> Option<(u64, bool)> {
+    let (mut value, mut shift, mut fraction, mut any) = (0u128, i64::from(shift), false, false);
+    for (index, &byte) in text.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' if value < 10u128.pow(30) => {
+                (value, any) = (value * 10 + u128::from(byte - b'0'), true);
+                shift -= i64::from(fraction);
+            }
+            b'0'..=b'9' => shift += i64::from(!fraction),
+            b'.' if !fraction => fraction = true,
+            b'+' if index == 0 => {}
+            b'e' | b'E' => {
+                shift += i64::from(str::from_utf8(&text[index + 1..]).ok()?.parse::<i16>().ok()?);
+                break;
+            }
+            _ => return None,
+        }
+    }
+    let power = 10u128.pow(shift.unsigned_abs().min(38) as u32);
+    let (value, exact) = match shift {
+        0.. => (value.checked_mul(power)?, true),
+        _ => ((value + power / 2) / power, value % power == 0),
+    };
+    Some((value.try_into().ok()?, exact)).filter(|_| any)
+}
+
+/// Which of `.` and `,` is a file's decimal mark. The other one, and spaces, group thousands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Notation(pub(crate) Option<char>);
+
+impl Notation {
+    pub(crate) const POINT: Self = Self(Some('.'));
+
+    /// The only decimal mark under which `cell` is a number, if there is just one.
+    pub(crate) fn shown_by(cell: &str) -> Option<char> {
+        match (respell(cell, '.'), respell(cell, ',')) {
+            (Some(_), None) => Some('.'),
+            (None, Some(_)) => Some(','),
+            _ => None,
+        }
+    }
+
+    /// `cell` with a decimal point and no grouping. `whole` says that it cannot have a fraction.
+    pub(crate) fn plain(self, cell: &[u8], whole: bool) -> Result<Cow<'_, [u8]>, String> {
+        let is_plain = |byte: &u8| byte.is_ascii_digit() || (*byte == b'.' && self == Self::POINT);
+        if cell.iter().all(is_plain) {
+            return Ok(cell.into());
+        }
+        let text = String::from_utf8_lossy(cell);
+        let reading = |mark| respell(&text, mark).filter(|_| self.0.is_none_or(|own| own == mark));
+        match (reading('.'), reading(',')) {
+            (Some(a), Some(b)) if a != b && !whole => Err(format!(
+                "{} is ambiguous, as its mark may start decimals or group thousands: save the \
+                 file with decimal points, commas between columns and no grouping",
+                quote(cell)
+            )),
+            (Some(a), Some(b)) => Ok(if a.contains('.') { b } else { a }.into_bytes().into()),
+            (Some(only), None) | (None, Some(only)) => Ok(only.into_bytes().into()),
+            (None, None) => Err(format!("{} is not a number", quote(cell))),
+        }
+    }
+
+    /// A count of tokens.
+    #[inline]
+    pub(crate) fn tokens(self, cell: &[u8]) -> Result<u32, String> {
+        match digits(cell) {
+            Some(count) if count <= MAX_TOKENS.into() => Ok(count as u32),
+            _ => self.unusual_tokens(cell),
+        }
+    }
+
+    fn unusual_tokens(self, cell: &[u8]) -> Result<u32, String> {
+        match scaled(&self.plain(cell, true)?, 0) {
+            Some((count, true)) if count <= MAX_TOKENS.into() => Ok(count as u32),
+            _ => Err(format!("{} is not a whole number from 0 to {MAX_TOKENS}", quote(cell))),
+        }
+    }
+
+    /// A time or a duration in `unit`.
+    #[inline]
+    pub(crate) fn nanos(self, cell: &[u8], unit: TimeUnit) -> Result<Nanos, String> {
+        match digits(cell).and_then(|count| count.checked_mul(10u64.pow(unit as u32))) {
+            Some(nanos) => Ok(Nanos(nanos)),
+            None => self.unusual_nanos(cell, unit),
+        }
+    }
+
+    fn unusual_nanos(self, cell: &[u8], unit: TimeUnit) -> Result<Nanos, String> {
+        match scaled(&self.plain(cell, false)?, unit as i32) {
+            Some((nanos, _)) => Ok(Nanos(nanos)),
+            None if cell.starts_with(b"-") => Err(format!("{} is negative", quote(cell))),
+            None => Err(format!(
+                "{} is not a time that can be read: if it is in another unit, give \
+                 --trace-time-unit",
+                quote(cell)
+            )),
+        }
+    }
+}
+
+/// `text` in plain spelling, if it is a number with the decimal mark `mark`.
+fn respell(text: &str, mark: char) -> Option<String> {
+    let (number, exponent) = text.split_at(text.find(['e', 'E']).unwrap_or(text.len()));
+    let (whole, fraction) = number.split_once(mark).unwrap_or((number, ""));
+    let (sign, whole) = whole.split_at(usize::from(whole.starts_with(['-', '+'])));
+    let groups: Vec<&str> = whole.split(['.', ',', ' ', '\'', '’', '\u{a0}', '\u{202f}']).collect();
+    let grouped = (1..=3).contains(&groups[0].len())
+        && !groups[0].starts_with('0')
+        && groups[1..].iter().all(|group| group.len() == 3);
+    let point = if fraction.is_empty() { "" } else { "." };
+    let plain = format!("{sign}{}{point}{fraction}{exponent}", groups.concat());
+    let numeric = groups.iter().chain([&fraction]).all(|s| s.bytes().all(|b| b.is_ascii_digit()));
+    ((groups.len() == 1 || grouped) && numeric && plain.parse::<f64>().is_ok()).then_some(plain)
+}

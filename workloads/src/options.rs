@@ -1,0 +1,298 @@
+//! The flags that describe a workload, and which of them go together.
+
+use std::path::{Path, PathBuf};
+
+use dryserve_sim::MAX_TOKENS;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use crate::error::require;
+use crate::limits::{MAX_REQUESTS, MAX_SPAN};
+use crate::{ClassSpec, Error, TimeUnit};
+
+/// What clients send: a trace, synthetic load or a mix. With nothing set, a short demo.
+#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
+#[command(next_help_heading = "Workload")]
+pub struct WorkloadOptions {
+    /// Replay a trace: CSV or JSON, plain or gzipped. The format is recognised by its columns or
+    /// keys
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<PathBuf>,
+    /// How many requests to send. A trace is cut, or repeated, to this length [default: 1000, or
+    /// the whole trace]
+    #[arg(long, value_name = "N")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub num_prompts: Option<u32>,
+    /// Mean requests a second, or `inf` for all at once. A trace keeps its bursts [default: inf, or
+    /// the trace's own]
+    #[arg(long, value_name = "PER_SECOND")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "number_or_inf")]
+    pub request_rate: Option<f64>,
+    /// Shape of the gamma-distributed gaps: 1 is Poisson, lower is burstier, `inf` is even. It
+    /// replaces a trace's own gaps [default: 1]
+    #[arg(long, value_name = "SHAPE")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "number_or_inf")]
+    pub burstiness: Option<f64>,
+    /// The most requests that clients keep open; with no rate, a closed loop
+    #[arg(long, value_name = "N")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_concurrency: Option<u32>,
+    /// Prompt length of synthetic load, without the shared prefix [default: 1024]
+    #[arg(long, value_name = "TOKENS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub random_input_len: Option<u32>,
+    /// Answer length of synthetic load [default: 128]
+    #[arg(long, value_name = "TOKENS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub random_output_len: Option<u32>,
+    /// Spread both lengths evenly over length x (1 - RATIO) to length x (1 + RATIO) [default: 0]
+    #[arg(long, value_name = "RATIO")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub random_range_ratio: Option<f64>,
+    /// Length of a shared prefix in front of each synthetic prompt [default: 0]
+    #[arg(long, value_name = "TOKENS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub random_prefix_len: Option<u32>,
+    /// How many different shared prefixes there are [default: 1]
+    #[arg(long, value_name = "N")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub random_num_prefixes: Option<u32>,
+    /// The output limit that requests declare [default: a trace's longest output; the exact length
+    /// for synthetic load]
+    #[arg(long, value_name = "TOKENS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<u32>,
+    /// Requests declare their exact lengths, as in a benchmark's replay
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_eos: bool,
+    /// Send requests for this long. A trace is cut, or repeated, to this length
+    #[arg(long, value_name = "SECONDS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration: Option<f64>,
+    /// Play the trace this many times. The copies share no text
+    #[arg(long, value_name = "N")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<u32>,
+    /// Multiply the arrival rate. Think times stay as they are
+    #[arg(long, value_name = "FACTOR")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate_scale: Option<f64>,
+    /// How the rate moves from the first request to the last [default: linear]
+    #[arg(long, value_name = "STRATEGY")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ramp_up_strategy: Option<RampStrategy>,
+    /// The rate at the start of a ramp
+    #[arg(long, value_name = "PER_SECOND")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ramp_up_start_rps: Option<f64>,
+    /// The rate at the end of a ramp
+    #[arg(long, value_name = "PER_SECOND")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ramp_up_end_rps: Option<f64>,
+    /// Relative rates over equal parts of a period, such as `1,4,6,2`. The mean rate stays the same
+    #[arg(long, value_name = "WEIGHTS", value_delimiter = ',')]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rate_pattern: Vec<f64>,
+    /// The period of --rate-pattern [default: 86400, a day]
+    #[arg(long, value_name = "SECONDS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate_period: Option<f64>,
+    /// Clients give up on a request that has not finished after this long
+    #[arg(long, value_name = "SECONDS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_timeout: Option<f64>,
+    /// A class of requests in a mix, such as `name=chat,trace=a.csv,ttft_ms=500`; may repeat. Keys:
+    /// name, tenant, priority, ttft_ms, tpot_ms, client_timeout, and either share (of the load that
+    /// the other flags describe) or workload flags for a load of its own
+    #[arg(long, value_name = "KEY=VALUE,...")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub class: Vec<ClassSpec>,
+    /// Leave out the part of the trace before this time, counted from its first request
+    #[arg(long, value_name = "SECONDS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_start: Option<f64>,
+    /// Leave out the part of the trace from this time on
+    #[arg(long, value_name = "SECONDS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_end: Option<f64>,
+    /// Which column or key holds what, such as `input=prompt_size`; may repeat. Roles: time, input,
+    /// output, session, delay, max_tokens, hash_ids. An empty name leaves that role out
+    #[arg(long, value_name = "ROLE=NAME")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trace_column: Vec<String>,
+    /// The unit of the trace's arrival times, where its format does not settle it
+    #[arg(long, value_name = "UNIT")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_time_unit: Option<TimeUnit>,
+    /// The tokens that one of the trace's hash ids stands for, where the trace does not settle it
+    #[arg(long, value_name = "TOKENS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_block_size: Option<u32>,
+}
+
+/// How a ramp's rate changes from one request to the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RampStrategy {
+    /// By equal steps.
+    Linear,
+    /// By equal factors.
+    Exponential,
+}
+
+/// JSON has no infinity.
+fn number_or_inf<S: Serializer>(value: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
+    match value {
+        Some(f64::INFINITY) => serializer.serialize_str("inf"),
+        _ => value.serialize(serializer),
+    }
+}
+
+/// The flags that apply to every load in a mix, and that leave the demo in place.
+const MODIFIERS: [&str; 8] = [
+    "max_tokens",
+    "ignore_eos",
+    "duration",
+    "rate_scale",
+    "rate_pattern",
+    "rate_period",
+    "client_timeout",
+    "class",
+];
+
+impl WorkloadOptions {
+    /// The files that [`build`](Self::build) reads.
+    pub fn inputs(&self) -> Vec<&Path> {
+        let classes = self.class.iter().filter_map(|class| class.load.as_deref());
+        std::iter::once(self).chain(classes).filter_map(|load| load.trace.as_deref()).collect()
+    }
+
+    /// Whether another seed may give other requests.
+    pub fn is_random(&self) -> bool {
+        let own: Vec<_> = self.class.iter().filter_map(|class| class.load.as_deref()).collect();
+        let sharing = self.class.len() - own.len();
+        let paced = self.request_rate.is_some_and(f64::is_finite) || self.is_ramp();
+        let draws = self.source_flags().is_empty()
+            || (paced && self.burstiness != Some(f64::INFINITY))
+            || self.random_range_ratio > Some(0.0)
+            || self.random_num_prefixes > Some(1);
+        sharing > 1
+            || (draws && (sharing == 1 || own.is_empty()))
+            || own.into_iter().any(Self::is_random)
+    }
+
+    pub(crate) fn is_ramp(&self) -> bool {
+        self.ramp_up_start_rps.is_some()
+    }
+
+    /// The flags that are set, with their values.
+    pub(crate) fn settings(&self) -> Vec<(String, String)> {
+        fn text(value: &Value) -> String {
+            match value {
+                Value::String(text) => text.clone(),
+                Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(","),
+                other => other.to_string().trim_end_matches(".0").to_owned(),
+            }
+        }
+        // A path that is not Unicode is the only thing that would not serialise.
+        let trace = self.trace.as_ref().map(|path| path.display().to_string().into());
+        let flags = serde_json::to_value(Self { trace, ..self.clone() }).unwrap_or_default();
+        let flags = flags.as_object().into_iter().flatten();
+        flags.map(|(key, value)| (key.clone(), text(value))).collect()
+    }
+
+    /// Those of the flags that are set which describe one load.
+    pub(crate) fn source_flags(&self) -> Vec<String> {
+        let keys = self.settings().into_iter().map(|(key, _)| key);
+        keys.filter(|key| !MODIFIERS.contains(&key.as_str())).map(|key| flag(&key)).collect()
+    }
+
+    /// Refuses a value out of range, and a flag that could have no effect.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.check_ranges()?;
+        for flag in self.source_flags() {
+            let needs_trace = flag.starts_with("--trace-") || flag == "--repeat";
+            require!(self.trace.is_some() || !needs_trace, "{flag} needs --trace");
+            require!(
+                self.trace.is_none() || !flag.starts_with("--random-"),
+                "{flag} is for synthetic load, and a trace has its own prompts: drop it or --trace"
+            );
+        }
+        let lengths = [self.num_prompts.is_some(), self.duration.is_some(), self.repeat.is_some()];
+        require!(
+            lengths.into_iter().filter(|&given| given).count() <= 1,
+            "--num-prompts, --duration and --repeat each set the length: give only one"
+        );
+        require!(
+            self.max_tokens.is_none() || !self.ignore_eos,
+            "--max-tokens declares a limit and --ignore-eos exact lengths: give only one"
+        );
+        require!(
+            self.random_num_prefixes.is_none() || self.random_prefix_len > Some(0),
+            "--random-num-prefixes needs --random-prefix-len"
+        );
+        require!(
+            self.rate_period.is_none() || !self.rate_pattern.is_empty(),
+            "--rate-period needs --rate-pattern"
+        );
+        require!(
+            self.is_ramp() == self.ramp_up_end_rps.is_some()
+                && (self.is_ramp() || self.ramp_up_strategy.is_none()),
+            "a ramp needs both --ramp-up-start-rps and --ramp-up-end-rps"
+        );
+        require!(
+            !self.is_ramp() || self.request_rate.is_none(),
+            "a ramp sets the rate: drop --request-rate"
+        );
+        Ok(())
+    }
+
+    fn check_ranges(&self) -> Result<(), Error> {
+        let whole = |value: Option<u32>| value.map(f64::from);
+        let (requests, tokens) = (MAX_REQUESTS as f64, f64::from(MAX_TOKENS));
+        let seconds = MAX_SPAN.as_secs();
+        let ranges = [
+            ("num_prompts", whole(self.num_prompts), 1.0, requests),
+            ("request_rate", self.request_rate, 1e-6, f64::INFINITY),
+            ("burstiness", self.burstiness, 1e-3, f64::INFINITY),
+            ("max_concurrency", whole(self.max_concurrency), 1.0, f64::INFINITY),
+            ("random_input_len", whole(self.random_input_len), 1.0, tokens),
+            ("random_output_len", whole(self.random_output_len), 1.0, tokens),
+            ("random_range_ratio", self.random_range_ratio, 0.0, 1.0),
+            ("random_prefix_len", whole(self.random_prefix_len), 0.0, tokens),
+            ("random_num_prefixes", whole(self.random_num_prefixes), 1.0, 1e6),
+            ("max_tokens", whole(self.max_tokens), 1.0, tokens),
+            ("duration", self.duration, 1e-6, seconds),
+            ("repeat", whole(self.repeat), 1.0, requests),
+            ("rate_scale", self.rate_scale, 1e-6, 1e9),
+            ("ramp_up_start_rps", self.ramp_up_start_rps, 1e-6, 1e9),
+            ("ramp_up_end_rps", self.ramp_up_end_rps, 1e-6, 1e9),
+            ("rate_period", self.rate_period, 1e-6, seconds),
+            ("client_timeout", self.client_timeout, 1e-6, seconds),
+            ("trace_start", self.trace_start, 0.0, seconds),
+            ("trace_end", self.trace_end, 1e-6, seconds),
+            ("trace_block_size", whole(self.trace_block_size), 1.0, tokens),
+        ];
+        let weights = self.rate_pattern.iter().map(|&w| ("rate_pattern", Some(w), 0.0, 1e12));
+        for (key, value, least, most) in ranges.into_iter().chain(weights) {
+            let Some(value) = value else { continue };
+            require!(
+                (least..=most).contains(&value),
+                "{} must be from {least} to {most}, not {value}",
+                flag(key)
+            );
+        }
+        require!(
+            self.rate_pattern.is_empty() || self.rate_pattern.iter().any(|&w| w >= 1e-12),
+            "--rate-pattern needs a weight above 0"
+        );
+        Ok(())
+    }
+}
+
+/// The flag for a field's name.
+pub(crate) fn flag(key: &str) -> String {
+    format!("--{}", key.replace('_', "-"))
+}

@@ -1,0 +1,71 @@
+//! Made-up prompts and answers, with the defaults of `vllm bench serve`.
+
+use std::ops::RangeInclusive;
+
+use dryserve_sim::random::stream;
+use dryserve_sim::{MAX_TOKENS, Nanos, Text, Workload};
+use rand::Rng;
+
+use crate::error::require;
+use crate::{Error, WorkloadOptions, edit};
+
+const INPUT_LEN: u32 = 1024;
+const OUTPUT_LEN: u32 = 128;
+
+/// `options` with every default that shapes synthetic load filled in.
+pub(crate) fn with_defaults(mut options: WorkloadOptions) -> WorkloadOptions {
+    let mut requests = 1000;
+    if options.source_flags().is_empty() {
+        // The demo keeps an 8B model on one H100 busy enough for scheduling to matter.
+        requests = 2000;
+        options.request_rate = Some(14.0);
+        options.random_output_len = Some(256);
+        options.random_range_ratio = Some(0.8);
+        options.random_prefix_len = Some(512);
+        options.random_num_prefixes = Some(4);
+    }
+    if options.duration.is_none() {
+        options.num_prompts.get_or_insert(requests);
+    }
+    if !options.is_ramp() {
+        options.request_rate.get_or_insert(f64::INFINITY);
+    }
+    options.random_input_len.get_or_insert(INPUT_LEN);
+    options.random_output_len.get_or_insert(OUTPUT_LEN);
+    options
+}
+
+/// `count` requests that all arrive at time zero.
+pub(crate) fn generate(
+    options: &WorkloadOptions,
+    count: usize,
+    seed: u64,
+) -> Result<Workload, Error> {
+    let ratio = options.random_range_ratio.unwrap_or(0.0);
+    let input = spread(options.random_input_len.unwrap_or(INPUT_LEN), ratio);
+    let output = spread(options.random_output_len.unwrap_or(OUTPUT_LEN), ratio);
+    let prefix_len = options.random_prefix_len.unwrap_or(0);
+    require!(
+        (prefix_len + input.end()).max(*output.end()) <= MAX_TOKENS,
+        "a prompt or an answer may have at most {MAX_TOKENS} tokens: lower the --random-* lengths"
+    );
+
+    let mut workload = Workload::default();
+    edit::reserve(&mut workload, count).map_err(Error::Options)?;
+    let prefix_count = options.random_num_prefixes.unwrap_or(1);
+    let prefixes: Vec<Text> =
+        (0..prefix_count).map(|_| workload.corpus.append(Text::EMPTY, prefix_len)).collect();
+    let [mut inputs, mut outputs, mut choices] =
+        ["input lengths", "output lengths", "prefixes"].map(|purpose| stream(seed, purpose));
+    for _ in 0..count {
+        let prefix = prefixes[choices.random_range(0..prefix_count) as usize];
+        let prompt = workload.corpus.append(prefix, inputs.random_range(input.clone()));
+        workload.push(Nanos::ZERO, prompt, outputs.random_range(output.clone()));
+    }
+    Ok(workload)
+}
+
+fn spread(tokens: u32, ratio: f64) -> RangeInclusive<u32> {
+    let reach = (f64::from(tokens) * ratio).ceil() as u32;
+    tokens.saturating_sub(reach).max(1)..=tokens + reach
+}

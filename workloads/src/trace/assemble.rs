@@ -1,0 +1,192 @@
+//! From rows to requests: their text, their sessions, and the rows that are left out.
+
+use std::path::Path;
+
+use dryserve_sim::{Nanos, Request, Text, Workload};
+use rustc_hash::FxHashMap;
+
+use super::prefixes::PrefixTree;
+use super::row::{Row, Status};
+use crate::{Error, edit};
+
+/// A conversation so far.
+#[derive(Clone, Copy, Default)]
+struct Session {
+    /// Its last request that was kept.
+    last: Option<Request>,
+    /// The time of its last row that had one.
+    time: Option<Nanos>,
+    wait_after: Option<Nanos>,
+    turn: Option<u32>,
+}
+
+/// Builds a workload a row at a time.
+pub(super) struct Assembler<'a> {
+    pub(super) path: &'a Path,
+    /// Whether a turn may quote the answer before it where only hash ids describe its text.
+    quote_answers: bool,
+    workload: Workload,
+    prefixes: PrefixTree,
+    /// Session `n` is at index `n - 1`.
+    sessions: Vec<Session>,
+    session_numbers: FxHashMap<Box<[u8]>, u32>,
+    timed: bool,
+    /// The first line that needs a time and has none.
+    untimed_line: Option<u64>,
+    failed: u64,
+    empty: u64,
+    others: u64,
+}
+
+impl<'a> Assembler<'a> {
+    pub(super) fn new(path: &'a Path, quote_answers: bool) -> Self {
+        Self {
+            path,
+            quote_answers,
+            workload: Workload::default(),
+            prefixes: PrefixTree::default(),
+            sessions: Vec::new(),
+            session_numbers: FxHashMap::default(),
+            timed: false,
+            untimed_line: None,
+            failed: 0,
+            empty: 0,
+            others: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, row: &Row) -> Result<(), Error> {
+        if row.status == Status::Other {
+            self.others += 1;
+            return Ok(());
+        }
+        if row.session.is_empty() {
+            return self.add_request(row, 0, &Session::default()).map(drop);
+        }
+        let number = self.session_number(row);
+        let before = self.sessions[number as usize - 1];
+        let request = self.add_request(row, number, &before)?;
+        self.sessions[number as usize - 1] = Session {
+            last: request.or(before.last),
+            time: row.time.or(before.time),
+            wait_after: row.wait_after.or(before.wait_after.map(|_| Nanos::ZERO)),
+            turn: row.turn,
+        };
+        Ok(())
+    }
+
+    fn session_number(&mut self, row: &Row) -> u32 {
+        if let Some(&number) = self.session_numbers.get(&row.session[..]) {
+            return number;
+        }
+        let number = self.session_numbers.get(&row.parent[..]).copied().unwrap_or_else(|| {
+            self.sessions.push(Session::default());
+            self.sessions.len() as u32
+        });
+        self.session_numbers.insert(row.session[..].into(), number);
+        number
+    }
+
+    /// Adds the request in `row`, unless it is one to leave out.
+    #[inline]
+    fn add_request(
+        &mut self,
+        row: &Row,
+        number: u32,
+        session: &Session,
+    ) -> Result<Option<Request>, Error> {
+        if row.status == Status::Failed {
+            self.failed += 1;
+            return Ok(None);
+        }
+        if row.prompt_len() == 0 || row.output_len() == 0 {
+            self.empty += 1;
+            return Ok(None);
+        }
+        let fault = |message| Error::at(self.path, row.line, message);
+        edit::reserve(&mut self.workload, 1).map_err(fault)?;
+        let (arrival, follow_up) = self.arrival(row, session)?;
+        let prompt = self.prompt(row, session.last.as_ref());
+        let request = self.workload.push(arrival, prompt, row.output_len());
+        (request.session, request.follow_up) = (number, follow_up);
+        // Zero stands for the trace's longest output until that is known.
+        request.max_tokens = row.max_tokens.map_or(0, |limit| limit.max(request.output_len));
+        Ok(Some(*request))
+    }
+
+    /// The row's arrival or think time, and whether it is the latter.
+    #[inline]
+    fn arrival(&mut self, row: &Row, session: &Session) -> Result<(Nanos, bool), Error> {
+        let think = row.delay.or(session.wait_after);
+        if session.last.is_some() && (think.is_some() || row.time.is_none()) {
+            if row.turn.is_some() && row.turn < session.turn {
+                let cure = "this turn is listed after a later one of its session: sort by turn";
+                return Err(Error::at(self.path, row.line, cure));
+            }
+            return Ok((think.unwrap_or_default(), true));
+        }
+        let time = row.time.or(session.time);
+        if time.is_some() {
+            self.timed = true;
+        } else if row.delay.is_some() && row.session.is_empty() {
+            let cure = "this has a delay but no turn to wait for: add a `session_id`";
+            return Err(Error::at(self.path, row.line, cure));
+        } else {
+            self.untimed_line.get_or_insert(row.line);
+        }
+        match self.untimed_line {
+            Some(line) if self.timed => {
+                let cure = "the arrival time is missing, though other requests have one";
+                Err(Error::at(self.path, line, cure))
+            }
+            _ => Ok((time.unwrap_or_default(), false)),
+        }
+    }
+
+    /// The row's prompt: the text that it shares with earlier requests, then text of its own.
+    #[inline]
+    fn prompt(&mut self, row: &Row, previous: Option<&Request>) -> Text {
+        let (corpus, tokens) = (&mut self.workload.corpus, row.prompt_len());
+        let transcript = previous.map_or(Text::EMPTY, Request::transcript);
+        let quoted = Some(transcript).filter(|text| text.tokens() <= tokens);
+        let Some(block) = row.block_tokens.filter(|_| !row.ids.is_empty()) else {
+            let history = row.history.map(|history| corpus.prefix(transcript, history));
+            let shared = history.or(quoted).unwrap_or(Text::EMPTY);
+            return corpus.append(shared, tokens - shared.tokens());
+        };
+        let found = self.prefixes.find(corpus, row.id_scope, &row.ids, block, tokens);
+        // Ids cover prompts only. A turn that repeats all the full blocks of the one before, and
+        // goes on with enough new text, is taken to quote the rest of it and its answer.
+        let continues = previous.is_some_and(|previous| {
+            found.text == corpus.prefix(transcript, previous.prompt_len / block * block)
+        });
+        let shared = quoted.filter(|_| continues && self.quote_answers).unwrap_or(found.text);
+        let prompt = corpus.append(shared, tokens - shared.tokens());
+        self.prefixes.insert(&found, &row.ids, prompt);
+        prompt
+    }
+
+    /// The workload in file order, whether it has arrival times, and notes on what is left out.
+    pub(super) fn finish(mut self) -> Result<(Workload, bool, Vec<String>), Error> {
+        let left_out = [
+            (self.failed, "failed request", ""),
+            (self.empty, "row", " with no input or no output tokens"),
+            (self.others, "record", " of another kind (tool events or warm-up)"),
+        ];
+        let note = |(count, what, why)| {
+            format!("left out {count} {what}{}{why}", if count == 1 { "" } else { "s" })
+        };
+        let notes: Vec<_> =
+            left_out.into_iter().filter(|(count, ..)| *count > 0).map(note).collect();
+        let requests = &mut self.workload.requests;
+        let Some(longest) = requests.iter().map(|request| request.output_len).max() else {
+            let reasons: String = notes.iter().map(|note| format!("; {note}")).collect();
+            return Err(Error::file(self.path, format!("there are no requests{reasons}")));
+        };
+        for request in requests.iter_mut().filter(|request| request.max_tokens == 0) {
+            request.max_tokens = longest;
+        }
+        Ok((self.workload, self.timed, notes))
+    }
+}

@@ -1,0 +1,159 @@
+//! Synthetic load, reshaped traces and mixes.
+
+use dryserve_sim::{Nanos, Workload};
+use dryserve_workloads::ClassSpec;
+
+use crate::{assert_refused, file, mooncake, options, read, shapes, shared, try_read};
+
+fn build(flags: &str) -> Workload {
+    options(flags).build(0).unwrap().workload
+}
+
+fn arrivals(workload: &Workload) -> Vec<f64> {
+    workload.requests.iter().map(|request| request.arrival.as_millis().round() / 1e3).collect()
+}
+
+/// Requests at 0, 1 and 4 seconds with the same first block.
+fn trace() -> String {
+    [(0, 1), (1000, 2), (4000, 3)].map(|(time, id)| mooncake(time, 600, &[0, id])).concat()
+}
+
+#[test]
+fn unset_flags_default_as_in_a_benchmark_and_no_flags_give_the_demo() {
+    let closed = build("--max-concurrency 8");
+    assert_eq!(shapes(&closed), [(0.0, 1024, 128); 1000]);
+    assert_eq!((closed.max_concurrency, closed.requests[0].max_tokens), (Some(8), 128));
+    assert_eq!(shared(&closed, 0, 1), 0);
+    assert!(!options("--max-concurrency 8").is_random() && options("").is_random());
+
+    let (demo, doubled) = (build(""), build("--rate-scale 2"));
+    assert!(demo.is_open_loop() && demo.requests.len() == 2000);
+    assert_eq!(arrivals(&doubled)[1999], (arrivals(&demo)[1999] * 500.0).round() / 1e3);
+}
+
+#[test]
+fn gaps_vary_as_the_burstiness_says_and_end_on_time() {
+    for (shape, variation) in [(0.25, 2.0), (1.0, 1.0), (f64::INFINITY, 0.0)] {
+        let times =
+            arrivals(&build(&format!("--num-prompts 20000 --request-rate 2 --burstiness {shape}")));
+        let squares: f64 = times.windows(2).map(|t| (t[1] - t[0] - 0.5).powi(2)).sum();
+        assert!(((squares / 20_000.0).sqrt() / 0.5 - variation).abs() < 0.06, "{shape}");
+        assert_eq!(times[19_999], 10_000.0);
+    }
+}
+
+#[test]
+fn lengths_spread_evenly_and_do_not_move_with_the_rate() {
+    let flags = "--random-input-len 10 --random-range-ratio 0.2 --random-prefix-len 100 \
+                 --random-num-prefixes 2";
+    let workload = build(flags);
+    let lengths = |w: &Workload| w.requests.iter().map(|r| r.prompt_len).collect::<Vec<_>>();
+    let range = (lengths(&workload).into_iter().min(), lengths(&workload).into_iter().max());
+    assert_eq!(range, (Some(108), Some(112)));
+    assert!((450..550).contains(&(1..1000).filter(|&i| shared(&workload, 0, i) == 100).count()));
+    assert_eq!(lengths(&workload), lengths(&build(&format!("{flags} --request-rate 3"))));
+    assert_ne!(lengths(&workload), lengths(&options(flags).build(1).unwrap().workload));
+}
+
+#[test]
+fn ramps_and_patterns_move_the_rate() {
+    let ramp = "--num-prompts 3 --burstiness inf --ramp-up-start-rps 1 --ramp-up-end-rps 4";
+    assert_eq!(arrivals(&build(ramp)), [1.0, 1.4, 1.65]);
+    assert_eq!(
+        arrivals(&build(&format!("{ramp} --ramp-up-strategy exponential"))),
+        [1.0, 1.5, 1.75]
+    );
+    let day =
+        "--request-rate 1 --burstiness inf --rate-pattern 1,3,0,0 --rate-period 4 --duration 5";
+    assert_eq!(arrivals(&build(day)), [1.0, 1.333, 1.667, 2.0, 5.0]);
+}
+
+#[test]
+fn a_trace_is_cut_scaled_and_limited() {
+    for (flags, times) in [
+        ("--num-prompts 2", &[0.0, 1.0][..]),
+        ("--rate-scale 2", &[0.0, 0.5, 2.0]),
+        ("--request-rate 3", &[0.0, 0.25, 1.0]),
+        ("--request-rate inf", &[0.0; 3]),
+        ("--trace-start 1", &[0.0, 3.0]),
+        ("--trace-end 4", &[0.0, 1.0]),
+        ("--duration 4 --rate-scale 2", &[0.0, 0.5, 2.0, 3.0, 3.5]),
+    ] {
+        let workload = read(trace(), flags);
+        assert_eq!((&arrivals(&workload)[..], shared(&workload, 0, 1)), (times, 512), "{flags}");
+    }
+    let limits = |flags| {
+        let first = read("t_s,isl,osl\n0,5,3\n1,5,9", flags).requests[0];
+        (first.output_len, first.max_tokens)
+    };
+    let flags = ["", "--ignore-eos", "--max-tokens 2", "--max-tokens 50"];
+    assert_eq!(flags.map(limits), [(3, 9), (3, 3), (2, 2), (3, 50)]);
+}
+
+#[test]
+fn copies_share_text_and_sessions_only_within_themselves() {
+    let workload = read(trace(), "--num-prompts 8");
+    assert_eq!(arrivals(&workload), [0.0, 1.0, 4.0, 6.0, 7.0, 10.0, 12.0, 13.0]);
+    let pairs = [(0, 3), (3, 5), (3, 6), (6, 7)];
+    assert_eq!(pairs.map(|(a, b)| shared(&workload, a, b)), [0, 512, 0, 512]);
+
+    let chat = "t_s,isl,osl,session,delay_s\n0,5,3,a,\n,9,1,a,7\n";
+    let workload = read(chat, "--repeat 2 --request-rate 1 --burstiness inf");
+    assert_eq!(arrivals(&workload), [2.0, 7.0, 4.0, 7.0]);
+    assert_eq!(workload.requests.iter().map(|r| r.session).collect::<Vec<_>>(), [1, 1, 2, 2]);
+    assert_eq!((shared(&workload, 2, 3), shared(&workload, 0, 3)), (8, 0));
+}
+
+#[test]
+fn classes_have_their_own_loads_or_share_one() {
+    let file = file(trace());
+    let mut mix =
+        options("--num-prompts 4000 --request-rate 10 --client-timeout 30 --rate-scale 2");
+    let classes = [
+        "name=chat,share=3,ttft_ms=500,tenant=x".to_owned(),
+        "name=batch,priority=2,client_timeout=60".to_owned(),
+        format!("name=agent,trace={},ignore_eos,tenant=x", file.path().display()),
+    ];
+    mix.class = classes.iter().map(|class| class.parse().unwrap()).collect();
+    assert_eq!(mix.inputs(), [file.path()]);
+    let workload = mix.build(0).unwrap().workload;
+    let of = |class| workload.requests.iter().filter(move |request| request.class == class);
+    assert!((2900..3100).contains(&of(0).count()) && of(0).count() + of(1).count() == 4000);
+    assert_eq!(of(2).map(|r| r.arrival.as_secs()).collect::<Vec<_>>(), [0.0, 0.5, 2.0]);
+    assert!(workload.requests.is_sorted_by_key(|request| request.arrival));
+    let found =
+        workload.classes.iter().map(|c| (c.tenant, c.priority, c.timeout.unwrap().as_secs()));
+    assert_eq!(found.collect::<Vec<_>>(), [(0, 0, 30.0), (1, 2, 60.0), (0, 0, 30.0)]);
+    assert_eq!(workload.classes[0].ttft_target, Some(Nanos::from_millis(500.0)));
+}
+
+#[test]
+fn a_flag_without_effect_is_an_error() {
+    for (flags, cause) in [
+        ("--burstiness 2", "finite --request-rate"),
+        ("--request-rate NaN", "--request-rate must be"),
+        ("--num-prompts 0", "--num-prompts must be"),
+        ("--num-prompts 5 --rate-scale 2", "all at once"),
+        ("--num-prompts 5 --duration 2", "only one"),
+        ("--request-rate 1e9 --duration 1e6", "at most 100000000 requests"),
+        ("--trace-start 5", "needs --trace"),
+        ("--ramp-up-end-rps 5", "needs both"),
+        ("--num-prompts 5 --class name=a,num_prompts=3", "applies to none"),
+        ("--class name=a --class name=a", "two classes"),
+        ("--class name=a,burstiness=2", "class `a`: --burstiness"),
+    ] {
+        assert_refused(options(flags).build(0), cause);
+    }
+    assert_refused(try_read(trace(), "--random-input-len 5"), "synthetic");
+    assert_refused(try_read(trace(), "--trace-start 9"), "spans 0 to 4 s");
+    let error = "name=a,priorty=1".parse::<ClassSpec>().unwrap_err();
+    assert!(error.to_string().contains("did you mean `priority`"));
+}
+
+#[test]
+fn serialised_options_are_their_flags() {
+    let given =
+        options("--request-rate inf --rate-pattern 1,2 --class name=a,share=2 --ignore-eos");
+    let expected = r#"{"request_rate":"inf","ignore_eos":true,"rate_pattern":[1.0,2.0],"class":["name=a,share=2"]}"#;
+    assert_eq!(serde_json::to_string(&given).unwrap(), expected);
+}
