@@ -1,5 +1,6 @@
 //! The deterministic event simulator at the core of dryserve.
 
+pub mod check;
 mod cost;
 mod engine;
 mod error;

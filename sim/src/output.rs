@@ -93,6 +93,13 @@ pub struct SchedulerOutput {
 }
 
 impl SchedulerOutput {
+    /// The first entry in eSurge's order: running requests, then resumed ones, then new ones.
+    pub fn leading_entry(&self) -> Option<&Scheduled> {
+        self.scheduled
+            .iter()
+            .min_by_key(|entry| (entry.phase == Phase::New, entry.phase == Phase::Resumed))
+    }
+
     /// Empties it, keeping its buffers.
     pub fn clear(&mut self) {
         self.scheduled.clear();

@@ -21,7 +21,7 @@ pub trait Coordinator {
     }
 
     /// Like [`Policy::repeats`](crate::Policy::repeats).
-    fn repeats(&self, queued: usize, ranks: &[RankLoad]) -> u32 {
+    fn repeats(&self) -> u32 {
         0
     }
 
@@ -66,6 +66,11 @@ impl<'a> Routing<'a> {
         self.queue.pop_front().map(|slot| &self.sequences[slot.index()])
     }
 
+    /// How many requests are still queued.
+    pub fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
     /// Each rank's load, with the assignments so far.
     pub fn loads(&self) -> &[RankLoad] {
         self.loads
@@ -92,7 +97,7 @@ impl Coordinator for FewestRequests {
         }
     }
 
-    fn repeats(&self, _: usize, _: &[RankLoad]) -> u32 {
+    fn repeats(&self) -> u32 {
         u32::MAX
     }
 }

@@ -289,7 +289,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
                 .repeats(&rank.cache)
                 .min(rank.cache.decodes_that_fit(output.scheduled.len() as u32))
         });
-        ranks.fold(self.coordinator.repeats(self.queue.len(), &self.loads), u32::min)
+        ranks.fold(self.coordinator.repeats(), u32::min)
     }
 
     fn skip(&mut self, outputs: &[SchedulerOutput], passes: u32) {

@@ -86,8 +86,15 @@ impl<C: KvCache> Step<'_, C> {
         } else if sequence.is_ending() {
             0
         } else {
-            sequence.pending().min((self.rules.max_model_len - 1).saturating_sub(sequence.computed))
+            self.pending_tokens(slot)
         }
+    }
+
+    /// Like [`runnable_tokens`](Self::runnable_tokens) for a running request, in an engine that
+    /// does not foresee an end by length.
+    #[inline]
+    pub fn pending_tokens(&self, slot: Slot) -> u32 {
+        self[slot].pending().min((self.rules.max_model_len - 1).saturating_sub(self[slot].computed))
     }
 
     /// Puts a request's next `tokens` in the batch, and takes the pages that they need.

@@ -41,10 +41,14 @@ pub struct BlockCacheConfig {
     pub keep_withdrawn_blocks: bool,
     /// Whether a sliding-window group publishes only the blocks that a known prefix ends on.
     pub sparse_windows: bool,
+    /// Whether freed pages with no cache entry are reused before any cached one is evicted.
+    pub reuse_uncached_first: bool,
     /// What admission asks for.
     pub reservation: Reservation,
     /// Pages that an admission must leave free while anything is running.
     pub watermark_pages: u32,
+    /// Draft tokens in one step of a request.
+    pub drafts: u32,
     /// Slots kept past the scheduled tokens, for a drafter to write.
     pub lookahead_slots: u32,
     /// Tokens past a block's end that are part of its key.
@@ -71,6 +75,8 @@ impl BlockCacheConfig {
             sparse_windows: true,
             reservation: Reservation::Check,
             watermark_pages: 0,
+            reuse_uncached_first: true,
+            drafts: facts.speculation.map_or(0, |speculation| speculation.tokens),
             lookahead_slots: drafter.map_or(0, |drafter| drafter.tokens),
             key_lookahead: drafter
                 .map_or(0, |drafter| u32::from(drafter.method == DraftMethod::Eagle)),
@@ -81,13 +87,15 @@ impl BlockCacheConfig {
         }
     }
 
-    /// The pages that a group needs at once for a context of `tokens`.
-    fn peak_pages(&self, window: Option<u32>, tokens: u32) -> u32 {
-        let reach = |window: u32| {
-            (window - 1).saturating_add(self.max_tokens_in_flight).min(self.max_model_len)
+    /// The pages that a group needs at once for a context of `tokens`, with `extra` slots past it.
+    fn peak_pages(&self, window: Option<u32>, tokens: u32, extra: u32) -> u32 {
+        let pages = |tokens: u32| {
+            tokens.saturating_add(extra).min(self.max_model_len).div_ceil(self.page_size)
         };
-        let cap = window.map_or(u32::MAX, |window| reach(window).div_ceil(self.page_size) + 1);
-        tokens.div_ceil(self.page_size).min(cap)
+        let cap = window.map_or(u32::MAX, |window| {
+            pages((window - 1).saturating_add(self.max_tokens_in_flight)) + 1
+        });
+        pages(tokens).min(cap)
     }
 
     /// The leading blocks that a window no longer reaches from `position`.
@@ -115,6 +123,8 @@ struct Holding {
     published: u32,
     /// The block at which its last look-up found a shared prefix that some group lacked.
     junction: Option<u32>,
+    /// Its `computed` when it last asked for pages, and the length of its tables before that.
+    grown: Option<(u32, u32)>,
 }
 
 /// Page tables with reference counts, and a least-recently-freed cache of whole blocks.
@@ -136,16 +146,18 @@ impl BlockCache {
     pub fn new(config: BlockCacheConfig) -> Self {
         let fits = |tokens: u32| {
             // Drafts and the drafter's slots come on top of the tokens that a request needs.
-            let slots = tokens.saturating_add(config.lookahead_slots).min(config.max_model_len);
-            let pages =
-                config.groups.iter().map(|&window| u64::from(config.peak_pages(window, slots)));
+            let extra = config.drafts + config.lookahead_slots;
+            let pages = config
+                .groups
+                .iter()
+                .map(|&window| u64::from(config.peak_pages(window, tokens, extra)));
             pages.sum::<u64>() <= u64::from(config.pages)
         };
         let capacity = (0..u32::BITS)
             .rev()
             .fold(0, |most, bit| most | u32::from(fits(most | 1 << bit)) << bit);
         Self {
-            store: Store::new(config.pages),
+            store: Store::new(config.pages, config.reuse_uncached_first),
             holdings: Vec::new(),
             hit: vec![Vec::new(); config.groups.len()],
             running: 0,
@@ -253,7 +265,7 @@ impl KvCache for BlockCache {
         let mut need = len.saturating_sub(hit) * config.groups.len() as u32;
         if config.reservation == Reservation::Check {
             let peaks =
-                config.groups.iter().map(|&window| config.peak_pages(window, sequence.tokens()));
+                config.groups.iter().map(|&window| config.peak_pages(window, sequence.tokens(), 0));
             need = need.max(peaks.map(|peak| peak.saturating_sub(hit)).sum());
         }
         let margin = if self.running > 0 { config.watermark_pages } else { 0 };
@@ -266,7 +278,7 @@ impl KvCache for BlockCache {
             table.pages.extend_from_slice(pages);
             table.expired = pages.iter().take_while(|&&page| page == NULL_PAGE).count() as u32;
         }
-        holding.published = hit;
+        (holding.published, holding.grown) = (hit, None);
         self.running += 1;
         Ok(self.extend(sequence, len, start + tokens))
     }
@@ -280,6 +292,8 @@ impl KvCache for BlockCache {
         {
             return Err(NoRoom);
         }
+        self.holdings[sequence.slot.index()].grown =
+            Some((sequence.computed, self.table_len(sequence.slot)));
         Ok(self.extend(sequence, len, end))
     }
 
@@ -288,15 +302,20 @@ impl KvCache for BlockCache {
     }
 
     fn withdraw(&mut self, sequence: &Sequence) {
-        let holding = &mut self.holdings[sequence.slot.index()];
-        let kept = sequence.computed / self.config.page_size;
-        if self.config.keep_withdrawn_blocks || holding.published <= kept {
+        if self.config.keep_withdrawn_blocks {
             return;
         }
-        for table in &holding.tables {
+        let holding = &mut self.holdings[sequence.slot.index()];
+        let kept = holding.published.min(sequence.computed / self.config.page_size);
+        let grown = holding.grown.take().filter(|&(from, _)| from == sequence.computed);
+        for table in &mut holding.tables {
             table.pages[kept as usize..holding.published as usize]
                 .iter()
                 .for_each(|&page| self.store.unpublish(page));
+            if let Some((_, len)) = grown {
+                self.store.release(&table.pages[len as usize..]);
+                table.pages.truncate(len as usize);
+            }
         }
         holding.published = kept;
     }
@@ -340,7 +359,7 @@ impl KvCache for BlockCache {
             output.page_ids.push(added.collect());
         }
         let requests = output.scheduled.len() as u32;
-        let first = output.scheduled.first().map(|entry| &self.holdings[entry.slot.index()]);
+        let first = output.leading_entry().map(|entry| &self.holdings[entry.slot.index()]);
         output.num_common_prefix_pages.extend(self.config.groups.iter().enumerate().map(
             |(group, window)| {
                 let pages = first

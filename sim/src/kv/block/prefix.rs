@@ -69,18 +69,23 @@ impl BlockCache {
         holding.published = holding.published.max(blocks.end);
     }
 
-    /// A name for one block of a request, equal for requests whose text is equal up to its end.
-    pub fn block_key(&self, slot: Slot, block: u32) -> (SegmentId, u32) {
-        let last = (block + 1) * self.config.page_size + self.config.key_lookahead - 1;
-        (self.holdings[slot.index()].path.segment_at(last), block)
+    /// A name for the first block that a request would add to the cache, if its context fills one.
+    /// Requests share the name if they share that block. A waiting one must just have been looked up.
+    pub fn first_new_block(&self, sequence: &Sequence) -> Option<(SegmentId, u32)> {
+        let holding = &self.holdings[sequence.slot.index()];
+        let block =
+            if sequence.status.is_running() { holding.published } else { self.hit[0].len() as u32 };
+        let key_end = (block + 1) * self.config.page_size + self.config.key_lookahead;
+        (self.config.prefix_caching && key_end < sequence.tokens())
+            .then(|| (holding.path.segment_at(key_end - 1), block))
     }
 
-    /// Whether decoding could lengthen the hit of the latest look-up, which was for `slot`: the
-    /// request's next block ends in an answer that a running request is still writing.
-    pub fn hit_may_grow(&self, slot: Slot, running: &[Slot]) -> bool {
-        let (missing, _) = self.block_key(slot, self.hit[0].len() as u32);
+    /// Whether decoding could lengthen the hit of a request that was just looked up: its next block
+    /// ends in an answer that one of the `running` requests is still writing.
+    pub fn hit_may_grow(&self, sequence: &Sequence, running: &[Slot]) -> bool {
         let answer = |slot: &Slot| self.holdings[slot.index()].path.segment_at(u32::MAX - 1);
-        self.config.prefix_caching && running.iter().any(|slot| answer(slot) == missing)
+        self.first_new_block(sequence)
+            .is_some_and(|(missing, _)| running.iter().any(|slot| answer(slot) == missing))
     }
 
     /// Leaves a waiting request's longest hit in `self.hit`, and returns its length in blocks.

@@ -51,10 +51,12 @@ pub struct Store {
     spare_runs: Vec<u32>,
     index: FxHashMap<Key, u32>,
     uncached: Vec<PageId>,
+    /// Whether freed pages with no cache entry skip the queue.
+    uncached_first: bool,
 }
 
 impl Store {
-    pub fn new(total: u32) -> Self {
+    pub fn new(total: u32, uncached_first: bool) -> Self {
         Self {
             pool: PagePool::new(total),
             pages: Vec::new(),
@@ -65,6 +67,7 @@ impl Store {
             spare_runs: Vec::new(),
             index: FxHashMap::default(),
             uncached: Vec::new(),
+            uncached_first,
         }
     }
 
@@ -131,7 +134,7 @@ impl Store {
             if page.holders > 0 {
                 continue;
             }
-            if page.run == UNCACHED {
+            if page.run == UNCACHED && self.uncached_first {
                 self.uncached.push(id);
             } else {
                 page.ticket = self.front.wrapping_add(self.queue.len() as u32);

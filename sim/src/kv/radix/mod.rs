@@ -4,8 +4,8 @@
 
 mod tree;
 
+use tree::Tree;
 pub use tree::{Eviction, NodeId};
-use tree::{ROOT, Tree};
 
 use super::pool::PagePool;
 use super::{KvCache, NoRoom, entry};
@@ -259,6 +259,15 @@ impl KvCache for RadixCache {
         self.slots(sequence.slot) + 1
     }
 
+    fn withdraw(&mut self, sequence: &Sequence) {
+        let (holding, page_size) =
+            (&mut self.holdings[sequence.slot.index()], self.config.page_size);
+        let kept = sequence.computed.next_multiple_of(page_size);
+        let unused = std::mem::replace(&mut holding.slots, kept) - kept;
+        let pages = holding.table.split_off(holding.table.len().min((kept / page_size) as usize));
+        self.give(unused, &pages);
+    }
+
     fn release(&mut self, sequence: &Sequence) {
         let holding = &mut self.holdings[sequence.slot.index()];
         let (shared, table) = (self.tree[holding.node].end, std::mem::take(&mut holding.table));
@@ -286,14 +295,14 @@ impl KvCache for RadixCache {
             let reported = std::mem::replace(&mut holding.reported, holding.table.len());
             output.page_ids.push(vec![holding.table[reported..].to_vec()]);
         }
-        let common = match output.scheduled[..] {
-            [] => 0,
-            [only] => self.slots(only.slot),
-            [first, ..] => {
+        let common = match output.leading_entry() {
+            None => 0,
+            Some(only) if output.scheduled.len() == 1 => self.slots(only.slot),
+            Some(first) => {
                 let mut branches = self.branches(first.slot);
                 let shared = branches
                     .find(|branch| self.tree[branch.node].locks as usize >= output.scheduled.len());
-                shared.map_or(self.tree[ROOT].end, |branch| branch.tokens)
+                shared.map_or(0, |branch| branch.tokens)
             }
         };
         output.num_common_prefix_pages.push(common / self.config.page_size);

@@ -19,12 +19,8 @@ pub enum Eviction {
     Lru,
     /// The least often inserted, then the least recently used.
     Lfu,
-    /// The oldest.
-    Fifo,
-    /// The most recently used.
-    Mru,
-    /// The newest.
-    Filo,
+    /// Those inserted only once, then the least recently used.
+    Slru,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -204,9 +200,7 @@ impl Tree {
         (id != ROOT && node.locks == 0 && node.children == 0).then_some(match self.eviction {
             Eviction::Lru => (0, node.used, id),
             Eviction::Lfu => (node.inserts, node.used, id),
-            Eviction::Fifo => (0, node.born, id),
-            Eviction::Mru => (0, !node.used, id),
-            Eviction::Filo => (0, !node.born, id),
+            Eviction::Slru => (u64::from(node.inserts >= 2), node.used, id),
         })
     }
 
