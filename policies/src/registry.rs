@@ -1,0 +1,135 @@
+//! From a policy's name to its schedulers.
+
+use std::sync::Arc;
+
+use dryserve_sim::check::Contract;
+use dryserve_sim::{CostModel, EngineFacts, Scheduler, UnknownName};
+
+use crate::{
+    Context, PolicySpec, Setting, Setup, SetupError, deadline, esurge, fair, padded, sglang, sjf,
+    trtllm, vllm,
+};
+
+/// A policy that can be named on the command line.
+#[derive(Debug, Clone, Copy)]
+pub struct PolicyDef {
+    /// Its name.
+    pub name: &'static str,
+    /// What it is, in a line.
+    pub summary: &'static str,
+    /// Reads its options.
+    pub configure: fn(&mut Setup<'_>) -> Result<Blueprint, SetupError>,
+    /// Options that `dryserve check` should vary, each with the values to try beside its default.
+    /// The limits that all policies share are varied anyway.
+    pub trials: &'static [(&'static str, &'static [&'static str])],
+}
+
+/// What a replica's scheduler is given once memory is sized.
+#[derive(Clone)]
+pub struct Resources {
+    /// Pages of KV cache on each rank, a null page included.
+    pub pages: u32,
+    /// Data-parallel ranks.
+    pub ranks: u32,
+    /// The prices of steps, for a policy that plans by them.
+    pub cost: Arc<dyn CostModel>,
+}
+
+type Build = dyn Fn(&Resources) -> Box<dyn Scheduler> + Send + Sync;
+
+/// A policy whose options are settled.
+pub struct Blueprint {
+    /// The facts of its engine.
+    pub facts: EngineFacts,
+    /// What the checker holds it to.
+    pub contract: Contract,
+    /// A fault of the real engine that these options bring out, and that the policy shares.
+    pub known_fault: Option<&'static str>,
+    build: Box<Build>,
+}
+
+impl Blueprint {
+    /// A blueprint that makes no promises beyond the limits in `facts`.
+    pub fn new<S: Scheduler + 'static>(
+        facts: EngineFacts,
+        build: impl Fn(&EngineFacts, &Resources) -> S + Send + Sync + 'static,
+    ) -> Self {
+        let (contract, own) = (Contract::new(&facts), facts.clone());
+        Self {
+            facts,
+            contract,
+            known_fault: None,
+            build: Box::new(move |resources| Box::new(build(&own, resources))),
+        }
+    }
+
+    /// The scheduler of one replica.
+    pub fn build(&self, resources: &Resources) -> Box<dyn Scheduler> {
+        (self.build)(resources)
+    }
+}
+
+/// A blueprint, and an account of how its options were settled.
+pub struct Configured {
+    /// The blueprint.
+    pub blueprint: Blueprint,
+    /// Every option with its value.
+    pub settings: Vec<Setting>,
+    /// What was changed on the user's behalf.
+    pub notes: Vec<String>,
+    /// Flags that were given and mean nothing to this policy.
+    pub unused_flags: Vec<&'static str>,
+}
+
+/// The policies that names can refer to. The default has the built-in ones.
+#[derive(Debug, Clone)]
+pub struct Registry(Vec<PolicyDef>);
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self(vec![
+            vllm::DEF,
+            trtllm::DEF,
+            sglang::DEF,
+            esurge::DEF,
+            padded::DEF,
+            sjf::DEF,
+            fair::DEF,
+            deadline::DEF,
+        ])
+    }
+}
+
+impl Registry {
+    /// Adds a policy, in place of any that has its name.
+    pub fn with(mut self, policy: PolicyDef) -> Self {
+        self.0.retain(|known| known.name != policy.name);
+        self.0.push(policy);
+        self
+    }
+
+    /// Every policy.
+    pub fn policies(&self) -> &[PolicyDef] {
+        &self.0
+    }
+
+    /// The policy with this name, in any letter case.
+    pub fn find(&self, name: &str) -> Result<&PolicyDef, UnknownName> {
+        let found = self.0.iter().find(|policy| policy.name.eq_ignore_ascii_case(name));
+        found.ok_or_else(|| {
+            UnknownName::new("policy", name, self.0.iter().map(|policy| policy.name))
+        })
+    }
+
+    /// Settles the options of the policy that `spec` names.
+    pub fn configure(
+        &self,
+        spec: &PolicySpec,
+        context: Context<'_>,
+    ) -> Result<Configured, SetupError> {
+        let policy = self.find(&spec.name)?;
+        let mut setup = Setup::new(spec, context);
+        let blueprint = (policy.configure)(&mut setup)?;
+        setup.finish(blueprint)
+    }
+}

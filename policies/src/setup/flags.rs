@@ -1,0 +1,78 @@
+//! The scheduler flags that every policy understands.
+
+use serde::Serialize;
+
+/// Scheduler limits in vLLM's meaning. Each policy translates them, and unset means its own default.
+#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
+#[command(next_help_heading = "Scheduler (in vLLM's meaning; unset is each engine's default)")]
+pub struct EngineOptions {
+    /// The most requests in one rank's batch
+    #[arg(long, value_name = "N")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_num_seqs: Option<u32>,
+    /// The most tokens in one rank's batch
+    #[arg(long, value_name = "TOKENS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_num_batched_tokens: Option<u32>,
+    /// Tokens in a page of KV cache
+    #[arg(long, value_name = "TOKENS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_size: Option<u32>,
+    /// The longest prompt plus output that is served
+    #[arg(long, value_name = "TOKENS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_model_len: Option<u32>,
+    /// The share of GPU memory for weights, activations and KV cache
+    #[arg(long, value_name = "SHARE")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_memory_utilization: Option<f64>,
+    /// The KV pool of each rank, in blocks of --block-size (or 16) tokens
+    #[arg(long, value_name = "BLOCKS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub num_gpu_blocks_override: Option<u32>,
+    /// Reuse the KV of equal prefixes; --no-enable-prefix-caching turns it off
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enable_prefix_caching: Option<bool>,
+    /// Schedule the next batch while this one runs; --no-async-scheduling turns it off
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub async_scheduling: Option<bool>,
+    /// Split long prompts over steps; --no-enable-chunked-prefill turns it off
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enable_chunked_prefill: Option<bool>,
+}
+
+impl EngineOptions {
+    /// The flags that are set.
+    pub fn given(&self) -> Vec<&'static str> {
+        let flags = [
+            ("--max-num-seqs", self.max_num_seqs.is_some()),
+            ("--max-num-batched-tokens", self.max_num_batched_tokens.is_some()),
+            ("--block-size", self.block_size.is_some()),
+            ("--max-model-len", self.max_model_len.is_some()),
+            ("--gpu-memory-utilization", self.gpu_memory_utilization.is_some()),
+            ("--num-gpu-blocks-override", self.num_gpu_blocks_override.is_some()),
+            ("--enable-prefix-caching", self.enable_prefix_caching.is_some()),
+            ("--async-scheduling", self.async_scheduling.is_some()),
+            ("--enable-chunked-prefill", self.enable_chunked_prefill.is_some()),
+        ];
+        flags.into_iter().filter_map(|(flag, given)| given.then_some(flag)).collect()
+    }
+
+    /// These flags, with `other`'s wherever one is unset.
+    pub fn or(&self, other: &Self) -> Self {
+        Self {
+            max_num_seqs: self.max_num_seqs.or(other.max_num_seqs),
+            max_num_batched_tokens: self.max_num_batched_tokens.or(other.max_num_batched_tokens),
+            block_size: self.block_size.or(other.block_size),
+            max_model_len: self.max_model_len.or(other.max_model_len),
+            gpu_memory_utilization: self.gpu_memory_utilization.or(other.gpu_memory_utilization),
+            num_gpu_blocks_override: self.num_gpu_blocks_override.or(other.num_gpu_blocks_override),
+            enable_prefix_caching: self.enable_prefix_caching.or(other.enable_prefix_caching),
+            async_scheduling: self.async_scheduling.or(other.async_scheduling),
+            enable_chunked_prefill: self.enable_chunked_prefill.or(other.enable_chunked_prefill),
+        }
+    }
+}

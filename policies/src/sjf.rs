@@ -1,0 +1,59 @@
+//! Shortest prompt first, with ageing so that a long prompt cannot starve.
+
+use dryserve_sim::kv::BlockCache;
+use dryserve_sim::{Policy, Sequence, Step};
+
+use crate::{Batcher, Blueprint, Paged, PolicyDef, Queue, Setup, SetupError};
+
+pub const DEF: PolicyDef = PolicyDef {
+    name: "sjf",
+    summary: "Shortest prompt first, with ageing, on vLLM's engine",
+    configure,
+    trials: &[("ageing_tokens_per_s", &["0", "100"])],
+};
+
+struct ShortestFirst {
+    batcher: Batcher,
+    waiting: Queue<(u64, u32)>,
+    ageing_tokens_per_s: f64,
+}
+
+impl Policy for ShortestFirst {
+    fn add(&mut self, sequence: &Sequence) {
+        // All requests age alike, so a later arrival can pay its handicap once, up front.
+        let handicap = sequence.sent.as_secs() * self.ageing_tokens_per_s;
+        self.waiting.insert(
+            sequence.slot,
+            (u64::from(sequence.prompt_len) + handicap as u64, sequence.order),
+        );
+    }
+
+    fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
+        self.waiting.remove(sequence.slot);
+        self.batcher.remove(sequence.slot);
+    }
+
+    fn schedule(&mut self, step: &mut Step<'_>) {
+        self.batcher.continue_all(step);
+        while let Some(slot) = self.batcher.take_preempted() {
+            self.add(&step[slot]);
+        }
+        while let Some(slot) =
+            self.waiting.first().filter(|&slot| self.batcher.run(step, slot, u32::MAX) > 0)
+        {
+            self.waiting.remove(slot);
+        }
+    }
+
+    fn repeats(&self, _: &BlockCache) -> u32 {
+        if self.waiting.is_empty() { u32::MAX } else { 0 }
+    }
+}
+
+fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
+    let help = "How many prompt tokens a second of waiting makes up for";
+    let ageing_tokens_per_s = setup.get("ageing_tokens_per_s", 0.0..=1e9, 1000.0, help)?;
+    let new =
+        move |batcher| ShortestFirst { batcher, waiting: Queue::default(), ageing_tokens_per_s };
+    Ok(Paged::configure(setup)?.blueprint(move |facts, _| new(Batcher::new(facts))))
+}

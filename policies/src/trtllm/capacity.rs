@@ -1,0 +1,123 @@
+//! The capacity scheduler: which active requests fit in the KV pool.
+
+use dryserve_sim::kv::KvCache;
+use dryserve_sim::{SegmentId, Slot, Status, Step};
+use rustc_hash::FxHashSet;
+
+use super::rank::Rules;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CapacityPolicy {
+    /// Reserve every request's blocks up to its declared limit.
+    NoEvict,
+    /// Reserve one step's blocks, and pause requests when they run out.
+    MaxUtilization,
+    /// Like `NoEvict`, but start no context while anything is generating.
+    StaticBatch,
+}
+
+#[derive(Debug, Default)]
+pub struct Capacity {
+    /// The requests that fit, in the order that the micro-batch scheduler takes them.
+    pub accepted: Vec<Slot>,
+    contexts: Vec<Slot>,
+    /// The first new block of each context request that is ahead in this pass.
+    new_blocks: FxHashSet<(SegmentId, u32)>,
+}
+
+impl Capacity {
+    pub fn run(&mut self, rules: &Rules, active: &[Slot], step: &mut Step<'_>) {
+        self.accepted.clear();
+        self.contexts.clear();
+        for &slot in active {
+            if step[slot].status == Status::Decoding {
+                &mut self.accepted
+            } else {
+                &mut self.contexts
+            }
+            .push(slot);
+        }
+        self.new_blocks.clear();
+        let part_done =
+            self.contexts.iter().filter(|&&slot| step[slot].status == Status::Prefilling);
+        self.new_blocks
+            .extend(part_done.filter_map(|&slot| step.cache().first_new_block(&step[slot])));
+        match rules.capacity {
+            CapacityPolicy::MaxUtilization => self.max_utilization(rules, active, step),
+            CapacityPolicy::StaticBatch if !self.accepted.is_empty() => {}
+            _ if self.contexts.is_empty() => {}
+            _ => self.no_evict(rules, step),
+        }
+    }
+
+    fn no_evict(&mut self, rules: &Rules, step: &mut Step<'_>) {
+        let to_completion = |step: &Step<'_>, slot: Slot| {
+            let blocks = (step[slot].prompt_len + step[slot].max_tokens)
+                .div_ceil(step.cache().config().page_size);
+            i64::from(blocks) - i64::from(step.cache().table_len(slot))
+        };
+        let reserved: i64 = self.accepted.iter().map(|&slot| to_completion(step, slot)).sum();
+        let mut available = i64::from(step.cache().free_pages()) - reserved;
+        for index in 0..self.contexts.len() {
+            let slot = self.contexts[index];
+            let Some(shared) = self.shared_blocks(rules, slot, step) else { continue };
+            available -= to_completion(step, slot) - i64::from(shared);
+            if available < 0 {
+                break;
+            }
+            self.accepted.push(slot);
+        }
+    }
+
+    fn max_utilization(&mut self, rules: &Rules, mut active: &[Slot], step: &mut Step<'_>) {
+        self.accepted.clear();
+        let (page_size, mut needed) = (step.cache().config().page_size, 0);
+        while let Some((&slot, rest)) = active.split_first() {
+            let Some(shared) = self.shared_blocks(rules, slot, step) else {
+                active = rest;
+                continue;
+            };
+            let sequence = &step[slot];
+            let end = if sequence.status == Status::Decoding {
+                sequence.computed + rules.decode_tokens(sequence)
+            } else {
+                sequence.tokens()
+            };
+            let one_step =
+                end.div_ceil(page_size).saturating_sub(step.cache().table_len(slot) + shared);
+            while needed + one_step > step.cache().free_pages() {
+                let Some(last) = active.iter().rposition(|&other| step[other].status.is_running())
+                else {
+                    return;
+                };
+                let (paused, cache) = step.with_cache(active[last]);
+                super::rank::store_for_reuse(paused, cache);
+                step.preempt(active[last]);
+                active = &active[..last];
+                if active.is_empty() {
+                    return;
+                }
+            }
+            needed += one_step;
+            self.accepted.push(slot);
+            active = &active[1..];
+        }
+    }
+
+    /// The blocks that an unstarted request would share with live ones, and so need not find room
+    /// for. `None` passes it over, so that it can hit what a request ahead is about to compute.
+    fn shared_blocks(&mut self, rules: &Rules, slot: Slot, step: &mut Step<'_>) -> Option<u32> {
+        if step[slot].status.is_running() {
+            return Some(0);
+        }
+        let (sequence, cache) = step.with_cache(slot);
+        let hit_blocks = cache.lookup(sequence) / cache.config().page_size;
+        let skips_duplicates = rules.capacity != CapacityPolicy::StaticBatch;
+        if skips_duplicates
+            && cache.first_new_block(sequence).is_some_and(|block| !self.new_blocks.insert(block))
+        {
+            return None;
+        }
+        Some(if rules.is_2026 { hit_blocks - cache.free_pages_in_hit() } else { 0 })
+    }
+}
