@@ -1,0 +1,109 @@
+//! One replica: a model spread over GPUs.
+
+use std::sync::Arc;
+
+use dryserve_sim::{EngineFacts, Platform, Runtime};
+
+use crate::shard::{Parallelism, Shard};
+use crate::step::Kernels;
+use crate::{Error, Model, Profile, StepModel, Tuning, memory};
+
+/// A model on its GPUs, before an engine is chosen. Clones share their data.
+#[derive(Debug, Clone)]
+pub struct Deployment {
+    shard: Arc<Shard>,
+    profile: Arc<Profile>,
+    tuning: Option<Tuning>,
+}
+
+impl Deployment {
+    pub(crate) fn new(shard: Shard, profile: Arc<Profile>) -> Self {
+        Self { shard: Arc::new(shard), profile, tuning: None }
+    }
+
+    /// The model, in the precision that it is served in.
+    pub fn model(&self) -> &Model {
+        &self.shard.model
+    }
+
+    /// The GPU's profile.
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// The GPUs of one replica.
+    pub fn gpus(&self) -> u32 {
+        let Parallelism { tensor, pipeline, data, .. } = self.shard.parallelism;
+        tensor * pipeline * data
+    }
+
+    /// What a policy needs to settle its defaults.
+    pub fn platform(&self) -> Platform {
+        let (gpu, parallelism) = (&self.profile.gpu, self.shard.parallelism);
+        Platform {
+            gpu_name: gpu.name.to_lowercase(),
+            gpu_memory_bytes: (gpu.memory_gib * f64::from(1 << 30)) as u64,
+            tensor_parallel_size: parallelism.tensor,
+            pipeline_parallel_size: parallelism.pipeline,
+            data_parallel_size: parallelism.data,
+            max_model_len: self.model().max_model_len,
+            kv_groups: self.model().kv_groups(),
+        }
+    }
+
+    /// The resolved settings, by the names of their flags, and the profile that prices them.
+    pub fn settings(&self) -> Vec<(String, String)> {
+        let (model, parallelism) = (self.model(), self.shard.parallelism);
+        let settings = [
+            ("model", model.name.clone()),
+            ("gpu", self.profile.gpu.name.to_string()),
+            ("tensor_parallel_size", parallelism.tensor.to_string()),
+            ("pipeline_parallel_size", parallelism.pipeline.to_string()),
+            ("data_parallel_size", parallelism.data.to_string()),
+            ("enable_expert_parallel", parallelism.expert.to_string()),
+            ("quantization", model.precision.to_string()),
+            ("kv_cache_dtype", model.kv_precision.to_string()),
+            ("profile", self.profile.origin()),
+        ];
+        settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+
+    /// What a reader should know about the times predicted for this engine, a sentence each.
+    pub fn notes(&self, facts: &EngineFacts) -> Vec<String> {
+        let kernels = Kernels::choose(&self.shard, &self.profile, facts.runtime);
+        kernels.map(|kernels| kernels.notes).unwrap_or_default()
+    }
+
+    /// The weights on the fullest GPU.
+    pub fn weight_bytes(&self) -> u64 {
+        self.shard.weight_bytes() as u64
+    }
+
+    /// What one token adds to the KV cache, over all layers and all the GPUs of its rank.
+    pub fn kv_bytes_per_token(&self) -> u64 {
+        let copies = self.model().layers * self.shard.parallelism.tensor;
+        self.shard.kv_bytes_per_layer() as u64 * u64::from(copies)
+    }
+
+    /// The pages in each rank's pool. A page holds `page_size` tokens of one KV group.
+    pub fn kv_pages(&self, facts: &EngineFacts) -> Result<u32, Error> {
+        memory::kv_pages(&self.shard, &self.profile.gpu, facts)
+    }
+
+    /// The end-to-end parameters for `runtime`: those set here, the profile's, or the built-in ones.
+    pub fn tuning(&self, runtime: Runtime) -> Tuning {
+        let calibrated = self.profile.engines.get(&runtime).copied();
+        self.tuning.or(calibrated).unwrap_or_else(|| Tuning::built_in(runtime))
+    }
+
+    /// The same deployment, priced with other end-to-end parameters.
+    pub fn with_tuning(&self, tuning: Tuning) -> Self {
+        Self { tuning: Some(tuning), ..self.clone() }
+    }
+
+    /// Tabulates the price of a step under this engine.
+    pub fn step_model(&self, facts: &EngineFacts) -> Result<StepModel, Error> {
+        let kernels = Kernels::choose(&self.shard, &self.profile, facts.runtime)?;
+        Ok(StepModel::new(&self.shard, &kernels, facts, self.tuning(facts.runtime)))
+    }
+}

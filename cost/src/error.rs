@@ -1,0 +1,51 @@
+//! What can go wrong, and the reading of files that every loader shares.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use dryserve_sim::UnknownName;
+
+/// Why a deployment or a profile cannot be made.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Error {
+    /// A name that matches nothing.
+    #[error(transparent)]
+    Unknown(#[from] UnknownName),
+    /// A file that cannot be read or understood.
+    #[error("{}: {problem}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// Settings that cannot work together.
+    #[error("{0}")]
+    Invalid(String),
+    /// The model leaves no memory for a KV cache. The text says what would fit.
+    #[error("{0}")]
+    DoesNotFit(String),
+}
+
+impl Error {
+    pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
+        Self::File { path: path.to_owned(), problem: problem.to_string() }
+    }
+}
+
+/// The text of a file of at most `limit_mib`, unpacked if its name ends in `.gz`.
+pub(crate) fn read_text(path: &Path, limit_mib: u64) -> Result<String, Error> {
+    let file = File::open(path).map_err(|error| Error::file(path, error))?;
+    let reader: Box<dyn Read> = match path.extension() {
+        Some(extension) if extension == "gz" => Box::new(flate2::read::MultiGzDecoder::new(file)),
+        _ => Box::new(file),
+    };
+    let (mut text, limit) = (String::new(), limit_mib << 20);
+    reader.take(limit + 1).read_to_string(&mut text).map_err(|error| Error::file(path, error))?;
+    if text.len() as u64 > limit {
+        return Err(Error::file(path, format!("is over the limit of {limit_mib} MiB")));
+    }
+    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}

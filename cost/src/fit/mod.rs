@@ -1,0 +1,141 @@
+//! Fits a profile to kernel timings, whoever measured them.
+//!
+//! Timings come from a [table](read_table) or from the [published](published) ones, and
+//! [`fit_profile`] makes a [`Surface`] of each engine's kernel in each precision.
+
+pub mod published;
+mod solve;
+mod table;
+
+use std::collections::BTreeMap;
+
+use dryserve_sim::Runtime;
+
+pub use table::{Row, read_table, write_table};
+
+use crate::profile::Grid;
+use crate::{Call, DataSheet, Kernel, Profile, Surface};
+
+/// One in this many shapes is left out of the trial fit that measures a surface's error.
+const HELD_OUT_ONE_IN: u64 = 5;
+/// A surface with fewer timings states no error.
+const FEWEST_FOR_ERROR: usize = 20;
+/// The best share of the data sheet's memory bandwidth that large reads reach.
+const BEST_READ_EFFICIENCY: f64 = 0.94;
+
+/// One measured call.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Timing {
+    /// Whose implementation was timed. `None` serves every engine.
+    pub engine: Option<Runtime>,
+    /// The call.
+    pub call: Call,
+    /// Its time.
+    pub time_us: f64,
+}
+
+/// Fits a surface to the timings of each engine, kernel and precision.
+pub fn fit_profile(gpu: DataSheet, timings: &[Timing]) -> Profile {
+    let mut groups = BTreeMap::<_, Vec<Timing>>::new();
+    for timing in timings {
+        let key = (timing.call.kernel, timing.call.precision, timing.engine);
+        groups.entry(key).or_default().push(*timing);
+    }
+    let mut profile = Profile::new(gpu);
+    profile.kernels = groups.into_values().map(|group| fit_surface(&profile.gpu, group)).collect();
+    profile
+}
+
+fn fit_surface(gpu: &DataSheet, mut timings: Vec<Timing>) -> Surface {
+    let Timing { engine, call: Call { kernel, precision, .. }, .. } = timings[0];
+    let floor_us = round_to(floor_us(gpu, &timings), 100.0);
+    // A benchmark that rereads its data from the L2 cache beats memory. Inside a model, it cannot.
+    for timing in timings.iter_mut().filter(|_| !kernel.is_collective()) {
+        let read_us = timing.call.stored_bytes / (gpu.memory_gb_s * 1e3 * BEST_READ_EFFICIENCY);
+        timing.time_us = timing.time_us.max(floor_us + read_us);
+    }
+    let knots = knots(kernel, &timings);
+    let logs = knots.iter().map(|axis| axis.iter().copied().map(libm::log).collect()).collect();
+    let blank = Grid { floor_us, knots: logs, values: Vec::new() };
+    let errors = held_out_errors(&blank, gpu, &timings);
+    let error = |share| quantile(&errors, share).map(|error| round_to(100.0 * error, 10.0));
+    let percents = solve::fit(&blank, gpu, &timings).values.into_iter().map(|log| {
+        let percent = 100.0 * libm::exp(log);
+        if percent < 20.0 { round_to(percent, 1000.0).max(0.001) } else { percent.round() }
+    });
+    let line =
+        |values: &[f64]| values.iter().map(f64::to_string).collect::<Vec<_>>().join(" ") + "\n";
+    let axes =
+        kernel.axes().iter().zip(&knots).map(|((name, _), at)| format!("{name} {}", line(at)));
+    let width = knots.last().map_or(1, Vec::len);
+    Surface {
+        kernel,
+        dtype: precision,
+        engine,
+        timings: timings.len() as u32,
+        median_error_pct: error(0.5),
+        p90_error_pct: error(0.9),
+        floor_us,
+        axes: axes.collect(),
+        percent_of_bound: percents.collect::<Vec<_>>().chunks(width).map(line).collect(),
+    }
+}
+
+/// What the smallest twentieth of the calls take beyond their roofline, at the least.
+fn floor_us(gpu: &DataSheet, timings: &[Timing]) -> f64 {
+    let mut by_size: Vec<_> =
+        timings.iter().map(|t| (t.call.roofline_us(gpu), t.time_us)).collect();
+    by_size.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let smallest = &by_size[..by_size.len().div_ceil(20)];
+    let excess: Vec<_> =
+        smallest.iter().map(|(bound, time)| time - bound / BEST_READ_EFFICIENCY).collect();
+    // A table of large shapes alone says little about the floor, and no launch takes longer.
+    quantile(&excess, 0.25).unwrap_or(0.0).clamp(0.0, 30.0)
+}
+
+/// The measured sizes of each axis if they are few, and otherwise the usual knots in their range.
+fn knots(kernel: Kernel, timings: &[Timing]) -> Vec<Vec<f64>> {
+    let axis = |(index, (_, usual)): (usize, &(&str, &[u32]))| {
+        let mut sizes: Vec<_> =
+            timings.iter().map(|t| round_to(t.call.shape[index], 1e3).max(1e-3)).collect();
+        sizes.sort_by(f64::total_cmp);
+        sizes.dedup();
+        if sizes.len() <= usual.len() + 2 {
+            return sizes;
+        }
+        let (least, most) = (sizes[0], sizes[sizes.len() - 1]);
+        let mut knots: Vec<_> =
+            usual.iter().map(|&knot| f64::from(knot).clamp(least, most)).collect();
+        knots.dedup();
+        knots
+    };
+    kernel.axes().iter().enumerate().map(axis).collect()
+}
+
+/// The relative errors of a trial fit on the shapes that it was not shown.
+fn held_out_errors(blank: &Grid, gpu: &DataSheet, timings: &[Timing]) -> Vec<f64> {
+    // Chosen by shape, so that repeats of one shape stay on one side.
+    let is_held_out = |timing: &&Timing| {
+        let mix = |hash: u64, size: &f64| {
+            (hash ^ size.to_bits()).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23)
+        };
+        timing.call.shape.iter().fold(1, mix) % HELD_OUT_ONE_IN == 0
+    };
+    let (held_out, shown): (Vec<Timing>, Vec<Timing>) = timings.iter().partition(is_held_out);
+    if timings.len() < FEWEST_FOR_ERROR || shown.is_empty() {
+        return Vec::new();
+    }
+    let trial = solve::fit(blank, gpu, &shown);
+    held_out.iter().map(|t| (trial.time_us(&t.call, gpu) / t.time_us - 1.0).abs()).collect()
+}
+
+/// The value that `share` of `values` lie below, by nearest rank.
+pub fn quantile(values: &[f64], share: f64) -> Option<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted.get((share * sorted.len().saturating_sub(1) as f64).round() as usize).copied()
+}
+
+fn round_to(value: f64, per_unit: f64) -> f64 {
+    (value * per_unit).round() / per_unit
+}

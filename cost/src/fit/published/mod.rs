@@ -1,0 +1,54 @@
+//! Turns the published kernel tables into rows of a timings table, and those into the built-in
+//! profiles.
+
+mod layers;
+mod ops;
+
+use std::path::{Path, PathBuf};
+
+pub use layers::read_layers;
+pub use ops::read_ops;
+
+use super::{Row, fit_profile};
+use crate::{DataSheet, Error, Profile};
+
+/// Fits the built-in profile of `gpu` to the tables under `data`, which holds `kernels/` and
+/// `models/`. Operator tables are used where a GPU has them, and per-layer tables otherwise.
+pub fn built_in_profile(data: &Path, gpu: &DataSheet) -> Result<Profile, Error> {
+    let folder_in = |source: &str| -> Result<_, Error> {
+        let folders = entries(&data.join("kernels").join(source))?;
+        let is_gpu = |path: &PathBuf| {
+            crate::profile::built_in_sheet(&file_name(path)).is_some_and(|sheet| sheet == gpu)
+        };
+        Ok(folders.into_iter().find(is_gpu))
+    };
+    let (rows, credit, libraries) = match (folder_in("ops")?, folder_in("layers")?) {
+        (Some(folder), _) => {
+            let libraries: Vec<_> = entries(&folder)?.iter().map(|path| file_name(path)).collect();
+            let credit = "NVIDIA: the operator tables of AISimulate 0.13.0.dev (Apache-2.0)";
+            (read_ops(&folder)?, credit, libraries.join(", "))
+        }
+        (None, Some(folder)) => {
+            let credit = "CASYS Lab, KAIST: the layer profiles of LLMServingSim (MIT)";
+            (read_layers(&folder)?, credit, "vllm-0.19.0".to_owned())
+        }
+        (None, None) => return Err(Error::file(data, format!("has no timings of {}", gpu.name))),
+    };
+    let timings: Result<Vec<_>, _> = rows.iter().map(Row::timing).collect();
+    let mut profile = fit_profile(gpu.clone(), &timings.map_err(|text| Error::file(data, text))?);
+    profile.provenance.insert("measured_by".into(), credit.into());
+    profile.provenance.insert("libraries".into(), libraries);
+    Ok(profile)
+}
+
+/// What a folder holds, in order of name.
+fn entries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let listing = folder.read_dir().and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<_> = listing.map_err(|error| Error::file(folder, error))?;
+    paths.sort();
+    Ok(paths)
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,112 @@
+//! How much of a GPU's memory is left for the KV cache.
+
+use dryserve_sim::{DraftMethod, EngineFacts, KvRule, Runtime};
+
+use crate::shard::{Parallelism, Shard};
+use crate::{DataSheet, Error, Model, Precision, Profile};
+
+const GIB: f64 = (1u64 << 30) as f64;
+/// Library workspaces and allocator slack.
+const WORKSPACE_BYTES: f64 = 0.15 * GIB;
+/// The buffers of NCCL and of the engine's own all-reduce.
+const COLLECTIVE_BYTES: f64 = 1.5 * GIB;
+/// The CUDA context, which only rules that start from free memory see.
+const CONTEXT_BYTES: f64 = 0.6 * GIB;
+/// vLLM's profiling pass sorts the fp32 logits of a full batch, which takes about nine copies.
+const SAMPLER_BYTES_PER_LOGIT: f64 = 36.0;
+
+/// The pages in each rank's pool.
+pub(crate) fn kv_pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Result<u32, Error> {
+    pages(shard, gpu, facts).ok_or_else(|| {
+        Error::DoesNotFit(format!(
+            "{} in {} does not fit on {} at tensor parallel {}: its weights take {:.1} GiB of each \
+             GPU's {:.1} GiB, which leaves the engine no room for a KV cache; {}",
+            shard.model.name,
+            shard.model.precision,
+            gpu.name,
+            shard.parallelism.tensor,
+            weight_bytes(shard, facts) / GIB,
+            gpu.memory_gib,
+            advice(shard, gpu, facts),
+        ))
+    })
+}
+
+/// `None` if the model does not fit.
+fn pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<u32> {
+    let Parallelism { tensor, pipeline, data, .. } = shard.parallelism;
+    let (total, weights) = (gpu.memory_gib * GIB, weight_bytes(shard, facts));
+    let buffers = if tensor * pipeline * data > 1 { COLLECTIVE_BYTES } else { 0.0 };
+    let in_use = weights + WORKSPACE_BYTES + buffers + activation_bytes(shard, facts);
+    let pool = match facts.kv_rule {
+        KvRule::ShareOfTotal(share) => total * share - in_use,
+        KvRule::StaticShare(share) => (total - CONTEXT_BYTES - buffers) * share - weights,
+        KvRule::ShareOfFree(share) => (total - CONTEXT_BYTES - in_use) * share,
+        KvRule::Pages(pages) => return (weights < total).then_some(pages),
+        KvRule::NoCache => return (weights < total).then_some(0),
+    };
+    let model = &shard.model;
+    let layers = if facts.kv_groups.len() > 1 { model.layers_per_kv_group() } else { model.layers };
+    let layers = f64::from(layers) * shard.stage_share() * (1.0 + drafter_share(shard, facts));
+    let pages = (pool / (layers * shard.kv_bytes_per_layer() * f64::from(facts.page_size))) as u32;
+    // Less than a page for each group, beside vLLM's null page, serves no request at all.
+    (pages as usize > facts.kv_groups.len()).then_some(pages)
+}
+
+/// The weights and KV cache of a drafter, as a share of the target model's.
+pub(crate) fn drafter_share(shard: &Shard, facts: &EngineFacts) -> f64 {
+    facts.speculation.map_or(0.0, |speculation| match speculation.method {
+        DraftMethod::Ngram => 0.0,
+        DraftMethod::Eagle => 1.0 / f64::from(shard.model.layers),
+        DraftMethod::DraftModel => speculation.draft_model_share,
+    })
+}
+
+fn weight_bytes(shard: &Shard, facts: &EngineFacts) -> f64 {
+    shard.weight_bytes() * (1.0 + drafter_share(shard, facts))
+}
+
+/// The peak of a forward pass over a full token budget, or of sampling a full batch.
+fn activation_bytes(shard: &Shard, facts: &EngineFacts) -> f64 {
+    let model = &shard.model;
+    let hidden = f64::from(model.hidden);
+    let routed = model.experts.zip(shard.experts()).map_or(0.0, |(experts, local)| {
+        f64::from(experts.top_k * shard.parallelism.data) * (hidden + local.width)
+    });
+    let values = 4.0 * hidden + routed.max(3.0 * shard.split(model.intermediate));
+    let forward = 2.0 * values * f64::from(facts.max_num_batched_tokens);
+    let logits = f64::from(facts.max_num_seqs.min(facts.max_num_batched_tokens));
+    let per_logit = if facts.runtime == Runtime::Vllm { SAMPLER_BYTES_PER_LOGIT } else { 4.0 };
+    forward.max(logits * f64::from(model.vocab) * per_logit)
+}
+
+/// The smallest changes that would make the model fit.
+fn advice(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> String {
+    let fits = |model: Model, parallelism| {
+        Shard::new(model, parallelism).is_ok_and(|shard| pages(&shard, gpu, facts).is_some())
+    };
+    let (model, now) = (&shard.model, shard.parallelism);
+    let mut cures = Vec::new();
+    let wider = [2, 4, 8].map(|tensor| (tensor, now.pipeline));
+    let deeper = [2, 4, 8, 16].map(|pipeline| (8, pipeline));
+    let spread = wider
+        .into_iter()
+        .chain(deeper)
+        .find(|&(tensor, pipeline)| fits(model.clone(), Parallelism { tensor, pipeline, ..now }));
+    cures.extend(spread.map(|(tensor, pipeline)| match pipeline {
+        1 => format!("--tensor-parallel-size {tensor}"),
+        _ => format!("--tensor-parallel-size {tensor} --pipeline-parallel-size {pipeline}"),
+    }));
+    let smaller = [Precision::Fp8, Precision::Nvfp4].into_iter().find(|&precision| {
+        gpu.computes_in(precision) && fits(Model { precision, ..model.clone() }, now)
+    });
+    cures.extend(smaller.map(|precision| format!("--quantization {precision}")));
+    let larger = Profile::data_sheets().filter(|sheet| pages(shard, sheet, facts).is_some());
+    let larger = larger.min_by(|a, b| a.memory_gib.total_cmp(&b.memory_gib));
+    cures.extend(larger.map(|sheet| format!("--gpu {}", sheet.name)));
+    if cures.is_empty() {
+        "raise the engine's share of memory, lower its batch limits, or use more GPUs".to_owned()
+    } else {
+        format!("it would fit with {}", cures.join(", or with "))
+    }
+}

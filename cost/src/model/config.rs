@@ -1,0 +1,211 @@
+//! Reads a Hugging Face `config.json`.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{Attention, Experts, Latent, Model, Window};
+use crate::error::read_text;
+use crate::{Error, Precision};
+
+/// The values of `model_type` that are modelled, and an `architectures` entry of each.
+const FAMILIES: &[(&str, &str)] = &[
+    ("llama", "LlamaForCausalLM"),
+    ("llama4_text", "Llama4ForCausalLM"),
+    ("mistral", "MistralForCausalLM"),
+    ("mixtral", "MixtralForCausalLM"),
+    ("qwen2", "Qwen2ForCausalLM"),
+    ("qwen2_moe", "Qwen2MoeForCausalLM"),
+    ("qwen3", "Qwen3ForCausalLM"),
+    ("qwen3_moe", "Qwen3MoeForCausalLM"),
+    ("gemma2", "Gemma2ForCausalLM"),
+    ("gemma3_text", "Gemma3ForCausalLM"),
+    ("phi3", "Phi3ForCausalLM"),
+    ("deepseek_v2", "DeepseekV2ForCausalLM"),
+    ("deepseek_v3", "DeepseekV3ForCausalLM"),
+    ("kimi_k2", "DeepseekV3ForCausalLM"),
+    ("glm4_moe", "Glm4MoeForCausalLM"),
+    ("minimax_m2", "MiniMaxM2ForCausalLM"),
+    ("gpt_oss", "GptOssForCausalLM"),
+];
+
+/// No width or count of a real model comes near this, and sums of such values cannot overflow.
+const LARGEST: u64 = 1 << 24;
+const MOST_LAYERS: u32 = 4096;
+
+/// Reads a `config.json`, or the one in a folder, with any `hf_quant_config.json` beside it.
+pub(super) fn read(path: &Path) -> Result<Model, Error> {
+    let file = if path.is_dir() { path.join("config.json") } else { path.to_owned() };
+    let beside = file.with_file_name("hf_quant_config.json");
+    let quantization = if beside.is_file() {
+        let json = serde_json::from_str::<Value>(&read_text(&beside, 16)?);
+        Some(json.map_err(|error| Error::file(&beside, error))?["quantization"].take())
+    } else {
+        None
+    };
+    parse(&path.to_string_lossy(), &read_text(&file, 16)?, quantization.as_ref())
+        .map_err(|problem| Error::file(&file, problem))
+}
+
+pub(super) fn parse(name: &str, text: &str, quantization: Option<&Value>) -> Result<Model, String> {
+    let root: Value = serde_json::from_str(text).map_err(|error| format!("not JSON: {error}"))?;
+    let json = root.get("text_config").unwrap_or(&root);
+    let config = Config { json, family: family(json, &root)? };
+    let gemma = config.family.starts_with("gemma");
+    // Gemma 3's configs leave out what equals its defaults.
+    let gemma3 = |value| (config.family == "gemma3_text").then_some(value);
+    let layers = config.need("num_hidden_layers", None)?;
+    if layers > MOST_LAYERS {
+        return Err(format!("`num_hidden_layers` is over the limit of {MOST_LAYERS}"));
+    }
+    let quantization = quantization.unwrap_or(&root["quantization_config"]);
+    let fp8_kv = quantization["kv_cache_quant_algo"] == "FP8"
+        || quantization["kv_cache_scheme"]["num_bits"] == 8;
+    Ok(Model {
+        name: name.to_owned(),
+        layers,
+        hidden: config.need("hidden_size", None)?,
+        intermediate: match config.get("intermediate_size_mlp")? {
+            Some(width) => width,
+            None => config.need("intermediate_size", None)?,
+        },
+        vocab: config.need("vocab_size", gemma3(262_208))?,
+        tied_embeddings: json["tie_word_embeddings"].as_bool().unwrap_or(gemma),
+        max_model_len: config.need("max_position_embeddings", gemma3(131_072))?,
+        attention: config.attention()?,
+        window: config.window(layers)?,
+        experts: config.experts(layers)?,
+        precision: precision(quantization)?,
+        kv_precision: if fp8_kv { Precision::Fp8 } else { Precision::Bf16 },
+    })
+}
+
+fn family(json: &Value, root: &Value) -> Result<&'static str, String> {
+    let (kind, architecture) = (json["model_type"].as_str(), root["architectures"][0].as_str());
+    let known = |class: &str| FAMILIES.iter().any(|(_, known)| *known == class);
+    // A class of its own on a known type, such as a classifier or remote code, is another model.
+    let foreign = architecture.is_some_and(|class| !known(class)) && std::ptr::eq(json, root);
+    let found = FAMILIES.iter().find(|(name, class)| match kind {
+        Some(kind) => kind == *name,
+        None => architecture == Some(class),
+    });
+    match found {
+        Some((name, _)) if !foreign => Ok(name),
+        _ if kind.is_none() && architecture.is_none() => {
+            Err("has neither `model_type` nor `architectures`, so it is no model config".into())
+        }
+        _ => Err(format!(
+            "the architecture `{}` (model type `{}`) is not modelled; these types are: {}",
+            architecture.unwrap_or("not given"),
+            kind.unwrap_or("not given"),
+            FAMILIES.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
+        )),
+    }
+}
+
+fn precision(quantization: &Value) -> Result<Precision, String> {
+    let method = quantization["quant_algo"].as_str().or(quantization["quant_method"].as_str());
+    let Some(method) = method else { return Ok(Precision::Bf16) };
+    let groups = quantization["config_groups"].as_object();
+    let weights = groups.and_then(|groups| groups.values().next()).map(|group| &group["weights"]);
+    let float_bits = weights.filter(|w| w["type"] == "float").and_then(|w| w["num_bits"].as_u64());
+    let blocks = quantization["weight_block_size"].is_array()
+        || weights.is_some_and(|weights| weights["strategy"] == "block");
+    match (Precision::of_weights(method), float_bits) {
+        (Ok(Precision::Fp8), _) | (Err(_), Some(8)) if blocks => Ok(Precision::Fp8Block),
+        (Ok(precision), _) => Ok(precision),
+        (Err(_), Some(8)) => Ok(Precision::Fp8),
+        (Err(_), Some(4)) => Ok(Precision::Nvfp4),
+        _ => Err(format!(
+            "the quantization `{method}` is not modelled; bf16, fp8, block fp8, mxfp4 and nvfp4 are"
+        )),
+    }
+}
+
+struct Config<'a> {
+    json: &'a Value,
+    family: &'static str,
+}
+
+impl Config<'_> {
+    /// A count. Configs write "none" as 0 or `null`, or leave the key out.
+    fn get(&self, key: &str) -> Result<Option<u32>, String> {
+        match &self.json[key] {
+            Value::Null => Ok(None),
+            value => match value.as_u64() {
+                Some(number) if number <= LARGEST => Ok((number > 0).then_some(number as u32)),
+                _ => Err(format!("`{key}` is {value}; it must be a whole number up to {LARGEST}")),
+            },
+        }
+    }
+
+    fn need(&self, key: &str, default: Option<u32>) -> Result<u32, String> {
+        self.get(key)?.or(default).ok_or_else(|| format!("`{key}` is missing or 0"))
+    }
+
+    fn attention(&self) -> Result<Attention, String> {
+        let heads = self.need("num_attention_heads", None)?;
+        let kv_heads = self.need("num_key_value_heads", Some(heads))?;
+        if heads % kv_heads != 0 {
+            return Err(format!("{heads} attention heads cannot share {kv_heads} KV heads evenly"));
+        }
+        let qk_norm = ["qwen3", "qwen3_moe", "gemma3_text", "llama4_text", "minimax_m2"]
+            .contains(&self.family);
+        let Some(kv_rank) = self.get("kv_lora_rank")? else {
+            let split = self.need("hidden_size", None)?.div_ceil(heads);
+            let default = if self.family.starts_with("gemma") { 256 } else { split };
+            let head_dim = self.need("head_dim", Some(default))?;
+            return Ok(Attention { heads, kv_heads, head_dim, qk_norm, latent: None });
+        };
+        let latent = Some(Latent {
+            q_rank: self.get("q_lora_rank")?,
+            kv_rank,
+            rope_dim: self.need("qk_rope_head_dim", None)?,
+            value_dim: self.need("v_head_dim", None)?,
+        });
+        let head_dim = self.need("qk_nope_head_dim", None)?;
+        Ok(Attention { heads, kv_heads: 1, head_dim, qk_norm, latent })
+    }
+
+    fn window(&self, layers: u32) -> Result<Option<Window>, String> {
+        // Llama 4's chunked attention is treated as a window of one chunk.
+        let size = self.get("sliding_window")?.or(self.get("attention_chunk_size")?);
+        let opt_in = self.family.starts_with("qwen");
+        let used = self.json["use_sliding_window"].as_bool().unwrap_or(!opt_in);
+        let Some(tokens) = size.filter(|_| used) else { return Ok(None) };
+        let period = self.get("sliding_window_pattern")?.or(match self.family {
+            "gemma2" | "gpt_oss" => Some(2),
+            "llama4_text" => Some(4),
+            "gemma3_text" => Some(6),
+            _ => None,
+        });
+        let full_below = if opt_in { self.get("max_window_layers")?.unwrap_or(0) } else { 0 };
+        let slides = |layer: u32| match self.json["layer_types"][layer as usize].as_str() {
+            Some(kind) => kind != "full_attention",
+            None => {
+                layer >= full_below
+                    && period.is_none_or(|period| !(layer + 1).is_multiple_of(period))
+            }
+        };
+        let layers = (0..layers).filter(|&layer| slides(layer)).count() as u32;
+        Ok((layers > 0).then(|| Window { tokens, layers, first: slides(0) }))
+    }
+
+    fn experts(&self, layers: u32) -> Result<Option<Experts>, String> {
+        let count = self.get("num_local_experts")?.or(self.get("num_experts")?);
+        let Some(count) = count.or(self.get("n_routed_experts")?) else { return Ok(None) };
+        let top_k = self.need("num_experts_per_tok", self.get("experts_per_token")?)?;
+        if top_k > count {
+            return Err(format!("`num_experts_per_tok` is {top_k}, but there are {count} experts"));
+        }
+        let width = self.need("moe_intermediate_size", self.get("intermediate_size")?)?;
+        let shared = self.get("n_shared_experts")?.unwrap_or((self.family == "llama4_text").into());
+        let shared_width = self.get("shared_expert_intermediate_size")?;
+        let shared_width = shared_width.unwrap_or(shared.saturating_mul(width));
+        let every = self.get("interleave_moe_layer_step")?.or(self.get("decoder_sparse_step")?);
+        let listed = self.json["mlp_only_layers"].as_array().map_or(0, Vec::len) as u32;
+        let dense = self.get("first_k_dense_replace")?.unwrap_or(0) + listed;
+        let layers = layers.saturating_sub(dense) / every.unwrap_or(1);
+        Ok((layers > 0).then_some(Experts { layers, count, top_k, width, shared_width }))
+    }
+}

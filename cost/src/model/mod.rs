@@ -1,0 +1,193 @@
+//! The shape of a model, and where to find it.
+
+mod config;
+
+use std::path::Path;
+
+use dryserve_sim::UnknownName;
+
+use crate::{Error, Precision};
+
+/// What a decoder's cost depends on. Widths are those of the whole model, before sharding.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Model {
+    /// Its built-in name, or the path that it was read from.
+    pub name: String,
+    /// Decoder layers.
+    pub layers: u32,
+    /// The width of the residual stream.
+    pub hidden: u32,
+    /// The width of a dense MLP.
+    pub intermediate: u32,
+    /// Tokens in the vocabulary.
+    pub vocab: u32,
+    /// Whether the output head shares the embedding's weights.
+    pub tied_embeddings: bool,
+    /// The longest context.
+    pub max_model_len: u32,
+    /// Its attention.
+    pub attention: Attention,
+    /// Its sliding-window layers, if any.
+    pub window: Option<Window>,
+    /// Its mixture-of-experts layers, if any.
+    pub experts: Option<Experts>,
+    /// The checkpoint's weights.
+    pub precision: Precision,
+    /// The KV cache that the checkpoint asks for.
+    pub kv_precision: Precision,
+}
+
+/// The attention of every layer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Attention {
+    /// Query heads.
+    pub heads: u32,
+    /// Key and value heads.
+    pub kv_heads: u32,
+    /// The width of a head. For MLA, that of its keys without their rotary part.
+    pub head_dim: u32,
+    /// Whether queries and keys are normalised.
+    pub qk_norm: bool,
+    /// Set for multi-head latent attention (MLA).
+    pub latent: Option<Latent>,
+}
+
+/// The extra widths of multi-head latent attention.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Latent {
+    /// The compressed query, if queries are compressed.
+    pub q_rank: Option<u32>,
+    /// The compressed keys and values.
+    pub kv_rank: u32,
+    /// The rotary part of a key, which all heads share.
+    pub rope_dim: u32,
+    /// The width of a head's values.
+    pub value_dim: u32,
+}
+
+/// Layers that attend only to recent tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Window {
+    /// How many tokens they see.
+    pub tokens: u32,
+    /// How many such layers there are.
+    pub layers: u32,
+    /// Whether the first layer is one of them.
+    pub first: bool,
+}
+
+/// Layers whose MLP is a mixture of experts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Experts {
+    /// How many such layers there are. The rest are dense.
+    pub layers: u32,
+    /// Routed experts in a layer.
+    pub count: u32,
+    /// Those that each token visits.
+    pub top_k: u32,
+    /// The width of one.
+    pub width: u32,
+    /// The summed width of the shared experts, which every token visits.
+    pub shared_width: u32,
+}
+
+/// The name, Hugging Face id and config of each built-in model.
+fn built_in() -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
+    let lines = include_str!("../../data/models.txt").lines().filter(|line| !line.starts_with('#'));
+    lines.filter_map(|line| {
+        let (name, rest) = line.split_once(' ')?;
+        rest.split_once(' ').map(|(id, config)| (name, id, config))
+    })
+}
+
+/// A name without its owner, and without the words that mark a variant of the same shape.
+fn family(name: &str) -> String {
+    let name = name.rsplit('/').next().unwrap_or(name).to_lowercase();
+    let is_date = |word: &str| word.len() == 4 && word.bytes().all(|byte| byte.is_ascii_digit());
+    let variants = ["meta", "instruct", "chat", "it", "hf", "base", "thinking", "v0.1"];
+    let words = name.split(['-', '_']).filter(|word| !variants.contains(word) && !is_date(word));
+    words.collect::<Vec<_>>().join("-")
+}
+
+impl Model {
+    /// The names of the built-in models.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        built_in().map(|(name, ..)| name)
+    }
+
+    /// Finds a model by its built-in name, its Hugging Face id, or the path of its `config.json`.
+    ///
+    /// Instruct and dated variants share their base model's shape. A name that ends in `-FP8`,
+    /// `-FP4` or `-NVFP4` is that model in that precision.
+    pub fn find(name: &str) -> Result<Self, Error> {
+        let path = Path::new(name);
+        if path.is_file() || path.join("config.json").is_file() {
+            return config::read(path);
+        }
+        if let Some(model) = Self::named(name) {
+            return Ok(model);
+        }
+        if path.is_dir() || name.ends_with(".json") {
+            return config::read(path);
+        }
+        let last = name.rsplit('/').next().unwrap_or(name);
+        Err(UnknownName::new("model", last, Self::names()).into())
+    }
+
+    /// The built-in model that `name` stands for.
+    pub fn named(name: &str) -> Option<Self> {
+        let key = family(name);
+        let exact = |key: &str| {
+            let (name, _, config) =
+                built_in().find(|(known, id, _)| *known == key || id.eq_ignore_ascii_case(name))?;
+            config::parse(name, config, None).ok()
+        };
+        let suffixes = [
+            ("-fp8", Precision::Fp8),
+            ("-fp8-dynamic", Precision::Fp8),
+            ("-fp4", Precision::Nvfp4),
+            ("-nvfp4", Precision::Nvfp4),
+        ];
+        exact(&key).or_else(|| {
+            suffixes.iter().find_map(|&(suffix, precision)| {
+                let base = exact(key.strip_suffix(suffix)?)?;
+                Some(Self { precision: base.requantized(precision), name: key.clone(), ..base })
+            })
+        })
+    }
+
+    /// The precision that asking for `wanted` gives. As in vLLM, `fp8` keeps a checkpoint's blocks.
+    pub(crate) fn requantized(&self, wanted: Precision) -> Precision {
+        match (wanted, self.precision) {
+            (Precision::Fp8, Precision::Fp8Block) => Precision::Fp8Block,
+            _ => wanted,
+        }
+    }
+
+    /// Layers that attend to the whole context.
+    pub fn full_layers(&self) -> u32 {
+        self.layers - self.window.map_or(0, |window| window.layers)
+    }
+
+    /// The window of each KV group, by vLLM's rule: each kind of layer is split into groups as
+    /// large as the rarest kind, or as the commonest if that has under 1.5 times as many layers.
+    pub fn kv_groups(&self) -> Vec<Option<u32>> {
+        let Some(window) = self.window else { return vec![None] };
+        let size = self.layers_per_kv_group();
+        let mut kinds = [(None, self.full_layers()), (Some(window.tokens), window.layers)];
+        if window.first {
+            kinds.reverse();
+        }
+        kinds
+            .iter()
+            .flat_map(|&(kind, layers)| vec![kind; layers.div_ceil(size) as usize])
+            .collect()
+    }
+
+    /// The layers in each of [`kv_groups`](Self::kv_groups), padding included.
+    pub fn layers_per_kv_group(&self) -> u32 {
+        let (full, windowed) = (self.full_layers(), self.layers - self.full_layers());
+        let (rare, common) = (full.min(windowed), full.max(windowed));
+        if rare == 0 || 2 * common < 3 * rare { common } else { rare }
+    }
+}

@@ -1,0 +1,71 @@
+//! The command-line options that describe one replica.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::shard::{Parallelism, Shard};
+use crate::{Deployment, Error, Model, Precision, Profile};
+
+/// A model, a GPU, and how one replica spreads the first over the second.
+#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
+#[command(next_help_heading = "Model and hardware")]
+pub struct DeploymentOptions {
+    /// A built-in model, its Hugging Face id, or a config.json or its folder [default: llama-3.1-8b]
+    #[arg(long, value_name = "MODEL")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// h100, h200, b200, b300, a100, l40s, rtx-pro-6000, rtx-4090, or a profile file [default: h100]
+    #[arg(long, value_name = "GPU")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<String>,
+    /// GPUs that share each layer [default: 1]
+    #[arg(long, visible_alias = "tp", alias = "tp-size", value_name = "N")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tensor_parallel_size: Option<u32>,
+    /// Pipeline stages [default: 1]
+    #[arg(long, visible_alias = "pp", alias = "pp-size", value_name = "N")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipeline_parallel_size: Option<u32>,
+    /// Ranks with their own requests and KV cache, which share the experts and step together [default: 1]
+    #[arg(long, visible_alias = "dp", alias = "dp-size", value_name = "N")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data_parallel_size: Option<u32>,
+    /// Give each GPU whole experts, not a slice of every expert
+    #[arg(long, visible_alias = "ep")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub enable_expert_parallel: bool,
+    /// The weights: bf16, fp8, fp8_block, mxfp4 or nvfp4 [default: the checkpoint's]
+    #[arg(long, short = 'q', value_name = "FORMAT")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quantization: Option<String>,
+    /// The KV cache: auto, bf16 or fp8 [default: auto, which is bf16 unless the checkpoint says fp8]
+    #[arg(long, value_name = "FORMAT")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kv_cache_dtype: Option<String>,
+}
+
+impl DeploymentOptions {
+    /// Finds the model and the GPU, and checks that the one can be spread over the other.
+    pub fn resolve(&self) -> Result<Deployment, Error> {
+        self.resolve_with(Profile::find(self.gpu.as_deref().unwrap_or("h100"))?)
+    }
+
+    /// Like [`resolve`](Self::resolve), with `profile` in place of [`gpu`](Self::gpu).
+    pub fn resolve_with(&self, profile: Arc<Profile>) -> Result<Deployment, Error> {
+        let mut model = Model::find(self.model.as_deref().unwrap_or("llama-3.1-8b"))?;
+        if let Some(name) = &self.quantization {
+            model.precision = model.requantized(Precision::of_weights(name)?);
+        }
+        if let Some(name) = &self.kv_cache_dtype {
+            model.kv_precision = Precision::of_kv_cache(name)?.unwrap_or(model.kv_precision);
+        }
+        let parallelism = Parallelism {
+            tensor: self.tensor_parallel_size.unwrap_or(1),
+            pipeline: self.pipeline_parallel_size.unwrap_or(1),
+            data: self.data_parallel_size.unwrap_or(1),
+            expert: self.enable_expert_parallel,
+        };
+        Ok(Deployment::new(Shard::new(model, parallelism)?, profile))
+    }
+}

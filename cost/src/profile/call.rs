@@ -1,0 +1,218 @@
+//! Kernels, and the work that one call of each must do.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DataSheet, Precision};
+
+/// A kind of operation that is timed and fitted on its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kernel {
+    /// A linear layer, without the quantization of its input.
+    Gemm,
+    /// The routed experts of one layer: sorting, both grouped GEMMs, the activation and the sum.
+    Experts,
+    /// Causal attention of context tokens.
+    PrefillAttention,
+    /// Attention of one new token for each sequence.
+    DecodeAttention,
+    /// Latent attention of context tokens, with keys and values expanded.
+    PrefillMla,
+    /// Latent attention of one new token for each sequence, on the compressed cache.
+    DecodeMla,
+    /// An all-reduce.
+    AllReduce,
+    /// An all-gather. A reduce-scatter is priced the same.
+    AllGather,
+}
+
+impl Kernel {
+    /// The name of each axis of its shapes, and the knots that a fit to a full grid uses.
+    pub fn axes(self) -> &'static [(&'static str, &'static [u32])] {
+        const HEAD_DIM: (&str, &[u32]) = ("head_dim", &[64, 128, 256]);
+        const ROWS: (&str, &[u32]) =
+            ("tokens_x_heads", &[64, 1024, 4096, 16384, 65536, 262_144, 2_097_152]);
+        const SPAN: (&str, &[u32]) = ("keys_per_token", &[8, 64, 256, 512, 1024, 2048, 8192]);
+        const CONTEXT: (&str, &[u32]) = ("context", &[16, 128, 512, 1024, 2048, 8192, 65536]);
+        match self {
+            Self::Gemm => &[
+                ("n", &[256, 1024, 2048, 4096, 8192, 16384, 65536]),
+                ("k", &[256, 1024, 4096, 8192, 16384, 65536]),
+                ("m", &[1, 16, 32, 64, 65, 128, 129, 192, 256, 257, 512, 1024, 2048, 8192]),
+            ],
+            Self::Experts => &[
+                ("hidden", &[2048, 8192]),
+                ("width", &[128, 512, 2048, 8192]),
+                ("experts", &[1, 4, 16, 64, 256]),
+                ("tokens_per_expert", &[1, 4, 16, 32, 64, 128, 512, 4096]),
+            ],
+            Self::PrefillAttention => &[HEAD_DIM, ROWS, SPAN],
+            Self::DecodeAttention => &[
+                HEAD_DIM,
+                ("heads_per_kv_head", &[1, 8, 16]),
+                ("batch_x_kv_heads", &[1, 8, 32, 64, 128, 256, 1024, 8192]),
+                CONTEXT,
+            ],
+            Self::PrefillMla => &[ROWS, SPAN],
+            Self::DecodeMla => {
+                &[("heads", &[8, 16, 32, 64, 128]), ("batch", &[1, 4, 16, 64, 256, 1024]), CONTEXT]
+            }
+            Self::AllReduce | Self::AllGather => &[
+                ("gpus", &[2, 4, 8]),
+                ("kib", &[4, 32, 128, 256, 512, 1024, 2048, 4096, 8192, 32768, 131_072, 524_288]),
+            ],
+        }
+    }
+
+    /// Whether its bytes cross the link between GPUs, not the memory bus.
+    pub fn is_collective(self) -> bool {
+        matches!(self, Self::AllReduce | Self::AllGather)
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The attention heads on one GPU.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Heads {
+    /// Query heads.
+    pub query: f64,
+    /// Key and value heads.
+    pub kv: f64,
+    /// The width of each.
+    pub dim: f64,
+}
+
+/// One call of a kernel: its shape, and the least work that it must do.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Call {
+    /// The kernel.
+    pub kernel: Kernel,
+    /// The precision of its weights or KV cache.
+    pub precision: Precision,
+    /// Its place on each of [`Kernel::axes`]. The rest are 1.
+    pub shape: [f64; 4],
+    /// Bytes of weights or KV cache to read, or bytes to send.
+    pub stored_bytes: f64,
+    /// Bytes of activations to read and write.
+    pub activation_bytes: f64,
+    /// Floating-point operations.
+    pub flops: f64,
+}
+
+/// MLA's widths in the published timings: a cached token, its value part, and the mean of an
+/// expanded key and value. Every model with MLA so far has these.
+const MLA_CACHED: f64 = 576.0;
+const MLA_VALUE: f64 = 512.0;
+const MLA_EXPANDED: f64 = 160.0;
+
+impl Call {
+    /// `m` tokens through a layer of `k` inputs and `n` outputs.
+    pub fn gemm(precision: Precision, m: f64, n: f64, k: f64) -> Self {
+        Self {
+            kernel: Kernel::Gemm,
+            precision,
+            shape: [n, k, m, 1.0],
+            stored_bytes: n * k * precision.bytes(),
+            activation_bytes: m * (2.0 * n + precision.bytes() * k),
+            flops: 2.0 * m * n * k,
+        }
+    }
+
+    /// `visits` of tokens to experts, which touch `experts` gated MLPs of `width` on this GPU.
+    pub fn experts(
+        precision: Precision,
+        visits: f64,
+        experts: f64,
+        width: f64,
+        hidden: f64,
+    ) -> Self {
+        Self {
+            kernel: Kernel::Experts,
+            precision,
+            shape: [hidden, width, experts, visits / experts],
+            stored_bytes: 3.0 * experts * width * hidden * precision.bytes(),
+            activation_bytes: visits * (6.0 * hidden + 12.0 * width),
+            flops: 6.0 * visits * width * hidden,
+        }
+    }
+
+    /// `tokens` context tokens, which attend to a mean of `keys` tokens each.
+    pub fn prefill(precision: Precision, heads: Heads, tokens: f64, keys: f64) -> Self {
+        Self {
+            kernel: Kernel::PrefillAttention,
+            precision,
+            shape: [heads.dim, tokens * heads.query, keys, 1.0],
+            stored_bytes: 0.0,
+            activation_bytes: 4.0 * tokens * (heads.query + heads.kv) * heads.dim,
+            flops: 4.0 * tokens * keys * heads.query * heads.dim,
+        }
+    }
+
+    /// `batch` sequences with a mean of `context` tokens each.
+    pub fn decode(precision: Precision, heads: Heads, batch: f64, context: f64) -> Self {
+        Self {
+            kernel: Kernel::DecodeAttention,
+            precision,
+            shape: [heads.dim, heads.query / heads.kv, batch * heads.kv, context],
+            stored_bytes: 2.0 * batch * context * heads.kv * heads.dim * precision.bytes(),
+            activation_bytes: 4.0 * batch * heads.query * heads.dim,
+            flops: 4.0 * batch * context * heads.query * heads.dim,
+        }
+    }
+
+    /// Like [`prefill`](Self::prefill), for latent attention.
+    pub fn prefill_mla(precision: Precision, heads: f64, tokens: f64, keys: f64) -> Self {
+        let expanded = Heads { query: heads, kv: heads, dim: MLA_EXPANDED };
+        Self {
+            kernel: Kernel::PrefillMla,
+            shape: [tokens * heads, keys, 1.0, 1.0],
+            ..Self::prefill(precision, expanded, tokens, keys)
+        }
+    }
+
+    /// Like [`decode`](Self::decode), for latent attention.
+    pub fn decode_mla(precision: Precision, heads: f64, batch: f64, context: f64) -> Self {
+        Self {
+            kernel: Kernel::DecodeMla,
+            precision,
+            shape: [heads, batch, context, 1.0],
+            stored_bytes: batch * context * MLA_CACHED * precision.bytes(),
+            activation_bytes: 2.0 * batch * heads * (MLA_CACHED + MLA_VALUE),
+            flops: 2.0 * batch * context * heads * (MLA_CACHED + MLA_VALUE),
+        }
+    }
+
+    /// A collective over `gpus` whose result has `bytes`.
+    pub fn collective(kernel: Kernel, gpus: f64, bytes: f64) -> Self {
+        let passes = if kernel == Kernel::AllReduce { 2.0 } else { 1.0 };
+        Self {
+            kernel,
+            precision: Precision::Bf16,
+            shape: [gpus, bytes / 1024.0, 1.0, 1.0],
+            stored_bytes: passes * bytes * (gpus - 1.0) / gpus,
+            activation_bytes: 0.0,
+            flops: 0.0,
+        }
+    }
+
+    /// Microseconds to move its bytes, and to do its arithmetic, at the data sheet's rates.
+    pub(crate) fn limits_us(&self, gpu: &DataSheet) -> (f64, f64) {
+        let gb_s = if self.kernel.is_collective() { gpu.link_gb_s } else { gpu.memory_gb_s };
+        let weighted = matches!(self.kernel, Kernel::Gemm | Kernel::Experts);
+        let tflops = gpu.tflops(if weighted { self.precision } else { Precision::Bf16 });
+        ((self.stored_bytes + self.activation_bytes) / (gb_s * 1e3), self.flops / (tflops * 1e6))
+    }
+
+    /// The roofline, with a rounded corner since the two limits never overlap fully.
+    pub fn roofline_us(&self, gpu: &DataSheet) -> f64 {
+        let (memory, compute) = self.limits_us(gpu);
+        (memory * memory + compute * compute).sqrt()
+    }
+}

@@ -1,0 +1,55 @@
+//! The cost model through its public API.
+
+mod memory;
+mod steps;
+
+use dryserve_cost::{Deployment, DeploymentOptions};
+use dryserve_sim::{BatchShape, Chunk, EngineFacts, Graphs, KvRule, Runtime, Version};
+
+fn options(model: &str, gpu: &str, tensor: u32) -> DeploymentOptions {
+    DeploymentOptions {
+        model: Some(model.into()),
+        gpu: Some(gpu.into()),
+        tensor_parallel_size: Some(tensor),
+        ..Default::default()
+    }
+}
+
+fn deploy(model: &str, gpu: &str, tensor: u32) -> Deployment {
+    options(model, gpu, tensor).resolve().unwrap()
+}
+
+/// vLLM much as it ships.
+fn facts(deployment: &Deployment) -> EngineFacts {
+    let sizes: Vec<_> = [1, 2, 4].into_iter().chain((8..=512).step_by(8)).collect();
+    EngineFacts {
+        runtime: Runtime::Vllm,
+        version: Version(0, 19, 0),
+        overlap: true,
+        page_size: 16,
+        max_num_seqs: 256,
+        max_num_batched_tokens: 2048,
+        max_model_len: 4096,
+        kv_rule: KvRule::ShareOfTotal(0.9),
+        kv_groups: deployment.platform().kv_groups,
+        graphs: Graphs { decode: sizes.clone(), context: sizes, padding: true },
+        speculation: None,
+    }
+}
+
+fn decodes(count: u32, context: u32) -> BatchShape {
+    let kv_tokens = u64::from(count) * u64::from(context);
+    BatchShape {
+        tokens: count,
+        decodes: count,
+        sampled: count,
+        kv_tokens,
+        windowed_kv_tokens: kv_tokens,
+        longest_kv: context,
+        ..Default::default()
+    }
+}
+
+fn chunk(tokens: u32, prefix: u32) -> BatchShape {
+    BatchShape { tokens, chunks: vec![Chunk { tokens, prefix }], sampled: 1, ..Default::default() }
+}

@@ -1,0 +1,68 @@
+use dryserve_cost::Error;
+use dryserve_sim::{EngineFacts, KvRule};
+
+use crate::{deploy, facts, options};
+
+#[test]
+fn kv_bytes_follow_the_attention() {
+    assert_eq!(deploy("llama-3.1-8b", "h100", 1).kv_bytes_per_token(), 131_072);
+    assert_eq!(deploy("llama-3.1-8b", "h100", 8).kv_bytes_per_token(), 131_072);
+    // Four KV heads on eight GPUs are each held twice, and every GPU holds all of an MLA cache.
+    assert_eq!(deploy("qwen3-30b-a3b", "h100", 8).kv_bytes_per_token(), 2 * 48 * 4 * 128 * 2 * 2);
+    assert_eq!(deploy("deepseek-v3", "h200", 8).kv_bytes_per_token(), 8 * 61 * 576 * 2);
+    let mut fp8 = options("llama-3.1-8b", "h100", 1);
+    fp8.kv_cache_dtype = Some("fp8_e4m3".into());
+    assert_eq!(fp8.resolve().unwrap().kv_bytes_per_token(), 65_536);
+}
+
+#[test]
+fn weights_add_up_to_the_published_parameter_counts() {
+    let counts = [
+        ("llama-3.1-8b", 8.03),
+        ("llama-3.1-405b", 405.9),
+        ("mixtral-8x7b", 46.7),
+        ("qwen3-235b-a22b", 235.1),
+        ("deepseek-v3", 671.0),
+        ("gpt-oss-120b", 116.8),
+        ("gemma-3-27b", 27.0),
+    ];
+    for (model, billions) in counts {
+        let mut bf16 = options(model, "h100", 1);
+        bf16.quantization = Some("bf16".into());
+        let ours = bf16.resolve().unwrap().weight_bytes() as f64 / 2e9;
+        assert!((ours / billions - 1.0).abs() < 0.003, "{model}: {ours}");
+    }
+}
+
+#[test]
+fn hybrid_models_group_their_layers_as_vllm_does() {
+    let groups = |model| deploy(model, "h100", 1).platform().kv_groups;
+    assert_eq!(groups("qwen2.5-7b"), [None]);
+    assert_eq!(groups("gpt-oss-20b"), [Some(128), None]);
+    assert_eq!(groups("gemma-3-27b"), [vec![Some(1024); 6], vec![None]].concat());
+    let hybrid = deploy("gpt-oss-20b", "h100", 1);
+    let one_group = EngineFacts { kv_groups: vec![None], ..facts(&hybrid) };
+    assert_eq!(hybrid.kv_pages(&facts(&hybrid)).unwrap() / 2, hybrid.kv_pages(&one_group).unwrap());
+}
+
+#[test]
+fn each_rule_takes_its_own_share() {
+    let llama = deploy("llama-3.1-8b", "h100", 1);
+    let pages = |kv_rule| llama.kv_pages(&EngineFacts { kv_rule, ..facts(&llama) }).unwrap();
+    assert_eq!(pages(KvRule::Pages(77)), 77);
+    assert_eq!(pages(KvRule::NoCache), 0);
+    // A page is 2 MiB, and a tenth of the memory 7.92 GiB.
+    let tenth = pages(KvRule::ShareOfTotal(0.9)) - pages(KvRule::ShareOfTotal(0.8));
+    assert!((4055..=4056).contains(&tenth), "{tenth}");
+    assert_eq!(pages(KvRule::ShareOfFree(0.8)) / 2, pages(KvRule::ShareOfFree(0.4)));
+    assert!(pages(KvRule::StaticShare(0.9)) > pages(KvRule::ShareOfTotal(0.9)));
+}
+
+#[test]
+fn a_model_that_does_not_fit_says_what_would() {
+    let large = deploy("llama-3.1-70b", "h100", 1);
+    let Err(Error::DoesNotFit(text)) = large.kv_pages(&facts(&large)) else { panic!() };
+    for cure in ["--tensor-parallel-size 2", "--quantization fp8", "--gpu b200"] {
+        assert!(text.contains(cure), "{text}");
+    }
+}
