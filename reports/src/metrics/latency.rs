@@ -96,6 +96,11 @@ impl LatencyKey {
         Latency::ALL.into_iter().flat_map(keys_of)
     }
 
+    /// Its name in a table, such as `TTFT p99`.
+    pub fn title(self) -> String {
+        format!("{} {}", self.latency.name().to_uppercase(), self.statistic)
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let (statistic, name) = text.strip_suffix("_ms")?.split_once('_')?;
         let latency = Latency::ALL.into_iter().find(|latency| latency.name() == name)?;

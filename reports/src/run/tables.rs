@@ -4,7 +4,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::RunView;
 use crate::text::{count, number, optional, percent, printable};
-use crate::{Latency, Statistic, Summary, Table};
+use crate::{LatencyKey, Summary, Table};
 
 /// Labels move above the terminal's table if they would make its figures wider than this.
 const WIDEST_COLUMNS: usize = 72;
@@ -82,11 +82,8 @@ pub fn summary_table(runs: &[RunView<'_>]) -> Table {
     rows.add("Within targets", percent, Best::Highest, |s| s.attainment);
 
     rows.table.heading("Latency (ms)");
-    for latency in Latency::ALL {
-        for statistic in Statistic::USUAL {
-            let name = format!("{} {statistic}", latency.name().to_uppercase());
-            rows.add(&name, number, Best::Lowest, |s| s.stats(latency).get(statistic));
-        }
+    for key in LatencyKey::all() {
+        rows.add(&key.title(), number, Best::Lowest, |s| s.stats(key.latency).get(key.statistic));
     }
 
     rows.table.heading("Engine");
@@ -114,9 +111,7 @@ pub fn text_table(runs: &[RunView<'_>]) -> String {
     }
     parts.push(table.text());
     parts.extend(class_table(runs).as_ref().map(Table::text));
-    let warnings = warnings(runs).into_iter().map(|text| format!("Warning: {text}"));
-    let remarks = warnings.chain(notes(runs).into_iter().map(|text| format!("Note: {text}")));
-    parts.push(remarks.map(|text| printable(&text) + "\n").collect());
+    parts.push(remarks("Warning", warnings(runs)) + &remarks("Note", notes(runs)));
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }
@@ -135,7 +130,7 @@ pub(super) fn completed_the_same(runs: &[RunView<'_>]) -> bool {
 
 /// Sentences on what makes the figures of `runs` easy to misread: overload, and missing requests.
 pub fn warnings(runs: &[RunView<'_>]) -> Vec<String> {
-    let mut warnings = attributed(runs, |run| {
+    let of_run = |run: &RunView<'_>| {
         let summary = run.summary;
         let share =
             |n| format!("{} of {} requests", count(n), count(run.result.records.len() as u64));
@@ -149,7 +144,8 @@ pub fn warnings(runs: &[RunView<'_>]) -> Vec<String> {
         let aborts = (summary.aborted > 0)
             .then(|| format!("{} were aborted, and are in no latency.", share(summary.aborted)));
         overload.into_iter().chain(rejections).chain(aborts).collect()
-    });
+    };
+    let mut warnings = attributed(runs.iter().map(|run| (run.label, of_run(run))));
     if !completed_the_same(runs) {
         let text = "The runs completed different requests, so their figures do not rank them.";
         warnings.push(text.to_owned());
@@ -158,23 +154,25 @@ pub fn warnings(runs: &[RunView<'_>]) -> Vec<String> {
 }
 
 pub(super) fn notes(runs: &[RunView<'_>]) -> Vec<String> {
-    attributed(runs, |run| run.notes.to_vec())
+    attributed(runs.iter().map(|run| (run.label, run.notes.to_vec())))
 }
 
-/// Each of the runs' sentences once, after the labels of the runs that have it unless all do.
-fn attributed(
-    runs: &[RunView<'_>],
-    sentences: impl Fn(&RunView<'_>) -> Vec<String>,
-) -> Vec<String> {
-    let all: Vec<Vec<String>> = runs.iter().map(sentences).collect();
+/// Each sentence of the labelled lists once, after the labels of those that have it unless all do.
+pub(crate) fn attributed<'a>(lists: impl Iterator<Item = (&'a str, Vec<String>)>) -> Vec<String> {
+    let lists: Vec<_> = lists.collect();
     let attribute = |sentence: &String| {
-        let owners = runs.iter().zip(&all).filter(|(_, own)| own.contains(sentence));
-        match owners.map(|(run, _)| run.label).collect::<Vec<_>>() {
-            labels if labels.len() == runs.len() => sentence.clone(),
+        let owners = lists.iter().filter(|(_, own)| own.contains(sentence));
+        match owners.map(|(label, _)| *label).collect::<Vec<_>>() {
+            labels if labels.len() == lists.len() => sentence.clone(),
             labels => format!("{}: {sentence}", labels.join(", ")),
         }
     };
-    distinct(all.iter().flatten()).into_iter().map(attribute).collect()
+    distinct(lists.iter().flat_map(|(_, own)| own)).into_iter().map(attribute).collect()
+}
+
+/// One line for each sentence, after the word `kind`.
+pub(crate) fn remarks(kind: &str, sentences: Vec<String>) -> String {
+    sentences.iter().map(|text| format!("{kind}: {}\n", printable(text))).collect()
 }
 
 /// `items` without repeats, in the order of their first appearance.

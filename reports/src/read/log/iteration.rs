@@ -1,0 +1,163 @@
+//! The lines in which TensorRT-LLM and vLLM describe one iteration of one rank.
+
+use super::cursor::{Cursor, Flaw};
+
+/// One pass of one rank's loop.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Pass {
+    /// The iteration's number. Once stored, the engine's restarts are counted in its top bits.
+    pub iteration: u64,
+    /// The wall time of the pass.
+    pub host_ms: f64,
+    /// The device time of the pass before, or NaN.
+    pub previous_device_ms: f64,
+    /// The part of the log that it is in.
+    pub section: u32,
+    /// Requests in the batch, without padding. With none, the other counts are zero too.
+    pub requests: u32,
+    pub ctx_requests: u32,
+    pub ctx_tokens: u32,
+    pub gen_tokens: u32,
+    /// The share of the KV pool in use, or NaN.
+    pub kv_use: f32,
+}
+
+impl Pass {
+    pub fn is_empty(&self) -> bool {
+        self.requests == 0
+    }
+
+    pub fn has_context(&self) -> bool {
+        self.ctx_tokens > 0
+    }
+}
+
+/// A pass, and whose it is.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Line {
+    pub pass: Pass,
+    /// Ranks of one engine have the same number here.
+    pub engine: u32,
+    pub rank: u32,
+    /// Whether the line says if its batch is empty. An old one repeats the last batch instead.
+    pub counts_requests: bool,
+    /// Whether the line shows that ranks run their own requests, in lockstep.
+    pub data_parallel: bool,
+    /// Whether it shows that some requests went to other ranks.
+    pub has_peers: bool,
+}
+
+impl Line {
+    fn new(iteration: u64) -> Self {
+        let (host_ms, previous_device_ms, kv_use) = (f64::NAN, f64::NAN, f32::NAN);
+        let pass = Pass { iteration, host_ms, previous_device_ms, kv_use, ..Pass::default() };
+        Self { pass, ..Self::default() }
+    }
+}
+
+/// Reads a TensorRT-LLM line from just after `iter = `, unless it is some other message.
+#[inline]
+pub(super) fn trtllm(rest: &mut Cursor<'_>) -> Option<Result<Line, Flaw>> {
+    let iteration = rest.whole("iter").ok()?;
+    rest.eat(", glob").then(|| trtllm_fields(rest, Line::new(iteration)))
+}
+
+/// Fields are known by name, since releases order them differently and add new ones.
+fn trtllm_fields(rest: &mut Cursor<'_>, mut line: Line) -> Result<Line, Flaw> {
+    rest.expect("al_rank = ")?;
+    let global_rank = rest.count("global_rank")?;
+    rest.expect(", rank = ")?;
+    line.rank = rest.count("rank")?;
+    line.engine = global_rank.saturating_sub(line.rank);
+    let pass = &mut line.pass;
+    while !rest.eat(", states = {") {
+        rest.expect(", ")?;
+        if rest.eat("host_step_time = ") || rest.eat("elapsed_time = ") {
+            pass.host_ms = time_ms(rest, "host_step_time")?;
+        } else if rest.eat("prev_device_step_time = ") {
+            if !rest.eat("N/A") {
+                pass.previous_device_ms = time_ms(rest, "prev_device_step_time")?;
+            }
+        } else if rest.eat("num_scheduled_requests: ") || rest.eat("num_scheduled_requests = ") {
+            (pass.requests, line.counts_requests) = (rest.count("num_scheduled_requests")?, true);
+        } else if rest.eat("currank_total_requests = ") {
+            let routed = rest.whole("currank_total_requests")?;
+            rest.expect("/")?;
+            let activated = rest.whole("currank_total_requests")?;
+            (line.data_parallel, line.has_peers) = (routed > 0, (1..activated).contains(&routed));
+        } else if rest.eat("kv_cache_util = ") && !rest.eat("N/A") {
+            pass.kv_use = rest.decimal("kv_cache_util")? as f32;
+        } else {
+            rest.skip_field()?;
+        }
+    }
+    states(rest, pass)?;
+    if !line.counts_requests {
+        pass.requests = pass.ctx_requests.saturating_add(pass.gen_tokens);
+    }
+    if pass.is_empty() || (pass.ctx_tokens, pass.gen_tokens) == (0, 0) {
+        // The states are stale, or nothing has run yet.
+        (pass.requests, pass.ctx_requests, pass.ctx_tokens, pass.gen_tokens) = (0, 0, 0, 0);
+    }
+    if pass.host_ms.is_nan() { Err(Flaw::Damaged) } else { Ok(line) }
+}
+
+#[inline(always)]
+fn time_ms(rest: &mut Cursor<'_>, name: &str) -> Result<f64, Flaw> {
+    let value = rest.decimal(name)?;
+    if rest.eat("ms") { Ok(value) } else { rest.expect("s").map(|()| value * 1e3) }
+}
+
+/// Reads the Python dict of a line, from just after its opening brace.
+#[inline]
+fn states(rest: &mut Cursor<'_>, pass: &mut Pass) -> Result<(), Flaw> {
+    if rest.eat("}") {
+        return Ok(());
+    }
+    let mut has_phase = false;
+    loop {
+        if rest.eat("'num_ctx_requests': ") {
+            pass.ctx_requests = rest.count("num_ctx_requests")?;
+        } else if rest.eat("'num_ctx_tokens': ") {
+            (pass.ctx_tokens, has_phase) = (rest.count("num_ctx_tokens")?, true);
+        } else if rest.eat("'num_generation_tokens': ") {
+            pass.gen_tokens = rest.count("num_generation_tokens")?;
+        } else {
+            rest.skip_field()?;
+        }
+        if !rest.eat(", ") {
+            return if has_phase { rest.expect("}") } else { Err(Flaw::Damaged) };
+        }
+    }
+}
+
+/// Reads a vLLM line from just after `Iteration(`. `prefix` is what came before that.
+pub(super) fn vllm(prefix: &[u8], rest: &mut Cursor<'_>) -> Option<Result<Line, Flaw>> {
+    let mut line = Line::new(rest.whole("Iteration").ok()?);
+    line.counts_requests = true;
+    line.rank = super::number_after(prefix, "Engine ")
+        .or_else(|| super::number_after(prefix, "EngineCore_DP"))
+        .unwrap_or(0);
+    rest.eat("): ").then(|| vllm_fields(rest, line))
+}
+
+fn vllm_fields(rest: &mut Cursor<'_>, mut line: Line) -> Result<Line, Flaw> {
+    let mut count = |name: &str| {
+        let count = rest.count(name.trim_matches([' ', ',']))?;
+        rest.expect(name).map(|()| count)
+    };
+    let pass = &mut line.pass;
+    pass.ctx_requests = count(" context requests, ")?;
+    pass.ctx_tokens = count(" context tokens, ")?;
+    pass.requests = count(" generation requests, ")?.saturating_add(pass.ctx_requests);
+    pass.gen_tokens = count(" generation tokens, ")?;
+    rest.expect("iteration elapsed time: ")?;
+    pass.host_ms = rest.decimal("iteration elapsed time")?;
+    rest.expect(" ms")?;
+    line.data_parallel = rest.eat(" (dummy)");
+    if rest.eat(", GPU KV cache usage: ") {
+        pass.kv_use = (rest.decimal("GPU KV cache usage")? / 100.0) as f32;
+        rest.expect("%")?;
+    }
+    Ok(line)
+}

@@ -1,0 +1,134 @@
+//! The result files of `vllm bench serve`, AIPerf and GuideLLM, each by its own definitions.
+
+mod aiperf;
+mod guidellm;
+mod vllm;
+
+use std::collections::BTreeMap;
+use std::io::BufRead;
+
+pub use aiperf::read_aiperf_csv;
+use dryserve_sim::{Nanos, Outcome, Record};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+pub use vllm::BenchResult;
+
+use super::round::plausible;
+use super::{ReadError, Round};
+
+const LARGEST_FILE_GIB: u64 = 2;
+/// The most results in one file, not counting AIPerf's records.
+const MOST_RESULTS: usize = 10_000;
+
+/// The rounds of a result file: one for each result of vLLM's or load level of GuideLLM's, and one
+/// for AIPerf's summary or all its records.
+pub fn read_results(input: impl BufRead) -> Result<Vec<Round>, ReadError> {
+    let (mut rounds, mut records) = (Vec::new(), aiperf::Records::default());
+    for_each_object(input, |object| {
+        if object.has("benchmarks") {
+            rounds.extend(guidellm::rounds(object)?);
+        } else if object.has("metadata") && object.has("metrics") {
+            records.add(object)?;
+        } else if object.has("completed") {
+            rounds.push(BenchResult::new(object)?.round(format!("result {}", rounds.len())));
+        } else {
+            rounds.push(aiperf::summary(object)?);
+        }
+        check_count(rounds.len())
+    })?;
+    rounds.extend(records.round());
+    if rounds.is_empty() {
+        Err(ReadError::File("it holds no results".to_owned()))
+    } else {
+        Ok(rounds)
+    }
+}
+
+/// The results in a file of `vllm bench serve --save-result`. With `--append-result` it has several.
+///
+/// ```
+/// let file = r#"{"completed": 8, "duration": 2.0, "request_rate": "inf", "mean_ttft_ms": 41.5}"#;
+/// let result = &dryserve_reports::read::read_bench_results(file.as_bytes())?[0];
+/// assert_eq!((result.request_rate, result.latency("mean_ttft_ms")), (None, Some(41.5)));
+/// # Ok::<(), dryserve_reports::read::ReadError>(())
+/// ```
+pub fn read_bench_results(input: impl BufRead) -> Result<Vec<BenchResult>, ReadError> {
+    let mut results = Vec::new();
+    for_each_object(input, |object| {
+        results.push(BenchResult::new(object)?);
+        check_count(results.len())
+    })?;
+    if results.is_empty() { Err(ReadError::File("it is empty".to_owned())) } else { Ok(results) }
+}
+
+fn check_count(results: usize) -> Result<(), String> {
+    if results > MOST_RESULTS {
+        Err(format!("a file may hold {MOST_RESULTS} results"))
+    } else {
+        Ok(())
+    }
+}
+
+/// A JSON object whose values are parsed only when they are asked for.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+struct Object(BTreeMap<String, Box<RawValue>>);
+
+impl Object {
+    fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
+    /// The value of `key`, unless it is absent or null.
+    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, String> {
+        let Some(raw) = self.0.get(key) else { return Ok(None) };
+        serde_json::from_str(raw.get()).map_err(|error| {
+            // The position would count from the start of the value.
+            let cause = error.to_string();
+            format!(
+                "`{key}`: {}",
+                cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause)
+            )
+        })
+    }
+
+    fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T, String> {
+        self.get(key)?.ok_or_else(|| format!("`{key}` is missing; is this a benchmark's result?"))
+    }
+
+    /// The measurement under `key`.
+    fn figure(&self, key: &str) -> Result<Option<f64>, String> {
+        self.get(key)?.map(|value| plausible(key, value)).transpose()
+    }
+}
+
+fn for_each_object(
+    input: impl BufRead,
+    mut visit: impl FnMut(&Object) -> Result<(), String>,
+) -> Result<(), ReadError> {
+    let mut input = std::io::BufReader::new(input.take(LARGEST_FILE_GIB << 30));
+    let mut objects = (1..).zip(serde_json::Deserializer::from_reader(&mut input).into_iter());
+    let read = objects.try_for_each(|(number, object): (u64, _)| match object {
+        Ok(object) if number == 1 => visit(&object),
+        Ok(object) => visit(&object).map_err(|cause| format!("record {number}: {cause}")),
+        Err(error) if error.is_eof() => Err(format!("{error}; is the file cut short?")),
+        Err(error) if error.is_io() => Err(std::io::Error::from(error).to_string()),
+        Err(error) => Err(format!("it is not valid JSON: {error}")),
+    });
+    if input.get_ref().limit() == 0 {
+        return Err(ReadError::File(format!("a result file may have {LARGEST_FILE_GIB} GiB")));
+    }
+    read.map_err(ReadError::File)
+}
+
+/// A request that completed, for the plots. Times are in seconds.
+fn record(sent: f64, ttft: f64, e2el: f64, output_tokens: u32) -> Record {
+    Record {
+        sent: Nanos::from_secs(sent),
+        first_token: Nanos::from_secs(sent + ttft),
+        end: Nanos::from_secs(sent + e2el),
+        output_tokens,
+        outcome: Outcome::Length,
+        ..Record::default()
+    }
+}

@@ -1,0 +1,155 @@
+//! `vllm bench serve --save-result`, with or without `--save-detailed`.
+
+use std::collections::BTreeMap;
+
+use dryserve_sim::Record;
+use serde_json::Value;
+
+use super::{Object, record};
+use crate::metrics::ratio;
+use crate::read::Round;
+use crate::read::round::plausible;
+use crate::{Latency, LatencyKey, Sample, Statistic};
+
+/// One run of `vllm bench serve`.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct BenchResult {
+    /// The model, as the server named it.
+    pub model_id: Option<String>,
+    /// Requests that were sent.
+    pub num_prompts: u64,
+    /// Requests a second, or `None` if all were sent at once.
+    pub request_rate: Option<f64>,
+    /// The shape of the gamma distribution of gaps: 1 is Poisson, and lower is burstier.
+    pub burstiness: Option<f64>,
+    /// The most requests that the client kept open.
+    pub max_concurrency: Option<u32>,
+    /// Requests that succeeded.
+    pub completed: u64,
+    /// Seconds from the start to the last response.
+    pub duration: f64,
+    /// The prompt tokens of those that succeeded.
+    pub total_input_tokens: Option<u64>,
+    /// Their output tokens.
+    pub total_output_tokens: Option<u64>,
+    /// Requests a second that met the limits given to the client.
+    pub request_goodput: Option<f64>,
+    /// Each request's prompt length, if the file is detailed.
+    pub input_lens: Vec<u32>,
+    /// Each one's output length. It is 0 for one that failed.
+    pub output_lens: Vec<u32>,
+    /// Each one's start in seconds from the first, if the file is detailed and new enough.
+    pub start_times: Vec<f64>,
+    latencies: BTreeMap<String, f64>,
+    records: Vec<Record>,
+}
+
+impl BenchResult {
+    /// The latency named `key`, such as `mean_ttft_ms`: as stored, or else from the detailed arrays.
+    pub fn latency(&self, key: &str) -> Option<f64> {
+        let value = self.latencies.get(&key.parse::<LatencyKey>().ok()?.to_string());
+        value.copied().filter(|_| self.completed > 0)
+    }
+
+    pub(super) fn new(file: &Object) -> Result<Self, String> {
+        let completed = file.require("completed")?;
+        let mut result = Self {
+            model_id: file.get("model_id")?,
+            num_prompts: file.get("num_prompts")?.unwrap_or(completed),
+            request_rate: finite(file, "request_rate")?,
+            burstiness: finite(file, "burstiness")?,
+            max_concurrency: file.get("max_concurrency")?,
+            completed,
+            duration: plausible("duration", file.require("duration")?)?,
+            total_input_tokens: file.get("total_input_tokens")?,
+            total_output_tokens: file.get("total_output_tokens")?,
+            // Older files have the colon.
+            request_goodput: file.figure("request_goodput")?.or(file.figure("request_goodput:")?),
+            input_lens: file.get("input_lens")?.unwrap_or_default(),
+            output_lens: file.get("output_lens")?.unwrap_or_default(),
+            start_times: file.get("start_times")?.unwrap_or_default(),
+            ..Self::default()
+        };
+        // A request that failed before it was sent has a start of 0.
+        let first = result.start_times.iter().copied().filter(|&at| at > 0.0).reduce(f64::min);
+        let first = if result.completed < result.num_prompts {
+            first
+        } else {
+            result.start_times.iter().copied().reduce(f64::min)
+        };
+        result.start_times.iter_mut().for_each(|at| *at = (*at - first.unwrap_or(0.0)).max(0.0));
+        result.add_details(file)?;
+        for (name, key) in
+            file.0.keys().filter_map(|name| Some((name, name.parse::<LatencyKey>().ok()?)))
+        {
+            result.latencies.extend(file.figure(name)?.map(|ms| (key.to_string(), ms)));
+        }
+        Ok(result)
+    }
+
+    /// Works out the usual latencies from the arrays, since a file stores only some of them.
+    fn add_details(&mut self, file: &Object) -> Result<(), String> {
+        let ttfts: Vec<f64> = file.get("ttfts")?.unwrap_or_default();
+        let itls: Vec<Vec<f64>> = file.get("itls")?.unwrap_or_default();
+        let e2els: Vec<f64> = file.get("latencies")?.unwrap_or_default();
+        let lengths = [itls.len(), e2els.len(), self.input_lens.len(), self.start_times.len()];
+        if lengths.iter().chain([&ttfts.len()]).any(|&n| n > 0 && n != self.output_lens.len()) {
+            return Err("its arrays of requests differ in length; is the file edited?".to_owned());
+        }
+        ttfts.iter().try_for_each(|&seconds| plausible("ttfts", seconds).map(drop))?;
+        e2els.iter().try_for_each(|&seconds| plausible("latencies", seconds).map(drop))?;
+        itls.iter().flatten().try_for_each(|&seconds| plausible("itls", seconds).map(drop))?;
+
+        let succeeded: Vec<_> =
+            (0..ttfts.len().min(itls.len())).filter(|&i| self.output_lens[i] > 0).collect();
+        for &index in &succeeded {
+            let e2el =
+                e2els.get(index).copied().unwrap_or(ttfts[index] + itls[index].iter().sum::<f64>());
+            let sent = self.start_times.get(index).copied().unwrap_or(0.0);
+            self.records.push(record(sent, ttfts[index], e2el, self.output_lens[index]));
+        }
+        let mut sample = Sample::default();
+        for latency in Latency::ALL {
+            match latency {
+                Latency::Itl => {
+                    sample.fill(succeeded.iter().flat_map(|&i| &itls[i]).map(|s| s * 1e3))
+                }
+                _ => sample.fill(self.records.iter().filter_map(|record| latency.of(record))),
+            };
+            for statistic in Statistic::USUAL {
+                let key = LatencyKey { statistic, latency }.to_string();
+                self.latencies.extend(sample.statistic(statistic).map(|ms| (key, ms)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn round(self, label: String) -> Round {
+        let mut round = Round::new("vllm-bench", label);
+        round.set("completed", self.completed);
+        round.set("total_input_tokens", self.total_input_tokens);
+        round.set("total_output_tokens", self.total_output_tokens);
+        round.set("duration", self.duration);
+        let rate = |total: Option<u64>| ratio(total? as f64, self.duration);
+        round.set("request_throughput", rate(Some(self.completed)));
+        round.set("output_throughput", rate(self.total_output_tokens));
+        round.set("failed", self.num_prompts.saturating_sub(self.completed));
+        round.set("request_goodput", self.request_goodput);
+        round.set("model", self.model_id);
+        round.set("request_rate", self.request_rate);
+        round.set("burstiness", self.burstiness);
+        round.set("max_concurrency", self.max_concurrency);
+        self.latencies.iter().for_each(|(key, &ms)| round.set(key, ms));
+        round.forget_latencies_of_no_request();
+        round.plotted.records = self.records;
+        round
+    }
+}
+
+/// The number under `key`, which may also be the string `"inf"`.
+fn finite(file: &Object, key: &str) -> Result<Option<f64>, String> {
+    match file.get(key)? {
+        Some(Value::String(text)) if text.parse() == Ok(f64::INFINITY) => Ok(None),
+        _ => file.figure(key),
+    }
+}

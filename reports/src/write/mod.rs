@@ -1,0 +1,69 @@
+//! Writing a run in the formats of real engines and clients, for the tools that read those.
+
+mod bench;
+mod perfetto;
+mod prometheus;
+mod trtllm;
+
+use std::io::{self, Write};
+
+pub use bench::{BenchJson, BenchSettings};
+use dryserve_sim::{Observer, RunResult, Workload};
+pub use perfetto::Perfetto;
+pub use prometheus::Prometheus;
+pub use trtllm::TrtllmLog;
+
+use crate::Summary;
+
+/// An observer that writes a file to a `W`, which should be buffered.
+pub trait Export<W>: Observer {
+    /// Writes what is left once the run has ended, and gives the writer back.
+    fn finish(self: Box<Self>, run: Finished<'_>) -> io::Result<W>;
+}
+
+/// A run that has ended.
+#[derive(Debug, Clone, Copy)]
+pub struct Finished<'a> {
+    /// Its requests.
+    pub workload: &'a Workload,
+    /// Its raw results.
+    pub result: &'a RunResult,
+    /// Its figures.
+    pub summary: &'a Summary,
+}
+
+/// A writer for an observer, which has no way to fail: it keeps the first error for later.
+#[derive(Debug)]
+pub struct Sink<W>(io::Result<W>);
+
+impl<W: Write> Sink<W> {
+    /// A sink into `out`.
+    pub fn new(out: W) -> Self {
+        Self(Ok(out))
+    }
+
+    /// Runs `write`, unless an earlier one failed.
+    pub fn write(&mut self, write: impl FnOnce(&mut W) -> io::Result<()>) {
+        if let Ok(Err(error)) = self.0.as_mut().map(write) {
+            self.0 = Err(error);
+        }
+    }
+
+    /// Whether a write has failed, so that the run may as well stop.
+    pub fn has_failed(&self) -> bool {
+        self.0.is_err()
+    }
+
+    /// The writer, or the first error.
+    pub fn finish(self) -> io::Result<W> {
+        self.0
+    }
+}
+
+/// The entry of `table` at `index`, which is made if it is missing.
+fn entry<T: Default>(table: &mut Vec<T>, index: usize) -> &mut T {
+    if table.len() <= index {
+        table.resize_with(index + 1, T::default);
+    }
+    &mut table[index]
+}
