@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::limits::MAX_REQUESTS;
 
 /// Makes room for `more` requests, or says why there is none.
+#[inline]
 pub(crate) fn reserve(workload: &mut Workload, more: usize) -> Result<(), String> {
     let total = workload.requests.len().saturating_add(more);
     if total > MAX_REQUESTS {

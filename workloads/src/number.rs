@@ -35,19 +35,48 @@ impl TimeUnit {
     }
 }
 
+/// The value of the 1 to 19 digits that `text` starts with, and what follows them.
+#[inline]
+pub(crate) fn leading_digits(text: &[u8]) -> Option<(u64, &[u8])> {
+    let (mut value, mut rest) = (0u64, text);
+    while let [digit @ b'0'..=b'9', after @ ..] = rest {
+        (value, rest) = (value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0')), after);
+    }
+    (1..=19).contains(&(text.len() - rest.len())).then_some((value, rest))
+}
+
 /// The value of up to 19 digits, and of nothing else.
 #[inline]
 pub(crate) fn digits(text: &[u8]) -> Option<u64> {
-    if text.is_empty() || text.len() > 19 {
-        return None;
-    }
-    text.iter().try_fold(0, |value: u64, byte| {
-        let digit = byte.wrapping_sub(b'0');
-        (digit < 10).then(|| value * 10 + u64::from(digit))
-    })
+    leading_digits(text).filter(|(_, rest)| rest.is_empty()).map(|(value, _)| value)
 }
 
-/// A plain decimal number times 10 to the `shift`, rounded, and whether that lost nothing.
+/// Up to 19 digits with an optional fraction, times 10 to the `shift` (at most 9) and rounded, and
+/// their length. Any of `marks` may start the fraction.
+#[inline]
+pub(crate) fn leading_decimal(text: &[u8], marks: &[u8], shift: usize) -> Option<(u64, usize)> {
+    const POWERS: [u64; 10] =
+        [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
+    let (whole, rest) = leading_digits(text)?;
+    let value = whole.checked_mul(POWERS[shift])?;
+    let Some((_, rest)) = rest.split_first().filter(|(mark, _)| marks.iter().any(|m| m == *mark))
+    else {
+        return Some((value, text.len() - rest.len()));
+    };
+    let (kept, dropped) = rest.split_at(shift.min(rest.len()));
+    let (fraction, unused) = leading_digits(kept).unwrap_or((0, kept));
+    let places = kept.len() - unused.len();
+    let more = if unused.is_empty() {
+        dropped.iter().take_while(|b| b.is_ascii_digit()).count()
+    } else {
+        0
+    };
+    let round_up = more > 0 && dropped[0] >= b'5';
+    let value = value.checked_add(fraction * POWERS[shift - places] + u64::from(round_up))?;
+    Some((value, text.len() - rest.len() + places + more))
+}
+
+/// Any plain decimal number times 10 to the `shift`, rounded, and whether that lost nothing.
 ///
 /// Epoch nanoseconds and 64-bit hashes do not survive an `f64`.
 pub(crate) fn scaled(text: &[u8], shift: i32) -> Option<(u64, bool)> {
@@ -131,9 +160,10 @@ impl Notation {
     /// A time or a duration in `unit`.
     #[inline]
     pub(crate) fn nanos(self, cell: &[u8], unit: TimeUnit) -> Result<Nanos, String> {
-        match digits(cell).and_then(|count| count.checked_mul(10u64.pow(unit as u32))) {
-            Some(nanos) => Ok(Nanos(nanos)),
-            None => self.unusual_nanos(cell, unit),
+        let marks: &[u8] = if self == Self::POINT { b"." } else { b"" };
+        match leading_decimal(cell, marks, unit as usize) {
+            Some((nanos, length)) if length == cell.len() => Ok(Nanos(nanos)),
+            _ => self.unusual_nanos(cell, unit),
         }
     }
 

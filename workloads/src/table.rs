@@ -136,6 +136,9 @@ impl Table {
             let Some(last) = (0..cells).rfind(|&column| !self.cell(column).is_empty()) else {
                 continue;
             };
+            if is_total(self.cell(0)) {
+                return Err(self.error("this is a row of totals: delete it"));
+            }
             if last < columns && columns <= cells {
                 return Ok(true);
             }
@@ -186,6 +189,13 @@ impl Table {
     pub(crate) fn cell_error(&self, column: usize, message: &str) -> Error {
         self.error(format!("column {}: {message}", quote(&self.header.names[column])))
     }
+}
+
+#[inline]
+fn is_total(cell: &[u8]) -> bool {
+    let word = cell.strip_suffix(b":").unwrap_or(cell);
+    let labels = ["total", "totals", "grand total", "subtotal", "sum"];
+    word.len() <= 11 && labels.iter().any(|label| label.as_bytes().eq_ignore_ascii_case(word))
 }
 
 fn dialect(delimiter: u8) -> ReaderBuilder {

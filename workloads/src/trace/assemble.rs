@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use dryserve_sim::{Nanos, Request, Text, Workload};
+use dryserve_sim::{Corpus, Nanos, Request, Text, Workload};
 use rustc_hash::FxHashMap;
 
 use super::prefixes::PrefixTree;
@@ -31,6 +31,8 @@ pub(super) struct Assembler<'a> {
     sessions: Vec<Session>,
     session_numbers: FxHashMap<Box<[u8]>, u32>,
     timed: bool,
+    /// Whether any row says what its prompt shares.
+    describes_text: bool,
     /// The first line that needs a time and has none.
     untimed_line: Option<u64>,
     failed: u64,
@@ -48,6 +50,7 @@ impl<'a> Assembler<'a> {
             sessions: Vec::new(),
             session_numbers: FxHashMap::default(),
             timed: false,
+            describes_text: false,
             untimed_line: None,
             failed: 0,
             empty: 0,
@@ -70,7 +73,7 @@ impl<'a> Assembler<'a> {
         self.sessions[number as usize - 1] = Session {
             last: request.or(before.last),
             time: row.time.or(before.time),
-            wait_after: row.wait_after.or(before.wait_after.map(|_| Nanos::ZERO)),
+            wait_after: row.wait_after,
             turn: row.turn,
         };
         Ok(())
@@ -119,7 +122,9 @@ impl<'a> Assembler<'a> {
     #[inline]
     fn arrival(&mut self, row: &Row, session: &Session) -> Result<(Nanos, bool), Error> {
         let think = row.delay.or(session.wait_after);
-        if session.last.is_some() && (think.is_some() || row.time.is_none()) {
+        if session.last.is_some()
+            && (think.is_some() || row.time.is_none() || row.history.is_some())
+        {
             if row.turn.is_some() && row.turn < session.turn {
                 let cure = "this turn is listed after a later one of its session: sort by turn";
                 return Err(Error::at(self.path, row.line, cure));
@@ -149,25 +154,27 @@ impl<'a> Assembler<'a> {
     fn prompt(&mut self, row: &Row, previous: Option<&Request>) -> Text {
         let (corpus, tokens) = (&mut self.workload.corpus, row.prompt_len());
         let transcript = previous.map_or(Text::EMPTY, Request::transcript);
-        let quoted = Some(transcript).filter(|text| text.tokens() <= tokens);
         let Some(block) = row.block_tokens.filter(|_| !row.ids.is_empty()) else {
-            let history = row.history.map(|history| corpus.prefix(transcript, history));
-            let shared = history.or(quoted).unwrap_or(Text::EMPTY);
+            self.describes_text |= row.history.is_some();
+            let shared =
+                row.history.map_or(Text::EMPTY, |history| corpus.prefix(transcript, history));
             return corpus.append(shared, tokens - shared.tokens());
         };
+        self.describes_text = true;
         let found = self.prefixes.find(corpus, row.id_scope, &row.ids, block, tokens);
         // Ids cover prompts only. A turn that repeats all the full blocks of the one before, and
         // goes on with enough new text, is taken to quote the rest of it and its answer.
         let continues = previous.is_some_and(|previous| {
             found.text == corpus.prefix(transcript, previous.prompt_len / block * block)
         });
-        let shared = quoted.filter(|_| continues && self.quote_answers).unwrap_or(found.text);
+        let quotes = continues && self.quote_answers && transcript.tokens() <= tokens;
+        let shared = if quotes { transcript } else { found.text };
         let prompt = corpus.append(shared, tokens - shared.tokens());
         self.prefixes.insert(&found, &row.ids, prompt);
         prompt
     }
 
-    /// The workload in file order, whether it has arrival times, and notes on what is left out.
+    /// The workload in order of start, whether it has arrival times, and notes on what is left out.
     pub(super) fn finish(mut self) -> Result<(Workload, bool, Vec<String>), Error> {
         let left_out = [
             (self.failed, "failed request", ""),
@@ -187,6 +194,27 @@ impl<'a> Assembler<'a> {
         for request in requests.iter_mut().filter(|request| request.max_tokens == 0) {
             request.max_tokens = longest;
         }
+        edit::sort(&mut self.workload);
+        if !self.describes_text && !self.sessions.is_empty() {
+            quote_earlier_turns(&mut self.workload, self.sessions.len());
+        }
         Ok((self.workload, self.timed, notes))
+    }
+}
+
+/// Writes the text of a sorted workload anew, from its sessions alone: a turn starts with the one
+/// before it and its answer, if it is long enough to.
+fn quote_earlier_turns(workload: &mut Workload, sessions: usize) {
+    let corpus = &mut workload.corpus;
+    *corpus = Corpus::default();
+    let mut transcripts = vec![Text::EMPTY; sessions + 1];
+    for request in &mut workload.requests {
+        let transcript = &mut transcripts[request.session as usize];
+        if request.session == 0 || transcript.tokens() > request.prompt_len {
+            *transcript = Text::EMPTY;
+        }
+        let prompt = corpus.append(*transcript, request.prompt_len - transcript.tokens());
+        *transcript = corpus.append(prompt, request.output_len);
+        request.answer = transcript.segment();
     }
 }

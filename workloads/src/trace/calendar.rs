@@ -7,7 +7,7 @@ use chrono::{FixedOffset, NaiveDate, NaiveTime, Timelike};
 use dryserve_sim::Nanos;
 
 use crate::error::quote;
-use crate::number::digits;
+use crate::number::{TimeUnit, digits, leading_decimal};
 
 /// Spellings of a date, with `-` for any separator.
 const SPELLINGS: [&str; 10] = [
@@ -40,7 +40,7 @@ impl Calendar {
     /// Whether `cell` is meant as a date and time, not as a number.
     #[inline]
     pub(super) fn is_date(cell: &[u8]) -> bool {
-        cell.iter().skip(8).any(|&byte| byte == b':')
+        cell.get(8..).is_some_and(|rest| rest.contains(&b':'))
     }
 
     /// The time in `cell`, on a clock whose origin is the same throughout the file.
@@ -52,7 +52,10 @@ impl Calendar {
         };
         let (head, rest) = cell.split_at(minute_end);
         let (seconds, tail) = split_seconds(rest).ok_or_else(|| not_a_date(cell))?;
-        if !same_head || !tail.iter().eq(&self.tail) {
+        if !same_head
+            || tail.len() != self.tail.len()
+            || tail.iter().zip(&self.tail).any(|(a, b)| a != b)
+        {
             self.minute = self.read_minute(head, tail, cell)?;
             head.clone_into(&mut self.head);
             tail.clone_into(&mut self.tail);
@@ -105,14 +108,9 @@ fn not_a_date(cell: &[u8]) -> String {
 /// Splits `:SS.fff`, which may be absent, from what follows it.
 fn split_seconds(text: &[u8]) -> Option<(Nanos, &[u8])> {
     let [b':', rest @ ..] = text else { return Some((Nanos::ZERO, text)) };
-    let (seconds, rest) = rest.split_at_checked(2)?;
-    let mut nanos = digits(seconds).filter(|&seconds| seconds <= 60)? * 1_000_000_000;
-    let [b'.' | b',', rest @ ..] = rest else { return Some((Nanos(nanos), rest)) };
-    const PLACES: [u64; 9] =
-        [100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1000, 100, 10, 1];
-    let (fraction, tail) = rest.split_at(rest.iter().take_while(|b| b.is_ascii_digit()).count());
-    nanos += fraction.iter().zip(PLACES).map(|(b, place)| u64::from(b - b'0') * place).sum::<u64>();
-    Some((Nanos(nanos), tail))
+    let (nanos, length) = leading_decimal(rest, b".,", TimeUnit::S as usize)?;
+    // A leap second is the 61st.
+    (nanos < 61_000_000_000).then_some((Nanos(nanos), &rest[length..]))
 }
 
 /// The seconds from midnight UTC to `HH:MM`, with the `AM`, `PM` or zone in `suffix`.

@@ -38,6 +38,13 @@ pub(super) enum Field {
     IdScope,
 }
 
+impl Field {
+    /// Whether its value says all there is to it, whatever else the record holds.
+    pub(super) fn is_plain(self) -> bool {
+        !matches!(self, Failure | Nested | Turns | IdScope)
+    }
+}
+
 /// The roles of `--trace-column`.
 const ROLES: [(&str, Field); 7] = [
     ("time", Time),

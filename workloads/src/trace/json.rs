@@ -6,6 +6,7 @@ use jiter::{Jiter, Peek};
 use super::Client;
 use super::format::{Column, Field, Layout, VLLM_BENCH};
 use super::row::{Cells, Row, Status};
+use super::stencil::Stencil;
 use super::values::{Fault, Values};
 use crate::error::quote;
 use crate::number::Notation;
@@ -32,11 +33,14 @@ pub(super) fn first_keys(values: &mut Values) -> Result<Vec<String>, Error> {
         })
     }
     let mut keys = Vec::new();
-    let first = values.peek(|json| {
+    if !values.skip_to_object()? {
+        return Err(Error::file(&values.path, "there are no requests"));
+    }
+    values.peek(|json| {
         keys.clear();
         collect(json, &mut keys, true)
     })?;
-    first.map(|_| keys).ok_or_else(|| Error::file(&values.path, "there are no requests"))
+    Ok(keys)
 }
 
 /// Hands each request in `values` to `sink`.
@@ -50,7 +54,22 @@ pub(super) fn read(
     }
     let mut records = Records::new(layout);
     let mut row = Row::default();
-    while let Some(bytes) = values.peek(|json| records.parse(json, &mut row))? {
+    let (mut stencil, mut parsed) = (None::<Stencil>, 0u64);
+    while values.skip_to_object()? {
+        row.line = values.line;
+        let fit =
+            stencil.as_ref().and_then(|s| s.read(values.unread(), &mut records.cells, &mut row));
+        if let Some(bytes) = fit {
+            sink(&mut row)?;
+            values.advance_in_line(bytes);
+            continue;
+        }
+        let bytes = values.peek(|json| records.parse(json, &mut row))?;
+        // Cutting a stencil is slow, so a file whose lines all differ gets ever fewer tries.
+        parsed += 1;
+        if parsed.is_power_of_two() {
+            stencil = Stencil::cut(&values.unread()[..bytes], layout);
+        }
         if records.is_conversation {
             records.conversations += 1;
             let id_scope = if records.global_ids { 0 } else { records.conversations };
@@ -60,7 +79,6 @@ pub(super) fn read(
                 sink(turn)?;
             }
         } else {
-            row.line = values.line;
             sink(&mut row)?;
         }
         values.advance(bytes);
@@ -253,7 +271,7 @@ fn read_benchmark(
     let parse = |json: &mut Jiter| {
         each_key(json, |json, key| run.set(json, key).map_err(|f| under_key(key.as_bytes(), f)))
     };
-    let bytes = values.peek(parse)?.unwrap_or(0);
+    let bytes = values.peek(parse)?;
     let count = run.inputs.len();
     let optional = [run.starts.len(), run.queued.len(), run.failed.len()];
     if run.outputs.len() != count || optional.iter().any(|&len| len != 0 && len != count) {
@@ -270,10 +288,10 @@ fn read_benchmark(
         sink(&mut row)?;
     }
     values.advance(bytes);
-    match values.peek(|_| Ok(()))? {
-        Some(_) => Err(values.error("a second result starts here: keep one result in the file")),
-        None => Ok(run.client),
+    if values.skip_to_object()? {
+        return Err(values.error("a second result starts here: keep one result in the file"));
     }
+    Ok(run.client)
 }
 
 fn under_key(key: &[u8], fault: Fault) -> Fault {

@@ -12,6 +12,7 @@ mod format;
 mod json;
 mod prefixes;
 mod row;
+mod stencil;
 mod values;
 
 use std::path::Path;
@@ -115,7 +116,6 @@ fn read_with(
     if options.trace_time_unit.is_some() && !timed {
         return Err(Error::file(path, "--trace-time-unit is given, but there are no times"));
     }
-    edit::sort(&mut workload);
     if layout.assumes_milliseconds() && may_be_seconds(&workload, block_tokens) {
         let cure = "the time unit is ambiguous: `timestamp` is in milliseconds in Mooncake's \
                     format, but these look like seconds; give --trace-time-unit s or ms";

@@ -93,7 +93,7 @@ impl Cells {
     }
 
     /// Stores `cell` in its field of `row`. An empty cell leaves the field unset.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set(&mut self, row: &mut Row, column: Column, cell: &[u8]) -> Result<(), String> {
         if cell.is_empty() {
             return Ok(());
@@ -127,7 +127,12 @@ impl Cells {
                 let ids = cell.split(|byte| b"[]()\"', ;|".contains(byte));
                 ids.filter(|id| !id.is_empty()).try_for_each(|id| row.push_id(id))?;
             }
-            Field::Kind if self.format.request_kind.is_some_and(|kind| kind.as_bytes() != cell) => {
+            Field::Kind
+                if self
+                    .format
+                    .request_kind
+                    .is_some_and(|kind| !kind.as_bytes().eq_ignore_ascii_case(cell)) =>
+            {
                 row.status = Status::Other;
             }
             _ => {}

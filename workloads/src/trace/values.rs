@@ -60,22 +60,19 @@ impl Values {
         Self { path, rest, buffer: input.head, start, line, in_list: false }
     }
 
-    /// Runs `parse` on the next object without moving past it, and returns its length in bytes.
+    /// Runs `parse` on the object at hand without moving past it, and returns its length in bytes.
     ///
     /// If the object runs past the buffer, `parse` is run again on more of the file.
     #[inline]
     pub(super) fn peek(
         &mut self,
         mut parse: impl FnMut(&mut Jiter) -> Result<(), Fault>,
-    ) -> Result<Option<usize>, Error> {
-        if !self.skip_to_object()? {
-            return Ok(None);
-        }
+    ) -> Result<usize, Error> {
         loop {
-            let unread = &self.buffer[self.start..];
+            let unread = self.unread();
             let mut json = Jiter::new(unread).with_allow_inf_nan();
             let (index, message) = match parse(&mut json) {
-                Ok(()) => return Ok(Some(json.current_index())),
+                Ok(()) => return Ok(json.current_index()),
                 Err(Fault::Value(message)) => (json.current_index(), message),
                 Err(Fault::Syntax(error)) => (
                     error.index.min(unread.len()),
@@ -90,22 +87,33 @@ impl Values {
         }
     }
 
-    /// Moves past `bytes` of the unread part.
+    /// What is in memory of the rest of the file.
     #[inline]
+    pub(super) fn unread(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+
+    /// Moves past `bytes` of the unread part.
     pub(super) fn advance(&mut self, bytes: usize) {
-        self.line += line_ends(&self.buffer[self.start..][..bytes]);
+        self.line += line_ends(&self.unread()[..bytes]);
+        self.advance_in_line(bytes);
+    }
+
+    /// Moves past `bytes` that hold no line end.
+    #[inline]
+    pub(super) fn advance_in_line(&mut self, bytes: usize) {
         self.start += bytes;
     }
 
     /// Passes what may stand between objects, and says whether anything follows.
     #[inline]
-    fn skip_to_object(&mut self) -> Result<bool, Error> {
+    pub(super) fn skip_to_object(&mut self) -> Result<bool, Error> {
         let mut in_remark = false;
         loop {
             if self.start + 2 > self.buffer.len() {
                 self.read_more()?;
             }
-            match &self.buffer[self.start..] {
+            match self.unread() {
                 [] if self.in_list => {
                     return Err(self.error("the JSON is truncated: its list is never closed"));
                 }

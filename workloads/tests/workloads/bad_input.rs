@@ -31,6 +31,10 @@ fn impossible_values_are_refused_at_their_line() {
         let lines = mooncake(0, 10, &[0]) + &mooncake(value, 10, &[0]);
         assert_refused(try_read(lines, ""), "line 2: key `timestamp`");
     }
+    assert_refused(
+        try_read("session,isl,osl\na,5,1\nb,6,1\nTotal,11,2", ""),
+        "line 4: this is a row of totals",
+    );
     assert_refused(try_read(format!("{HEADER}0,1.5,1"), ""), "not a whole number");
     assert_refused(try_read(format!("{HEADER}0,,1"), ""), "input length is missing");
     assert_refused(

@@ -105,6 +105,12 @@ fn a_later_turn_waits_and_quotes_the_answer_only_if_it_could_hold_it() {
 }
 
 #[test]
+fn turns_quote_each_other_in_order_of_time_not_of_rows() {
+    let workload = read("t_s,isl,osl,session\n9,4,1,a\n5,40,1,a\n1,20,7,a\n", "");
+    assert_eq!((shared(&workload, 0, 1), shared(&workload, 1, 2)), (27, 0));
+}
+
+#[test]
 fn tracelab_prompts_add_the_history_and_waits_come_after_their_row() {
     let header =
         "session_id,arrival_time,round_idx,prefix_len,input_len,output_len,tool_wait_after_ms\n";

@@ -19,6 +19,7 @@ proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
+        cases: 1000,
         ..ProptestConfig::default()
     })]
 
@@ -39,6 +40,23 @@ proptest! {
                 prop_assert!(request.prompt_len > 0 && request.output_len <= request.max_tokens);
             }
         }
+    }
+
+    #[test]
+    fn a_line_reads_the_same_after_one_with_its_spacing_and_after_one_without(
+        place in any::<prop::sample::Index>(),
+        removed in 0..2usize,
+        added in "[-0-9.,e\"\\\\\\[\\]} ]{0,2}",
+    ) {
+        let first = r#"{"timestamp": 105.5, "x": "a", "session_id": 30, "input_length": 600, "output_length": 2, "hash_ids": [0, 10]}"#;
+        let mut second = first.to_owned();
+        let start = place.index(first.len());
+        second.replace_range(start..start + removed, &added);
+        let outcome = |first: &str| {
+            let built = try_read(format!("{first}\n{second}"), "--trace-time-unit ms");
+            built.ok().map(|built| (shared(&built.workload, 0, 1), built.workload.requests))
+        };
+        prop_assert_eq!(outcome(first), outcome(&first.replace(": ", ":")));
     }
 
     #[test]
