@@ -13,6 +13,11 @@ use crate::limits::{FREE_INFLATION_BYTES, MAX_INFLATION};
 /// How much is read at a time, and how much of a file's start is there to recognise it by.
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
 
+/// Opens any text file as a trace is opened. Gives its start, and a reader of all that follows.
+pub fn open_text(path: &Path) -> Result<(Vec<u8>, Box<dyn Read>), Error> {
+    Input::open(path).map(|input| (input.head, input.rest))
+}
+
 /// An open file whose start can be looked at before it is read. It may be a pipe.
 pub(crate) struct Input {
     pub(crate) head: Vec<u8>,

@@ -28,6 +28,7 @@ mod trace;
 
 pub use class::ClassSpec;
 pub use error::Error;
+pub use input::open_text;
 pub use load::Built;
 pub use number::TimeUnit;
 pub use options::{RampStrategy, WorkloadOptions};

@@ -56,3 +56,24 @@ impl Figure {
         OutFile::new(format!("{}.svg", self.name), self.svg.as_str())
     }
 }
+
+/// A chart of labelled lines of values at times in seconds, unless no value is above zero.
+pub fn over_time<L: Into<String>>(
+    name: &str,
+    title: &str,
+    y: Axis,
+    lines: Vec<(L, Vec<(f64, f64)>)>,
+) -> Option<Figure> {
+    let points = || lines.iter().flat_map(|(_, points)| points);
+    points().find(|(_, value)| *value > 0.0)?;
+    let (unit, seconds) = match points().map(|point| point.0).fold(0.0, f64::max) {
+        ..600.0 => ("s", 1.0),
+        ..18_000.0 => ("min", 60.0),
+        _ => ("h", 3600.0),
+    };
+    let series = lines.into_iter().map(|(label, points)| {
+        Series::line(label, points.into_iter().map(|(at, value)| (at / seconds, value)))
+    });
+    let x = Axis::linear(format!("Time ({unit})")).tight();
+    Some(Chart::new(title, x, y).all_series(series).figure(name))
+}

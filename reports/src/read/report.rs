@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Round;
-use crate::plot::{Axis, Figure};
-use crate::run::plots::{self, Subject, over_time};
+use crate::plot::{Axis, Figure, over_time};
+use crate::run::plots::{self, Subject};
 use crate::run::{attributed, remarks};
 use crate::text::{count, fixed, number, optional, percent};
 use crate::{Latency, LatencyKey, Page, Summary, Table};
