@@ -66,3 +66,8 @@ pub fn spreadsheet_text(text: &str) -> Cow<'_, str> {
     let is_number = || text.parse().is_ok_and(f64::is_finite);
     if is_formula && !is_number() { format!("'{text}").into() } else { text.into() }
 }
+
+/// One line for each sentence, after the word `kind`.
+pub fn remarks(kind: &str, sentences: Vec<String>) -> String {
+    sentences.iter().map(|text| format!("{kind}: {}\n", printable(text))).collect()
+}

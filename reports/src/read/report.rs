@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use super::Round;
 use crate::plot::{Axis, Figure, over_time};
+use crate::run::attributed;
 use crate::run::plots::{self, Subject};
-use crate::run::{attributed, remarks};
-use crate::text::{count, fixed, number, optional, percent};
+use crate::text::{count, fixed, number, optional, percent, remarks};
 use crate::{Latency, LatencyKey, Page, Summary, Table};
 
 /// A terminal shows this many rounds side by side.

@@ -7,7 +7,7 @@ mod tables;
 use dryserve_sim::RunResult;
 
 pub use self::csv::{summary_csv, write_requests_csv};
-pub(crate) use tables::{attributed, remarks};
+pub(crate) use tables::attributed;
 pub use tables::{summary_table, text_table, warnings};
 
 use crate::plot::Figure;

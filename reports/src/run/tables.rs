@@ -3,7 +3,7 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::RunView;
-use crate::text::{count, number, optional, percent, printable};
+use crate::text::{count, number, optional, percent, printable, remarks};
 use crate::{LatencyKey, Summary, Table};
 
 /// Labels move above the terminal's table if they would make its figures wider than this.
@@ -168,11 +168,6 @@ pub(crate) fn attributed<'a>(lists: impl Iterator<Item = (&'a str, Vec<String>)>
         }
     };
     distinct(lists.iter().flat_map(|(_, own)| own)).into_iter().map(attribute).collect()
-}
-
-/// One line for each sentence, after the word `kind`.
-pub(crate) fn remarks(kind: &str, sentences: Vec<String>) -> String {
-    sentences.iter().map(|text| format!("{kind}: {}\n", printable(text))).collect()
 }
 
 /// `items` without repeats, in the order of their first appearance.
