@@ -1,46 +1,82 @@
-//! Lines of bytes, without copying them.
+//! Lines of bytes, without copying them. A carriage return ends one too, as in a progress bar.
 
 use std::io::BufRead;
+use std::ops::Range;
+
+use memchr::{memchr_iter, memchr2, memrchr2};
 
 use super::ReadError;
 
 /// A server may log a whole prompt on one line.
 const LONGEST_LINE_MIB: usize = 64;
 
-/// Calls `visit` with the number and the text of each line that is not empty, and makes its
-/// complaint an error at that line. A carriage return ends a line too, as in a progress bar.
-pub(super) fn for_each_line(
+/// Some whole lines of a file.
+#[derive(Clone, Copy)]
+pub(super) struct Block<'a> {
+    pub text: &'a [u8],
+    first_line: u64,
+}
+
+impl Block<'_> {
+    /// The line that holds the byte at `at`, without its ending.
+    #[inline]
+    pub fn line_at(&self, at: usize) -> Range<usize> {
+        let start = memrchr2(b'\n', b'\r', &self.text[..at]).map_or(0, |end| end + 1);
+        start..memchr2(b'\n', b'\r', &self.text[at..]).map_or(self.text.len(), |end| at + end)
+    }
+
+    /// The number of that line in the file.
+    pub fn number_at(&self, at: usize) -> u64 {
+        self.first_line + memchr_iter(b'\n', &self.text[..at]).count() as u64
+    }
+}
+
+/// Calls `visit` with all of `input`, a block at a time.
+pub(super) fn for_each_block(
     mut input: impl BufRead,
-    mut visit: impl FnMut(u64, &[u8]) -> Result<(), String>,
+    mut visit: impl FnMut(Block<'_>) -> Result<(), ReadError>,
 ) -> Result<(), ReadError> {
-    let mut visit = |number, line: &[u8]| match line {
-        [] => Ok(()),
-        _ => visit(number, line).map_err(|cause| ReadError::Line(number, cause)),
+    let mut visit = |text: &[u8], first_line| {
+        let block = Block { text, first_line };
+        visit(block).map(|()| block.number_at(text.len()))
     };
     let (mut number, mut partial) = (1, Vec::new());
     loop {
-        let chunk = input.fill_buf()?;
-        if chunk.is_empty() {
-            return visit(number, &partial);
+        let mut chunk = input.fill_buf()?;
+        let length = chunk.len();
+        if length == 0 {
+            return visit(&partial, number).map(drop);
         }
-        let mut start = 0;
-        for end in memchr::memchr2_iter(b'\n', b'\r', chunk) {
-            if partial.is_empty() {
-                visit(number, &chunk[start..end])?;
-            } else {
-                partial.extend_from_slice(&chunk[start..end]);
-                visit(number, &partial)?;
-                partial.clear();
-            }
-            number += u64::from(chunk[end] == b'\n');
-            start = end + 1;
+        if let Some((first, last)) = memchr2(b'\n', b'\r', chunk).zip(memrchr2(b'\n', b'\r', chunk))
+        {
+            partial.extend_from_slice(&chunk[..=first]);
+            number = visit(&partial, number)?;
+            number = visit(&chunk[first + 1..last + 1], number)?;
+            partial.clear();
+            chunk = &chunk[last + 1..];
         }
-        if partial.len() + chunk.len() - start > LONGEST_LINE_MIB << 20 {
+        if partial.len() + chunk.len() > LONGEST_LINE_MIB << 20 {
             let cause = format!("it is over {LONGEST_LINE_MIB} MiB long; is this a text file?");
             return Err(ReadError::Line(number, cause));
         }
-        partial.extend_from_slice(&chunk[start..]);
-        let length = chunk.len();
+        partial.extend_from_slice(chunk);
         input.consume(length);
     }
+}
+
+/// Calls `visit` with each line, and makes its complaint an error at that line.
+pub(super) fn for_each_line(
+    input: impl BufRead,
+    mut visit: impl FnMut(&[u8]) -> Result<(), String>,
+) -> Result<(), ReadError> {
+    for_each_block(input, |block| {
+        let mut at = 0;
+        while at < block.text.len() {
+            let line = block.line_at(at);
+            visit(&block.text[line.clone()])
+                .map_err(|cause| ReadError::Line(block.number_at(at), cause))?;
+            at = line.end + 1;
+        }
+        Ok(())
+    })
 }

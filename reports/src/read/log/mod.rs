@@ -9,6 +9,7 @@ mod steps;
 mod timing;
 
 use std::io::BufRead;
+use std::ops::Range;
 
 use cursor::{Cursor, Flaw};
 use memchr::memmem::{self, Finder};
@@ -17,7 +18,7 @@ pub use script::{script_csv, script_text};
 use serde::Serialize;
 use steps::{Iterations, Reading, Totals};
 
-use super::lines::for_each_line;
+use super::lines::{Block, for_each_block};
 use super::{ReadError, Round};
 use crate::text::count;
 
@@ -82,7 +83,7 @@ pub enum StepTimeLine {
 /// ```
 pub fn read_log(input: impl BufRead, options: &LogOptions) -> Result<Vec<Round>, ReadError> {
     let mut log = Log::new();
-    for_each_line(input, |number, line| log.add(number, line))?;
+    for_each_block(input, |block| log.add_block(block))?;
     log.rounds(options)
 }
 
@@ -97,6 +98,7 @@ struct Section {
 }
 
 struct Log {
+    /// Every line that matters has one of these texts, but for the rows of a summary.
     finders: [Finder<'static>; 5],
     trtllm: Iterations,
     vllm: Iterations,
@@ -106,8 +108,8 @@ struct Log {
     /// Whether the last section's block of figures is still open.
     in_summary: bool,
     sleeps: bool,
-    /// How many lines are damaged, and the first one's number.
-    damaged: Option<(u64, u64)>,
+    damaged_lines: u64,
+    first_damaged_line: Option<u64>,
 }
 
 impl Log {
@@ -121,62 +123,92 @@ impl Log {
             current: Section::default(),
             in_summary: false,
             sleeps: true,
-            damaged: None,
+            damaged_lines: 0,
+            first_damaged_line: None,
         }
     }
 
-    /// Processes that share a file can put several messages on one line.
-    #[inline]
-    fn add(&mut self, number: u64, line: &[u8]) -> Result<(), String> {
-        let (mut other, mut searched) = (0, 0);
-        while let Some(at) = self.finders[0].find(&line[searched..]).map(|at| searched + at) {
-            searched = at + self.finders[0].needle().len();
-            let mut rest = Cursor(&line[searched..]);
-            let Some(parsed) = iteration::trtllm(&mut rest) else { continue };
-            self.add_client_output(&line[other..at])?;
-            if let Some(parsed) = self.usable(number, parsed)? {
-                self.trtllm.add(parsed, self.sections.len() as u32)?;
-                searched = line.len() - rest.0.len();
+    /// Searching a whole block for each text is much quicker than looking at each of its lines.
+    fn add_block(&mut self, block: Block<'_>) -> Result<(), ReadError> {
+        let find = |finder: &Finder<'_>, from: usize| {
+            finder.find(&block.text[from..]).map_or(usize::MAX, |at| from + at)
+        };
+        let (mut found, mut from) = (self.finders.each_ref().map(|finder| find(finder, 0)), 0);
+        loop {
+            let at =
+                if self.in_summary { from } else { found.into_iter().fold(usize::MAX, usize::min) };
+            if at >= block.text.len() {
+                return Ok(());
             }
-            other = searched;
+            let Range { start, end } = block.line_at(at);
+            let added = self.add_line(&block.text[start..end], found[0] - start, found[1] < end);
+            added.map_err(|cause| ReadError::Line(block.number_at(at), cause))?;
+            if self.damaged_lines > 0 {
+                self.first_damaged_line.get_or_insert_with(|| block.number_at(at));
+            }
+            for (at, finder) in found.iter_mut().zip(&self.finders).filter(|(at, _)| **at < end) {
+                *at = find(finder, end);
+            }
+            from = end + 1;
+        }
+    }
+
+    /// Processes that share a file can put several messages on one line. `iter_at` is where
+    /// `iter = ` first is, perhaps past the end, and `marked` is whether a client's mark may be there.
+    #[inline]
+    fn add_line(&mut self, line: &[u8], mut iter_at: usize, marked: bool) -> Result<(), String> {
+        let mut other = 0;
+        while iter_at < line.len() {
+            let mut searched = iter_at + self.finders[0].needle().len();
+            let mut rest = Cursor(&line[searched..]);
+            if let Some(parsed) = iteration::trtllm(&mut rest) {
+                self.add_client_output(&line[other..iter_at], marked)?;
+                if let Some(parsed) = self.usable(parsed)? {
+                    self.trtllm.add(parsed, self.sections.len() as u32)?;
+                    searched = line.len() - rest.0.len();
+                }
+                other = searched;
+            }
+            iter_at =
+                self.finders[0].find(&line[searched..]).map_or(usize::MAX, |at| searched + at);
         }
         if other == 0 {
-            self.add_other_engines(number, line)?;
+            self.add_other_engines(line)?;
         }
-        self.add_client_output(&line[other..])
+        self.add_client_output(&line[other..], marked)
     }
 
-    fn add_other_engines(&mut self, number: u64, line: &[u8]) -> Result<(), String> {
+    fn add_other_engines(&mut self, line: &[u8]) -> Result<(), String> {
         let split = |finder: &Finder<'_>| {
             finder.find(line).map(|at| (&line[..at], Cursor(&line[at + finder.needle().len()..])))
         };
         let [_, _, iteration, batch, retraction] = &self.finders;
         let parsed = if let Some((prefix, mut rest)) = split(iteration) {
             let Some(parsed) = iteration::vllm(prefix, &mut rest) else { return Ok(()) };
-            let Some(parsed) = self.usable(number, parsed)? else { return Ok(()) };
+            let Some(parsed) = self.usable(parsed)? else { return Ok(()) };
             return self.vllm.add(parsed, self.sections.len() as u32);
         } else if let Some((prefix, rest)) = split(batch) {
             self.current.sglang.add(prefix, rest.0)
         } else {
             split(retraction).map(|(_, mut rest)| self.current.sglang.add_retraction(&mut rest))
         };
-        parsed.map_or(Ok(()), |parsed| self.usable(number, parsed).map(drop))
+        parsed.map_or(Ok(()), |parsed| self.usable(parsed).map(drop))
     }
 
     #[inline]
-    fn usable<T>(&mut self, number: u64, parsed: Result<T, Flaw>) -> Result<Option<T>, String> {
+    fn usable<T>(&mut self, parsed: Result<T, Flaw>) -> Result<Option<T>, String> {
         match parsed {
             Ok(parsed) => return Ok(Some(parsed)),
             Err(Flaw::Absurd(cause)) => return Err(cause),
-            Err(Flaw::Damaged) => self.damaged.get_or_insert((0, number)).0 += 1,
+            Err(Flaw::Damaged) => self.damaged_lines += 1,
         }
         Ok(None)
     }
 
     #[inline]
-    fn add_client_output(&mut self, text: &[u8]) -> Result<(), String> {
+    fn add_client_output(&mut self, text: &[u8], marked: bool) -> Result<(), String> {
         let has = |mark: &str| memmem::find(text, mark.as_bytes()).is_some();
-        if self.finders[1].find(text).is_some() {
+        if marked {
             self.sleeps &= !has(NO_SLEEP_MARK);
             if has(ROUND_MARK) || has(SUMMARY_MARK) {
                 return self.end_section(has(SUMMARY_MARK));
@@ -225,7 +257,7 @@ impl Log {
             }
         }
         if rounds.is_empty() {
-            return Err(self.damaged.map_or(ReadError::NotALog, |(_, first)| {
+            return Err(self.first_damaged_line.map_or(ReadError::NotALog, |first| {
                 ReadError::Line(
                     first,
                     "it is cut short or broken, and no other line is whole".into(),
@@ -239,8 +271,8 @@ impl Log {
 
     /// What holds for the whole log, which has `outside` batches in no round.
     fn notes(&self, outside: usize) -> Vec<String> {
-        let damaged = self.damaged.map(|(lines, first)| {
-            let lines = count(lines);
+        let damaged = self.first_damaged_line.map(|first| {
+            let lines = count(self.damaged_lines);
             format!("Lines that are cut short or broken are left out: {lines}, from line {first}.")
         });
         let outside = (outside > 0).then(|| {

@@ -43,7 +43,7 @@ pub fn read_scrapes(input: impl BufRead) -> Result<Vec<Scrape>, ReadError> {
     // Many values share their labels, which are kept once.
     let mut known = std::collections::BTreeSet::<Labels>::new();
     let mut values = 0;
-    for_each_line(input, |_, line| {
+    for_each_line(input, |line| {
         let text = String::from_utf8_lossy(line.trim_ascii());
         if text.is_empty() || text.starts_with('#') {
             return Ok(());
