@@ -22,6 +22,7 @@ mod load;
 mod mix;
 mod number;
 mod options;
+mod record;
 mod synthetic;
 mod table;
 mod trace;

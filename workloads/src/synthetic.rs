@@ -66,6 +66,7 @@ pub(crate) fn generate(
 }
 
 fn spread(tokens: u32, ratio: f64) -> RangeInclusive<u32> {
-    let reach = (f64::from(tokens) * ratio).ceil() as u32;
+    // 0.07 of 100 is 7, though the product of the floats is a little more.
+    let reach = (f64::from(tokens) * ratio - 1e-6).ceil() as u32;
     tokens.saturating_sub(reach).max(1)..=tokens + reach
 }

@@ -1,19 +1,18 @@
 //! Tables as people and spreadsheets save them.
 
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
-
-use csv::{ByteRecord, ReaderBuilder, Terminator};
+use std::borrow::Cow;
+use std::path::Path;
 
 use crate::Error;
 use crate::error::{quote, quote_all};
-use crate::input::{CHUNK_BYTES, Input};
+use crate::input::Input;
 use crate::limits::MAX_ROW_BYTES;
 use crate::number::Notation;
+use crate::record::Record;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// How far down the header may be.
-const TITLE_LINES: usize = 100;
+const TITLE_LINES: u64 = 100;
 /// How many rows are searched for a number that shows the decimal mark.
 const SAMPLE_ROWS: usize = 200;
 
@@ -36,12 +35,9 @@ impl Header {
         self.names.iter().position(|name| key(name) == wanted)
     }
 
-    fn parse(line: &[u8], delimiter: u8) -> Self {
-        let cells = dialect(delimiter).from_reader(line).into_byte_records().flatten().next();
-        let name = |cell| String::from_utf8_lossy(cell).trim().to_owned();
-        let mut names: Vec<String> = cells.iter().flatten().map(name).collect();
-        names.truncate(names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
-        Self { names }
+    fn of(record: &Record, text: &[u8]) -> Self {
+        let name = |column| String::from_utf8_lossy(record.cell(text, column)).trim().to_owned();
+        Self { names: (0..record.filled_len()).map(name).collect() }
     }
 }
 
@@ -63,21 +59,20 @@ impl Header {
 /// # Ok::<(), dryserve_workloads::Error>(())
 /// ```
 pub struct Table {
-    path: PathBuf,
+    /// Its unread text starts with the current row.
+    input: Input,
     header: Header,
-    header_line: u64,
-    /// Whether lines end in a bare carriage return, which the reader does not count as lines.
-    old_mac: bool,
     pub(crate) notation: Notation,
-    reader: csv::Reader<RowLimit>,
-    row: ByteRecord,
+    row: Record,
+    /// The bytes and the lines of the current row.
+    extent: (usize, u64),
 }
 
 impl Table {
     /// Opens the table whose header is the first line that has all the `required` columns.
     pub fn open(path: &Path, required: &[&str]) -> Result<Self, Error> {
         let is_header = |header: &Header| required.iter().all(|name| header.column(name).is_some());
-        Self::find(path, Input::open(path)?, is_header, |closest| {
+        Self::find(Input::open(path)?, is_header, |closest| {
             let missing = required.iter().filter(|name| closest.column(name).is_none());
             format!("found no column {} among {}", quote_all(missing), quote_all(&closest.names))
         })
@@ -85,36 +80,31 @@ impl Table {
 
     /// Starts below the first line that `is_header`. Failing that, `fault` gets the widest line.
     pub(crate) fn find(
-        path: &Path,
-        input: Input,
+        mut input: Input,
         is_header: impl Fn(&Header) -> bool,
         fault: impl FnOnce(&Header) -> String,
     ) -> Result<Self, Error> {
-        let old_mac = !input.head.trim_ascii_end().contains(&b'\n') && input.head.contains(&b'\r');
-        let line_end = if old_mac { b'\r' } else { b'\n' };
-        let (mut widest, mut start) = (Header::default(), 0);
-        let lines = input.head.split_inclusive(|&byte| byte == line_end).take(TITLE_LINES);
-        for (line, header_line) in lines.zip(1..) {
-            start += line.len();
-            for delimiter in DELIMITERS.into_iter().filter(|d| *d == b',' || line.contains(d)) {
-                let header = Header::parse(line, delimiter);
+        let mut widest = Header::default();
+        while input.line <= TITLE_LINES {
+            let text = input.unread();
+            let Some(end) = memchr::memchr2(b'\n', b'\r', text) else { break };
+            for delimiter in
+                DELIMITERS.into_iter().filter(|d| *d == b',' || text[..end].contains(d))
+            {
+                let mut row = Record::new(delimiter);
+                let Some(extent) = row.split(text) else { continue };
+                let header = Header::of(&row, text);
                 if is_header(&header) {
-                    let notation = find_notation(&input.head[start..], delimiter);
-                    // The final line end gives the last row a line number like any other's.
-                    let rest = input.read_from(start).chain(io::repeat(line_end).take(1));
-                    let reader = dialect(delimiter)
-                        .terminator(Terminator::Any(line_end))
-                        .buffer_capacity(CHUNK_BYTES)
-                        .from_reader(RowLimit { inner: Box::new(rest), used: 0 });
-                    let (path, row) = (path.to_owned(), ByteRecord::new());
-                    return Ok(Self { path, header, header_line, old_mac, notation, reader, row });
+                    let notation = find_notation(&text[extent.0..], delimiter);
+                    return Ok(Self { input, header, notation, row, extent });
                 }
                 if header.names.len() > widest.names.len() {
                     widest = header;
                 }
             }
+            input.advance(end + 1, u64::from(!text[end..].starts_with(b"\r\n")));
         }
-        Err(Error::file(path, fault(&widest)))
+        Err(Error::file(&input.path, fault(&widest)))
     }
 
     /// The column names.
@@ -125,21 +115,16 @@ impl Table {
     /// Moves to the next row that is not empty, and says whether there was one.
     #[inline]
     pub fn next_row(&mut self) -> Result<bool, Error> {
-        loop {
-            self.reader.get_mut().used = 0;
-            match self.reader.read_byte_record(&mut self.row) {
-                Ok(true) => {}
-                Ok(false) => return Ok(false),
-                Err(error) => return Err(Error::file(&self.path, error)),
-            }
-            let (cells, columns) = (self.row.len(), self.header.names.len());
-            let Some(last) = (0..cells).rfind(|&column| !self.cell(column).is_empty()) else {
+        while self.next_record()? {
+            let (cells, filled) = (self.row.len(), self.row.filled_len());
+            let columns = self.header.names.len();
+            if filled == 0 {
                 continue;
-            };
+            }
             if is_total(self.cell(0)) {
                 return Err(self.error("this is a row of totals: delete it"));
             }
-            if last < columns && columns <= cells {
+            if filled <= columns && columns <= cells {
                 return Ok(true);
             }
             let is_remark = self.cell(0).starts_with(b"# ") || self.cell(0).starts_with(b"```");
@@ -150,22 +135,42 @@ impl Table {
                 )));
             }
         }
+        Ok(false)
     }
 
-    /// The line on which the current row ends, counted from 1.
+    #[inline]
+    fn next_record(&mut self) -> Result<bool, Error> {
+        let (bytes, lines) = std::mem::take(&mut self.extent);
+        self.input.advance(bytes, lines);
+        loop {
+            if let Some(extent) = self.row.split(self.input.unread()) {
+                self.extent = extent;
+                return Ok(true);
+            }
+            if !self.input.read_more(MAX_ROW_BYTES, "this row, or a quote that is never closed,")? {
+                let is_over = self.input.unread().is_empty();
+                return if is_over {
+                    Ok(false)
+                } else {
+                    Err(self.error("a quote is never closed"))
+                };
+            }
+        }
+    }
+
+    /// The line on which the current row starts, counted from 1.
     #[inline]
     pub fn line(&self) -> u64 {
-        let position = self.reader.position();
-        self.header_line + if self.old_mac { position.record() } else { position.line() - 1 }
+        self.input.line
     }
 
     #[inline]
     pub(crate) fn cell(&self, column: usize) -> &[u8] {
-        self.row.get(column).unwrap_or_default().trim_ascii()
+        self.row.cell(self.input.unread(), column)
     }
 
     /// The text in a column of the current row.
-    pub fn text(&self, column: usize) -> std::borrow::Cow<'_, str> {
+    pub fn text(&self, column: usize) -> Cow<'_, str> {
         String::from_utf8_lossy(self.cell(column))
     }
 
@@ -183,7 +188,7 @@ impl Table {
 
     /// An error that names the file and the current line.
     pub fn error(&self, message: impl ToString) -> Error {
-        Error::at(&self.path, self.line(), message)
+        self.input.error(message)
     }
 
     pub(crate) fn cell_error(&self, column: usize, message: &str) -> Error {
@@ -195,50 +200,27 @@ impl Table {
 fn is_total(cell: &[u8]) -> bool {
     let word = cell.strip_suffix(b":").unwrap_or(cell);
     let labels = ["total", "totals", "grand total", "subtotal", "sum"];
-    word.len() <= 11 && labels.iter().any(|label| label.as_bytes().eq_ignore_ascii_case(word))
-}
-
-fn dialect(delimiter: u8) -> ReaderBuilder {
-    let mut builder = ReaderBuilder::new();
-    builder.delimiter(delimiter).has_headers(false).flexible(true);
-    builder
+    word.first() > Some(&b'9')
+        && labels.iter().any(|label| label.as_bytes().eq_ignore_ascii_case(word))
 }
 
 /// The decimal mark that the first rows show, or else the point if commas separate them.
-fn find_notation(rows: &[u8], delimiter: u8) -> Notation {
+fn find_notation(mut rows: &[u8], delimiter: u8) -> Notation {
     // In a comma-separated file, only a quoted number can hold a comma.
     if delimiter == b',' && !rows.contains(&b'"') {
         return Notation::POINT;
     }
-    let mut marks = Vec::new();
-    for row in dialect(delimiter).from_reader(rows).byte_records().flatten().take(SAMPLE_ROWS) {
-        let cells = row.iter().map(|cell| String::from_utf8_lossy(cell.trim_ascii()));
+    let (mut marks, mut row) = (Vec::new(), Record::new(delimiter));
+    for _ in 0..SAMPLE_ROWS {
+        let Some((bytes, _)) = row.split(rows) else { break };
+        let cells = (0..row.len()).map(|column| String::from_utf8_lossy(row.cell(rows, column)));
         marks.extend(cells.filter_map(|cell| Notation::shown_by(&cell)));
+        rows = &rows[bytes..];
     }
     marks.dedup();
     match marks[..] {
         [] if delimiter == b',' => Notation::POINT,
         [mark] => Notation(Some(mark)),
         _ => Notation(None),
-    }
-}
-
-/// A stream that fails when too much of it has been read for one row.
-struct RowLimit {
-    inner: Box<dyn Read>,
-    used: usize,
-}
-
-impl Read for RowLimit {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.used > MAX_ROW_BYTES {
-            return Err(io::Error::other(format!(
-                "a row runs past the limit of {} MiB: look for a quote that is never closed",
-                MAX_ROW_BYTES >> 20
-            )));
-        }
-        let count = self.inner.read(buffer)?;
-        self.used += count;
-        Ok(count)
     }
 }

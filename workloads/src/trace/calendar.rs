@@ -40,7 +40,7 @@ impl Calendar {
     /// Whether `cell` is meant as a date and time, not as a number.
     #[inline]
     pub(super) fn is_date(cell: &[u8]) -> bool {
-        cell.get(8..).is_some_and(|rest| rest.contains(&b':'))
+        cell.get(13) == Some(&b':') || cell.iter().skip(8).any(|&byte| byte == b':')
     }
 
     /// The time in `cell`, on a clock whose origin is the same throughout the file.
@@ -52,10 +52,7 @@ impl Calendar {
         };
         let (head, rest) = cell.split_at(minute_end);
         let (seconds, tail) = split_seconds(rest).ok_or_else(|| not_a_date(cell))?;
-        if !same_head
-            || tail.len() != self.tail.len()
-            || tail.iter().zip(&self.tail).any(|(a, b)| a != b)
-        {
+        if !same_head || !tail.iter().eq(&self.tail) {
             self.minute = self.read_minute(head, tail, cell)?;
             head.clone_into(&mut self.head);
             tail.clone_into(&mut self.tail);

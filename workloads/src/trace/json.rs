@@ -34,7 +34,7 @@ pub(super) fn first_keys(values: &mut Values) -> Result<Vec<String>, Error> {
     }
     let mut keys = Vec::new();
     if !values.skip_to_object()? {
-        return Err(Error::file(&values.path, "there are no requests"));
+        return Err(Error::file(&values.input.path, "there are no requests"));
     }
     values.peek(|json| {
         keys.clear();
@@ -56,26 +56,27 @@ pub(super) fn read(
     let mut row = Row::default();
     let (mut stencil, mut parsed) = (None::<Stencil>, 0u64);
     while values.skip_to_object()? {
-        row.line = values.line;
-        let fit =
-            stencil.as_ref().and_then(|s| s.read(values.unread(), &mut records.cells, &mut row));
+        row.line = values.input.line;
+        let fit = stencil
+            .as_ref()
+            .and_then(|s| s.read(values.input.unread(), &mut records.cells, &mut row));
         if let Some(bytes) = fit {
             sink(&mut row)?;
-            values.advance_in_line(bytes);
+            values.input.advance(bytes, 0);
             continue;
         }
         let bytes = values.peek(|json| records.parse(json, &mut row))?;
         // Cutting a stencil is slow, so a file whose lines all differ gets ever fewer tries.
         parsed += 1;
         if parsed.is_power_of_two() {
-            stencil = Stencil::cut(&values.unread()[..bytes], layout);
+            stencil = Stencil::cut(&values.input.unread()[..bytes], layout);
         }
         if records.is_conversation {
             records.conversations += 1;
             let id_scope = if records.global_ids { 0 } else { records.conversations };
             for turn in &mut records.turns {
                 (turn.line, turn.id_scope, turn.block_tokens) =
-                    (values.line, id_scope, row.block_tokens);
+                    (values.input.line, id_scope, row.block_tokens);
                 sink(turn)?;
             }
         } else {
@@ -275,9 +276,9 @@ fn read_benchmark(
     let count = run.inputs.len();
     let optional = [run.starts.len(), run.queued.len(), run.failed.len()];
     if run.outputs.len() != count || optional.iter().any(|&len| len != 0 && len != count) {
-        return Err(values.error("the lists of per-request values differ in length"));
+        return Err(values.input.error("the lists of per-request values differ in length"));
     }
-    let mut row = Row { line: values.line, ..Row::default() };
+    let mut row = Row { line: values.input.line, ..Row::default() };
     for index in 0..count {
         // A request starts only after its wait for --max-concurrency.
         let queued = run.queued.get(index).copied().unwrap_or_default();
@@ -289,7 +290,7 @@ fn read_benchmark(
     }
     values.advance(bytes);
     if values.skip_to_object()? {
-        return Err(values.error("a second result starts here: keep one result in the file"));
+        return Err(values.input.error("a second result starts here: keep one result in the file"));
     }
     Ok(run.client)
 }

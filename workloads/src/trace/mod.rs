@@ -70,15 +70,14 @@ enum Source {
 fn open(path: &Path, options: &WorkloadOptions) -> Result<(Source, Layout), Error> {
     let layout = Layout::new(options)?;
     let input = Input::open(path)?;
-    if let Some(start) = values::json_start(&input.head) {
-        let mut values = Values::new(path, input, start);
+    if values::is_json(input.unread()) {
+        let mut values = Values::new(input);
         let keys = json::first_keys(&mut values)?;
         let found = layout.recognise(&keys, true);
         let layout = found.ok_or_else(|| Error::file(path, layout.mismatch(&keys)))?;
         return Ok((Source::Json(values), layout));
     }
     let table = Table::find(
-        path,
         input,
         |header| layout.recognise(&header.names, false).is_some(),
         |closest| layout.mismatch(&closest.names),

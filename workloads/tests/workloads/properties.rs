@@ -1,10 +1,11 @@
 //! Properties of the parsers.
 
+use dryserve_workloads::Table;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::{mooncake, read, shared, try_read};
+use crate::{file, mooncake, read, shared, try_read};
 
 const SAMPLES: [&str; 5] = [
     "TIMESTAMP,ContextTokens,GeneratedTokens\n2024-05-12 00:00:00.5+00:00,10,2\n2024-05-13 01:00,9,3",
@@ -57,6 +58,29 @@ proptest! {
             built.ok().map(|built| (shared(&built.workload, 0, 1), built.workload.requests))
         };
         prop_assert_eq!(outcome(first), outcome(&first.replace(": ", ":")));
+    }
+
+    #[test]
+    fn a_table_gives_back_the_cells_that_were_written(
+        cells in vec("([a-z][a-z,;\"\r\n ]{0,4}[a-z])?", 1..8),
+        delimiter in "[,;\t]",
+        line_end in "\n|\r\n|\r",
+        padding in 65_480..65_530usize,
+    ) {
+        let escape = |cell: &String| match cell.contains([',', ';', '"', '\r', '\n']) {
+            true => format!("\"{}\"", cell.replace('"', "\"\"")),
+            false => cell.clone(),
+        };
+        let rows = cells.iter().map(|cell| format!("{line_end}{}{delimiter}1", escape(cell)));
+        // This puts the end of the first buffer among the rows.
+        let blank = " ".repeat(padding);
+        let file = file(format!("a{delimiter}b{line_end}{blank}{}", rows.collect::<String>()));
+        let mut table = Table::open(file.path(), &["a", "b"])?;
+        for cell in &cells {
+            prop_assert!(table.next_row()?);
+            prop_assert_eq!((&*table.text(0), table.number(1)?), (&**cell, Some(1.0)));
+        }
+        prop_assert!(!table.next_row()?);
     }
 
     #[test]
