@@ -8,14 +8,40 @@ use rustc_hash::FxHashMap;
 
 use crate::limits::MAX_REQUESTS;
 
-/// Makes room for `more` requests, or says why there is none.
-#[inline]
+/// The most that a request's two segments take, in a list that grows by doubling.
+pub(crate) const TEXT_BYTES: usize = 32;
+/// Room below this is taken for granted. Freeing a smaller block would also make glibc copy, not
+/// remap, the lists that grow later.
+const LARGE_BYTES: usize = 32 << 20;
+
+/// Makes room for `more` requests and their text, or says why there is none.
 pub(crate) fn reserve(workload: &mut Workload, more: usize) -> Result<(), String> {
-    let total = workload.requests.len().saturating_add(more);
+    reserve_with(workload, more, TEXT_BYTES)
+}
+
+/// Makes room for `more` requests, each of which will take `other_bytes` elsewhere.
+#[inline]
+pub(crate) fn reserve_with(
+    workload: &mut Workload,
+    more: usize,
+    other_bytes: usize,
+) -> Result<(), String> {
+    let requests = &mut workload.requests;
+    let total = requests.len().saturating_add(more);
     if total > MAX_REQUESTS {
         return Err(format!("a workload may have at most {MAX_REQUESTS} requests: use a part"));
     }
-    let room = workload.requests.try_reserve(more);
+    if total <= requests.capacity() {
+        return Ok(());
+    }
+    let room = requests.try_reserve(more).and_then(|()| {
+        // The other lists would abort if they could not grow, so see first that their room is there.
+        let bytes = requests.capacity().saturating_mul(other_bytes);
+        let mut trial = Vec::<u8>::new();
+        trial.try_reserve(if bytes > LARGE_BYTES { bytes } else { 0 })?;
+        std::hint::black_box(trial);
+        Ok(())
+    });
     room.map_err(|_| format!("there is not enough memory for {total} requests: use a part"))
 }
 

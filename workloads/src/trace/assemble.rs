@@ -9,6 +9,9 @@ use super::prefixes::PrefixTree;
 use super::row::{Row, Status};
 use crate::{Error, edit};
 
+/// About what a request takes in the prefix tree and the sessions while a trace is read.
+const INDEX_BYTES: usize = 160;
+
 /// A conversation so far.
 #[derive(Clone, Copy, Default)]
 struct Session {
@@ -108,7 +111,9 @@ impl<'a> Assembler<'a> {
             return Ok(None);
         }
         let fault = |message| Error::at(self.path, row.line, message);
-        edit::reserve(&mut self.workload, 1).map_err(fault)?;
+        let is_bare = row.ids.is_empty() && number == 0;
+        let other_bytes = edit::TEXT_BYTES + if is_bare { 0 } else { INDEX_BYTES };
+        edit::reserve_with(&mut self.workload, 1, other_bytes).map_err(fault)?;
         let (arrival, follow_up) = self.arrival(row, session)?;
         let prompt = self.prompt(row, session.last.as_ref());
         let request = self.workload.push(arrival, prompt, row.output_len());

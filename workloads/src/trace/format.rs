@@ -56,7 +56,7 @@ const ROLES: [(&str, Field); 7] = [
     ("hash_ids", HashIds),
 ];
 
-/// The usual names of each field, for any format that has no name of its own for it.
+/// The usual names of each field, for a file that does not use its format's name for it.
 const USUAL_NAMES: [(Field, &str); 9] = [
     (Time, "timestamp time ts t arrival arrivaltime arrivedat starttime createdat datetime"),
     (Input, "inputlength inputlen inputtokens input prompttokens promptlength promptlen isl"),
@@ -82,7 +82,7 @@ pub(super) struct Format {
     /// Whether the signature is only telling in JSON.
     json_only: bool,
     fields: &'static [(&'static str, Field)],
-    /// The unit of times whose names do not end in one.
+    /// The unit of the times among `fields`.
     unit: Option<TimeUnit>,
     /// The tokens per hash id that its publisher uses.
     pub(super) block_tokens: Option<u32>,
@@ -104,7 +104,12 @@ const CUSTOM: Format = Format {
 const MOONCAKE: Format = Format {
     name: "mooncake",
     signature: &["inputlength", "outputlength", "hashids"],
-    fields: &[("inputlength", Input), ("outputlength", Output)],
+    fields: &[
+        ("timestamp", Time),
+        ("delay", Delay),
+        ("inputlength", Input),
+        ("outputlength", Output),
+    ],
     unit: Some(TimeUnit::Ms),
     block_tokens: Some(512),
     ..CUSTOM
@@ -194,6 +199,7 @@ static FORMATS: [Format; 11] = [
             ("requests", Turns),
             ("hashidscope", IdScope),
             ("t", Time),
+            ("thinktime", Delay),
             ("in", Input),
             ("out", Output),
         ],
@@ -203,7 +209,7 @@ static FORMATS: [Format; 11] = [
     Format {
         name: "qwen-bailian",
         signature: &["chatid", "parentchatid", "inputlength", "outputlength"],
-        fields: &[("chatid", Session), ("parentchatid", Parent)],
+        fields: &[("timestamp", Time), ("chatid", Session), ("parentchatid", Parent)],
         unit: Some(TimeUnit::S),
         block_tokens: Some(16),
         ..CUSTOM
@@ -226,6 +232,8 @@ pub(super) struct Layout {
     chosen: Vec<(Field, String)>,
     chosen_unit: Option<TimeUnit>,
     names: Vec<String>,
+    /// The fields that go by the format's own names, and so by no usual one.
+    own: Vec<Field>,
 }
 
 impl Layout {
@@ -239,7 +247,8 @@ impl Layout {
             Ok((known.ok_or_else(unknown)?.1, name.trim().to_owned()))
         };
         let chosen = options.trace_column.iter().map(choose).collect::<Result<_, Error>>()?;
-        Ok(Self { format: &CUSTOM, chosen, chosen_unit: options.trace_time_unit, names: vec![] })
+        let chosen_unit = options.trace_time_unit;
+        Ok(Self { format: &CUSTOM, chosen, chosen_unit, names: Vec::new(), own: Vec::new() })
     }
 
     /// The layout of a file with these column names or keys, if it is a trace.
@@ -247,8 +256,11 @@ impl Layout {
         let keys: Vec<String> = names.iter().map(|name| key(name)).collect();
         let has = |wanted: &&str| keys.iter().any(|key| key == wanted);
         let known = FORMATS.iter().find(|f| (json || !f.json_only) && f.signature.iter().all(has));
-        let layout =
-            Self { format: known.unwrap_or(&CUSTOM), names: names.to_vec(), ..self.clone() };
+        let format = known.unwrap_or(&CUSTOM);
+        // A log's first record need not be a request, so it does not show what the log has.
+        let is_used = |name| format.request_kind.is_some() || has(name);
+        let own = format.fields.iter().filter(|(name, _)| is_used(name)).map(|&(_, field)| field);
+        let layout = Self { format, names: names.to_vec(), own: own.collect(), ..self.clone() };
         let found = |field| layout.names_of(field).next().is_some();
         (known.is_some() || (found(Input) && found(Output))).then_some(layout)
     }
@@ -258,19 +270,18 @@ impl Layout {
         let (whole, (stem, named_unit)) = (key(name), split_unit(name));
         let matches = |known: &str| known == whole || known == stem;
         let is_free = |field| self.chosen.iter().all(|(chosen, _)| *chosen != field);
-        let own = self.format.fields;
+        let is_it = |&(name, field): &(&str, Field)| matches(name) && is_free(field);
         let chosen = self.chosen.iter().find(|(_, name)| !name.is_empty() && key(name) == whole);
-        let field = chosen.map(|(field, _)| *field).or_else(|| {
-            let usual = USUAL_NAMES.iter().filter(|(field, _)| own.iter().all(|(_, f)| f != field));
-            let usual =
-                usual.flat_map(|(field, names)| names.split(' ').map(|name| (name, *field)));
-            let mut all = own.iter().copied().chain(usual);
-            all.find(|&(name, field)| matches(name) && is_free(field)).map(|(_, field)| field)
-        })?;
-        // A format's unit says nothing about a column that the user has put in place of its own.
-        let unit = named_unit.or(self.format.unit.filter(|_| chosen.is_none()));
-        let unit =
-            if field == Time { self.chosen_unit.or(unit) } else { unit.or(self.chosen_unit) };
+        let own = self.format.fields.iter().copied().find(is_it).filter(|_| chosen.is_none());
+        let usual = USUAL_NAMES.iter().filter(|(field, _)| !self.own.contains(field));
+        let mut usual =
+            usual.flat_map(|(field, names)| names.split(' ').map(|name| (name, *field)));
+        let field = chosen.map(|c| c.0).or_else(|| Some(own.or_else(|| usual.find(is_it))?.1))?;
+        let stated = match field {
+            Time => self.chosen_unit.or(named_unit),
+            _ => named_unit.or(self.chosen_unit),
+        };
+        let unit = stated.or(own.and(self.format.unit));
         Some(Column { field, unit })
     }
 
@@ -280,6 +291,12 @@ impl Layout {
 
     /// Refuses a chosen column that is missing, and two columns that could hold the same thing.
     pub(super) fn check(&self) -> Result<(), String> {
+        if self.format.name == VLLM_BENCH && (!self.chosen.is_empty() || self.chosen_unit.is_some())
+        {
+            return Err(
+                "--trace-column and --trace-time-unit do not apply to a benchmark result".into()
+            );
+        }
         for (field, name) in self.chosen.iter().filter(|(_, name)| !name.is_empty()) {
             // Only later turns have a delay, so the first JSON record need not show it.
             if *field != Delay && self.names_of(*field).all(|known| key(known) != key(name)) {

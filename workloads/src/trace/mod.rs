@@ -112,7 +112,8 @@ fn read_with(
     }?;
     let block_tokens = sizer.finish()?;
     let (mut workload, timed, mut notes) = assembler.finish()?;
-    if options.trace_time_unit.is_some() && !timed {
+    let has_times = || timed || workload.requests.iter().any(|request| request.follow_up);
+    if options.trace_time_unit.is_some() && !has_times() {
         return Err(Error::file(path, "--trace-time-unit is given, but there are no times"));
     }
     if layout.assumes_milliseconds() && may_be_seconds(&workload, block_tokens) {

@@ -78,6 +78,15 @@ fn times_that_may_be_seconds_are_not_taken_for_milliseconds() {
 }
 
 #[test]
+fn a_formats_unit_holds_only_for_its_own_keys() {
+    let text = (mooncake(0, 10, &[0]) + &mooncake(2, 10, &[1])).replace("timestamp", "arrival");
+    assert_refused(try_read(&text, ""), "--trace-time-unit");
+    assert_eq!(shapes(&read(text.replace("arrival", "arrival_s"), ""))[1].0, 2e3);
+    let turns = "session,delay,isl,osl\na,,5,1\na,3,9,1";
+    assert_eq!(shapes(&read(turns, "--trace-time-unit s --request-rate inf"))[1].0, 3e3);
+}
+
+#[test]
 fn qwen_ids_are_chained_and_times_are_seconds() {
     let text = r#"
 {"chat_id": 0, "parent_chat_id": -1, "timestamp": 0.5, "input_length": 20, "output_length": 5, "turn": 1, "hash_ids": [1, 2]}
