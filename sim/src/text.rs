@@ -14,6 +14,11 @@ pub struct SegmentId(u32);
 impl SegmentId {
     /// The parent of every segment that starts a text. It has no tokens.
     pub const ROOT: Self = Self(0);
+
+    /// Its number in its corpus.
+    pub fn number(self) -> u32 {
+        self.0
+    }
 }
 
 /// A sequence of tokens: a path from the root of a [`Corpus`], cut at a length.

@@ -13,6 +13,7 @@
 //! ```
 
 mod arrivals;
+mod case;
 mod class;
 mod edit;
 mod error;
@@ -23,10 +24,12 @@ mod mix;
 mod number;
 mod options;
 mod record;
+pub mod strategies;
 mod synthetic;
 mod table;
 mod trace;
 
+pub use case::{Case, CaseRequest};
 pub use class::ClassSpec;
 pub use error::Error;
 pub use input::open_text;

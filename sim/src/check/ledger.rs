@@ -203,6 +203,10 @@ impl Ledger {
                 stray.id
             );
         }
+        self.pools
+            .iter_mut()
+            .zip(update.free_pages)
+            .for_each(|(pool, &free)| pool.load.free_pages = free);
         self.progress.update(!update.emitted.is_empty());
         Ok(())
     }

@@ -115,8 +115,10 @@ impl<'a> Checker<'a> {
         self.violation.as_ref()
     }
 
-    /// Makes the checks that need the end of the run, and returns the first violation of all.
-    pub fn finish(&mut self) -> Result<(), RunError> {
+    /// The first violation of a run that has ended in `outcome`: one seen on the way, the one
+    /// that ended it, or one that only its end shows.
+    pub fn conclude(&mut self, outcome: Result<(), RunError>) -> Result<(), RunError> {
+        self.violation = self.violation.take().or(outcome.err());
         for replica in 0..self.replicas.len() {
             let at = self.replicas[replica].last_pass;
             self.apply(replica as u32, at, |ledger, terms, _| ledger.finish(terms));

@@ -35,7 +35,8 @@ pub(super) struct Pool {
     pages: FxHashMap<PageId, Page>,
     held: u32,
     lingering: u32,
-    load: Load,
+    /// The latest count of free pages, and the largest total.
+    pub load: Load,
     /// Without page ids: how far into each segment any request has been scheduled.
     reached: FxHashMap<SegmentId, u32>,
 }

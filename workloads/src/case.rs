@@ -1,0 +1,167 @@
+//! A case: scheduler settings and requests that arrive at numbered steps.
+
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use dryserve_sim::{Class, Clock, MAX_TOKENS, Request, Script, Text, Workload};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Error;
+use crate::input::Input;
+
+/// The version of the case format that is written, and the newest that is read.
+const FORMAT: u32 = 1;
+const MAX_CASE_BYTES: u64 = 256 << 20;
+
+/// What `dryserve replay` runs, and what `dryserve check` saves. `docs/cases.md` has the format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    /// The version of the format.
+    #[serde(default = "first_format")]
+    pub format: u32,
+    /// Its name.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    /// The events that it is meant to show.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exercises: Vec<String>,
+    /// The policy that it was found with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    /// The scheduler's settings, as some engine spells them.
+    pub config: Map<String, Value>,
+    /// The requests, with ids 0, 1, 2 and so on.
+    pub requests: Vec<CaseRequest>,
+}
+
+fn first_format() -> u32 {
+    1
+}
+
+/// One request of a [`Case`].
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CaseRequest {
+    /// Its place in the list.
+    pub id: u32,
+    /// The step at whose start it arrives.
+    pub arrival_step: u32,
+    /// The sum of the lengths in `prompt`.
+    pub prompt_len: u32,
+    /// Its prompt, as (segment, length). Request `i` answers with segment `-1 - i`.
+    pub prompt: Vec<(i64, u32)>,
+    /// Where its answer ends.
+    pub output_len: u32,
+    /// The limit that it declares.
+    pub max_tokens: u32,
+    /// Lower is more urgent.
+    #[serde(default)]
+    pub priority: i32,
+    /// Who pays for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<u16>,
+    /// The step at whose start it is aborted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abort_step: Option<u32>,
+    /// The drafts that are accepted at each verification, as a cycle.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accepted: Vec<u32>,
+}
+
+impl Case {
+    /// A case in the current format.
+    pub fn new(config: Map<String, Value>, requests: Vec<CaseRequest>) -> Self {
+        Self {
+            format: FORMAT,
+            name: String::new(),
+            exercises: Vec::new(),
+            policy: None,
+            config,
+            requests,
+        }
+    }
+
+    /// Reads a case file, plain or gzipped.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let case: Self = serde_json::from_reader(BufReader::new(
+            Input::open(path)?.read_from(0).take(MAX_CASE_BYTES),
+        ))
+        .map_err(|error| {
+            Error::file(path, format!("this is not a case of up to 256 MiB: {error}"))
+        })?;
+        case.problem().map_or(Ok(case), |problem| Err(Error::file(path, problem)))
+    }
+
+    /// Its requests, timed by [`Clock::Steps`].
+    pub fn workload(&self) -> Workload {
+        let mut workload = Workload { classes: Vec::new(), ..Workload::default() };
+        let (mut segments, mut classes) = (FxHashMap::default(), FxHashMap::default());
+        for request in &self.requests {
+            let mut follow = |text: Text, &(label, tokens): &(i64, u32)| {
+                let segment = segments
+                    .entry((text, label))
+                    .or_insert_with(|| workload.corpus.append(text, 1).segment());
+                Text::new(*segment, text.tokens() + tokens)
+            };
+            let prompt = request
+                .prompt
+                .iter()
+                .filter(|(_, tokens)| *tokens > 0)
+                .fold(Text::EMPTY, &mut follow);
+            let answer = follow(prompt, &(-1 - i64::from(request.id), 1)).segment();
+            let (priority, tenant) = (request.priority, request.tenant.unwrap_or(0));
+            let class = *classes.entry((priority, tenant)).or_insert_with(|| {
+                workload.classes.push(Class { priority, tenant, ..Class::default() });
+                (workload.classes.len() - 1) as u16
+            });
+            workload.requests.push(Request {
+                arrival: Clock::STEP * request.arrival_step.into(),
+                prompt_len: request.prompt_len,
+                output_len: request.output_len,
+                max_tokens: request.max_tokens,
+                answer,
+                session: 0,
+                class,
+                follow_up: false,
+            });
+            let abort_at = request.abort_step.map(|step| Clock::STEP * step.into());
+            workload
+                .scripts
+                .insert(request.id, Script { abort_at, accepted: request.accepted.clone() });
+        }
+        workload.classes.resize(workload.classes.len().max(1), Class::default());
+        workload
+    }
+
+    fn problem(&self) -> Option<String> {
+        if self.format > FORMAT {
+            return Some(format!("it has format {}, which needs a newer dryserve", self.format));
+        }
+        let classes: rustc_hash::FxHashSet<_> =
+            self.requests.iter().map(|request| (request.priority, request.tenant)).collect();
+        if classes.len() > usize::from(u16::MAX) {
+            return Some(format!("it has more than {} pairs of a priority and a tenant", u16::MAX));
+        }
+        (0..).zip(&self.requests).find_map(|(index, request)| {
+            let length: u64 = request.prompt.iter().map(|&(_, tokens)| u64::from(tokens)).sum();
+            let problem = if request.id != index {
+                format!("has id {}; number the requests 0, 1, 2 and so on", request.id)
+            } else if length != u64::from(request.prompt_len) {
+                format!(
+                    "has prompt_len {}, but its segments add up to {length}",
+                    request.prompt_len
+                )
+            } else if !(1..=request.max_tokens).contains(&request.output_len) {
+                "needs an output_len from 1 to its max_tokens".to_owned()
+            } else if request.prompt_len.max(request.max_tokens) > MAX_TOKENS {
+                format!("is over the limit of {MAX_TOKENS} tokens")
+            } else {
+                return None;
+            };
+            Some(format!("request {index} {problem}"))
+        })
+    }
+}
