@@ -11,6 +11,7 @@ mod fair;
 mod padded;
 mod queue;
 mod registry;
+pub mod routers;
 mod setup;
 mod sglang;
 mod sjf;
