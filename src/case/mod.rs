@@ -1,0 +1,118 @@
+//! Running a [`Case`]: the usual loop and policies, with a step counter for a clock.
+
+mod config;
+mod recording;
+
+use std::sync::Arc;
+
+use dryserve_policies::{
+    Configured, Context, EngineOptions, PolicySpec, Registry, Resources, Traffic,
+};
+use dryserve_sim::{
+    Clock, Engine, KvRule, Nanos, Observer, RunError, RunResult, Simulation, StepTime, Workload,
+};
+pub use dryserve_workloads::{Case, CaseRequest};
+pub use recording::{Line, Recorder};
+
+use crate::Error;
+
+/// A case with a policy set up for it.
+pub struct Replay {
+    /// The case's requests.
+    pub workload: Workload,
+    /// The policy, with the case's settings.
+    pub configured: Configured,
+    /// The case's settings that mean nothing to the policy.
+    pub unused_keys: Vec<String>,
+    resources: Resources,
+    pipeline_stages: u32,
+}
+
+impl Replay {
+    /// Sets `policy` up by the case's settings. Its own options and `flags` go before those.
+    pub fn new(
+        case: &Case,
+        policy: &PolicySpec,
+        flags: &EngineOptions,
+        registry: &Registry,
+    ) -> Result<Self, Error> {
+        let (workload, config) = (case.workload(), config::Config::read(&case.config, flags)?);
+        let context = Context {
+            platform: &config.platform,
+            flags: &config.flags,
+            traffic: Traffic::of(&workload),
+            case: &config.options,
+        };
+        let configured = registry.configure(policy, context)?;
+        let pages = match configured.blueprint.facts.kv_rule {
+            KvRule::Pages(pages) => pages,
+            KvRule::NoCache => 0,
+            _ => {
+                return Err(Error::Input(
+                    "a case has no GPU to size the pool by; give `num_blocks` in its config"
+                        .to_owned(),
+                ));
+            }
+        };
+        let cost = Arc::new(StepTime { host: Nanos::ZERO, device: Clock::STEP });
+        let is_unused = |key: &String| {
+            !config::is_shared(key) && !configured.settings.iter().any(|setting| setting.key == key)
+        };
+        Ok(Self {
+            unused_keys: config.options.into_iter().map(|(key, _)| key).filter(is_unused).collect(),
+            resources: Resources { pages, ranks: config.platform.data_parallel_size, cost },
+            pipeline_stages: config.platform.pipeline_parallel_size,
+            workload,
+            configured,
+        })
+    }
+
+    /// The policy that a case was found with, or else the engine whose spelling its settings have.
+    pub fn policy_of(case: &Case) -> Result<PolicySpec, Error> {
+        let spelled = [("tokens_per_block", "trtllm"), ("max_total_tokens", "sglang")]
+            .into_iter()
+            .find(|(key, _)| case.config.contains_key(*key));
+        case.policy
+            .as_deref()
+            .unwrap_or(spelled.map_or("vllm", |(_, name)| name))
+            .parse()
+            .map_err(Error::Input)
+    }
+
+    /// The pages of each rank that requests can hold.
+    pub fn usable_pages(&self) -> u32 {
+        self.configured.blueprint.build(&self.resources).free_pages(0)
+    }
+
+    /// The pipeline stages.
+    pub fn pipeline_stages(&self) -> u32 {
+        self.pipeline_stages
+    }
+
+    /// Runs it.
+    pub fn run(&self, observers: &mut [&mut dyn Observer]) -> Result<RunResult, RunError> {
+        let blueprint = &self.configured.blueprint;
+        let scheduler = blueprint.build(&self.resources);
+        let engine = Engine {
+            scheduler,
+            facts: &blueprint.facts,
+            clock: Clock::Steps,
+            pipeline_stages: self.pipeline_stages,
+        };
+        let simulation = Simulation::new(&self.workload, vec![engine]);
+        observers
+            .iter_mut()
+            .fold(simulation, |simulation, observer| simulation.observer(*observer))
+            .run()
+    }
+
+    /// Runs it, and gives each line of its recording to `sink`.
+    pub fn record(&self, sink: impl FnMut(Line)) -> Result<(), RunError> {
+        self.run(&mut [&mut Recorder::new(&self.configured.blueprint.facts, sink)]).map(drop)
+    }
+}
+
+/// The step of a case that a time falls in.
+pub fn step_at(time: Nanos) -> u64 {
+    time.0 / Clock::STEP.0
+}

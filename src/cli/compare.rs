@@ -1,0 +1,191 @@
+//! `dryserve run` and `dryserve compare`.
+
+use dryserve_policies::Registry;
+use dryserve_reports::{
+    Draft, OutDir, OutError, OutFile, PAGE_FILE, Timeline, report_file_names, report_files,
+    report_page, text_table, write_requests_csv,
+};
+use dryserve_sim::Observer;
+use serde_json::{Value, json};
+
+use super::Answer;
+use super::output::Common;
+use super::progress::Progress;
+use crate::compare::in_parallel;
+use crate::emit::{EmitKind, EmitSpec};
+use crate::{Comparison, Error, Fleet, Load, Run, Scenario};
+
+pub const EXAMPLES: &str = "Examples:
+  dryserve compare --trace trace.csv --policy vllm --policy trtllm --policy sglang
+  dryserve compare --request-rate 20 --policy vllm --policy vllm:max_num_batched_tokens=1024";
+
+const SCENARIO_FILE: &str = "scenario.toml";
+const JSON_FILE: &str = "results.json";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    scenario: Scenario,
+    #[command(flatten)]
+    common: Common,
+    /// Write an extra stream, into --out unless a file is named; may repeat. Kinds:
+    /// scheduler-output, scheduler-output-tokens
+    #[arg(long, value_name = "KIND[=FILE]")]
+    emit: Vec<EmitSpec>,
+    /// Hold every batch to the invariants, and fail at the first that breaks one
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn run(args: &Args, registry: &Registry) -> Result<Answer, Error> {
+    execute(args, &Comparison::single(&args.scenario, registry)?, |runs| json!(runs[0].to_json()))
+}
+
+pub fn compare(args: &Args, registry: &Registry) -> Result<Answer, Error> {
+    let document =
+        |runs: &[Run]| json!({"runs": runs.iter().map(Run::to_json).collect::<Vec<_>>()});
+    execute(args, &Comparison::new(&args.scenario, registry)?, document)
+}
+
+/// One run, and the files that it writes as it goes.
+struct Job<'a> {
+    fleet: &'a Fleet,
+    streams: Vec<(EmitKind, Draft)>,
+    requests_csv: Option<Draft>,
+}
+
+fn execute(
+    args: &Args,
+    comparison: &Comparison,
+    document: impl Fn(&[Run]) -> Value,
+) -> Result<Answer, Error> {
+    let (common, load) = (&args.common, &comparison.load);
+    let mut out = common.out_dir(args.scenario.inputs());
+    if common.writes_files() {
+        out.check(
+            report_file_names(comparison.fleets.len()).into_iter().chain([JSON_FILE.to_owned()]),
+        )?;
+    }
+    let jobs = (0..comparison.fleets.len())
+        .map(|index| Job::new(args, comparison, index, &mut out))
+        .collect::<Result<Vec<_>, _>>()?;
+    let progress = Progress::new((jobs.len() * load.workload.requests.len()) as u64, "requests");
+    let done =
+        common.with_jobs(|| in_parallel(jobs, |job| job.run(load, args.check, &progress)))?;
+    drop(progress);
+    let (runs, drafts): (Vec<_>, Vec<_>) = done.into_iter().unzip();
+    let (views, document) = (runs.iter().map(Run::view).collect::<Vec<_>>(), document(&runs));
+    let mut files = Vec::new();
+    if common.writes_files() {
+        files = report_files(&report_page(&title(comparison), &views), &views);
+        files.push(OutFile::new(JSON_FILE, format!("{document:#}\n")));
+        // The scenario that was read is never replaced, so running a report's own scenario works.
+        if !common
+            .scenario_file
+            .as_ref()
+            .is_some_and(|read| same_file(read, &out.path(SCENARIO_FILE)))
+        {
+            files.push(OutFile::new(SCENARIO_FILE, comparison.scenario.resolved().to_toml()));
+        }
+    }
+    out.commit(&files, drafts.into_iter().flatten().collect())?;
+    common.print(
+        || &document,
+        || {
+            format!(
+                "{}\n\n{}\nReport: {}",
+                title(comparison),
+                text_table(&views),
+                out.path(PAGE_FILE).display()
+            )
+        },
+    )?;
+    Ok(runs.iter().any(Run::meets_targets).into())
+}
+
+fn same_file(a: &std::path::Path, b: &std::path::Path) -> bool {
+    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}
+
+fn title(comparison: &Comparison) -> String {
+    let (fleet, requests) = (&comparison.fleets[0], comparison.load.workload.requests.len());
+    let (model, gpu) = (&fleet.deployment.model().name, &fleet.deployment.profile().gpu.name);
+    let title = format!(
+        "{model} on {} × {gpu}, {} requests",
+        fleet.gpus(),
+        dryserve_reports::text::count(requests as u64)
+    );
+    dryserve_reports::text::printable(&title)
+}
+
+impl<'a> Job<'a> {
+    fn new(
+        args: &Args,
+        comparison: &'a Comparison,
+        index: usize,
+        out: &mut OutDir,
+    ) -> Result<Self, Error> {
+        let (fleet, several) = (&comparison.fleets[index], comparison.fleets.len() > 1);
+        let name = |file: &str| match several {
+            true => format!("{}-{}-{file}", index + 1, fleet.policy.name.to_lowercase()),
+            false => file.to_owned(),
+        };
+        let mut streams = Vec::new();
+        for EmitSpec { kind, file } in &args.emit {
+            let draft = match file {
+                Some(_) if several => {
+                    return Err(Error::Input(
+                        "each policy emits its own file; leave out `=FILE`, and use --out"
+                            .to_owned(),
+                    ));
+                }
+                Some(path) => out.stream_to(path)?,
+                None if args.common.writes_files() => out.stream(&name(kind.file_name()))?,
+                None => {
+                    return Err(Error::Input(
+                        "with --json, --emit needs `KIND=FILE` or --out".to_owned(),
+                    ));
+                }
+            };
+            streams.push((*kind, draft));
+        }
+        let requests_csv =
+            args.common.writes_files().then(|| out.stream(&name("requests.csv"))).transpose()?;
+        Ok(Self { fleet, streams, requests_csv })
+    }
+
+    fn run(
+        mut self,
+        load: &Load,
+        checked: bool,
+        progress: &Progress,
+    ) -> Result<(Run, Vec<Draft>), Error> {
+        let paths: Vec<_> = self.streams.iter().map(|(_, draft)| draft.path().to_owned()).collect();
+        let mut emitters: Vec<_> = self
+            .streams
+            .iter_mut()
+            .map(|(kind, draft)| kind.emitter(draft, self.fleet, load))
+            .collect();
+        let (mut timeline, mut finishes) = (Timeline::default(), progress.of_run());
+        let mut observers: Vec<&mut dyn Observer> = vec![&mut finishes];
+        observers.extend(self.requests_csv.is_some().then_some(&mut timeline as &mut dyn Observer));
+        observers.extend(emitters.iter_mut().map(|emitter| &mut **emitter as &mut dyn Observer));
+        let run = if checked {
+            Run::checked(self.fleet, load, &mut observers)
+        } else {
+            Run::new(self.fleet, load, &mut observers)
+        }?;
+        let run = Run { timeline, ..run };
+        for (mut emitter, path) in emitters.into_iter().zip(paths) {
+            emitter.finish(&run).map_err(|error| OutError::Io(path, error))?;
+        }
+        if let Some(draft) = &mut self.requests_csv {
+            write_requests_csv(&mut *draft, &load.workload, &run.result)
+                .map_err(|error| OutError::Io(draft.path().to_owned(), error))?;
+        }
+        Ok((
+            run,
+            self.streams.into_iter().map(|(_, draft)| draft).chain(self.requests_csv).collect(),
+        ))
+    }
+}

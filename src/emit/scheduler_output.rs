@@ -1,0 +1,212 @@
+//! Each step with the field names and shapes of eSurge's `SchedulerOutput`.
+
+use std::io::{self, Write};
+use std::ops::Range;
+
+use dryserve_sim::random::mix;
+use dryserve_sim::{
+    Detail, Launch, Observer, PageId, Path, Phase, RequestId, SchedulerOutput, Update, Workload,
+};
+use serde::{Serialize, Serializer};
+
+use super::Emitter;
+use crate::Run;
+
+/// Writes one JSON line for each rank's batch. A pass with nothing at all to say is left out.
+pub struct SchedulerOutputs<'a, W> {
+    out: W,
+    written: io::Result<()>,
+    workload: &'a Workload,
+    names_replica: bool,
+    token_ids: bool,
+    /// The output tokens that each request is known to have.
+    generated: Vec<u32>,
+}
+
+/// eSurge's request ids are strings.
+#[derive(Clone, Copy)]
+struct Id(RequestId);
+
+impl Serialize for Id {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+fn as_map<S: Serializer, V: Serialize>(
+    entries: &[(Id, V)],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(entries.iter().map(|(id, value)| (id, value)))
+}
+
+#[derive(Serialize)]
+struct SamplingParams {
+    max_tokens: u32,
+}
+
+#[derive(Serialize)]
+struct NewRequestData<'a> {
+    req_id: Id,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_token_ids: Option<Vec<u32>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_token_ids_len: Option<u32>,
+    sampling_params: SamplingParams,
+    page_ids: &'a [Vec<PageId>],
+    num_computed_tokens: u32,
+}
+
+#[derive(Default, Serialize)]
+struct CachedRequestData<'a> {
+    req_ids: Vec<Id>,
+    resumed_from_preemption: Vec<bool>,
+    new_token_ids: Vec<Vec<u32>>,
+    new_page_ids: Vec<&'a [Vec<PageId>]>,
+    num_computed_tokens: Vec<u32>,
+}
+
+#[derive(Default, Serialize)]
+struct Line<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replica: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rank: Option<usize>,
+    scheduled_new_reqs: Vec<NewRequestData<'a>>,
+    scheduled_cached_reqs: CachedRequestData<'a>,
+    #[serde(serialize_with = "as_map")]
+    num_scheduled_tokens: Vec<(Id, u32)>,
+    total_num_scheduled_tokens: u32,
+    #[serde(serialize_with = "as_map")]
+    scheduled_spec_decode_tokens: Vec<(Id, Vec<u32>)>,
+    num_common_prefix_pages: &'a [u32],
+    finished_req_ids: Vec<Id>,
+    preempted_req_ids: Vec<Id>,
+    suggested_bucket: Option<u32>,
+    async_scheduling: bool,
+    /// Only a radix cache does this, so eSurge has no such field.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    remapped_page_ids: Vec<(Id, u32, &'a [PageId])>,
+}
+
+impl<'a, W: Write> SchedulerOutputs<'a, W> {
+    /// A writer for a run of `workload`. Lines name their replica only if `names_replica`.
+    pub fn new(out: W, workload: &'a Workload, names_replica: bool, token_ids: bool) -> Self {
+        Self {
+            out,
+            written: Ok(()),
+            workload,
+            names_replica,
+            token_ids,
+            generated: vec![0; workload.requests.len()],
+        }
+    }
+
+    /// Made-up ids for some of a request's tokens.
+    fn tokens(&self, id: RequestId, positions: Range<u32>) -> Vec<u32> {
+        let mut path = Path::default();
+        path.trace(&self.workload.corpus, self.workload.requests[id as usize].answer);
+        positions
+            .map(|position| {
+                (mix(path.segment_at(position).number().into(), position.into()) >> 33) as u32
+            })
+            .collect()
+    }
+
+    fn line<'o>(&self, output: &'o SchedulerOutput) -> Line<'o> {
+        let ids = |ids: &[RequestId]| ids.iter().copied().map(Id).collect();
+        let mut line = Line {
+            total_num_scheduled_tokens: output.total_num_scheduled_tokens,
+            num_common_prefix_pages: &output.num_common_prefix_pages,
+            finished_req_ids: ids(&output.finished_req_ids),
+            preempted_req_ids: ids(&output.preempted_req_ids),
+            suggested_bucket: output.suggested_bucket,
+            async_scheduling: output.async_scheduling,
+            remapped_page_ids: output
+                .remapped
+                .iter()
+                .map(|remap| (Id(remap.id), remap.first, &remap.pages[..]))
+                .collect(),
+            num_scheduled_tokens: output
+                .scheduled
+                .iter()
+                .map(|entry| (Id(entry.id), entry.tokens))
+                .collect(),
+            ..Line::default()
+        };
+        let mut entries: Vec<_> = output.scheduled.iter().enumerate().collect();
+        entries.sort_by_key(|(_, entry)| entry.phase == Phase::Resumed);
+        for (index, entry) in entries {
+            let (id, request) = (entry.id, &self.workload.requests[entry.id as usize]);
+            let (start, page_ids) = (
+                entry.num_computed_tokens,
+                output.page_ids.get(index).map_or(&[][..], Vec::as_slice),
+            );
+            let drafts = start + entry.tokens - u32::from(entry.drafts)..start + entry.tokens;
+            if entry.phase == Phase::New {
+                line.scheduled_new_reqs.push(NewRequestData {
+                    req_id: Id(id),
+                    prompt_token_ids: self
+                        .token_ids
+                        .then(|| self.tokens(id, 0..request.prompt_len)),
+                    prompt_token_ids_len: (!self.token_ids).then_some(request.prompt_len),
+                    sampling_params: SamplingParams { max_tokens: request.max_tokens },
+                    page_ids,
+                    num_computed_tokens: start,
+                });
+            } else {
+                let (cached, known) = (
+                    &mut line.scheduled_cached_reqs,
+                    request.prompt_len + self.generated[id as usize],
+                );
+                cached.req_ids.push(Id(id));
+                cached.resumed_from_preemption.push(entry.phase == Phase::Resumed);
+                cached.new_token_ids.push(self.tokens(id, start..drafts.start.min(known)));
+                cached.new_page_ids.push(page_ids);
+                cached.num_computed_tokens.push(start);
+            }
+            if !drafts.is_empty() {
+                line.scheduled_spec_decode_tokens.push((Id(id), self.tokens(id, drafts)));
+            }
+        }
+        line
+    }
+}
+
+impl<W: Write> Observer for SchedulerOutputs<'_, W> {
+    fn detail(&self) -> Detail {
+        Detail::Pages
+    }
+
+    fn on_schedule(&mut self, launch: &Launch<'_>) {
+        let is_news = |output: &SchedulerOutput| {
+            output.finished_req_ids.len() + output.preempted_req_ids.len() + output.remapped.len()
+                > 0
+        };
+        if self.written.is_err() || (launch.is_empty() && !launch.outputs.iter().any(is_news)) {
+            return;
+        }
+        self.written = launch.outputs.iter().enumerate().try_for_each(|(rank, output)| {
+            let (replica, rank) = (
+                self.names_replica.then_some(launch.replica),
+                (launch.outputs.len() > 1).then_some(rank),
+            );
+            let line = Line { replica, rank, ..self.line(output) };
+            serde_json::to_writer(&mut self.out, &line)?;
+            self.out.write_all(b"\n")
+        });
+    }
+
+    fn on_update(&mut self, update: &Update<'_>) {
+        update
+            .emitted
+            .iter()
+            .for_each(|emitted| self.generated[emitted.id as usize] += emitted.tokens);
+    }
+}
+
+impl<W: Write> Emitter for SchedulerOutputs<'_, W> {
+    fn finish(&mut self, _: &Run) -> io::Result<()> {
+        std::mem::replace(&mut self.written, Ok(()))
+    }
+}

@@ -1,0 +1,60 @@
+//! Everything that can go wrong.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use dryserve_sim::{RunError, UnknownName};
+
+/// Why there is no answer. Each message names the place and the cure.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Options or a file that cannot be used.
+    #[error("{0}")]
+    Input(String),
+    /// A name that matches nothing.
+    #[error(transparent)]
+    Unknown(#[from] UnknownName),
+    /// The workload cannot be made.
+    #[error(transparent)]
+    Workload(#[from] dryserve_workloads::Error),
+    /// The model, the GPU or their pairing cannot be used.
+    #[error(transparent)]
+    Cost(#[from] dryserve_cost::Error),
+    /// A policy's options cannot be used.
+    #[error(transparent)]
+    Policy(#[from] dryserve_policies::SetupError),
+    /// A file cannot be written.
+    #[error(transparent)]
+    Out(#[from] dryserve_reports::OutError),
+    /// A policy broke an invariant.
+    #[error("{policy}: {violation}")]
+    Violation {
+        /// The policy.
+        policy: String,
+        /// What it did.
+        violation: RunError,
+    },
+}
+
+impl Error {
+    /// A fault in a file, at a line counted from 1.
+    pub(crate) fn at(path: &Path, line: usize, problem: impl Display) -> Self {
+        Self::Input(format!("{}, line {line}: {problem}", path.display()))
+    }
+
+    /// A fault in a file as a whole.
+    pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
+        Self::Input(format!("{}: {problem}", path.display()))
+    }
+
+    /// The name that matched nothing, if that is the fault.
+    pub(crate) fn unknown_name(&self) -> Option<&str> {
+        match self {
+            Self::Unknown(unknown)
+            | Self::Workload(dryserve_workloads::Error::Unknown(unknown))
+            | Self::Cost(dryserve_cost::Error::Unknown(unknown))
+            | Self::Policy(dryserve_policies::SetupError::Unknown(unknown)) => Some(&unknown.name),
+            _ => None,
+        }
+    }
+}
