@@ -147,7 +147,6 @@ impl Fleet {
             scheduler: self.configured.blueprint.build(&resources),
             facts: self.facts(),
             clock: Clock::Priced(&*self.cost),
-            pipeline_stages: platform.pipeline_parallel_size,
         };
         let mut simulation =
             Simulation::new(workload, (0..self.replicas).map(engine).collect()).seed(seed);

@@ -121,6 +121,7 @@ fn facts(setup: &mut Setup<'_>, is_new: bool) -> Result<EngineFacts, SetupError>
         runtime: Runtime::Vllm,
         version: vllm::NEWEST,
         overlap: setup.overlap(overlap),
+        pipeline_stages: setup.platform.pipeline_parallel_size,
         page_size,
         max_num_seqs,
         max_num_batched_tokens,
@@ -132,7 +133,7 @@ fn facts(setup: &mut Setup<'_>, is_new: bool) -> Result<EngineFacts, SetupError>
     })
 }
 
-/// Powers of two from 16, ending with `last`.
-fn buckets(last: u32) -> Vec<u32> {
+/// The sizes that eSurge compiles: powers of two from 16, ending with `last`.
+pub fn buckets(last: u32) -> Vec<u32> {
     (4..u32::BITS).map(|bits| 1 << bits).take_while(|&size| size < last).chain([last]).collect()
 }

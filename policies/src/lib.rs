@@ -19,6 +19,7 @@ mod trtllm;
 mod vllm;
 
 pub use batcher::Batcher;
+pub use esurge::buckets as esurge_buckets;
 pub use queue::Queue;
 pub use registry::{Blueprint, Configured, PolicyDef, Registry, Resources};
 pub use setup::{

@@ -70,6 +70,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         runtime: Runtime::Vllm,
         version: vllm::NEWEST,
         overlap: false,
+        pipeline_stages: setup.platform.pipeline_parallel_size,
         page_size: 1,
         max_num_seqs: slots,
         max_num_batched_tokens: slots.saturating_mul(max_model_len),

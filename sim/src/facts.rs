@@ -33,6 +33,8 @@ pub struct EngineFacts {
     pub version: Version,
     /// Whether the next batch is scheduled and launched before the last one's tokens are known.
     pub overlap: bool,
+    /// Pipeline stages, each of which can hold a batch.
+    pub pipeline_stages: u32,
     /// Tokens in a page of KV cache.
     pub page_size: u32,
     /// The most requests in one rank's batch.
@@ -50,6 +52,13 @@ pub struct EngineFacts {
     pub graphs: Graphs,
     /// Speculative decoding, if it is on.
     pub speculation: Option<Speculation>,
+}
+
+impl EngineFacts {
+    /// The most batches that are scheduled and not yet applied.
+    pub fn batches_in_flight(&self) -> u32 {
+        self.pipeline_stages.max(1 + u32::from(self.overlap))
+    }
 }
 
 /// An engine's model runner.

@@ -123,6 +123,8 @@ pub struct Load {
     pub free_pages: u32,
     /// Pages that can be held.
     pub total_pages: u32,
+    /// Pages that dummy requests hold.
+    pub dummy_pages: u32,
 }
 
 /// A change to a running request's page table.

@@ -25,7 +25,6 @@ pub struct Replay {
     /// The case's settings that mean nothing to the policy.
     pub unused_keys: Vec<String>,
     resources: Resources,
-    pipeline_stages: u32,
 }
 
 impl Replay {
@@ -61,7 +60,6 @@ impl Replay {
         Ok(Self {
             unused_keys: config.options.into_iter().map(|(key, _)| key).filter(is_unused).collect(),
             resources: Resources { pages, ranks: config.platform.data_parallel_size, cost },
-            pipeline_stages: config.platform.pipeline_parallel_size,
             workload,
             configured,
         })
@@ -84,21 +82,11 @@ impl Replay {
         self.configured.blueprint.build(&self.resources).free_pages(0)
     }
 
-    /// The pipeline stages.
-    pub fn pipeline_stages(&self) -> u32 {
-        self.pipeline_stages
-    }
-
     /// Runs it.
     pub fn run(&self, observers: &mut [&mut dyn Observer]) -> Result<RunResult, RunError> {
         let blueprint = &self.configured.blueprint;
         let scheduler = blueprint.build(&self.resources);
-        let engine = Engine {
-            scheduler,
-            facts: &blueprint.facts,
-            clock: Clock::Steps,
-            pipeline_stages: self.pipeline_stages,
-        };
+        let engine = Engine { scheduler, facts: &blueprint.facts, clock: Clock::Steps };
         let simulation = Simulation::new(&self.workload, vec![engine]);
         observers
             .iter_mut()

@@ -127,6 +127,9 @@ impl Audit {
                     .is_some_and(|cached| cached.1 == 0),
                 ..Contract::default()
             });
+        if let (None, Some(seqs)) = (replay, self.flags.max_num_seqs) {
+            contract.row_buckets = dryserve_policies::esurge_buckets(seqs);
+        }
         contract.promises.retain(|_| self.policy.is_some());
         contract.promises.extend(&self.promises);
         contract
@@ -214,9 +217,8 @@ impl<'a> Player<'a> {
             .flatten()
             .collect();
         inputs.sort_unstable_by(|a, b| b.cmp(a));
-        let depth = replay.map_or(1, |replay| {
-            replay.pipeline_stages().max(1 + u32::from(replay.configured.blueprint.facts.overlap))
-        });
+        let depth =
+            replay.map_or(1, |replay| replay.configured.blueprint.facts.batches_in_flight());
         let pool = replay.map_or(0, Replay::usable_pages);
         Self {
             checker,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Error;
-use crate::input::Input;
+use crate::open_text;
 
 /// The version of the case format that is written, and the newest that is read.
 const FORMAT: u32 = 1;
@@ -86,8 +86,9 @@ impl Case {
 
     /// Reads a case file, plain or gzipped.
     pub fn read(path: &Path) -> Result<Self, Error> {
+        let (head, rest) = open_text(path)?;
         let case: Self = serde_json::from_reader(BufReader::new(
-            Input::open(path)?.read_from(0).take(MAX_CASE_BYTES),
+            head.as_slice().chain(rest).take(MAX_CASE_BYTES),
         ))
         .map_err(|error| {
             Error::file(path, format!("this is not a case of up to 256 MiB: {error}"))

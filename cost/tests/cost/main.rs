@@ -26,6 +26,7 @@ fn facts(deployment: &Deployment) -> EngineFacts {
         runtime: Runtime::Vllm,
         version: Version(0, 19, 0),
         overlap: true,
+        pipeline_stages: 1,
         page_size: 16,
         max_num_seqs: 256,
         max_num_batched_tokens: 2048,

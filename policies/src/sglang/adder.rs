@@ -122,7 +122,8 @@ impl<'a> Adder<'a> {
                 < self.total(cache)
         };
         let whole = i64::from(rules.round_up(tokens));
-        if !fits {
+        // Alone it does fit, whatever the margins say, and refusing it would block the queue for ever.
+        if !fits && !(step.load().running == 0 && self.batch.is_empty()) {
             return Verdict::NoRoom;
         }
         if (self.chunk.is_none() || !rules.is_1_0())

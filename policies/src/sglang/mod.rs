@@ -74,6 +74,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         runtime: Runtime::SgLang,
         version,
         overlap: setup.overlap(!overlap_off),
+        pipeline_stages: setup.platform.pipeline_parallel_size,
         page_size,
         max_num_seqs: max_running.unwrap_or(4096),
         max_num_batched_tokens: chunk_size.unwrap_or(max_prefill_tokens),

@@ -90,6 +90,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         runtime: Runtime::TrtLlm,
         version,
         overlap: setup.overlap(!overlap_off),
+        pipeline_stages: setup.platform.pipeline_parallel_size,
         page_size,
         max_num_seqs: max_batch_size,
         max_num_batched_tokens: max_num_tokens,

@@ -103,6 +103,7 @@ impl Paged {
             runtime: Runtime::Vllm,
             version,
             overlap: setup.overlap(overlap),
+            pipeline_stages: setup.platform.pipeline_parallel_size,
             page_size,
             max_num_seqs,
             max_num_batched_tokens,

@@ -361,7 +361,7 @@ impl Ledger {
         output: &SchedulerOutput,
         terms: &Terms<'_>,
     ) -> Result<(), Fault> {
-        if terms.checks(Invariant::Bucket) {
+        if terms.checks(Invariant::Bucket) && output.suggested_bucket.is_some() {
             let running = self
                 .accounts
                 .values()

@@ -35,7 +35,7 @@ pub(super) struct Pool {
     pages: FxHashMap<PageId, Page>,
     held: u32,
     lingering: u32,
-    /// The latest count of free pages, and the largest total.
+    /// The latest counts.
     pub load: Load,
     /// Without page ids: how far into each segment any request has been scheduled.
     reached: FxHashMap<SegmentId, u32>,
@@ -170,29 +170,22 @@ impl Pool {
         accounts: &BTreeMap<RequestId, Account>,
         terms: &Terms<'_>,
     ) -> Result<(), Fault> {
-        let pool = self.load.total_pages.max(output.load.total_pages);
-        self.load = Load { total_pages: pool, ..output.load };
+        self.load = output.load;
         if terms.checks(Invariant::PageCount) {
-            let Load { free_pages: free, total_pages: total, .. } = output.load;
-            let (held, spare) =
-                (self.held, i64::from(total) - i64::from(free) - i64::from(self.held));
+            let Load { free_pages: free, total_pages: total, dummy_pages, .. } = output.load;
+            let stray = output.page_ids.iter().flatten().flatten().find(|&&page| page > total);
+            ensure!(
+                stray.is_none(),
+                TokenHasSlot,
+                "page {} is not in the pool of {total}",
+                stray.unwrap_or(&0)
+            );
+            let held = self.held + dummy_pages;
+            let spare = i64::from(total) - i64::from(free) - i64::from(held);
             ensure!(
                 (0..=self.lingering.into()).contains(&spare),
                 PageCount,
                 "{free} pages are free and {held} are held, but the pool has {total}"
-            );
-            // A dummy's page is left out of the total, and under overlap there may be two.
-            let stray = output
-                .page_ids
-                .iter()
-                .flatten()
-                .flatten()
-                .find(|&&page| page > pool + 2 * u32::from(total != pool || output.dummy));
-            ensure!(
-                stray.is_none(),
-                TokenHasSlot,
-                "page {} is not in the pool of {pool}",
-                stray.unwrap_or(&0)
             );
         }
         if terms.checks(Invariant::CommonPrefix) {

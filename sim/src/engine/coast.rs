@@ -43,7 +43,8 @@ impl Replica<'_> {
     /// How many steps can repeat the latest batch.
     fn stretch(&mut self) -> Option<u32> {
         let batch = self.in_flight.back().or(self.applied.last())?;
-        let steady = self.in_flight.len() + 1 == self.depth && self.engine.pipeline_stages == 1;
+        let steady =
+            self.in_flight.len() + 1 == self.depth && self.engine.facts.pipeline_stages == 1;
         if !steady || batch.is_empty() || batch.counts.has_context || batch.preempts() {
             return None;
         }

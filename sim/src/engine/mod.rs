@@ -55,8 +55,6 @@ pub struct Engine<'a> {
     pub facts: &'a EngineFacts,
     /// What moves its time.
     pub clock: Clock<'a>,
-    /// Its pipeline stages, each of which can hold a batch.
-    pub pipeline_stages: u32,
 }
 
 /// A workload, and the fleet that serves it.

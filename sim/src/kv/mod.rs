@@ -56,6 +56,11 @@ pub trait KvCache {
     /// The rank runs a dummy request.
     fn hold_dummy(&mut self) {}
 
+    /// The pages that dummies hold.
+    fn dummy_pages(&self) -> u32 {
+        0
+    }
+
     /// That dummy's step is over.
     fn release_dummy(&mut self) {}
 

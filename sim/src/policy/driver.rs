@@ -114,6 +114,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
                 + if index == 0 { self.queue.len() as u32 } else { 0 },
             free_pages: rank.cache.free_pages(),
             total_pages: rank.cache.total_pages(),
+            dummy_pages: rank.cache.dummy_pages(),
         };
         if self.reports_pages {
             rank.cache.describe(output);

@@ -82,7 +82,7 @@ impl BlockCacheConfig {
                 .map_or(0, |drafter| u32::from(drafter.method == DraftMethod::Eagle)),
             max_tokens_in_flight: facts
                 .max_num_batched_tokens
-                .saturating_mul(1 + u32::from(facts.overlap)),
+                .saturating_mul(facts.batches_in_flight()),
             dummy_holds_page: false,
         }
     }
@@ -239,7 +239,11 @@ impl KvCache for BlockCache {
     }
 
     fn total_pages(&self) -> u32 {
-        self.config.pages - self.dummy_pages.len() as u32
+        self.config.pages
+    }
+
+    fn dummy_pages(&self) -> u32 {
+        self.dummy_pages.len() as u32
     }
 
     fn output_room(&self, prompt_len: u32) -> Option<u32> {
