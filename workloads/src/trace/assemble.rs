@@ -173,7 +173,9 @@ impl<'a> Assembler<'a> {
             found.text == corpus.prefix(transcript, previous.prompt_len / block * block)
         });
         let quotes = continues && self.quote_answers && transcript.tokens() <= tokens;
-        let shared = if quotes { transcript } else { found.text };
+        // Where the server's own hits were recorded, they show how much of that was really quoted.
+        let extent = row.cached.map_or(tokens, |cached| cached.max(found.text.tokens()));
+        let shared = if quotes { corpus.prefix(transcript, extent) } else { found.text };
         let prompt = corpus.append(shared, tokens - shared.tokens());
         self.prefixes.insert(&found, &row.ids, prompt);
         prompt

@@ -18,6 +18,8 @@ pub(super) enum Field {
     Input,
     /// Tokens of the conversation so far, which come before `Input` and are not counted in it.
     History,
+    /// Prompt tokens that the recorded server found in its cache.
+    Cached,
     Output,
     MaxTokens,
     HashIds,
@@ -166,6 +168,7 @@ static FORMATS: [Format; 11] = [
             ("eventtype", Kind),
             ("requestreceived", Time),
             ("inputtokens", Input),
+            ("cachedtokens", Cached),
             ("outputtokens", Output),
             ("traceblocksize", BlockSize),
             ("inputsequencehashes", HashIds),

@@ -31,6 +31,7 @@ pub(super) struct Row {
     pub(super) wait_after: Option<Nanos>,
     pub(super) input: Option<u32>,
     pub(super) history: Option<u32>,
+    pub(super) cached: Option<u32>,
     pub(super) output: Option<u32>,
     pub(super) max_tokens: Option<u32>,
     pub(super) turn: Option<u32>,
@@ -52,7 +53,7 @@ impl Row {
         self.status = Status::Served;
         (self.time, self.delay, self.wait_after) = (None, None, None);
         (self.input, self.history, self.output, self.max_tokens) = (None, None, None, None);
-        (self.turn, self.block_tokens) = (None, None);
+        (self.cached, self.turn, self.block_tokens) = (None, None, None);
         self.ids.clear();
         self.session.clear();
         self.parent.clear();
@@ -118,6 +119,7 @@ impl Cells {
             Field::Delay => row.delay = pause()?,
             Field::WaitAfter => row.wait_after = pause()?,
             Field::History => row.history = count()?,
+            Field::Cached => row.cached = count()?,
             Field::MaxTokens => row.max_tokens = count()?,
             Field::Turn => row.turn = count()?,
             Field::BlockSize => row.block_tokens = count()?,

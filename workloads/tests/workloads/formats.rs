@@ -163,6 +163,22 @@ fn dynamo_requests_are_sorted_and_keep_all_64_bits_of_a_hash() {
 }
 
 #[test]
+fn a_turn_quotes_no_more_of_an_answer_than_the_recorded_server_reused() {
+    let turn = |input: u32, cached: u32, hashes: &str| {
+        format!(
+            r#"{{"schema": "", "event_type": "request_end", "agent_context": {{"session_id": "a"}},
+            "request": {{"input_tokens": {input}, "output_tokens": 20, "cached_tokens": {cached},
+            "request_received_ms": {input},
+            "replay": {{"trace_block_size": 16, "input_sequence_hashes": {hashes}}}}}}}"#
+        )
+    };
+    for (cached, expected) in [(0, 16), (32, 32), (48, 40)] {
+        let workload = read(turn(20, 0, "[1, 2]") + &turn(60, cached, "[1, 3, 4, 5]"), "");
+        assert_eq!(shared(&workload, 0, 1), expected);
+    }
+}
+
+#[test]
 fn aiperf_records_keep_nanoseconds_and_drop_errors() {
     let record = |time: u64, error: &str| {
         format!(
