@@ -22,6 +22,7 @@ pub mod emit;
 mod error;
 mod fleet;
 mod input;
+pub mod inspect;
 mod run;
 mod scenario;
 

@@ -1,6 +1,8 @@
 //! `dryserve run` and `dryserve compare`.
 
 use dryserve_policies::Registry;
+use dryserve_reports::read::Accuracy;
+use dryserve_reports::write::Finished;
 use dryserve_reports::{
     Draft, OutDir, OutError, OutFile, PAGE_FILE, Timeline, report_file_names, report_files,
     report_page, text_table, write_requests_csv,
@@ -9,6 +11,7 @@ use dryserve_sim::Observer;
 use serde_json::{Value, json};
 
 use super::Answer;
+use super::inspect::Against;
 use super::output::Common;
 use super::progress::Progress;
 use crate::compare::in_parallel;
@@ -29,12 +32,14 @@ pub struct Args {
     #[command(flatten)]
     common: Common,
     /// Write an extra stream, into --out unless a file is named; may repeat. Kinds:
-    /// scheduler-output, scheduler-output-tokens
+    /// scheduler-output, scheduler-output-tokens, trtllm-log, prometheus, bench-json, perfetto
     #[arg(long, value_name = "KIND[=FILE]")]
     emit: Vec<EmitSpec>,
     /// Hold every batch to the invariants, and fail at the first that breaks one
     #[arg(long)]
     check: bool,
+    #[command(flatten)]
+    against: Against,
 }
 
 pub fn run(args: &Args, registry: &Registry) -> Result<Answer, Error> {
@@ -60,7 +65,8 @@ fn execute(
     document: impl Fn(&[Run]) -> Value,
 ) -> Result<Answer, Error> {
     let (common, load) = (&args.common, &comparison.load);
-    let mut out = common.out_dir(args.scenario.inputs());
+    let measured = args.against.read()?;
+    let mut out = common.out_dir(args.scenario.inputs().iter().chain(&args.against.against));
     if common.writes_files() {
         out.check(
             report_file_names(comparison.fleets.len()).into_iter().chain([JSON_FILE.to_owned()]),
@@ -74,10 +80,14 @@ fn execute(
         common.with_jobs(|| in_parallel(jobs, |job| job.run(load, args.check, &progress)))?;
     drop(progress);
     let (runs, drafts): (Vec<_>, Vec<_>) = done.into_iter().unzip();
-    let (views, document) = (runs.iter().map(Run::view).collect::<Vec<_>>(), document(&runs));
+    let (views, mut document) = (runs.iter().map(Run::view).collect::<Vec<_>>(), document(&runs));
+    let against = Accuracy::new(measured, &views);
+    if !against.is_empty() {
+        document["against"] = json!(against);
+    }
     let mut files = Vec::new();
     if common.writes_files() {
-        files = report_files(&report_page(&title(comparison), &views), &views);
+        files = report_files(against.add_to(&mut report_page(&title(comparison), &views)), &views);
         files.push(OutFile::new(JSON_FILE, format!("{document:#}\n")));
         // The scenario that was read is never replaced, so running a report's own scenario works.
         if !common
@@ -95,7 +105,7 @@ fn execute(
             format!(
                 "{}\n\n{}\nReport: {}",
                 title(comparison),
-                text_table(&views),
+                text_table(&views) + &against.text(),
                 out.path(PAGE_FILE).display()
             )
         },
@@ -176,8 +186,10 @@ impl<'a> Job<'a> {
             Run::new(self.fleet, load, &mut observers)
         }?;
         let run = Run { timeline, ..run };
-        for (mut emitter, path) in emitters.into_iter().zip(paths) {
-            emitter.finish(&run).map_err(|error| OutError::Io(path, error))?;
+        let finished =
+            Finished { workload: &load.workload, result: &run.result, summary: &run.summary };
+        for (emitter, path) in emitters.into_iter().zip(paths) {
+            emitter.finish(finished).map_err(|error| OutError::Io(path, error))?;
         }
         if let Some(draft) = &mut self.requests_csv {
             write_requests_csv(&mut *draft, &load.workload, &run.result)

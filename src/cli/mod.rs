@@ -2,6 +2,7 @@
 
 mod check;
 mod compare;
+mod inspect;
 mod output;
 mod policies;
 mod progress;
@@ -41,6 +42,9 @@ enum Command {
     Check(Box<check::Args>),
     /// Run a recorded case, and print each step as a JSON line
     Replay(Box<replay::Args>),
+    /// Describe a trace, an engine's log, metrics scrapes or a benchmark's result
+    #[command(after_help = inspect::EXAMPLES)]
+    Inspect(Box<inspect::Args>),
     /// List the policies, with their options and defaults
     Policies(Box<policies::Args>),
 }
@@ -82,6 +86,7 @@ pub fn run(args: impl IntoIterator<Item: Into<OsString>>, registry: &Registry) -
         Command::Compare(args) => compare::compare(&args, registry),
         Command::Check(args) => check::check(&args, registry),
         Command::Replay(args) => replay::replay(&args, registry),
+        Command::Inspect(args) => inspect::inspect(&args),
         Command::Policies(args) => policies::list(&args, registry),
     };
     answer

@@ -2,21 +2,16 @@
 
 mod scheduler_output;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::ValueEnum;
-use dryserve_sim::{Observer, UnknownName};
+use dryserve_reports::write::{BenchJson, BenchSettings, Export, Perfetto, Prometheus, TrtllmLog};
+use dryserve_sim::UnknownName;
 pub use scheduler_output::SchedulerOutputs;
 
-use crate::{Fleet, Load, Run};
-
-/// An observer that writes a stream.
-pub trait Emitter: Observer {
-    /// Writes what needs the whole run, and returns the first error of all its writing.
-    fn finish(&mut self, run: &Run) -> io::Result<()>;
-}
+use crate::{Fleet, Load};
 
 /// The streams that `--emit` can write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -25,6 +20,14 @@ pub enum EmitKind {
     SchedulerOutput,
     /// The same with made-up token ids, which are equal where prompts are.
     SchedulerOutputTokens,
+    /// TensorRT-LLM's iteration log, with a benchmark client's summary.
+    TrtllmLog,
+    /// Scrapes of vLLM's `/metrics` over simulated time.
+    Prometheus,
+    /// The detailed result of `vllm bench serve`.
+    BenchJson,
+    /// A timeline of steps and requests for Perfetto's viewer.
+    Perfetto,
 }
 
 impl EmitKind {
@@ -33,6 +36,10 @@ impl EmitKind {
         match self {
             Self::SchedulerOutput => "scheduler-output.jsonl",
             Self::SchedulerOutputTokens => "scheduler-output-tokens.jsonl",
+            Self::TrtllmLog => "trtllm.log",
+            Self::Prometheus => "metrics.prom",
+            Self::BenchJson => "bench.json",
+            Self::Perfetto => "perfetto.json",
         }
     }
 
@@ -42,12 +49,24 @@ impl EmitKind {
         out: impl Write + 'a,
         fleet: &'a Fleet,
         load: &'a Load,
-    ) -> Box<dyn Emitter + 'a> {
+    ) -> Box<dyn Export + 'a> {
+        let (model, label) = (&fleet.deployment.model().name, fleet.policy.to_string());
         match self {
             Self::SchedulerOutput | Self::SchedulerOutputTokens => {
                 let token_ids = self == Self::SchedulerOutputTokens;
                 Box::new(SchedulerOutputs::new(out, &load.workload, fleet.replicas > 1, token_ids))
             }
+            Self::TrtllmLog => Box::new(TrtllmLog::new(out)),
+            Self::Prometheus => Box::new(Prometheus::new(out, model)),
+            Self::BenchJson => {
+                let setting =
+                    |name| load.settings.iter().find(|(key, _)| key == name)?.1.parse().ok();
+                let (request_rate, burstiness) = (setting("request_rate"), setting("burstiness"));
+                let settings =
+                    BenchSettings { model_id: model.clone(), label, request_rate, burstiness };
+                Box::new(BenchJson::new(out, settings))
+            }
+            Self::Perfetto => Box::new(Perfetto::new(out, &label)),
         }
     }
 }

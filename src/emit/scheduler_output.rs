@@ -3,14 +3,12 @@
 use std::io::{self, Write};
 use std::ops::Range;
 
+use dryserve_reports::write::{Export, Finished};
 use dryserve_sim::random::mix;
 use dryserve_sim::{
     Detail, Launch, Observer, PageId, Path, Phase, RequestId, SchedulerOutput, Update, Workload,
 };
 use serde::{Serialize, Serializer};
-
-use super::Emitter;
-use crate::Run;
 
 /// Writes one JSON line for each rank's batch. A pass with nothing at all to say is left out.
 pub struct SchedulerOutputs<'a, W> {
@@ -205,8 +203,8 @@ impl<W: Write> Observer for SchedulerOutputs<'_, W> {
     }
 }
 
-impl<W: Write> Emitter for SchedulerOutputs<'_, W> {
-    fn finish(&mut self, _: &Run) -> io::Result<()> {
-        std::mem::replace(&mut self.written, Ok(()))
+impl<W: Write> Export for SchedulerOutputs<'_, W> {
+    fn finish(self: Box<Self>, _: Finished<'_>) -> io::Result<()> {
+        self.written
     }
 }

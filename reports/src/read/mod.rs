@@ -3,6 +3,7 @@
 //! Logs, `/metrics` scrapes and result files all become [`Round`]s, whose figures have the names of
 //! a [`Summary`](crate::Summary)'s. Readers take UTF-8 text: opening and inflating is the caller's.
 
+mod accuracy;
 mod lines;
 mod log;
 mod metrics;
@@ -12,11 +13,12 @@ mod round;
 
 use std::io;
 
+pub use accuracy::{Accuracy, Difference, Measured};
 pub use log::{LogOptions, StepTimeLine, read_log, script_csv, script_text};
 pub(crate) use log::{NO_SLEEP_MARK, ROUND_MARK, SUMMARY_MARK};
 use memchr::memmem;
 pub use metrics::{Scrape, Scrapes, read_scrapes};
-pub use report::{Comparison, Difference, rounds_page, rounds_text};
+pub use report::{rounds_page, rounds_text};
 pub use results::{BenchResult, read_aiperf_csv, read_bench_results, read_results};
 pub use round::Round;
 

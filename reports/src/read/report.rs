@@ -1,14 +1,11 @@
-//! Rounds as a table and a page, and beside a simulation.
-
-use serde::Serialize;
-use serde_json::Value;
+//! Rounds as a table and a page.
 
 use super::Round;
 use crate::plot::{Axis, Figure, over_time};
 use crate::run::attributed;
 use crate::run::plots::{self, Subject};
 use crate::text::{count, fixed, number, optional, percent, remarks};
-use crate::{Latency, LatencyKey, Page, Summary, Table};
+use crate::{Latency, LatencyKey, Page, Table};
 
 /// A terminal shows this many rounds side by side.
 const COLUMNS: usize = 6;
@@ -76,7 +73,7 @@ const ENGINE: &[Row] = &[
 ];
 
 /// The name of the figure `key` and how it is written, if it is one of a table's rows.
-fn row_of(key: &str) -> Option<(String, Show)> {
+pub(super) fn row_of(key: &str) -> Option<(String, Show)> {
     if let Ok(key) = key.parse::<LatencyKey>() {
         return Some((format!("{} (ms)", key.title()), number));
     }
@@ -174,93 +171,4 @@ fn curve(key: &str, rounds: &[Round]) -> Option<Figure> {
         curves.map(|curve| (format!("{} {}", round.label, curve.label), curve.points.clone()))
     });
     over_time(&key.replace('_', "-"), &format!("{name} over time"), axis, lines.collect())
-}
-
-/// A measured round beside simulated runs.
-#[derive(Debug, Clone, Serialize)]
-pub struct Comparison {
-    /// What was measured.
-    pub measured: Round,
-    /// How each run differs from it.
-    pub runs: Vec<Difference>,
-}
-
-/// How one simulated run differs from a measured round.
-#[derive(Debug, Clone, Serialize)]
-pub struct Difference {
-    /// The run.
-    pub label: String,
-    /// For each figure that both have, `simulated / measured - 1`. It is null where that is infinite.
-    pub errors: serde_json::Map<String, Value>,
-    #[serde(skip)]
-    simulated: Value,
-}
-
-impl Comparison {
-    /// Compares `measured` with runs, each given by its label and its summary.
-    pub fn new<'a>(
-        mut measured: Round,
-        runs: impl IntoIterator<Item = (&'a str, &'a Summary)>,
-    ) -> Self {
-        let runs: Vec<_> = runs
-            .into_iter()
-            .map(|(label, summary)| {
-                let simulated = serde_json::to_value(summary).unwrap_or_default();
-                let error = |key: &String| {
-                    let (ours, theirs) = (simulated.get(key)?.as_f64()?, measured.get(key)?);
-                    Some((
-                        key.clone(),
-                        if ours == theirs { 0.0 } else { ours / theirs - 1.0 }.into(),
-                    ))
-                };
-                let errors = measured.figures.keys().filter_map(error).collect();
-                Difference { label: label.to_owned(), errors, simulated }
-            })
-            .collect();
-        let differs = |run: &Difference, key| {
-            run.errors
-                .get(key)
-                .is_some_and(|error: &Value| error.as_f64().is_none_or(|e| e.abs() > 0.05))
-        };
-        let load = ["completed", "total_input_tokens", "total_output_tokens"];
-        if runs.iter().any(|run| load.into_iter().any(|key| differs(run, key))) {
-            measured.note(
-                "Its requests or tokens differ from the simulation's by over 5%, so the errors \
-                 show another load as well as the model's error.",
-            );
-        }
-        Self { measured, runs }
-    }
-
-    /// Each measured figure, and each run's value and error.
-    pub fn table(&self) -> Table {
-        let columns = self.runs.iter().flat_map(|run| [&*run.label, "error"]);
-        let mut table = Table::new([&*self.measured.label, "measured"].into_iter().chain(columns));
-        for key in self.measured.figures.keys() {
-            let is_compared = self.runs.iter().any(|run| run.errors.contains_key(key));
-            let Some((name, show)) = row_of(key).filter(|_| is_compared) else { continue };
-            let signed = |error: f64| {
-                format!("{}{}", if error > 0.0 { "+" } else { "" }, fixed(error * 100.0, 1) + "%")
-            };
-            let cells = self.runs.iter().flat_map(|run| {
-                let error = run.errors.get(key).and_then(Value::as_f64);
-                [optional(run.simulated[key].as_f64(), show), optional(error, signed)]
-            });
-            table.row([name, optional(self.measured.get(key), show)].into_iter().chain(cells));
-        }
-        table
-    }
-
-    /// The table and the notes, for a terminal.
-    pub fn text(&self) -> String {
-        self.table().text() + &remarks("Note", self.measured.notes.clone())
-    }
-
-    /// Adds the table and the notes to a report.
-    pub fn add_to(&self, page: &mut Page) {
-        page.section(format!("Against {}", self.measured.label)).table(self.table());
-        if !self.measured.notes.is_empty() {
-            page.list(&self.measured.notes);
-        }
-    }
 }

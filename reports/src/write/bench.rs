@@ -47,8 +47,8 @@ impl<W> Observer for BenchJson<W> {
     }
 }
 
-impl<W: Write> Export<W> for BenchJson<W> {
-    fn finish(self: Box<Self>, run: Finished<'_>) -> io::Result<W> {
+impl<W: Write> Export for BenchJson<W> {
+    fn finish(self: Box<Self>, run: Finished<'_>) -> io::Result<()> {
         let Self { mut out, settings, mut gaps } = *self;
         let records = &run.result.records;
         gaps.resize_with(records.len(), Vec::new);
@@ -87,7 +87,7 @@ impl<W: Write> Export<W> for BenchJson<W> {
         map.serialize_entry("generated_texts", &List(records.iter().map(|_| "")))?;
         map.serialize_entry("errors", &List(records.iter().map(error)))?;
         map.end()?;
-        writeln!(out).map(|()| out)
+        writeln!(out)
     }
 }
 

@@ -15,10 +15,10 @@ pub use trtllm::TrtllmLog;
 
 use crate::Summary;
 
-/// An observer that writes a file to a `W`, which should be buffered.
-pub trait Export<W>: Observer {
-    /// Writes what is left once the run has ended, and gives the writer back.
-    fn finish(self: Box<Self>, run: Finished<'_>) -> io::Result<W>;
+/// An observer that writes a file. Its writer should be buffered.
+pub trait Export: Observer {
+    /// Writes what is left once the run has ended, and returns the first error of all its writing.
+    fn finish(self: Box<Self>, run: Finished<'_>) -> io::Result<()>;
 }
 
 /// A run that has ended.
@@ -54,9 +54,9 @@ impl<W: Write> Sink<W> {
         self.0.is_err()
     }
 
-    /// The writer, or the first error.
-    pub fn finish(self) -> io::Result<W> {
-        self.0
+    /// The first error, if there was one.
+    pub fn finish(self) -> io::Result<()> {
+        self.0.map(drop)
     }
 }
 

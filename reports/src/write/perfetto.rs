@@ -48,8 +48,8 @@ impl<W: Write> Observer for Perfetto<W> {
     }
 }
 
-impl<W: Write> Export<W> for Perfetto<W> {
-    fn finish(mut self: Box<Self>, run: Finished<'_>) -> io::Result<W> {
+impl<W: Write> Export for Perfetto<W> {
+    fn finish(mut self: Box<Self>, run: Finished<'_>) -> io::Result<()> {
         self.sink.write(|out| {
             for (id, (request, record)) in
                 run.workload.requests.iter().zip(&run.result.records).enumerate()

@@ -223,8 +223,8 @@ impl<W> Observer for Prometheus<W> {
 /// One engine's totals at one time, in milliseconds.
 type Scrape = (u64, Interval);
 
-impl<W: Write> Export<W> for Prometheus<W> {
-    fn finish(mut self: Box<Self>, _: Finished<'_>) -> io::Result<W> {
+impl<W: Write> Export for Prometheus<W> {
+    fn finish(mut self: Box<Self>, _: Finished<'_>) -> io::Result<()> {
         self.at(self.end, 0, 0);
         let (period_ms, last) = (self.period.0 / 1_000_000, self.end.0 / self.period.0);
         let end_ms = self.end.0.div_ceil(1_000_000).max(last * period_ms + 1);
@@ -240,7 +240,7 @@ impl<W: Write> Export<W> for Prometheus<W> {
         let engines: Vec<Vec<Scrape>> = self.intervals.into_iter().map(scrapes_of).collect();
         let mut file =
             File { out: self.out, model_name: &self.model_name, engines: &engines, family: "" };
-        file.write_metrics().map(|()| file.out)
+        file.write_metrics()
     }
 }
 

@@ -99,8 +99,8 @@ impl<W: Write> Observer for TrtllmLog<W> {
     }
 }
 
-impl<W: Write> Export<W> for TrtllmLog<W> {
-    fn finish(mut self: Box<Self>, run: Finished<'_>) -> io::Result<W> {
+impl<W: Write> Export for TrtllmLog<W> {
+    fn finish(mut self: Box<Self>, run: Finished<'_>) -> io::Result<()> {
         self.sink.write(|out| write_summary(out, run.summary));
         self.sink.finish()
     }

@@ -1,7 +1,5 @@
-use dryserve_reports::Summary;
-use dryserve_reports::read::{
-    Comparison, Format, Round, read_aiperf_csv, read_results, rounds_page,
-};
+use dryserve_reports::read::{Accuracy, Format, Round, read_aiperf_csv, read_results, rounds_page};
+use dryserve_reports::{RunView, Summary};
 use proptest::prelude::*;
 
 use crate::{assert_close, mangled, seeded};
@@ -99,11 +97,14 @@ fn a_bad_result_names_the_cause() {
 #[test]
 fn a_comparison_has_the_error_of_each_shared_figure() {
     let summary = Summary { completed: 2, mean_ttft_ms: Some(220.0), ..Summary::default() };
-    let comparison = Comparison::new(read(VLLM), [("vllm", &summary)]);
-    let errors = &comparison.runs[0].errors;
+    let (result, timeline) = (&Default::default(), &Default::default());
+    let run =
+        RunView { label: "vllm", settings: &[], notes: &[], summary: &summary, result, timeline };
+    let accuracy = Accuracy::new(vec![read(VLLM)], &[run]);
+    let errors = &accuracy.0[0].runs[0].errors;
     assert_close(errors["mean_ttft_ms"].as_f64(), 0.1);
     assert!(errors["completed"] == 0.0 && !errors.contains_key("mean_tpot_ms"));
-    assert!(comparison.text().contains("+10.0%") && comparison.text().contains("another load"));
+    assert!(accuracy.text().contains("+10.0%") && accuracy.text().contains("another load"));
 }
 
 proptest! {

@@ -1,0 +1,80 @@
+//! Scraping a server that the user names.
+
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use dryserve_reports::read::{ReadError, Scrape, read_scrapes};
+
+use super::{InspectOptions, LONGEST_INTERVAL_S, require, unreadable};
+use crate::Error;
+
+const TIMEOUT_S: u64 = 10;
+const LARGEST_BODY_MIB: u64 = 64;
+const MOST_SCRAPES: u32 = 10_000;
+
+/// `source` as a URL, if it is one.
+pub(super) fn url(source: &Path) -> Option<&str> {
+    source.to_str().filter(|text| text.starts_with("http://") || text.starts_with("https://"))
+}
+
+/// Scrapes `url` at an interval. If the server stops answering, what there is comes with a note.
+pub(super) fn poll(
+    url: &str,
+    options: &InspectOptions,
+) -> Result<(Vec<Scrape>, Option<String>), Error> {
+    let (interval, count) = (options.interval.unwrap_or(10.0), options.scrapes.unwrap_or(2));
+    require(
+        (0.001..LONGEST_INTERVAL_S).contains(&interval),
+        "--interval must be seconds, from 0.001 to a year",
+    )?;
+    require(
+        (1..=MOST_SCRAPES).contains(&count),
+        &format!("--scrapes must be from 1 to {MOST_SCRAPES}"),
+    )?;
+    // The URL is not quoted here, as it may hold a password.
+    require(
+        url.strip_prefix("http://")
+            .and_then(|rest| rest.split('/').next())
+            .is_some_and(|host| !host.contains('@')),
+        "only plain http:// without a login can be scraped; save scrapes with curl, and give the files",
+    )?;
+    let (start, mut scrapes) = (Instant::now(), Vec::new());
+    for index in 0..count {
+        let due = Duration::from_secs_f64(interval * f64::from(index));
+        std::thread::sleep(due.saturating_sub(start.elapsed()));
+        match scrape(url, start) {
+            Ok(scrape) => scrapes.push(scrape),
+            Err(error) if index < 2 => return Err(unreadable(Path::new(url), error)),
+            Err(error) => {
+                return Ok((scrapes, Some(format!("Scraping stopped after {index}: {error}."))));
+            }
+        }
+    }
+    Ok((scrapes, None))
+}
+
+fn scrape(url: &str, start: Instant) -> Result<Scrape, ReadError> {
+    // Only the server that the user named is asked, so a redirect is not followed.
+    let request = minreq::get(url).with_follow_redirects(false).with_timeout(TIMEOUT_S);
+    let request = request.with_max_headers_size(1 << 16).with_max_status_line_length(1 << 12);
+    let response =
+        request.with_header("Accept", "text/plain").send_lazy().map_err(io::Error::other)?;
+    let at = Some(start.elapsed().as_secs_f64());
+    if response.status_code != 200 {
+        let status = response.status_code;
+        return Err(ReadError::File(format!(
+            "the server answered {status}; give the URL of its /metrics"
+        )));
+    }
+    let mut body = BufReader::new(response.take(LARGEST_BODY_MIB << 20));
+    let scrapes = read_scrapes(&mut body);
+    if body.get_ref().limit() == 0 {
+        return Err(ReadError::File(format!("its answer is over {LARGEST_BODY_MIB} MiB")));
+    }
+    let several =
+        |_| ReadError::File("its values have different timestamps; scrape vLLM itself".to_owned());
+    let [mut scrape]: [Scrape; 1] = scrapes?.try_into().map_err(several)?;
+    scrape.at = at;
+    Ok(scrape)
+}
