@@ -219,6 +219,16 @@ impl<'a> Setup<'a> {
         Ok(share.map(KvRule::ShareOfTotal))
     }
 
+    /// Declares the option of a policy whose real engine has states that it never leaves.
+    pub(crate) fn breaks_deadlocks(&mut self) -> Result<bool, SetupError> {
+        self.get(
+            "break_deadlocks",
+            Switch,
+            true,
+            "Not the engine's own: go on where its rules would hang",
+        )
+    }
+
     /// Whether overlap can be on. Under pipeline parallelism the batches in flight hide host time instead.
     pub fn overlap(&self, wanted: bool) -> bool {
         wanted && self.platform.pipeline_parallel_size == 1

@@ -123,7 +123,7 @@ impl<'a> Adder<'a> {
         };
         let whole = i64::from(rules.round_up(tokens));
         // Alone it does fit, whatever the margins say, and refusing it would block the queue for ever.
-        if !fits && !(step.load().running == 0 && self.batch.is_empty()) {
+        if !(fits || rules.breaks_deadlocks && step.load().running == 0 && self.batch.is_empty()) {
             return Verdict::NoRoom;
         }
         if (self.chunk.is_none() || !rules.is_1_0())

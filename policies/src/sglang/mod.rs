@@ -127,6 +127,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
             "Whether requests say that they run to their limit; on for exact lengths",
         )?,
         overlap: facts.overlap,
+        breaks_deadlocks: setup.breaks_deadlocks()?,
     };
     let mut blueprint = Blueprint::new(facts, move |facts, resources| {
         let cache = RadixCache::new(RadixCacheConfig {
@@ -145,6 +146,8 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     // Decode batches are not held to the chunk size, and without chunks one prompt may pass any budget.
     blueprint.contract.token_budget =
         chunk_size.map(|chunk| chunk.max(blueprint.facts.max_num_seqs));
+    blueprint.known_fault = (!rules.breaks_deadlocks)
+        .then_some("a request that nearly fills the pool is accepted, but never admitted");
     blueprint.contract.discards_preempted_output = true;
     blueprint.contract.promise_if(
         rules.order == Order::Fcfs && rules.priorities.is_none(),

@@ -45,6 +45,7 @@ pub struct Rules {
     pub mixed_chunk: bool,
     pub ignore_eos: bool,
     pub overlap: bool,
+    pub breaks_deadlocks: bool,
 }
 
 impl Rules {

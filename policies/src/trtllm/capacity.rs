@@ -67,6 +67,14 @@ impl Capacity {
             }
             self.accepted.push(slot);
         }
+        // The engine hangs here if a part-done request behind the stop holds the blocks that it lacks.
+        if self.accepted.is_empty() && rules.breaks_deadlocks {
+            let fits = |slot: &&Slot| {
+                step[**slot].status.is_running()
+                    && to_completion(step, **slot) <= step.cache().free_pages().into()
+            };
+            self.accepted.extend(self.contexts.iter().find(fits));
+        }
     }
 
     fn max_utilization(&mut self, rules: &Rules, mut active: &[Slot], step: &mut Step<'_>) {

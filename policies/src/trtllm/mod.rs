@@ -107,6 +107,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         max_num_tokens,
         max_model_len,
         is_2026: version >= NEWEST,
+        breaks_deadlocks: setup.breaks_deadlocks()?,
     };
     let executor = executor(setup, &facts)?;
     let mut blueprint = Blueprint::new(facts, move |facts, resources| {
@@ -125,6 +126,8 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
             (0..resources.ranks).map(|_| (Rank::new(rules), BlockCache::new(config.clone())));
         PolicyScheduler::new(facts, ranks, Executor::new(executor))
     });
+    blueprint.known_fault = (!rules.breaks_deadlocks)
+        .then_some("a part-done prompt can hold the blocks that an earlier request waits for");
     let never_pauses = capacity != CapacityPolicy::MaxUtilization;
     let pipelined = setup.platform.pipeline_parallel_size > 1;
     blueprint.contract.promise_if(never_pauses, Promise::NeverPreempts);

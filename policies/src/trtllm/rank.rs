@@ -17,6 +17,7 @@ pub struct Rules {
     pub max_model_len: u32,
     /// Whether the schedulers count prefix hits, and foresee an end by length.
     pub is_2026: bool,
+    pub breaks_deadlocks: bool,
 }
 
 impl Rules {

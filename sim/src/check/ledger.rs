@@ -111,6 +111,12 @@ impl Ledger {
     ) -> Result<(), Fault> {
         (self.passes, self.last_pass) = (self.passes + 1, launch.at);
         self.pools.resize_with(self.pools.len().max(launch.outputs.len()), Pool::default);
+        let is_cut_short = |id| {
+            self.accounts.get(id).is_some_and(|account| {
+                account.state == State::Running && account.generated < account.output_len
+            })
+        };
+        let drops = self.unreported.iter().any(is_cut_short);
         for output in launch.outputs {
             output.remapped.iter().try_for_each(|remap| {
                 match self.accounts.get_mut(&remap.id) {
@@ -131,7 +137,7 @@ impl Ledger {
                 "request {id} has ended, but is not reported finished"
             );
         }
-        let busy = self.flights.iter().any(|batch| !batch.is_empty());
+        let busy = drops || self.flights.iter().any(|batch| !batch.is_empty());
         self.flights.push_back(Vec::new());
         for (rank, output) in launch.outputs.iter().enumerate() {
             check_budget(output, terms)?;

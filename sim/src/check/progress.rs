@@ -66,7 +66,8 @@ impl Progress {
         Ok(())
     }
 
-    /// Checks a pass whose entries are booked. `busy` says whether an earlier batch is in flight.
+    /// Checks a pass whose entries are booked. `busy` excuses an empty one: an earlier batch is in
+    /// flight, or a running request has just been given up.
     pub fn check(
         &mut self,
         launch: &Launch<'_>,
