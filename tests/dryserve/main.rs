@@ -1,0 +1,145 @@
+//! The library and the command line, tested as their users meet them.
+
+mod broken_policies;
+mod cli;
+mod corrupted_streams;
+mod engines;
+mod hand_computed;
+mod options;
+mod published;
+mod recordings;
+mod scheduler_output;
+mod shortcuts;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::Arc;
+
+use dryserve::Registry;
+use dryserve::policies::{Context, EngineOptions, Resources, Traffic};
+use dryserve::sim::{
+    BatchShape, Clock, CostModel, Engine, KvRule, Nanos, Observer, Platform, RunResult, Simulation,
+    StepTime, Text, Workload,
+};
+use serde_json::Value;
+
+/// Runs the command in `folder`.
+fn dryserve_in(folder: &Path, args: &[&str]) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_dryserve")).current_dir(folder).args(args).output().unwrap()
+}
+
+/// Runs a command, written with spaces, in an empty folder.
+fn dryserve(line: &str) -> Output {
+    dryserve_in(tempfile::tempdir().unwrap().path(), &line.split(' ').collect::<Vec<_>>())
+}
+
+/// The JSON of a command that must succeed.
+fn json_of(output: Output) -> Value {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A file of the published data.
+fn data(path: &str) -> PathBuf {
+    let folder = std::env::var_os("DRYSERVE_DATA")
+        .expect("DRYSERVE_DATA names the folder of published data");
+    std::path::absolute(Path::new(&folder).join(path)).unwrap()
+}
+
+fn unzip(path: &Path) -> String {
+    let mut text = String::new();
+    flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap())
+        .read_to_string(&mut text)
+        .unwrap();
+    text
+}
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn ms(millis: u64) -> Nanos {
+    Nanos(millis * 1_000_000)
+}
+
+/// Requests with nothing in common, each as (arrival in ms, prompt, output).
+fn requests(list: &[(u64, u32, u32)]) -> Workload {
+    let mut workload = Workload::default();
+    for &(arrival, prompt_len, output_len) in list {
+        let prompt = workload.corpus.append(Text::EMPTY, prompt_len);
+        workload.push(ms(arrival), prompt, output_len);
+    }
+    workload
+}
+
+/// Ten milliseconds a step, and one more for each token.
+struct PerToken;
+
+impl CostModel for PerToken {
+    fn price(&self, ranks: &[BatchShape]) -> StepTime {
+        StepTime {
+            host: Nanos::ZERO,
+            device: ms(10 + ranks.iter().map(|rank| u64::from(rank.tokens)).max().unwrap()),
+        }
+    }
+}
+
+/// A server whose times can be worked out by hand.
+struct Server {
+    policy: String,
+    cost: Arc<dyn CostModel>,
+    platform: Platform,
+    replicas: usize,
+}
+
+impl Server {
+    fn new(policy: &str, cost: impl CostModel + 'static) -> Self {
+        let platform = Platform {
+            gpu_name: "h100".to_owned(),
+            gpu_memory_bytes: 80 << 30,
+            tensor_parallel_size: 1,
+            pipeline_parallel_size: 1,
+            data_parallel_size: 1,
+            max_model_len: 4096,
+            kv_groups: vec![None],
+        };
+        Self { policy: policy.to_owned(), cost: Arc::new(cost), platform, replicas: 1 }
+    }
+
+    fn run(&self, workload: &Workload) -> RunResult {
+        self.watch(workload, &mut [])
+    }
+
+    fn watch(&self, workload: &Workload, observers: &mut [&mut dyn Observer]) -> RunResult {
+        let context = Context {
+            platform: &self.platform,
+            flags: &EngineOptions::default(),
+            traffic: Traffic::of(workload),
+            case: &[],
+        };
+        let blueprint = Registry::default()
+            .configure(&self.policy.parse().unwrap(), context)
+            .unwrap()
+            .blueprint;
+        let pages =
+            if let KvRule::Pages(pages) = blueprint.facts.kv_rule { pages } else { 100_000 };
+        let resources =
+            Resources { pages, ranks: self.platform.data_parallel_size, cost: self.cost.clone() };
+        let engine = |_| Engine {
+            scheduler: blueprint.build(&resources),
+            facts: &blueprint.facts,
+            clock: Clock::Priced(&*self.cost),
+        };
+        let simulation = Simulation::new(workload, (0..self.replicas).map(engine).collect());
+        observers
+            .iter_mut()
+            .fold(simulation, |simulation, observer| simulation.observer(*observer))
+            .run()
+            .unwrap()
+    }
+}

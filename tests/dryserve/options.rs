@@ -1,0 +1,130 @@
+//! Every option of every policy has an effect, or is an error.
+
+use dryserve::policies::{PolicySpec, Registry};
+use dryserve::sim::{Class, Record};
+use dryserve::{Fleet, Load, Scenario};
+
+use crate::{dryserve, json_of};
+
+/// For each option, the values to try in turn. The first that differs from the default is used.
+fn other_values(key: &str) -> &'static [&'static str] {
+    match key {
+        "version" => &["0.10.2", "0.5.6", "1.0.0", "0.2.0.2"],
+        "policy" => &["priority"],
+        "spec_method" => &["eagle"],
+        "schedule_policy" => &["lof"],
+        "radix_eviction_policy" => &["lfu"],
+        "capacity_scheduler_policy" => &["STATIC_BATCH"],
+        "context_chunking_policy" => &["EQUAL_PROGRESS"],
+        "prefix_cache_retention_interval" => &["none"],
+        "gpu_memory_utilization" | "hbm_utilization" | "mem_fraction_static" => &["0.24", "0.28"],
+        "free_gpu_memory_fraction" | "schedule_conservativeness" => &["0.02"],
+        "watermark" | "acceptance_rate" | "draft_model_share" | "batch_wait_max_tokens_ratio" => {
+            &["0.3"]
+        }
+        "max_model_len"
+        | "max_seq_len"
+        | "context_length"
+        | "max_num_batched_tokens"
+        | "max_num_tokens"
+        | "chunked_prefill_size" => &["1024"],
+        "num_gpu_blocks_override"
+        | "num_blocks"
+        | "num_pages"
+        | "max_total_tokens"
+        | "token_safety_margin" => &["100"],
+        "min_chunk_tokens" => &["4096"],
+        "ageing_tokens_per_s" => &["1000000"],
+        "output_token_weight" | "priority_scheduling_preemption_threshold" => &["1000"],
+        _ => &["true", "false", "5"],
+    }
+}
+
+/// What an option needs, beside memory pressure, before it can matter.
+fn companions(policy: &str, key: &str) -> (&'static str, &'static str) {
+    match (policy, key) {
+        (_, "num_speculative_tokens" | "acceptance_rate" | "draft_model_share") => {
+            ("spec_method=draft_model", "")
+        }
+        (_, "prefix_cache_retention_interval") => ("", "--model=gpt-oss-20b"),
+        (_, "context_chunking_policy") => ("enable_chunked_prefill=true,max_num_tokens=512", ""),
+        ("trtllm", "enable_chunked_prefill") => ("max_num_tokens=4096", ""),
+        (_, "batch_wait_timeout_iters") => ("batch_wait_max_tokens_ratio=0.9", ""),
+        (_, "batch_wait_max_tokens_ratio") => {
+            ("batch_wait_timeout_iters=50,batch_wait_max_tokens_ratio=0.9", "")
+        }
+        (_, "enable_balance") => ("", "--model=qwen3-30b-a3b --data-parallel-size=2"),
+        (_, "timeout_iters" | "batching_wait_iters") => {
+            ("enable_balance=true", "--model=qwen3-30b-a3b --data-parallel-size=2")
+        }
+        (_, "max_prefill_tokens") => ("chunked_prefill_size=-1", ""),
+        (_, "schedule_low_priority_values_first" | "priority_scheduling_preemption_threshold") => {
+            ("enable_priority_scheduling=true,max_running_requests=8", "")
+        }
+        (_, "min_chunk_tokens") => ("tpot_ms=10", ""),
+        _ => ("", ""),
+    }
+}
+
+/// Bursts of mixed requests with shared prefixes, two tenants and two priorities, in a small pool.
+fn outcome(policy: &PolicySpec, flags: &str, key: &str) -> Result<Vec<Record>, dryserve::Error> {
+    let sizes_pool = [
+        "gpu_memory_utilization",
+        "hbm_utilization",
+        "mem_fraction_static",
+        "free_gpu_memory_fraction",
+    ]
+    .contains(&key);
+    let pool =
+        if sizes_pool || policy.name == "padded" { "" } else { "--num-gpu-blocks-override=1500" };
+    let load = "--num-prompts=150 --request-rate=25 --burstiness=0.2 --random-input-len=700 --random-output-len=150 \
+        --random-range-ratio=0.95 --random-prefix-len=400 --random-num-prefixes=30 --max-tokens=300";
+    let scenario = Scenario::from_args([load, pool, flags].join(" ").split_whitespace())?;
+    let mut load = Load::new(&scenario)?;
+    load.workload.classes.push(Class { tenant: 1, priority: 50, ..Class::default() });
+    load.workload.requests.iter_mut().step_by(3).for_each(|request| request.class = 1);
+    let fleet = Fleet::new(&scenario, policy, &Registry::default(), load.traffic)?;
+    Ok(fleet.simulate(&load.workload, 0, &mut []).map_or(Vec::new(), |result| result.records))
+}
+
+#[test]
+fn every_listed_option_has_an_effect() {
+    let (listing, mut ineffective) = (json_of(dryserve("policies --json")), Vec::new());
+    for policy in listing["policies"].as_array().unwrap() {
+        let name = policy["name"].as_str().unwrap();
+        for option in policy["options"].as_array().unwrap() {
+            let (key, default) =
+                (option["key"].as_str().unwrap(), option["default"].as_str().unwrap());
+            if key == "break_deadlocks" {
+                // It matters only where the engine would hang, which `broken_policies` shows.
+                continue;
+            }
+            let (options, flags) = companions(name, key);
+            let base: PolicySpec = format!("{name}:{options}").parse().unwrap();
+            let changed = other_values(key)
+                .iter()
+                .filter(|&&value| value != default)
+                .find_map(|value| outcome(&base.clone().with(key, value), flags, key).ok());
+            // These two can only agree with what is set elsewhere, and any other value is an error.
+            let is_fixed = key == "enable_attention_dp" || (name, key) == ("padded", "version");
+            assert_eq!(changed.is_none(), is_fixed, "{name}:{key}");
+            if changed.is_some() && changed == outcome(&base, flags, key).ok() {
+                ineffective.push(format!("{name}:{key}"));
+            }
+        }
+    }
+    assert!(ineffective.is_empty(), "{ineffective:?}");
+}
+
+#[test]
+fn an_option_without_what_it_needs_is_an_error() {
+    for policy in [
+        "vllm:acceptance_rate=0.5",
+        "trtllm:timeout_iters=5",
+        "trtllm:enable_balance=true",
+        "sglang:enable_mixed_chunk=true,chunked_prefill_size=-1",
+    ] {
+        let error = outcome(&policy.parse().unwrap(), "", "").unwrap_err().to_string();
+        assert!(error.contains("has no effect without"), "{error}");
+    }
+}

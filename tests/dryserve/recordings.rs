@@ -1,0 +1,117 @@
+//! Every recording of a real scheduler is matched, and passes the audit.
+
+use std::path::PathBuf;
+
+use dryserve::Registry;
+use dryserve::case::{Case, Replay};
+use dryserve::check::Audit;
+use dryserve::policies::{EngineOptions, PolicySpec};
+use serde_json::{Value, json};
+
+use crate::{dryserve_in, json_lines, repository, unzip};
+
+const MATCHED: [&str; 11] = [
+    "step",
+    "rank",
+    "scheduled",
+    "new",
+    "cached",
+    "spec",
+    "preempted",
+    "finished",
+    "emitted",
+    "free",
+    "free_end",
+];
+
+fn matched(line: &Value) -> Value {
+    MATCHED.iter().map(|key| line[key].clone()).collect()
+}
+
+/// The case and the steps of each of an engine's recordings.
+fn recordings(engine: &str) -> Vec<(PathBuf, PathBuf)> {
+    let files = std::fs::read_dir(repository().join("tests/recordings").join(engine)).unwrap();
+    let cases = files
+        .map(|file| file.unwrap().path().to_str().unwrap().to_owned())
+        .filter(|path| path.ends_with(".case.json.gz"));
+    cases
+        .map(|case| (case.clone().into(), case.replace(".case.json", ".steps.jsonl").into()))
+        .collect()
+}
+
+fn assert_replays_match(engine: &str, count: usize) {
+    assert_eq!(recordings(engine).len(), count);
+    for (case, steps) in recordings(engine) {
+        let output =
+            dryserve_in(repository(), &["replay", case.to_str().unwrap(), "--policy", engine]);
+        assert!(output.status.success() && output.stderr.is_empty(), "{case:?}: {output:?}");
+        let (ours, theirs) =
+            (json_lines(std::str::from_utf8(&output.stdout).unwrap()), json_lines(&unzip(&steps)));
+        ours.iter()
+            .zip(&theirs)
+            .for_each(|(ours, theirs)| assert_eq!(matched(ours), matched(theirs), "{case:?}"));
+        assert_eq!(ours.len(), theirs.len(), "{case:?}");
+    }
+}
+
+#[test]
+fn vllm_matches_down_to_page_ids() {
+    assert_replays_match("vllm", 43);
+}
+
+#[test]
+fn trtllm_matches() {
+    assert_replays_match("trtllm", 15);
+}
+
+#[test]
+fn sglang_matches() {
+    assert_replays_match("sglang", 22);
+}
+
+#[test]
+fn vllm_matches_random_cases() {
+    let recordings =
+        json_lines(&unzip(&repository().join("tests/recordings/vllm-random.jsonl.gz")));
+    assert_eq!(recordings.len(), 200);
+    for recording in recordings {
+        let case: Case = serde_json::from_value(recording["case"].clone()).unwrap();
+        let replay = Replay::new(
+            &case,
+            &PolicySpec::new("vllm"),
+            &EngineOptions::default(),
+            &Registry::default(),
+        )
+        .unwrap();
+        let (mut steps, mut crc) = (0, flate2::Crc::new());
+        let digest = |line| {
+            steps += 1;
+            crc.update(matched(&json!(line)).to_string().as_bytes());
+        };
+        replay.record(digest).unwrap();
+        assert_eq!(
+            json!([steps, crc.sum()]),
+            json!([recording["steps"], recording["crc32"]]),
+            "{}",
+            case.name
+        );
+    }
+}
+
+#[test]
+fn recordings_pass_the_audit_with_and_without_their_cases() {
+    for engine in ["vllm", "trtllm", "sglang"] {
+        for (case, steps) in recordings(engine) {
+            let alone = Audit { steps, ..Audit::default() };
+            let whole = Audit {
+                case: Some(Case::read(&case).unwrap()),
+                policy: Some(PolicySpec::new(engine)),
+                ..alone.clone()
+            };
+            for audit in [alone, whole] {
+                let report = audit.run(&Registry::default()).unwrap();
+                assert!(report.violation.is_none(), "{report}");
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Skipping decode steps, counting pages without ids, and running replicas ahead change nothing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use dryserve::Registry;
+use dryserve::case::{Case, Replay};
+use dryserve::check::strategies;
+use dryserve::policies::routers::RouterKind;
+use dryserve::policies::{EngineOptions, PolicySpec, Resources};
+use dryserve::sim::{
+    BatchShape, Clock, CostModel, Detail, Engine, FrontEnd, KvRule, Nanos, NewRequest, Observer,
+    Pass, Rejection, ReplicaLoad, RoundRobin, Routed, Router, RunResult, Sampler, Scheduler,
+    SchedulerOutput, Simulation, Slot, StepTime,
+};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+/// Prices that depend on every field of a shape, so that a wrong one shows.
+struct Sensitive;
+
+impl CostModel for Sensitive {
+    fn price(&self, ranks: &[BatchShape]) -> StepTime {
+        let work = |rank: &BatchShape| {
+            90_000 * u64::from(rank.tokens)
+                + 7001 * rank.kv_tokens
+                + 503 * rank.windowed_kv_tokens
+                + 31 * u64::from(rank.longest_kv)
+        };
+        StepTime {
+            host: Nanos(1_500_000),
+            device: Nanos(1_000_000 + ranks.iter().map(work).sum::<u64>()),
+        }
+    }
+
+    fn sliding_window(&self) -> Option<u32> {
+        Some(9)
+    }
+
+    fn front_end(&self, prompt_len: u32) -> FrontEnd {
+        FrontEnd { intake: Nanos(u64::from(prompt_len % 2) * 300_000), delivery: Nanos(100) }
+    }
+}
+
+/// Asks for everything, and so for the plain loop.
+struct Everything;
+
+impl Observer for Everything {
+    fn detail(&self) -> Detail {
+        Detail::Pages
+    }
+}
+
+/// Round-robin that claims to read loads, so that no replica runs ahead.
+#[derive(Default)]
+struct InStep(RoundRobin);
+
+impl Router for InStep {
+    fn route(&mut self, request: &Routed<'_>, replicas: &[ReplicaLoad]) -> usize {
+        self.0.route(request, replicas)
+    }
+}
+
+/// Counts the passes that a scheduler skips.
+struct Counted<'a>(Box<dyn Scheduler>, &'a AtomicU64);
+
+impl Scheduler for Counted<'_> {
+    fn ranks(&self) -> usize {
+        self.0.ranks()
+    }
+    fn report_pages(&mut self) {
+        self.0.report_pages();
+    }
+    fn output_room(&self, prompt_len: u32) -> Result<u32, Rejection> {
+        self.0.output_room(prompt_len)
+    }
+    fn add(&mut self, request: &NewRequest<'_>) {
+        self.0.add(request);
+    }
+    fn abort(&mut self, slot: Slot) {
+        self.0.abort(slot);
+    }
+    fn has_work(&self) -> bool {
+        self.0.has_work()
+    }
+    fn hold_until(&mut self, now: Nanos) -> Nanos {
+        self.0.hold_until(now)
+    }
+    fn schedule(&mut self, pass: &mut Pass, outputs: &mut [SchedulerOutput]) {
+        self.0.schedule(pass, outputs);
+    }
+    fn update(&mut self, outputs: &[SchedulerOutput], sampler: &mut Sampler<'_>) {
+        self.0.update(outputs, sampler);
+    }
+    fn idle(&mut self) {
+        self.0.idle();
+    }
+    fn free_pages(&self, rank: usize) -> u32 {
+        self.0.free_pages(rank)
+    }
+    fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
+        self.0.repeats(outputs)
+    }
+    fn skip(&mut self, outputs: &[SchedulerOutput], passes: u32) {
+        self.1.fetch_add(passes.into(), Ordering::Relaxed);
+        self.0.skip(outputs, passes);
+    }
+}
+
+fn run(
+    case: &Case,
+    replay: &Replay,
+    replicas: usize,
+    router: Box<dyn Router>,
+    plain: bool,
+    skipped: &AtomicU64,
+) -> RunResult {
+    let blueprint = &replay.configured.blueprint;
+    let pages = if let KvRule::Pages(pages) = blueprint.facts.kv_rule { pages } else { 0 };
+    let resources = Resources {
+        pages,
+        ranks: case.config["num_ranks"].as_u64().unwrap() as u32,
+        cost: Arc::new(Sensitive),
+    };
+    let engine = |_| Engine {
+        scheduler: Box::new(Counted(blueprint.build(&resources), skipped)),
+        facts: &blueprint.facts,
+        clock: Clock::Priced(&Sensitive),
+    };
+    let mut everything = Everything;
+    let simulation =
+        Simulation::new(&replay.workload, (0..replicas).map(engine).collect()).router(router);
+    if plain { simulation.observer(&mut everything) } else { simulation }.run().unwrap()
+}
+
+#[test]
+fn shortcuts_give_the_same_results_as_the_plain_loop() {
+    let registry = Registry::default();
+    let cases = std::env::var("PROPTEST_CASES").map_or(1500, |cases| cases.parse().unwrap());
+    for name in ["vllm", "trtllm", "sglang", "esurge", "sjf"] {
+        let (policy, skipped) = (registry.find(name).unwrap(), AtomicU64::new(0));
+        let fleets = (1..=3usize, prop::option::weighted(0.3, 1..5u32), any::<bool>());
+        let strategy =
+            (strategies::cases(policy.trials.to_vec()), strategies::requests(24), fleets);
+        let mut runner = TestRunner::new(Config {
+            cases,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::default()
+        });
+        let outcome =
+            runner.run(&strategy, |(case, requests, (replicas, concurrency, by_load))| {
+                let case = Case { requests, ..case };
+                let Ok(mut replay) = Replay::new(
+                    &case,
+                    &PolicySpec::new(name),
+                    &EngineOptions::default(),
+                    &registry,
+                ) else {
+                    return Ok(());
+                };
+                replay.workload.max_concurrency = concurrency;
+                let kind = if by_load { RouterKind::LeastLoaded } else { RouterKind::RoundRobin };
+                let plain_router =
+                    if by_load { kind.build(0, 0) } else { Box::new(InStep::default()) };
+                let plain = run(&case, &replay, replicas, plain_router, true, &skipped);
+                let fast = run(&case, &replay, replicas, kind.build(0, 0), false, &skipped);
+                prop_assert_eq!((&plain.records, plain.totals), (&fast.records, fast.totals));
+                prop_assert!(plain.itl == fast.itl);
+                Ok(())
+            });
+        outcome.unwrap_or_else(|failure| panic!("{name}: {failure}"));
+        assert!(skipped.into_inner() > 1000, "{name} hardly skipped");
+    }
+}
