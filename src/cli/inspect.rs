@@ -92,8 +92,8 @@ fn script_output(found: &Inspection, csv: bool, path: &Path) -> Result<String, E
 fn title(inputs: &[PathBuf]) -> String {
     let name = |path: &PathBuf| printable(&inspect::short_name(path));
     match inputs {
-        [first, _, .., last] => format!("{} to {}", name(first), name(last)),
-        _ => inputs.iter().map(name).collect::<Vec<_>>().join(" and "),
+        [first, _, _, _, ..] => format!("{} and {} more", name(first), inputs.len() - 1),
+        _ => inputs.iter().map(name).collect::<Vec<_>>().join(", "),
     }
 }
 

@@ -57,7 +57,9 @@ impl Figure {
     }
 }
 
-/// A chart of labelled lines of values at times in seconds, unless no value is above zero.
+/// A chart of labelled lines of values at times in seconds, unless no line has a value.
+///
+/// Each line has the colour of its position, even if an earlier one is empty and left out.
 pub fn over_time<L: Into<String>>(
     name: &str,
     title: &str,
@@ -65,14 +67,16 @@ pub fn over_time<L: Into<String>>(
     lines: Vec<(L, Vec<(f64, f64)>)>,
 ) -> Option<Figure> {
     let points = || lines.iter().flat_map(|(_, points)| points);
-    points().find(|(_, value)| *value > 0.0)?;
+    points().find(|(_, value)| value.is_finite())?;
     let (unit, seconds) = match points().map(|point| point.0).fold(0.0, f64::max) {
         ..600.0 => ("s", 1.0),
         ..18_000.0 => ("min", 60.0),
         _ => ("h", 3600.0),
     };
-    let series = lines.into_iter().map(|(label, points)| {
-        Series::line(label, points.into_iter().map(|(at, value)| (at / seconds, value)))
+    let series = lines.into_iter().enumerate().filter_map(|(index, (label, points))| {
+        points.iter().find(|(_, value)| value.is_finite())?;
+        let points = points.into_iter().map(|(at, value)| (at / seconds, value));
+        Some(Series::line(label, points).colour(index))
     });
     let x = Axis::linear(format!("Time ({unit})")).tight();
     Some(Chart::new(title, x, y).all_series(series).figure(name))

@@ -3,9 +3,9 @@
 use std::io::BufRead;
 use std::ops::Range;
 
-use memchr::{memchr_iter, memchr2, memrchr2};
+use memchr::{memchr_iter, memchr2, memmem, memrchr2};
 
-use super::ReadError;
+use super::{NO_BREAK_SPACE, ReadError};
 
 /// A server may log a whole prompt on one line.
 const LONGEST_LINE_MIB: usize = 64;
@@ -37,8 +37,11 @@ pub(super) fn for_each_block(
     mut visit: impl FnMut(Block<'_>) -> Result<(), ReadError>,
 ) -> Result<(), ReadError> {
     let mut visit = |text: &[u8], first_line| {
-        let block = Block { text, first_line };
-        visit(block).map(|()| block.number_at(text.len()))
+        // Text that was copied from a web page or a chat has no-break spaces.
+        let respaced = memmem::find(text, NO_BREAK_SPACE.as_bytes())
+            .map(|_| String::from_utf8_lossy(text).replace(NO_BREAK_SPACE, " "));
+        let block = Block { text: respaced.as_ref().map_or(text, String::as_bytes), first_line };
+        visit(block).map(|()| block.number_at(block.text.len()))
     };
     let (mut number, mut partial) = (1, Vec::new());
     loop {

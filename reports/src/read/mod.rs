@@ -16,11 +16,13 @@ use std::io;
 pub use accuracy::{Accuracy, Difference, Measured};
 pub use log::{LogOptions, StepTimeLine, read_log, script_csv, script_text};
 pub(crate) use log::{NO_SLEEP_MARK, ROUND_MARK, SUMMARY_MARK};
-use memchr::memmem;
+
 pub use metrics::{Scrape, Scrapes, read_scrapes};
 pub use report::{rounds_page, rounds_text};
 pub use results::{BenchResult, read_aiperf_csv, read_bench_results, read_results};
 pub use round::Round;
+
+const NO_BREAK_SPACE: &str = "\u{a0}";
 
 /// Why a file cannot be read. The caller adds the file's name.
 #[derive(Debug, thiserror::Error)]
@@ -55,26 +57,28 @@ pub enum Format {
 impl Format {
     /// The format of a file that starts with `head`. A log may give no sign so early.
     pub fn recognise(head: &[u8]) -> Option<Self> {
-        let has = |text: &str| memmem::find(head, text.as_bytes()).is_some();
-        let has_line = |start: &str| {
-            let mut lines = head.split(|&byte| byte == b'\n');
-            lines.any(|line| line.trim_ascii_start().starts_with(start.as_bytes()))
-        };
+        let head = String::from_utf8_lossy(head).replace(NO_BREAK_SPACE, " ");
+        let has = |text: &str| head.contains(text);
+        let has_key = |key: &str| has(&format!("\"{key}\""));
+        let lines = || head.lines().map(str::trim_start);
+        let has_line = |start: &str| lines().any(|line| line.starts_with(start));
+        // vLLM's, AIPerf's and GuideLLM's keys. A trace may have a `completed` or a `duration` too.
         let is_result = || {
-            (has("\"completed\"") && has("\"duration\""))
-                || (has("\"request_start_ns\"") && has("\"metrics\""))
-                || (has("\"avg\"") && (has("\"request_latency\"") || has("\"request_throughput\"")))
-                || has("\"guidellm_version\"")
-                || has("\"benchmarks\"")
+            let of_vllm = ["backend", "num_prompts", "request_rate", "mean_ttft_ms"];
+            (has_key("completed") && has_key("duration") && of_vllm.into_iter().any(has_key))
+                || (has_key("request_start_ns") && has_key("metrics"))
+                || (has_key("avg") && (has_key("request_latency") || has_key("request_throughput")))
+                || has_key("guidellm_version")
+                || (has_key("benchmarks") && has_key("type_"))
         };
-        if head.trim_ascii_start().starts_with(b"{") && is_result() {
-            Some(Self::Results)
-        } else if log::SIGNS.into_iter().any(has) {
+        if log::SIGNS.into_iter().any(has) && !(head.trim_start().starts_with('{') && is_result()) {
             Some(Self::Log)
-        } else if ["# TYPE ", "# HELP ", "vllm:", "vllm_"].into_iter().any(has_line) {
+        } else if ["# TYPE ", "# HELP ", "vllm:"].into_iter().any(has_line) {
             Some(Self::Scrape)
+        } else if has_line("{") || has_line("[{") {
+            is_result().then_some(Self::Results)
         } else {
-            (has("Metric") && has("Request Latency (")).then_some(Self::AiperfCsv)
+            head.to_lowercase().contains("request latency (").then_some(Self::AiperfCsv)
         }
     }
 }

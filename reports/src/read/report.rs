@@ -136,6 +136,7 @@ pub fn rounds_page(title: &str, rounds: &[Round]) -> Page {
     let plotted = &rounds[..rounds.len().min(MOST_PLOTTED)];
     let subjects = plotted.iter().map(|round| Subject {
         label: &round.label,
+        simulated: false,
         ctx_phase_ratio: round.get("ctx_phase_ratio"),
         ttft: round.stats(Latency::Ttft),
         tpot: round.stats(Latency::Tpot),

@@ -37,6 +37,7 @@ pub struct RunView<'a> {
 pub fn figures(runs: &[RunView<'_>]) -> Vec<Figure> {
     let subjects = runs.iter().map(|run| plots::Subject {
         label: run.label,
+        simulated: true,
         ctx_phase_ratio: run.summary.ctx_phase_ratio,
         ttft: run.summary.stats(crate::Latency::Ttft),
         tpot: run.summary.stats(crate::Latency::Tpot),

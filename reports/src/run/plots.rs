@@ -9,6 +9,7 @@ use crate::{Latency, Sample, Stats, Timeline, Track};
 /// What is known of one run. Any part may be empty.
 pub(crate) struct Subject<'a> {
     pub label: &'a str,
+    pub simulated: bool,
     pub ctx_phase_ratio: Option<f64>,
     pub ttft: Stats,
     pub tpot: Stats,
@@ -42,8 +43,13 @@ pub(super) fn names(runs: usize) -> impl Iterator<Item = String> {
 pub(crate) fn figures(runs: &[Subject<'_>]) -> Vec<Figure> {
     let ttfts: Vec<_> = runs.iter().map(median_ttfts).collect();
     let tracked = |name, title, axis, track| {
-        let lines = runs.iter().map(|run| (run.label, run.timeline.points(track)));
-        over_time(name, title, axis, lines.collect())
+        let line = |run: &Subject<'_>| {
+            let points = run.timeline.points(track);
+            // Where a log does not have a gauge, it reads as zero.
+            let is_known = run.simulated || points.iter().any(|(_, value)| *value > 0.0);
+            if is_known { points } else { Vec::new() }
+        };
+        over_time(name, title, axis, runs.iter().map(|run| (run.label, line(run))).collect())
     };
     let [ttft, tpot, ratio, trade_off, ratios, waits, queue, running, kv_use] = NAMES;
     let ttft_lines = runs.iter().map(|run| run.label).zip(ttfts.iter().cloned()).collect();
@@ -60,7 +66,12 @@ pub(crate) fn figures(runs: &[Subject<'_>]) -> Vec<Figure> {
         ),
         over_time(waits, "TTFT over time", Axis::log("Median TTFT (ms)"), ttft_lines)
             .map(|figure| figure.caption("Requests count at the time when they were sent.")),
-        tracked(queue, "Queue length over time", Axis::linear("Requests waiting"), Track::Waiting),
+        tracked(
+            queue,
+            "Queue length over time",
+            Axis::linear("Requests waiting").including(1.0),
+            Track::Waiting,
+        ),
         tracked(running, "Batch size over time", Axis::linear("Requests running"), Track::Running),
         tracked(kv_use, "KV use over time", Axis::percent("Share of KV pages held"), Track::KvUse),
     ];
@@ -118,7 +129,7 @@ fn ttft_against_ratio(
     let mut chart = Chart::new("TTFT against ctx-phase ratio", x, y)
         .marker_key(Marker::Circle, "p50")
         .marker_key(Marker::Diamond, "p99");
-    if runs.iter().any(|run| !run.records.is_empty()) {
+    if runs.iter().any(|run| run.simulated) {
         chart = chart.marker_key(Marker::Dot, "p50 in one time window");
     }
     for (index, (run, ttfts)) in runs.iter().zip(ttfts).enumerate() {
@@ -126,7 +137,7 @@ fn ttft_against_ratio(
         let cloud = ratios.iter().zip(ttfts).map(|(ratio, ttft)| (ratio.1, ttft.1));
         chart = chart.series(Series::scatter("", cloud).marker(Marker::Dot).colour(index));
     }
-    for (index, run) in runs.iter().enumerate() {
+    for (index, run) in runs.iter().enumerate().filter(|(_, run)| run.ctx_phase_ratio.is_some()) {
         let [median, p99] = [run.ttft.median, run.ttft.p99].map(|ms| run.ctx_phase_ratio.zip(ms));
         let series = [
             Series::line(run.label, median.into_iter().chain(p99)),

@@ -181,6 +181,12 @@ fn a_broken_line_is_counted_and_an_absurd_one_is_an_error() {
 }
 
 #[test]
+fn no_break_spaces_are_spaces() {
+    let log = serial(&BATCHES) + SUMMARY;
+    assert_eq!(read(&log.replace(' ', "\u{a0}"))[0].figures, read(&log)[0].figures);
+}
+
+#[test]
 fn a_line_without_end_is_refused() {
     let endless = BufReader::new(START.as_bytes().chain(std::io::repeat(b'x')));
     let message = read_log(endless, &LogOptions::default()).unwrap_err().to_string();

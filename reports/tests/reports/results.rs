@@ -59,6 +59,13 @@ fn vllms_arrays_give_what_its_summary_lacks() {
     ];
     expected.into_iter().for_each(|(key, value)| assert_close(round.get(key), value));
     assert_eq!(read_results(format!("{VLLM}\n{VLLM}").as_bytes()).unwrap().len(), 2);
+    let as_saved_by_others =
+        format!("[{}]", VLLM.replace("\"completed\": 2", "\"completed\": 2.0"));
+    assert_eq!(read(&as_saved_by_others).figures, round.figures);
+    assert_eq!(
+        Format::recognise(br#"{"completed": true, "duration": 3, "input_length": 5}"#),
+        None
+    );
     let all_failed = read(r#"{"completed": 0, "duration": 1, "mean_ttft_ms": 0.0}"#);
     assert_eq!(all_failed.get("mean_ttft_ms"), None);
 }

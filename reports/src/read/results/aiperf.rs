@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use super::{Object, record};
 use crate::metrics::ratio;
 use crate::read::round::plausible;
-use crate::read::{ReadError, Round, excerpt};
+use crate::read::{NO_BREAK_SPACE, ReadError, Round, excerpt};
 use crate::{Latency, Sample, Statistic};
 
 /// The metric of each latency, in the order of [`Latency::ALL`].
@@ -64,7 +64,7 @@ struct Measured {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "a number or a list of numbers")]
+#[serde(untagged, expecting = "its value is not a number or a list of numbers")]
 enum Values {
     One(f64),
     Many(Vec<f64>),
@@ -181,19 +181,22 @@ pub fn read_aiperf_csv(input: impl BufRead) -> Result<Round, ReadError> {
     if input.take(LARGEST_CSV_MIB << 20).read_to_end(&mut text)? as u64 == LARGEST_CSV_MIB << 20 {
         return Err(ReadError::File(format!("AIPerf's summary may have {LARGEST_CSV_MIB} MiB")));
     }
-    // Whatever follows the first column's name separates the columns.
-    let after_name = memchr::memmem::find(&text, b"Metric").map_or(&[][..], |at| &text[at..]);
-    let delimiter = after_name.iter().find(|byte| b",;\t|".contains(byte)).unwrap_or(&b',');
+    let text = String::from_utf8_lossy(&text).replace(NO_BREAK_SPACE, " ").to_lowercase();
+    let header = text.lines().find(|line| line.contains("metric") && line.contains("avg"));
+    let delimiter = header.and_then(|line| line.bytes().find(|byte| b",;\t|".contains(byte)));
     let mut reader = csv::ReaderBuilder::new();
-    reader.has_headers(false).flexible(true).trim(csv::Trim::All).delimiter(*delimiter);
+    reader
+        .has_headers(false)
+        .flexible(true)
+        .trim(csv::Trim::All)
+        .delimiter(delimiter.unwrap_or(b','));
     let (mut columns, mut blocks) = (Vec::new(), BTreeMap::new());
-    for row in reader.from_reader(&text[..]).into_byte_records() {
+    for row in reader.from_reader(text.as_bytes()).into_records() {
         let row = row.map_err(|error| ReadError::File(error.to_string()))?;
-        let cells: Vec<_> =
-            row.iter().map(|cell| String::from_utf8_lossy(cell).to_lowercase()).collect();
+        let cells: Vec<_> = row.iter().map(str::to_owned).collect();
         if cells.iter().any(|cell| cell == "metric") {
             columns = cells;
-        } else if columns.iter().take(2).any(|name| name == "metric") {
+        } else {
             let line = row.position().map_or(0, csv::Position::line);
             blocks
                 .extend(csv_block(&columns, &cells).map_err(|cause| ReadError::Line(line, cause))?);
@@ -227,7 +230,9 @@ fn csv_block(columns: &[String], cells: &[String]) -> Result<Option<(String, Blo
 
 fn summary_round(blocks: &BTreeMap<String, Block>) -> Result<Round, String> {
     if blocks.values().all(|block| block.avg.is_none()) {
-        return Err("it is not a result of vllm bench serve, AIPerf or GuideLLM".to_owned());
+        let cause =
+            "it is not a result of vllm bench serve or GuideLLM, and has no `avg` of AIPerf's";
+        return Err(cause.to_owned());
     }
     for (name, Block { avg, p50, p90, p99, .. }) in blocks {
         [avg, p50, p90, p99]

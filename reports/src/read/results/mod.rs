@@ -10,6 +10,7 @@ use std::io::BufRead;
 pub use aiperf::read_aiperf_csv;
 use dryserve_sim::{Nanos, Outcome, Record};
 use serde::de::DeserializeOwned;
+use serde_json::error::Category;
 use serde_json::value::RawValue;
 pub use vllm::BenchResult;
 
@@ -107,18 +108,49 @@ fn for_each_object(
     mut visit: impl FnMut(&Object) -> Result<(), String>,
 ) -> Result<(), ReadError> {
     let mut input = std::io::BufReader::new(input.take(LARGEST_FILE_GIB << 30));
-    let mut objects = (1..).zip(serde_json::Deserializer::from_reader(&mut input).into_iter());
-    let read = objects.try_for_each(|(number, object): (u64, _)| match object {
-        Ok(object) if number == 1 => visit(&object),
-        Ok(object) => visit(&object).map_err(|cause| format!("record {number}: {cause}")),
-        Err(error) if error.is_eof() => Err(format!("{error}; is the file cut short?")),
-        Err(error) if error.is_io() => Err(std::io::Error::from(error).to_string()),
-        Err(error) => Err(format!("it is not valid JSON: {error}")),
-    });
+    let is_list = input.fill_buf()?.trim_ascii_start().starts_with(b"[");
+    let json = serde_json::Deserializer::from_reader(&mut input);
+    let mut number = 0;
+    let mut visit = |object: Object| {
+        number += 1;
+        visit(&object)
+            .map_err(|cause| if number > 1 { format!("record {number}: {cause}") } else { cause })
+    };
+    let read = match is_list {
+        true => json
+            .into_iter::<Vec<Object>>()
+            .try_for_each(|list| list.map_err(not_json)?.into_iter().try_for_each(&mut visit)),
+        false => json.into_iter().try_for_each(|object| visit(object.map_err(not_json)?)),
+    };
     if input.get_ref().limit() == 0 {
         return Err(ReadError::File(format!("a result file may have {LARGEST_FILE_GIB} GiB")));
     }
     read.map_err(ReadError::File)
+}
+
+fn not_json(error: serde_json::Error) -> String {
+    match error.classify() {
+        Category::Io => std::io::Error::from(error).to_string(),
+        Category::Eof => format!("{error}; is the file cut short?"),
+        Category::Data => format!("it is not a benchmark's result: {error}"),
+        Category::Syntax => format!(
+            "it is not valid JSON: {error}. JSON has no comments, code fences, NaN or Infinity"
+        ),
+    }
+}
+
+/// A count, which some tools write as `19.0`.
+#[derive(Clone, Copy, serde::Deserialize)]
+#[serde(try_from = "f64")]
+struct Count(u64);
+
+impl TryFrom<f64> for Count {
+    type Error = String;
+
+    fn try_from(value: f64) -> Result<Self, String> {
+        let is_count = (0.0..1e15).contains(&value) && value.fract() == 0.0;
+        if is_count { Ok(Self(value as u64)) } else { Err(format!("{value:?} is not a count")) }
+    }
 }
 
 /// A request that completed, for the plots. Times are in seconds.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use dryserve_sim::Record;
 use serde_json::Value;
 
-use super::{Object, record};
+use super::{Count, Object, record};
 use crate::metrics::ratio;
 use crate::read::Round;
 use crate::read::round::plausible;
@@ -52,32 +52,35 @@ impl BenchResult {
     }
 
     pub(super) fn new(file: &Object) -> Result<Self, String> {
-        let completed = file.require("completed")?;
+        let Count(completed) = file.require("completed")?;
+        let count = |key| file.get(key).map(|count| count.map(|Count(count)| count));
+        let lengths = |key| -> Result<Vec<u32>, String> {
+            let counts: Vec<Count> = file.get(key)?.unwrap_or_default();
+            let length =
+                |Count(n)| u32::try_from(n).map_err(|_| format!("`{key}`: {n} is too long"));
+            counts.into_iter().map(length).collect()
+        };
         let mut result = Self {
             model_id: file.get("model_id")?,
-            num_prompts: file.get("num_prompts")?.unwrap_or(completed),
+            num_prompts: count("num_prompts")?.unwrap_or(completed),
             request_rate: finite(file, "request_rate")?,
             burstiness: finite(file, "burstiness")?,
-            max_concurrency: file.get("max_concurrency")?,
+            max_concurrency: count("max_concurrency")?.and_then(|limit| limit.try_into().ok()),
             completed,
             duration: plausible("duration", file.require("duration")?)?,
-            total_input_tokens: file.get("total_input_tokens")?,
-            total_output_tokens: file.get("total_output_tokens")?,
+            total_input_tokens: count("total_input_tokens")?,
+            total_output_tokens: count("total_output_tokens")?,
             // Older files have the colon.
             request_goodput: file.figure("request_goodput")?.or(file.figure("request_goodput:")?),
-            input_lens: file.get("input_lens")?.unwrap_or_default(),
-            output_lens: file.get("output_lens")?.unwrap_or_default(),
+            input_lens: lengths("input_lens")?,
+            output_lens: lengths("output_lens")?,
             start_times: file.get("start_times")?.unwrap_or_default(),
             ..Self::default()
         };
-        // A request that failed before it was sent has a start of 0.
-        let first = result.start_times.iter().copied().filter(|&at| at > 0.0).reduce(f64::min);
-        let first = if result.completed < result.num_prompts {
-            first
-        } else {
-            result.start_times.iter().copied().reduce(f64::min)
-        };
-        result.start_times.iter_mut().for_each(|at| *at = (*at - first.unwrap_or(0.0)).max(0.0));
+        let started = result.start_times.iter().zip(&result.output_lens).filter(|(_, n)| **n > 0);
+        // A request that failed may have no true start.
+        let first = started.map(|(at, _)| *at).reduce(f64::min).unwrap_or(0.0);
+        result.start_times.iter_mut().for_each(|at| *at = (*at - first).max(0.0));
         result.add_details(file)?;
         for (name, key) in
             file.0.keys().filter_map(|name| Some((name, name.parse::<LatencyKey>().ok()?)))
