@@ -5,6 +5,7 @@ mod cli;
 mod corrupted_streams;
 mod engines;
 mod hand_computed;
+mod inspect;
 mod options;
 mod published;
 mod recordings;

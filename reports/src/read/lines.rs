@@ -67,16 +67,17 @@ pub(super) fn for_each_block(
     }
 }
 
-/// Calls `visit` with each line, and makes its complaint an error at that line.
+/// Calls `visit` with each line and whether it has an ending, and makes its complaint an error at
+/// that line.
 pub(super) fn for_each_line(
     input: impl BufRead,
-    mut visit: impl FnMut(&[u8]) -> Result<(), String>,
+    mut visit: impl FnMut(&[u8], bool) -> Result<(), String>,
 ) -> Result<(), ReadError> {
     for_each_block(input, |block| {
         let mut at = 0;
         while at < block.text.len() {
             let line = block.line_at(at);
-            visit(&block.text[line.clone()])
+            visit(&block.text[line.clone()], line.end < block.text.len())
                 .map_err(|cause| ReadError::Line(block.number_at(at), cause))?;
             at = line.end + 1;
         }

@@ -181,6 +181,12 @@ fn a_broken_line_is_counted_and_an_absurd_one_is_an_error() {
 }
 
 #[test]
+fn many_broken_messages_on_one_line_are_each_counted() {
+    let log = serial(&BATCHES) + &"iter = 1, global_rank = 0, rank = 0, x".repeat(20_000);
+    assert!(read(&log)[0].notes.iter().any(|note| note.ends_with("20,000, from line 9.")));
+}
+
+#[test]
 fn no_break_spaces_are_spaces() {
     let log = serial(&BATCHES) + SUMMARY;
     assert_eq!(read(&log.replace(' ', "\u{a0}"))[0].figures, read(&log)[0].figures);

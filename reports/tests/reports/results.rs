@@ -98,6 +98,8 @@ fn a_bad_result_names_the_cause() {
     assert!(error(&VLLM.replace("298.0", "NaN")).starts_with("it is not valid JSON"));
     assert!(error(&VLLM.replace("[0.1, ", "[")).contains("differ in length"));
     assert!(error(&AIPERF_RECORD.replace("sec", "ticks")).contains("is in `ticks`"));
+    let keys: String = (0..20_000).map(|key| format!("\"{key}\": 0, ")).collect();
+    assert!(error(&format!("{{{keys}\"\": 0}}")).contains("at most 10000 keys"));
     assert!(error("{}").contains("not a result"));
 }
 

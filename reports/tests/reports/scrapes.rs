@@ -108,7 +108,12 @@ fn a_malformed_scrape_names_the_cause() {
     let error = |text: &str| read_scrapes(text.as_bytes()).unwrap_err().to_string();
     assert!(error(&text(1)[..110]).starts_with("line 3: "));
     assert!(error(&(text(1) + &text(2))).contains("twice"));
-    assert!(error("up 1\n").contains("no `vllm:` metrics"));
+    assert!(error("up 1\n").contains("none of the `vllm:` metrics"));
+    assert!(
+        error(&text(1).replace("1e+03", "1e300")).starts_with("line 3: `generation_tokens_total`")
+    );
+    let cut = between(text(1), text(2).trim_end().to_owned());
+    assert!(cut.notes.iter().any(|note| note.contains("cut short")));
 }
 
 proptest! {

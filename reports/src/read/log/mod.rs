@@ -39,6 +39,8 @@ pub(super) const SIGNS: [&str; 6] = [
     SUMMARY_MARK,
 ];
 
+/// An iteration's fields are within this many bytes, however long its line goes on.
+const LONGEST_MESSAGE: usize = 2048;
 /// The most rounds in a log.
 const MOST_ROUNDS: usize = 10_000;
 
@@ -160,12 +162,13 @@ impl Log {
         let mut other = 0;
         while iter_at < line.len() {
             let mut searched = iter_at + self.finders[0].needle().len();
-            let mut rest = Cursor(&line[searched..]);
+            let end = line.len().min(searched + LONGEST_MESSAGE);
+            let mut rest = Cursor(&line[searched..end]);
             if let Some(parsed) = iteration::trtllm(&mut rest) {
                 self.add_client_output(&line[other..iter_at], marked)?;
                 if let Some(parsed) = self.usable(parsed)? {
                     self.trtllm.add(parsed, self.sections.len() as u32)?;
-                    searched = line.len() - rest.0.len();
+                    searched = end - rest.0.len();
                 }
                 other = searched;
             }

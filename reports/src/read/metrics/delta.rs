@@ -32,6 +32,15 @@ fn histogram_names(latency: Latency) -> &'static [&'static str] {
     }
 }
 
+/// Whether `name` is one of those counters, or a part of one of those histograms.
+pub(super) fn is_counter(name: &str) -> bool {
+    let family = ["_bucket", "_count", "_sum"].into_iter().find_map(|part| name.strip_suffix(part));
+    COUNTERS.iter().any(|(_, names)| names.contains(&name))
+        || family.is_some_and(|family| {
+            Latency::ALL.iter().any(|&l| histogram_names(l).contains(&family))
+        })
+}
+
 /// The changes over an interval. Those of successive intervals can be added.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Delta {
@@ -92,7 +101,7 @@ impl Pair<'_> {
 
     /// The values that the label `key` has in the metric `name` in either scrape, if they are few.
     fn values_of(&self, name: &str, key: &str) -> Vec<String> {
-        const MOST_VALUES: usize = 1000;
+        const MOST_VALUES: usize = 200;
         let series =
             self.before.into_iter().chain([self.after]).flat_map(|scrape| scrape.series(name));
         let values: std::collections::BTreeSet<_> =

@@ -94,6 +94,9 @@ fn round(label: String, delta: &Delta, after: &Scrape) -> Round {
         describe_counters(delta, &mut round);
     }
     describe_gauges(after, &mut round);
+    if after.may_be_cut {
+        round.note("The scrape's last line has no ending. If it is cut short, its value is wrong.");
+    }
     round
 }
 

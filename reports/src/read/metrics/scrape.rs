@@ -3,14 +3,26 @@
 use std::collections::BTreeMap;
 use std::io::BufRead;
 
+use super::delta::is_counter;
 use crate::read::lines::for_each_line;
+use crate::read::round::plausible;
 use crate::read::{ReadError, excerpt};
 use crate::text::count;
 
 /// The most values of vLLM's metrics in one file, and the most distinct series and scrapes.
 const MOST_VALUES: usize = 10_000_000;
-const MOST_SERIES: usize = 500_000;
+const MOST_SERIES: usize = 100_000;
 const MOST_SCRAPES: usize = 100_000;
+
+/// The metrics that are read, other than counters and histograms.
+const GAUGES: [&str; 6] = [
+    "num_requests_running",
+    "num_requests_waiting",
+    "kv_cache_usage_perc",
+    "gpu_cache_usage_perc",
+    "gpu_prefix_cache_hit_rate",
+    "cache_config_info",
+];
 
 /// A series's labels, sorted by name.
 pub(super) type Labels = std::sync::Arc<[(String, String)]>;
@@ -20,6 +32,8 @@ pub(super) type Labels = std::sync::Arc<[(String, String)]>;
 pub struct Scrape {
     /// When it was taken, in seconds from any origin, if that is known.
     pub at: Option<f64>,
+    /// Whether the file ends right after one of its values, which may then be incomplete.
+    pub(super) may_be_cut: bool,
     /// By name without `vllm:`, the series in the order of their labels.
     pub(super) metrics: BTreeMap<String, Vec<(Labels, f64)>>,
 }
@@ -43,7 +57,7 @@ pub fn read_scrapes(input: impl BufRead) -> Result<Vec<Scrape>, ReadError> {
     // Many values share their labels, which are kept once.
     let mut known = std::collections::BTreeSet::<Labels>::new();
     let mut values = 0;
-    for_each_line(input, |line| {
+    for_each_line(input, |line, has_ending| {
         let text = String::from_utf8_lossy(line.trim_ascii());
         if text.is_empty() || text.starts_with('#') {
             return Ok(());
@@ -52,9 +66,11 @@ pub fn read_scrapes(input: impl BufRead) -> Result<Vec<Scrape>, ReadError> {
             format!("`{}` is not `name{{labels}} value`; is the scrape cut short?", excerpt(line))
         })?;
         let name = sample.name.strip_prefix("vllm:").or(sample.name.strip_prefix("vllm_"));
+        let name = name.filter(|name| GAUGES.contains(name) || is_counter(name));
         let Some(name) = name.filter(|_| (0.0..f64::INFINITY).contains(&sample.value)) else {
             return Ok(());
         };
+        plausible(name, sample.value)?;
         values += 1;
         if values > MOST_VALUES || known.len() > MOST_SERIES || scrapes.len() > MOST_SCRAPES {
             let [values, series, times] =
@@ -66,13 +82,17 @@ pub fn read_scrapes(input: impl BufRead) -> Result<Vec<Scrape>, ReadError> {
         let labels = known.get(&sample.labels[..]).cloned().unwrap_or_else(|| sample.labels.into());
         known.insert(labels.clone());
         let scrape = scrapes.entry(sample.millis).or_default();
+        scrape.may_be_cut |= !has_ending && name != "cache_config_info";
         scrape.at = sample.millis.map(|millis| millis as f64 / 1e3);
         scrape.metrics.entry(name.to_owned()).or_default().push((labels, sample.value));
         Ok(())
     })?;
     let fail = |cause: String| Err(ReadError::File(cause));
     if scrapes.is_empty() {
-        return fail("it has no `vllm:` metrics; scrape a vLLM server's /metrics".to_owned());
+        return fail(
+            "it has none of the `vllm:` metrics that are read; scrape a vLLM server's /metrics"
+                .to_owned(),
+        );
     } else if scrapes.len() > 1 && scrapes.contains_key(&None) {
         return fail("only some of its lines have timestamps; give one scrape a file".to_owned());
     }

@@ -9,7 +9,7 @@ use std::io::BufRead;
 
 pub use aiperf::read_aiperf_csv;
 use dryserve_sim::{Nanos, Outcome, Record};
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, Visitor};
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 pub use vllm::BenchResult;
@@ -20,6 +20,7 @@ use super::{ReadError, Round};
 const LARGEST_FILE_GIB: u64 = 2;
 /// The most results in one file, not counting AIPerf's records.
 const MOST_RESULTS: usize = 10_000;
+const MOST_KEYS: usize = 10_000;
 
 /// The rounds of a result file: one for each result of vLLM's or load level of GuideLLM's, and one
 /// for AIPerf's summary or all its records.
@@ -71,9 +72,32 @@ fn check_count(results: usize) -> Result<(), String> {
 }
 
 /// A JSON object whose values are parsed only when they are asked for.
-#[derive(serde::Deserialize)]
-#[serde(transparent)]
+#[derive(Default)]
 struct Object(BTreeMap<String, Box<RawValue>>);
+
+impl<'de> Deserialize<'de> for Object {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Object {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "an object of at most {MOST_KEYS} keys")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = entries.next_entry()? {
+            self.0.insert(key, value);
+            if self.0.len() > MOST_KEYS {
+                return Err(serde::de::Error::invalid_length(self.0.len(), &self));
+            }
+        }
+        Ok(self)
+    }
+}
 
 impl Object {
     fn has(&self, key: &str) -> bool {

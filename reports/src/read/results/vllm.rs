@@ -82,8 +82,11 @@ impl BenchResult {
         let first = started.map(|(at, _)| *at).reduce(f64::min).unwrap_or(0.0);
         result.start_times.iter_mut().for_each(|at| *at = (*at - first).max(0.0));
         result.add_details(file)?;
-        for (name, key) in
-            file.0.keys().filter_map(|name| Some((name, name.parse::<LatencyKey>().ok()?)))
+        for (name, key) in file
+            .0
+            .keys()
+            .filter(|name| name.ends_with("_ms"))
+            .filter_map(|name| Some((name, name.parse::<LatencyKey>().ok()?)))
         {
             result.latencies.extend(file.figure(name)?.map(|ms| (key.to_string(), ms)));
         }
