@@ -148,7 +148,7 @@ impl Table {
 /// A name such as `policy:key=value,key=value`, which may wrap after its punctuation.
 fn breakable(name: &str) -> Markup {
     html! {
-        @for (index, piece) in name.split_inclusive([':', ',']).enumerate() {
+        @for (index, piece) in name.split_inclusive([':', ',', '_']).enumerate() {
             @if index > 0 { wbr; }
             (piece)
         }

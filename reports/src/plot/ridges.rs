@@ -41,6 +41,11 @@ impl Distribution {
         marks.into_iter().filter_map(|(name, marker, value)| Some((name, marker, value?)))
     }
 
+    fn written(&self, show: fn(f64) -> String) -> String {
+        let marks = self.marks().map(|(name, _, value)| format!("{name} {}", show(value)));
+        marks.collect::<Vec<_>>().join(", ")
+    }
+
     fn values(&self) -> impl Iterator<Item = f64> + '_ {
         self.counts.iter().map(|count| count.0).chain(self.marks().map(|mark| mark.2))
     }
@@ -84,22 +89,25 @@ impl Ridges {
         let scale = self.axis.scale(self.rows.iter().flat_map(Distribution::values));
         let scale = scale.across(MARGIN + 6.0, WIDTH - MARGIN - 6.0);
         let (left, right) = scale.ends();
-        let pitch = (232.0 / self.rows.len() as f64).clamp(60.0, 232.0);
+        let figures: Vec<_> = self.rows.iter().map(|row| row.written(self.show)).collect();
+        // Labels that would be cut get a line of their own, since they may differ anywhere.
+        let crowded = self.rows.iter().zip(&figures).any(|(row, figures)| {
+            text_width(&row.label) + 12.0 + text_width(figures) > right - left
+        });
+        let heading = if crowded { 2.0 * LINE } else { LINE };
+        let pitch = heading + (232.0 / self.rows.len() as f64 - LINE).clamp(44.0, 213.0);
         let top_of = |index: usize| header.bottom + pitch * index as f64;
         let spans: Vec<_> =
-            (0..self.rows.len()).map(|i| (top_of(i) + LINE, top_of(i + 1) - 8.0)).collect();
+            (0..self.rows.len()).map(|i| (top_of(i) + heading, top_of(i + 1) - 8.0)).collect();
         let bottom = top_of(self.rows.len()) - 8.0;
 
         header.figure(name, bottom + FOOT, |canvas| {
             canvas.x_axis(&scale, &self.axis.label, bottom, &spans);
             for (index, (row, &(top, base))) in self.rows.iter().zip(&spans).enumerate() {
                 let colour = colour(index);
-                let written =
-                    row.marks().map(|(name, _, at)| format!("{name} {}", (self.show)(at)));
-                let figures = written.collect::<Vec<_>>().join(", ");
-                let label = fit(&row.label, right - left - text_width(&figures) - 12.0, FONT);
-                canvas.text(&label, (left, top - LINE / 2.0), HPos::Left, INK);
-                canvas.text(&figures, (right, top - LINE / 2.0), HPos::Right, MUTED);
+                let label = fit(&row.label, right - left, FONT);
+                canvas.text(&label, (left, top - heading + LINE / 2.0), HPos::Left, INK);
+                canvas.text(&figures[index], (right, top - LINE / 2.0), HPos::Right, MUTED);
 
                 let bin_width = (right - left) / BINS as f64;
                 let mut bins = [0; BINS];
