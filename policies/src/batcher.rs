@@ -74,14 +74,12 @@ impl Batcher {
         self.preempted.pop()
     }
 
-    /// Whether it holds as many requests as it may.
-    pub fn is_full(&self) -> bool {
-        self.running.len() >= self.max_num_seqs
-    }
-
     fn continue_where(&mut self, step: &mut Step<'_>, wanted: impl Fn(Status) -> bool) {
         let mut index = 0;
-        while let Some(&slot) = self.running.get(index) {
+        loop {
+            let affordable = self.running.len().min(index + self.room(step) as usize);
+            index += step.schedule_decodes(self.running.get(index..affordable).unwrap_or_default());
+            let Some(&slot) = self.running.get(index) else { break };
             if wanted(step[slot].status) {
                 self.run(step, slot, u32::MAX);
             }

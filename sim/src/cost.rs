@@ -76,6 +76,8 @@ pub struct BatchShape {
     pub longest_kv: u32,
     /// Requests that sample a token in this step.
     pub sampled: u32,
+    /// Tokens whose KV is copied in from host memory first.
+    pub copied_tokens: u32,
 }
 
 impl BatchShape {
@@ -93,24 +95,25 @@ impl BatchShape {
     pub fn measure(&mut self, batch: &SchedulerOutput, sliding_window: Option<u32>) {
         let mut chunks = std::mem::take(&mut self.chunks);
         chunks.clear();
-        let dummy = u32::from(batch.dummy);
-        let mut shape =
-            Self { padding_tokens: dummy, decodes: dummy, sampled: dummy, ..Self::default() };
-        let window = sliding_window.unwrap_or(u32::MAX);
+        let (window, dummy) = (sliding_window.unwrap_or(u32::MAX), u32::from(batch.dummy));
+        let mut shape = Self { padding_tokens: dummy, ..Self::default() };
         for entry in &batch.scheduled {
-            shape.sampled += u32::from(entry.samples);
             shape.drafts += u32::from(entry.drafts);
             if entry.phase == Phase::Decode {
-                shape.decodes += 1;
                 shape.kv_tokens += u64::from(entry.num_computed_tokens);
                 shape.windowed_kv_tokens += u64::from(entry.num_computed_tokens.min(window));
                 shape.longest_kv = shape.longest_kv.max(entry.num_computed_tokens);
             } else {
                 let tokens = entry.tokens.max(batch.row_width);
                 shape.padding_tokens = shape.padding_tokens.saturating_add(tokens - entry.tokens);
+                shape.sampled += u32::from(entry.samples);
                 chunks.push(Chunk { tokens, prefix: entry.num_computed_tokens });
             }
         }
+        shape.decodes = (batch.scheduled.len() - chunks.len()) as u32 + dummy;
+        shape.sampled += shape.decodes;
+        shape.copied_tokens =
+            batch.copies.iter().filter(|copy| copy.from_host).map(|copy| copy.tokens).sum();
         shape.tokens = batch.total_num_scheduled_tokens.saturating_add(shape.padding_tokens);
         *self = Self { chunks, ..shape };
     }

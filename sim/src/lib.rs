@@ -21,7 +21,9 @@ mod time;
 mod workload;
 
 pub use cost::{BatchShape, Chunk, CostModel, FrontEnd, StepTime};
-pub use engine::{Clock, Engine, MAX_REPLICAS, Sample, Sampler, Simulation};
+pub use engine::{
+    Autoscaler, Clock, Engine, MAX_REPLICAS, PrefillPool, Sample, Sampler, Simulation,
+};
 pub use error::{Fault, RunError};
 pub use facts::{
     DraftMethod, EngineFacts, Graphs, KvRule, Platform, Runtime, Speculation, Version,
@@ -30,14 +32,14 @@ pub use histogram::Histogram;
 pub use invariant::Invariant;
 pub use names::UnknownName;
 pub use observer::{Arrival, Detail, Emitted, Launch, Observer, Update};
-pub use output::{Load, PageId, Phase, Remap, Scheduled, SchedulerOutput, Slot};
+pub use output::{KvCopy, Load, PageId, Phase, Remap, Scheduled, SchedulerOutput, Slot};
 pub use policy::{
-    Coordinator, FewestRequests, Policy, PolicyScheduler, Proposal, RankLoad, Routing, Sequence,
-    Status, Step, remove_slot,
+    Coordinator, FewestRequests, Hit, Policy, PolicyScheduler, Proposal, RankLoad, Routing,
+    Sequence, Status, Step, remove_slot,
 };
 pub use result::{Outcome, Record, Rejection, RunResult, Totals};
 pub use router::{ReplicaLoad, RoundRobin, Routed, Router};
-pub use scheduler::{NewRequest, Pass, Scheduler};
+pub use scheduler::{NewRequest, PagesAside, Pass, Scheduler};
 pub use text::{Corpus, Path, SegmentId, Text};
 pub use time::Nanos;
 pub use workload::{Class, MAX_TOKENS, Request, RequestId, Script, Workload};

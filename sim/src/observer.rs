@@ -23,6 +23,9 @@ pub trait Observer {
     /// A request has its outcome. This comes after the update that ended it, if any did.
     fn on_finish(&mut self, id: RequestId, record: &Record) {}
 
+    /// A replica is lost. Its open requests start again elsewhere.
+    fn on_loss(&mut self, replica: u32, at: Nanos) {}
+
     /// Whether the run should end now. It is asked between events.
     fn wants_to_stop(&self) -> bool {
         false
@@ -49,7 +52,7 @@ pub struct Arrival<'a> {
     pub at: Nanos,
     /// The request's id.
     pub id: RequestId,
-    /// The request.
+    /// The request. A prefill replica is asked for only one token of it.
     pub request: &'a Request,
 }
 

@@ -72,6 +72,8 @@ pub struct SchedulerOutput {
     pub finished_req_ids: Vec<RequestId>,
     /// Requests that lost their pages in this step.
     pub preempted_req_ids: Vec<RequestId>,
+    /// KV that admissions copy in, rather than hit or compute.
+    pub copies: Vec<KvCopy>,
     /// Whether the rank runs a one-token dummy request, to keep step with the others.
     pub dummy: bool,
     /// The width to which every context chunk is padded, or 0.
@@ -105,6 +107,7 @@ impl SchedulerOutput {
         self.scheduled.clear();
         self.finished_req_ids.clear();
         self.preempted_req_ids.clear();
+        self.copies.clear();
         self.page_ids.clear();
         self.remapped.clear();
         self.num_common_prefix_pages.clear();
@@ -123,8 +126,8 @@ pub struct Load {
     pub free_pages: u32,
     /// Pages that can be held.
     pub total_pages: u32,
-    /// Pages that dummy requests hold.
-    pub dummy_pages: u32,
+    /// Pages that are held for no request: by dummies, and for KV in transit.
+    pub pages_aside: u32,
 }
 
 /// A change to a running request's page table.
@@ -136,4 +139,15 @@ pub struct Remap {
     pub first: u32,
     /// The pages that it holds from there on instead.
     pub pages: Vec<PageId>,
+}
+
+/// KV that a request gets from outside its rank's GPUs as it is admitted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct KvCopy {
+    /// The request.
+    pub id: RequestId,
+    /// How many tokens. They end at its `num_computed_tokens`.
+    pub tokens: u32,
+    /// Whether they come from host memory during this step. Otherwise a prefill replica has sent them.
+    pub from_host: bool,
 }

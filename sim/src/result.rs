@@ -1,6 +1,7 @@
 //! What a run leaves behind.
 
 use std::fmt;
+use std::ops::Range;
 
 use crate::{Histogram, Nanos};
 
@@ -13,8 +14,31 @@ pub struct RunResult {
     pub itl: Histogram,
     /// Counters summed over replicas.
     pub totals: Totals,
+    /// For each replica but a prefill pool's: from when it was ordered until it was gone, or the run ended.
+    pub rentals: Vec<Range<Nanos>>,
     /// Whether an observer ended the run early, leaving requests [`Outcome::Unfinished`].
     pub stopped_early: bool,
+}
+
+impl RunResult {
+    /// The hours of all [`rentals`](Self::rentals) together.
+    pub fn replica_hours(&self) -> f64 {
+        self.rentals.iter().map(|rental| (rental.end - rental.start).as_secs()).sum::<f64>()
+            / 3600.0
+    }
+
+    /// How many replicas are rented, at each time when that changes.
+    pub fn fleet_sizes(&self) -> Vec<(Nanos, u32)> {
+        let mut changes: Vec<_> =
+            self.rentals.iter().flat_map(|rental| [(rental.start, 1), (rental.end, -1)]).collect();
+        changes.sort_unstable();
+        let at_once = changes.chunk_by(|a, b| a.0 == b.0);
+        let sizes = at_once.scan(0, |size: &mut i32, changes| {
+            *size += changes.iter().map(|(_, change)| change).sum::<i32>();
+            Some((changes[0].0, *size as u32))
+        });
+        sizes.collect()
+    }
 }
 
 /// Counters over all the steps of a run.
@@ -32,8 +56,14 @@ pub struct Totals {
     pub preemptions: u64,
     /// Prompt tokens of requests at their first admission.
     pub prefix_queries: u64,
-    /// Those that the prefix cache had.
+    /// Those that the prefix cache had, in GPU or host memory.
     pub prefix_hits: u64,
+    /// Tokens whose KV was copied in from host memory.
+    pub host_tokens: u64,
+    /// Tokens whose KV went from a prefill replica to a decode replica.
+    pub transferred_tokens: u64,
+    /// Requests that started again because their replica was lost.
+    pub retries: u64,
     /// Tokens that passed through the model, padding included.
     pub tokens: u64,
     /// Those that belonged to no request: padded rows, padding to a graph size, and dummies.

@@ -45,6 +45,20 @@ pub trait Scheduler {
     /// The pages of a rank that nobody holds.
     fn free_pages(&self, rank: usize) -> u32;
 
+    /// Gives each rank a cache of this many tokens in host memory, before the first request.
+    /// Returns whether it can use one.
+    fn add_host_tier(&mut self, tokens: u32) -> bool {
+        false
+    }
+
+    /// Holds the pages of `tokens` of KV in transit, or as many of them as are free unless `whole`.
+    fn set_aside(&mut self, tokens: u32, whole: bool) -> Option<PagesAside> {
+        Some(PagesAside::default())
+    }
+
+    /// Frees them again.
+    fn give_back(&mut self, pages: PagesAside) {}
+
     /// How many more passes would repeat `outputs`, the latest batch, if no request arrived or
     /// ended. It is asked only of batches that hold nothing but one-token decodes.
     fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
@@ -68,6 +82,8 @@ pub struct NewRequest<'a> {
     pub prompt_len: u32,
     /// Its output limit, lowered to [`Scheduler::output_room`].
     pub max_tokens: u32,
+    /// The leading tokens whose KV a prefill replica has sent.
+    pub received_tokens: u32,
     /// Its text.
     pub path: &'a Path,
     /// Its tenant, priority and targets.
@@ -85,4 +101,13 @@ pub struct Pass {
     pub dropped: Vec<(Slot, Outcome)>,
     /// The first illegal operation, which ends the run.
     pub fault: Option<Fault>,
+}
+
+/// Pages that a rank holds for KV in transit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PagesAside {
+    /// The rank.
+    pub rank: u32,
+    /// How many.
+    pub pages: u32,
 }

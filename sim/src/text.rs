@@ -150,19 +150,15 @@ impl Path {
     }
 
     /// The segment of the token at `position`.
+    #[inline]
     pub fn segment_at(&self, position: u32) -> SegmentId {
-        self.0[self.index_at(position)].segment
+        self.part_at(position).segment
     }
 
-    /// Each segment from the one that holds `position` on, with the tokens that it covers.
-    pub fn segments_from(
-        &self,
-        position: u32,
-    ) -> impl Iterator<Item = (SegmentId, Range<u32>)> + '_ {
-        (self.index_at(position)..self.0.len()).map(|index| {
-            let start = index.checked_sub(1).map_or(0, |before| self.0[before].tokens);
-            (self.0[index].segment, start..self.0[index].tokens)
-        })
+    /// The text up to the end of the segment that holds `position`.
+    #[inline]
+    pub fn part_at(&self, position: u32) -> Text {
+        self.0[self.index_at(position)]
     }
 
     /// The part that covers `tokens`. It can only be asked about those.
@@ -183,7 +179,16 @@ impl Path {
         shared.last().map_or(start, |(a, b)| a.tokens.min(b.tokens))
     }
 
+    #[inline]
     fn index_at(&self, position: u32) -> usize {
-        self.0.partition_point(|part| part.tokens <= position)
+        match self.0[..] {
+            // Most questions are about the answer.
+            [.., prompt, _]
+                if prompt.tokens <= position && position < self.0[self.0.len() - 1].tokens =>
+            {
+                self.0.len() - 1
+            }
+            _ => self.0.partition_point(|part| part.tokens <= position),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! SGLang's `PrefillAdder`: the budgets of one prefill batch.
 
-use dryserve_sim::kv::RadixCache;
+use dryserve_sim::kv::{KvCache, RadixCache};
 use dryserve_sim::{Sequence, Slot, Step};
 use rustc_hash::FxHashSet;
 
@@ -104,26 +104,31 @@ impl<'a> Adder<'a> {
         }
     }
 
-    /// Offers a waiting request, whose match leaves it `tokens` to compute and is locked.
+    /// Offers a waiting request, whose match is locked and leaves it `tokens` to compute and `copied` to copy in.
     pub fn add(
         &mut self,
         slot: Slot,
         tokens: u32,
+        copied: u32,
         running: &[Slot],
         step: &Step<'_, RadixCache>,
     ) -> Verdict {
         let (sequence, cache, rules) = (&step[slot], step.cache(), self.rules);
         let forecasts = rules.ignore_eos && (rules.is_1_0() || !cache.config().enabled);
         let fits = if forecasts {
-            let need = rules.round_up(tokens) + rules.spare_tokens() + self.unfinished.unwrap_or(0);
+            let need = rules.round_up(tokens + copied)
+                + rules.spare_tokens()
+                + self.unfinished.unwrap_or(0);
             i64::from(need) + self.peak_demand(slot, running, step) < self.now(cache)
         } else {
-            f64::from(tokens + sequence.remaining().min(CLIP_TOKENS) + rules.spare_tokens())
-                < self.total(cache)
+            f64::from(
+                tokens + copied + sequence.remaining().min(CLIP_TOKENS) + rules.spare_tokens(),
+            ) < self.total(cache)
         };
         let whole = i64::from(rules.round_up(tokens));
         // Alone it does fit, whatever the margins say, and refusing it would block the queue for ever.
-        if !(fits || rules.breaks_deadlocks && step.load().running == 0 && self.batch.is_empty()) {
+        let alone = step.load().running == 0 && self.batch.is_empty() && cache.pages_aside() == 0;
+        if !(fits || rules.breaks_deadlocks && alone) {
             return Verdict::NoRoom;
         }
         if (self.chunk.is_none() || !rules.is_1_0())
@@ -132,6 +137,9 @@ impl<'a> Adder<'a> {
         {
             return Verdict::NoBudget;
         }
+        // If it is refused after all, the walk ends and these no longer matter.
+        self.total_spent += f64::from(rules.round_up(copied));
+        self.now_spent += i64::from(rules.round_up(copied));
         match self
             .chunk
             .filter(|&chunk| whole > chunk)

@@ -321,10 +321,11 @@ impl Scheduler {
             if self.full && !self.preempt_for(slot, adder, &mut victims, step) {
                 break;
             }
-            let tokens = step.runnable_tokens(slot);
+            let hit = step.lookup(slot);
+            let tokens = step[slot].tokens() - hit.cached - hit.copied;
             self.attempted[slot.index()] = tokens;
             step.cache_mut().set_lock(slot, true);
-            let verdict = adder.add(slot, tokens, &self.running, step);
+            let verdict = adder.add(slot, tokens, hit.copied, &self.running, step);
             if matches!(verdict, Verdict::NoRoom | Verdict::NoBudget) {
                 step.cache_mut().set_lock(slot, false);
                 self.full |= verdict == Verdict::NoRoom;
@@ -387,7 +388,8 @@ impl Scheduler {
             self.decay_ratio();
             self.settled = (quiet && (self.full || self.waiting.is_empty()))
                 .then_some(self.running.len() as u32);
-        } else if any_left && self.rules.is_1_0() {
+        } else if (any_left && self.rules.is_1_0()) || step.cache().pages_aside() > 0 {
+            // Pages are about to come back.
             return;
         } else {
             self.retract(step);
@@ -416,7 +418,8 @@ impl Scheduler {
 
     fn allocate_decodes(&self, step: &mut Step<'_, RadixCache>) {
         self.rules.make_room(step.cache_mut(), self.running.len() as u32 * self.rules.page_size);
-        for &slot in &self.running {
+        let plain = step.schedule_decodes(&self.running);
+        for &slot in &self.running[plain..] {
             if step[slot].pending() > 0 {
                 step.schedule(slot, 1).expect("`decode_fits` has counted the pages");
             }

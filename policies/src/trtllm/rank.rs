@@ -94,7 +94,8 @@ impl Policy for Rank {
                 _ = step.schedule(context.slot, context.tokens.min(left));
             }
         }
-        for &slot in &self.batch.generations {
+        let plain = step.schedule_decodes(&self.batch.generations);
+        for &slot in &self.batch.generations[plain..] {
             self.settled &= step.schedule(slot, 1).is_ok();
         }
         for context in &self.batch.contexts {

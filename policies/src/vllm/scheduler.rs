@@ -121,7 +121,12 @@ impl Scheduler {
         let (extra, foresees) = (self.rules.drafter_tokens, self.rules.foresees_length);
         let (mut index, mut any_prefill) = (0, false);
         while index < self.running.len() && self.budget > extra {
-            let slot = self.running[index];
+            let affordable = self.running.len().min(index + self.budget as usize);
+            let decodes = step.schedule_decodes(&self.running[index..affordable]);
+            (index, self.budget) = (index + decodes, self.budget - decodes as u32);
+            let Some(&slot) = self.running.get(index).filter(|_| self.budget > extra) else {
+                break;
+            };
             let wanted =
                 if foresees && step[slot].is_ending() { 0 } else { step.pending_tokens(slot) };
             let tokens = wanted.min(threshold).min(self.budget - extra);

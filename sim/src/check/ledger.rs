@@ -137,7 +137,9 @@ impl Ledger {
                 "request {id} has ended, but is not reported finished"
             );
         }
-        let busy = drops || self.flights.iter().any(|batch| !batch.is_empty());
+        let in_transit =
+            launch.is_empty() && launch.outputs.iter().any(|output| output.load.pages_aside > 0);
+        let busy = drops || in_transit || self.flights.iter().any(|batch| !batch.is_empty());
         self.flights.push_back(Vec::new());
         for (rank, output) in launch.outputs.iter().enumerate() {
             check_budget(output, terms)?;
@@ -352,9 +354,11 @@ impl Ledger {
         coverage.chunks += u64::from(entry.phase == Phase::Chunk && entry.num_computed_tokens > 0);
         coverage.hits += u64::from(entry.phase.is_admission() && entry.num_computed_tokens > 0);
         coverage.drafts += u64::from(entry.drafts > 0);
+        let copied = output.copies.iter().find(|copy| copy.id == id).map_or(0, |copy| copy.tokens);
         self.pools[rank].run(
             account,
             entry,
+            copied,
             output.page_ids.get(index).map_or(&[], Vec::as_slice),
             terms,
             coverage,

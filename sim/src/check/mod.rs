@@ -175,6 +175,13 @@ impl Observer for Checker<'_> {
         }
     }
 
+    fn on_loss(&mut self, replica: u32, at: Nanos) {
+        self.apply(replica, at, |ledger, _, _| {
+            *ledger = Ledger::default();
+            Ok(())
+        });
+    }
+
     fn wants_to_stop(&self) -> bool {
         self.violation.is_some()
     }

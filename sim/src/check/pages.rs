@@ -42,11 +42,13 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    /// Books the pages of one entry, and the tokens written to them.
+    /// Books the pages of one entry, and the tokens written to them. The KV of the `copied` tokens
+    /// before its own is written too.
     pub fn run(
         &mut self,
         account: &mut Account,
         entry: &Scheduled,
+        copied: u32,
         added: &[Vec<PageId>],
         terms: &Terms<'_>,
         coverage: &mut Coverage,
@@ -54,7 +56,7 @@ impl Pool {
         let Some(page_size) = terms.contract.page_size.filter(|_| terms.evidence.page_ids) else {
             return self.run_without_ids(account, entry, terms);
         };
-        let (id, start, end) = (entry.id, entry.num_computed_tokens, account.computed);
+        let (id, start, end) = (entry.id, entry.num_computed_tokens - copied, account.computed);
         self.lingering -= std::mem::take(&mut account.tables.lingering);
         let groups =
             account.tables.groups.len().max(added.len()).max(terms.contract.kv_groups.len()).max(1);
@@ -79,7 +81,11 @@ impl Pool {
                 }
                 account.tables.groups[group].push(page);
             }
-            let first = if entry.phase.is_admission() { reach(group, start, terms) } else { start };
+            let first = if entry.phase.is_admission() {
+                reach(group, entry.num_computed_tokens, terms)
+            } else {
+                start
+            };
             for index in first / page_size..end.div_ceil(page_size) {
                 let page_id =
                     account.tables.groups[group].get(index as usize).copied().unwrap_or(0);
@@ -172,7 +178,7 @@ impl Pool {
     ) -> Result<(), Fault> {
         self.load = output.load;
         if terms.checks(Invariant::PageCount) {
-            let Load { free_pages: free, total_pages: total, dummy_pages, .. } = output.load;
+            let Load { free_pages: free, total_pages: total, pages_aside, .. } = output.load;
             let stray = output.page_ids.iter().flatten().flatten().find(|&&page| page > total);
             ensure!(
                 stray.is_none(),
@@ -180,7 +186,7 @@ impl Pool {
                 "page {} is not in the pool of {total}",
                 stray.unwrap_or(&0)
             );
-            let held = self.held + dummy_pages;
+            let held = self.held + pages_aside;
             let spare = i64::from(total) - i64::from(free) - i64::from(held);
             ensure!(
                 (0..=self.lingering.into()).contains(&spare),

@@ -67,7 +67,7 @@ impl Progress {
     }
 
     /// Checks a pass whose entries are booked. `busy` excuses an empty one: an earlier batch is in
-    /// flight, or a running request has just been given up.
+    /// flight, KV in transit holds pages, or a running request has just been given up.
     pub fn check(
         &mut self,
         launch: &Launch<'_>,

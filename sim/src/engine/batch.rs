@@ -51,8 +51,9 @@ impl Batch {
             counts.balance = counts.tokens as f64 / (ranks * u64::from(most)) as f64;
         }
         // Ranks in lockstep all run the graph that the fullest needs.
-        if let Some(size) =
-            graphs.size_for(most, counts.has_context).filter(|_| most > 0 && graphs.padding)
+        if graphs.padding
+            && most > 0
+            && let Some(size) = graphs.size_for(most, counts.has_context)
         {
             counts.padding_tokens += ranks * u64::from(size) - counts.tokens;
             counts.tokens = ranks * u64::from(size);
@@ -83,6 +84,9 @@ impl Totals {
         self.preemptions += other.preemptions;
         self.prefix_queries += other.prefix_queries;
         self.prefix_hits += other.prefix_hits;
+        self.host_tokens += other.host_tokens;
+        self.transferred_tokens += other.transferred_tokens;
+        self.retries += other.retries;
         self.tokens += other.tokens;
         self.padding_tokens += other.padding_tokens;
         self.drafts += other.drafts;

@@ -2,30 +2,45 @@
 
 use std::cmp::Reverse;
 
+use super::handoff::Role;
 use super::replica::Replica;
 use super::sampler::Client;
 use super::{Clock, Run};
-use crate::{Arrival, FrontEnd, Nanos, NewRequest, Outcome, Rejection, Request, RequestId, Slot};
+use crate::{
+    Arrival, FrontEnd, Nanos, NewRequest, Outcome, PagesAside, Rejection, Request, RequestId, Slot,
+};
+
+/// A request on its way to a replica's scheduler.
+#[derive(Debug, Clone, Copy)]
+pub struct Incoming {
+    pub at: Nanos,
+    pub id: RequestId,
+    /// The pages that its KV is being sent to.
+    pub pages: Option<PagesAside>,
+}
 
 impl Replica<'_> {
     /// Passes a request that was sent at `now` through the front end.
     pub fn receive(&mut self, id: RequestId, request: &Request, now: Nanos) {
         self.front_end_free = self.front_end_free.max(now) + self.front_end(request).intake;
-        self.inbox.push_back((self.front_end_free, id));
+        self.inbox.push_back(Incoming { at: self.front_end_free, id, pages: None });
         self.load.requests += 1;
     }
 
-    /// When the next arrival or abort is due.
+    /// When the next arrival, abort or other news is due.
     #[inline]
     pub(super) fn next_input(&self) -> Nanos {
-        let arrival = self.inbox.front().map_or(Nanos::NEVER, |&(time, _)| time);
-        self.deadlines.peek().map_or(arrival, |Reverse((time, ..))| arrival.min(*time))
+        let next = self.inbox.front().map_or(Nanos::NEVER, |incoming| incoming.at).min(self.news);
+        self.deadlines.peek().map_or(next, |Reverse((time, ..))| next.min(*time))
     }
 
     /// Applies the arrivals that are due, then the aborts.
     pub(super) fn take_inputs(&mut self, run: &mut Run<'_>) {
-        while let Some(&(_, id)) = self.inbox.front().filter(|(time, _)| *time <= self.now) {
+        while let Some(&Incoming { id, pages, .. }) =
+            self.inbox.front().filter(|incoming| incoming.at <= self.now)
+        {
             self.inbox.pop_front();
+            pages.into_iter().for_each(|pages| self.engine.scheduler.give_back(pages));
             if let Err(reason) = self.add(id, run) {
                 self.record_end(id, Outcome::Rejected(reason), run);
             }
@@ -47,19 +62,34 @@ impl Replica<'_> {
         let client = &mut self.clients[slot.index()];
         client.open = false;
         let (id, late) = (client.id, client.deadline < self.now);
-        run.result.records[id as usize].output_tokens = client.output_len - client.left;
+        let output_tokens = client.output_len - client.left;
         self.closed_slots.push_back((self.passes, slot));
-        self.record_end(id, if late { Outcome::Abort } else { outcome }, run);
+        self.handoffs.admitted(id);
+        let outcome = if late { Outcome::Abort } else { outcome };
+        match self.role {
+            Role::Prefill if outcome.is_completed() => return self.hand_off(id, run),
+            Role::Prefill => {}
+            _ => run.result.records[id as usize].output_tokens = output_tokens,
+        }
+        self.record_end(id, outcome, run);
     }
 
-    /// The requests that its scheduler has not finished.
+    /// The requests that it was given and has not finished.
     pub(super) fn open_requests(&self) -> Vec<RequestId> {
-        self.clients.iter().filter(|client| client.open).map(|client| client.id).collect()
+        let taken_in = self.clients.iter().filter(|client| client.open).map(|client| client.id);
+        taken_in
+            .chain(self.inbox.iter().map(|incoming| incoming.id))
+            .chain(self.handoffs.offered())
+            .collect()
     }
 
     fn add(&mut self, id: RequestId, run: &mut Run<'_>) -> Result<(), Rejection> {
         let (workload, sent) = (run.workload, run.result.records[id as usize].sent);
-        let request = &workload.requests[id as usize];
+        let mut request = &workload.requests[id as usize];
+        let first_token_only = Request { output_len: 1, max_tokens: 1, ..*request };
+        if self.role == Role::Prefill {
+            request = &first_token_only;
+        }
         let (output_len, max_tokens) = self.output_limits(request)?;
         let class = &workload.classes[usize::from(request.class)];
         let scripted = workload.scripts.get(&id).and_then(|script| script.abort_at);
@@ -80,12 +110,16 @@ impl Replica<'_> {
         }
         self.path.trace(&workload.corpus, request.answer);
         let (prompt_len, path) = (request.prompt_len, &self.path);
+        // A decode replica computes the prompt's last token again, for its logits.
+        let received_tokens = if self.role == Role::Decode { prompt_len - 1 } else { 0 };
+        self.handoffs.unadmitted.extend((self.role == Role::Decode).then_some(id));
         self.engine.scheduler.add(&NewRequest {
             id,
             slot,
             sent,
             prompt_len,
             max_tokens,
+            received_tokens,
             path,
             class,
         });
@@ -96,7 +130,7 @@ impl Replica<'_> {
     }
 
     /// The tokens that a request will really get, and the limit that its scheduler is told.
-    fn output_limits(&self, request: &Request) -> Result<(u32, u32), Rejection> {
+    pub(super) fn output_limits(&self, request: &Request) -> Result<(u32, u32), Rejection> {
         if request.prompt_len == 0 {
             return Err(Rejection::EmptyPrompt);
         }
@@ -126,7 +160,7 @@ impl Replica<'_> {
         Slot(self.clients.len() as u32 - 1)
     }
 
-    fn record_end(&mut self, id: RequestId, outcome: Outcome, run: &mut Run<'_>) {
+    pub(super) fn record_end(&mut self, id: RequestId, outcome: Outcome, run: &mut Run<'_>) {
         let delivery = self.front_end(&run.workload.requests[id as usize]).delivery;
         let record = &mut run.result.records[id as usize];
         (record.end, record.outcome) = (self.now + delivery, outcome);
@@ -134,7 +168,7 @@ impl Replica<'_> {
             record.first_token += delivery;
         }
         let record = *record;
-        self.load.requests -= 1;
+        (self.load.requests, self.last_end) = (self.load.requests - 1, record.end);
         run.senders.ended(id, record.end);
         run.observe(|observer| observer.on_finish(id, &record));
         run.must_yield |=

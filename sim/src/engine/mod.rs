@@ -2,13 +2,17 @@
 //!
 //! Events at the same nanosecond run in this order:
 //!
-//! 1. Clients send requests, by id.
-//! 2. Replicas act, by number. Each applies a result that is due, then takes in arrivals, then
+//! 1. The fleet changes, and KV and retried requests move between replicas.
+//! 2. Clients send requests, by id.
+//! 3. Replicas act, by number. Each applies a result that is due, then takes in arrivals, then
 //!    aborts, and then schedules.
 
+mod autoscaler;
 mod batch;
 mod coast;
 mod device;
+mod fleet;
+mod handoff;
 mod intake;
 mod replica;
 mod sampler;
@@ -17,21 +21,19 @@ mod senders;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use replica::Replica;
+pub use autoscaler::Autoscaler;
+use fleet::{Event, Fleet};
+use handoff::Link;
 pub use sampler::{Sample, Sampler};
 use senders::Senders;
 
 use crate::{
-    CostModel, Detail, EngineFacts, Nanos, Observer, Record, ReplicaLoad, RoundRobin, Routed,
-    Router, RunError, RunResult, Scheduler, Workload,
+    CostModel, Detail, EngineFacts, Nanos, Observer, Record, RoundRobin, Router, RunError,
+    RunResult, Scheduler, Workload,
 };
 
 /// The most replicas in a fleet.
 pub const MAX_REPLICAS: u32 = u16::MAX as u32;
-
-/// Requests that a replica gathers before it runs, when nothing depends on its state. It then has
-/// the processor's caches to itself for a while.
-const RUN_AHEAD: usize = 2048;
 
 /// What moves a replica's time.
 #[derive(Clone, Copy)]
@@ -57,11 +59,24 @@ pub struct Engine<'a> {
     pub clock: Clock<'a>,
 }
 
+/// Replicas that compute only prompts, and send the KV on to the others.
+pub struct PrefillPool<'a> {
+    /// The replicas. They are numbered after the others.
+    pub engines: Vec<Engine<'a>>,
+    /// How requests are spread over them.
+    pub router: Box<dyn Router + 'a>,
+    /// The time that one token's KV takes on the link, which all transfers share.
+    pub link_nanos_per_token: f64,
+}
+
 /// A workload, and the fleet that serves it.
 pub struct Simulation<'a> {
     workload: &'a Workload,
     engines: Vec<Engine<'a>>,
     router: Box<dyn Router + 'a>,
+    prefill: Option<PrefillPool<'a>>,
+    autoscaler: Option<Autoscaler<'a>>,
+    losses: Vec<Nanos>,
     observers: Vec<&'a mut dyn Observer>,
     seed: u64,
 }
@@ -70,7 +85,10 @@ pub struct Simulation<'a> {
 struct Run<'a> {
     workload: &'a Workload,
     senders: Senders<'a>,
+    /// Whether what one replica does can decide what another is given.
     has_feedback: bool,
+    events: BinaryHeap<Reverse<(Nanos, Event)>>,
+    link: Link,
     observers: Vec<&'a mut dyn Observer>,
     detail: Detail,
     seed: u64,
@@ -82,6 +100,11 @@ struct Run<'a> {
 impl Run<'_> {
     fn observe(&mut self, mut event: impl FnMut(&mut dyn Observer)) {
         self.observers.iter_mut().for_each(|observer| event(*observer));
+    }
+
+    fn post(&mut self, time: Nanos, event: Event) {
+        self.events.push(Reverse((time, event)));
+        self.must_yield = true;
     }
 
     /// Clears `must_yield`, and says whether the run goes on.
@@ -109,6 +132,9 @@ impl<'a> Simulation<'a> {
             workload,
             engines,
             router: Box::new(RoundRobin::default()),
+            prefill: None,
+            autoscaler: None,
+            losses: Vec::new(),
             observers: Vec::new(),
             seed: 0,
         }
@@ -117,6 +143,31 @@ impl<'a> Simulation<'a> {
     /// Replaces the router.
     pub fn router(self, router: Box<dyn Router + 'a>) -> Self {
         Self { router, ..self }
+    }
+
+    /// Has prompts computed by another pool.
+    ///
+    /// # Panics
+    ///
+    /// If it has no engines, or the two pools have more than [`MAX_REPLICAS`].
+    pub fn prefill_pool(self, pool: PrefillPool<'a>) -> Self {
+        assert!(
+            (1..=MAX_REPLICAS as usize - self.engines.len()).contains(&pool.engines.len()),
+            "a pool has a replica, and a fleet at most {MAX_REPLICAS}"
+        );
+        Self { prefill: Some(pool), ..self }
+    }
+
+    /// Lets the fleet grow from its first size, and shrink back.
+    pub fn autoscaler(self, autoscaler: Autoscaler<'a>) -> Self {
+        Self { autoscaler: Some(autoscaler), ..self }
+    }
+
+    /// Loses the newest replica at `time`, unless it is the only one. It finishes the step in hand,
+    /// and its clients send their requests again.
+    pub fn lose_replica_at(mut self, time: Nanos) -> Self {
+        self.losses.push(time);
+        self
     }
 
     /// Adds an observer.
@@ -132,7 +183,7 @@ impl<'a> Simulation<'a> {
 
     /// Runs until every request has an outcome, or an observer asks to stop.
     pub fn run(self) -> Result<RunResult, RunError> {
-        let Self { workload, engines, router, observers, seed } = self;
+        let Self { workload, engines, router, prefill, autoscaler, losses, observers, seed } = self;
         let detail =
             observers.iter().map(|observer| observer.detail()).max().unwrap_or(Detail::Requests);
         let result = RunResult {
@@ -140,115 +191,28 @@ impl<'a> Simulation<'a> {
             ..RunResult::default()
         };
         let senders = Senders::new(workload);
-        let has_feedback = senders.has_feedback();
-        let replicas: Vec<_> = (0..)
-            .zip(engines)
-            .map(|(number, engine)| Replica::new(number, engine, detail))
-            .collect();
-        let mut fleet = Fleet {
-            in_step: has_feedback || router.reads_load(),
-            loads: replicas.iter().map(|replica| replica.load).collect(),
-            events: BinaryHeap::new(),
-            replicas,
-            router,
-            run: Run {
-                workload,
-                senders,
-                has_feedback,
-                observers,
-                detail,
-                seed,
-                result,
-                must_yield: false,
+        let run = Run {
+            workload,
+            has_feedback: senders.has_feedback(),
+            senders,
+            events: losses.into_iter().map(|time| Reverse((time, Event::Loss))).collect(),
+            link: Link {
+                nanos_per_token: prefill.as_ref().map_or(0.0, |pool| pool.link_nanos_per_token),
+                free: Nanos::ZERO,
             },
+            observers,
+            detail,
+            seed,
+            result,
+            must_yield: false,
         };
-        fleet.run_to_end()?;
-        let Fleet { replicas, run: Run { mut result, .. }, .. } = fleet;
-        replicas.iter().for_each(|replica| result.totals.add(&replica.totals));
-        Ok(result)
-    }
-}
-
-struct Fleet<'a> {
-    replicas: Vec<Replica<'a>>,
-    loads: Vec<ReplicaLoad>,
-    router: Box<dyn Router + 'a>,
-    /// Whether replicas must be kept up to date with each other. If so, `events` has the next event
-    /// of each, and perhaps some that no longer hold.
-    in_step: bool,
-    events: BinaryHeap<Reverse<(Nanos, usize)>>,
-    run: Run<'a>,
-}
-
-impl Fleet<'_> {
-    fn run_to_end(&mut self) -> Result<(), RunError> {
-        while self.run.resume() {
-            let next_send = self.run.senders.next_time();
-            match self.events.peek() {
-                Some(&Reverse((time, index))) if time < next_send => {
-                    self.advance_earliest(time, index, next_send)?
-                }
-                _ if next_send < Nanos::NEVER => self.send(next_send)?,
-                _ => break,
-            }
-        }
-        for replica in &mut self.replicas {
-            while self.run.resume() && replica.next_event() < Nanos::NEVER {
-                replica.advance(Nanos::NEVER, &mut self.run)?;
-            }
-        }
-        if self.run.resume() { self.replicas.iter().try_for_each(Replica::finish) } else { Ok(()) }
-    }
-
-    fn advance_earliest(
-        &mut self,
-        time: Nanos,
-        index: usize,
-        next_send: Nanos,
-    ) -> Result<(), RunError> {
-        self.events.pop();
-        let replica = &mut self.replicas[index];
-        if replica.next_event() != time {
-            return Ok(());
-        }
-        // With feedback, another replica's next event may bring this one a request.
-        let other = self.events.peek().filter(|_| self.run.has_feedback);
-        let horizon = other.map_or(Nanos::NEVER, |&Reverse((time, other))| {
-            time + Nanos(u64::from(index <= other))
-        });
-        replica.advance(horizon.min(next_send), &mut self.run)?;
-        self.loads[index] = replica.load;
-        if replica.next_event() < Nanos::NEVER {
-            self.events.push(Reverse((replica.next_event(), index)));
-        }
-        Ok(())
-    }
-
-    fn send(&mut self, now: Nanos) -> Result<(), RunError> {
-        let Some(id) = self.run.senders.send() else { return Ok(()) };
-        let workload = self.run.workload;
-        let request = &workload.requests[id as usize];
-        let routed = Routed {
-            id,
-            now,
-            prompt: workload.prompt(request),
-            corpus: &workload.corpus,
-            session: request.session,
-        };
-        let index = self.router.route(&routed, &self.loads).min(self.replicas.len() - 1);
-        let record = &mut self.run.result.records[id as usize];
-        (record.sent, record.replica) = (now, index as u16);
-        let replica = &mut self.replicas[index];
-        let before = replica.next_event();
-        replica.receive(id, request, now);
-        if self.in_step {
-            self.loads[index] = replica.load;
-            if replica.next_event() < before {
-                self.events.push(Reverse((replica.next_event(), index)));
-            }
-        } else if replica.inbox.len() >= RUN_AHEAD {
-            replica.advance(now, &mut self.run)?;
-        }
-        Ok(())
+        Fleet::new(
+            run,
+            engines,
+            router,
+            prefill.map(|pool| (pool.engines, pool.router)),
+            autoscaler,
+        )
+        .run_to_end()
     }
 }

@@ -6,6 +6,9 @@ use std::collections::{BinaryHeap, VecDeque};
 use super::batch::Batch;
 use super::coast::Coast;
 use super::device::{Device, Timing};
+use super::fleet::Event;
+use super::handoff::{Handoffs, Role};
+use super::intake::Incoming;
 use super::sampler::{Client, Sampler};
 use super::{Clock, Engine, Run};
 use crate::{
@@ -43,7 +46,14 @@ pub struct Replica<'a> {
     fruitless_passes: u32,
 
     pub(super) front_end_free: Nanos,
-    pub(super) inbox: VecDeque<(Nanos, RequestId)>,
+    pub(super) inbox: VecDeque<Incoming>,
+    pub(super) role: Role,
+    pub(super) handoffs: Handoffs,
+    /// The earliest time of an input other than arrivals and aborts that it has not yet seen.
+    pub(super) news: Nanos,
+    pub(super) is_lost: bool,
+    /// When it last ended a request.
+    pub(super) last_end: Nanos,
     pub(super) deadlines: BinaryHeap<Reverse<(Nanos, RequestId, Slot)>>,
     pub(super) clients: Vec<Client>,
     /// Slots of ended requests, each with the passes that had run when it ended.
@@ -57,7 +67,7 @@ pub struct Replica<'a> {
 }
 
 impl<'a> Replica<'a> {
-    pub fn new(number: u32, mut engine: Engine<'a>, detail: Detail) -> Self {
+    pub fn new(number: u32, role: Role, mut engine: Engine<'a>, detail: Detail) -> Self {
         if detail == Detail::Pages {
             engine.scheduler.report_pages();
         }
@@ -82,6 +92,11 @@ impl<'a> Replica<'a> {
             fruitless_passes: 0,
             front_end_free: Nanos::ZERO,
             inbox: VecDeque::new(),
+            role,
+            handoffs: Handoffs::default(),
+            news: Nanos::NEVER,
+            is_lost: false,
+            last_end: Nanos::ZERO,
             deadlines: BinaryHeap::new(),
             clients: Vec::new(),
             closed_slots: VecDeque::new(),
@@ -135,6 +150,13 @@ impl<'a> Replica<'a> {
 
     fn pass(&mut self, run: &mut Run<'_>) -> Result<(), Fault> {
         (self.now, self.wake) = (self.next_event(), Nanos::ZERO);
+        if self.is_lost {
+            self.vanish(run);
+            return Ok(());
+        }
+        if self.role != Role::Whole {
+            self.exchange(run);
+        }
         if self.next_input() <= self.now {
             self.take_inputs(run);
         }
@@ -159,6 +181,20 @@ impl<'a> Replica<'a> {
             None => self.wake = Nanos::NEVER,
         }
         Ok(())
+    }
+
+    /// Drops everything, and has its requests sent again.
+    fn vanish(&mut self, run: &mut Run<'_>) {
+        for id in self.open_requests() {
+            self.totals.retries += 1;
+            run.post(self.now, Event::Retry(id));
+        }
+        self.refuse_offers(run);
+        self.clients.clear();
+        self.inbox.clear();
+        self.deadlines.clear();
+        (self.wake, self.news, self.load.requests) = (Nanos::NEVER, Nanos::NEVER, 0);
+        run.observe(|observer| observer.on_loss(self.load.replica, self.now));
     }
 
     fn end_pass(&mut self) {
@@ -222,7 +258,17 @@ impl<'a> Replica<'a> {
                 let record = &mut run.result.records[id as usize];
                 record.preemptions = record.preemptions.saturating_add(1);
             }
+            self.totals.host_tokens += output
+                .copies
+                .iter()
+                .filter(|copy| copy.from_host)
+                .map(|copy| u64::from(copy.tokens))
+                .sum::<u64>();
             for entry in output.scheduled.iter().filter(|entry| entry.phase == Phase::New) {
+                if self.role == Role::Decode {
+                    self.handoffs.admitted(entry.id);
+                    continue;
+                }
                 let record = &mut run.result.records[entry.id as usize];
                 record.queued_ms = (self.now - record.sent).as_millis() as f32;
                 record.cached_tokens = entry.num_computed_tokens;

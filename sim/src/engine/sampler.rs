@@ -25,8 +25,8 @@ pub(super) struct Client {
 pub struct Sample {
     /// One, and the accepted drafts, cut where the answer ends.
     pub tokens: u32,
-    /// Whether the last of them ends the answer.
-    pub stopped: bool,
+    /// Whether the last of them ends the answer: it is a stop token, or reaches a limit.
+    pub ends: bool,
 }
 
 /// Stands for the model in [`Scheduler::update`](crate::Scheduler::update), and streams what it
@@ -62,21 +62,24 @@ impl Sampler<'_> {
         self.rank = rank;
     }
 
-    /// Samples for an entry that reached its last known token, and sends at most `most` tokens.
-    #[inline]
-    pub fn sample(&mut self, entry: &Scheduled, most: u32) -> Sample {
-        let accepted = if entry.drafts > 0 { self.verify(entry) } else { 0 };
+    /// Samples for an entry that reached its last known token, and sends the tokens.
+    #[inline(always)]
+    pub fn sample(&mut self, entry: &Scheduled) -> Sample {
+        let tokens = if entry.drafts > 0 { self.verify(entry) } else { 1 };
         let client = &mut self.clients[entry.slot.index()];
-        let tokens = (1 + accepted).min(most).min(client.left);
         client.left -= tokens;
-        let stopped = client.left == 0;
+        let ends = client.left == 0;
         let last_token = std::mem::replace(&mut client.last_token, self.now);
-        if last_token == self.previous && self.emitted.is_none() {
+        if last_token == self.previous {
             self.in_step += 1;
         } else {
-            self.deliver(entry.id, tokens, last_token);
+            self.note_gap(entry.id, last_token);
         }
-        Sample { tokens, stopped }
+        if let Some(emitted) = &mut self.emitted {
+            let gap = (last_token != Nanos::NEVER).then(|| self.now - last_token);
+            emitted.push(Emitted { id: entry.id, rank: self.rank, tokens, gap });
+        }
+        Sample { tokens, ends }
     }
 
     /// Reports that a request has ended.
@@ -84,23 +87,21 @@ impl Sampler<'_> {
         self.ended.push((slot, outcome));
     }
 
-    fn deliver(&mut self, id: RequestId, tokens: u32, last_token: Nanos) {
+    #[inline(never)]
+    fn note_gap(&mut self, id: RequestId, last_token: Nanos) {
         self.any = true;
-        let gap = (last_token != Nanos::NEVER).then(|| self.now - last_token);
-        match gap {
-            Some(gap) => self.result.itl.add(gap, 1),
-            None => self.result.records[id as usize].first_token = self.now,
-        }
-        if let Some(emitted) = &mut self.emitted {
-            emitted.push(Emitted { id, rank: self.rank, tokens, gap });
+        if last_token == Nanos::NEVER {
+            self.result.records[id as usize].first_token = self.now;
+        } else {
+            self.result.itl.add(self.now - last_token, 1);
         }
     }
 
-    /// How many of an entry's drafts are accepted. The draw depends only on the seed, the request
+    /// The tokens that an entry with drafts yields. The draw depends only on the seed, the request
     /// and its count of verifications, so it is the same under every policy.
     fn verify(&mut self, entry: &Scheduled) -> u32 {
         if entry.phase.is_admission() {
-            return 0;
+            return 1;
         }
         let client = &mut self.clients[entry.slot.index()];
         let (round, drafts) = (client.verified, u32::from(entry.drafts));
@@ -119,6 +120,6 @@ impl Sampler<'_> {
         };
         self.totals.drafts += u64::from(drafts);
         self.totals.accepted_drafts += u64::from(accepted);
-        accepted
+        (1 + accepted).min(client.left)
     }
 }

@@ -1,10 +1,12 @@
 //! The paged KV cache: one pool of pages, and the structures that engines keep over it.
 
 mod block;
+mod host;
 mod pool;
 mod radix;
 
 pub use block::{BlockCache, BlockCacheConfig, Reservation};
+pub(crate) use host::HostTier;
 pub use radix::{Branch, Eviction, NodeId, RadixCache, RadixCacheConfig};
 
 use crate::{Path, SchedulerOutput, Sequence, Slot};
@@ -14,11 +16,22 @@ use crate::{Path, SchedulerOutput, Sequence, Slot};
 #[error("not enough free KV pages")]
 pub struct NoRoom;
 
+/// When a cache must next hear of a request. This keeps it out of most decode steps.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Due {
+    /// Once it is scheduled up to this token.
+    pub grow: u32,
+    /// Once this many of its tokens are both known and scheduled.
+    pub publish: u32,
+}
+
+impl Due {
+    const NEVER: Self = Self { grow: u32::MAX, publish: u32::MAX };
+}
+
 /// One rank's pages and prefix cache.
 ///
-/// Policies read it, and leave the operations that change it to [`Step`](crate::Step). Those that
-/// return a position name the lowest `computed` at which the cache must next hear of the request,
-/// which keeps it out of most decode steps.
+/// Policies read it, and leave the operations that change it to [`Step`](crate::Step).
 #[allow(unused_variables)]
 pub trait KvCache {
     /// Pages that nobody holds, cached ones included.
@@ -26,6 +39,9 @@ pub trait KvCache {
 
     /// Pages that requests can hold.
     fn total_pages(&self) -> u32;
+
+    /// The pages that a context of `tokens` takes.
+    fn pages_for(&self, tokens: u32) -> u32;
 
     /// The most output tokens that a prompt can be given if it has the pool to itself.
     fn output_room(&self, prompt_len: u32) -> Option<u32>;
@@ -36,15 +52,16 @@ pub trait KvCache {
     /// How many leading tokens of a waiting request are cached. At least one token is left out.
     fn lookup(&mut self, sequence: &Sequence) -> u32;
 
-    /// Takes the hit that `lookup` has just found, and pages for `tokens` more.
-    fn admit(&mut self, sequence: &Sequence, tokens: u32) -> Result<u32, NoRoom>;
+    /// Takes the hit that `lookup` has just found, and pages for `tokens` from `start` on. The KV
+    /// between the hit and `start` is copied in from elsewhere.
+    fn admit(&mut self, sequence: &Sequence, start: u32, tokens: u32) -> Result<Due, NoRoom>;
 
     /// Takes pages for a running request's next `tokens`.
-    fn grow(&mut self, sequence: &Sequence, tokens: u32) -> Result<u32, NoRoom>;
+    fn grow(&mut self, sequence: &Sequence, tokens: u32) -> Result<Due, NoRoom>;
 
-    /// A result has confirmed more of a request's tokens.
-    fn confirm(&mut self, sequence: &Sequence) -> u32 {
-        0
+    /// A result has confirmed as many of a request's tokens as [`Due::publish`] asked for.
+    fn confirm(&mut self, sequence: &Sequence) -> Due {
+        Due::default()
     }
 
     /// Tokens past the request's `computed` will not be computed after all.
@@ -53,13 +70,19 @@ pub trait KvCache {
     /// Lets go of all of a request's pages.
     fn release(&mut self, sequence: &Sequence);
 
-    /// The rank runs a dummy request.
-    fn hold_dummy(&mut self) {}
+    /// Holds free pages for no request, such as those of KV that is in transit.
+    fn set_aside(&mut self, pages: u32) {}
 
-    /// The pages that dummies hold.
-    fn dummy_pages(&self) -> u32 {
+    /// Frees pages that were set aside.
+    fn give_back(&mut self, pages: u32) {}
+
+    /// The pages that are set aside, a dummy's included.
+    fn pages_aside(&self) -> u32 {
         0
     }
+
+    /// The rank runs a dummy request.
+    fn hold_dummy(&mut self) {}
 
     /// That dummy's step is over.
     fn release_dummy(&mut self) {}
@@ -98,12 +121,16 @@ impl KvCache for NoCache {
         0
     }
 
-    fn admit(&mut self, _: &Sequence, _: u32) -> Result<u32, NoRoom> {
-        Ok(u32::MAX)
+    fn pages_for(&self, _: u32) -> u32 {
+        0
     }
 
-    fn grow(&mut self, _: &Sequence, _: u32) -> Result<u32, NoRoom> {
-        Ok(u32::MAX)
+    fn admit(&mut self, _: &Sequence, _: u32, _: u32) -> Result<Due, NoRoom> {
+        Ok(Due::NEVER)
+    }
+
+    fn grow(&mut self, _: &Sequence, _: u32) -> Result<Due, NoRoom> {
+        Ok(Due::NEVER)
     }
 
     fn release(&mut self, _: &Sequence) {}

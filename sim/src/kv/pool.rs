@@ -1,4 +1,4 @@
-//! The ids of pages that hold nothing.
+//! The pages that hold nothing.
 
 use crate::PageId;
 
@@ -7,9 +7,13 @@ pub const NULL_PAGE: PageId = 0;
 
 /// Empty pages, numbered from 1. The last one given back is the first taken, and those never used
 /// come after, so a large pool costs nothing until it is used.
+///
+/// No decision depends on which page is which. So until [`track`](Self::track) is called they are
+/// only counted, and every list of ids stays empty.
 #[derive(Debug, Clone)]
 pub struct PagePool {
-    total: u32,
+    free: u32,
+    tracked: bool,
     /// Pages 1 to this have been taken at some time.
     used: u32,
     returned: Vec<PageId>,
@@ -17,30 +21,57 @@ pub struct PagePool {
 
 impl PagePool {
     pub fn new(total: u32) -> Self {
-        Self { total, used: 0, returned: Vec::new() }
+        Self { free: total, tracked: false, used: 0, returned: Vec::new() }
+    }
+
+    pub fn track(&mut self) {
+        self.tracked = true;
+    }
+
+    #[inline]
+    pub fn is_tracked(&self) -> bool {
+        self.tracked
     }
 
     #[inline]
     pub fn free(&self) -> u32 {
-        self.total - self.used + self.returned.len() as u32
+        self.free
     }
 
-    /// The highest id taken so far.
-    pub fn used(&self) -> u32 {
-        self.used
+    /// Takes `count` pages, which must be free, and appends their ids.
+    #[inline]
+    pub fn take(&mut self, count: u32, ids: &mut Vec<PageId>) {
+        self.free -= count;
+        if self.tracked {
+            self.take_ids(count, ids);
+        }
     }
 
-    /// Appends `count` pages to `table`. That many must be free.
-    pub fn take(&mut self, count: u32, table: &mut Vec<PageId>) {
+    /// Takes `count` pages back. The last of `ids` is the next to be taken.
+    #[inline]
+    pub fn give(&mut self, count: u32, ids: &[PageId]) {
+        self.free += count;
+        if self.tracked {
+            self.returned.extend_from_slice(ids);
+        }
+    }
+
+    #[inline(never)]
+    fn take_ids(&mut self, count: u32, ids: &mut Vec<PageId>) {
         let reused = self.returned.len().min(count as usize);
-        table.extend(self.returned.drain(self.returned.len() - reused..).rev());
+        ids.extend(self.returned.drain(self.returned.len() - reused..).rev());
         let fresh = count - reused as u32;
-        table.extend(self.used + 1..self.used + 1 + fresh);
+        ids.extend(self.used + 1..self.used + 1 + fresh);
         self.used += fresh;
     }
+}
 
-    /// Takes pages back. The last of them is the next to be taken.
-    pub fn give(&mut self, pages: &[PageId]) {
-        self.returned.extend_from_slice(pages);
-    }
+/// The ids of some of a table's pages, or none if they are not tracked.
+pub fn ids_at(ids: &[PageId], pages: std::ops::Range<u32>) -> &[PageId] {
+    ids.get(pages.start as usize..pages.end as usize).unwrap_or_default()
+}
+
+/// Takes the ids from index `at` on out of a list, which is empty if they are not tracked.
+pub fn split_ids(ids: &mut Vec<PageId>, at: u32) -> Vec<PageId> {
+    ids.split_off(ids.len().min(at as usize))
 }

@@ -6,10 +6,10 @@ use super::step::Rules;
 use super::{
     Coordinator, FewestRequests, Policy, Proposal, RankLoad, Routing, Sequence, Status, Step,
 };
-use crate::kv::{BlockCache, KvCache};
+use crate::kv::{BlockCache, HostTier, KvCache};
 use crate::{
-    EngineFacts, Load, Nanos, NewRequest, Outcome, Pass, Path, Phase, Rejection, RequestId,
-    Sampler, Scheduled, Scheduler, SchedulerOutput, Slot,
+    EngineFacts, Load, Nanos, NewRequest, Outcome, PagesAside, Pass, Path, Phase, Rejection,
+    RequestId, Sampler, Scheduled, Scheduler, SchedulerOutput, Slot,
 };
 
 /// Keeps the progress and pages of a replica's requests, and lets a policy choose the batches.
@@ -23,6 +23,7 @@ pub struct PolicyScheduler<P, C = BlockCache, K = FewestRequests> {
     sequences: Vec<Sequence>,
     paths: Vec<Path>,
     rules: Rules,
+    page_size: u32,
     row_buckets: Vec<u32>,
     reports_pages: bool,
     arrivals: u32,
@@ -35,6 +36,7 @@ pub struct PolicyScheduler<P, C = BlockCache, K = FewestRequests> {
 struct Rank<P, C> {
     policy: P,
     cache: C,
+    host: Option<HostTier>,
     /// Requests that have ended and are not yet in an output.
     finished: Vec<RequestId>,
 }
@@ -48,7 +50,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
     ) -> Self {
         let ranks: Vec<_> = ranks
             .into_iter()
-            .map(|(policy, cache)| Rank { policy, cache, finished: Vec::new() })
+            .map(|(policy, cache)| Rank { policy, cache, host: None, finished: Vec::new() })
             .collect();
         let drafts =
             facts.speculation.map_or(0, |speculation| speculation.tokens.min(u8::MAX.into()) as u8);
@@ -60,6 +62,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             sequences: Vec::new(),
             paths: Vec::new(),
             rules: Rules { overlap: facts.overlap, max_model_len: facts.max_model_len, drafts },
+            page_size: facts.page_size,
             row_buckets: Vec::new(),
             reports_pages: false,
             arrivals: 0,
@@ -98,23 +101,39 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
         output: &'a mut SchedulerOutput,
         context_allowed: bool,
     ) -> (&'a mut P, Step<'a, C>) {
-        let Rank { policy, cache, .. } = &mut self.ranks[index];
+        let Rank { policy, cache, host, .. } = &mut self.ranks[index];
         let (sequences, load) = (&mut self.sequences[..], &mut self.loads[index]);
         let (rules, number) = (self.rules, self.passes);
-        (policy, Step { sequences, cache, load, output, pass, rules, number, context_allowed })
+        (
+            policy,
+            Step {
+                sequences,
+                cache,
+                host: host.as_mut(),
+                paths: &self.paths,
+                load,
+                output,
+                pass,
+                rules,
+                number,
+                context_allowed,
+            },
+        )
     }
 
     /// Fills in what follows from a rank's batch.
     fn describe(&mut self, index: usize, output: &mut SchedulerOutput) {
         let (rank, load) = (&mut self.ranks[index], self.loads[index]);
-        output.finished_req_ids.append(&mut rank.finished);
+        if !rank.finished.is_empty() {
+            output.finished_req_ids.append(&mut rank.finished);
+        }
         output.load = Load {
             running: load.running,
             waiting: load.requests - load.running
                 + if index == 0 { self.queue.len() as u32 } else { 0 },
             free_pages: rank.cache.free_pages(),
             total_pages: rank.cache.total_pages(),
-            dummy_pages: rank.cache.dummy_pages(),
+            pages_aside: rank.cache.pages_aside(),
         };
         if self.reports_pages {
             rank.cache.describe(output);
@@ -129,6 +148,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
         let rank = &mut self.ranks[sequence.rank.map_or(0, usize::from)];
         rank.finished.push(sequence.id);
         if let Some(index) = sequence.rank {
+            rank.offload(sequence, &self.paths);
             rank.policy.remove(sequence, &mut rank.cache);
             self.loads[usize::from(index)].end(sequence, &mut rank.cache);
         } else {
@@ -140,26 +160,63 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
         }
     }
 
+    /// Applies a rank's results up to the next request that ends, and returns that one.
+    fn apply_until_end(
+        &mut self,
+        index: usize,
+        entries: &mut std::slice::Iter<'_, Scheduled>,
+        sampler: &mut Sampler<'_>,
+    ) -> Option<(Slot, Outcome)> {
+        let (rank, sequences, rules) =
+            (&mut self.ranks[index], &mut self.sequences[..], self.rules);
+        for entry in entries {
+            let sequence = &mut sequences[entry.slot.index()];
+            // The same call twice: with the constants spelled out, the usual case compiles to little.
+            let outcome = if entry.phase == Phase::Decode
+                && rules.drafts == 0
+                && entry.epoch == sequence.epoch
+            {
+                let decode = Scheduled {
+                    tokens: 1,
+                    drafts: 0,
+                    samples: true,
+                    phase: Phase::Decode,
+                    epoch: sequence.epoch,
+                    ..*entry
+                };
+                rank.apply(sequence, &decode, Rules { drafts: 0, ..rules }, &self.paths, sampler)
+            } else {
+                rank.apply(sequence, entry, rules, &self.paths, sampler)
+            };
+            if let Some(outcome) = outcome {
+                return Some((entry.slot, outcome));
+            }
+        }
+        None
+    }
+}
+
+impl<P: Policy<C>, C: KvCache> Rank<P, C> {
     /// Applies one request's result, and returns how it ended if it did.
-    #[inline]
+    #[inline(always)]
     fn apply(
+        &mut self,
         sequence: &mut Sequence,
         entry: &Scheduled,
-        rank: &mut Rank<P, C>,
         rules: Rules,
+        paths: &[Path],
         sampler: &mut Sampler<'_>,
     ) -> Option<Outcome> {
         let current = sequence.epoch == entry.epoch;
         if current {
             sequence.in_flight -= entry.tokens;
-        } else if sequence.status != Status::Preempted || rank.policy.discards_preempted_output() {
+        } else if sequence.status != Status::Preempted || self.policy.discards_preempted_output() {
             return None;
         }
         if !entry.samples {
             return None;
         }
-        let limit = sequence.max_tokens.min(rules.max_model_len - sequence.prompt_len);
-        let sample = sampler.sample(entry, limit - sequence.generated);
+        let sample = sampler.sample(entry);
         sequence.generated += sample.tokens;
         if entry.phase != Phase::Decode {
             sequence.first_token = sequence.first_token.min(sampler.now());
@@ -172,19 +229,29 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             } else {
                 sequence.drafts = rules.drafts;
             }
-            if sequence.computed - sequence.in_flight >= sequence.kv_due {
-                sequence.kv_due = rank.cache.confirm(sequence);
+            if sequence.computed - sequence.in_flight >= sequence.due.publish {
+                sequence.due = self.cache.confirm(sequence);
             }
         }
-        if sequence.generated == limit {
-            return Some(Outcome::Length);
-        } else if sample.stopped {
-            return Some(Outcome::Stop);
+        if sample.ends {
+            return Some(if sequence.tokens() == sequence.limit {
+                Outcome::Length
+            } else {
+                Outcome::Stop
+            });
         }
         if current && entry.phase != Phase::Decode {
-            rank.policy.prefilled(sequence, &mut rank.cache);
+            self.offload(sequence, paths);
+            self.policy.prefilled(sequence, &mut self.cache);
         }
         None
+    }
+
+    /// Copies what a request has computed to host memory, if there is a tier there.
+    fn offload(&mut self, sequence: &Sequence, paths: &[Path]) {
+        if let Some(host) = &mut self.host {
+            host.store(&paths[sequence.slot.index()], sequence.computed - sequence.in_flight);
+        }
     }
 }
 
@@ -203,7 +270,8 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn add(&mut self, request: &NewRequest<'_>) {
-        let (index, sequence) = (request.slot.index(), Sequence::new(request, self.arrivals));
+        let (index, sequence) =
+            (request.slot.index(), Sequence::new(request, self.arrivals, self.rules.max_model_len));
         if index >= self.sequences.len() {
             self.sequences.resize(index + 1, sequence);
             self.paths.resize(index + 1, Path::default());
@@ -258,14 +326,10 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     fn update(&mut self, outputs: &[SchedulerOutput], sampler: &mut Sampler<'_>) {
         for (index, output) in outputs.iter().enumerate() {
             sampler.set_rank(index as u32);
-            for entry in &output.scheduled {
-                let sequence = &mut self.sequences[entry.slot.index()];
-                if let Some(outcome) =
-                    Self::apply(sequence, entry, &mut self.ranks[index], self.rules, sampler)
-                {
-                    self.end(entry.slot);
-                    sampler.finish(entry.slot, outcome);
-                }
+            let mut entries = output.scheduled.iter();
+            while let Some((slot, outcome)) = self.apply_until_end(index, &mut entries, sampler) {
+                self.end(slot);
+                sampler.finish(slot, outcome);
             }
             if output.dummy {
                 self.ranks[index].cache.release_dummy();
@@ -281,15 +345,39 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         self.ranks[rank].cache.free_pages()
     }
 
+    fn add_host_tier(&mut self, tokens: u32) -> bool {
+        self.ranks
+            .iter_mut()
+            .for_each(|rank| rank.host = Some(HostTier::new(tokens, self.page_size)));
+        self.ranks[0].cache.total_pages() > 0
+    }
+
+    fn set_aside(&mut self, tokens: u32, whole: bool) -> Option<PagesAside> {
+        let (rank, Rank { cache, .. }) =
+            (0..).zip(&mut self.ranks).max_by_key(|(_, rank)| rank.cache.free_pages())?;
+        let pages = Some(cache.pages_for(tokens))
+            .filter(|&pages| !whole || pages <= cache.free_pages())?
+            .min(cache.free_pages());
+        cache.set_aside(pages);
+        Some(PagesAside { rank, pages })
+    }
+
+    fn give_back(&mut self, aside: PagesAside) {
+        self.ranks[aside.rank as usize].cache.give_back(aside.pages);
+    }
+
     fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
-        let ranks = self.ranks.iter().zip(outputs).map(|(rank, output)| {
-            if !rank.finished.is_empty() || self.rules.drafts > 0 {
-                return 0;
-            }
-            rank.policy
-                .repeats(&rank.cache)
-                .min(rank.cache.decodes_that_fit(output.scheduled.len() as u32))
-        });
+        let ranks =
+            self.ranks.iter().zip(&self.loads).zip(outputs).map(|((rank, load), output)| {
+                // No policy can know when the host tier lengthens a waiting request's hit.
+                let hits_may_change = rank.host.is_some() && load.requests > load.running;
+                if !rank.finished.is_empty() || self.rules.drafts > 0 || hits_may_change {
+                    return 0;
+                }
+                rank.policy
+                    .repeats(&rank.cache)
+                    .min(rank.cache.decodes_that_fit(output.scheduled.len() as u32))
+            });
         ranks.fold(self.coordinator.repeats(), u32::min)
     }
 
@@ -308,10 +396,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
                 let sequence = &mut self.sequences[entry.slot.index()];
                 sequence.computed += passes - 1;
                 sequence.generated += passes - 1;
-                if sequence.computed + 1 >= sequence.kv_due {
-                    sequence.kv_due =
-                        rank.cache.grow(sequence, 1).expect("`repeats` counted the pages");
-                }
+                sequence.grow(1, &mut rank.cache).expect("`repeats` counted the pages");
                 sequence.computed += 1;
                 sequence.generated += 1;
             }

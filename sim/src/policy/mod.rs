@@ -11,7 +11,7 @@ mod step;
 pub use coordinator::{Coordinator, FewestRequests, Proposal, RankLoad, Routing};
 pub use driver::PolicyScheduler;
 pub use sequence::{Sequence, Status};
-pub use step::Step;
+pub use step::{Hit, Step};
 
 use crate::kv::{BlockCache, KvCache};
 use crate::{Rejection, Slot};

@@ -1,6 +1,8 @@
 //! One request's progress.
 
-use crate::{Nanos, NewRequest, RequestId, Slot};
+use super::step::Rules;
+use crate::kv::{Due, KvCache, NoRoom};
+use crate::{Nanos, NewRequest, Phase, RequestId, Scheduled, Slot};
 
 /// Where a request is in its life.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,12 +69,15 @@ pub struct Sequence {
     pub(super) rank: Option<u16>,
     /// The pass that last scheduled it.
     pub(super) pass: u32,
-    /// The cache need not hear of it while `computed` is below this.
-    pub(super) kv_due: u32,
+    pub(super) due: Due,
+    /// The tokens at which it ends by length.
+    pub(super) limit: u32,
+    /// The leading tokens whose KV a prefill replica has sent, until it is admitted.
+    pub(super) received: u32,
 }
 
 impl Sequence {
-    pub(super) fn new(request: &NewRequest<'_>, order: u32) -> Self {
+    pub(super) fn new(request: &NewRequest<'_>, order: u32, max_model_len: u32) -> Self {
         Self {
             id: request.id,
             slot: request.slot,
@@ -94,7 +99,9 @@ impl Sequence {
             epoch: 0,
             rank: None,
             pass: 0,
-            kv_due: 0,
+            due: Due::default(),
+            limit: (request.prompt_len + request.max_tokens).min(max_model_len),
+            received: request.received_tokens,
         }
     }
 
@@ -122,9 +129,43 @@ impl Sequence {
         self.promised > 0 && self.remaining() <= 1
     }
 
+    /// Asks the cache for what its next `tokens` need, if the cache wants to hear of them.
+    #[inline]
+    pub(super) fn grow(&mut self, tokens: u32, cache: &mut impl KvCache) -> Result<(), NoRoom> {
+        let end = self.computed + tokens;
+        if (end >= self.due.grow) | (end.min(self.tokens()) >= self.due.publish) {
+            self.due = cache.grow(self, tokens)?;
+        }
+        Ok(())
+    }
+
+    /// Books its next `tokens` in pass `number`, and returns its entry in the batch.
+    #[inline(always)]
+    pub(super) fn run(
+        &mut self,
+        tokens: u32,
+        phase: Phase,
+        rules: Rules,
+        number: u32,
+    ) -> Scheduled {
+        let (start, known) = (self.computed, self.tokens() + self.promised);
+        let samples = start + tokens >= known;
+        let drafts = (start + tokens).saturating_sub(known) as u8;
+        self.computed += tokens;
+        self.in_flight += tokens;
+        self.status = if samples { Status::Decoding } else { Status::Prefilling };
+        (self.drafts, self.pass) = (0, number);
+        if samples && rules.overlap {
+            self.promised += 1 + u32::from(drafts);
+            self.drafts = rules.drafts;
+        }
+        let Self { id, slot, epoch, .. } = *self;
+        Scheduled { id, slot, num_computed_tokens: start, tokens, drafts, phase, samples, epoch }
+    }
+
     /// Forgets its KV, so that results in flight are seen to be out of date.
     pub(super) fn reset(&mut self, status: Status) {
-        (self.computed, self.in_flight, self.promised, self.drafts, self.kv_due) = (0, 0, 0, 0, 0);
+        (self.computed, self.in_flight, self.promised, self.drafts) = (0, 0, 0, 0);
         (self.status, self.epoch) = (status, self.epoch.wrapping_add(1));
     }
 }

@@ -3,8 +3,10 @@
 use std::ops::Index;
 
 use super::{RankLoad, Sequence, Status};
-use crate::kv::{BlockCache, KvCache, NoRoom};
-use crate::{Fault, Invariant, Nanos, Outcome, Pass, Phase, Scheduled, SchedulerOutput, Slot};
+use crate::kv::{BlockCache, Due, HostTier, KvCache, NoRoom};
+use crate::{
+    Fault, Invariant, KvCopy, Nanos, Outcome, Pass, Path, Phase, Scheduled, SchedulerOutput, Slot,
+};
 
 /// The facts of an engine that progress depends on.
 #[derive(Debug, Clone, Copy)]
@@ -14,6 +16,15 @@ pub(super) struct Rules {
     pub drafts: u8,
 }
 
+/// The leading tokens that a waiting request need not compute.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Hit {
+    /// Those in the rank's prefix cache.
+    pub cached: u32,
+    /// Those after them that are copied in from host memory or a prefill replica. They need pages.
+    pub copied: u32,
+}
+
 /// One rank's batch, while it is being built. Each operation succeeds whole or changes nothing.
 ///
 /// Index it with a [`Slot`] to read a request's [`Sequence`].
@@ -21,6 +32,8 @@ pub(super) struct Rules {
 pub struct Step<'a, C = BlockCache> {
     pub(super) sequences: &'a mut [Sequence],
     pub(super) cache: &'a mut C,
+    pub(super) host: Option<&'a mut HostTier>,
+    pub(super) paths: &'a [Path],
     pub(super) load: &'a mut RankLoad,
     pub(super) output: &'a mut SchedulerOutput,
     pub(super) pass: &'a mut Pass,
@@ -74,6 +87,17 @@ impl<C: KvCache> Step<'_, C> {
         self.context_allowed
     }
 
+    /// Looks up the prefix of a waiting request. At least one token is left to compute.
+    pub fn lookup(&mut self, slot: Slot) -> Hit {
+        let sequence = &self.sequences[slot.index()];
+        let cached = self.cache.lookup(sequence);
+        let in_host = self
+            .host
+            .as_mut()
+            .map_or(0, |host| host.lookup(&self.paths[slot.index()], sequence.tokens() - 1));
+        Hit { cached, copied: in_host.max(sequence.received).saturating_sub(cached) }
+    }
+
     /// The most tokens that a request could run now.
     ///
     /// For a waiting request this looks up the prefix cache, and is at least 1. For a running one
@@ -82,7 +106,8 @@ impl<C: KvCache> Step<'_, C> {
     pub fn runnable_tokens(&mut self, slot: Slot) -> u32 {
         let sequence = &self.sequences[slot.index()];
         if !sequence.status.is_running() {
-            sequence.tokens() - self.cache.lookup(sequence)
+            let (tokens, hit) = (sequence.tokens(), self.lookup(slot));
+            tokens - hit.cached - hit.copied
         } else if sequence.is_ending() {
             0
         } else {
@@ -112,11 +137,45 @@ impl<C: KvCache> Step<'_, C> {
         if tokens == 0 || tokens > sequence.pending() || sequence.pass == self.number {
             return self.refuse(slot, tokens);
         }
-        if sequence.computed + tokens >= sequence.kv_due {
-            sequence.kv_due = self.cache.grow(sequence, tokens)?;
-        }
-        self.push(slot, tokens, phase);
+        sequence.grow(tokens, self.cache)?;
+        let entry = sequence.run(tokens, phase, self.rules, self.number);
+        self.push(entry);
         Ok(())
+    }
+
+    /// Like calling `schedule(slot, 1)` on each of `slots`, but faster. It stops at the first that
+    /// has anything else to do than decode one token, may be about to end, or lacks a page.
+    /// Returns how many it scheduled.
+    pub fn schedule_decodes(&mut self, slots: &[Slot]) -> usize {
+        if self.rules.drafts > 0 {
+            return 0;
+        }
+        let (rules, number) = (Rules { drafts: 0, ..self.rules }, self.number);
+        let (sequences, cache) = (&mut *self.sequences, &mut *self.cache);
+        // A list of its own lets the compiler keep the length in a register.
+        let mut scheduled = std::mem::take(&mut self.output.scheduled);
+        let before = scheduled.len();
+        for slot in slots {
+            let sequence = &mut sequences[slot.index()];
+            let end = sequence.computed + 1;
+            let is_plain = end == sequence.tokens() + sequence.promised && end < sequence.limit;
+            if !is_plain
+                || sequence.status != Status::Decoding
+                || sequence.pass == number
+                || sequence.grow(1, cache).is_err()
+            {
+                break;
+            }
+            scheduled.push(Scheduled {
+                drafts: 0,
+                samples: true,
+                ..sequence.run(1, Phase::Decode, rules, number)
+            });
+        }
+        let count = scheduled.len() - before;
+        self.output.scheduled = scheduled;
+        self.output.total_num_scheduled_tokens += count as u32;
+        count
     }
 
     /// Takes a request back out of the batch, and returns its tokens (0 if it was not there).
@@ -135,7 +194,8 @@ impl<C: KvCache> Step<'_, C> {
         if entry.samples && self.rules.overlap {
             sequence.promised -= 1 + u32::from(entry.drafts);
         }
-        (sequence.drafts, sequence.pass, sequence.kv_due) = (entry.drafts, 0, 0);
+        (sequence.drafts, sequence.pass, sequence.due) = (entry.drafts, 0, Due::default());
+        self.output.copies.retain(|copy| copy.id != entry.id);
         self.cache.withdraw(sequence);
         match entry.phase {
             Phase::New => self.release(slot, Status::New),
@@ -193,50 +253,34 @@ impl<C: KvCache> Step<'_, C> {
     }
 
     fn admit(&mut self, slot: Slot, tokens: u32) -> Result<(), NoRoom> {
-        let sequence = &mut self.sequences[slot.index()];
-        let phase = match sequence.status {
+        let phase = match self[slot].status {
             Status::New => Phase::New,
             Status::Preempted => Phase::Resumed,
             _ => return self.refuse(slot, tokens),
         };
-        let hit = self.cache.lookup(sequence);
-        if tokens == 0 || tokens > sequence.tokens() - hit + u32::from(self.rules.drafts) {
+        let hit = self.lookup(slot);
+        let (sequence, start) = (&mut self.sequences[slot.index()], hit.cached + hit.copied);
+        if tokens == 0 || tokens > sequence.tokens() - start + u32::from(self.rules.drafts) {
             return self.refuse(slot, tokens);
         }
-        sequence.kv_due = self.cache.admit(sequence, tokens)?;
-        (sequence.computed, sequence.drafts) = (hit, self.rules.drafts);
+        sequence.due = self.cache.admit(sequence, start, tokens)?;
+        let from_host = std::mem::take(&mut sequence.received) < start;
+        self.output.copies.extend((hit.copied > 0).then_some(KvCopy {
+            id: sequence.id,
+            tokens: hit.copied,
+            from_host,
+        }));
+        (sequence.computed, sequence.drafts) = (start, self.rules.drafts);
         self.load.running += 1;
-        self.push(slot, tokens, phase);
+        let entry = sequence.run(tokens, phase, self.rules, self.number);
+        self.push(entry);
         Ok(())
     }
 
     #[inline]
-    fn push(&mut self, slot: Slot, tokens: u32, phase: Phase) {
-        let sequence = &mut self.sequences[slot.index()];
-        let (start, known) = (sequence.computed, sequence.tokens() + sequence.promised);
-        let samples = start + tokens >= known;
-        let drafts = (start + tokens).saturating_sub(known) as u8;
-        sequence.computed += tokens;
-        sequence.in_flight += tokens;
-        sequence.status = if samples { Status::Decoding } else { Status::Prefilling };
-        (sequence.drafts, sequence.pass) = (0, self.number);
-        if samples && self.rules.overlap {
-            sequence.promised += 1 + u32::from(drafts);
-            sequence.drafts = self.rules.drafts;
-        }
-        let (id, epoch) = (sequence.id, sequence.epoch);
+    fn push(&mut self, entry: Scheduled) {
         let total = &mut self.output.total_num_scheduled_tokens;
-        *total = total.saturating_add(tokens);
-        let entry = Scheduled {
-            id,
-            slot,
-            num_computed_tokens: start,
-            tokens,
-            drafts,
-            phase,
-            samples,
-            epoch,
-        };
+        *total = total.saturating_add(entry.tokens);
         self.output.scheduled.push(entry);
     }
 

@@ -2,82 +2,79 @@
 
 use std::ops::Range;
 
+use super::store::Span;
 use super::{BlockCache, BlockCacheConfig};
-use crate::kv::pool::NULL_PAGE;
 use crate::{Path, SegmentId, Sequence, Slot};
 
 impl BlockCacheConfig {
+    /// The tokens of a block's key.
+    #[inline]
+    fn key_tokens(&self, block: u32) -> u32 {
+        (block + 1) * self.page_size + self.key_lookahead
+    }
+
     /// How many blocks have their whole key within the first `tokens`.
+    #[inline]
     fn keyed_blocks(&self, tokens: u32) -> u32 {
         tokens.saturating_sub(self.key_lookahead) / self.page_size
     }
 
     /// The blocks that a hit must end with, in a group with this window.
-    fn span(&self, window: u32) -> u32 {
-        (window - 1).div_ceil(self.page_size)
+    fn span(&self, window: Option<u32>) -> u32 {
+        window.map_or(u32::MAX, |window| (window - 1).div_ceil(self.page_size))
     }
 
-    /// Splits `blocks` by the segment that their keys end in, as (segment, its first block, blocks).
-    fn by_segment<'a>(
-        &'a self,
-        path: &'a Path,
-        blocks: Range<u32>,
-    ) -> impl Iterator<Item = (SegmentId, u32, Range<u32>)> + 'a {
-        let segments = path.segments_from(blocks.start * self.page_size);
-        let parts = segments.map(move |(segment, tokens)| {
-            let first = self.keyed_blocks(tokens.start);
-            (segment, first, first.max(blocks.start)..self.keyed_blocks(tokens.end).min(blocks.end))
-        });
-        parts
-            .take_while(move |(_, first, _)| *first < blocks.end)
-            .filter(|(.., part)| !part.is_empty())
+    /// Takes from `blocks` the leading ones whose keys end in the same segment.
+    #[inline]
+    fn next_part(&self, path: &Path, blocks: &mut Range<u32>) -> Option<(SegmentId, Range<u32>)> {
+        if blocks.start >= blocks.end {
+            return None;
+        }
+        let part = path.part_at(self.key_tokens(blocks.start) - 1);
+        let is_last = self.key_tokens(blocks.end - 1) <= part.tokens();
+        let end = if is_last { blocks.end } else { self.keyed_blocks(part.tokens()) };
+        Some((part.segment(), std::mem::replace(&mut blocks.start, end)..end))
     }
 }
 
 impl BlockCache {
     /// Gives cache entries to a running request's blocks that end within its first `tokens`.
+    #[inline]
     pub fn publish(&mut self, sequence: &Sequence, tokens: u32) {
         let (config, holding) = (&self.config, &mut self.holdings[sequence.slot.index()]);
-        if !config.prefix_caching || tokens < (holding.published + 1) * config.page_size {
+        let end =
+            tokens.min(sequence.tokens().saturating_sub(config.key_lookahead)) / config.page_size;
+        if !config.prefix_caching || end <= holding.published {
             return;
         }
-        let blocks = holding.published
-            ..(tokens / config.page_size).min(config.keyed_blocks(sequence.tokens()));
-        for (group, (table, window)) in (0..).zip(holding.tables.iter().zip(&config.groups)) {
-            let mut publish = |wanted: Range<u32>| {
-                let wanted = wanted.start.max(blocks.start)..wanted.end.min(blocks.end);
-                for (segment, first, part) in config.by_segment(&holding.path, wanted) {
-                    let pages = &table.pages[part.start as usize..part.end as usize];
-                    self.store.publish(
-                        (segment, group),
-                        part.start - first..part.end - first,
-                        pages,
-                    );
+        let start = std::mem::replace(&mut holding.published, end);
+        for (group, (table, &window)) in holding.tables.iter_mut().zip(&config.groups).enumerate() {
+            let mut wanted = [start..end, 0..0];
+            if window.is_some() && config.sparse_windows {
+                let (span, prompt_end) =
+                    (config.span(window), (sequence.prompt_len - 1) / config.page_size);
+                let junction = holding.junction.unwrap_or(prompt_end);
+                let (early, late) = (junction.min(prompt_end), junction.max(prompt_end));
+                wanted =
+                    [early.saturating_sub(span)..early, late.saturating_sub(span).max(early)..late];
+            }
+            for wanted in wanted {
+                let mut blocks = wanted.start.max(start).max(table.expired)..wanted.end.min(end);
+                while let Some((segment, part)) = config.next_part(&holding.path, &mut blocks) {
+                    self.store.publish((segment, group as u32), part, table);
                 }
-            };
-            let Some(window) = window.filter(|_| config.sparse_windows) else {
-                publish(0..u32::MAX);
-                continue;
-            };
-            let (span, prompt_end) =
-                (config.span(window), (sequence.prompt_len - 1) / config.page_size);
-            let junction = holding.junction.unwrap_or(prompt_end);
-            let (early, late) = (junction.min(prompt_end), junction.max(prompt_end));
-            publish(early.saturating_sub(span)..early);
-            publish(late.saturating_sub(span).max(early)..late);
+            }
         }
-        holding.published = holding.published.max(blocks.end);
     }
 
     /// A name for the first block that a request would add to the cache, if its context fills one.
     /// Requests share the name if they share that block. A waiting one must just have been looked up.
     pub fn first_new_block(&self, sequence: &Sequence) -> Option<(SegmentId, u32)> {
         let holding = &self.holdings[sequence.slot.index()];
-        let block =
-            if sequence.status.is_running() { holding.published } else { self.hit[0].len() as u32 };
-        let key_end = (block + 1) * self.config.page_size + self.config.key_lookahead;
-        (self.config.prefix_caching && key_end < sequence.tokens())
-            .then(|| (holding.path.segment_at(key_end - 1), block))
+        let block = if sequence.status.is_running() { holding.published } else { self.hit_blocks };
+        let key_tokens = self.config.key_tokens(block);
+        (self.config.prefix_caching && key_tokens < sequence.tokens())
+            .then(|| (holding.path.segment_at(key_tokens - 1), block))
     }
 
     /// Whether decoding could lengthen the hit of a request that was just looked up: its next block
@@ -88,78 +85,65 @@ impl BlockCache {
             .is_some_and(|(missing, _)| running.iter().any(|slot| answer(slot) == missing))
     }
 
-    /// Leaves a waiting request's longest hit in `self.hit`, and returns its length in blocks.
-    pub(super) fn find_hit(&mut self, sequence: &Sequence) -> u32 {
-        let config = &self.config;
-        self.hit.iter_mut().for_each(Vec::clear);
-        if !config.prefix_caching {
-            return 0;
-        }
-        let holding = &mut self.holdings[sequence.slot.index()];
-        let most = (sequence.tokens() - 1) / config.page_size;
-        for (group, (pages, window)) in (0..).zip(self.hit.iter_mut().zip(&config.groups)) {
-            for (segment, first, part) in config.by_segment(&holding.path, 0..most) {
-                let cached = self.store.cached((segment, group));
-                pages.resize(first as usize, NULL_PAGE);
-                pages.extend_from_slice(&cached[..cached.len().min(part.len())]);
-                if window.is_none() && pages.len() < part.end as usize {
+    /// Leaves a waiting request's longest hit in `hit_blocks` and `hit`.
+    pub(super) fn find_hit(&mut self, sequence: &Sequence) {
+        let (config, path) = (&self.config, &self.holdings[sequence.slot.index()].path);
+        let most =
+            if config.prefix_caching { (sequence.tokens() - 1) / config.page_size } else { 0 };
+        for (group, (spans, window)) in (0..).zip(self.hit.iter_mut().zip(&config.groups)) {
+            spans.clear();
+            let mut blocks = 0..most;
+            while let Some((segment, part)) = config.next_part(path, &mut blocks) {
+                self.store.find((segment, group), part, spans);
+                if window.is_none() && spans.last().is_none_or(|span| span.end < blocks.start) {
                     break;
                 }
             }
         }
-        let (hit, first_answer) = self.agree_on_hit(most);
+        // Each group in turn lowers the hit to its own longest, until all agree. The first kind of
+        // group, which is full attention if there is any, may have had more to offer.
+        let first_kind =
+            config.groups.iter().copied().find(Option::is_none).unwrap_or(config.groups[0]);
+        let offered = self.agree_on_hit(most, |window| window == first_kind);
+        self.hit_blocks =
+            if self.has_windows { self.agree_on_hit(offered, |_| true) } else { offered };
         self.holdings[sequence.slot.index()].junction =
-            (first_answer > hit).then_some(first_answer);
-        for (pages, window) in self.hit.iter_mut().zip(&self.config.groups) {
-            pages.resize(hit as usize, NULL_PAGE);
-            let unneeded = window.map_or(0, |window| hit.saturating_sub(self.config.span(window)));
-            pages[..unneeded as usize].fill(NULL_PAGE);
-        }
-        hit
-    }
-
-    /// Each kind of group in turn lowers the hit to its own longest, full attention first, until
-    /// all agree. Returns that hit, and the first kind's first answer.
-    fn agree_on_hit(&self, most: u32) -> (u32, u32) {
-        let groups = &self.config.groups;
-        let kinds = groups
-            .iter()
-            .filter(|window| window.is_none())
-            .chain(groups.iter().filter(|window| window.is_some()));
-        let (mut hit, mut first_answer) = (most, None);
-        loop {
-            let before = hit;
-            for &kind in kinds.clone() {
-                hit = self.longest_hit(kind, hit);
-                first_answer.get_or_insert(hit);
-            }
-            if hit == before || groups.len() == 1 {
-                return (hit, first_answer.unwrap_or(hit));
-            }
-        }
-    }
-
-    /// The longest hit of at most `most` blocks that all the groups with this window have.
-    fn longest_hit(&self, window: Option<u32>, most: u32) -> u32 {
-        let tables = self.hit.iter().zip(&self.config.groups).filter(|(_, kind)| **kind == window);
-        let Some(window) = window else {
-            let found = tables.map(|(pages, _)| {
-                pages.iter().take_while(|&&page| page != NULL_PAGE).count() as u32
+            (offered > self.hit_blocks).then_some(offered);
+        for (spans, &window) in self.hit.iter_mut().zip(&self.config.groups) {
+            let needed = self.hit_blocks.saturating_sub(self.config.span(window))..self.hit_blocks;
+            spans.retain_mut(|span| {
+                (span.start, span.end) = (span.start.max(needed.start), span.end.min(needed.end));
+                span.start < span.end
             });
-            return found.fold(most, u32::min);
-        };
-        let (span, mut hit) = (self.config.span(window), most);
-        for block in (0..most).rev() {
-            if hit - block > span {
-                break;
-            }
-            if !tables
-                .clone()
-                .all(|(pages, _)| pages.get(block as usize).is_some_and(|&page| page != NULL_PAGE))
-            {
-                hit = block;
-            }
         }
-        hit
     }
+
+    /// The longest hit of at most `most` blocks that all the chosen groups have.
+    fn agree_on_hit(&self, mut most: u32, chosen: impl Fn(Option<u32>) -> bool) -> u32 {
+        loop {
+            let groups =
+                self.hit.iter().zip(&self.config.groups).filter(|(_, window)| chosen(**window));
+            let hit = groups.fold(most, |hit, (spans, &window)| {
+                longest_hit(spans, hit, self.config.span(window))
+            });
+            if hit == most || hit == 0 {
+                return hit;
+            }
+            most = hit;
+        }
+    }
+}
+
+/// The longest hit of at most `most` blocks whose last `needed`, or else all, are among `spans`.
+fn longest_hit(spans: &[Span], most: u32, needed: u32) -> u32 {
+    // Blocks `start..hit` are cached.
+    let (mut start, mut hit) = (most, most);
+    for span in spans.iter().rev().filter(|span| span.start < most) {
+        if hit - start >= needed {
+            break;
+        }
+        hit = if span.end < start { span.end } else { hit };
+        start = span.start;
+    }
+    if start == 0 || hit - start >= needed { hit } else { 0 }
 }

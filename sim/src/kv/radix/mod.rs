@@ -1,14 +1,12 @@
 //! SGLang's radix cache: a tree that owns the pages of finished text, locked by those who use it.
-//!
-//! Page ids decide nothing here, so pages are only counted unless an observer asks for ids.
 
-mod tree;
+pub(super) mod tree;
 
 use tree::Tree;
 pub use tree::{Eviction, NodeId};
 
-use super::pool::PagePool;
-use super::{KvCache, NoRoom, entry};
+use super::pool::{PagePool, ids_at, split_ids};
+use super::{Due, KvCache, NoRoom, entry};
 use crate::{PageId, Path, Remap, SchedulerOutput, Sequence, Slot};
 
 /// The settings of a [`RadixCache`].
@@ -54,9 +52,9 @@ struct Holding {
 pub struct RadixCache {
     config: RadixCacheConfig,
     tree: Tree,
-    /// The slots of the pages that neither a request nor the tree has.
-    free_tokens: u32,
-    ids: Option<PagePool>,
+    pool: PagePool,
+    /// Pages that are held for no request.
+    aside: (u32, Vec<PageId>),
     holdings: Vec<Holding>,
     remapped: Vec<Remap>,
 }
@@ -68,8 +66,8 @@ impl RadixCache {
         Self {
             config: RadixCacheConfig { pages, ..config },
             tree: Tree::new(config.page_size, config.eviction),
-            free_tokens: pages * config.page_size,
-            ids: None,
+            pool: PagePool::new(pages),
+            aside: (0, Vec::new()),
             holdings: Vec::new(),
             remapped: Vec::new(),
         }
@@ -82,12 +80,12 @@ impl RadixCache {
 
     /// Slots that are unallocated.
     pub fn free_tokens(&self) -> u32 {
-        self.free_tokens
+        self.pool.free() * self.config.page_size
     }
 
     /// Slots that are unallocated, or cached and locked by nobody.
     pub fn available_tokens(&self) -> u32 {
-        self.free_tokens + self.tree.evictable_tokens
+        self.free_tokens() + self.tree.evictable_tokens
     }
 
     /// The tokens that a running request's pages have slots for.
@@ -127,7 +125,7 @@ impl RadixCache {
     /// Evicts whole leaves until `tokens` slots are unallocated, or none is left.
     #[inline]
     pub fn make_room(&mut self, tokens: u32) {
-        while self.free_tokens < tokens {
+        while self.free_tokens() < tokens {
             let Some(node) = self.tree.evict() else { return };
             self.give(node.end - node.start, &node.pages);
         }
@@ -152,8 +150,8 @@ impl RadixCache {
         }
         let holding = &mut self.holdings[index];
         if found < end {
-            let pages = holding.table.get((found / page_size) as usize..(end / page_size) as usize);
-            node = self.tree.add_leaf(node, &holding.path, end, pages.unwrap_or_default().to_vec());
+            let pages = ids_at(&holding.table, found / page_size..end / page_size);
+            node = self.tree.add_leaf(node, &holding.path, end, pages.to_vec());
         }
         self.tree.set_lock(node, true);
         self.tree.set_lock(old, false);
@@ -163,7 +161,7 @@ impl RadixCache {
     /// Swaps a request's own pages from `start` to the end of `node` for the tree's.
     fn adopt(&mut self, sequence: &Sequence, node: NodeId, start: u32) {
         let mut own = Vec::new();
-        if self.ids.is_some() {
+        if self.pool.is_tracked() {
             let first = start / self.config.page_size;
             let pages = self.pages_to(node).split_off(first as usize);
             let table = &mut self.holdings[sequence.slot.index()].table;
@@ -181,29 +179,25 @@ impl RadixCache {
         nodes.iter().rev().flat_map(|&node| &self.tree[node].pages).copied().collect()
     }
 
-    fn give(&mut self, tokens: u32, pages: &[PageId]) {
-        self.free_tokens += tokens;
-        if let Some(ids) = &mut self.ids {
-            ids.give(pages);
-        }
+    fn give(&mut self, tokens: u32, ids: &[PageId]) {
+        self.pool.give(tokens / self.config.page_size, ids);
     }
 
     /// Gives a request slots up to `end`.
     #[inline]
-    fn extend(&mut self, slot: Slot, end: u32) -> Result<u32, NoRoom> {
+    fn extend(&mut self, slot: Slot, end: u32) -> Result<Due, NoRoom> {
         let (missing, page_size) = (end.saturating_sub(self.slots(slot)), self.config.page_size);
-        let missing = if page_size == 1 { missing } else { missing.next_multiple_of(page_size) };
-        if missing > self.available_tokens() {
-            return Err(NoRoom);
+        let pages = if missing <= 1 { missing } else { missing.div_ceil(page_size) };
+        if pages > self.pool.free() {
+            if pages > self.free_pages() {
+                return Err(NoRoom);
+            }
+            self.make_room(pages * page_size);
         }
-        self.make_room(missing);
-        self.free_tokens -= missing;
         let holding = &mut self.holdings[slot.index()];
-        holding.slots += missing;
-        if let Some(ids) = &mut self.ids {
-            ids.take(missing / page_size, &mut holding.table);
-        }
-        Ok(holding.slots + 1)
+        self.pool.take(pages, &mut holding.table);
+        holding.slots += pages * page_size;
+        Ok(Due { grow: holding.slots + 1, ..Due::NEVER })
     }
 }
 
@@ -214,6 +208,10 @@ impl KvCache for RadixCache {
 
     fn total_pages(&self) -> u32 {
         self.config.pages
+    }
+
+    fn pages_for(&self, tokens: u32) -> u32 {
+        tokens.div_ceil(self.config.page_size)
     }
 
     fn output_room(&self, prompt_len: u32) -> Option<u32> {
@@ -233,30 +231,25 @@ impl KvCache for RadixCache {
         }
     }
 
-    fn admit(&mut self, sequence: &Sequence, tokens: u32) -> Result<u32, NoRoom> {
+    fn admit(&mut self, sequence: &Sequence, start: u32, tokens: u32) -> Result<Due, NoRoom> {
         let slot = sequence.slot;
         let Holding { node, locked, .. } = self.holdings[slot.index()];
         self.set_lock(slot, true);
-        if tokens.next_multiple_of(self.config.page_size) > self.available_tokens() {
+        let hit = self.tree[node].end;
+        if self.pages_for(start + tokens - hit) > self.free_pages() {
             self.set_lock(slot, locked);
             return Err(NoRoom);
         }
-        let hit = self.tree[node].end;
         self.holdings[slot.index()].slots = hit;
-        if self.ids.is_some() {
+        if self.pool.is_tracked() {
             self.holdings[slot.index()].table = self.pages_to(node);
         }
-        self.extend(slot, hit + tokens)
+        self.extend(slot, start + tokens)
     }
 
     #[inline]
-    fn grow(&mut self, sequence: &Sequence, tokens: u32) -> Result<u32, NoRoom> {
+    fn grow(&mut self, sequence: &Sequence, tokens: u32) -> Result<Due, NoRoom> {
         self.extend(sequence.slot, sequence.computed + tokens)
-    }
-
-    #[inline]
-    fn confirm(&mut self, sequence: &Sequence) -> u32 {
-        self.slots(sequence.slot) + 1
     }
 
     fn withdraw(&mut self, sequence: &Sequence) {
@@ -264,7 +257,7 @@ impl KvCache for RadixCache {
             (&mut self.holdings[sequence.slot.index()], self.config.page_size);
         let kept = sequence.computed.next_multiple_of(page_size);
         let unused = std::mem::replace(&mut holding.slots, kept) - kept;
-        let pages = holding.table.split_off(holding.table.len().min((kept / page_size) as usize));
+        let pages = split_ids(&mut holding.table, kept / page_size);
         self.give(unused, &pages);
     }
 
@@ -278,6 +271,21 @@ impl KvCache for RadixCache {
         self.remapped.retain(|remap| remap.id != sequence.id);
     }
 
+    fn set_aside(&mut self, pages: u32) {
+        self.make_room(pages * self.config.page_size);
+        self.pool.take(pages, &mut self.aside.1);
+        self.aside.0 += pages;
+    }
+
+    fn give_back(&mut self, pages: u32) {
+        self.aside.0 -= pages;
+        self.pool.give(pages, &split_ids(&mut self.aside.1, self.aside.0));
+    }
+
+    fn pages_aside(&self) -> u32 {
+        self.aside.0
+    }
+
     fn decodes_that_fit(&self, requests: u32) -> u32 {
         self.free_pages()
             .checked_div(requests)
@@ -285,7 +293,7 @@ impl KvCache for RadixCache {
     }
 
     fn track_pages(&mut self) {
-        self.ids = Some(PagePool::new(self.config.pages));
+        self.pool.track();
     }
 
     fn describe(&mut self, output: &mut SchedulerOutput) {
