@@ -29,8 +29,8 @@ mod scenario;
 pub use compare::{Comparison, compare, run};
 pub use dryserve_policies::Registry;
 pub use error::Error;
-pub use fleet::Fleet;
-pub use run::{Load, Run};
+pub use fleet::{Fleet, FleetOptions};
+pub use run::{Load, Run, Usage};
 pub use scenario::{Price, Scenario};
 pub use {
     dryserve_cost as cost, dryserve_policies as policies, dryserve_reports as reports,

@@ -3,7 +3,7 @@
 use dryserve_policies::Traffic;
 use dryserve_reports::text::{count, fixed, millis};
 use dryserve_reports::{Latency, RunView, Slo, Summary, Timeline, Verdict};
-use dryserve_sim::check::{Checker, Evidence};
+
 use dryserve_sim::{Nanos, Observer, RunResult, Workload};
 use serde_json::{Map, Value, json};
 
@@ -57,6 +57,38 @@ impl Load {
     }
 }
 
+/// What a fleet whose size changed used, against a fixed fleet of its largest size.
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize)]
+pub struct Usage {
+    /// GPU-hours, start-up included.
+    pub gpu_hours: f64,
+    /// The most replicas at once, beside any prefill pool.
+    pub peak_replicas: u32,
+    /// The GPU-hours of keeping that many throughout.
+    pub fixed_fleet_gpu_hours: f64,
+    /// The mean number of replicas.
+    pub mean_replicas: f64,
+}
+
+impl Usage {
+    fn new(fleet: &Fleet, result: &RunResult) -> Option<Self> {
+        let sizes = result.fleet_sizes();
+        let hours =
+            sizes.last().map(|(end, _)| end.as_secs() / 3600.0).filter(|&hours| hours > 0.0)?;
+        let (peak_replicas, mean_replicas) =
+            (sizes.iter().map(|&(_, size)| size).max()?, result.replica_hours() / hours);
+        let prefill_gpus = f64::from(fleet.prefill.as_ref().map_or(0, |pool| pool.gpus()));
+        let gpu_hours =
+            |replicas: f64| hours * (replicas * f64::from(fleet.deployment.gpus()) + prefill_gpus);
+        Some(Self {
+            gpu_hours: gpu_hours(mean_replicas),
+            peak_replicas,
+            fixed_fleet_gpu_hours: gpu_hours(peak_replicas.into()),
+            mean_replicas,
+        })
+    }
+}
+
 /// The outcome of a run.
 #[derive(Debug, Clone)]
 pub struct Run {
@@ -66,7 +98,9 @@ pub struct Run {
     pub summary: Summary,
     /// How it did against each target.
     pub verdicts: Vec<Verdict>,
-    /// What its fleet costs an hour, if prices are given.
+    /// What it used, if its fleet could change size.
+    pub usage: Option<Usage>,
+    /// What its fleet costs an hour on average, if prices are given.
     pub usd_per_hour: Option<f64>,
     /// The name and the resolved value of each setting.
     pub settings: Vec<(String, String)>,
@@ -90,11 +124,15 @@ impl Run {
             policy: fleet.policy.to_string(),
             violation,
         })?;
+        let usage = fleet.changes_size().then(|| Usage::new(fleet, &result)).flatten();
         let mut run = Self {
+            usage,
             label: fleet.policy.to_string(),
             summary: Summary::new(&load.workload, &result),
             verdicts: load.slos.iter().map(|slo| slo.evaluate(&result)).collect(),
-            usd_per_hour: fleet.usd_per_gpu_hour.map(|price| price * f64::from(fleet.gpus())),
+            usd_per_hour: fleet.usd_per_hour_with(
+                usage.map_or(fleet.replicas.into(), |usage| usage.mean_replicas),
+            ),
             settings: [fleet.settings(), load.settings.clone()].concat(),
             notes: [load.notes.clone(), fleet.notes()].concat(),
             result,
@@ -110,8 +148,7 @@ impl Run {
         load: &Load,
         observers: &mut [&mut dyn Observer],
     ) -> Result<Self, Error> {
-        let mut checker =
-            Checker::new(fleet.contract().clone(), &load.workload.corpus, Evidence::ALL);
+        let mut checker = fleet.checker(&load.workload.corpus);
         let mut all: Vec<&mut dyn Observer> = vec![&mut checker];
         all.extend(observers.iter_mut().map(|observer| &mut **observer as &mut dyn Observer));
         let run = Self::new(fleet, load, &mut all);
@@ -149,9 +186,11 @@ impl Run {
     /// Its summary with its policy, costs, verdicts, settings and notes, as `--json` prints it.
     pub fn to_json(&self) -> Map<String, Value> {
         let mut object = Map::from_iter([("policy".to_owned(), json!(self.label))]);
-        if let Value::Object(summary) = json!(self.summary) {
-            object.extend(summary);
+        for part in [json!(self.summary), json!(self.usage)] {
+            object.extend(part.as_object().cloned().unwrap_or_default());
         }
+        let counts = self.fleet_counts().into_iter().filter(|&(_, count, _)| count > 0);
+        object.extend(counts.map(|(key, count, _)| (key.to_owned(), json!(count))));
         if self.usd_per_hour.is_some() {
             object.insert("usd_per_hour".to_owned(), json!(self.usd_per_hour));
             object.insert(
@@ -170,7 +209,25 @@ impl Run {
         object
     }
 
-    /// Sentences on cut answers, targets and cost.
+    /// What only some fleets do: each count's key, its value, and the rest of a sentence about it.
+    fn fleet_counts(&self) -> [(&'static str, u64, &'static str); 3] {
+        let totals = &self.result.totals;
+        [
+            ("retried", totals.retries, "requests started again after their replica was lost."),
+            (
+                "host_hit_tokens",
+                totals.host_tokens,
+                "tokens of KV were copied back from host memory.",
+            ),
+            (
+                "transferred_tokens",
+                totals.transferred_tokens,
+                "tokens of KV were sent between the pools.",
+            ),
+        ]
+    }
+
+    /// Sentences on cut answers, the fleet, targets and cost.
     fn findings(&self, workload: &Workload, fleet: &Fleet) -> Vec<String> {
         let requests = workload.requests.iter().zip(&self.result.records);
         let cut = requests.filter(|(request, record)| {
@@ -197,6 +254,15 @@ impl Run {
                 fixed(million, 3)
             )
         });
-        cut.into_iter().chain(verdicts).chain(cost).collect()
+        let counts = self
+            .fleet_counts()
+            .into_iter()
+            .filter(|&(_, times, _)| times > 0)
+            .map(|(_, times, what)| format!("{} {what}", count(times)));
+        let usage = self.usage.map(|usage| {
+            let [used, most] = [usage.gpu_hours, usage.fixed_fleet_gpu_hours].map(|hours| fixed(hours, 2));
+            format!("It used {used} GPU-hours, against {most} for a fixed fleet of its largest size, {} replicas.", usage.peak_replicas)
+        });
+        cut.into_iter().chain(counts).chain(usage).chain(verdicts).chain(cost).collect()
     }
 }

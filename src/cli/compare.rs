@@ -1,6 +1,7 @@
 //! `dryserve run` and `dryserve compare`.
 
 use dryserve_policies::Registry;
+use dryserve_reports::plot::{Axis, Chart, Figure, Series};
 use dryserve_reports::read::Accuracy;
 use dryserve_reports::write::Finished;
 use dryserve_reports::{
@@ -87,7 +88,11 @@ fn execute(
     }
     let mut files = Vec::new();
     if common.writes_files() {
-        files = report_files(against.add_to(&mut report_page(&title(comparison), &views)), &views);
+        let mut page = report_page(&title(comparison), &views);
+        if let Some(figure) = fleet_size_figure(&runs) {
+            page.section("Fleet").figures([figure]);
+        }
+        files = report_files(against.add_to(&mut page), &views);
         files.push(OutFile::new(JSON_FILE, format!("{document:#}\n")));
         // The scenario that was read is never replaced, so running a report's own scenario works.
         if !common
@@ -111,6 +116,27 @@ fn execute(
         },
     )?;
     Ok(runs.iter().any(Run::meets_targets).into())
+}
+
+/// The replicas over time, if their number could change.
+fn fleet_size_figure(runs: &[Run]) -> Option<Figure> {
+    let series = runs.iter().map(|run| {
+        let sizes = run.result.fleet_sizes();
+        // The last change is the end of the run, not a loss of every replica.
+        let held = sizes.iter().scan(0, |held, &(time, size)| {
+            *held = if size > 0 { size } else { *held };
+            Some((time.as_secs(), f64::from(*held)))
+        });
+        Series::step(&run.label, held.collect::<Vec<_>>())
+    });
+    let chart = Chart::new(
+        "Replicas over time",
+        Axis::linear("Time (s)").tight(),
+        Axis::linear("Replicas paid for"),
+    );
+    runs.iter()
+        .any(|run| run.usage.is_some())
+        .then(|| chart.all_series(series).figure("replicas-over-time"))
 }
 
 fn same_file(a: &std::path::Path, b: &std::path::Path) -> bool {

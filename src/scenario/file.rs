@@ -199,7 +199,9 @@ fn relocate(
         (_, Value::Array(items)) => {
             items.into_iter().map(|item| relocate(key, item, place)).collect()
         }
-        ("trace" | "model" | "gpu" | "against", Value::String(file)) => moved(&file).into(),
+        ("trace" | "model" | "gpu" | "prefill_gpu" | "against", Value::String(file)) => {
+            moved(&file).into()
+        }
         ("class", Value::String(spec)) => {
             let parts = spec.split(',').map(|part| {
                 part.strip_prefix("trace=")

@@ -17,7 +17,7 @@ pub use price::Price;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::Error;
+use crate::{Error, FleetOptions};
 
 /// A model, a fleet, policies and a workload. Each field is a flag, and a key of a scenario file.
 #[derive(Debug, Clone, Default, PartialEq, Args, Serialize)]
@@ -47,6 +47,10 @@ pub struct Scenario {
     #[arg(long, value_name = "ROUTER", help_heading = "Fleet", ignore_case = true)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub router: Option<RouterKind>,
+    /// A prefill pool, a host-memory tier, losses and autoscaling.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub fleet: FleetOptions,
     /// The model, the GPU and the parallelism of one replica.
     #[command(flatten)]
     #[serde(flatten)]
@@ -123,9 +127,31 @@ impl Scenario {
 
     /// The files that it reads.
     pub fn inputs(&self) -> Vec<PathBuf> {
-        let named =
-            [&self.deployment.model, &self.deployment.gpu].into_iter().flatten().map(Path::new);
+        let named = [&self.deployment.model, &self.deployment.gpu, &self.fleet.prefill_gpu]
+            .into_iter()
+            .flatten()
+            .map(Path::new);
         named.chain(self.workload.inputs()).map(Path::to_owned).collect()
+    }
+
+    /// The prefill pool, if there is one, as a fleet of its own.
+    pub(crate) fn prefill_pool(&self) -> Option<Self> {
+        let (fleet, own) = (&self.fleet, &self.deployment);
+        let deployment = DeploymentOptions {
+            gpu: fleet.prefill_gpu.clone().or(own.gpu.clone()),
+            tensor_parallel_size: fleet.prefill_tensor_parallel_size.or(own.tensor_parallel_size),
+            data_parallel_size: fleet.prefill_data_parallel_size.or(own.data_parallel_size),
+            ..own.clone()
+        };
+        let FleetOptions { kv_offloading_size, kv_offloading_gb_per_s, .. } = *fleet;
+        let tier =
+            FleetOptions { kv_offloading_size, kv_offloading_gb_per_s, ..FleetOptions::default() };
+        Some(Self {
+            replicas: Some(fleet.prefill_replicas?),
+            fleet: tier,
+            deployment,
+            ..self.clone()
+        })
     }
 
     fn command() -> Command {

@@ -178,7 +178,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         Bug::AdmitsOnTheFirstChunk => {
             (engine.cache.reservation, engine.cache.prefix_caching) = (Reservation::None, false);
             setup.require(
-                engine.facts.max_num_batched_tokens <= 8,
+                engine.facts.max_num_batched_tokens <= 8 && engine.facts.kv_groups == [None],
                 "a first chunk must always fit",
             )?;
         }

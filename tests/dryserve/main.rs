@@ -4,6 +4,7 @@ mod broken_policies;
 mod cli;
 mod corrupted_streams;
 mod engines;
+mod fleets;
 mod hand_computed;
 mod inspect;
 mod options;
@@ -18,7 +19,7 @@ use std::process::{Command, Output};
 use std::sync::Arc;
 
 use dryserve::Registry;
-use dryserve::policies::{Context, EngineOptions, Resources, Traffic};
+use dryserve::policies::{Blueprint, Context, EngineOptions, Resources, Traffic};
 use dryserve::sim::{
     BatchShape, Clock, CostModel, Engine, KvRule, Nanos, Observer, Platform, RunResult, Simulation,
     StepTime, Text, Workload,
@@ -116,27 +117,34 @@ impl Server {
         self.watch(workload, &mut [])
     }
 
-    fn watch(&self, workload: &Workload, observers: &mut [&mut dyn Observer]) -> RunResult {
+    fn blueprint(&self, workload: &Workload) -> Blueprint {
         let context = Context {
             platform: &self.platform,
             flags: &EngineOptions::default(),
             traffic: Traffic::of(workload),
             case: &[],
         };
-        let blueprint = Registry::default()
-            .configure(&self.policy.parse().unwrap(), context)
-            .unwrap()
-            .blueprint;
+        Registry::default().configure(&self.policy.parse().unwrap(), context).unwrap().blueprint
+    }
+
+    fn engine<'a>(&'a self, blueprint: &'a Blueprint) -> Engine<'a> {
         let pages =
             if let KvRule::Pages(pages) = blueprint.facts.kv_rule { pages } else { 100_000 };
         let resources =
             Resources { pages, ranks: self.platform.data_parallel_size, cost: self.cost.clone() };
-        let engine = |_| Engine {
+        Engine {
             scheduler: blueprint.build(&resources),
             facts: &blueprint.facts,
             clock: Clock::Priced(&*self.cost),
-        };
-        let simulation = Simulation::new(workload, (0..self.replicas).map(engine).collect());
+        }
+    }
+
+    fn watch(&self, workload: &Workload, observers: &mut [&mut dyn Observer]) -> RunResult {
+        let blueprint = self.blueprint(workload);
+        let simulation = Simulation::new(
+            workload,
+            (0..self.replicas).map(|_| self.engine(&blueprint)).collect(),
+        );
         observers
             .iter_mut()
             .fold(simulation, |simulation, observer| simulation.observer(*observer))

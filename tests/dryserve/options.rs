@@ -12,7 +12,7 @@ fn other_values(key: &str) -> &'static [&'static str] {
         "version" => &["0.10.2", "0.5.6", "1.0.0", "0.2.0.2"],
         "policy" => &["priority"],
         "spec_method" => &["eagle"],
-        "schedule_policy" => &["lof"],
+        "schedule_policy" => &["lpm"],
         "radix_eviction_policy" => &["lfu"],
         "capacity_scheduler_policy" => &["STATIC_BATCH"],
         "context_chunking_policy" => &["EQUAL_PROGRESS"],
@@ -48,7 +48,9 @@ fn companions(policy: &str, key: &str) -> (&'static str, &'static str) {
         }
         (_, "prefix_cache_retention_interval") => ("", "--model=gpt-oss-20b"),
         (_, "context_chunking_policy") => ("enable_chunked_prefill=true,max_num_tokens=512", ""),
-        ("trtllm", "enable_chunked_prefill") => ("max_num_tokens=4096", ""),
+        ("trtllm", "enable_chunked_prefill") => ("max_num_tokens=2048", ""),
+        (_, "enable_chunked_prefill") => ("max_model_len=2048,max_num_batched_tokens=2048", ""),
+        (_, "scheduler_reserve_full_isl") => ("max_num_batched_tokens=256", ""),
         (_, "batch_wait_timeout_iters") => ("batch_wait_max_tokens_ratio=0.9", ""),
         (_, "batch_wait_max_tokens_ratio") => {
             ("batch_wait_timeout_iters=50,batch_wait_max_tokens_ratio=0.9", "")

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use dryserve::Registry;
 use dryserve::case::{Case, Replay};
-use dryserve::check::strategies;
+use dryserve::check::{Checker, Evidence, strategies};
 use dryserve::policies::routers::RouterKind;
 use dryserve::policies::{EngineOptions, PolicySpec, Resources};
 use dryserve::sim::{
-    BatchShape, Clock, CostModel, Detail, Engine, FrontEnd, KvRule, Nanos, NewRequest, Observer,
-    Pass, Rejection, ReplicaLoad, RoundRobin, Routed, Router, RunResult, Sampler, Scheduler,
+    BatchShape, Clock, CostModel, Engine, FrontEnd, KvRule, Nanos, NewRequest, PagesAside, Pass,
+    PrefillPool, Rejection, ReplicaLoad, RoundRobin, Routed, Router, RunResult, Sampler, Scheduler,
     SchedulerOutput, Simulation, Slot, StepTime,
 };
 use proptest::prelude::*;
@@ -39,15 +39,6 @@ impl CostModel for Sensitive {
 
     fn front_end(&self, prompt_len: u32) -> FrontEnd {
         FrontEnd { intake: Nanos(u64::from(prompt_len % 2) * 300_000), delivery: Nanos(100) }
-    }
-}
-
-/// Asks for everything, and so for the plain loop.
-struct Everything;
-
-impl Observer for Everything {
-    fn detail(&self) -> Detail {
-        Detail::Pages
     }
 }
 
@@ -98,6 +89,12 @@ impl Scheduler for Counted<'_> {
     fn free_pages(&self, rank: usize) -> u32 {
         self.0.free_pages(rank)
     }
+    fn set_aside(&mut self, tokens: u32, whole: bool) -> Option<PagesAside> {
+        self.0.set_aside(tokens, whole)
+    }
+    fn give_back(&mut self, pages: PagesAside) {
+        self.0.give_back(pages);
+    }
     fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
         self.0.repeats(outputs)
     }
@@ -107,10 +104,20 @@ impl Scheduler for Counted<'_> {
     }
 }
 
+/// The shape of a fleet.
+#[derive(Debug, Clone, Copy)]
+struct Shape {
+    replicas: usize,
+    prefill_replicas: Option<usize>,
+    host_tokens: Option<u32>,
+    loss_at_ms: Option<u64>,
+}
+
+/// The `plain` loop is the one that the checker asks for, so every fleet is checked too.
 fn run(
     case: &Case,
     replay: &Replay,
-    replicas: usize,
+    shape: Shape,
     router: Box<dyn Router>,
     plain: bool,
     skipped: &AtomicU64,
@@ -122,15 +129,34 @@ fn run(
         ranks: case.config["num_ranks"].as_u64().unwrap() as u32,
         cost: Arc::new(Sensitive),
     };
-    let engine = |_| Engine {
-        scheduler: Box::new(Counted(blueprint.build(&resources), skipped)),
-        facts: &blueprint.facts,
-        clock: Clock::Priced(&Sensitive),
+    let engine = |_| {
+        let mut scheduler = blueprint.build(&resources);
+        assert!(shape.host_tokens.is_none_or(|tokens| scheduler.add_host_tier(tokens)));
+        Engine {
+            scheduler: Box::new(Counted(scheduler, skipped)),
+            facts: &blueprint.facts,
+            clock: Clock::Priced(&Sensitive),
+        }
     };
-    let mut everything = Everything;
-    let simulation =
-        Simulation::new(&replay.workload, (0..replicas).map(engine).collect()).router(router);
-    if plain { simulation.observer(&mut everything) } else { simulation }.run().unwrap()
+    let mut checker =
+        Checker::new(blueprint.contract.clone(), &replay.workload.corpus, Evidence::ALL);
+    let mut simulation =
+        Simulation::new(&replay.workload, (0..shape.replicas).map(engine).collect()).router(router);
+    if let Some(count) = shape.prefill_replicas {
+        let (engines, router) = ((0..count).map(engine).collect(), Box::new(RoundRobin::default()));
+        simulation = simulation.prefill_pool(PrefillPool {
+            engines,
+            router,
+            link_nanos_per_token: 400_000.0,
+        });
+    }
+    let simulation = shape
+        .loss_at_ms
+        .into_iter()
+        .fold(simulation, |simulation, time| simulation.lose_replica_at(crate::ms(time)));
+    let result = if plain { simulation.observer(&mut checker) } else { simulation }.run();
+    checker.conclude(result.as_ref().map(drop).map_err(Clone::clone)).unwrap();
+    result.unwrap()
 }
 
 #[test]
@@ -139,7 +165,17 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
     let cases = std::env::var("PROPTEST_CASES").map_or(1500, |cases| cases.parse().unwrap());
     for name in ["vllm", "trtllm", "sglang", "esurge", "sjf"] {
         let (policy, skipped) = (registry.find(name).unwrap(), AtomicU64::new(0));
-        let fleets = (1..=3usize, prop::option::weighted(0.3, 1..5u32), any::<bool>());
+        let shapes =
+            (
+                1..=3usize,
+                prop::option::weighted(0.3, 1..3usize),
+                prop::option::weighted(0.2, 8..80u32),
+                prop::option::weighted(0.2, 0..300u64),
+            )
+                .prop_map(|(replicas, prefill_replicas, host_tokens, loss_at_ms)| {
+                    Shape { replicas, prefill_replicas, host_tokens, loss_at_ms }
+                });
+        let fleets = (shapes, prop::option::weighted(0.3, 1..5u32), any::<bool>());
         let strategy =
             (strategies::cases(policy.trials.to_vec()), strategies::requests(24), fleets);
         let mut runner = TestRunner::new(Config {
@@ -148,27 +184,25 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
             failure_persistence: None,
             ..Config::default()
         });
-        let outcome =
-            runner.run(&strategy, |(case, requests, (replicas, concurrency, by_load))| {
-                let case = Case { requests, ..case };
-                let Ok(mut replay) = Replay::new(
-                    &case,
-                    &PolicySpec::new(name),
-                    &EngineOptions::default(),
-                    &registry,
-                ) else {
-                    return Ok(());
-                };
-                replay.workload.max_concurrency = concurrency;
-                let kind = if by_load { RouterKind::LeastLoaded } else { RouterKind::RoundRobin };
-                let plain_router =
-                    if by_load { kind.build(0, 0) } else { Box::new(InStep::default()) };
-                let plain = run(&case, &replay, replicas, plain_router, true, &skipped);
-                let fast = run(&case, &replay, replicas, kind.build(0, 0), false, &skipped);
-                prop_assert_eq!((&plain.records, plain.totals), (&fast.records, fast.totals));
-                prop_assert!(plain.itl == fast.itl);
-                Ok(())
-            });
+        let outcome = runner.run(&strategy, |(case, requests, (shape, concurrency, by_load))| {
+            let case = Case { requests, ..case };
+            let Ok(mut replay) =
+                Replay::new(&case, &PolicySpec::new(name), &EngineOptions::default(), &registry)
+            else {
+                return Ok(());
+            };
+            if replay.configured.blueprint.known_fault.is_some() {
+                return Ok(());
+            }
+            replay.workload.max_concurrency = concurrency;
+            let kind = if by_load { RouterKind::LeastLoaded } else { RouterKind::RoundRobin };
+            let plain_router = if by_load { kind.build(0, 0) } else { Box::new(InStep::default()) };
+            let plain = run(&case, &replay, shape, plain_router, true, &skipped);
+            let fast = run(&case, &replay, shape, kind.build(0, 0), false, &skipped);
+            prop_assert_eq!((&plain.records, plain.totals), (&fast.records, fast.totals));
+            prop_assert!(plain.itl == fast.itl);
+            Ok(())
+        });
         outcome.unwrap_or_else(|failure| panic!("{name}: {failure}"));
         assert!(skipped.into_inner() > 1000, "{name} hardly skipped");
     }

@@ -1,7 +1,7 @@
 //! The capacity scheduler: which active requests fit in the KV pool.
 
-use dryserve_sim::kv::KvCache;
-use dryserve_sim::{SegmentId, Slot, Status, Step};
+use dryserve_sim::kv::{BlockCache, KvCache};
+use dryserve_sim::{SegmentId, Sequence, Slot, Status, Step};
 use rustc_hash::FxHashSet;
 
 use super::rank::Rules;
@@ -52,9 +52,7 @@ impl Capacity {
 
     fn no_evict(&mut self, rules: &Rules, step: &mut Step<'_>) {
         let to_completion = |step: &Step<'_>, slot: Slot| {
-            let blocks = (step[slot].prompt_len + step[slot].max_tokens)
-                .div_ceil(step.cache().config().page_size);
-            i64::from(blocks) - i64::from(step.cache().table_len(slot))
+            i64::from(blocks_to_completion(&step[slot], step.cache()))
         };
         let reserved: i64 = self.accepted.iter().map(|&slot| to_completion(step, slot)).sum();
         let mut available = i64::from(step.cache().free_pages()) - reserved;
@@ -128,4 +126,10 @@ impl Capacity {
         }
         Some(if rules.is_2026 { hit_blocks - cache.free_pages_in_hit() } else { 0 })
     }
+}
+
+/// The blocks that a request lacks for its declared length.
+pub fn blocks_to_completion(sequence: &Sequence, cache: &BlockCache) -> u32 {
+    let blocks = (sequence.prompt_len + sequence.max_tokens).div_ceil(cache.config().page_size);
+    blocks.saturating_sub(cache.table_len(sequence.slot))
 }

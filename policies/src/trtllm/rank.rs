@@ -5,7 +5,7 @@ use dryserve_sim::{
     Outcome, Policy, Proposal, Rejection, Sequence, Slot, Status, Step, remove_slot,
 };
 
-use super::capacity::{Capacity, CapacityPolicy};
+use super::capacity::{Capacity, CapacityPolicy, blocks_to_completion};
 use super::micro_batch::{Chunking, MicroBatch};
 
 #[derive(Debug, Clone, Copy)]
@@ -112,6 +112,15 @@ impl Policy for Rank {
         }
         let pool_tokens = cache.config().pages.saturating_mul(cache.config().page_size);
         pool_tokens.min(self.rules.max_model_len).checked_sub(prompt_len).ok_or(Rejection::KvPool)
+    }
+
+    fn promised_pages(
+        &self,
+        running: &mut dyn Iterator<Item = &Sequence>,
+        cache: &BlockCache,
+    ) -> u32 {
+        let reserves = self.rules.capacity != CapacityPolicy::MaxUtilization;
+        running.filter(|_| reserves).map(|sequence| blocks_to_completion(sequence, cache)).sum()
     }
 
     fn repeats(&self, _: &BlockCache) -> u32 {

@@ -63,6 +63,8 @@ pub(super) struct Ledger {
     reported: FxHashSet<RequestId>,
     /// Requests that have ended since the last output.
     unreported: Vec<RequestId>,
+    /// Those whose accounts were closed ahead of their reports.
+    reported_early: Vec<RequestId>,
     flights: VecDeque<Vec<Flight>>,
     pools: Vec<Pool>,
     progress: Progress,
@@ -78,6 +80,14 @@ impl Ledger {
         request: &Request,
         terms: &Terms<'_>,
     ) -> Result<(), Fault> {
+        // One whose replica was lost comes to the prefill pool again, perhaps before its end there is reported.
+        if self.accounts.get(&id).is_some_and(|account| account.ended) {
+            self.report_finished(id, terms)?;
+            self.unreported.retain(|&other| other != id);
+            self.flights.iter_mut().for_each(|batch| batch.retain(|flight| flight.id != id));
+            self.reported_early.push(id);
+        }
+        self.reported.remove(&id);
         ensure!(!self.accounts.contains_key(&id), NewOnce, "request {id} arrives twice");
         let room = terms
             .contract
@@ -262,6 +272,10 @@ impl Ledger {
     }
 
     fn report_finished(&mut self, id: RequestId, terms: &Terms<'_>) -> Result<(), Fault> {
+        if let Some(index) = self.reported_early.iter().position(|&other| other == id) {
+            self.reported_early.swap_remove(index);
+            return Ok(());
+        }
         ensure!(self.reported.insert(id), OneOutcome, "request {id} is reported finished twice");
         let Some(mut account) = self.accounts.remove(&id) else {
             ensure!(

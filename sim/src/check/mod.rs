@@ -17,6 +17,8 @@ mod ledger;
 mod pages;
 mod progress;
 
+use std::ops::Range;
+
 pub use contract::{Contract, Evidence, Promise};
 use ledger::Ledger;
 
@@ -88,6 +90,8 @@ impl Terms<'_> {
 #[derive(Debug)]
 pub struct Checker<'a> {
     terms: Terms<'a>,
+    /// Replicas that have other terms.
+    exception: Option<(Range<u32>, Terms<'a>)>,
     replicas: Vec<Ledger>,
     coverage: Coverage,
     violation: Option<RunError>,
@@ -102,7 +106,24 @@ impl<'a> Checker<'a> {
             .filter(|&&invariant| contract.blind_spot(invariant, evidence).is_none());
         let checked = visible.fold(0, |bits, &invariant| bits | 1 << invariant as u32);
         let terms = Terms { contract, corpus, evidence, checked };
-        Self { terms, replicas: Vec::new(), coverage: Coverage::default(), violation: None }
+        Self {
+            terms,
+            exception: None,
+            replicas: Vec::new(),
+            coverage: Coverage::default(),
+            violation: None,
+        }
+    }
+
+    /// Holds some `replicas`, such as a prefill pool's, to another contract.
+    pub fn except(self, replicas: Range<u32>, contract: Contract) -> Self {
+        Self {
+            exception: Some((
+                replicas,
+                Self::new(contract, self.terms.corpus, self.terms.evidence).terms,
+            )),
+            ..self
+        }
     }
 
     /// What has occurred so far.
@@ -136,8 +157,12 @@ impl<'a> Checker<'a> {
             self.replicas.resize_with(replica as usize + 1, Ledger::default);
         }
         if self.violation.is_none() {
-            let outcome =
-                event(&mut self.replicas[replica as usize], &self.terms, &mut self.coverage);
+            let terms = self
+                .exception
+                .as_ref()
+                .filter(|(replicas, _)| replicas.contains(&replica))
+                .map_or(&self.terms, |(_, terms)| terms);
+            let outcome = event(&mut self.replicas[replica as usize], terms, &mut self.coverage);
             self.violation = outcome.err().map(|fault| RunError { replica, at, fault });
         }
     }

@@ -217,9 +217,9 @@ impl Pool {
     }
 
     pub fn check_drained(&self) -> Result<(), Fault> {
-        let Load { free_pages: free, total_pages: total, .. } = self.load;
+        let Load { free_pages: free, total_pages: total, pages_aside, .. } = self.load;
         ensure!(
-            free == total,
+            (total.saturating_sub(pages_aside)..=total).contains(&free),
             Drained,
             "only {free} of {total} pages are free after the last request"
         );

@@ -45,7 +45,9 @@ impl Replica<'_> {
         let batch = self.in_flight.back().or(self.applied.last())?;
         let steady =
             self.in_flight.len() + 1 == self.depth && self.engine.facts.pipeline_stages == 1;
-        if !steady || batch.is_empty() || batch.counts.has_context || batch.preempts() {
+        let has_offers = self.handoffs.offered().next().is_some();
+        if !steady || has_offers || batch.is_empty() || batch.counts.has_context || batch.preempts()
+        {
             return None;
         }
         let Clock::Priced(_) = self.engine.clock else { return None };

@@ -353,11 +353,14 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn set_aside(&mut self, tokens: u32, whole: bool) -> Option<PagesAside> {
-        let (rank, Rank { cache, .. }) =
+        let (rank, Rank { policy, cache, .. }) =
             (0..).zip(&mut self.ranks).max_by_key(|(_, rank)| rank.cache.free_pages())?;
-        let pages = Some(cache.pages_for(tokens))
-            .filter(|&pages| !whole || pages <= cache.free_pages())?
-            .min(cache.free_pages());
+        let mut running = self.sequences.iter().filter(|sequence| {
+            sequence.status.is_running() && sequence.rank.map(u32::from) == Some(rank)
+        });
+        let free = cache.free_pages().saturating_sub(policy.promised_pages(&mut running, cache));
+        let pages =
+            Some(cache.pages_for(tokens)).filter(|&pages| !whole || pages <= free)?.min(free);
         cache.set_aside(pages);
         Some(PagesAside { rank, pages })
     }

@@ -46,6 +46,11 @@ pub trait Policy<C: KvCache = BlockCache> {
         cache.output_room(prompt_len).ok_or(Rejection::KvPool)
     }
 
+    /// The free pages that it has promised to its `running` requests, which KV in transit must leave.
+    fn promised_pages(&self, running: &mut dyn Iterator<Item = &Sequence>, cache: &C) -> u32 {
+        0
+    }
+
     /// Opts into skipping: for how many more passes it would repeat its last batch, which holds
     /// only decodes, provided that pages last and no request arrives or ends.
     fn repeats(&self, cache: &C) -> u32 {

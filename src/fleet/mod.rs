@@ -1,18 +1,20 @@
 //! A scenario's servers, ready to take any load.
 
+mod options;
+mod simulate;
+
 use std::sync::Arc;
 
 use dryserve_cost::{Deployment, Profile, StepModel};
 use dryserve_policies::routers::RouterKind;
-use dryserve_policies::{Configured, Context, PolicySpec, Registry, Resources, Traffic};
-use dryserve_sim::check::Contract;
-use dryserve_sim::{
-    Clock, Engine, EngineFacts, KvRule, Observer, RunError, RunResult, Simulation, Workload,
-};
+use dryserve_policies::{Configured, Context, PolicySpec, Registry, Traffic};
+use dryserve_sim::check::{Checker, Contract, Evidence};
+use dryserve_sim::{Corpus, EngineFacts, KvRule};
+pub use options::FleetOptions;
 
 use crate::{Error, Scenario};
 
-/// Equal replicas under one policy, with memory sized and steps priced.
+/// Equal replicas under one policy, with memory sized and steps priced, and any prefill pool.
 #[derive(Clone)]
 pub struct Fleet {
     /// The policy.
@@ -25,6 +27,9 @@ pub struct Fleet {
     pub router: RouterKind,
     /// What one GPU costs an hour, if the scenario says.
     pub usd_per_gpu_hour: Option<f64>,
+    /// The pool that computes its prompts, if it has a separate one.
+    pub prefill: Option<Box<Fleet>>,
+    options: FleetOptions,
     configured: Arc<Configured>,
     pages: u32,
     cost: Arc<StepModel>,
@@ -57,16 +62,36 @@ impl Fleet {
         };
         let configured = registry.configure(policy, context)?;
         let facts = &configured.blueprint.facts;
-        Ok(Self {
+        let replicas = scenario.replicas.unwrap_or(1).clamp(1, dryserve_sim::MAX_REPLICAS);
+        let options = scenario.fleet.resolve(replicas)?;
+        let prefill_policy = options.prefill_policy.as_ref().unwrap_or(policy);
+        let prefill = scenario
+            .prefill_pool()
+            .map(|pool| Self::new(&pool, prefill_policy, registry, traffic).map(Box::new));
+        let fleet = Self {
             policy: policy.clone(),
-            replicas: scenario.replicas.unwrap_or(1).clamp(1, dryserve_sim::MAX_REPLICAS),
+            replicas,
+            prefill: prefill.transpose()?,
+            options,
             router: scenario.router.unwrap_or_default(),
             usd_per_gpu_hour: price(scenario, deployment.profile())?,
             pages: deployment.kv_pages(facts)?,
             cost: Arc::new(deployment.step_model(facts)?),
             configured: Arc::new(configured),
             deployment,
-        })
+        };
+        let keeps_kv = |pool: &Self| pool.facts().kv_rule != KvRule::NoCache;
+        let takes_tier =
+            |tokens| fleet.configured.blueprint.build(&fleet.resources()).add_host_tier(tokens);
+        if !fleet.host_tokens().is_none_or(takes_tier)
+            || fleet.prefill.as_deref().is_some_and(|pool| !keeps_kv(pool) || !keeps_kv(&fleet))
+        {
+            return Err(Error::Input(
+                "--kv-offloading-size and --prefill-replicas need policies that keep a KV cache"
+                    .to_owned(),
+            ));
+        }
+        Ok(fleet)
     }
 
     /// The facts of its engine.
@@ -79,6 +104,14 @@ impl Fleet {
         &self.configured.blueprint.contract
     }
 
+    /// A checker that holds each pool to its policy's contract.
+    pub fn checker<'a>(&self, corpus: &'a Corpus) -> Checker<'a> {
+        let checker = Checker::new(self.contract().clone(), corpus, Evidence::ALL);
+        self.prefill.iter().fold(checker, |checker, pool| {
+            checker.except(self.replicas..self.replicas + pool.replicas, pool.contract().clone())
+        })
+    }
+
     /// The prices of its steps.
     pub fn step_model(&self) -> &StepModel {
         &self.cost
@@ -89,9 +122,25 @@ impl Fleet {
         &self.configured.unused_flags
     }
 
-    /// All its GPUs.
+    /// The GPUs of both pools, at the start.
     pub fn gpus(&self) -> u32 {
-        self.replicas * self.deployment.gpus()
+        self.replicas * self.deployment.gpus() + self.prefill.as_ref().map_or(0, |pool| pool.gpus())
+    }
+
+    /// What those cost an hour, if the scenario has prices.
+    pub fn usd_per_hour(&self) -> Option<f64> {
+        self.usd_per_hour_with(self.replicas.into())
+    }
+
+    /// The same with another mean number of replicas beside the prefill pool.
+    pub(crate) fn usd_per_hour_with(&self, replicas: f64) -> Option<f64> {
+        let prefill = self.prefill.as_ref().map_or(Some(0.0), |pool| pool.usd_per_hour())?;
+        Some(self.usd_per_gpu_hour? * replicas * f64::from(self.deployment.gpus()) + prefill)
+    }
+
+    /// Whether its size can change during a run.
+    pub fn changes_size(&self) -> bool {
+        self.options.max_replicas.is_some() || !self.options.lose_replica_at.is_empty()
     }
 
     /// The tokens of context that one rank's pool holds in every layer.
@@ -117,7 +166,19 @@ impl Fleet {
         let options =
             self.configured.settings.iter().map(|setting| (setting.key, setting.value.clone()));
         let own = shared.into_iter().chain(options).map(|(key, value)| (key.to_owned(), value));
-        self.deployment.settings().into_iter().chain(own).collect()
+        let mut settings: Vec<_> = self.deployment.settings().into_iter().chain(own).collect();
+        let flags = serde_json::to_value(&self.options).unwrap_or_default();
+        let flags =
+            flags.as_object().into_iter().flatten().filter(|(key, _)| !key.starts_with("prefill"));
+        settings.extend(flags.map(|(key, value)| (key.clone(), value.to_string())));
+        let of_prefill = self
+            .prefill
+            .iter()
+            .flat_map(|pool| pool.settings())
+            .filter(|setting| !settings.contains(setting) || setting.0 == "replicas");
+        let of_prefill: Vec<_> =
+            of_prefill.map(|(key, value)| (format!("prefill {key}"), value)).collect();
+        [settings, of_prefill].concat()
     }
 
     /// What a reader of its results should know.
@@ -127,37 +188,12 @@ impl Fleet {
             .iter()
             .map(|flag| format!("{flag} does not apply to this policy, and has no effect here."));
         let changed = self.configured.notes.iter().map(|note| format!("{note}."));
-        changed.chain(unused).chain(self.deployment.notes(self.facts())).collect()
-    }
-
-    /// Serves `workload`.
-    pub fn simulate(
-        &self,
-        workload: &Workload,
-        seed: u64,
-        observers: &mut [&mut dyn Observer],
-    ) -> Result<RunResult, RunError> {
-        let platform = self.deployment.platform();
-        let resources = Resources {
-            pages: self.pages,
-            ranks: platform.data_parallel_size,
-            cost: self.cost.clone(),
-        };
-        let engine = |_| Engine {
-            scheduler: self.configured.blueprint.build(&resources),
-            facts: self.facts(),
-            clock: Clock::Priced(&*self.cost),
-        };
-        let mut simulation =
-            Simulation::new(workload, (0..self.replicas).map(engine).collect()).seed(seed);
-        if self.replicas > 1 {
-            simulation = simulation
-                .router(self.router.build(seed, self.kv_tokens() * u64::from(resources.ranks)));
-        }
-        let simulation = observers
-            .iter_mut()
-            .fold(simulation, |simulation, observer| simulation.observer(*observer));
-        simulation.run()
+        let notes: Vec<_> =
+            changed.chain(unused).chain(self.deployment.notes(self.facts())).collect();
+        let of_prefill =
+            self.prefill.iter().flat_map(|pool| pool.notes()).filter(|note| !notes.contains(note));
+        let of_prefill: Vec<_> = of_prefill.map(|note| format!("Prefill pool: {note}")).collect();
+        [notes, of_prefill].concat()
     }
 }
 

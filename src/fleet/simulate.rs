@@ -1,0 +1,121 @@
+//! Turning a [`Fleet`] into a simulation.
+
+use dryserve_cost::StepModel;
+use dryserve_policies::Resources;
+use dryserve_sim::{
+    Autoscaler, BatchShape, Clock, CostModel, Engine, FrontEnd, Nanos, Observer, PrefillPool,
+    Router, RunError, RunResult, Simulation, StepTime, Workload,
+};
+
+use super::Fleet;
+
+/// A step model whose steps first wait for their KV from host memory.
+struct WithCopies<'a> {
+    model: &'a StepModel,
+    nanos_per_token: f64,
+}
+
+impl CostModel for WithCopies<'_> {
+    fn price(&self, ranks: &[BatchShape]) -> StepTime {
+        let (time, tokens) = (
+            self.model.price(ranks),
+            ranks.iter().map(|rank| rank.copied_tokens).max().unwrap_or(0),
+        );
+        StepTime {
+            device: time.device + Nanos::from_nanos(self.nanos_per_token * f64::from(tokens)),
+            ..time
+        }
+    }
+
+    fn sliding_window(&self) -> Option<u32> {
+        self.model.sliding_window()
+    }
+
+    fn front_end(&self, prompt_len: u32) -> FrontEnd {
+        self.model.front_end(prompt_len)
+    }
+}
+
+impl Fleet {
+    /// Serves `workload`.
+    pub fn simulate(
+        &self,
+        workload: &Workload,
+        seed: u64,
+        observers: &mut [&mut dyn Observer],
+    ) -> Result<RunResult, RunError> {
+        let (options, copies) = (&self.options, self.copies());
+        let prefill = self.prefill.as_deref().map(|pool| (pool, pool.copies()));
+        let engines = (0..self.replicas).map(|_| self.engine(&copies)).collect();
+        let mut simulation = Simulation::new(workload, engines).seed(seed);
+        if options.max_replicas.unwrap_or(self.replicas) > 1 {
+            simulation = simulation.router(self.new_router(seed));
+        }
+        if let (Some((pool, copies)), Some(gb_per_s)) = (&prefill, options.kv_link_gb_per_s) {
+            simulation = simulation.prefill_pool(PrefillPool {
+                engines: (0..pool.replicas).map(|_| pool.engine(copies)).collect(),
+                router: pool.new_router(!seed),
+                link_nanos_per_token: pool.deployment.kv_bytes_per_token() as f64 / gb_per_s,
+            });
+        }
+        if let (Some(max_replicas), Some(target_requests)) =
+            (options.max_replicas, options.target_requests)
+        {
+            let [startup_delay, scale_down_delay] =
+                [options.startup_delay, options.scale_down_delay]
+                    .map(|delay| Nanos::from_secs(delay.unwrap_or(0.0)));
+            let new_engine = Box::new(|| self.engine(&copies));
+            simulation = simulation.autoscaler(Autoscaler {
+                max_replicas,
+                target_requests,
+                startup_delay,
+                scale_down_delay,
+                new_engine,
+            });
+        }
+        let simulation = options.lose_replica_at.iter().fold(simulation, |simulation, &time| {
+            simulation.lose_replica_at(Nanos::from_secs(time))
+        });
+        observers
+            .iter_mut()
+            .fold(simulation, |simulation, observer| simulation.observer(*observer))
+            .run()
+    }
+
+    pub(super) fn resources(&self) -> Resources {
+        Resources {
+            pages: self.pages,
+            ranks: self.deployment.platform().data_parallel_size,
+            cost: self.cost.clone(),
+        }
+    }
+
+    /// The tokens of one rank's tier in host memory.
+    pub(super) fn host_tokens(&self) -> Option<u32> {
+        Some(
+            (self.options.kv_offloading_size? * f64::from(1 << 30)
+                / self.deployment.kv_bytes_per_token() as f64) as u32,
+        )
+    }
+
+    fn engine<'a>(&'a self, copies: &'a Option<WithCopies<'a>>) -> Engine<'a> {
+        let mut scheduler = self.configured.blueprint.build(&self.resources());
+        self.host_tokens().into_iter().for_each(|tokens| _ = scheduler.add_host_tier(tokens));
+        let cost = copies.as_ref().map_or(&*self.cost as &dyn CostModel, |copies| copies);
+        Engine { scheduler, facts: self.facts(), clock: Clock::Priced(cost) }
+    }
+
+    fn copies(&self) -> Option<WithCopies<'_>> {
+        // Each of a rank's GPUs copies its own part.
+        let gpus = self.deployment.gpus() / self.resources().ranks;
+        let nanos_per_token = self.deployment.kv_bytes_per_token() as f64
+            / f64::from(gpus)
+            / self.options.kv_offloading_gb_per_s?;
+        Some(WithCopies { model: &self.cost, nanos_per_token })
+    }
+
+    fn new_router(&self, seed: u64) -> Box<dyn Router> {
+        let cached_tokens = self.kv_tokens().max(self.host_tokens().unwrap_or(0).into());
+        self.router.build(seed, cached_tokens * u64::from(self.resources().ranks))
+    }
+}

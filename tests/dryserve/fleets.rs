@@ -1,0 +1,176 @@
+//! Routers, two pools, the host tier, losses and autoscaling.
+
+use dryserve::policies::routers::RouterKind;
+use dryserve::sim::{
+    Autoscaler, Nanos, PrefillPool, RoundRobin, RunResult, Simulation, StepTime, Text, Workload,
+};
+use dryserve::{Registry, Scenario};
+
+use crate::hand_computed::times;
+use crate::{PerToken, Server, dryserve, json_of, ms, requests};
+
+const SYNC: &str = "vllm:async_scheduling=false";
+
+fn routed(kind: RouterKind, workload: &Workload) -> Vec<u16> {
+    let server = Server::new(SYNC, PerToken);
+    let blueprint = server.blueprint(workload);
+    let simulation = Simulation::new(workload, (0..2).map(|_| server.engine(&blueprint)).collect());
+    simulation
+        .router(kind.build(0, 10_000))
+        .run()
+        .unwrap()
+        .records
+        .iter()
+        .map(|record| record.replica)
+        .collect()
+}
+
+#[test]
+fn load_aware_routers_avoid_a_busy_replica() {
+    let workload = requests(&[(0, 10, 500), (100, 10, 1), (200, 10, 1), (300, 10, 1)]);
+    assert_eq!(routed(RouterKind::RoundRobin, &workload), [0, 1, 0, 1]);
+    for kind in [RouterKind::LeastLoaded, RouterKind::PowerOfTwo] {
+        let replicas = routed(kind, &workload);
+        assert!(replicas[1..].iter().all(|&replica| replica != replicas[0]), "{kind:?}");
+    }
+}
+
+#[test]
+fn affinity_follows_the_session_and_the_cache_aware_router_the_text() {
+    let mut workload = requests(&[(0, 200, 500), (100, 200, 1)]);
+    for (time, quoted) in [(1000, 0), (2000, 1), (3000, 0)] {
+        let prompt = workload.corpus.append(workload.prompt(&workload.requests[quoted]), 10);
+        workload.push(ms(time), prompt, 1);
+    }
+    assert_eq!(routed(RouterKind::CacheAware, &workload), [1, 0, 1, 0, 1]);
+    [0, 3].into_iter().for_each(|id| workload.requests[id].session = 7);
+    assert_eq!(routed(RouterKind::SessionAffinity, &workload), [1, 0, 0, 1, 0]);
+}
+
+/// One prefill and one decode replica, with a link that takes half a millisecond for each token.
+fn two_pools(prefill: &str, decode: &str, workload: &Workload) -> RunResult {
+    let [prefill, decode] = [prefill, decode].map(|policy| Server::new(policy, PerToken));
+    let blueprints = [prefill.blueprint(workload), decode.blueprint(workload)];
+    let pool = PrefillPool {
+        engines: vec![prefill.engine(&blueprints[0])],
+        router: Box::new(RoundRobin::default()),
+        link_nanos_per_token: 5e5,
+    };
+    Simulation::new(workload, vec![decode.engine(&blueprints[1])]).prefill_pool(pool).run().unwrap()
+}
+
+#[test]
+fn transfers_share_the_link_and_come_before_the_first_token() {
+    // 0-90: both prompts. 90-110 and 110-130: the transfers. Each then takes a step of 11 ms.
+    let result = two_pools(SYNC, SYNC, &requests(&[(0, 40, 1), (0, 40, 2)]));
+    assert_eq!(times(&result), [(121.0, 121.0), (141.0, 152.0)]);
+    assert_eq!((result.totals.transferred_tokens, result.totals.prefix_hits), (80, 0));
+}
+
+#[test]
+fn a_transfer_holds_pages_on_both_sides() {
+    let (workload, small) =
+        (requests(&[(0, 40, 3), (0, 40, 3)]), format!("{SYNC},num_gpu_blocks_override=4"));
+    // The second prompt cannot start until the first has left at 70. It ends at 120, and is sent by 140.
+    assert_eq!(times(&two_pools(&small, SYNC, &workload))[1].0, 151.0);
+    // The second transfer cannot start until the first request has ended at 143.
+    assert_eq!(times(&two_pools(SYNC, &small, &workload))[1].0, 174.0);
+}
+
+#[test]
+fn the_host_tier_brings_back_an_evicted_prefix() {
+    let mut workload = Workload::default();
+    let [first, other] = [0, 1].map(|_| workload.corpus.append(Text::EMPTY, 70));
+    [first, other, first]
+        .into_iter()
+        .zip(0..)
+        .for_each(|(prompt, turn)| _ = workload.push(ms(1000 * turn), prompt, 1));
+    let server = Server::new(&format!("{SYNC},num_gpu_blocks_override=6"), PerToken);
+    let blueprint = server.blueprint(&workload);
+    for (host_tokens, hit) in [(128, 64), (100, 0)] {
+        let mut engine = server.engine(&blueprint);
+        assert!(engine.scheduler.add_host_tier(host_tokens));
+        let result = Simulation::new(&workload, vec![engine]).run().unwrap();
+        assert_eq!((result.records[2].cached_tokens, result.totals.host_tokens), (hit, hit.into()));
+    }
+}
+
+#[test]
+fn copies_from_host_memory_take_time() {
+    let ttft_ms = |gb_per_s: u32| {
+        let args = format!(
+            "--num-prompts=40 --max-concurrency=1 --random-prefix-len=4000 --random-num-prefixes=4 --random-input-len=16 \
+             --random-output-len=1 --num-gpu-blocks-override=300 --kv-offloading-size=8 --kv-offloading-gb-per-s={gb_per_s}"
+        );
+        let run = dryserve::run(
+            &Scenario::from_args(args.split_whitespace()).unwrap(),
+            &Registry::default(),
+        )
+        .unwrap();
+        (run.summary.mean_ttft_ms.unwrap() * 40.0, run.result.totals.host_tokens as f64)
+    };
+    let ((slow, tokens), (fast, _)) = (ttft_ms(10), ttft_ms(20));
+    assert!(
+        tokens > 50_000.0 && (slow - fast - tokens * 131_072.0 / 20e6).abs() < 0.01,
+        "{slow} {fast} {tokens}"
+    );
+}
+
+#[test]
+fn a_lost_replicas_requests_start_again() {
+    let (server, workload) = (
+        Server::new(SYNC, StepTime { host: Nanos::ZERO, device: ms(10) }),
+        requests(&[(0, 8, 2), (0, 8, 5), (100, 8, 1), (100, 8, 1)]),
+    );
+    let blueprint = server.blueprint(&workload);
+    let simulation =
+        Simulation::new(&workload, (0..2).map(|_| server.engine(&blueprint)).collect());
+    let result = simulation.lose_replica_at(ms(25)).run().unwrap();
+    assert_eq!(times(&result), [(10.0, 20.0), (40.0, 80.0), (110.0, 110.0), (110.0, 110.0)]);
+    assert_eq!((result.totals.retries, result.records[1].output_tokens), (1, 5));
+    assert_eq!(result.rentals, [ms(0)..ms(110), ms(0)..ms(25)]);
+}
+
+#[test]
+fn the_autoscaler_pays_for_start_up_and_shrinks_after_its_delay() {
+    // Six requests stay open for 50 s, and a last one comes at 200 s.
+    let list: Vec<_> = [(0, 8, 50); 6]
+        .into_iter()
+        .chain([(30_000, 8, 1), (40_000, 8, 1), (40_000, 8, 1), (200_000, 8, 1)])
+        .collect();
+    let (server, workload) =
+        (Server::new(SYNC, StepTime { host: Nanos::ZERO, device: ms(1000) }), requests(&list));
+    let blueprint = server.blueprint(&workload);
+    let new_engine = Box::new(|| server.engine(&blueprint));
+    let autoscaler = Autoscaler {
+        max_replicas: 2,
+        target_requests: 2.0,
+        startup_delay: ms(20_000),
+        scale_down_delay: ms(60_000),
+        new_engine,
+    };
+    let result = Simulation::new(&workload, vec![server.engine(&blueprint)])
+        .autoscaler(autoscaler)
+        .run()
+        .unwrap();
+    // It is ordered at 15 s, serves from 35 s, and was last wanted at 45 s.
+    assert_eq!(result.rentals, [ms(0)..ms(201_000), ms(15_000)..ms(105_000)]);
+    assert_eq!(
+        result.records[6..9].iter().map(|record| record.replica).collect::<Vec<_>>(),
+        [0, 1, 0]
+    );
+}
+
+#[test]
+fn all_of_it_goes_together_on_the_command_line() {
+    let run = json_of(dryserve(
+        "run --json --check --num-prompts 600 --request-rate 10 --random-prefix-len 500 --replicas 2 --max-replicas 4 --target-requests 2 \
+         --startup-delay 5 --lose-replica-at 10 --prefill-replicas 1 --prefill-gpu h200 --prefill-policy sglang --kv-offloading-size 4 \
+         --router cache-aware --price h100=2 --price h200=3",
+    ));
+    assert_eq!([&run["completed"], &run["peak_replicas"]], [600, 4]);
+    let number = |key: &str| run[key].as_f64().unwrap();
+    assert!(number("gpu_hours") < number("fixed_fleet_gpu_hours") && number("retried") > 0.0);
+    assert!((number("usd_per_hour") - 3.0 - 2.0 * number("mean_replicas")).abs() < 1e-9);
+    assert_eq!(dryserve("run --startup-delay 5").status.code(), Some(2));
+}
