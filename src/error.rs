@@ -26,6 +26,9 @@ pub enum Error {
     /// A file cannot be written.
     #[error(transparent)]
     Out(#[from] dryserve_reports::OutError),
+    /// The caller asked for the work to stop.
+    #[error("cancelled")]
+    Cancelled,
     /// A policy broke an invariant.
     #[error("{policy}: {violation}")]
     Violation {

@@ -23,8 +23,11 @@ mod error;
 mod fleet;
 mod input;
 pub mod inspect;
+pub mod jobs;
+pub mod plan;
 mod run;
 mod scenario;
+pub mod sweep;
 
 pub use compare::{Comparison, compare, run};
 pub use dryserve_policies::Registry;

@@ -13,18 +13,17 @@ use serde_json::{Value, json};
 
 use super::Answer;
 use super::inspect::Against;
-use super::output::Common;
-use super::progress::Progress;
+use super::output::{Common, JSON_FILE};
+use super::progress::{Progress, WithProgress};
 use crate::compare::in_parallel;
 use crate::emit::{EmitKind, EmitSpec};
+use crate::jobs::Local;
+use crate::sweep::Noise;
 use crate::{Comparison, Error, Fleet, Load, Run, Scenario};
 
 pub const EXAMPLES: &str = "Examples:
   dryserve compare --trace trace.csv --policy vllm --policy trtllm --policy sglang
   dryserve compare --request-rate 20 --policy vllm --policy vllm:max_num_batched_tokens=1024";
-
-const SCENARIO_FILE: &str = "scenario.toml";
-const JSON_FILE: &str = "results.json";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -39,18 +38,24 @@ pub struct Args {
     /// Hold every batch to the invariants, and fail at the first that breaks one
     #[arg(long)]
     check: bool,
+    /// For compare, on random load: the seeds over which differences are told from noise
+    /// [default: 5, or 3 for over 20,000 requests]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    repeats: Option<u32>,
     #[command(flatten)]
     against: Against,
 }
 
 pub fn run(args: &Args, registry: &Registry) -> Result<Answer, Error> {
-    execute(args, &Comparison::single(&args.scenario, registry)?, |runs| json!(runs[0].to_json()))
+    execute(args, registry, &Comparison::single(&args.scenario, registry)?, |runs| {
+        json!(runs[0].to_json())
+    })
 }
 
 pub fn compare(args: &Args, registry: &Registry) -> Result<Answer, Error> {
     let document =
         |runs: &[Run]| json!({"runs": runs.iter().map(Run::to_json).collect::<Vec<_>>()});
-    execute(args, &Comparison::new(&args.scenario, registry)?, document)
+    execute(args, registry, &Comparison::new(&args.scenario, registry)?, document)
 }
 
 /// One run, and the files that it writes as it goes.
@@ -62,6 +67,7 @@ struct Job<'a> {
 
 fn execute(
     args: &Args,
+    registry: &Registry,
     comparison: &Comparison,
     document: impl Fn(&[Run]) -> Value,
 ) -> Result<Answer, Error> {
@@ -86,22 +92,22 @@ fn execute(
     if !against.is_empty() {
         document["against"] = json!(against);
     }
+    let executor = WithProgress(Local::new(registry));
+    let noise = common
+        .with_jobs(|| Noise::measure(&comparison.scenario, &runs, args.repeats, &executor))?;
+    if let Some(noise) = &noise {
+        document["noise"] = json!(noise);
+    }
     let mut files = Vec::new();
     if common.writes_files() {
         let mut page = report_page(&title(comparison), &views);
         if let Some(figure) = fleet_size_figure(&runs) {
             page.section("Fleet").figures([figure]);
         }
+        noise.iter().for_each(|noise| noise.add_to(&mut page));
         files = report_files(against.add_to(&mut page), &views);
         files.push(OutFile::new(JSON_FILE, format!("{document:#}\n")));
-        // The scenario that was read is never replaced, so running a report's own scenario works.
-        if !common
-            .scenario_file
-            .as_ref()
-            .is_some_and(|read| same_file(read, &out.path(SCENARIO_FILE)))
-        {
-            files.push(OutFile::new(SCENARIO_FILE, comparison.scenario.resolved().to_toml()));
-        }
+        files.extend(common.scenario_file(&out, comparison.scenario.resolved().to_toml()));
     }
     out.commit(&files, drafts.into_iter().flatten().collect())?;
     common.print(
@@ -110,7 +116,9 @@ fn execute(
             format!(
                 "{}\n\n{}\nReport: {}",
                 title(comparison),
-                text_table(&views) + &against.text(),
+                text_table(&views)
+                    + &noise.as_ref().map(Noise::text).unwrap_or_default()
+                    + &against.text(),
                 out.path(PAGE_FILE).display()
             )
         },
@@ -137,10 +145,6 @@ fn fleet_size_figure(runs: &[Run]) -> Option<Figure> {
     runs.iter()
         .any(|run| run.usage.is_some())
         .then(|| chart.all_series(series).figure("replicas-over-time"))
-}
-
-fn same_file(a: &std::path::Path, b: &std::path::Path) -> bool {
-    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }
 
 fn title(comparison: &Comparison) -> String {

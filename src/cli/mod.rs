@@ -4,9 +4,11 @@ mod check;
 mod compare;
 mod inspect;
 mod output;
+mod plan;
 mod policies;
 mod progress;
 mod replay;
+mod sweep;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -37,6 +39,12 @@ enum Command {
     /// Simulate several policies on the same requests, side by side
     #[command(after_help = compare::EXAMPLES)]
     Compare(Box<compare::Args>),
+    /// Vary any settings over a grid, with repeats and confidence intervals
+    #[command(after_help = sweep::EXAMPLES)]
+    Sweep(Box<sweep::Args>),
+    /// Find the cheapest fleet that meets the targets, or the highest rate that a fleet sustains
+    #[command(after_help = plan::EXAMPLES)]
+    Plan(Box<plan::Args>),
     /// Property-test a policy's batches, or audit a real engine's recorded steps
     #[command(after_help = check::EXAMPLES)]
     Check(Box<check::Args>),
@@ -84,6 +92,8 @@ pub fn run(args: impl IntoIterator<Item: Into<OsString>>, registry: &Registry) -
     let answer = match command {
         Command::Run(args) => compare::run(&args, registry),
         Command::Compare(args) => compare::compare(&args, registry),
+        Command::Sweep(args) => sweep::sweep(&args, registry),
+        Command::Plan(args) => plan::plan(&args, registry),
         Command::Check(args) => check::check(&args, registry),
         Command::Replay(args) => replay::replay(&args, registry),
         Command::Inspect(args) => inspect::inspect(&args),

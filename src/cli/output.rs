@@ -3,13 +3,16 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use dryserve_reports::{OutDir, OutError};
+use dryserve_reports::{OutDir, OutError, OutFile};
 use serde::Serialize;
 
 use crate::Error;
 
 /// The id of the argument that names a scenario file.
 pub const SCENARIO_FILE: &str = "scenario_file";
+/// The files with what `--json` prints, and with the resolved scenario.
+pub const JSON_FILE: &str = "results.json";
+const RESOLVED_FILE: &str = "scenario.toml";
 /// Where files go if `--out` is not given.
 const DEFAULT_FOLDER: &str = "dryserve-report";
 
@@ -43,6 +46,16 @@ impl Common {
             self.out.clone().unwrap_or(DEFAULT_FOLDER.into()),
             inputs.chain(self.scenario_file.clone()),
         )
+    }
+
+    /// The resolved scenario as a file of `out`, unless that is the file that was read. That is never
+    /// replaced, so running a report's own scenario works.
+    pub fn scenario_file(&self, out: &OutDir, text: String) -> Option<OutFile> {
+        let (read, written) = (self.scenario_file.as_ref(), out.path(RESOLVED_FILE).canonicalize());
+        let is_input = read.is_some_and(|read| {
+            read.canonicalize().is_ok_and(|read| written.is_ok_and(|written| read == written))
+        });
+        (!is_input).then(|| OutFile::new(RESOLVED_FILE, text))
     }
 
     /// Does `work` with as many threads as `--jobs` asks for.

@@ -6,6 +6,9 @@ use std::time::Duration;
 use dryserve_sim::{Detail, Observer, Record, RequestId};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
+use crate::Error;
+use crate::jobs::{Executor, Job, Local, Outcome};
+
 /// A command that is done sooner shows no bar.
 const QUIET: Duration = Duration::from_millis(500);
 /// Requests that a run counts by itself before it touches the shared bar.
@@ -55,5 +58,22 @@ impl Observer for Finishes<'_> {
         if self.count.is_multiple_of(BATCH) {
             self.progress.add(BATCH);
         }
+    }
+}
+
+/// Shows the progress of each batch.
+pub struct WithProgress(pub Local);
+
+impl Executor for WithProgress {
+    fn run(
+        &self,
+        jobs: &[Job],
+        done: &(dyn Fn(usize, &Outcome) + Sync),
+    ) -> Result<Vec<Outcome>, Error> {
+        let progress = Progress::new(jobs.len() as u64, "runs");
+        self.0.run(jobs, &|index, outcome| {
+            done(index, outcome);
+            progress.add(1);
+        })
     }
 }

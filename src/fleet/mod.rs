@@ -33,6 +33,7 @@ pub struct Fleet {
     configured: Arc<Configured>,
     pages: u32,
     cost: Arc<StepModel>,
+    slowdown: f64,
 }
 
 impl Fleet {
@@ -78,6 +79,7 @@ impl Fleet {
             pages: deployment.kv_pages(facts)?,
             cost: Arc::new(deployment.step_model(facts)?),
             configured: Arc::new(configured),
+            slowdown: 0.0,
             deployment,
         };
         let keeps_kv = |pool: &Self| pool.facts().kv_rule != KvRule::NoCache;
@@ -92,6 +94,11 @@ impl Fleet {
             ));
         }
         Ok(fleet)
+    }
+
+    /// The same fleet, with every step longer than predicted by this share.
+    pub fn slowed(self, slowdown: f64) -> Self {
+        Self { slowdown, prefill: self.prefill.map(|pool| Box::new(pool.slowed(slowdown))), ..self }
     }
 
     /// The facts of its engine.

@@ -9,22 +9,22 @@ use dryserve_sim::{
 
 use super::Fleet;
 
-/// A step model whose steps first wait for their KV from host memory.
-struct WithCopies<'a> {
+/// A step model whose steps first wait for their KV from host memory, or are slowed.
+struct Adjusted<'a> {
     model: &'a StepModel,
     nanos_per_token: f64,
+    slowdown: f64,
 }
 
-impl CostModel for WithCopies<'_> {
+impl CostModel for Adjusted<'_> {
     fn price(&self, ranks: &[BatchShape]) -> StepTime {
         let (time, tokens) = (
             self.model.price(ranks),
             ranks.iter().map(|rank| rank.copied_tokens).max().unwrap_or(0),
         );
-        StepTime {
-            device: time.device + Nanos::from_nanos(self.nanos_per_token * f64::from(tokens)),
-            ..time
-        }
+        let device = time.device + Nanos::from_nanos(self.nanos_per_token * f64::from(tokens));
+        let slowed = |time: Nanos| time + Nanos::from_nanos(time.0 as f64 * self.slowdown);
+        StepTime { host: slowed(time.host), device: slowed(device) }
     }
 
     fn sliding_window(&self) -> Option<u32> {
@@ -44,16 +44,16 @@ impl Fleet {
         seed: u64,
         observers: &mut [&mut dyn Observer],
     ) -> Result<RunResult, RunError> {
-        let (options, copies) = (&self.options, self.copies());
-        let prefill = self.prefill.as_deref().map(|pool| (pool, pool.copies()));
-        let engines = (0..self.replicas).map(|_| self.engine(&copies)).collect();
+        let (options, adjusted) = (&self.options, self.adjusted());
+        let prefill = self.prefill.as_deref().map(|pool| (pool, pool.adjusted()));
+        let engines = (0..self.replicas).map(|_| self.engine(&adjusted)).collect();
         let mut simulation = Simulation::new(workload, engines).seed(seed);
         if options.max_replicas.unwrap_or(self.replicas) > 1 {
             simulation = simulation.router(self.new_router(seed));
         }
-        if let (Some((pool, copies)), Some(gb_per_s)) = (&prefill, options.kv_link_gb_per_s) {
+        if let (Some((pool, adjusted)), Some(gb_per_s)) = (&prefill, options.kv_link_gb_per_s) {
             simulation = simulation.prefill_pool(PrefillPool {
-                engines: (0..pool.replicas).map(|_| pool.engine(copies)).collect(),
+                engines: (0..pool.replicas).map(|_| pool.engine(adjusted)).collect(),
                 router: pool.new_router(!seed),
                 link_nanos_per_token: pool.deployment.kv_bytes_per_token() as f64 / gb_per_s,
             });
@@ -64,7 +64,7 @@ impl Fleet {
             let [startup_delay, scale_down_delay] =
                 [options.startup_delay, options.scale_down_delay]
                     .map(|delay| Nanos::from_secs(delay.unwrap_or(0.0)));
-            let new_engine = Box::new(|| self.engine(&copies));
+            let new_engine = Box::new(|| self.engine(&adjusted));
             simulation = simulation.autoscaler(Autoscaler {
                 max_replicas,
                 target_requests,
@@ -98,20 +98,20 @@ impl Fleet {
         )
     }
 
-    fn engine<'a>(&'a self, copies: &'a Option<WithCopies<'a>>) -> Engine<'a> {
+    fn engine<'a>(&'a self, adjusted: &'a Option<Adjusted<'a>>) -> Engine<'a> {
         let mut scheduler = self.configured.blueprint.build(&self.resources());
         self.host_tokens().into_iter().for_each(|tokens| _ = scheduler.add_host_tier(tokens));
-        let cost = copies.as_ref().map_or(&*self.cost as &dyn CostModel, |copies| copies);
+        let cost = adjusted.as_ref().map_or(&*self.cost as &dyn CostModel, |adjusted| adjusted);
         Engine { scheduler, facts: self.facts(), clock: Clock::Priced(cost) }
     }
 
-    fn copies(&self) -> Option<WithCopies<'_>> {
+    fn adjusted(&self) -> Option<Adjusted<'_>> {
         // Each of a rank's GPUs copies its own part.
         let gpus = self.deployment.gpus() / self.resources().ranks;
-        let nanos_per_token = self.deployment.kv_bytes_per_token() as f64
-            / f64::from(gpus)
-            / self.options.kv_offloading_gb_per_s?;
-        Some(WithCopies { model: &self.cost, nanos_per_token })
+        let bytes = self.deployment.kv_bytes_per_token() as f64 / f64::from(gpus);
+        let nanos_per_token = self.options.kv_offloading_gb_per_s.map_or(0.0, |rate| bytes / rate);
+        let adjusted = Adjusted { model: &self.cost, nanos_per_token, slowdown: self.slowdown };
+        (nanos_per_token > 0.0 || self.slowdown > 0.0).then_some(adjusted)
     }
 
     fn new_router(&self, seed: u64) -> Box<dyn Router> {

@@ -115,6 +115,11 @@ impl Model {
         built_in().map(|(name, ..)| name)
     }
 
+    /// The Hugging Face id of the built-in model called `name`.
+    pub fn hub_id(name: &str) -> Option<&'static str> {
+        built_in().find(|(known, ..)| known.eq_ignore_ascii_case(name)).map(|(_, id, _)| id)
+    }
+
     /// Finds a model by its built-in name, its Hugging Face id, or the path of its `config.json`.
     ///
     /// Instruct and dated variants share their base model's shape. A name that ends in `-FP8`,

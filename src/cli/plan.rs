@@ -1,0 +1,90 @@
+//! `dryserve plan`.
+
+use clap::{ArgAction, ArgMatches, Command, FromArgMatches};
+use dryserve_policies::Registry;
+use dryserve_reports::{OutFile, PAGE_FILE};
+use serde_json::json;
+
+use super::Answer;
+use super::output::{Common, JSON_FILE};
+use super::progress::WithProgress;
+use crate::jobs::Local;
+use crate::plan::{Options, Plan};
+use crate::{Error, Scenario};
+
+pub const EXAMPLES: &str = "A flag that is given pins that choice; the others are searched.
+
+Examples:
+  dryserve plan --model llama-3.1-70b --trace trace.csv --price h100=2.5 --price h200=3.2 \\
+      --slo p99_ttft_ms=1000 --slo p99_tpot_ms=50
+  dryserve plan --max-rate --trace trace.csv --replicas 4 --slo p99_ttft_ms=1000";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten, next_help_heading = "Options")]
+    choices: Choices,
+    #[command(flatten)]
+    common: Common,
+}
+
+/// A scenario in which `--gpu` may repeat.
+#[derive(Debug)]
+struct Choices {
+    scenario: Scenario,
+    gpus: Vec<String>,
+}
+
+impl clap::Args for Choices {
+    fn augment_args(command: Command) -> Command {
+        let gpu = "A GPU type to try, built in or a profile file; may repeat [default: those with a --price, or h100]";
+        let policy =
+            "A policy to try, with its options; may repeat [default: vllm, trtllm and sglang]";
+        Scenario::augment_args(command)
+            .mut_arg("gpu", |arg| arg.action(ArgAction::Append).value_delimiter(',').help(gpu))
+            .mut_arg("policy", |arg| arg.help(policy))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Choices {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let gpus = matches.get_many("gpu").into_iter().flatten().cloned().collect();
+        Ok(Self { scenario: Scenario::from_arg_matches(matches)?, gpus })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|choices| *self = choices)
+    }
+}
+
+pub fn plan(
+    Args { options, choices, common }: &Args,
+    registry: &Registry,
+) -> Result<Answer, Error> {
+    let options = Options { gpus: choices.gpus.clone(), ..options.clone() };
+    let out = common
+        .out_dir(choices.scenario.inputs().into_iter().chain(options.gpus.iter().map(Into::into)));
+    if common.writes_files() {
+        out.check(Plan::file_names().into_iter().chain([JSON_FILE.to_owned()]))?;
+    }
+    let executor = WithProgress(Local::new(registry));
+    let plan =
+        common.with_jobs(|| crate::plan::plan(&choices.scenario, &options, registry, &executor))?;
+    if common.writes_files() {
+        let mut files = plan.files();
+        files.push(OutFile::new(JSON_FILE, format!("{:#}\n", json!(plan))));
+        files.extend(
+            plan.subject()
+                .and_then(|fleet| common.scenario_file(&out, fleet.scenario.resolved().to_toml())),
+        );
+        out.commit(&files, Vec::new())?;
+    }
+    common
+        .print(|| &plan, || format!("{}Report: {}", plan.text(), out.path(PAGE_FILE).display()))?;
+    Ok(plan.best.is_some().into())
+}

@@ -1,0 +1,134 @@
+//! Running jobs on this process's threads.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use dryserve_policies::{PolicySpec, Registry};
+use dryserve_sim::{Detail, Observer};
+use rayon::prelude::*;
+
+use super::diagnosis::Steps;
+use super::give_up::GiveUp;
+use super::{Executor, Figures, Job, Outcome, is_refusal};
+use crate::{Error, Fleet, Load, Run, Scenario};
+
+/// How many loads are kept for later jobs.
+const KEPT_LOADS: usize = 3;
+
+/// A switch that any thread can throw to end a study. Clones share it.
+#[derive(Debug, Clone, Default)]
+pub struct Cancel(Arc<AtomicBool>);
+
+impl Cancel {
+    /// Makes running and later jobs fail with [`Error::Cancelled`].
+    pub fn cancel(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        if self.wants_to_stop() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+}
+
+impl Observer for Cancel {
+    fn detail(&self) -> Detail {
+        Detail::Requests
+    }
+
+    fn wants_to_stop(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// A load that the first job to need it makes, while others wait.
+type SharedLoad = Arc<Mutex<Option<Arc<Load>>>>;
+
+/// Runs jobs on the current rayon pool. Jobs with the same workload share one copy of it, so use
+/// a new one once a trace has changed.
+pub struct Local {
+    registry: Registry,
+    cancel: Cancel,
+    /// The most recently used comes last.
+    loads: Mutex<Vec<(Scenario, SharedLoad)>>,
+}
+
+impl Local {
+    /// An executor that knows the policies in `registry`.
+    pub fn new(registry: &Registry) -> Self {
+        Self { registry: registry.clone(), cancel: Cancel::default(), loads: Mutex::default() }
+    }
+
+    /// The switch that stops it.
+    pub fn canceller(&self) -> Cancel {
+        self.cancel.clone()
+    }
+
+    /// Runs one job on this thread.
+    pub fn run_one(&self, job: &Job) -> Result<Outcome, Error> {
+        self.cancel.check()?;
+        let scenario = Scenario::from_args(&job.args)?;
+        let load = self.load(&scenario)?;
+        let policy = scenario.policy.first().cloned().unwrap_or_else(|| PolicySpec::new("vllm"));
+        let fleet = match Fleet::new(&scenario, &policy, &self.registry, load.traffic) {
+            Err(error) if is_refusal(&error) => return Ok(Outcome::Refused(error.to_string())),
+            fleet => fleet?.slowed(job.slowdown),
+        };
+        let (mut cancel, mut steps) = (self.cancel.clone(), Steps::new(fleet.facts()));
+        let mut give_up = job.give_up.then(|| GiveUp::new(&load, &job.attainment));
+        let mut observers: Vec<&mut dyn Observer> = vec![&mut cancel];
+        observers.extend(give_up.as_mut().map(|rule| rule as &mut dyn Observer));
+        observers.extend(job.diagnose.then_some(&mut steps as &mut dyn Observer));
+        let run = Run::new(&fleet, &load, &mut observers)?;
+        self.cancel.check()?;
+        if let Some(rule) = give_up.filter(|_| run.result.stopped_early) {
+            return Ok(Outcome::GaveUp(rule.ended));
+        }
+        Ok(Outcome::Finished(Box::new(Figures {
+            json: run.to_json(),
+            notes: [load.notes.clone(), fleet.notes()].concat(),
+            diagnosis: job.diagnose.then(|| steps.diagnose(&fleet, &load, &run)),
+            summary: run.summary,
+            verdicts: run.verdicts,
+        })))
+    }
+
+    fn load(&self, scenario: &Scenario) -> Result<Arc<Load>, Error> {
+        let Scenario { seed, slo, workload, .. } = scenario.clone();
+        let key = Scenario { seed, slo, workload, ..Scenario::default() };
+        let shared = {
+            let mut loads = self.loads.lock().unwrap_or_else(PoisonError::into_inner);
+            let known = loads.iter().position(|(other, _)| *other == key);
+            let shared = known.map(|index| loads.remove(index).1).unwrap_or_default();
+            if loads.len() == KEPT_LOADS {
+                loads.remove(0);
+            }
+            loads.push((key, shared.clone()));
+            shared
+        };
+        let mut load = shared.lock().unwrap_or_else(PoisonError::into_inner);
+        match &*load {
+            Some(load) => Ok(load.clone()),
+            None => Ok(load.insert(Arc::new(Load::new(scenario)?)).clone()),
+        }
+    }
+}
+
+impl Executor for Local {
+    fn run(
+        &self,
+        jobs: &[Job],
+        done: &(dyn Fn(usize, &Outcome) + Sync),
+    ) -> Result<Vec<Outcome>, Error> {
+        // Threads take jobs in order, so neighbours share a load and none starts after an error.
+        let failed = AtomicBool::new(false);
+        let waiting = jobs.iter().enumerate().take_while(|_| !failed.load(Ordering::Relaxed));
+        let run = |(index, job)| {
+            let outcome = self.run_one(job).inspect(|outcome| done(index, outcome));
+            failed.fetch_or(outcome.is_err(), Ordering::Relaxed);
+            (index, outcome)
+        };
+        let mut outcomes: Vec<_> = waiting.par_bridge().map(run).collect();
+        outcomes.sort_by_key(|(index, _)| *index);
+        outcomes.into_iter().map(|(_, outcome)| outcome).collect()
+    }
+}

@@ -1,0 +1,136 @@
+//! Batches of simulations, which can run anywhere.
+//!
+//! A study asks an [`Executor`] for one batch of [`Job`]s after another. Jobs and their
+//! [`Outcome`]s serialise, and the batches depend only on earlier outcomes, so a study gives the
+//! same bytes whatever runs them. [`Local`] uses this process's threads.
+//!
+//! ```
+//! use dryserve::jobs::{Executor, Job, Local, Outcome};
+//! use dryserve::{Error, Registry};
+//!
+//! /// Sends each job through JSON, as a cluster would.
+//! struct Remote(Local);
+//!
+//! impl Executor for Remote {
+//!     fn run(&self, jobs: &[Job], done: &(dyn Fn(usize, &Outcome) + Sync)) -> Result<Vec<Outcome>, Error> {
+//!         let far_away = |(index, job)| {
+//!             let job = serde_json::from_str(&serde_json::to_string(job).unwrap()).unwrap();
+//!             self.0.run_one(&job).inspect(|outcome| done(index, outcome))
+//!         };
+//!         jobs.iter().enumerate().map(far_away).collect()
+//!     }
+//! }
+//!
+//! let job = Job { args: vec!["--num-prompts=10".into()], ..Job::default() };
+//! let outcomes = Remote(Local::new(&Registry::default())).run(&[job], &|_, _| {})?;
+//! assert_eq!(outcomes[0].finished().unwrap().summary.completed, 10);
+//! # Ok::<(), Error>(())
+//! ```
+
+mod diagnosis;
+mod give_up;
+mod local;
+
+pub use diagnosis::{Diagnosis, TtftParts, Window};
+use dryserve_reports::{Summary, Verdict};
+pub(crate) use give_up::decisive_misses;
+pub use local::{Cancel, Local};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Error, Scenario};
+
+/// Runs batches of jobs.
+pub trait Executor: Sync {
+    /// The outcome of each job, in order. It calls `done` with each job's index as the job ends.
+    ///
+    /// Any error ends the study, so [`Error::Cancelled`] is the way to cancel one.
+    fn run(
+        &self,
+        jobs: &[Job],
+        done: &(dyn Fn(usize, &Outcome) + Sync),
+    ) -> Result<Vec<Outcome>, Error>;
+}
+
+/// One simulation.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    /// Its arguments, as `dryserve run` takes them.
+    pub args: Vec<String>,
+    /// Whether to stop once a target is sure to be missed.
+    pub give_up: bool,
+    /// For giving up: the share of each class's requests that must meet the class's own targets.
+    pub attainment: Vec<f64>,
+    /// How much longer than predicted every step takes: 0.1 is 10%.
+    pub slowdown: f64,
+    /// Whether to make a [`Diagnosis`], which takes longer.
+    pub diagnose: bool,
+}
+
+impl Job {
+    /// A whole run of `scenario`.
+    pub fn new(scenario: &Scenario) -> Self {
+        Self { args: scenario.to_args(), ..Self::default() }
+    }
+}
+
+/// How a job ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// It ran to the end.
+    Finished(Box<Figures>),
+    /// It gave up, once so many requests had ended.
+    GaveUp(u64),
+    /// Its settings do not go together, or its model does not fit. The text says why.
+    Refused(String),
+}
+
+impl Outcome {
+    /// Its figures, if it ran to the end.
+    pub fn finished(&self) -> Option<&Figures> {
+        if let Self::Finished(figures) = self { Some(figures) } else { None }
+    }
+}
+
+/// What a whole run gives.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Figures {
+    /// Its summary.
+    pub summary: Summary,
+    /// How it did against each `--slo`.
+    pub verdicts: Vec<Verdict>,
+    /// All that `dryserve run --json` prints.
+    pub json: Map<String, Value>,
+    /// What a reader should know about its load and its fleet.
+    pub notes: Vec<String>,
+    /// Where its time went, if the job asked.
+    pub diagnosis: Option<Diagnosis>,
+}
+
+impl Figures {
+    /// The number that `dryserve run --json` prints as `key`.
+    pub fn number(&self, key: &str) -> Option<f64> {
+        self.json.get(key)?.as_f64()
+    }
+}
+
+/// Refuses an input that can be read only once, such as a pipe, since each job reads its own.
+pub(crate) fn require_files(scenario: &Scenario) -> Result<(), Error> {
+    let is_stream = |found: std::fs::Metadata| !found.is_file() && !found.is_dir();
+    match scenario.inputs().into_iter().find(|path| path.metadata().is_ok_and(is_stream)) {
+        Some(path) => Err(Error::file(&path, "many runs must read it; save it to a file first")),
+        None => Ok(()),
+    }
+}
+
+/// Whether `error` is about settings that do not go together, rather than a wrong name or file.
+pub(crate) fn is_refusal(error: &Error) -> bool {
+    use dryserve_cost::Error::{DoesNotFit, Invalid};
+    matches!(
+        error,
+        Error::Cost(DoesNotFit(_) | Invalid(_))
+            | Error::Policy(dryserve_policies::SetupError::Invalid { .. })
+    )
+}

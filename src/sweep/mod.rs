@@ -1,0 +1,234 @@
+//! Any settings varied over a grid, with repeats and confidence intervals.
+//!
+//! ```
+//! use dryserve::sweep::{Options, sweep};
+//! use dryserve::{Registry, Scenario, jobs::Local};
+//!
+//! let scenario = Scenario::from_args(["--num-prompts=50"])?;
+//! let options = Options { vary: vec!["request_rate=5,10".parse().unwrap()], repeats: Some(3) };
+//! let sweep = sweep(&scenario, &options, &Local::new(&Registry::default()))?;
+//! assert!(sweep.points[1].interval("p99_ttft_ms").unwrap().ci95.is_some());
+//! # Ok::<(), dryserve::Error>(())
+//! ```
+
+mod interval;
+mod journal;
+mod noise;
+mod report;
+pub(crate) mod vary;
+
+use dryserve_policies::routers::RouterKind;
+pub use interval::Interval;
+pub use journal::Journal;
+pub use noise::{Difference, Noise};
+pub(crate) use report::{pareto, with_target};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+pub use vary::Vary;
+
+use crate::jobs::{self, Executor, Figures, Job, Outcome};
+use crate::{Error, Load, Scenario};
+
+/// What a sweep varies.
+#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
+#[group(id = "sweep-options")]
+#[command(next_help_heading = "Sweep")]
+pub struct Options {
+    /// A flag or a policy's option, and its values; may repeat. A value may be a range, as in
+    /// `replicas=1:4`, `request_rate=5:20:5` or `max_num_seqs=8:256:x2` [default: the load]
+    #[arg(long, value_name = "KEY=V1,V2,...")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub vary: Vec<Vary>,
+    /// Run each point with this many seeds, from --seed up, for confidence intervals [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<u32>,
+}
+
+/// The results of a sweep.
+#[derive(Debug, Clone)]
+pub struct Sweep {
+    /// What all points share.
+    pub scenario: Scenario,
+    /// The settings that vary, beside the policy.
+    pub axes: Vec<Vary>,
+    /// The points of the grid. The last axis moves fastest.
+    pub points: Vec<Point>,
+}
+
+/// One combination of settings, and its runs.
+#[derive(Debug, Clone)]
+pub struct Point {
+    /// The policy, without the options that vary.
+    pub policy: String,
+    /// Its value on each axis, unless that axis is another policy's option.
+    pub values: Vec<Option<String>>,
+    /// The seed and the figures of each repeat.
+    pub runs: Vec<(u64, Figures)>,
+    /// Why it has no runs, if its settings do not go together.
+    pub refusal: Option<String>,
+}
+
+impl Point {
+    /// The mean over its repeats of the figure called `key`.
+    pub fn interval(&self, key: &str) -> Option<Interval> {
+        Interval::of(self.runs.iter().map(|(_, run)| run.number(key)))
+    }
+
+    /// Whether every repeat meets every target.
+    pub fn meets_targets(&self) -> bool {
+        let mut verdicts = self.runs.iter().flat_map(|(_, run)| &run.verdicts);
+        self.refusal.is_none() && verdicts.all(|verdict| verdict.met)
+    }
+}
+
+/// Runs every point of the grid. It fails if none can run.
+pub fn sweep(
+    scenario: &Scenario,
+    options: &Options,
+    executor: &dyn Executor,
+) -> Result<Sweep, Error> {
+    jobs::require_files(scenario)?;
+    let mut axes = options.vary.clone();
+    let policy = vary::policies(scenario, &mut axes, &["vllm"])?;
+    let scenario = Scenario { policy, ..scenario.clone() };
+    if options.vary.is_empty() {
+        axes.push(load_axis(&scenario)?);
+    }
+    let (grid, repeats) = (vary::grid(&scenario, &axes)?, options.repeats.unwrap_or(1).max(1));
+    if repeats > 1 && !grid.iter().any(|point| is_random(&point.scenario)) {
+        return Err(Error::Input(NOTHING_RANDOM.to_owned()));
+    }
+    if grid.len().saturating_mul(repeats as usize) > vary::MAX_POINTS {
+        return Err(Error::Input(format!(
+            "a sweep has at most {} runs; lower --repeats",
+            vary::MAX_POINTS
+        )));
+    }
+    let mut runs = Vec::new();
+    for (index, point) in grid.iter().enumerate() {
+        runs.extend(reseeded(&point.scenario, 0..repeats).map(|scenario| (index, scenario)));
+    }
+    // Neighbours then share a load.
+    runs.sort_by_cached_key(|(_, scenario)| (scenario.seed, json!(scenario.workload).to_string()));
+    let jobs: Vec<_> = runs.iter().map(|(_, scenario)| Job::new(scenario)).collect();
+    let empty = |vary::Point { policy, values, .. }| Point {
+        policy,
+        values,
+        runs: Vec::new(),
+        refusal: None,
+    };
+    let mut points: Vec<_> = grid.into_iter().map(empty).collect();
+    for ((index, scenario), outcome) in runs.iter().zip(executor.run(&jobs, &|_, _| {})?) {
+        match outcome {
+            Outcome::Finished(run) => points[*index].runs.push((scenario.seed.unwrap_or(0), *run)),
+            Outcome::Refused(reason) => points[*index].refusal = Some(reason),
+            Outcome::GaveUp(_) => {}
+        }
+    }
+    if points.iter().all(|point| point.runs.is_empty()) {
+        return Err(Error::Input(points[0].refusal.clone().unwrap_or_default()));
+    }
+    Ok(Sweep { scenario, axes, points })
+}
+
+const NOTHING_RANDOM: &str = "nothing here is random, so --repeats would repeat one result; \
+    leave it out, or draw arrivals with --request-rate and --burstiness";
+
+/// Whether another seed may give another result.
+pub(crate) fn is_random(scenario: &Scenario) -> bool {
+    let draws = |policy: &dryserve_policies::PolicySpec| {
+        policy.option("spec_method").is_some() || policy.option("schedule_policy") == Some("random")
+    };
+    scenario.workload.is_random()
+        || scenario.router == Some(RouterKind::PowerOfTwo)
+        || scenario.policy.iter().any(draws)
+}
+
+/// `scenario` with each of these steps added to its seed.
+pub(crate) fn reseeded(
+    scenario: &Scenario,
+    steps: std::ops::Range<u32>,
+) -> impl Iterator<Item = Scenario> + '_ {
+    let seed = |step: u32| Some(scenario.seed.unwrap_or(0).wrapping_add(step.into()));
+    steps.map(move |step| Scenario { seed: seed(step), ..scenario.clone() })
+}
+
+/// What a sweep varies if it is told nothing: the rate, or the clients of a load that has none.
+fn load_axis(scenario: &Scenario) -> Result<Vary, Error> {
+    let (key, values) = if Load::new(scenario)?.workload.is_open_loop() {
+        let scale = scenario.workload.rate_scale.unwrap_or(1.0);
+        (
+            "rate_scale",
+            [0.25, 0.5, 0.75, 1.0, 1.5, 2.0].map(|step| (step * scale).to_string()).into(),
+        )
+    } else {
+        let most = scenario.workload.max_concurrency.unwrap_or(256);
+        let halvings = std::iter::successors(Some(most), |&n| (n > 1).then_some(n / 2));
+        let mut clients: Vec<_> = halvings.map(|clients| clients.to_string()).collect();
+        clients.reverse();
+        ("max_concurrency", clients)
+    };
+    Ok(Vary { key: key.to_owned(), values })
+}
+
+impl Sweep {
+    /// A point's policy and varied settings. A setting named like a figure gets `_setting` added.
+    fn settings(&self, point: &Point) -> Map<String, Value> {
+        let name =
+            |key: &str| if key == "duration" { format!("{key}_setting") } else { key.to_owned() };
+        let values = self.axes.iter().zip(&point.values);
+        let varied =
+            values.map(|(axis, value)| (name(&axis.key), json!(value.as_deref().map(vary::typed))));
+        [("policy".to_owned(), json!(point.policy))].into_iter().chain(varied).collect()
+    }
+
+    /// One object for each run: its settings and its seed, and then what `run --json` prints.
+    fn runs(&self) -> impl Iterator<Item = Map<String, Value>> + '_ {
+        self.points.iter().flat_map(move |point| {
+            point.runs.iter().map(move |(seed, run)| {
+                let mut object = self.settings(point);
+                object.insert("seed".to_owned(), json!(seed));
+                object.extend(run.json.clone());
+                object
+            })
+        })
+    }
+
+    /// The names of the numbers that any run has.
+    fn figure_names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        for (_, run) in self.points.iter().filter_map(|point| point.runs.first()) {
+            for (name, _) in run.json.iter().filter(|(_, value)| value.is_number()) {
+                if !names.contains(&&**name) {
+                    names.push(&**name);
+                }
+            }
+        }
+        names
+    }
+
+    /// A scenario file with which `sweep` gives these results again.
+    pub fn scenario_toml(&self, options: &Options) -> String {
+        let options = Options { vary: self.axes.clone(), ..options.clone() };
+        self.scenario.to_toml() + &toml::to_string(&options).unwrap_or_default()
+    }
+
+    /// What `sweep --json` prints.
+    pub fn to_json(&self) -> Value {
+        let (names, mut points, mut skipped) = (self.figure_names(), Vec::new(), Vec::new());
+        for point in &self.points {
+            let mut object = self.settings(point);
+            if let Some(reason) = &point.refusal {
+                object.insert("reason".to_owned(), json!(reason));
+                skipped.push(object);
+            } else if point.runs.len() > 1 {
+                object.extend(
+                    names.iter().map(|&name| (name.to_owned(), json!(point.interval(name)))),
+                );
+                points.push(object);
+            }
+        }
+        json!({"runs": self.runs().collect::<Vec<_>>(), "points": points, "skipped": skipped})
+    }
+}
