@@ -86,6 +86,7 @@ impl Local {
         Ok(Outcome::Finished(Box::new(Figures {
             json: run.to_json(),
             notes: [load.notes.clone(), fleet.notes()].concat(),
+            unused_flags: fleet.unused_flags().iter().map(|&flag| flag.to_owned()).collect(),
             diagnosis: job.diagnose.then(|| steps.diagnose(&fleet, &load, &run)),
             summary: run.summary,
             verdicts: run.verdicts,

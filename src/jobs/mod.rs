@@ -105,6 +105,8 @@ pub struct Figures {
     pub json: Map<String, Value>,
     /// What a reader should know about its load and its fleet.
     pub notes: Vec<String>,
+    /// The flags that were given and mean nothing to its policy.
+    pub unused_flags: Vec<String>,
     /// Where its time went, if the job asked.
     pub diagnosis: Option<Diagnosis>,
 }

@@ -18,6 +18,9 @@ const PREFILL: &str = "prefill";
 /// Options that describe the simulation rather than the engine.
 const OURS: [&str; 5] =
     ["version", "break_deadlocks", "ignore_eos", "acceptance_rate", "draft_model_share"];
+/// Options whose defaults the engine works out from its limits, as dryserve does.
+const DERIVED: [&str; 3] =
+    ["max_cudagraph_capture_size", "cuda_graph_max_bs", "mem_fraction_static"];
 /// The limits that are written out even at their defaults, which differ between releases.
 const LIMITS: [&str; 5] = [
     "max_num_seqs",
@@ -96,7 +99,7 @@ fn command(
     options.retain(|own| {
         let is_set = LIMITS.contains(&own.key)
             || policy.option(own.key).is_some()
-            || !defaults.contains(own);
+            || !(defaults.contains(own) || DERIVED.contains(&own.key));
         is_set && !OURS.contains(&own.key)
     });
     let options = options.into_iter().map(|setting| (setting.key, setting.value)).collect();

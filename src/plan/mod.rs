@@ -47,6 +47,7 @@ use self::search::{Choice, Search};
 use self::space::Kind;
 use self::targets::Targets;
 use crate::jobs::{self, Executor};
+use crate::sweep::vary::with_flags;
 use crate::{Error, Load, Scenario};
 
 /// The targets of a plan that is given none.
@@ -110,7 +111,7 @@ pub fn plan(
         registry,
         executor,
     };
-    let kinds = space::kinds(&lab, options)?;
+    let kinds = space::kinds(&lab, options).map_err(|error| with_flags(error, &options.vary))?;
     let mut plan = Plan {
         title: format!(
             "Capacity plan for {}, on {} requests",

@@ -195,8 +195,13 @@ fn nearest(lab: &Lab<'_>, kind: &Kind, closest: &Candidate) -> Result<Option<Nea
     if targets.goodputs().count() < lab.targets.goodputs().count() {
         return Ok(None);
     }
-    let mut kind =
-        Kind { floor: Default::default(), fewest: 1, guess: closest.replicas, ..kind.clone() };
+    let mut kind = Kind {
+        floor: Default::default(),
+        fewest: 1,
+        fewest_prefill: 0,
+        guess: closest.replicas,
+        ..kind.clone()
+    };
     kind.scenario.slo = targets.slos.clone();
     kind.replicas = *kind.replicas.start()..=closest.replicas;
     let lab = Lab { targets, ..lab.clone() };

@@ -38,7 +38,7 @@ pub(super) struct Kind {
     pub each: Size,
     pub each_prefill: Size,
     /// The fewest prefill replicas that the physical bounds allow.
-    fewest_prefill: u32,
+    pub fewest_prefill: u32,
     pub replicas: RangeInclusive<u32>,
     /// The fewest replicas that the physical bounds allow, and the first number to try.
     pub fewest: u32,
@@ -119,11 +119,13 @@ impl Kind {
 pub(super) fn kinds(lab: &Lab<'_>, options: &Options) -> Result<Vec<Kind>, Error> {
     let mut axes = options.vary.clone();
     let default = if options.max_rate { &ENGINES[..1] } else { &ENGINES };
-    let policy = vary::policies(&lab.scenario, &mut axes, default)?;
+    let policy = vary::policies(lab.scenario, &mut axes, default)?;
     policy.iter().try_for_each(|policy| lab.registry.find(&policy.name).map(drop))?;
     let names_policies = !lab.scenario.policy.is_empty() || axes.len() < options.vary.len();
     if !axes.iter().any(|axis| axis.key == "gpu") {
-        axes.insert(0, vary::Vary { key: "gpu".to_owned(), values: gpus(&lab.scenario, options) });
+        axes.insert(0, vary::Vary { key: "gpu".to_owned(), values: gpus(lab.scenario, options) });
+    } else if !options.gpus.is_empty() {
+        return Err(Error::Input("list GPU types with --gpu or with --vary, not both".to_owned()));
     }
     let points = vary::grid(&Scenario { policy, ..lab.scenario.clone() }, &axes)?;
     if points.len() > MAX_POINTS {
@@ -133,7 +135,7 @@ pub(super) fn kinds(lab: &Lab<'_>, options: &Options) -> Result<Vec<Kind>, Error
     }
     let question =
         |scenario: &Scenario| (scenario.workload.clone(), scenario.slo.clone(), scenario.seed);
-    if points.iter().any(|point| question(&point.scenario) != question(&lab.scenario)) {
+    if points.iter().any(|point| question(&point.scenario) != question(lab.scenario)) {
         return Err(Error::Input(
             "a plan is for one load and one set of targets; use `sweep` to vary those".to_owned(),
         ));

@@ -119,15 +119,24 @@ pub fn sweep(
         refusal: None,
     };
     let mut points: Vec<_> = grid.into_iter().map(empty).collect();
-    for ((index, scenario), outcome) in runs.iter().zip(executor.run(&jobs, &|_, _| {})?) {
+    let outcomes =
+        executor.run(&jobs, &|_, _| {}).map_err(|error| vary::with_flags(error, &axes))?;
+    for ((index, scenario), outcome) in runs.iter().zip(outcomes) {
         match outcome {
             Outcome::Finished(run) => points[*index].runs.push((scenario.seed.unwrap_or(0), *run)),
             Outcome::Refused(reason) => points[*index].refusal = Some(reason),
             Outcome::GaveUp(_) => {}
         }
     }
-    if points.iter().all(|point| point.runs.is_empty()) {
+    let mut finished = points.iter().flat_map(|point| &point.runs).map(|(_, run)| run);
+    let Some(first) = finished.next() else {
         return Err(Error::Input(points[0].refusal.clone().unwrap_or_default()));
+    };
+    let is_idle = |flag: &&String| finished.clone().all(|run| run.unused_flags.contains(flag));
+    if let Some(flag) = first.unused_flags.iter().find(is_idle) {
+        return Err(Error::Input(format!(
+            "{flag} does not apply to any of these runs; leave it out"
+        )));
     }
     Ok(Sweep { scenario, axes, points })
 }

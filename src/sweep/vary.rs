@@ -1,8 +1,11 @@
 //! The value of `--vary`, and the grid that several make.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use dryserve_policies::{PolicySpec, SetupError};
+use dryserve_sim::UnknownName;
 use serde_json::Value;
 
 use crate::{Error, Scenario};
@@ -43,7 +46,7 @@ impl FromStr for Vary {
                 return Err(format!("it has more than {MAX_POINTS} values"));
             }
         }
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         values.retain(|value| seen.insert(value.clone()));
         if key.is_empty() || values.is_empty() {
             Err(form.into())
@@ -128,7 +131,7 @@ pub(crate) fn policies(
     scenario: &Scenario,
     axes: &mut Vec<Vary>,
     default: &[&str],
-) -> Result<Vec<dryserve_policies::PolicySpec>, Error> {
+) -> Result<Vec<PolicySpec>, Error> {
     let mut policies = scenario.policy.clone();
     let varied: Vec<_> = axes.extract_if(.., |axis| axis.key == "policy").collect();
     let mut names: Vec<_> =
@@ -151,7 +154,7 @@ pub(crate) fn grid(scenario: &Scenario, axes: &[Vary]) -> Result<Vec<Point>, Err
             "the grid has over {MAX_POINTS} points; vary less at once"
         )));
     }
-    let start = |policy: &dryserve_policies::PolicySpec| Point {
+    let start = |policy: &PolicySpec| Point {
         policy: policy.to_string(),
         values: Vec::new(),
         scenario: Scenario { policy: vec![policy.clone()], ..scenario.clone() },
@@ -192,4 +195,17 @@ pub(crate) fn grid(scenario: &Scenario, axes: &[Vary]) -> Result<Vec<Point>, Err
 pub(crate) fn typed(value: &str) -> Value {
     let parsed = serde_json::from_str::<Value>(value).ok();
     parsed.filter(|value| value.is_number() || value.is_boolean()).unwrap_or_else(|| value.into())
+}
+
+/// A key that is no flag is taken for a policy's option. If it is not that either, this makes the
+/// error list both.
+pub(crate) fn with_flags(error: Error, axes: &[Vary]) -> Error {
+    let Error::Policy(SetupError::Unknown(option)) = &error else { return error };
+    match Scenario::default().with(&option.name, "") {
+        Err(Error::Unknown(flag)) if axes.iter().any(|axis| axis.key == option.name) => {
+            let known: BTreeSet<_> = flag.known.iter().chain(&option.known).collect();
+            UnknownName::new(&format!("flag or {}", option.kind), &option.name, known).into()
+        }
+        _ => error,
+    }
 }

@@ -8,10 +8,12 @@ mod fleets;
 mod hand_computed;
 mod inspect;
 mod options;
+mod plan;
 mod published;
 mod recordings;
 mod scheduler_output;
 mod shortcuts;
+mod sweep;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
