@@ -1,0 +1,58 @@
+//! Output tokens simulated each second, by policy and by kind of load.
+
+use criterion::{Criterion, Throughput};
+use dryserve::{Comparison, Registry, Run, Scenario};
+
+/// Like W1 of `benches/peers.py`, but smaller.
+const STEADY: &str = "--num-prompts=5000 --request-rate=10 --random-input-len=1000 --random-output-len=250 --random-range-ratio=0.8 --max-tokens=450";
+
+const LOADS: [(&str, &str); 12] = [
+    ("speculation", "--policy=vllm:spec_method=eagle"),
+    ("experts", "--model=qwen3-30b-a3b"),
+    ("sliding-windows", "--model=gpt-oss-20b"),
+    (
+        "attention-dp",
+        "--model=qwen3-30b-a3b --data-parallel-size=4 --policy=trtllm --request-rate=40",
+    ),
+    ("two-pools", "--prefill-replicas=1"),
+    (
+        "cache-aware",
+        "--replicas=8 --router=cache-aware --request-rate=80 --random-prefix-len=500 --random-num-prefixes=200",
+    ),
+    ("long-queue", "--num-prompts=20000 --request-rate=inf"),
+    (
+        "long-outputs",
+        "--num-prompts=200 --request-rate=0.2 --random-output-len=10000 --max-tokens=18000",
+    ),
+    ("long-prompts", "--num-prompts=1000 --request-rate=0.1 --random-input-len=70000"),
+    ("page-size-1", "--block-size=1"),
+    ("preemption", "--num-gpu-blocks-override=600"),
+    ("idle-fleet", "--replicas=1000 --router=least-loaded"),
+];
+
+fn bench(criterion: &mut Criterion, group: &str, name: &str, flags: &str) {
+    let scenario = Scenario::from_args(STEADY.split(' ').chain(flags.split(' '))).unwrap();
+    let Comparison { load, fleets, .. } =
+        Comparison::single(&scenario, &Registry::default()).unwrap();
+    let tokens = load.workload.requests.iter().map(|request| u64::from(request.output_len)).sum();
+    let mut group = criterion.benchmark_group(group);
+    group.sample_size(10).throughput(Throughput::Elements(tokens));
+    group.bench_function(name, |bencher| {
+        bencher.iter(|| Run::new(&fleets[0], &load, &mut []).unwrap())
+    });
+}
+
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    for policy in Registry::default().policies() {
+        bench(&mut criterion, "policy", policy.name, &format!("--policy={}", policy.name));
+    }
+    for (name, flags) in LOADS {
+        bench(&mut criterion, "load", name, flags);
+    }
+    let tiny = Scenario::from_args(["--num-prompts=10"]).unwrap();
+    criterion.bench_function("start-up", |bencher| {
+        bencher.iter(|| dryserve::run(&tiny, &Registry::default()).unwrap())
+    });
+    criterion.final_summary();
+}
