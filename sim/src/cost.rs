@@ -1,6 +1,6 @@
 //! How a batch turns into time.
 
-use crate::{Nanos, Phase, SchedulerOutput};
+use crate::{Nanos, Phase, SchedulerOutput, Unlisted};
 
 /// Prices the steps of one deployment.
 pub trait CostModel: Send + Sync {
@@ -96,7 +96,14 @@ impl BatchShape {
         let mut chunks = std::mem::take(&mut self.chunks);
         chunks.clear();
         let (window, dummy) = (sliding_window.unwrap_or(u32::MAX), u32::from(batch.dummy));
-        let mut shape = Self { padding_tokens: dummy, ..Self::default() };
+        let Unlisted { longest_kv, kv_tokens, .. } = batch.unlisted;
+        let mut shape = Self {
+            padding_tokens: dummy,
+            longest_kv,
+            kv_tokens,
+            windowed_kv_tokens: kv_tokens,
+            ..Self::default()
+        };
         for entry in &batch.scheduled {
             shape.drafts += u32::from(entry.drafts);
             if entry.phase == Phase::Decode {
@@ -110,7 +117,7 @@ impl BatchShape {
                 chunks.push(Chunk { tokens, prefix: entry.num_computed_tokens });
             }
         }
-        shape.decodes = (batch.scheduled.len() - chunks.len()) as u32 + dummy;
+        shape.decodes = (batch.requests() - chunks.len()) as u32 + dummy;
         shape.sampled += shape.decodes;
         shape.copied_tokens =
             batch.copies.iter().filter(|copy| copy.from_host).map(|copy| copy.tokens).sum();

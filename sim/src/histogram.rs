@@ -9,7 +9,7 @@ const PRECISION_BITS: u32 = 10;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Histogram {
     /// Counts by power of two, then by bucket. A power that never occurs takes no memory.
-    octaves: Vec<Vec<u64>>,
+    octaves: [Option<Box<[u64; 1 << PRECISION_BITS]>>; (u64::BITS - PRECISION_BITS + 1) as usize],
     count: u64,
     sum: u128,
     least: Nanos,
@@ -18,24 +18,19 @@ pub struct Histogram {
 
 impl Default for Histogram {
     fn default() -> Self {
-        let octaves = vec![Vec::new(); (u64::BITS - PRECISION_BITS + 1) as usize];
+        let octaves = std::array::from_fn(|_| None);
         Self { octaves, count: 0, sum: 0, least: Nanos::NEVER, most: Nanos::ZERO }
     }
 }
 
 impl Histogram {
-    /// Counts `value`, `times` times.
-    #[inline]
+    /// Counts `value`, `times` times, which must not be 0.
+    #[inline(always)]
     pub fn add(&mut self, value: Nanos, times: u64) {
-        if times == 0 {
-            return;
-        }
         let octave = u64::BITS - (value.0 >> PRECISION_BITS).leading_zeros();
         let bucket = (value.0 >> octave.saturating_sub(1)) as usize % (1 << PRECISION_BITS);
-        let counts = &mut self.octaves[octave as usize];
-        if counts.is_empty() {
-            counts.resize(1 << PRECISION_BITS, 0);
-        }
+        let counts =
+            self.octaves[octave as usize].get_or_insert_with(|| Box::new([0; 1 << PRECISION_BITS]));
         counts[bucket] += times;
         self.count += times;
         self.sum += u128::from(value.0) * u128::from(times);
@@ -65,10 +60,13 @@ impl Histogram {
     pub fn buckets(&self) -> impl Iterator<Item = (Nanos, u64)> + '_ {
         self.octaves.iter().enumerate().flat_map(move |(octave, counts)| {
             let (lead, shift) = (u64::from(octave > 0) << PRECISION_BITS, octave.saturating_sub(1));
-            (0..).zip(counts).filter(|(_, count)| **count > 0).map(move |(bucket, &count)| {
-                let middle = ((lead + bucket) << shift) + (1 << shift >> 1);
-                (Nanos(middle).clamp(self.least, self.most), count)
-            })
+            (0..)
+                .zip(counts.iter().flat_map(|counts| counts.iter()))
+                .filter(|(_, count)| **count > 0)
+                .map(move |(bucket, &count)| {
+                    let middle = ((lead + bucket) << shift) + (1 << shift >> 1);
+                    (Nanos(middle).clamp(self.least, self.most), count)
+                })
         })
     }
 

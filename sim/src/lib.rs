@@ -32,7 +32,7 @@ pub use histogram::Histogram;
 pub use invariant::Invariant;
 pub use names::UnknownName;
 pub use observer::{Arrival, Detail, Emitted, Launch, Observer, Update};
-pub use output::{KvCopy, Load, PageId, Phase, Remap, Scheduled, SchedulerOutput, Slot};
+pub use output::{KvCopy, Load, PageId, Phase, Remap, Scheduled, SchedulerOutput, Slot, Unlisted};
 pub use policy::{
     Coordinator, FewestRequests, Hit, Policy, PolicyScheduler, Proposal, RankLoad, Routing,
     Sequence, Status, Step, remove_slot,

@@ -66,7 +66,9 @@ pub struct Scheduled {
 pub struct SchedulerOutput {
     /// The requests that run, in batch order.
     pub scheduled: Vec<Scheduled>,
-    /// The sum of their tokens.
+    /// Decodes that run too. There are none if an observer sees the batch.
+    pub unlisted: Unlisted,
+    /// The sum of all their tokens.
     pub total_num_scheduled_tokens: u32,
     /// Requests that ended or were aborted since the previous output.
     pub finished_req_ids: Vec<RequestId>,
@@ -95,6 +97,12 @@ pub struct SchedulerOutput {
 }
 
 impl SchedulerOutput {
+    /// How many requests run.
+    #[inline]
+    pub fn requests(&self) -> usize {
+        self.scheduled.len() + self.unlisted.requests as usize
+    }
+
     /// The first entry in eSurge's order: running requests, then resumed ones, then new ones.
     pub fn leading_entry(&self) -> Option<&Scheduled> {
         self.scheduled
@@ -107,12 +115,25 @@ impl SchedulerOutput {
         self.scheduled.clear();
         self.finished_req_ids.clear();
         self.preempted_req_ids.clear();
+        self.unlisted = Unlisted::default();
         self.copies.clear();
         self.page_ids.clear();
         self.remapped.clear();
         self.num_common_prefix_pages.clear();
         (self.total_num_scheduled_tokens, self.dummy, self.row_width) = (0, false, 0);
     }
+}
+
+/// One-token decodes that are summed instead of listed. Each was in the previous batch too, and
+/// none ends in this one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Unlisted {
+    /// How many there are.
+    pub requests: u32,
+    /// The most tokens that one has in the KV cache.
+    pub longest_kv: u32,
+    /// The sum of those tokens.
+    pub kv_tokens: u64,
 }
 
 /// How full one rank is.

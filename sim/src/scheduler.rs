@@ -59,6 +59,15 @@ pub trait Scheduler {
     /// Frees them again.
     fn give_back(&mut self, pages: PagesAside) {}
 
+    /// Says, before the first request, that nobody will see its batches, so that they may have
+    /// [unlisted](crate::Unlisted) decodes.
+    fn allow_unlisted(&mut self) {}
+
+    /// The tokens that a request has had while unlisted, just before it is aborted.
+    fn take_credit(&mut self, slot: Slot) -> u32 {
+        0
+    }
+
     /// How many more passes would repeat `outputs`, the latest batch, if no request arrived or
     /// ended. It is asked only of batches that hold nothing but one-token decodes.
     fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
@@ -88,6 +97,9 @@ pub struct NewRequest<'a> {
     pub path: &'a Path,
     /// Its tenant, priority and targets.
     pub class: &'a Class,
+    /// Where its answer really ends, and whether any prompt quotes it. Only shortcuts may know.
+    pub(crate) output_len: u32,
+    pub(crate) is_quoted: bool,
 }
 
 /// What one pass of a scheduler is told, and what it answers beside the batch.
@@ -99,6 +111,8 @@ pub struct Pass {
     pub wake_at: Option<Nanos>,
     /// Requests that the scheduler gave up on.
     pub dropped: Vec<(Slot, Outcome)>,
+    /// Requests that are listed again, with the tokens that they had while they were not.
+    pub credits: Vec<(Slot, u32)>,
     /// The first illegal operation, which ends the run.
     pub fault: Option<Fault>,
 }

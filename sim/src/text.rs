@@ -68,11 +68,13 @@ impl Text {
 pub struct Corpus {
     /// The text that each segment continues.
     parents: Vec<Text>,
+    /// Whether any segment continues each.
+    continued: Vec<bool>,
 }
 
 impl Default for Corpus {
     fn default() -> Self {
-        Self { parents: vec![Text::EMPTY] }
+        Self { parents: vec![Text::EMPTY], continued: vec![false] }
     }
 }
 
@@ -84,12 +86,19 @@ impl Corpus {
         }
         let segment = SegmentId(self.parents.len() as u32);
         self.parents.push(text);
+        self.continued.push(false);
+        self.continued[text.segment.0 as usize] = true;
         Text { segment, tokens: text.tokens.saturating_add(tokens) }
     }
 
     /// The text that `segment` continues. Its length is where the segment starts.
     pub fn parent(&self, segment: SegmentId) -> Text {
         self.parents[segment.0 as usize]
+    }
+
+    /// Whether any other segment continues `segment`.
+    pub(crate) fn is_continued(&self, segment: SegmentId) -> bool {
+        self.continued[segment.0 as usize]
     }
 
     /// The first `tokens` tokens of `text`, or all of it if it is shorter.
@@ -126,6 +135,7 @@ impl Corpus {
         let copies =
             other.parents[1..].iter().map(|text| Text { segment: moved(text.segment), ..*text });
         self.parents.extend(copies);
+        self.continued.extend(&other.continued[1..]);
         moved
     }
 }
@@ -155,6 +165,12 @@ impl Path {
         self.part_at(position).segment
     }
 
+    /// The segment of the answer.
+    #[inline]
+    pub fn answer(&self) -> SegmentId {
+        self.0.last().map_or(SegmentId::ROOT, |part| part.segment)
+    }
+
     /// The text up to the end of the segment that holds `position`.
     #[inline]
     pub fn part_at(&self, position: u32) -> Text {
@@ -179,16 +195,7 @@ impl Path {
         shared.last().map_or(start, |(a, b)| a.tokens.min(b.tokens))
     }
 
-    #[inline]
     fn index_at(&self, position: u32) -> usize {
-        match self.0[..] {
-            // Most questions are about the answer.
-            [.., prompt, _]
-                if prompt.tokens <= position && position < self.0[self.0.len() - 1].tokens =>
-            {
-                self.0.len() - 1
-            }
-            _ => self.0.partition_point(|part| part.tokens <= position),
-        }
+        self.0.partition_point(|part| part.tokens <= position)
     }
 }

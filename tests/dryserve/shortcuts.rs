@@ -1,4 +1,4 @@
-//! Skipping decode steps, counting pages without ids, and running replicas ahead change nothing.
+//! Skipping steps, cruising, counting pages without ids, and running replicas ahead change nothing.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,7 +17,9 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 /// Prices that depend on every field of a shape, so that a wrong one shows.
-struct Sensitive;
+struct Sensitive {
+    window: Option<u32>,
+}
 
 impl CostModel for Sensitive {
     fn price(&self, ranks: &[BatchShape]) -> StepTime {
@@ -34,7 +36,7 @@ impl CostModel for Sensitive {
     }
 
     fn sliding_window(&self) -> Option<u32> {
-        Some(9)
+        self.window
     }
 
     fn front_end(&self, prompt_len: u32) -> FrontEnd {
@@ -95,6 +97,12 @@ impl Scheduler for Counted<'_> {
     fn give_back(&mut self, pages: PagesAside) {
         self.0.give_back(pages);
     }
+    fn allow_unlisted(&mut self) {
+        self.0.allow_unlisted();
+    }
+    fn take_credit(&mut self, slot: Slot) -> u32 {
+        self.0.take_credit(slot)
+    }
     fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
         self.0.repeats(outputs)
     }
@@ -111,6 +119,7 @@ struct Shape {
     prefill_replicas: Option<usize>,
     host_tokens: Option<u32>,
     loss_at_ms: Option<u64>,
+    window: Option<u32>,
 }
 
 /// The `plain` loop is the one that the checker asks for, so every fleet is checked too.
@@ -127,7 +136,7 @@ fn run(
     let resources = Resources {
         pages,
         ranks: case.config["num_ranks"].as_u64().unwrap() as u32,
-        cost: Arc::new(Sensitive),
+        cost: Arc::new(Sensitive { window: shape.window }),
     };
     let engine = |_| {
         let mut scheduler = blueprint.build(&resources);
@@ -135,7 +144,7 @@ fn run(
         Engine {
             scheduler: Box::new(Counted(scheduler, skipped)),
             facts: &blueprint.facts,
-            clock: Clock::Priced(&Sensitive),
+            clock: Clock::Priced(&*resources.cost),
         }
     };
     let mut checker =
@@ -165,16 +174,20 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
     let cases = std::env::var("PROPTEST_CASES").map_or(1500, |cases| cases.parse().unwrap());
     for name in ["vllm", "trtllm", "sglang", "esurge", "sjf"] {
         let (policy, skipped) = (registry.find(name).unwrap(), AtomicU64::new(0));
-        let shapes =
-            (
-                1..=3usize,
-                prop::option::weighted(0.3, 1..3usize),
-                prop::option::weighted(0.2, 8..80u32),
-                prop::option::weighted(0.2, 0..300u64),
-            )
-                .prop_map(|(replicas, prefill_replicas, host_tokens, loss_at_ms)| {
-                    Shape { replicas, prefill_replicas, host_tokens, loss_at_ms }
-                });
+        let shapes = (
+            1..=3usize,
+            prop::option::weighted(0.3, 1..3usize),
+            prop::option::weighted(0.2, 8..80u32),
+            prop::option::weighted(0.2, 0..300u64),
+            prop::option::weighted(0.3, 2..20u32),
+        )
+            .prop_map(|(replicas, prefill_replicas, host_tokens, loss_at_ms, window)| Shape {
+                replicas,
+                prefill_replicas,
+                host_tokens,
+                loss_at_ms,
+                window,
+            });
         let fleets = (shapes, prop::option::weighted(0.3, 1..5u32), any::<bool>());
         let strategy =
             (strategies::cases(policy.trials.to_vec()), strategies::requests(24), fleets);

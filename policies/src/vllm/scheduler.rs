@@ -93,7 +93,7 @@ impl Policy for Scheduler {
             .map_or(rules.token_budget, |margin| self.budget_within(margin, step.cache()));
         self.settled = rules.safety_margin.is_none();
         let any_prefill = self.running_pass(step, threshold);
-        self.settled &= step.batch().scheduled.len() == self.running.len();
+        self.settled &= step.batch().requests() == self.running.len();
         if step.batch().preempted_req_ids.is_empty() && !self.waiting.is_empty() {
             self.waiting_pass(step, threshold, any_prefill);
         }
@@ -101,6 +101,10 @@ impl Policy for Scheduler {
 
     fn repeats(&self, _: &BlockCache) -> u32 {
         if self.settled { u32::MAX } else { 0 }
+    }
+
+    fn lets_decodes_cruise(&self) -> bool {
+        true
     }
 }
 
@@ -175,7 +179,7 @@ impl Scheduler {
     /// Admits from the head of the queue. A waiting request never preempts.
     fn waiting_pass(&mut self, step: &mut Step<'_>, threshold: u32, any_prefill: bool) {
         let rules = self.rules;
-        let any_running = !step.batch().scheduled.is_empty();
+        let any_running = step.batch().requests() > 0;
         let mut skipped = Vec::new();
         while self.budget > rules.drafter_tokens && self.running.len() < rules.max_num_seqs {
             let Some(slot) = self.waiting.first() else { break };
@@ -190,7 +194,7 @@ impl Scheduler {
                 }
             }
             tokens = tokens.min(threshold);
-            let alone = step.batch().scheduled.is_empty();
+            let alone = step.batch().requests() == 0;
             let runs = tokens <= room
                 || match rules.oversized {
                     Oversized::Cut => true,

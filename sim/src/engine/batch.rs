@@ -64,14 +64,17 @@ impl Batch {
 
 impl Totals {
     #[inline]
-    pub(super) fn add_step(&mut self, counts: &Counts, duration: Nanos) {
-        self.steps += 1;
+    pub(super) fn add_steps(&mut self, counts: &Counts, steps: u32, duration: Nanos) {
+        self.steps += u64::from(steps);
         self.step_time += duration;
-        self.tokens += counts.tokens;
-        self.padding_tokens += counts.padding_tokens;
-        self.balance_sum += counts.balance;
+        self.tokens += counts.tokens * u64::from(steps);
+        self.padding_tokens += counts.padding_tokens * u64::from(steps);
+        if counts.balance > 0.0 {
+            // One at a time, so that the sum rounds alike however steps are grouped.
+            (0..steps).for_each(|_| self.balance_sum += counts.balance);
+        }
         if counts.has_context {
-            self.context_steps += 1;
+            self.context_steps += u64::from(steps);
             self.context_time += duration;
         }
     }

@@ -50,13 +50,15 @@ impl Replica<'_> {
         {
             return None;
         }
-        let Clock::Priced(_) = self.engine.clock else { return None };
+        let (Clock::Priced(_), true) = (self.engine.clock, self.last_tokens == self.now) else {
+            return None;
+        };
         let mut steps =
             Some(self.engine.scheduler.repeats(&batch.outputs)).filter(|&steps| steps > 0)?;
         let window = self.sliding_window.unwrap_or(u32::MAX);
         self.coast.growth.clear();
         for output in &batch.outputs {
-            let mut within_window = 0;
+            let mut within_window = output.unlisted.requests;
             for entry in &output.scheduled {
                 let client = &self.clients[entry.slot.index()];
                 if client.last_token != self.last_tokens || !client.open {
@@ -68,7 +70,7 @@ impl Replica<'_> {
                     steps = steps.min(window - entry.num_computed_tokens);
                 }
             }
-            self.coast.growth.push((output.scheduled.len() as u32, within_window));
+            self.coast.growth.push((output.requests() as u32, within_window));
         }
         Some(steps)
     }
@@ -80,7 +82,9 @@ impl Replica<'_> {
         else {
             return;
         };
-        while self.coast.left > 0 && self.now < until {
+        let clients = self.coast.growth.iter().map(|&(decodes, _)| u64::from(decodes)).sum();
+        let (mut steps, mut now, mut time) = (0, self.now, Nanos::ZERO);
+        while steps < self.coast.left && now < until {
             for (shape, &(decodes, within_window)) in
                 batch.shapes.iter_mut().zip(&self.coast.growth)
             {
@@ -88,15 +92,15 @@ impl Replica<'_> {
                 shape.windowed_kv_tokens += u64::from(within_window);
                 shape.longest_kv += u32::from(decodes > 0);
             }
-            let timing = self.device.run(self.now, cost.price(&batch.shapes));
+            let timing = self.device.run(now, cost.price(&batch.shapes));
             let previous = std::mem::replace(&mut batch.timing, timing);
-            self.now = if overlap { timing.launched.max(previous.end) } else { timing.end };
-            self.totals.add_step(&batch.counts, timing.duration);
-            let clients = self.coast.growth.iter().map(|&(decodes, _)| u64::from(decodes)).sum();
-            run.result.itl.add(self.now - self.last_tokens, clients);
-            self.last_tokens = self.now;
-            (self.coast.left, self.coast.taken) = (self.coast.left - 1, self.coast.taken + 1);
+            let tokens_out = if overlap { timing.launched.max(previous.end) } else { timing.end };
+            run.result.itl.add(tokens_out - now, clients);
+            (steps, now, time) = (steps + 1, tokens_out, time + timing.duration);
         }
+        self.totals.add_steps(&batch.counts, steps, time);
+        (self.now, self.last_tokens) = (now, now);
+        (self.coast.left, self.coast.taken) = (self.coast.left - steps, self.coast.taken + steps);
     }
 
     /// Tells the scheduler and the clients of the steps that were taken.

@@ -51,6 +51,7 @@ impl Replica<'_> {
             self.deadlines.pop();
             let client = &self.clients[slot.index()];
             if client.id == id && client.open {
+                self.clients[slot.index()].left -= self.engine.scheduler.take_credit(slot);
                 self.engine.scheduler.abort(slot);
                 self.close(slot, Outcome::Abort, run);
             }
@@ -122,6 +123,8 @@ impl Replica<'_> {
             received_tokens,
             path,
             class,
+            output_len,
+            is_quoted: workload.corpus.is_continued(request.answer),
         });
         run.observe(|observer| {
             observer.on_arrival(&Arrival { replica: self.load.replica, at: self.now, id, request })

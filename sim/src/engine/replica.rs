@@ -34,9 +34,10 @@ pub struct Replica<'a> {
     pub(super) device: Device,
     /// The most batches in flight.
     pub(super) depth: usize,
-    pub(super) in_flight: VecDeque<Batch>,
+    pub(super) in_flight: VecDeque<Box<Batch>>,
     /// Batches that have been applied, the latest last.
-    pub(super) applied: Vec<Batch>,
+    #[expect(clippy::vec_box, reason = "a batch moves between the two queues in every pass")]
+    pub(super) applied: Vec<Box<Batch>>,
     pub(super) passes: u64,
     pub(super) coast: Coast,
     pub(super) sliding_window: Option<u32>,
@@ -68,8 +69,16 @@ pub struct Replica<'a> {
 
 impl<'a> Replica<'a> {
     pub fn new(number: u32, role: Role, mut engine: Engine<'a>, detail: Detail) -> Self {
-        if detail == Detail::Pages {
-            engine.scheduler.report_pages();
+        let sliding_window = match engine.clock {
+            Clock::Priced(cost) => cost.sliding_window(),
+            Clock::Steps => None,
+        };
+        match detail {
+            Detail::Requests if engine.facts.pipeline_stages == 1 && sliding_window.is_none() => {
+                engine.scheduler.allow_unlisted()
+            }
+            Detail::Pages => engine.scheduler.report_pages(),
+            _ => {}
         }
         Self {
             load: ReplicaLoad { replica: number, requests: 0 },
@@ -83,10 +92,7 @@ impl<'a> Replica<'a> {
             applied: Vec::new(),
             passes: 0,
             coast: Coast::default(),
-            sliding_window: match engine.clock {
-                Clock::Priced(cost) => cost.sliding_window(),
-                Clock::Steps => None,
-            },
+            sliding_window,
             last_tokens: Nanos::ZERO,
             empty_passes: 0,
             fruitless_passes: 0,
@@ -205,13 +211,19 @@ impl<'a> Replica<'a> {
 
     /// Schedules a batch and puts it in flight, even if it is empty. Returns whether it has tokens.
     fn launch(&mut self, run: &mut Run<'_>) -> Result<bool, Fault> {
-        let mut batch =
-            self.applied.pop().unwrap_or_else(|| Batch::new(self.engine.scheduler.ranks()));
+        let mut batch = self
+            .applied
+            .pop()
+            .unwrap_or_else(|| Box::new(Batch::new(self.engine.scheduler.ranks())));
         batch.outputs.iter_mut().for_each(|output| output.clear());
         (self.pass.now, self.pass.wake_at) = (self.now, None);
         self.engine.scheduler.schedule(&mut self.pass, &mut batch.outputs);
         if let Some(fault) = self.pass.fault.take() {
             return Err(fault);
+        }
+        while let Some((slot, tokens)) = self.pass.credits.pop() {
+            let client = &mut self.clients[slot.index()];
+            (client.left, client.last_token) = (client.left - tokens, self.last_tokens);
         }
         while let Some((slot, outcome)) = self.pass.dropped.pop() {
             self.close(slot, outcome, run);
@@ -224,7 +236,7 @@ impl<'a> Replica<'a> {
                 time = cost.price(&batch.shapes);
                 batch.timing = self.device.run(self.now, time);
             }
-            self.totals.add_step(&batch.counts, batch.timing.duration);
+            self.totals.add_steps(&batch.counts, 1, batch.timing.duration);
         }
         if batch.counts.has_context || batch.preempts() {
             self.count_admissions(&batch, run);
@@ -281,7 +293,7 @@ impl<'a> Replica<'a> {
 
     /// Sleeps when passes come out empty, and fails when they go on without any token.
     fn watch_progress(&mut self, has_tokens: bool, preempts: bool) -> Result<(), Fault> {
-        let stalled = !has_tokens && self.in_flight.iter().all(Batch::is_empty);
+        let stalled = !has_tokens && self.in_flight.iter().all(|batch| batch.is_empty());
         let wake_at = self.pass.wake_at.filter(|&time| stalled && time > self.now);
         self.empty_passes =
             if stalled && !preempts && wake_at.is_none() { self.empty_passes + 1 } else { 0 };
@@ -328,9 +340,11 @@ impl<'a> Replica<'a> {
                 .map_or(0.0, |speculation| speculation.acceptance_rate),
         };
         self.engine.scheduler.update(&batch.outputs, &mut sampler);
-        if let Sampler { in_step: in_step @ 1.., .. } | Sampler { in_step, any: true, .. } = sampler
-        {
+        let Sampler { in_step, any, .. } = sampler;
+        if in_step > 0 {
             run.result.itl.add(self.now - self.last_tokens, in_step);
+        }
+        if any || in_step > 0 {
             (self.last_tokens, self.fruitless_passes) = (self.now, 0);
         }
         self.applied.push(batch);

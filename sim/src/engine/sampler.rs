@@ -82,6 +82,11 @@ impl Sampler<'_> {
         Sample { tokens, ends }
     }
 
+    /// Sends a token to each of so many [unlisted](crate::Unlisted) requests.
+    pub fn sample_unlisted(&mut self, requests: u32) {
+        self.in_step += u64::from(requests);
+    }
+
     /// Reports that a request has ended.
     pub fn finish(&mut self, slot: Slot, outcome: Outcome) {
         self.ended.push((slot, outcome));

@@ -91,6 +91,12 @@ pub trait KvCache {
     /// any order with the same effect.
     fn decodes_that_fit(&self, requests: u32) -> u32;
 
+    /// Whether a decoding request's pages may be set aside for it, and handed over only later. That
+    /// needs one table of whole pages, which no other request can tell from that.
+    fn can_defer_growth(&self) -> bool {
+        false
+    }
+
     /// Asks for page ids. A cache in which they decide nothing need not keep them before this.
     fn track_pages(&mut self) {}
 

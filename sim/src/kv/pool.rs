@@ -73,5 +73,5 @@ pub fn ids_at(ids: &[PageId], pages: std::ops::Range<u32>) -> &[PageId] {
 
 /// Takes the ids from index `at` on out of a list, which is empty if they are not tracked.
 pub fn split_ids(ids: &mut Vec<PageId>, at: u32) -> Vec<PageId> {
-    ids.split_off(ids.len().min(at as usize))
+    if ids.is_empty() { Vec::new() } else { ids.split_off(at as usize) }
 }

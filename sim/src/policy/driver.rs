@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::cruise::Cruise;
 use super::step::Rules;
 use super::{
     Coordinator, FewestRequests, Policy, Proposal, RankLoad, Routing, Sequence, Status, Step,
@@ -22,6 +23,8 @@ pub struct PolicyScheduler<P, C = BlockCache, K = FewestRequests> {
     queue: VecDeque<Slot>,
     sequences: Vec<Sequence>,
     paths: Vec<Path>,
+    /// By slot: the tokens that each request will really end with, for cruising alone.
+    ends: Vec<u32>,
     rules: Rules,
     page_size: u32,
     row_buckets: Vec<u32>,
@@ -37,6 +40,7 @@ struct Rank<P, C> {
     policy: P,
     cache: C,
     host: Option<HostTier>,
+    cruise: Cruise,
     /// Requests that have ended and are not yet in an output.
     finished: Vec<RequestId>,
 }
@@ -50,7 +54,13 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
     ) -> Self {
         let ranks: Vec<_> = ranks
             .into_iter()
-            .map(|(policy, cache)| Rank { policy, cache, host: None, finished: Vec::new() })
+            .map(|(policy, cache)| Rank {
+                policy,
+                cache,
+                host: None,
+                cruise: Cruise::default(),
+                finished: Vec::new(),
+            })
             .collect();
         let drafts =
             facts.speculation.map_or(0, |speculation| speculation.tokens.min(u8::MAX.into()) as u8);
@@ -61,6 +71,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             queue: VecDeque::new(),
             sequences: Vec::new(),
             paths: Vec::new(),
+            ends: Vec::new(),
             rules: Rules { overlap: facts.overlap, max_model_len: facts.max_model_len, drafts },
             page_size: facts.page_size,
             row_buckets: Vec::new(),
@@ -89,6 +100,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             let (sequence, rank) = (&mut self.sequences[slot.index()], &mut self.ranks[index]);
             sequence.rank = Some(index as u16);
             rank.cache.add(slot, &self.paths[slot.index()]);
+            rank.cruise.add(slot, self.ends[slot.index()]);
             rank.policy.add(sequence);
         }
     }
@@ -101,7 +113,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
         output: &'a mut SchedulerOutput,
         context_allowed: bool,
     ) -> (&'a mut P, Step<'a, C>) {
-        let Rank { policy, cache, host, .. } = &mut self.ranks[index];
+        let Rank { policy, cache, host, cruise, .. } = &mut self.ranks[index];
         let (sequences, load) = (&mut self.sequences[..], &mut self.loads[index]);
         let (rules, number) = (self.rules, self.passes);
         (
@@ -111,6 +123,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
                 cache,
                 host: host.as_mut(),
                 paths: &self.paths,
+                cruise,
                 load,
                 output,
                 pass,
@@ -275,9 +288,13 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         if index >= self.sequences.len() {
             self.sequences.resize(index + 1, sequence);
             self.paths.resize(index + 1, Path::default());
+            self.ends.resize(index + 1, 0);
         }
         self.sequences[index] = sequence;
         self.paths[index].copy_from(request.path);
+        // One whose answer another prompt quotes must publish it as it goes.
+        self.ends[index] =
+            if request.is_quoted { 0 } else { request.prompt_len + request.output_len };
         self.queue.push_back(request.slot);
         self.arrivals += 1;
     }
@@ -297,7 +314,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn schedule(&mut self, pass: &mut Pass, outputs: &mut [SchedulerOutput]) {
-        self.passes = self.passes.checked_add(1).unwrap_or(1);
+        self.passes = self.passes.wrapping_add(1);
         if !self.queue.is_empty() {
             self.route();
         }
@@ -312,10 +329,17 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         for (index, output) in outputs.iter_mut().enumerate() {
             let (policy, mut step) = self.step(index, pass, output, context_allowed);
             policy.schedule(&mut step);
+            if step.batch().unlisted.requests == 0 {
+                step.land_all();
+            }
+            let cruise = &mut self.ranks[index].cruise;
+            if !cruise.credits.is_empty() {
+                pass.credits.append(&mut cruise.credits);
+            }
         }
-        let any_runs = outputs.iter().any(|output| !output.scheduled.is_empty());
+        let any_runs = outputs.iter().any(|output| output.requests() > 0);
         for (index, output) in outputs.iter_mut().enumerate() {
-            output.dummy = any_runs && output.scheduled.is_empty();
+            output.dummy = any_runs && output.requests() == 0;
             if output.dummy {
                 self.ranks[index].cache.hold_dummy();
             }
@@ -326,6 +350,17 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     fn update(&mut self, outputs: &[SchedulerOutput], sampler: &mut Sampler<'_>) {
         for (index, output) in outputs.iter().enumerate() {
             sampler.set_rank(index as u32);
+            let rank = &mut self.ranks[index];
+            sampler.sample_unlisted(output.unlisted.requests - rank.cruise.landed.len() as u32);
+            while let Some(entry) = rank.cruise.landed.pop() {
+                rank.apply(
+                    &mut self.sequences[entry.slot.index()],
+                    &entry,
+                    self.rules,
+                    &self.paths,
+                    sampler,
+                );
+            }
             let mut entries = output.scheduled.iter();
             while let Some((slot, outcome)) = self.apply_until_end(index, &mut entries, sampler) {
                 self.end(slot);
@@ -369,6 +404,22 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         self.ranks[aside.rank as usize].cache.give_back(aside.pages);
     }
 
+    fn allow_unlisted(&mut self) {
+        let willing = |rank: &&mut Rank<P, C>| {
+            rank.policy.lets_decodes_cruise() && rank.cache.can_defer_growth()
+        };
+        self.ranks.iter_mut().filter(willing).for_each(|rank| rank.cruise.allow(self.page_size));
+    }
+
+    fn take_credit(&mut self, slot: Slot) -> u32 {
+        let Rank { cruise, cache, .. } =
+            &mut self.ranks[self.sequences[slot.index()].rank.map_or(0, usize::from)];
+        if cruise.has(slot) {
+            cruise.land(&mut self.sequences, cache, self.rules, |member, _| member == slot);
+        }
+        cruise.credits.pop().map_or(0, |(_, tokens)| tokens)
+    }
+
     fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
         let ranks =
             self.ranks.iter().zip(&self.loads).zip(outputs).map(|((rank, load), output)| {
@@ -377,15 +428,15 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
                 if !rank.finished.is_empty() || self.rules.drafts > 0 || hits_may_change {
                     return 0;
                 }
-                rank.policy
-                    .repeats(&rank.cache)
-                    .min(rank.cache.decodes_that_fit(output.scheduled.len() as u32))
+                let fit = rank.cache.decodes_that_fit(output.requests() as u32);
+                rank.policy.repeats(&rank.cache).min(fit).min(rank.cruise.ticks_left())
             });
         ranks.fold(self.coordinator.repeats(), u32::min)
     }
 
     fn skip(&mut self, outputs: &[SchedulerOutput], passes: u32) {
         self.coordinator.skip(passes);
+
         for (rank, output) in self.ranks.iter_mut().zip(outputs) {
             let mut batch =
                 output.scheduled.iter().map(|entry| &self.sequences[entry.slot.index()]);
@@ -394,15 +445,10 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
                 rank.cache.hold_dummy();
                 rank.cache.release_dummy();
             }
-            for entry in &output.scheduled {
-                // The cache sees the last repeat as it would have: all the others are applied.
-                let sequence = &mut self.sequences[entry.slot.index()];
-                sequence.computed += passes - 1;
-                sequence.generated += passes - 1;
-                sequence.grow(1, &mut rank.cache).expect("`repeats` counted the pages");
-                sequence.computed += 1;
-                sequence.generated += 1;
-            }
+            rank.cruise.run(passes, &mut rank.cache);
+            output.scheduled.iter().for_each(|entry| {
+                self.sequences[entry.slot.index()].repeat(passes, &mut rank.cache)
+            });
         }
     }
 }

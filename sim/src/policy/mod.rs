@@ -4,6 +4,7 @@
 //! through the operations of [`Step`].
 
 mod coordinator;
+mod cruise;
 mod driver;
 mod sequence;
 mod step;
@@ -59,6 +60,13 @@ pub trait Policy<C: KvCache = BlockCache> {
 
     /// Moves its own counters as that many repeats would, just before their pages are taken.
     fn skip(&mut self, passes: u32, batch: &mut dyn Iterator<Item = &Sequence>, cache: &mut C) {}
+
+    /// Opts into cruising, which spares the requests that only decode a visit in each step. The
+    /// policy must schedule them with [`Step::schedule_decodes`], read their progress only where that
+    /// has stopped, and count the batch with [`requests`](crate::SchedulerOutput::requests).
+    fn lets_decodes_cruise(&self) -> bool {
+        false
+    }
 
     /// Whether a request that is preempted while in a batch in flight loses that batch's token.
     fn discards_preempted_output(&self) -> bool {

@@ -163,6 +163,22 @@ impl Sequence {
         Scheduled { id, slot, num_computed_tokens: start, tokens, drafts, phase, samples, epoch }
     }
 
+    /// Whether all that it has to do is decode one token, which it is not sure to end with.
+    #[inline]
+    pub(super) fn is_plain_decode(&self) -> bool {
+        let end = self.computed + 1;
+        end == self.tokens() + self.promised && end < self.limit && self.status == Status::Decoding
+    }
+
+    /// Moves on by `passes` plain decodes and as many results. Their pages must be free.
+    #[inline]
+    pub(super) fn repeat(&mut self, passes: u32, cache: &mut impl KvCache) {
+        // The cache sees the last one as it would have: with all the others applied.
+        (self.computed, self.generated) = (self.computed + passes - 1, self.generated + passes - 1);
+        self.grow(1, cache).expect("the pages were counted");
+        (self.computed, self.generated) = (self.computed + 1, self.generated + 1);
+    }
+
     /// Forgets its KV, so that results in flight are seen to be out of date.
     pub(super) fn reset(&mut self, status: Status) {
         (self.computed, self.in_flight, self.promised, self.drafts) = (0, 0, 0, 0);

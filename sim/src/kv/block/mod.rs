@@ -266,6 +266,7 @@ impl KvCache for BlockCache {
         self.running -= 1;
     }
 
+    #[inline]
     fn set_aside(&mut self, pages: u32) {
         self.store.take(pages, &mut self.aside.1);
         self.aside.0 += pages;
@@ -299,6 +300,10 @@ impl KvCache for BlockCache {
         }
         let rounds = self.store.free().checked_div(requests * self.config.groups.len() as u32);
         rounds.map_or(u32::MAX, |rounds| rounds.saturating_mul(self.config.page_size))
+    }
+
+    fn can_defer_growth(&self) -> bool {
+        self.config.groups == [None] && self.config.reservation != Reservation::Take
     }
 
     fn track_pages(&mut self) {

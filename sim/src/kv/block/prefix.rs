@@ -39,7 +39,6 @@ impl BlockCacheConfig {
 
 impl BlockCache {
     /// Gives cache entries to a running request's blocks that end within its first `tokens`.
-    #[inline]
     pub fn publish(&mut self, sequence: &Sequence, tokens: u32) {
         let (config, holding) = (&self.config, &mut self.holdings[sequence.slot.index()]);
         let end =
@@ -80,7 +79,7 @@ impl BlockCache {
     /// Whether decoding could lengthen the hit of a request that was just looked up: its next block
     /// ends in an answer that one of the `running` requests is still writing.
     pub fn hit_may_grow(&self, sequence: &Sequence, running: &[Slot]) -> bool {
-        let answer = |slot: &Slot| self.holdings[slot.index()].path.segment_at(u32::MAX - 1);
+        let answer = |slot: &Slot| self.holdings[slot.index()].path.answer();
         self.first_new_block(sequence)
             .is_some_and(|(missing, _)| running.iter().any(|slot| answer(slot) == missing))
     }
