@@ -181,3 +181,18 @@ fn any_scenario_can_be_checked() {
         assert!(run["notes"].to_string().contains("Every batch was checked"));
     }
 }
+
+#[test]
+fn the_guide_shows_the_example_crate_as_it_is() {
+    let read = |path| fs::read_to_string(crate::repository().join(path)).unwrap();
+    assert!(read("docs/write-a-policy.md").contains(&read("examples/lifo/src/main.rs")));
+}
+
+#[test]
+fn the_example_scenario_meets_its_targets() {
+    let runs = json_of(dryserve_in(
+        crate::repository(),
+        &words("compare examples/scenario.toml --json --num-prompts 200"),
+    ));
+    assert_eq!(runs["runs"].as_array().unwrap().len(), 3);
+}
