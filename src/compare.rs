@@ -1,6 +1,8 @@
 //! The same requests under one policy or several.
 
 use dryserve_policies::{PolicySpec, Registry};
+use dryserve_reports::plot::{Axis, Chart, Figure, Series};
+use dryserve_reports::{Page, RunView, report_page};
 use rayon::prelude::*;
 
 use crate::{Error, Fleet, Load, Run, Scenario};
@@ -46,6 +48,27 @@ impl Comparison {
         in_parallel(self.fleets.iter().collect(), |fleet| Run::new(fleet, &self.load, &mut []))
     }
 
+    /// The model, the GPUs and the number of requests.
+    pub fn title(&self) -> String {
+        let (fleet, requests) = (&self.fleets[0], self.load.workload.requests.len());
+        let (model, gpu) = (&fleet.deployment.model().name, &fleet.deployment.profile().gpu.name);
+        let title = format!(
+            "{model} on {} × {gpu}, {} requests",
+            fleet.gpus(),
+            dryserve_reports::text::count(requests as u64)
+        );
+        dryserve_reports::text::printable(&title)
+    }
+
+    /// The report of its runs.
+    pub fn page(&self, runs: &[RunView<'_>]) -> Page {
+        let mut page = report_page(&self.title(), runs);
+        if self.fleets.iter().any(Fleet::changes_size) {
+            page.section("Fleet").figures([fleet_size_figure(runs)]);
+        }
+        page
+    }
+
     fn with_default(
         scenario: &Scenario,
         registry: &Registry,
@@ -65,6 +88,25 @@ impl Comparison {
             .map(|policy| Fleet::on(deployment.clone(), &scenario, policy, registry, load.traffic));
         Ok(Self { fleets: fleets.collect::<Result<_, _>>()?, scenario, load })
     }
+}
+
+/// The replicas over time, if their number could change.
+fn fleet_size_figure(runs: &[RunView<'_>]) -> Figure {
+    let series = runs.iter().map(|run| {
+        let sizes = run.result.fleet_sizes();
+        // The last change is the end of the run, not a loss of every replica.
+        let held = sizes.iter().scan(0, |held, &(time, size)| {
+            *held = if size > 0 { size } else { *held };
+            Some((time.as_secs(), f64::from(*held)))
+        });
+        Series::step(run.label, held.collect::<Vec<_>>())
+    });
+    let chart = Chart::new(
+        "Replicas over time",
+        Axis::linear("Time (s)").tight(),
+        Axis::linear("Replicas paid for"),
+    );
+    chart.all_series(series).figure("replicas-over-time")
 }
 
 /// Runs a scenario with one policy.

@@ -34,7 +34,7 @@ pub use dryserve_policies::Registry;
 pub use error::Error;
 pub use fleet::{Fleet, FleetOptions};
 pub use run::{Load, Run, Usage};
-pub use scenario::{Price, Scenario};
+pub use scenario::{Price, Scenario, from_keys};
 pub use {
     dryserve_cost as cost, dryserve_policies as policies, dryserve_reports as reports,
     dryserve_sim as sim, dryserve_workloads as workloads,

@@ -82,12 +82,17 @@ pub struct Configured {
 }
 
 /// The policies that names can refer to. The default has the built-in ones.
-#[derive(Debug, Clone)]
-pub struct Registry(Vec<PolicyDef>);
+#[derive(Clone)]
+pub struct Registry {
+    policies: Vec<PolicyDef>,
+    configure: Arc<Configure>,
+}
+
+type Configure = dyn Fn(&PolicyDef, &mut Setup<'_>) -> Result<Blueprint, SetupError> + Send + Sync;
 
 impl Default for Registry {
     fn default() -> Self {
-        Self(vec![
+        let policies = vec![
             vllm::DEF,
             trtllm::DEF,
             sglang::DEF,
@@ -96,28 +101,41 @@ impl Default for Registry {
             sjf::DEF,
             fair::DEF,
             deadline::DEF,
-        ])
+        ];
+        Self { policies, configure: Arc::new(|policy, setup| (policy.configure)(setup)) }
     }
 }
 
 impl Registry {
     /// Adds a policy, in place of any that has its name.
     pub fn with(mut self, policy: PolicyDef) -> Self {
-        self.0.retain(|known| known.name != policy.name);
-        self.0.push(policy);
+        self.policies.retain(|known| known.name != policy.name);
+        self.policies.push(policy);
         self
+    }
+
+    /// Configures every policy through `configure`, which can hold state that a [`PolicyDef`]'s
+    /// plain function cannot, such as classes in another language.
+    pub fn configured_by(
+        self,
+        configure: impl Fn(&PolicyDef, &mut Setup<'_>) -> Result<Blueprint, SetupError>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        Self { configure: Arc::new(configure), ..self }
     }
 
     /// Every policy.
     pub fn policies(&self) -> &[PolicyDef] {
-        &self.0
+        &self.policies
     }
 
     /// The policy with this name, in any letter case.
     pub fn find(&self, name: &str) -> Result<&PolicyDef, UnknownName> {
-        let found = self.0.iter().find(|policy| policy.name.eq_ignore_ascii_case(name));
+        let found = self.policies.iter().find(|policy| policy.name.eq_ignore_ascii_case(name));
         found.ok_or_else(|| {
-            UnknownName::new("policy", name, self.0.iter().map(|policy| policy.name))
+            UnknownName::new("policy", name, self.policies.iter().map(|policy| policy.name))
         })
     }
 
@@ -129,7 +147,7 @@ impl Registry {
     ) -> Result<Configured, SetupError> {
         let policy = self.find(&spec.name)?;
         let mut setup = Setup::new(spec, context);
-        let blueprint = (policy.configure)(&mut setup)?;
+        let blueprint = (self.configure)(policy, &mut setup)?;
         setup.finish(blueprint)
     }
 }

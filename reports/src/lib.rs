@@ -22,7 +22,7 @@ pub use metrics::{
 pub use out_dir::{Draft, OutDir, OutError, OutFile};
 pub use page::{PAGE_FILE, Page, Table};
 pub use run::{
-    RunView, figures, report_file_names, report_files, report_page, summary_csv, summary_table,
-    text_table, warnings, write_requests_csv,
+    RunView, figures, report_file_names, report_files, report_page, request_rows, summary_csv,
+    summary_table, text_table, warnings, write_requests_csv,
 };
 pub use timeline::{Gauges, Timeline, Track};

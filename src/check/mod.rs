@@ -10,6 +10,7 @@
 
 mod audit;
 mod esurge;
+mod options;
 mod report;
 mod search;
 mod stream;
@@ -18,6 +19,7 @@ pub use audit::Audit;
 use dryserve_policies::{PolicyDef, PolicySpec, Registry};
 pub use dryserve_sim::check::{Checker, Contract, Coverage, Evidence, Promise};
 pub use dryserve_workloads::strategies;
+pub use options::Options;
 pub use report::{Report, Violation};
 pub use search::Search;
 

@@ -1,12 +1,11 @@
 //! `dryserve run` and `dryserve compare`.
 
 use dryserve_policies::Registry;
-use dryserve_reports::plot::{Axis, Chart, Figure, Series};
 use dryserve_reports::read::Accuracy;
 use dryserve_reports::write::Finished;
 use dryserve_reports::{
     Draft, OutDir, OutError, OutFile, PAGE_FILE, Timeline, report_file_names, report_files,
-    report_page, text_table, write_requests_csv,
+    text_table, write_requests_csv,
 };
 use dryserve_sim::Observer;
 use serde_json::{Value, json};
@@ -100,10 +99,7 @@ fn execute(
     }
     let mut files = Vec::new();
     if common.writes_files() {
-        let mut page = report_page(&title(comparison), &views);
-        if let Some(figure) = fleet_size_figure(&runs) {
-            page.section("Fleet").figures([figure]);
-        }
+        let mut page = comparison.page(&views);
         noise.iter().for_each(|noise| noise.add_to(&mut page));
         files = report_files(against.add_to(&mut page), &views);
         files.push(OutFile::new(JSON_FILE, format!("{document:#}\n")));
@@ -115,7 +111,7 @@ fn execute(
         || {
             format!(
                 "{}\n\n{}\nReport: {}",
-                title(comparison),
+                comparison.title(),
                 text_table(&views)
                     + &noise.as_ref().map(Noise::text).unwrap_or_default()
                     + &against.text(),
@@ -124,38 +120,6 @@ fn execute(
         },
     )?;
     Ok(runs.iter().any(Run::meets_targets).into())
-}
-
-/// The replicas over time, if their number could change.
-fn fleet_size_figure(runs: &[Run]) -> Option<Figure> {
-    let series = runs.iter().map(|run| {
-        let sizes = run.result.fleet_sizes();
-        // The last change is the end of the run, not a loss of every replica.
-        let held = sizes.iter().scan(0, |held, &(time, size)| {
-            *held = if size > 0 { size } else { *held };
-            Some((time.as_secs(), f64::from(*held)))
-        });
-        Series::step(&run.label, held.collect::<Vec<_>>())
-    });
-    let chart = Chart::new(
-        "Replicas over time",
-        Axis::linear("Time (s)").tight(),
-        Axis::linear("Replicas paid for"),
-    );
-    runs.iter()
-        .any(|run| run.usage.is_some())
-        .then(|| chart.all_series(series).figure("replicas-over-time"))
-}
-
-fn title(comparison: &Comparison) -> String {
-    let (fleet, requests) = (&comparison.fleets[0], comparison.load.workload.requests.len());
-    let (model, gpu) = (&fleet.deployment.model().name, &fleet.deployment.profile().gpu.name);
-    let title = format!(
-        "{model} on {} × {gpu}, {} requests",
-        fleet.gpus(),
-        dryserve_reports::text::count(requests as u64)
-    );
-    dryserve_reports::text::printable(&title)
 }
 
 impl<'a> Job<'a> {

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use dryserve_reports::read::{Round, script_csv, script_text};
-use dryserve_reports::text::{printable, remarks};
+use dryserve_reports::text::remarks;
 use dryserve_reports::{OutDir, OutFile, PAGE_FILE};
 
 use super::Answer;
 use super::output::{print, print_json, say};
-use crate::inspect::{self, InspectOptions, Inspection};
-use crate::{Error, Scenario};
+use crate::Error;
+use crate::inspect::{self, InspectOptions, Inspection, title};
 
 pub const EXAMPLES: &str = "Examples:
   dryserve inspect trace.csv.gz
@@ -48,14 +48,7 @@ pub struct Args {
 
 pub fn inspect(args: &Args) -> Result<Answer, Error> {
     let sources: Vec<_> = args.filename.iter().chain(&args.sources).cloned().collect();
-    let (found, trace) = match &sources[..] {
-        [path] if path.extension().is_some_and(|extension| extension == "toml") => {
-            let options = args.options.for_scenario(&Scenario::from_file(path)?)?;
-            (inspect::inspect(&[], &options)?, options.trace)
-        }
-        _ => (inspect::inspect(&sources, &args.options)?, args.options.trace.clone()),
-    };
-    let inputs: Vec<_> = sources.into_iter().chain(trace).collect();
+    let (found, inputs) = inspect::inspect_any(&sources, &args.options)?;
     let as_script = args.csv || args.text_line || (args.filename.is_some() && !args.json);
     let script = as_script.then(|| script_output(&found, args.csv, &inputs[0])).transpose()?;
 
@@ -87,14 +80,6 @@ fn script_output(found: &Inspection, csv: bool, path: &Path) -> Result<String, E
         .flat_map(|round| round.notes.iter().map(|note| format!("{}: {note}", round.label)));
     remarks("Note", notes.collect()).lines().for_each(say);
     Ok(output)
-}
-
-fn title(inputs: &[PathBuf]) -> String {
-    let name = |path: &PathBuf| printable(&inspect::short_name(path));
-    match inputs {
-        [first, _, _, _, ..] => format!("{} and {} more", name(first), inputs.len() - 1),
-        _ => inputs.iter().map(name).collect::<Vec<_>>().join(", "),
-    }
 }
 
 #[derive(Debug, clap::Args)]

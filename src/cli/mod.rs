@@ -2,6 +2,7 @@
 
 mod check;
 mod compare;
+mod completions;
 mod inspect;
 mod output;
 mod plan;
@@ -55,6 +56,9 @@ enum Command {
     Inspect(Box<inspect::Args>),
     /// List the policies, with their options and defaults
     Policies(Box<policies::Args>),
+    /// Print the script that completes commands and flags in a shell
+    #[command(after_help = completions::EXAMPLES)]
+    Completions(completions::Args),
 }
 
 /// How a command that had good input ended.
@@ -98,6 +102,7 @@ pub fn run(args: impl IntoIterator<Item: Into<OsString>>, registry: &Registry) -
         Command::Replay(args) => replay::replay(&args, registry),
         Command::Inspect(args) => inspect::inspect(&args),
         Command::Policies(args) => policies::list(&args, registry),
+        Command::Completions(args) => completions::print(&args, Cli::command()),
     };
     answer
         .map_or_else(|error| report(&error, scenario_file), |answer| u8::from(answer == Answer::No))

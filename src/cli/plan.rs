@@ -1,6 +1,5 @@
 //! `dryserve plan`.
 
-use clap::{ArgAction, ArgMatches, Command, FromArgMatches};
 use dryserve_policies::Registry;
 use dryserve_reports::{OutFile, PAGE_FILE};
 use serde_json::json;
@@ -8,9 +7,9 @@ use serde_json::json;
 use super::Answer;
 use super::output::{Common, JSON_FILE};
 use super::progress::WithProgress;
+use crate::Error;
 use crate::jobs::Local;
-use crate::plan::{Options, Plan};
-use crate::{Error, Scenario};
+use crate::plan::{Choices, Options, Plan};
 
 pub const EXAMPLES: &str = "A flag that is given pins that choice; the others are searched.
 
@@ -27,39 +26,6 @@ pub struct Args {
     choices: Choices,
     #[command(flatten)]
     common: Common,
-}
-
-/// A scenario in which `--gpu` may repeat.
-#[derive(Debug)]
-struct Choices {
-    scenario: Scenario,
-    gpus: Vec<String>,
-}
-
-impl clap::Args for Choices {
-    fn augment_args(command: Command) -> Command {
-        let gpu = "A GPU type to try, built in or a profile file; may repeat [default: those with a --price, or h100]";
-        let policy =
-            "A policy to try, with its options; may repeat [default: vllm, trtllm and sglang]";
-        Scenario::augment_args(command)
-            .mut_arg("gpu", |arg| arg.action(ArgAction::Append).value_delimiter(',').help(gpu))
-            .mut_arg("policy", |arg| arg.help(policy))
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl FromArgMatches for Choices {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let gpus = matches.get_many("gpu").into_iter().flatten().cloned().collect();
-        Ok(Self { scenario: Scenario::from_arg_matches(matches)?, gpus })
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|choices| *self = choices)
-    }
 }
 
 pub fn plan(

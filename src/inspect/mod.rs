@@ -10,6 +10,7 @@ use dryserve_reports::Page;
 use dryserve_reports::read::{
     self, Format, LogOptions, ReadError, Round, Scrape, Scrapes, rounds_page, rounds_text,
 };
+use dryserve_reports::text::printable;
 use dryserve_workloads::{TimeUnit, TraceFacts, WorkloadOptions, is_trace, open_text};
 use serde::Serialize;
 
@@ -107,6 +108,30 @@ impl Inspection {
     }
 }
 
+/// Like [`inspect`], but a scenario file stands for its trace. Also returns all that was read.
+pub fn inspect_any(
+    sources: &[PathBuf],
+    options: &InspectOptions,
+) -> Result<(Inspection, Vec<PathBuf>), Error> {
+    let (found, trace) = match sources {
+        [path] if path.extension().is_some_and(|extension| extension == "toml") => {
+            let options = options.for_scenario(&Scenario::from_file(path)?)?;
+            (inspect(&[], &options)?, options.trace)
+        }
+        _ => (inspect(sources, options)?, options.trace.clone()),
+    };
+    Ok((found, sources.iter().cloned().chain(trace).collect()))
+}
+
+/// A heading that names `inputs`.
+pub fn title(inputs: &[PathBuf]) -> String {
+    let name = |path: &PathBuf| printable(&short_name(path));
+    match inputs {
+        [first, _, _, _, ..] => format!("{} and {} more", name(first), inputs.len() - 1),
+        _ => inputs.iter().map(name).collect::<Vec<_>>().join(", "),
+    }
+}
+
 /// Reads `sources`, each by what it turns out to be. They are one trace, or one `http://` URL to
 /// scrape, or any number of logs, results and scrapes. Scrapes come in the order of their times.
 pub fn inspect(sources: &[PathBuf], options: &InspectOptions) -> Result<Inspection, Error> {
@@ -156,7 +181,7 @@ pub fn measurements(sources: &[PathBuf], elapsed: Option<f64>) -> Result<Vec<Rou
 }
 
 /// A source's name in titles and tables: a file's without its folder, or a whole URL.
-pub(crate) fn short_name(source: &Path) -> String {
+fn short_name(source: &Path) -> String {
     let name = source.file_name().filter(|_| poll::url(source).is_none());
     name.unwrap_or(source.as_os_str()).display().to_string()
 }

@@ -15,6 +15,7 @@
 mod binding;
 mod bounds;
 mod candidate;
+mod choices;
 mod evidence;
 mod lab;
 mod launch;
@@ -29,6 +30,7 @@ mod targets;
 
 pub use binding::Binding;
 pub use candidate::Candidate;
+pub use choices::Choices;
 use dryserve_policies::Registry;
 use dryserve_reports::text::count;
 use dryserve_sim::Workload;

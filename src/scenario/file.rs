@@ -53,25 +53,26 @@ pub fn read(
         }
         seen.push(arg.get_id());
         let folder = path.parent().unwrap_or(Path::new(""));
-        let flags = flags(
-            arg.get_long().unwrap_or_default(),
-            &relocate(arg.get_id().as_str(), json(value), |file| Some(folder.join(file))),
-        );
-        let own: Vec<_> = flags
-            .into_iter()
-            .filter(|(_, value)| {
-                arg.get_action().takes_values() || value.as_deref() != Some("false")
-            })
-            .map(joined)
-            .collect();
-        if own.len() > 1 && !matches!(arg.get_action(), ArgAction::Append) {
-            return Err(error(format!("`{}` takes one value", arg.get_id())));
-        }
-        let alone = Command::new("dryserve").no_binary_name(true).arg(arg.clone());
-        alone.try_get_matches_from(&own).map_err(|problem| error(message(&problem)))?;
+        let value = relocate(arg.get_id().as_str(), json(value), |file| Some(folder.join(file)));
+        let own = arguments(arg, &value).map_err(error)?;
         args.extend(own.into_iter().filter(|_| wanted(arg)));
     }
     Ok(args)
+}
+
+/// The arguments that give `arg` this value, if it can take it.
+pub fn arguments(arg: &Arg, value: &Value) -> Result<Vec<String>, String> {
+    let own: Vec<_> = flags(arg.get_long().unwrap_or_default(), value)
+        .into_iter()
+        .filter(|(_, value)| arg.get_action().takes_values() || value.as_deref() != Some("false"))
+        .map(joined)
+        .collect();
+    if own.len() > 1 && !matches!(arg.get_action(), ArgAction::Append) {
+        return Err(format!("`{}` takes one value", arg.get_id()));
+    }
+    let alone = Command::new("dryserve").no_binary_name(true).arg(arg.clone());
+    alone.try_get_matches_from(&own).map_err(|problem| message(&problem))?;
+    Ok(own)
 }
 
 /// The text of a scenario file.

@@ -1,6 +1,7 @@
 //! Everything that decides the result of a run.
 
 pub(crate) mod file;
+mod keys;
 mod price;
 
 use std::ffi::OsString;
@@ -13,6 +14,7 @@ use dryserve_policies::{EngineOptions, PolicySpec};
 use dryserve_reports::Slo;
 use dryserve_sim::MAX_REPLICAS;
 use dryserve_workloads::WorkloadOptions;
+pub use keys::from_keys;
 pub use price::Price;
 use serde::Serialize;
 use serde_json::{Map, Value};

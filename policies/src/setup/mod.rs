@@ -146,6 +146,11 @@ impl<'a> Setup<'a> {
         self.given(key).is_some()
     }
 
+    /// The options that are settled so far.
+    pub fn settings(&self) -> &[Setting] {
+        &self.settings
+    }
+
     /// Tells the user of something that was changed on their behalf.
     pub fn note(&mut self, note: impl Into<String>) {
         self.notes.push(note.into());

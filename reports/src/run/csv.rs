@@ -61,11 +61,23 @@ pub fn write_requests_csv(
 ) -> io::Result<()> {
     let classes: Vec<_> = workload.classes.iter().map(|c| spreadsheet_text(&c.name)).collect();
     let mut writer = csv::Writer::from_writer(out);
-    for (id, (request, record)) in workload.requests.iter().zip(&result.records).enumerate() {
+    for (row, request) in rows(workload, result).zip(&workload.requests) {
+        writer.serialize(RequestRow { class: &classes[usize::from(request.class)], ..row })?;
+    }
+    writer.flush()
+}
+
+/// The rows of [`write_requests_csv`], for tables of other kinds.
+pub fn request_rows(workload: &Workload, result: &RunResult) -> impl Iterator<Item: Serialize> {
+    rows(workload, result)
+}
+
+fn rows<'a>(workload: &'a Workload, result: &RunResult) -> impl Iterator<Item = RequestRow<'a>> {
+    workload.requests.iter().zip(&result.records).enumerate().map(|(id, (request, record))| {
         let was_served = !matches!(record.outcome, Outcome::Unfinished | Outcome::Rejected(_));
-        writer.serialize(RequestRow {
+        RequestRow {
             id,
-            class: &classes[usize::from(request.class)],
+            class: &workload.classes[usize::from(request.class)].name,
             session: (request.session > 0).then_some(request.session),
             replica: record.replica,
             sent_s: record.sent.as_secs(),
@@ -82,7 +94,6 @@ pub fn write_requests_csv(
                 Outcome::Rejected(reason) => Some(reason.to_string()),
                 _ => None,
             },
-        })?;
-    }
-    writer.flush()
+        }
+    })
 }

@@ -6,7 +6,7 @@ mod tables;
 
 use dryserve_sim::RunResult;
 
-pub use self::csv::{summary_csv, write_requests_csv};
+pub use self::csv::{request_rows, summary_csv, write_requests_csv};
 pub(crate) use tables::attributed;
 pub use tables::{summary_table, text_table, warnings};
 

@@ -381,8 +381,9 @@ impl<C: KvCache> Step<'_, C> {
         Ok(())
     }
 
+    /// Ends the run with a violation, unless this pass has one already.
     #[cold]
-    fn fault(&mut self, invariant: Invariant, explanation: String) {
+    pub fn fault(&mut self, invariant: Invariant, explanation: String) {
         self.pass.fault.get_or_insert(Fault { invariant, explanation });
     }
 }

@@ -1,0 +1,74 @@
+"""The base class of policies that are written in Python."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import ClassVar, NamedTuple
+
+from ._native import Engine, Sequence, Step
+
+
+class Policy(ABC):
+    """Chooses the batches of one rank, on vLLM's engine and page allocator.
+
+    dryserve makes an instance for each rank of each run, and passes the rank's `Engine`. Further
+    arguments of `__init__` whose defaults are numbers, switches or text are the policy's options.
+    """
+
+    promises: ClassVar[Collection[str]] = ()
+    """What the checker also holds it to, such as "never-preempts" or "bounded-wait=2"."""
+    trials: ClassVar[Mapping[str, Collection[object]]] = {}
+    """Options that `check` should vary, each with the values to try beside its default."""
+    max_idle: ClassVar[float] = 0.0
+    """The seconds for which it may leave the GPU idle while requests wait."""
+    discards_preempted_output: ClassVar[bool] = False
+    """Whether a request that is preempted while in a batch in flight loses that batch's token."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    @abstractmethod
+    def add(self, request: Sequence) -> None:
+        """Queues a new request."""
+
+    @abstractmethod
+    def remove(self, request: Sequence) -> None:
+        """Forgets a request that has finished or was aborted. It may be running or waiting."""
+
+    @abstractmethod
+    def schedule(self, step: Step) -> None:
+        """Builds the next batch."""
+
+    def prefilled(self, request: Sequence) -> None:
+        """A request's context is computed, and its first token since admission has come."""
+
+    def idle(self) -> None:
+        """The engine has nothing to do."""
+
+    def output_room(self, prompt_len: int, room: int) -> int:
+        """The most output tokens that such a prompt can be given, if the pool has `room`."""
+        return room
+
+    def repeats(self) -> float:
+        """For how many more passes it would repeat its last batch, which holds only decodes.
+
+        It may assume that pages last and that no request arrives or ends, and may answer
+        `math.inf`. Sweeps and plans then skip those passes.
+        """
+        return 0
+
+    def skip(self, passes: int) -> None:
+        """Moves its own counters as that many repeats would."""
+
+
+class Using(NamedTuple):
+    """A policy with options."""
+
+    policy: str | type
+    options: dict[str, object]
+
+
+def using(policy: str | type, /, **options: object) -> Using:
+    """A policy with options, as `NAME:key=value` is on the command line."""
+    return Using(policy, options)

@@ -1,0 +1,165 @@
+"""Makes a vLLM scheduler from the settings of the `vllm` policy."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from vllm import config as configs
+from vllm.utils.hashing import get_hash_fn_by_name
+from vllm.v1 import kv_cache_interface as kv
+from vllm.v1.core import kv_cache_utils
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.core.single_type_kv_cache_manager import register_all_kvcache_specs
+from vllm.v1.structured_output import StructuredOutputManager
+
+HEAD_SIZE = 64
+SCHEDULER_KEYS = (
+    "async_scheduling",
+    "enable_chunked_prefill",
+    "long_prefill_token_threshold",
+    "max_model_len",
+    "max_num_batched_tokens",
+    "max_num_seqs",
+    "policy",
+    "scheduler_reserve_full_isl",
+    "watermark",
+)
+CACHE_KEYS = ("block_size", "enable_prefix_caching", "prefix_cache_retention_interval")
+
+
+def is_async(cls: type) -> bool:
+    return issubclass(cls, AsyncScheduler)
+
+
+def build(
+    cls: type, texts: dict[str, str], pages: int, windows: list[int | None]
+) -> tuple[Any, Any]:
+    """A scheduler of class `cls`, and the function that hashes a request's blocks for it."""
+    settings = {key: _value(text) for key, text in texts.items()}
+    config = _config(settings)
+    config.cache_config.num_gpu_blocks = pages
+    register_all_kvcache_specs(config)
+    pool = kv.KVCacheConfig(
+        num_blocks=pages,
+        kv_cache_tensors=[],
+        kv_cache_groups=[
+            kv.KVCacheGroupSpec([f"group{index}"], _layer(settings["block_size"], window))
+            for index, window in enumerate(windows)
+        ],
+        prefix_cache_retention_interval=settings["prefix_cache_retention_interval"],
+    )
+    block_size, hash_block_size = kv_cache_utils.resolve_kv_cache_block_sizes(pool, config)
+    pool.hash_block_size = hash_block_size
+    pool.cache_hit_alignment_tokens = kv_cache_utils.resolve_cache_hit_alignment_tokens(
+        pool, config, block_size, hash_block_size
+    )
+    hasher = None
+    if settings["enable_prefix_caching"]:
+        hash_function = get_hash_fn_by_name(config.cache_config.prefix_caching_hash_algo)
+        kv_cache_utils.init_none_hash(hash_function)
+        hasher = kv_cache_utils.get_request_block_hasher(
+            hash_block_size, hash_function, config.num_hash_lookahead_tokens
+        )
+    scheduler = (_overlapping(cls) if settings["async_scheduling"] else cls)(
+        vllm_config=config,
+        kv_cache_config=pool,
+        structured_output_manager=StructuredOutputManager(config),
+        block_size=block_size,
+        hash_block_size=hash_block_size,
+    )
+    return scheduler, hasher
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return None if text == "none" else text
+
+
+def _overlapping(cls: type) -> type:
+    """The class with `AsyncScheduler` between it and `Scheduler`, as a patch to vLLM would be."""
+    if cls is Scheduler:
+        cls = AsyncScheduler
+    return cls if is_async(cls) else type(cls.__name__, (cls, AsyncScheduler), {})
+
+
+def _layer(block_size: int, window: int | None) -> Any:
+    page = {"block_size": block_size, "num_kv_heads": 1, "head_size": HEAD_SIZE}
+    if window is None:
+        return kv.FullAttentionSpec(dtype=torch.float16, **page)
+    return kv.SlidingWindowSpec(dtype=torch.float16, sliding_window=window, **page)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """vLLM's remarks on a configuration are about this machine, and come with every case."""
+    logger = logging.getLogger("vllm")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+@_quietly()
+def _config(settings: dict[str, Any]) -> Any:
+    model, parallel = _model(settings["max_model_len"]), configs.ParallelConfig()
+    method, speculation = settings["spec_method"], None
+    if method:
+        speculation = configs.SpeculativeConfig(
+            method=method,
+            model=method if method == "ngram" else model.model,
+            num_speculative_tokens=settings["num_speculative_tokens"],
+            target_model_config=model,
+            target_parallel_config=parallel,
+        )
+    limits = {key: settings[key] for key in SCHEDULER_KEYS}
+    cache_settings = {key: settings[key] for key in CACHE_KEYS}
+    config = configs.VllmConfig(
+        model_config=model,
+        parallel_config=parallel,
+        speculative_config=speculation,
+        device_config=configs.DeviceConfig(device="cpu"),
+        scheduler_config=configs.SchedulerConfig(is_encoder_decoder=False, **limits),
+        cache_config=configs.CacheConfig(**cache_settings),
+    )
+    # vLLM adjusts some settings to this machine's platform, which is not the simulated one.
+    for part, wanted in ((config.scheduler_config, limits), (config.cache_config, cache_settings)):
+        vars(part).update((key, value) for key, value in wanted.items() if hasattr(part, key))
+    return config
+
+
+@cache
+def _model(max_model_len: int) -> Any:
+    """A text model with this context limit. A scheduler needs no more of it than that."""
+    folder = tempfile.mkdtemp(prefix="dryserve-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    shape = {
+        "model_type": "llama",
+        "architectures": ["LlamaForCausalLM"],
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "hidden_size": HEAD_SIZE,
+        "max_position_embeddings": max_model_len,
+    }
+    Path(folder, "config.json").write_text(json.dumps(shape))
+    return configs.ModelConfig(
+        model=folder,
+        max_model_len=max_model_len,
+        dtype="float16",
+        skip_tokenizer_init=True,
+        enforce_eager=True,
+    )
