@@ -32,7 +32,7 @@ pub mod sweep;
 pub use compare::{Comparison, compare, run};
 pub use dryserve_policies::Registry;
 pub use error::Error;
-pub use fleet::{Fleet, FleetOptions};
+pub use fleet::{Fleet, FleetOptions, Slowdown};
 pub use run::{Load, Run, Usage};
 pub use scenario::{Price, Scenario, from_keys};
 pub use {

@@ -11,6 +11,7 @@ use dryserve_policies::{Configured, Context, PolicySpec, Registry, Traffic};
 use dryserve_sim::check::{Checker, Contract, Evidence};
 use dryserve_sim::{Corpus, EngineFacts, KvRule};
 pub use options::FleetOptions;
+pub use simulate::Slowdown;
 
 use crate::{Error, Scenario};
 
@@ -33,7 +34,7 @@ pub struct Fleet {
     configured: Arc<Configured>,
     pages: u32,
     cost: Arc<StepModel>,
-    slowdown: f64,
+    slowdown: Slowdown,
 }
 
 impl Fleet {
@@ -79,7 +80,7 @@ impl Fleet {
             pages: deployment.kv_pages(facts)?,
             cost: Arc::new(deployment.step_model(facts)?),
             configured: Arc::new(configured),
-            slowdown: 0.0,
+            slowdown: Slowdown::default(),
             deployment,
         };
         let keeps_kv = |pool: &Self| pool.facts().kv_rule != KvRule::NoCache;
@@ -96,8 +97,8 @@ impl Fleet {
         Ok(fleet)
     }
 
-    /// The same fleet, with every step longer than predicted by this share.
-    pub fn slowed(self, slowdown: f64) -> Self {
+    /// The same fleet, with steps that take longer than predicted.
+    pub fn slowed(self, slowdown: Slowdown) -> Self {
         Self { slowdown, prefill: self.prefill.map(|pool| Box::new(pool.slowed(slowdown))), ..self }
     }
 

@@ -9,11 +9,28 @@ use dryserve_sim::{
 
 use super::Fleet;
 
+/// How much longer than predicted steps take: 0.1 is 10%. A mixed step is split by its tokens.
+#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Slowdown {
+    /// For prompts.
+    pub prefill: f64,
+    /// For decoding.
+    pub decode: f64,
+}
+
+impl Slowdown {
+    fn of(self, ranks: &[BatchShape]) -> f64 {
+        let sum = |count: fn(&BatchShape) -> u32| f64::from(ranks.iter().map(count).sum::<u32>());
+        let context = sum(BatchShape::context_tokens) / sum(|rank| rank.tokens).max(1.0);
+        self.decode + (self.prefill - self.decode) * context
+    }
+}
+
 /// A step model whose steps first wait for their KV from host memory, or are slowed.
 struct Adjusted<'a> {
     model: &'a StepModel,
     nanos_per_token: f64,
-    slowdown: f64,
+    slowdown: Slowdown,
 }
 
 impl CostModel for Adjusted<'_> {
@@ -23,7 +40,8 @@ impl CostModel for Adjusted<'_> {
             ranks.iter().map(|rank| rank.copied_tokens).max().unwrap_or(0),
         );
         let device = time.device + Nanos::from_nanos(self.nanos_per_token * f64::from(tokens));
-        let slowed = |time: Nanos| time + Nanos::from_nanos(time.0 as f64 * self.slowdown);
+        let slowdown = self.slowdown.of(ranks);
+        let slowed = |time: Nanos| time + Nanos::from_nanos(time.0 as f64 * slowdown);
         StepTime { host: slowed(time.host), device: slowed(device) }
     }
 
@@ -111,7 +129,7 @@ impl Fleet {
         let bytes = self.deployment.kv_bytes_per_token() as f64 / f64::from(gpus);
         let nanos_per_token = self.options.kv_offloading_gb_per_s.map_or(0.0, |rate| bytes / rate);
         let adjusted = Adjusted { model: &self.cost, nanos_per_token, slowdown: self.slowdown };
-        (nanos_per_token > 0.0 || self.slowdown > 0.0).then_some(adjusted)
+        (nanos_per_token > 0.0 || self.slowdown != Slowdown::default()).then_some(adjusted)
     }
 
     fn new_router(&self, seed: u64) -> Box<dyn Router> {

@@ -38,7 +38,7 @@ pub use local::{Cancel, Local};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Error, Scenario};
+use crate::{Error, Scenario, Slowdown};
 
 /// Runs batches of jobs.
 pub trait Executor: Sync {
@@ -62,8 +62,8 @@ pub struct Job {
     pub give_up: bool,
     /// For giving up: the share of each class's requests that must meet the class's own targets.
     pub attainment: Vec<f64>,
-    /// How much longer than predicted every step takes: 0.1 is 10%.
-    pub slowdown: f64,
+    /// How much longer than predicted its steps take.
+    pub slowdown: Slowdown,
     /// Whether to make a [`Diagnosis`], which takes longer.
     pub diagnose: bool,
 }

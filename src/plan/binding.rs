@@ -29,7 +29,7 @@ impl Binding {
         let target = tightest(checks).map_or(QUEUE, |check| &check.name);
         let TtftParts { front_end_ms, queue_ms, prefill_ms } = run.slowest_ttft;
         let slowest = format!(
-            "the slowest 1% of requests wait {} for a batch, and their own prompts take {}",
+            "the slowest 1% of requests wait {} behind other prompts, and their own prompts take {}",
             millis(queue_ms),
             millis(prefill_ms)
         );

@@ -13,8 +13,8 @@ use crate::jobs::decisive_misses;
 
 /// Fitted kernel times do not rise perfectly smoothly, so a bound counts at this share of itself.
 const SLACK: f64 = 0.85;
-/// The chunk in which a long prompt is priced.
-const CHUNK: u32 = 8192;
+/// The smallest chunk in which a prompt is priced, and one that may be quicker than larger ones.
+const CHUNKS: (u32, u32) = (256, 8192);
 
 /// What a workload asks of any fleet.
 #[derive(Debug, Clone)]
@@ -220,7 +220,7 @@ fn device_ms(fleet: &Fleet, shape: BatchShape) -> f64 {
     fleet.step_model().price(&[shape]).device.as_millis()
 }
 
-/// The time of a prompt, whole or in chunks, with every pipeline stage kept busy.
+/// The time of a prompt in the largest chunks that the budget allows, with every pipeline stage kept busy.
 fn prompt_ms(fleet: &Fleet, tokens: u32) -> f64 {
     let chunk_ms = |prefix: u32, tokens: u32| {
         device_ms(
@@ -228,10 +228,13 @@ fn prompt_ms(fleet: &Fleet, tokens: u32) -> f64 {
             BatchShape { tokens, chunks: vec![Chunk { tokens, prefix }], ..BatchShape::default() },
         )
     };
-    let chunked = (0..tokens)
-        .step_by(CHUNK as usize)
-        .map(|prefix| chunk_ms(prefix, CHUNK.min(tokens - prefix)));
-    chunked.sum::<f64>().min(chunk_ms(0, tokens.max(1))) / f64::from(fleet.facts().pipeline_stages)
+    let chunked = |chunk: u32| {
+        let prefixes = (0..tokens).step_by(chunk as usize);
+        prefixes.map(|prefix| chunk_ms(prefix, chunk.min(tokens - prefix))).sum::<f64>()
+    };
+    let budget = fleet.contract().token_budget.map(|_| fleet.facts().max_num_batched_tokens);
+    let largest = budget.unwrap_or(u32::MAX).max(CHUNKS.0);
+    chunked(largest).min(chunked(largest.min(CHUNKS.1))) / f64::from(fleet.facts().pipeline_stages)
 }
 
 /// The tokens of each prompt that no earlier request had. A follow-up is taken to have none, since

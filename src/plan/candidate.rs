@@ -5,7 +5,7 @@ use dryserve_reports::text::{count, fixed};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::space::Kind;
+use super::kind::Kind;
 use super::targets::{Check, Targets, tightest};
 use crate::Scenario;
 use crate::jobs::Figures;

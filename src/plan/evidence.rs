@@ -3,13 +3,13 @@
 use dryserve_reports::text::number;
 use serde::Serialize;
 
+use super::kind::Kind;
 use super::rate::{self, MaxRate, scaled};
 use super::search::Search;
-use super::space::Kind;
 use super::{Binding, Candidate, Check, Lab, Options, launch_command};
 use crate::jobs::{Diagnosis, Figures, Job};
 use crate::sweep::{is_random, reseeded};
-use crate::{Error, Fleet, Scenario};
+use crate::{Error, Fleet, Scenario, Slowdown};
 
 const SEEDS: u32 = 5;
 const GROWTH: [f64; 3] = [1.5, 2.0, 4.0];
@@ -32,6 +32,8 @@ pub struct Evidence {
     pub spread: Vec<Sample>,
     /// Whether it still passes if steps are slower than predicted.
     pub model_error: Option<ModelError>,
+    /// How it does if one of several replicas is lost half way through, and not replaced.
+    pub after_loss: Option<Vec<Check>>,
     /// What limits it.
     pub binds: Binding,
     /// Where its time goes.
@@ -61,10 +63,10 @@ pub struct Sample {
 /// The best fleet, had the cost model been too hopeful.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct ModelError {
-    /// How much longer every step was made.
-    pub share: f64,
-    /// Where that share comes from, as a clause.
-    pub source: String,
+    /// How much longer its steps were made.
+    pub slowdown: Slowdown,
+    /// Whether that is the cost model's measured error, rather than `--model-error`.
+    pub measured: bool,
     /// Whether it still passes.
     pub survives: bool,
     /// How it does.
@@ -116,7 +118,9 @@ impl Evidence {
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
         let (kind, replicas) = passing[0];
-        let max_rate = rate::highest(lab, &[kind.with_replicas(replicas)], 0.0, true)?.remove(0);
+        let max_rate =
+            rate::highest(lab, &[kind.with_replicas(replicas)], Slowdown::default(), true)?
+                .remove(0);
         let mut leaders: Vec<Choice<'_>> = Vec::new();
         for &fleet in passing {
             if leaders.iter().all(|leader| leader.0.gpu != fleet.0.gpu) {
@@ -131,9 +135,15 @@ impl Evidence {
             evidence.load_curves = curves(lab, fleets)?;
         }
         if let Some(error) = evidence.model_error.as_mut().filter(|error| !error.survives) {
-            error.fleet = survivor(lab, passing, error.share)?;
+            error.fleet = survivor(lab, passing, error.slowdown)?;
         }
-        evidence.what_if = what_if(lab, passing[0], duration_s, &evidence.spread)?;
+        evidence.what_if = what_if(lab, passing[0], &evidence.spread)?;
+        let mut losing = kind.clone();
+        losing.scenario.fleet.lose_replica_at.push(rate::rounded(duration_s / 2.0, 2));
+        if losing.allows(replicas) {
+            evidence.after_loss =
+                lab.candidates(&[(&losing, replicas)])?.pop().map(|fleet| fleet.checks);
+        }
         let mut neighbours = Vec::new();
         for &(kind, replicas) in &leaders {
             let mut sizes =
@@ -163,7 +173,7 @@ impl Evidence {
                 workload: lab.scenario.workload.clone(),
                 ..best.0.with_replicas(best.1)
             };
-            let slower = rate::highest(lab, &[fleet], error.share, false)?.remove(0);
+            let slower = rate::highest(lab, &[fleet], error.slowdown, false)?.remove(0);
             error.max_request_rate = slower.map(|most| most.request_rate);
         }
         Ok(evidence)
@@ -185,7 +195,7 @@ impl Evidence {
             || kind.with_replicas(replicas - u32::from(kind.allows(replicas - 1))),
             |limit| scaled(&scenario, limit * PAST),
         );
-        let slower = error.iter().map(|&(slowdown, _)| Job { slowdown, ..Job::new(&scenario) });
+        let slower = error.iter().map(|&slowdown| Job { slowdown, ..Job::new(&scenario) });
         let seeds = if is_random(&scenario) { 1..SEEDS } else { 0..0 };
         let reseeded: Vec<_> = reseeded(&scenario, seeds).collect();
         let jobs = [diagnosed(&scenario), diagnosed(&strained)]
@@ -208,9 +218,9 @@ impl Evidence {
                 seeded.map(sample).collect()
             }
         };
-        let model_error = error.zip(runs.last()).map(|((share, source), run)| ModelError {
-            share,
-            source,
+        let model_error = error.zip(runs.last()).map(|(slowdown, run)| ModelError {
+            slowdown,
+            measured: options.model_error.is_none(),
             survives: lab.targets.are_met(run),
             checks: checks(run),
             fleet: None,
@@ -223,6 +233,7 @@ impl Evidence {
             model_error,
             binds: Binding::of(&at_limit, runs[1].summary.preemptions, &checks(&runs[1])),
             diagnosis,
+            after_loss: None,
             what_if: Vec::new(),
             load_curves: Vec::new(),
             neighbours: Vec::new(),
@@ -231,9 +242,9 @@ impl Evidence {
     }
 }
 
-/// The share by which steps are slowed, and where it comes from.
-fn model_error(options: &Options, _fleet: &Fleet) -> Option<(f64, String)> {
-    options.model_error.map(|share| (share, "as --model-error asks".to_owned()))
+/// How much steps are slowed: prompts by the error in TTFT, and decoding by that in TPOT.
+fn model_error(options: &Options, _fleet: &Fleet) -> Option<Slowdown> {
+    options.model_error.map(|share| Slowdown { prefill: share, decode: share })
 }
 
 fn windows(diagnosis: &Diagnosis) -> Vec<Sample> {
@@ -290,10 +301,10 @@ fn curves<'a>(
 fn survivor(
     lab: &Lab<'_>,
     passing: &[Choice<'_>],
-    slowdown: f64,
+    slowdown: Slowdown,
 ) -> Result<Option<Candidate>, Error> {
     let slowed =
-        |&(kind, replicas): &Choice<'_>| Kind { slowdown, ..kind.from(replicas, replicas) };
+        |&(kind, replicas): &Choice<'_>| Kind { slowdown, ..kind.resized(replicas, replicas) };
     let mut search = Search::new(lab, passing.iter().map(slowed).collect());
     for index in 0..passing.len() {
         let cheaper = search.passing().first().map_or(u64::MAX, |&best| search.size(best).cost - 1);
@@ -306,29 +317,28 @@ fn survivor(
 fn what_if(
     lab: &Lab<'_>,
     (kind, replicas): Choice<'_>,
-    duration_s: f64,
     spread: &[Sample],
 ) -> Result<Vec<WhatIf>, Error> {
     let mut cases = Vec::new();
     for factor in GROWTH.into_iter().filter(|_| lab.rate.is_some()) {
         let grown = |replicas: u32| (f64::from(replicas) * factor).ceil() as u32;
-        let mut scenario = scaled(&kind.scenario, factor);
+        let mut scenario = rate::grown(lab, &kind.scenario, factor);
         scenario.fleet.prefill_replicas = scenario.fleet.prefill_replicas.map(grown);
         cases.push((
-            format!("{factor} times the traffic"),
-            Kind { scenario, ..kind.from(replicas, grown(replicas)) },
+            format!("{factor}× the traffic"),
+            Kind { scenario, ..kind.resized(replicas, grown(replicas)) },
         ));
     }
-    let mut spare = kind.from(replicas + 1, replicas + 1);
-    spare.scenario.fleet.lose_replica_at.push(rate::rounded(duration_s / 4.0, 2));
-    cases.push(("One replica lost in mid-run".to_owned(), spare));
+    let mut spare = kind.resized(replicas + 1, replicas + 1);
+    spare.scenario.fleet.lose_replica_at.push(0.0);
+    cases.push(("One replica down".to_owned(), spare));
     let seeds = reseeded(&kind.scenario, 0..SEEDS).zip(spread);
     for (scenario, sample) in
         seeds.filter(|(_, seed)| seed.is_seed && seed.checks.iter().any(|check| !check.met))
     {
         cases.push((
             sample.name.clone(),
-            Kind { scenario, ..kind.from(replicas + 1, replicas + 1) },
+            Kind { scenario, ..kind.resized(replicas + 1, replicas + 1) },
         ));
     }
     let (names, kinds): (Vec<_>, Vec<_>) = cases.into_iter().unzip();

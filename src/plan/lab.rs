@@ -4,7 +4,7 @@ use dryserve_policies::Registry;
 
 use super::Candidate;
 use super::bounds::Demand;
-use super::space::Kind;
+use super::kind::Kind;
 use super::targets::Targets;
 use crate::jobs::{Executor, Figures, Job, Outcome};
 use crate::{Error, Load, Scenario};

@@ -17,6 +17,7 @@ mod bounds;
 mod candidate;
 mod choices;
 mod evidence;
+mod kind;
 mod lab;
 mod launch;
 mod options;
@@ -27,13 +28,14 @@ mod report;
 mod search;
 mod space;
 mod targets;
+mod words;
 
 pub use binding::Binding;
 pub use candidate::Candidate;
 pub use choices::Choices;
 use dryserve_policies::Registry;
 use dryserve_reports::text::count;
-use dryserve_sim::Workload;
+use dryserve_sim::{Request, Workload};
 pub use evidence::{Curve, CurvePoint, Evidence, ModelError, Sample, WhatIf};
 pub use launch::launch_command;
 pub use options::{Attainment, Options};
@@ -44,13 +46,13 @@ use serde::Serialize;
 pub use targets::Check;
 
 use self::bounds::Demand;
+use self::kind::Kind;
 use self::lab::Lab;
 use self::search::{Choice, Search};
-use self::space::Kind;
 use self::targets::Targets;
 use crate::jobs::{self, Executor};
 use crate::sweep::vary::with_flags;
-use crate::{Error, Load, Scenario};
+use crate::{Error, Load, Scenario, Slowdown};
 
 /// The targets of a plan that is given none.
 const DEFAULT_TARGETS: [&str; 2] = ["p99_ttft_ms=1000", "p99_tpot_ms=50"];
@@ -78,8 +80,10 @@ pub struct Plan {
     /// What more is known of the best fleet.
     #[serde(flatten)]
     pub evidence: Option<Evidence>,
-    /// The model and the load, in a line.
+    /// Its title, which names the model.
     pub title: String,
+    /// The load, in words.
+    pub load: String,
     /// The targets, in words.
     pub targets: Vec<String>,
     /// The load's requests a second, if they arrive at their own pace.
@@ -115,11 +119,8 @@ pub fn plan(
     };
     let kinds = space::kinds(&lab, options).map_err(|error| with_flags(error, &options.vary))?;
     let mut plan = Plan {
-        title: format!(
-            "Capacity plan for {}, on {} requests",
-            model.name,
-            count(load.workload.requests.len() as u64)
-        ),
+        title: format!("Capacity plan for {}", model.name),
+        load: describe(&scenario, &load),
         targets: lab.targets.words(),
         request_rate: rate,
         ruled_out: reach::ruled_out(&kinds),
@@ -167,6 +168,28 @@ fn question(
         ));
     }
     Ok((scenario, load, notes))
+}
+
+fn describe(scenario: &Scenario, load: &Load) -> String {
+    let requests = &load.workload.requests;
+    let mean = |tokens: fn(&Request) -> u32| {
+        count(
+            requests.iter().map(|request| u64::from(tokens(request))).sum::<u64>()
+                / requests.len().max(1) as u64,
+        )
+    };
+    let traces = scenario.workload.inputs().into_iter().filter_map(|path| path.file_name());
+    let traces: Vec<_> = traces.map(|name| name.to_string_lossy()).collect();
+    let source = if traces.is_empty() {
+        "synthetic requests".to_owned()
+    } else {
+        format!("requests from {}", traces.join(" and "))
+    };
+    let (input, output) = (mean(|request| request.prompt_len), mean(|request| request.output_len));
+    format!(
+        "{} {source}, with a mean of {input} tokens in and {output} out",
+        count(requests.len() as u64)
+    )
 }
 
 fn request_rate(workload: &Workload) -> Option<f64> {
@@ -225,7 +248,9 @@ impl Plan {
         let fleets: Vec<_> =
             possible.iter().map(|kind| kind.with_replicas(*kind.replicas.start())).collect();
         let mut found = Vec::new();
-        for (kind, highest) in possible.iter().zip(rate::highest(lab, &fleets, 0.0, false)?) {
+        for (kind, highest) in
+            possible.iter().zip(rate::highest(lab, &fleets, Slowdown::default(), false)?)
+        {
             found.extend(highest.map(|highest| {
                 (
                     Kind {

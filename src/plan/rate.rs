@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Lab;
 use crate::jobs::Job;
-use crate::{Error, Scenario};
+use crate::{Error, Scenario, Slowdown};
 
 /// The search ends once it has the rate to within this factor.
 const PRECISION: f64 = 1.01;
@@ -16,6 +16,8 @@ const PRECISION: f64 = 1.01;
 const RANGE: f64 = 1024.0;
 /// The requests for each replica, and in all, that make a full batch last.
 const SATURATING: (u32, u32) = (2000, 50_000);
+/// A load with this many requests shows a steady state even when it is sped up.
+const LASTING: f64 = 20_000.0;
 
 /// The most that a fleet sustains.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -26,6 +28,8 @@ pub struct MaxRate {
     pub factor: f64,
     /// Whether it is the fleet's full throughput that sets it, rather than a target.
     pub saturated: bool,
+    /// That throughput in requests a second, if the load can be sent all at once.
+    pub full_throughput: Option<f64>,
 }
 
 /// The highest factor that is known to pass, and the lowest that is known not to.
@@ -54,7 +58,7 @@ impl Bracket {
 pub(super) fn highest(
     lab: &Lab<'_>,
     fleets: &[Scenario],
-    slowdown: f64,
+    slowdown: Slowdown,
     passes: bool,
 ) -> Result<Vec<Option<MaxRate>>, Error> {
     let Some(rate) = lab.rate else { return Ok(vec![None; fleets.len()]) };
@@ -68,8 +72,7 @@ pub(super) fn highest(
         let full = bursts
             .get(index)
             .and_then(|burst| Some(burst.finished()?.summary.request_throughput? / rate));
-        let full =
-            full.filter(|&full| full > 0.0).map(|full| if passes { full.max(1.0) } else { full });
+        let full = full.filter(|&full| full > 0.0);
         Bracket { passes: passes.then_some(1.0), misses: full, full }
     };
     let mut brackets: Vec<_> = (0..fleets.len()).map(bracket).collect();
@@ -99,6 +102,7 @@ pub(super) fn highest(
             request_rate: rate * factor,
             factor,
             saturated: full.is_some() && misses == full,
+            full_throughput: full.map(|full| full * rate),
         })
     };
     Ok(brackets.into_iter().map(result).collect())
@@ -123,28 +127,43 @@ pub(super) fn rounded(value: f64, digits: usize) -> f64 {
     format!("{value:.*e}", digits - 1).parse().unwrap_or(value)
 }
 
-/// `fleet` with requests like its own, all sent at once. Think times and mixes of loads have no such form.
-fn all_at_once(lab: &Lab<'_>, fleet: &Scenario) -> Option<Scenario> {
-    let (own, workload) = (&fleet.workload, &lab.load.workload);
-    let is_mix = lab.load.settings.iter().any(|(key, _)| key.contains('.'));
-    let waits = workload.requests.iter().any(|request| request.follow_up);
-    if waits || is_mix {
+/// `fleet` with `factor` times its traffic. A short load also gets more requests, since it would
+/// otherwise shrink to a burst that a fleet can ride out.
+pub(super) fn grown(lab: &Lab<'_>, fleet: &Scenario, factor: f64) -> Scenario {
+    let count = lab.load.workload.requests.len() as f64;
+    let wanted = (count * factor).min(LASTING).ceil();
+    let longer = lengthened(lab, fleet, wanted as u32)
+        .filter(|_| wanted > count && fleet.workload.duration.is_none());
+    scaled(longer.as_ref().unwrap_or(fleet), factor)
+}
+
+/// `fleet` with so many requests like its own, unless its load is a mix. Those that follow a trace's
+/// cut are not like them, so that keeps its length.
+fn lengthened(lab: &Lab<'_>, fleet: &Scenario, count: u32) -> Option<Scenario> {
+    let (own, settings) = (&fleet.workload, &lab.load.settings);
+    if settings.iter().any(|(key, _)| key.contains('.')) {
         return None;
     }
-    let count = workload.requests.len() as u32;
+    // The demo's settings hold only while no other flag is set.
+    let mut drawn = settings.iter().filter(|(key, _)| {
+        own.trace.is_none() && (key.starts_with("random_") || key == "request_rate")
+    });
+    let mut fleet =
+        drawn.try_fold(fleet.clone(), |fleet, (key, value)| fleet.with(key, value)).ok()?;
     let is_cut = own.trace.is_some() && (own.num_prompts.is_some() || own.duration.is_some());
-    // The demo's lengths hold only while no other flag is set.
-    let lengths = lab.load.settings.iter().filter(|(key, _)| key.starts_with("random_"));
-    let spelled_out = lengths
-        .into_iter()
-        .try_fold(fleet.clone(), |fleet, (key, value)| fleet.with(key, value))
-        .ok()?;
+    let count = if is_cut { 0 } else { count }.max(lab.load.workload.requests.len() as u32);
+    (fleet.workload.num_prompts, fleet.workload.duration, fleet.workload.repeat) =
+        (Some(count), None, None);
+    Some(fleet)
+}
+
+/// `fleet` with requests like its own, all sent at once. A load with think times has no such form.
+fn all_at_once(lab: &Lab<'_>, fleet: &Scenario) -> Option<Scenario> {
+    let waits = lab.load.workload.requests.iter().any(|request| request.follow_up);
     let enough = (SATURATING.0 * fleet.replicas.unwrap_or(1)).min(SATURATING.1);
+    let fleet = lengthened(lab, fleet, enough).filter(|_| !waits)?;
     let workload = WorkloadOptions {
-        num_prompts: Some(if is_cut { count } else { count.max(enough) }),
         request_rate: Some(f64::INFINITY),
-        duration: None,
-        repeat: None,
         burstiness: None,
         rate_scale: None,
         rate_pattern: Vec::new(),
@@ -154,7 +173,7 @@ fn all_at_once(lab: &Lab<'_>, fleet: &Scenario) -> Option<Scenario> {
         ramp_up_end_rps: None,
         client_timeout: None,
         class: Vec::new(),
-        ..spelled_out.workload
+        ..fleet.workload
     };
-    Some(Scenario { workload, ..fleet.clone() })
+    Some(Scenario { workload, ..fleet })
 }

@@ -4,12 +4,12 @@ use dryserve_reports::Slo;
 use serde::Serialize;
 
 use super::candidate::parallelism;
+use super::kind::Kind;
 use super::rate::{self, MaxRate, rounded};
 use super::search::Search;
-use super::space::Kind;
 use super::targets::Targets;
 use super::{Attainment, Candidate, Lab};
-use crate::Error;
+use crate::{Error, Slowdown};
 
 /// How many of the fleets that held out longest are run to the end.
 const CONTENDERS: usize = 4;
@@ -121,9 +121,13 @@ impl OutOfReach {
         };
         let max_rate = match promising.floor.is_out_of_reach() || is_unserved {
             true => None,
-            false => {
-                rate::highest(lab, std::slice::from_ref(&closest.scenario), 0.0, false)?.remove(0)
-            }
+            false => rate::highest(
+                lab,
+                std::slice::from_ref(&closest.scenario),
+                Slowdown::default(),
+                false,
+            )?
+            .remove(0),
         };
         let nearest = nearest(lab, kind, &closest)?;
         misses.push(closest);

@@ -1,15 +1,17 @@
-//! A plan in words: for a terminal, as a page, and as a Markdown summary.
+//! A plan for a terminal, as a page, and as a Markdown summary.
 
-use dryserve_reports::text::{count, fixed, number, optional, percent, printable, remarks};
+use dryserve_reports::text::{count, optional, percent, printable, remarks};
 use dryserve_reports::{OutFile, PAGE_FILE, Page, Table};
 
 use super::candidate::{dollars, router_name};
 use super::launch::command_line;
-use super::{Candidate, Check, Evidence, ModelError, OutOfReach, Plan, Tally, plots};
+use super::words::{binding, capitalised, floored, whole_percent};
+use super::{Candidate, Check, Evidence, Plan, plots};
 
 const SUMMARY_FILE: &str = "summary.md";
 /// The most fleets that pass which a table lists, beside the best of each GPU type.
 const RUNNERS_UP: usize = 6;
+const SURENESS: &str = "These are simulated results, not measurements. Each row is the same fleet under other conditions, and ✗ marks a miss. A lost replica goes half way through, and its requests start again.";
 
 impl Plan {
     /// The names that [`files`](Self::files) may use.
@@ -41,7 +43,7 @@ impl Plan {
     pub fn text(&self) -> String {
         let findings: String =
             self.findings().iter().map(|line| format!("  {}\n", printable(line))).collect();
-        let fleets = Some(self.fleet_table())
+        let fleets = Some(self.fleet_table(str::to_owned))
             .filter(|table| !table.is_empty())
             .map(|table| table.text() + "\n");
         let run = self
@@ -118,56 +120,6 @@ impl Plan {
         self.candidates.iter().enumerate().filter(is_first).map(|(_, fleet)| fleet)
     }
 
-    pub(super) fn sentence(&self) -> String {
-        let Some(best) = &self.best else {
-            let reason = self.out_of_reach.as_ref().map_or("", |reach| &reach.reason);
-            return format!("The targets are out of reach: {reason}.");
-        };
-        let price = best.usd_per_hour.map(|usd| {
-            let tokens = best
-                .usd_per_million_output_tokens
-                .map(|usd| format!(", or {} per million output tokens", dollars(usd)));
-            format!(" at {} an hour{}", dollars(usd), tokens.unwrap_or_default())
-        });
-        let (hardware, price) = (best.hardware(), price.unwrap_or_default());
-        if let Some(rate) = best.max_request_rate {
-            let within = if self.targets.is_empty() { "" } else { " within the targets" };
-            return format!(
-                "{hardware} sustains {} requests a second{within}{}.",
-                floored(rate),
-                price.replacen(" at", ", at", 1)
-            );
-        }
-        let room = self.headroom().map(|share| match share {
-            ..0.01 => ", with no room for more traffic".to_owned(),
-            share => format!(", with room for {} more traffic", whole_percent(share)),
-        });
-        let room = room.unwrap_or_default();
-        if best.usd_per_hour.is_some() {
-            return format!(
-                "The cheapest fleet that meets the targets is {hardware}{price}{room}."
-            );
-        }
-        let others: Vec<_> = self.leaders().skip(1).map(Candidate::hardware).collect();
-        match &others[..] {
-            [] => format!("The smallest fleet that meets the targets is {hardware}{room}."),
-            _ => format!(
-                "The fewest GPUs that meet the targets are {hardware}{room}. The smallest fleets of the other types are {}; which costs least depends on your prices.",
-                others.join(" and ")
-            ),
-        }
-    }
-
-    /// How much more traffic the best fleet takes, as a share.
-    fn headroom(&self) -> Option<f64> {
-        let most = self
-            .evidence
-            .as_ref()?
-            .max_rate
-            .filter(|_| self.best.as_ref().is_some_and(|best| best.max_request_rate.is_none()));
-        Some(most?.factor - 1.0)
-    }
-
     /// The title, the answer and the few facts that whoever signs for it needs.
     fn opening(&self) -> Page {
         let mut page = Page::new(&self.title);
@@ -189,62 +141,8 @@ impl Plan {
         page
     }
 
-    /// A line each on the layout, the targets, the doubts and the limit.
-    fn findings(&self) -> Vec<String> {
-        let Some((best, evidence)) = self.best.as_ref().zip(self.evidence.as_ref()) else {
-            let asked = format!("Targets: {}.", self.targets.join("; "));
-            return [asked]
-                .into_iter()
-                .chain(self.out_of_reach.iter().flat_map(|reach| self.ways_out(reach)))
-                .collect();
-        };
-        let results = best.checks.iter().filter(|check| !check.is_queue());
-        let results: Vec<_> = results
-            .map(|check| format!("{} is {} ({})", check.name, check.result, check.target))
-            .collect();
-        let rate = best
-            .max_request_rate
-            .or(self.request_rate)
-            .map(|rate| format!(" at {} requests a second", floored(rate)));
-        let lost = best.number("rejected").unwrap_or(0.0) + best.number("aborted").unwrap_or(0.0);
-        let lines = [
-            Some(format!("Layout: {}.", best.layout)),
-            (!results.is_empty())
-                .then(|| format!("Targets{}: {}.", rate.unwrap_or_default(), results.join("; "))),
-            (lost > 0.0).then(|| {
-                format!(
-                    "Not served: {} requests are rejected or time out, which the targets allow.",
-                    count(lost as u64)
-                )
-            }),
-            spread(evidence),
-            evidence.model_error.as_ref().map(model_error),
-            Some(format!("Limit: {}.", evidence.binds.resource)),
-        ];
-        lines.into_iter().flatten().collect()
-    }
-
-    fn ways_out(&self, reach: &OutOfReach) -> Vec<String> {
-        let nearest = reach.nearest.as_ref().map(|nearest| {
-            format!(
-                "The nearest that can be met: {}, by {}.",
-                nearest.targets.join("; "),
-                nearest.fleet.describe()
-            )
-        });
-        let slower = reach.max_rate.zip(self.near_misses.first()).map(|(most, fleet)| {
-            format!(
-                "{} meets them up to {} requests a second, {} of this load.",
-                fleet.hardware(),
-                floored(most.request_rate),
-                whole_percent(most.factor)
-            )
-        });
-        nearest.into_iter().chain(slower).collect()
-    }
-
     fn add_fleets(&self, page: &mut Page) {
-        let table = self.fleet_table();
+        let table = self.fleet_table(unbroken);
         if !table.is_empty() || !self.ruled_out.is_empty() {
             page.section(if self.best.is_some() { "The runners-up" } else { "What came closest" });
         }
@@ -253,45 +151,27 @@ impl Plan {
         }
     }
 
-    fn fleet_table(&self) -> Table {
-        let mut table = Table::new(["Fleet", "Layout", "Outcome"]).left_aligned();
+    /// The fleets that pass and those that nearly do. `name` writes their hardware.
+    fn fleet_table(&self, name: fn(&str) -> String) -> Table {
+        let mut table = Table::new(["Fleet", "Outcome", "Layout"]).left_aligned();
         let is_shown = |&(index, fleet): &(usize, &Candidate)| {
-            index <= RUNNERS_UP || self.leaders().any(|leader| leader == fleet)
+            index <= RUNNERS_UP && fleet.gpus <= 2 * self.candidates[0].gpus
+                || self.leaders().any(|leader| leader == fleet)
         };
         let passing = self.candidates.iter().enumerate().filter(is_shown).map(|(_, fleet)| fleet);
         for fleet in passing.chain(&self.near_misses) {
             let price =
                 fleet.usd_per_hour.map(|usd| format!(", {}/h", dollars(usd))).unwrap_or_default();
-            table.row([fleet.hardware() + &price, fleet.layout.clone(), self.outcome(fleet)]);
+            table.row([
+                name(&fleet.hardware()) + &price,
+                self.outcome(fleet),
+                fleet.layout.clone(),
+            ]);
             if self.best.as_ref() == Some(fleet) {
-                table.highlight(2);
+                table.highlight(1);
             }
         }
         table
-    }
-
-    /// Why a fleet won or lost.
-    fn outcome(&self, fleet: &Candidate) -> String {
-        let Some(best) = self.best.as_ref().filter(|_| fleet.meets_targets) else {
-            return format!("Misses: {}", fleet.faults());
-        };
-        let extra =
-            fleet.usd_per_hour.zip(best.usd_per_hour).map(|(ours, least)| ours / least - 1.0);
-        match (fleet.max_request_rate, extra) {
-            (Some(rate), _) => format!("Sustains {} requests a second", floored(rate)),
-            _ if fleet == best => "Chosen".to_owned(),
-            (_, Some(extra @ 1e-9..)) => format!(
-                "Costs {} more",
-                if extra < 0.01 { percent(extra) } else { format!("{}%", fixed(extra * 100.0, 0)) }
-            ),
-            _ if fleet.gpus > best.gpus => {
-                format!("Needs {} more", super::candidate::plural(fleet.gpus - best.gpus, "GPU"))
-            }
-            _ if fleet.strain() >= best.strain() => {
-                format!("Ties, with less to spare: {}", fleet.tightest())
-            }
-            _ => "Ties, but needs more tuning".to_owned(),
-        }
     }
 
     fn add_launch(&self, page: &mut Page) {
@@ -316,97 +196,21 @@ impl Plan {
     }
 }
 
-const SURENESS: &str = "These are simulated results, not measurements. Each row runs the same fleet under other conditions.";
-
-impl Tally {
-    fn sentence(&self) -> String {
-        let reasons = [
-            (self.pruned_by_memory, "do not fit in memory"),
-            (self.pruned_by_bounds, "break a physical bound"),
-            (self.pruned_by_cost, "are no better than one that passes"),
-            (self.presumed_to_miss, "are smaller than one of their kind that misses"),
-        ];
-        let reasons: Vec<_> = reasons
-            .iter()
-            .filter(|(n, _)| *n > 0)
-            .map(|(n, why)| format!("{} {why}", count(*n)))
-            .collect();
-        let reasons =
-            if reasons.is_empty() { String::new() } else { format!(": {}", reasons.join(", ")) };
-        let [fleets, simulated, stopped, pruned] =
-            [self.fleets, self.simulated, self.stopped_early, self.pruned].map(count);
-        format!(
-            "Candidate fleets: {fleets}. Simulated: {simulated}, of which {stopped} were stopped early. Pruned: {pruned}{reasons}."
-        )
-    }
-}
-
-fn spread(evidence: &Evidence) -> Option<String> {
-    let (first, all) = (evidence.spread.first()?, evidence.spread.len());
-    let held =
-        evidence.spread.iter().filter(|sample| sample.checks.iter().all(|check| check.met)).count();
-    let share = if held == all { format!("all {all}") } else { format!("{held} of {all}") };
-    if !first.is_seed {
-        return Some(format!(
-            "Spread: the targets hold over the whole run, and in {share} windows of it taken alone."
-        ));
-    }
-    let needs = evidence
-        .what_if
-        .iter()
-        .filter(|case| evidence.spread.iter().any(|seed| seed.name == case.case));
-    let worst = needs.filter_map(|case| case.fleet.as_ref()).max_by_key(|fleet| fleet.gpus);
-    let worst = worst.map(|fleet| format!(" The worst needs {}.", fleet.hardware()));
-    Some(format!("Spread: the targets hold under {share} seeds.{}", worst.unwrap_or_default()))
-}
-
-fn model_error(error: &ModelError) -> String {
-    let outcome = match (&error.fleet, error.max_request_rate) {
-        (_, Some(rate)) => format!("it sustains {} requests a second", floored(rate)),
-        _ if error.survives => "it still meets the targets".to_owned(),
-        (Some(fleet), _) => format!("it misses. The fleet that does not is {}", fleet.describe()),
-        (None, _) => "it misses, and more replicas do not help".to_owned(),
-    };
-    format!(
-        "Model error: if every step takes {} longer, {}, {outcome}.",
-        whole_percent(error.share + 0.005),
-        error.source
-    )
-}
-
-fn binding(evidence: &Evidence) -> String {
-    let super::Binding { resource, target, evidence: shown } = &evidence.binds;
-    let gives = match evidence.max_rate {
-        Some(most) if most.saturated => format!(
-            "At {} requests a second the fleet is at its full throughput",
-            floored(most.request_rate)
-        ),
-        Some(most) if target == super::targets::QUEUE => {
-            format!("Past {} requests a second the queue keeps growing", floored(most.request_rate))
-        }
-        Some(most) => {
-            format!("Past {} requests a second, {target} gives way", floored(most.request_rate))
-        }
-        None => format!("{target} is the first to give way"),
-    };
-    format!("{}. {gives}: {shown}.", capitalised(resource))
-}
-
 /// Each target, and the result under each seed or window and with slower steps.
 fn sureness_table(best: &Candidate, evidence: &Evidence) -> Table {
     let mut table =
         Table::new([""].into_iter().chain(best.checks.iter().map(|check| &*check.name)));
-    table.row(["Target"].into_iter().chain(best.checks.iter().map(|check| &*check.target)));
-    let slower = evidence.model_error.iter().map(|error| {
-        (format!("Steps {} slower", whole_percent(error.share + 0.005)), &error.checks)
-    });
+    let limit = |check: &Check| check.target.replace("at most", "≤").replace("at least", "≥");
+    table.row(["Target".to_owned()].into_iter().chain(best.checks.iter().map(limit)));
+    let slower = evidence.model_error.iter().map(|error| ("Model error".to_owned(), &error.checks));
+    let lost = evidence.after_loss.iter().map(|checks| ("Replica lost".to_owned(), checks));
     let whole = evidence
         .spread
         .first()
         .is_none_or(|first| !first.is_seed)
         .then(|| ("Whole run".to_owned(), &best.checks));
     let samples = evidence.spread.iter().map(|sample| (sample.name.clone(), &sample.checks));
-    for (name, checks) in whole.into_iter().chain(samples).chain(slower) {
+    for (name, checks) in whole.into_iter().chain(samples).chain(slower).chain(lost) {
         let cell = |wanted: &Check| {
             let check = checks
                 .iter()
@@ -415,7 +219,7 @@ fn sureness_table(best: &Candidate, evidence: &Evidence) -> Table {
                 format!("{}{}", if check.met { "" } else { "✗ " }, check.result)
             })
         };
-        table.row([name].into_iter().chain(best.checks.iter().map(cell)));
+        table.row([unbroken(&name)].into_iter().chain(best.checks.iter().map(cell)));
     }
     table
 }
@@ -433,7 +237,7 @@ fn what_if_table(best: &Candidate, evidence: &Evidence) -> Table {
                 optional(fleet.usd_per_hour, dollars),
             ]
         });
-        table.row([name.to_owned()].into_iter().chain(cells.unwrap_or([
+        table.row([unbroken(name)].into_iter().chain(cells.unwrap_or([
             "none will do".to_owned(),
             String::new(),
             String::new(),
@@ -442,18 +246,7 @@ fn what_if_table(best: &Candidate, evidence: &Evidence) -> Table {
     table
 }
 
-/// A rate to three digits, never rounded up.
-fn floored(rate: f64) -> String {
-    let unit = 10f64.powf(rate.log10().floor().min(2.0) - 2.0);
-    number((rate / unit + 1e-6).floor() * unit)
-}
-
-/// A share as a whole percentage, never rounded up.
-fn whole_percent(share: f64) -> String {
-    format!("{}%", fixed((share * 100.0 + 1e-9).floor(), 0))
-}
-
-fn capitalised(text: &str) -> String {
-    let mut chars = text.chars();
-    chars.next().into_iter().flat_map(char::to_uppercase).chain(chars).collect()
+/// `text` with spaces at which a narrow table does not wrap.
+fn unbroken(text: &str) -> String {
+    text.replace(' ', "\u{a0}")
 }

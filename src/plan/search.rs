@@ -9,14 +9,14 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::space::{Kind, Size};
+use super::kind::{Kind, Size};
 use super::targets::tightest;
 use super::{Candidate, Lab};
 use crate::Error;
 use crate::jobs::{Job, Outcome};
 
 /// The sizes of a batch. It starts small, so that incumbents come early, and grows while they stand.
-const BATCH: std::ops::RangeInclusive<usize> = 4..=256;
+const BATCH: std::ops::RangeInclusive<usize> = 2..=256;
 /// The work, in simulated requests, that goes into fleets which will most likely miss.
 const DOUBT: u64 = 600_000;
 /// What starting a run and each of its replicas counts for, in the same unit.

@@ -120,8 +120,15 @@ impl Sweep {
         let titles = columns
             .iter()
             .map(|&(_, title, label)| if label.ends_with("/s") { label } else { title });
-        let mut table = Table::new(["Policy"].into_iter().chain(keys).chain(titles).chain([""]));
+        let alone = self.axes.is_empty().then_some("Policy");
+        let mut table = Table::new(alone.into_iter().chain(keys).chain(titles).chain([""]));
+        let mut last = None;
         for point in self.points.iter().filter(|point| point.refusal.is_none()) {
+            // With spaces, a long name can wrap.
+            let policy = point.policy.replace(',', ", ");
+            if alone.is_none() && last.replace(&point.policy) != Some(&point.policy) {
+                table.heading(&policy);
+            }
             let values = point.values.iter().map(|value| optional(value.clone(), |value| value));
             let figures = columns.iter().map(|(key, ..)| {
                 optional(point.interval(key), |Interval { mean, ci95 }| {
@@ -130,7 +137,8 @@ impl Sweep {
                 })
             });
             table.row(
-                [point.policy.clone()]
+                alone
+                    .map(|_| policy)
                     .into_iter()
                     .chain(values)
                     .chain(figures)
@@ -250,7 +258,7 @@ impl Sweep {
         let all = pareto(all, |a, b| b.total_cmp(a));
         let chart = Chart::new(
             format!("Throughput and {title}"),
-            Axis::linear("Output tokens/s"),
+            Axis::linear("Output tokens/s").without_zero(),
             self.y_axis(key, label),
         )
         .all_series(lines.iter().map(|(name, points)| series(name, points, throughput, key)));

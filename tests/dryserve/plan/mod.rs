@@ -68,6 +68,11 @@ fn the_winner_meets_every_target_and_one_replica_fewer_does_not() {
     let count = |key: &str| plan["search"][key].as_u64().unwrap();
     let parts = ["pruned_by_memory", "pruned_by_bounds", "pruned_by_cost", "presumed_to_miss"];
     assert_eq!(count("fleets"), count("simulated") + parts.map(count).iter().sum::<u64>());
+    let gpus = |case: usize| plan["what_if"][case]["fleet"]["gpus"].as_u64().unwrap();
+    assert!(
+        gpus(2) >= 3 * best["gpus"].as_u64().unwrap()
+            && gpus(3) == best["gpus"].as_u64().unwrap() + 1
+    );
     for case in plan["what_if"].as_array().unwrap() {
         assert_eq!(rerun(&case["fleet"], &[]).0, Some(0), "{}", case["case"]);
         assert!(case["fleet"]["gpus"].as_u64() >= best["gpus"].as_u64());
@@ -211,7 +216,9 @@ impl Executor for Elsewhere {
     ) -> Result<Vec<Outcome>, Error> {
         let run = |job: &Job| {
             let mut job: Job = serde_json::from_str(&json!(job).to_string()).unwrap();
-            job.slowdown += (1.0 + job.slowdown) * (self.1 - 1.0);
+            for share in [&mut job.slowdown.prefill, &mut job.slowdown.decode] {
+                *share += (1.0 + *share) * (self.1 - 1.0);
+            }
             Ok(serde_json::from_str(&json!(self.0.run_one(&job)?).to_string()).unwrap())
         };
         let outcomes: Result<Vec<_>, _> = jobs.iter().rev().map(run).collect();
