@@ -12,6 +12,7 @@ use dryserve_reports::text::printable;
 use dryserve_sim::{KvRule, Platform, Version};
 
 use super::candidate::plural;
+use super::shell::{Args, command_line};
 use crate::{Error, Fleet, Scenario};
 
 const PREFILL: &str = "prefill";
@@ -116,23 +117,6 @@ fn command(
     Ok(Some(comments.chain([command]).collect()))
 }
 
-/// `text` as one word of a shell's.
-pub(super) fn quoted(text: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,+@%".contains(c);
-    match !text.is_empty() && text.chars().all(is_plain) {
-        true => text.to_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
-    }
-}
-
-/// `program` and its arguments, with each flag on a line of its own.
-pub(super) fn command_line(program: &str, args: &[String]) -> String {
-    let word = |arg: &String| {
-        format!(" {}{}", if arg.starts_with("--") { "\\\n  " } else { "" }, quoted(arg))
-    };
-    [program.to_owned()].into_iter().chain(args.iter().map(word)).collect()
-}
-
 struct Replica<'a> {
     scenario: &'a Scenario,
     role: Option<&'static str>,
@@ -143,26 +127,6 @@ struct Replica<'a> {
     comments: Vec<String>,
 }
 
-/// Arguments, as they are put together.
-#[derive(Default)]
-struct Args(Vec<String>);
-
-impl Args {
-    fn flag(&mut self, flag: &str, value: impl ToString) {
-        self.0.extend([flag.to_owned(), value.to_string()]);
-    }
-
-    fn size(&mut self, flag: &str, size: u32) {
-        if size > 1 {
-            self.flag(flag, size);
-        }
-    }
-
-    fn switch(&mut self, flag: &str, on: bool) {
-        self.0.extend(on.then(|| flag.to_owned()));
-    }
-}
-
 impl Replica<'_> {
     fn vllm(&mut self) -> String {
         let mut args = Args(vec![self.model()]);
@@ -170,6 +134,7 @@ impl Replica<'_> {
         args.size("--pipeline-parallel-size", self.platform.pipeline_parallel_size);
         args.size("--data-parallel-size", self.platform.data_parallel_size);
         args.switch("--enable-expert-parallel", self.scenario.deployment.enable_expert_parallel);
+        self.moe_backend().iter().for_each(|(_, name)| args.flag("--moe-backend", name));
         self.quantization(&mut args);
         if self.has_fp8_cache() {
             args.flag("--kv-cache-dtype", "fp8");
@@ -236,6 +201,7 @@ impl Replica<'_> {
         args.size(if is_1_0 { "--attn-dp-size" } else { "--dp-size" }, ranks);
         args.switch("--enable-dp-attention", ranks > 1 && !is_1_0);
         args.size("--ep-size", self.expert_gpus());
+        self.moe_backend().iter().for_each(|(_, name)| args.flag("--moe-runner-backend", name));
         self.quantization(&mut args);
         if self.has_fp8_cache() {
             args.flag("--kv-cache-dtype", "fp8_e4m3");
@@ -298,6 +264,10 @@ impl Replica<'_> {
         self.options.extend(self.has_fp8_cache().then(|| ("dtype", "fp8".to_owned())));
         self.options.extend(self.host_bytes().map(|bytes| ("host_cache_size", bytes.to_string())));
         self.options.extend(self.role.map(|_| ("backend", "DEFAULT".to_owned())));
+        self.options.extend(
+            self.moe_backend()
+                .map(|(name, _)| ("moe_config", format!("{{backend: {}}}", name.to_uppercase()))),
+        );
         self.fix_pool("max_tokens");
         if self.fleet.facts().graphs.decode.is_empty() {
             self.options.retain(|(key, _)| !SECTIONS[2].1.contains(key));
@@ -362,6 +332,17 @@ impl Replica<'_> {
         let comment =
             |precision| format!("Use a checkpoint of this model whose weights are in {precision}.");
         self.comments.extend(self.new_precision().map(comment));
+    }
+
+    /// Any `--moe-backend`, as dryserve spells it and as vLLM and SGLang do.
+    fn moe_backend(&self) -> Option<(String, String)> {
+        let (_, name) =
+            self.fleet.deployment.settings().into_iter().find(|(key, _)| key == "moe_backend")?;
+        let theirs = match &*name {
+            "cutlass" | "trtllm" => format!("flashinfer_{name}"),
+            other => other.replace("deepgemm", "deep_gemm"),
+        };
+        Some((name, theirs))
     }
 
     fn has_fp8_cache(&self) -> bool {

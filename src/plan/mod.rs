@@ -26,6 +26,7 @@ mod rate;
 mod reach;
 mod report;
 mod search;
+mod shell;
 mod space;
 mod targets;
 mod words;

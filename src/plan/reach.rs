@@ -156,28 +156,21 @@ fn closest<'a>(
         .into_iter()
         .take(CONTENDERS)
         .map(|(kind, replicas)| (&search.kinds[kind], replicas));
-    let mut fleets: Vec<_> =
-        search.kinds.iter().filter(is_alike).map(ample).chain(lasting).collect();
-    let mut closest: Option<(&Kind, Candidate)> = None;
-    loop {
-        let runs = fleets.iter().map(|fleet| fleet.0).zip(lab.candidates(&fleets)?);
-        let best = runs.min_by(|a, b| a.1.strain().total_cmp(&b.1.strain()));
-        closest = match (closest, best) {
-            (Some(known), Some(best))
-                if known.1.strain().is_infinite() && !known.1.is_overloaded()
-                    || best.1.strain() * GAIN > known.1.strain()
-                        && known.1.strain().is_finite() =>
-            {
-                return Ok(known);
-            }
-            (Some(known), None) => return Ok(known),
-            (_, best) => best,
-        };
-        let room = closest.iter().filter(|(kind, fleet)| fleet.replicas < *kind.replicas.end());
-        fleets = room
-            .map(|(kind, fleet)| (*kind, (2 * fleet.replicas).min(*kind.replicas.end())))
-            .collect();
+    let fleets: Vec<_> = search.kinds.iter().filter(is_alike).map(ample).chain(lasting).collect();
+    let mut runs: Vec<_> =
+        fleets.iter().map(|fleet| fleet.0).zip(lab.candidates(&fleets)?).collect();
+    runs.sort_by(|a, b| a.1.strain().total_cmp(&b.1.strain()));
+    // The promising kind is among its own likes, so there is a run.
+    let (kind, mut closest) = runs.swap_remove(0);
+    while closest.replicas < *kind.replicas.end() {
+        let doubled = (2 * closest.replicas).min(*kind.replicas.end());
+        let larger = lab.candidates(&[(kind, doubled)])?.remove(0);
+        if !closest.is_overloaded() && larger.strain() * GAIN >= closest.strain() {
+            break;
+        }
+        closest = larger;
     }
+    Ok((kind, closest))
 }
 
 /// The targets eased to what `closest` does, in round numbers, with the fewest replicas that meet them.

@@ -4,7 +4,7 @@ use dryserve_reports::text::{count, optional, percent, printable, remarks};
 use dryserve_reports::{OutFile, PAGE_FILE, Page, Table};
 
 use super::candidate::{dollars, router_name};
-use super::launch::command_line;
+use super::shell::command_line;
 use super::words::{binding, capitalised, floored, whole_percent};
 use super::{Candidate, Check, Evidence, Plan, plots};
 

@@ -22,7 +22,9 @@ const DOUBT: u64 = 600_000;
 /// What starting a run and each of its replicas counts for, in the same unit.
 const RUN_WORK: u64 = 200;
 const REPLICA_WORK: u64 = 20;
-/// With more replicas than this, a fleet is vast.
+/// The most kinds of one GPU type that climb or bisect at once.
+const LEADERS: usize = 2;
+/// Where no fleet of one pool passes, two pools of more replicas than this are left to the doubts.
 const VAST: u32 = 32;
 
 /// A kind's index, and a number of replicas.
@@ -76,8 +78,9 @@ impl<'a> Search<'a> {
             if batch.is_empty() {
                 return Ok(());
             }
-            let grown = if self.incumbents() == incumbents { width * 2 } else { width / 2 };
-            width = grown.clamp(*BATCH.start(), *BATCH.end());
+            let stands = self.incumbents() == incumbents;
+            width = if stands { 2 * width.min(batch.len()) } else { width / 2 };
+            width = width.clamp(*BATCH.start(), *BATCH.end());
         }
     }
 
@@ -204,22 +207,29 @@ impl<'a> Search<'a> {
 
     /// The next fleets that might beat an incumbent.
     fn challengers(&self, incumbents: &BTreeMap<String, u64>, width: usize) -> Vec<Choice> {
-        // While a GPU type has no incumbent, its plain kinds climb, and the others wait for them.
-        let mut climbing = Vec::new();
-        let challenger = |(index, kind): (usize, &'_ Kind)| {
-            let climbs = !incumbents.contains_key(&kind.gpu) && kind.knobs == 0;
-            // Vast fleets of two pools fail where vast fleets of one have, and there are many of them.
-            let is_vast = !incumbents.contains_key(&kind.gpu)
-                && kind.prefill_replicas() > 0
-                && *kind.replicas.end() > VAST;
-            if kind.knobs > 0 && (is_vast || climbing.contains(&kind.gpu)) {
-                return None;
+        // A run that passes takes longest. So while an incumbent is being found or made smaller, the
+        // other kinds of its GPU type wait, and then face a bar that most of them soon miss.
+        let (mut leading, mut others) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for (index, kind) in self.kinds.iter().enumerate() {
+            let has_incumbent = incumbents.contains_key(&kind.gpu);
+            let climbs = !has_incumbent && kind.knobs == 0;
+            let Some(replicas) = self.next(index, self.ceiling(index, incumbents), !climbs) else {
+                continue;
+            };
+            if climbs || self.smallest(index).is_some() {
+                leading.entry(&kind.gpu).or_default().push((index, replicas));
+            } else if has_incumbent || kind.prefill_replicas() == 0 || *kind.replicas.end() <= VAST
+            {
+                others.push((index, replicas));
             }
-            let replicas = self.next(index, self.ceiling(index, incumbents), !climbs)?;
-            climbing.extend(climbs.then(|| kind.gpu.clone()));
-            Some((index, replicas))
-        };
-        self.kinds.iter().enumerate().filter_map(challenger).take(width).collect()
+        }
+        others.retain(|&(index, _)| !leading.contains_key(&self.kinds[index].gpu));
+        others.truncate(width);
+        leading
+            .into_values()
+            .flat_map(|fleets| fleets.into_iter().take(LEADERS))
+            .chain(others)
+            .collect()
     }
 
     /// The next number of replicas to try, up to `ceiling`: a bisection once one passes, and
