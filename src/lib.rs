@@ -28,6 +28,7 @@ pub mod plan;
 mod run;
 mod scenario;
 pub mod sweep;
+pub mod validate;
 
 pub use compare::{Comparison, compare, run};
 pub use dryserve_policies::Registry;

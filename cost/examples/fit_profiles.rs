@@ -14,12 +14,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         std::fs::write(out.join(format!("{}.toml", gpu.name)), profile.to_toml())?;
         for surface in &profile.kernels {
             println!(
-                "{} {} {} {:?}: floor {} us; held-out error {:.1}% at the median, {:.1}% at p90",
+                "{} {}: error on shapes left out {:.1}% at the median, {:.1}% at p90",
                 gpu.name,
-                surface.kernel,
-                surface.dtype,
-                surface.engine,
-                surface.floor_us,
+                surface.name(),
                 surface.median_error_pct.unwrap_or(f64::NAN),
                 surface.p90_error_pct.unwrap_or(f64::NAN),
             );

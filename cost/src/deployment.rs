@@ -6,19 +6,31 @@ use dryserve_sim::{EngineFacts, Platform, Runtime};
 
 use crate::shard::{Parallelism, Shard};
 use crate::step::Kernels;
-use crate::{Error, Model, Profile, StepModel, Tuning, memory};
+use crate::{Error, Fitted, Model, MoeBackend, Profile, StepModel, Tuning, memory};
 
 /// A model on its GPUs, before an engine is chosen. Clones share their data.
 #[derive(Debug, Clone)]
 pub struct Deployment {
     shard: Arc<Shard>,
     profile: Arc<Profile>,
+    moe_backend: Option<MoeBackend>,
     tuning: Option<Tuning>,
 }
 
 impl Deployment {
-    pub(crate) fn new(shard: Shard, profile: Arc<Profile>) -> Self {
-        Self { shard: Arc::new(shard), profile, tuning: None }
+    pub(crate) fn new(
+        shard: Shard,
+        profile: Arc<Profile>,
+        moe_backend: Option<MoeBackend>,
+    ) -> Result<Self, Error> {
+        if let Some(backend) = moe_backend {
+            Kernels::check_backend(&shard.model, &profile, backend)?;
+        }
+        Ok(Self { shard: Arc::new(shard), profile, moe_backend, tuning: None })
+    }
+
+    fn kernels(&self, facts: &EngineFacts) -> Result<Kernels<'_>, Error> {
+        Kernels::choose(&self.shard, &self.profile, self.moe_backend, facts)
     }
 
     /// The model, in the precision that it is served in.
@@ -65,13 +77,22 @@ impl Deployment {
             ("kv_cache_dtype", model.kv_precision.to_string()),
             ("profile", self.profile.origin()),
         ];
-        settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+        let backend = self.moe_backend.map(|backend| ("moe_backend", backend.to_string()));
+        settings.into_iter().chain(backend).map(|(key, value)| (key.to_owned(), value)).collect()
     }
 
     /// What a reader should know about the times predicted for this engine, a sentence each.
     pub fn notes(&self, facts: &EngineFacts) -> Vec<String> {
-        let kernels = Kernels::choose(&self.shard, &self.profile, facts.runtime);
-        kernels.map(|kernels| kernels.notes).unwrap_or_default()
+        let kernels = self.kernels(facts);
+        let accuracy = match self.profile.provenance.get(&Profile::calibration_key(facts.runtime)) {
+            Some(account) => format!("Calibrated to {account}."),
+            None => Fitted::built_in().accuracy(
+                facts,
+                &self.profile.gpu.name,
+                self.model().experts.is_some(),
+            ),
+        };
+        [vec![accuracy], kernels.map(|kernels| kernels.notes).unwrap_or_default()].concat()
     }
 
     /// The weights on the fullest GPU.
@@ -103,7 +124,7 @@ impl Deployment {
 
     /// Tabulates the price of a step under this engine.
     pub fn step_model(&self, facts: &EngineFacts) -> Result<StepModel, Error> {
-        let kernels = Kernels::choose(&self.shard, &self.profile, facts.runtime)?;
+        let kernels = self.kernels(facts)?;
         Ok(StepModel::new(&self.shard, &kernels, facts, self.tuning(facts.runtime)))
     }
 }

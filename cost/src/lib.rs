@@ -15,6 +15,7 @@
 mod deployment;
 mod error;
 pub mod fit;
+mod fitted;
 mod memory;
 mod model;
 mod options;
@@ -26,9 +27,10 @@ mod tuning;
 
 pub use deployment::Deployment;
 pub use error::Error;
-pub use model::{Attention, Experts, Latent, Model, Window};
+pub use fitted::{Fitted, Validated};
+pub use model::{Attention, Experts, Latent, Model, QkNorm, Window};
 pub use options::DeploymentOptions;
 pub use precision::Precision;
-pub use profile::{Call, DataSheet, Heads, Kernel, Profile, Surface};
+pub use profile::{Call, DataSheet, Heads, Kernel, MoeBackend, Profile, Surface};
 pub use step::{Breakdown, StepModel};
-pub use tuning::{Parameter, Tuning};
+pub use tuning::{Parameter, Scope, Tuning};

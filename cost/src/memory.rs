@@ -8,8 +8,8 @@ use crate::{DataSheet, Error, Model, Precision, Profile};
 const GIB: f64 = (1u64 << 30) as f64;
 /// Library workspaces and allocator slack.
 const WORKSPACE_BYTES: f64 = 0.15 * GIB;
-/// The buffers of NCCL and of the engine's own all-reduce.
-const COLLECTIVE_BYTES: f64 = 1.5 * GIB;
+/// The buffers of NCCL and of the engine's own all-reduce, for each of up to four peers.
+const PEER_BYTES: f64 = 0.5 * GIB;
 /// The CUDA context, which only rules that start from free memory see.
 const CONTEXT_BYTES: f64 = 0.6 * GIB;
 /// vLLM's profiling pass sorts the fp32 logits of a full batch, which takes about nine copies.
@@ -36,7 +36,7 @@ pub(crate) fn kv_pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> R
 fn pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<u32> {
     let Parallelism { tensor, pipeline, data, .. } = shard.parallelism;
     let (total, weights) = (gpu.memory_gib * GIB, weight_bytes(shard, facts));
-    let buffers = if tensor * pipeline * data > 1 { COLLECTIVE_BYTES } else { 0.0 };
+    let buffers = PEER_BYTES * f64::from((tensor * pipeline * data - 1).min(4));
     let in_use = weights + WORKSPACE_BYTES + buffers + activation_bytes(shard, facts);
     let pool = match facts.kv_rule {
         KvRule::ShareOfTotal(share) => total * share - in_use,

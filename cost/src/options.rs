@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::shard::{Parallelism, Shard};
-use crate::{Deployment, Error, Model, Precision, Profile};
+use crate::{Deployment, Error, Model, MoeBackend, Precision, Profile};
 
 /// A model, a GPU, and how one replica spreads the first over the second.
 #[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
@@ -43,6 +43,10 @@ pub struct DeploymentOptions {
     #[arg(long, value_name = "FORMAT")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kv_cache_dtype: Option<String>,
+    /// The kernels of the routed experts [default: the engine's usual ones on this GPU]
+    #[arg(long, value_name = "BACKEND", ignore_case = true)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moe_backend: Option<MoeBackend>,
 }
 
 impl DeploymentOptions {
@@ -66,6 +70,6 @@ impl DeploymentOptions {
             data: self.data_parallel_size.unwrap_or(1),
             expert: self.enable_expert_parallel,
         };
-        Ok(Deployment::new(Shard::new(model, parallelism)?, profile))
+        Deployment::new(Shard::new(model, parallelism)?, profile, self.moe_backend)
     }
 }

@@ -1,10 +1,18 @@
 //! The few parameters that kernel timings cannot give, which are fitted to whole serving runs.
 
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
-
 use dryserve_sim::Runtime;
 use serde::{Deserialize, Serialize};
+
+use crate::Fitted;
+
+/// Whose property a parameter is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// Each engine has its own value.
+    Engine,
+    /// It belongs to GPUs or models, so all engines are fitted to one value.
+    Shared,
+}
 
 /// One parameter of a [`Tuning`].
 #[derive(Debug, Clone, Copy)]
@@ -15,12 +23,14 @@ pub struct Parameter {
     pub prior: f64,
     /// How far from `prior` it may plausibly be, as the standard deviation of its logarithm.
     pub spread: f64,
+    /// Whose property it is.
+    pub scope: Scope,
     /// Its place in a tuning.
     pub field: fn(&mut Tuning) -> &mut f64,
 }
 
 macro_rules! tuning {
-    ($($(#[doc = $doc:literal])+ $name:ident: $prior:literal, $spread:literal;)+) => {
+    ($($(#[doc = $doc:literal])+ $name:ident: $prior:literal, $spread:literal, $scope:ident;)+) => {
         /// What one engine adds to its kernels' times.
         #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields)]
@@ -41,6 +51,7 @@ macro_rules! tuning {
                 name: stringify!($name),
                 prior: $prior,
                 spread: $spread,
+                scope: Scope::$scope,
                 field: |tuning| &mut tuning.$name,
             },)+];
         }
@@ -49,36 +60,38 @@ macro_rules! tuning {
 
 tuning! {
     /// Host time of every step.
-    host_step_us: 1000.0, 0.6;
+    host_step_us: 1000.0, 0.6, Engine;
     /// Host time for each request in a step.
-    host_request_us: 8.0, 0.7;
-    /// Host time to launch one layer's kernels without a graph.
-    eager_layer_us: 350.0, 0.5;
+    host_request_us: 8.0, 0.7, Engine;
+    /// Host time to launch a dense layer's kernels without a graph.
+    eager_layer_us: 350.0, 0.5, Engine;
     /// Device time of a small kernel such as a norm, apart from its memory traffic.
-    small_kernel_us: 2.0, 0.4;
-    /// Memory-bound kernels inside a model, over their time alone.
-    memory_scale: 1.0, 0.06;
-    /// Compute-bound kernels under sustained load, over their time in a short burst.
-    compute_scale: 1.08, 0.1;
-    /// Collectives inside a model, over their time alone.
-    collective_scale: 1.0, 0.25;
-    /// How uneven routing is: the standard deviation of the logarithm of an expert's popularity.
-    routing_skew: 0.8, 0.5;
-    /// The API server's time for each request.
-    intake_us: 1000.0, 0.7;
-    /// The API server's time for each prompt token.
-    intake_token_us: 2.0, 0.7;
+    small_kernel_us: 2.0, 0.4, Engine;
+    /// The share of a kernel's least time alone that it still takes inside a model.
+    floor_share: 0.9, 0.2, Engine;
+    /// What an engine's own kernels lose against the best, over what its release a year later does.
+    yearly_loss: 1.25, 0.25, Engine;
+    /// The API server's time for each prompt token. A request costs as much as 500 more.
+    intake_token_us: 2.0, 0.7, Engine;
     /// The delay between the engine and the client, both ways together.
-    delivery_us: 5000.0, 0.7;
+    delivery_us: 5000.0, 0.7, Engine;
+    /// Memory-bound kernels inside a model, over their time alone.
+    memory_scale: 1.0, 0.06, Shared;
+    /// The further factor on data-centre Blackwell GPUs, whose memory hangs on two dies.
+    blackwell_memory_scale: 1.0, 0.1, Shared;
+    /// Compute-bound kernels under sustained load, over their time in a short burst.
+    compute_scale: 1.08, 0.1, Shared;
+    /// With kernels that split every sequence alike, how far a decode batch's time lies from that
+    /// at its mean length towards that at its longest.
+    decode_skew: 0.2, 0.5, Shared;
+    /// How uneven routing is: among 128 experts, the standard deviation of the log of popularity.
+    routing_skew: 0.8, 0.5, Shared;
 }
 
 impl Tuning {
     /// The values fitted to the published runs of `runtime`.
     pub fn built_in(runtime: Runtime) -> Self {
-        static FITTED: LazyLock<BTreeMap<Runtime, Tuning>> = LazyLock::new(|| {
-            toml::from_str(include_str!("../data/engines.toml")).expect("a test reads this file")
-        });
-        FITTED.get(&runtime).copied().unwrap_or_default()
+        Fitted::built_in().engines.get(&runtime).copied().unwrap_or_default()
     }
 
     /// The name and value of each parameter.

@@ -1,5 +1,6 @@
 //! The command line: a thin layer over the library.
 
+mod calibrate;
 mod check;
 mod compare;
 mod completions;
@@ -10,6 +11,7 @@ mod policies;
 mod progress;
 mod replay;
 mod sweep;
+mod validate;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -54,6 +56,11 @@ enum Command {
     /// Describe a trace, an engine's log, metrics scrapes or a benchmark's result
     #[command(after_help = inspect::EXAMPLES)]
     Inspect(Box<inspect::Args>),
+    /// Simulate measured runs of real servers, and report the errors
+    Validate(Box<validate::Args>),
+    /// Fit a GPU profile to kernel timings, or to your own server's benchmark results
+    #[command(after_help = calibrate::EXAMPLES)]
+    Calibrate(Box<calibrate::Args>),
     /// List the policies, with their options and defaults
     Policies(Box<policies::Args>),
     /// Print the script that completes commands and flags in a shell
@@ -101,6 +108,8 @@ pub fn run(args: impl IntoIterator<Item: Into<OsString>>, registry: &Registry) -
         Command::Check(args) => check::check(&args, registry),
         Command::Replay(args) => replay::replay(&args, registry),
         Command::Inspect(args) => inspect::inspect(&args),
+        Command::Validate(args) => validate::validate(&args),
+        Command::Calibrate(args) => calibrate::calibrate(&args, registry),
         Command::Policies(args) => policies::list(&args, registry),
         Command::Completions(args) => completions::print(&args, Cli::command()),
     };

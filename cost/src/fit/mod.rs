@@ -14,7 +14,7 @@ use dryserve_sim::Runtime;
 pub use table::{Row, read_table, write_table};
 
 use crate::profile::Grid;
-use crate::{Call, DataSheet, Kernel, Profile, Surface};
+use crate::{Call, DataSheet, Kernel, MoeBackend, Precision, Profile, Surface};
 
 /// One in this many shapes is left out of the trial fit that measures a surface's error.
 const HELD_OUT_ONE_IN: u64 = 5;
@@ -28,18 +28,30 @@ const BEST_READ_EFFICIENCY: f64 = 0.94;
 pub struct Timing {
     /// Whose implementation was timed. `None` serves every engine.
     pub engine: Option<Runtime>,
+    /// For experts, which of its implementations.
+    pub backend: Option<MoeBackend>,
     /// The call.
     pub call: Call,
     /// Its time.
     pub time_us: f64,
 }
 
+impl Timing {
+    /// Whether `surface` is the one that is fitted to it.
+    pub fn belongs_to(&self, surface: &Surface) -> bool {
+        self.key() == (surface.kernel, surface.dtype, surface.engine, surface.backend)
+    }
+
+    fn key(&self) -> (Kernel, Precision, Option<Runtime>, Option<MoeBackend>) {
+        (self.call.kernel, self.call.precision, self.engine, self.backend)
+    }
+}
+
 /// Fits a surface to the timings of each engine, kernel and precision.
 pub fn fit_profile(gpu: DataSheet, timings: &[Timing]) -> Profile {
     let mut groups = BTreeMap::<_, Vec<Timing>>::new();
     for timing in timings {
-        let key = (timing.call.kernel, timing.call.precision, timing.engine);
-        groups.entry(key).or_default().push(*timing);
+        groups.entry(timing.key()).or_default().push(*timing);
     }
     let mut profile = Profile::new(gpu);
     profile.kernels = groups.into_values().map(|group| fit_surface(&profile.gpu, group)).collect();
@@ -47,7 +59,7 @@ pub fn fit_profile(gpu: DataSheet, timings: &[Timing]) -> Profile {
 }
 
 fn fit_surface(gpu: &DataSheet, mut timings: Vec<Timing>) -> Surface {
-    let Timing { engine, call: Call { kernel, precision, .. }, .. } = timings[0];
+    let Timing { engine, backend, call: Call { kernel, precision, .. }, .. } = timings[0];
     let floor_us = round_to(floor_us(gpu, &timings), 100.0);
     // A benchmark that rereads its data from the L2 cache beats memory. Inside a model, it cannot.
     for timing in timings.iter_mut().filter(|_| !kernel.is_collective()) {
@@ -72,6 +84,7 @@ fn fit_surface(gpu: &DataSheet, mut timings: Vec<Timing>) -> Surface {
         kernel,
         dtype: precision,
         engine,
+        backend,
         timings: timings.len() as u32,
         median_error_pct: error(0.5),
         p90_error_pct: error(0.9),

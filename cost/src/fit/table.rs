@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Timing;
 use crate::error::read_text;
-use crate::{Call, Error, Heads, Kernel, Precision};
+use crate::{Call, Error, Heads, Kernel, MoeBackend, Precision};
 
 /// One line of a timings table: one call on one GPU. A kernel uses only the sizes that it needs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub struct Row {
     pub dtype: Option<Precision>,
     /// Whose implementation was timed. Empty serves every engine.
     pub engine: Option<Runtime>,
+    /// For experts, which of its implementations. It may be empty.
+    pub backend: Option<MoeBackend>,
     /// A GEMM's rows, the visits of tokens to experts, or the new tokens of each prompt.
     pub tokens: Option<f64>,
     /// A GEMM's outputs, or an expert's width.
@@ -85,7 +87,12 @@ impl Row {
                 Call::collective(kernel, check("gpus", self.gpus, 2.0)?, size("bytes", self.bytes)?)
             }
         };
-        Ok(Timing { engine: self.engine, call, time_us: check("time_us", self.time_us, 0.001)? })
+        Ok(Timing {
+            engine: self.engine,
+            backend: self.backend,
+            call,
+            time_us: check("time_us", self.time_us, 0.001)?,
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Attention, Experts, Latent, Model, Window};
+use super::{Attention, Experts, Latent, Model, QkNorm, Window};
 use crate::error::read_text;
 use crate::{Error, Precision};
 
@@ -149,13 +149,17 @@ impl Config<'_> {
         if heads % kv_heads != 0 {
             return Err(format!("{heads} attention heads cannot share {kv_heads} KV heads evenly"));
         }
-        let qk_norm = ["qwen3", "qwen3_moe", "gemma3_text", "llama4_text", "minimax_m2"]
-            .contains(&self.family);
+        let qk_norm = match self.family {
+            "qwen3" | "qwen3_moe" | "gemma3_text" | "llama4_text" => Some(QkNorm::EachHead),
+            "minimax_m2" => Some(QkNorm::AllHeads),
+            _ => None,
+        };
+        let sinks = self.family == "gpt_oss";
         let Some(kv_rank) = self.get("kv_lora_rank")? else {
             let split = self.need("hidden_size", None)?.div_ceil(heads);
             let default = if self.family.starts_with("gemma") { 256 } else { split };
             let head_dim = self.need("head_dim", Some(default))?;
-            return Ok(Attention { heads, kv_heads, head_dim, qk_norm, latent: None });
+            return Ok(Attention { heads, kv_heads, head_dim, qk_norm, sinks, latent: None });
         };
         let latent = Some(Latent {
             q_rank: self.get("q_lora_rank")?,
@@ -164,7 +168,7 @@ impl Config<'_> {
             value_dim: self.need("v_head_dim", None)?,
         });
         let head_dim = self.need("qk_nope_head_dim", None)?;
-        Ok(Attention { heads, kv_heads: 1, head_dim, qk_norm, latent })
+        Ok(Attention { heads, kv_heads: 1, head_dim, qk_norm, sinks, latent })
     }
 
     fn window(&self, layers: u32) -> Result<Option<Window>, String> {

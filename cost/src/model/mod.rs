@@ -46,10 +46,21 @@ pub struct Attention {
     pub kv_heads: u32,
     /// The width of a head. For MLA, that of its keys without their rotary part.
     pub head_dim: u32,
-    /// Whether queries and keys are normalised.
-    pub qk_norm: bool,
+    /// How queries and keys are normalised, if they are.
+    pub qk_norm: Option<QkNorm>,
+    /// Whether each head has a learned sink, which not every kernel supports.
+    pub sinks: bool,
     /// Set for multi-head latent attention (MLA).
     pub latent: Option<Latent>,
+}
+
+/// What a norm of queries and keys spans.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum QkNorm {
+    /// Each head alone.
+    EachHead,
+    /// All heads, and so all the GPUs that share them.
+    AllHeads,
 }
 
 /// The extra widths of multi-head latent attention.

@@ -10,7 +10,7 @@ use crate::{DataSheet, Precision};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kernel {
-    /// A linear layer, without the quantization of its input.
+    /// A linear layer. With scales by block, that includes quantizing its input.
     Gemm,
     /// The routed experts of one layer: sorting, both grouped GEMMs, the activation and the sum.
     Experts,
@@ -43,15 +43,15 @@ impl Kernel {
                 ("m", &[1, 16, 32, 64, 65, 128, 129, 192, 256, 257, 512, 1024, 2048, 8192]),
             ],
             Self::Experts => &[
-                ("hidden", &[2048, 8192]),
+                ("hidden", &[2048, 4096, 8192]),
                 ("width", &[128, 512, 2048, 8192]),
-                ("experts", &[1, 4, 16, 64, 256]),
+                ("experts", &[1, 4, 8, 32, 128, 512]),
                 ("tokens_per_expert", &[1, 4, 16, 32, 64, 128, 512, 4096]),
             ],
             Self::PrefillAttention => &[HEAD_DIM, ROWS, SPAN],
             Self::DecodeAttention => &[
                 HEAD_DIM,
-                ("heads_per_kv_head", &[1, 8, 16]),
+                ("heads_per_kv_head", &[1, 2, 8, 16]),
                 ("batch_x_kv_heads", &[1, 8, 32, 64, 128, 256, 1024, 8192]),
                 CONTEXT,
             ],
@@ -73,6 +73,33 @@ impl Kernel {
 }
 
 impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An implementation of the routed experts. Engines have several, whose speeds differ widely.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum MoeBackend {
+    /// CUTLASS grouped GEMMs
+    #[value(alias = "flashinfer_cutlass")]
+    Cutlass,
+    /// DeepGEMM
+    #[value(alias = "deep_gemm")]
+    Deepgemm,
+    /// Marlin, which widens quantized weights as it reads them
+    Marlin,
+    /// Triton kernels
+    Triton,
+    /// TensorRT-LLM's generated kernels for Blackwell
+    #[value(alias = "flashinfer_trtllm")]
+    Trtllm,
+}
+
+impl fmt::Display for MoeBackend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

@@ -8,17 +8,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use dryserve_sim::{Runtime, UnknownName};
+use dryserve_sim::{Runtime, UnknownName, Version};
 use serde::{Deserialize, Serialize};
 
-pub use call::{Call, Heads, Kernel};
+pub use call::{Call, Heads, Kernel, MoeBackend};
 use sheet::BUILT_IN;
 pub use sheet::DataSheet;
 pub(crate) use surface::Grid;
 pub use surface::Surface;
 
 use crate::error::read_text;
-use crate::{Error, Precision, Tuning};
+use crate::{Error, Tuning};
 
 /// The format that this release writes.
 const VERSION: u32 = 1;
@@ -38,6 +38,9 @@ pub struct Profile {
     /// Who measured the timings, when, and with which driver and libraries. Free text by key.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub provenance: BTreeMap<String, String>,
+    /// The release of each engine whose kernels were timed. Older releases are priced as slower.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub releases: BTreeMap<Runtime, String>,
     /// End-to-end parameters fitted to one deployment, in place of the built-in ones.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub engines: BTreeMap<Runtime, Tuning>,
@@ -52,8 +55,8 @@ pub struct Profile {
 impl Profile {
     /// A profile with nothing but a data sheet.
     pub fn new(gpu: DataSheet) -> Self {
-        let (provenance, engines, kernels) = Default::default();
-        Self { version: VERSION, gpu, provenance, engines, kernels, path: None }
+        let (provenance, releases, engines, kernels) = Default::default();
+        Self { version: VERSION, gpu, provenance, releases, engines, kernels, path: None }
     }
 
     /// The data sheets of the built-in GPUs.
@@ -83,7 +86,7 @@ impl Profile {
     }
 
     /// The built-in profiles, those most like this GPU first.
-    pub(crate) fn neighbours(&self) -> impl Iterator<Item = &'static Self> + use<> {
+    pub(crate) fn neighbours(&self) -> impl Iterator<Item = &Self> {
         let mut order: Vec<_> = (0..BUILT_IN.len()).collect();
         let distance = |index: usize| self.gpu.distance(&BUILT_IN[index].sheet);
         order.sort_by(|&a, &b| distance(a).total_cmp(&distance(b)));
@@ -109,6 +112,9 @@ impl Profile {
         }
         let profile: Self = toml::from_str(text).map_err(|error| error.to_string())?;
         profile.gpu.check()?;
+        for release in profile.releases.values() {
+            release.parse::<Version>().map_err(|error| format!("`releases`: {error}"))?;
+        }
         profile.kernels.iter().try_for_each(|surface| surface.grid().map(drop))?;
         let mut values = profile.engines.values().flat_map(|tuning| tuning.values());
         match values.find(|(_, value)| !(0.0..=1e9).contains(value)) {
@@ -122,6 +128,11 @@ impl Profile {
         toml::to_string(self).expect("a profile has only tables, numbers and strings")
     }
 
+    /// The key in [`provenance`](Self::provenance) that says how `runtime` was calibrated.
+    pub fn calibration_key(runtime: Runtime) -> String {
+        format!("{runtime:?}_calibrated_to").to_lowercase()
+    }
+
     /// Where it came from, for reports.
     pub fn origin(&self) -> String {
         match &self.path {
@@ -130,15 +141,22 @@ impl Profile {
         }
     }
 
-    /// The surface of `runtime`'s kernel or, failing that, of another engine's on this GPU.
-    pub fn surface(&self, kernel: Kernel, dtype: Precision, runtime: Runtime) -> Option<&Surface> {
-        let matching = self.kernels.iter().filter(|s| s.kernel == kernel && s.dtype == dtype);
-        matching.min_by_key(|surface| match surface.engine {
-            Some(engine) if engine == runtime => 0,
-            None => 1,
-            // vLLM and SGLang share most of their kernel libraries.
-            Some(Runtime::Vllm | Runtime::SgLang) => 2,
-            Some(Runtime::TrtLlm) => 3,
+    /// The best surface for `runtime` among those that `suit`: its own, or else another engine's.
+    /// Of several backends, the usual one is the one that was timed on the most shapes.
+    pub(crate) fn surface(
+        &self,
+        runtime: Runtime,
+        suit: impl Fn(&Surface) -> bool,
+    ) -> Option<&Surface> {
+        self.kernels.iter().filter(|surface| suit(surface)).min_by_key(|surface| {
+            let rank = match surface.engine {
+                Some(engine) if engine == runtime => 0,
+                None => 1,
+                // vLLM and SGLang share most of their kernel libraries.
+                Some(Runtime::Vllm | Runtime::SgLang) => 2,
+                Some(Runtime::TrtLlm) => 3,
+            };
+            (rank, std::cmp::Reverse(surface.timings))
         })
     }
 }

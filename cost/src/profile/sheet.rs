@@ -28,6 +28,8 @@ pub struct DataSheet {
     pub compute_capability: f64,
     /// Streaming multiprocessors.
     pub sm_count: u32,
+    /// The L2 cache.
+    pub l2_mib: f64,
 }
 
 impl DataSheet {
@@ -68,6 +70,7 @@ impl DataSheet {
             ("fp4_tflops", self.fp4_tflops),
             ("compute_capability", Some(self.compute_capability)),
             ("sm_count", Some(self.sm_count.into())),
+            ("l2_mib", Some(self.l2_mib)),
         ];
         let bad =
             figures.iter().find(|(_, value)| value.is_some_and(|v| !(1.0..=1e6).contains(&v)));
@@ -84,7 +87,7 @@ pub(crate) struct BuiltIn {
 
 macro_rules! gpus {
     ($($name:literal: $gib:literal, $memory:literal, $link:literal, $bf16:literal, $fp8:expr,
-       $fp4:expr, $capability:literal, $sms:literal;)+) => {
+       $fp4:expr, $capability:literal, $sms:literal, $l2:literal;)+) => {
         [$(BuiltIn {
             sheet: DataSheet {
                 name: Cow::Borrowed($name),
@@ -96,6 +99,7 @@ macro_rules! gpus {
                 fp4_tflops: $fp4,
                 compute_capability: $capability,
                 sm_count: $sms,
+                l2_mib: $l2,
             },
             profile: include_str!(concat!("../../data/profiles/", $name, ".toml")),
         }),+]
@@ -103,14 +107,14 @@ macro_rules! gpus {
 }
 
 pub(crate) static BUILT_IN: [BuiltIn; 8] = gpus! {
-    "h100": 79.2, 3350.0, 450.0, 989.0, Some(1978.0), None, 9.0, 132;
-    "h200": 139.8, 4800.0, 450.0, 989.0, Some(1978.0), None, 9.0, 132;
-    "b200": 178.4, 7700.0, 900.0, 2250.0, Some(4500.0), Some(9000.0), 10.0, 148;
-    "b300": 267.7, 7750.0, 900.0, 2250.0, Some(4500.0), Some(14000.0), 10.3, 148;
-    "a100": 79.2, 2039.0, 300.0, 312.0, None, None, 8.0, 108;
-    "l40s": 44.4, 864.0, 32.0, 362.0, Some(733.0), None, 8.9, 142;
-    "rtx-pro-6000": 95.0, 1792.0, 64.0, 468.0, Some(936.0), Some(1871.0), 12.0, 188;
-    "rtx-4090": 23.5, 1008.0, 32.0, 165.0, Some(330.0), None, 8.9, 128;
+    "h100": 79.2, 3350.0, 450.0, 989.0, Some(1978.0), None, 9.0, 132, 50.0;
+    "h200": 139.8, 4800.0, 450.0, 989.0, Some(1978.0), None, 9.0, 132, 50.0;
+    "b200": 178.4, 7700.0, 900.0, 2250.0, Some(4500.0), Some(9000.0), 10.0, 148, 126.0;
+    "b300": 267.7, 7750.0, 900.0, 2250.0, Some(4500.0), Some(14000.0), 10.3, 148, 126.0;
+    "a100": 79.2, 2039.0, 300.0, 312.0, None, None, 8.0, 108, 40.0;
+    "l40s": 44.4, 864.0, 32.0, 362.0, Some(733.0), None, 8.9, 142, 96.0;
+    "rtx-pro-6000": 95.0, 1597.0, 64.0, 468.0, Some(936.0), Some(1871.0), 12.0, 188, 128.0;
+    "rtx-4090": 23.5, 1008.0, 32.0, 165.0, Some(330.0), None, 8.9, 128, 72.0;
 };
 
 /// The index of the built-in GPU called `name`, as data sheets and drivers spell it too.

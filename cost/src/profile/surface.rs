@@ -3,7 +3,7 @@
 use dryserve_sim::Runtime;
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, DataSheet, Kernel, Precision};
+use crate::{Call, DataSheet, Kernel, MoeBackend, Precision};
 
 /// A kernel's time, as a percentage of its physical bound on a grid of shapes.
 ///
@@ -18,6 +18,8 @@ pub struct Surface {
     pub dtype: Precision,
     /// Whose implementation was timed. `None` serves every engine.
     pub engine: Option<Runtime>,
+    /// For experts, which of its implementations.
+    pub backend: Option<MoeBackend>,
     /// How many timings were fitted.
     pub timings: u32,
     /// The median error on shapes left out of a trial fit, if there were enough to leave some out.
@@ -33,6 +35,18 @@ pub struct Surface {
 }
 
 impl Surface {
+    /// Its kernel and precision, and whose implementation it is.
+    pub fn name(&self) -> String {
+        let engine = self.engine.map(|engine| format!("{engine:?}").to_lowercase());
+        let words = [
+            Some(self.kernel.to_string()),
+            Some(self.dtype.to_string()),
+            engine,
+            self.backend.map(|backend| backend.to_string()),
+        ];
+        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
     /// Its time for each of `calls` on `gpu`, in microseconds.
     pub fn times_us(&self, gpu: &DataSheet, calls: &[Call]) -> Result<Vec<f64>, String> {
         let grid = self.grid()?;
@@ -41,7 +55,7 @@ impl Surface {
 
     /// Reads the numbers. That is left until a surface is used, since a run needs few of them.
     pub(crate) fn grid(&self) -> Result<Grid, String> {
-        let problem = |text: &str| format!("the {} {} surface {text}", self.dtype, self.kernel);
+        let problem = |text: &str| format!("the surface `{}` {text}", self.name());
         let logs = |text: &str| {
             let numbers = text.split_ascii_whitespace().map(|word| word.parse::<f64>().ok());
             let logs = numbers.map(|number| number.map(libm::log).filter(|log| log.abs() < 50.0));

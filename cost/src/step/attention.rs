@@ -1,28 +1,101 @@
 //! The attention of a whole batch, over all layers. Times are in microseconds.
 
-use dryserve_sim::{BatchShape, Chunk};
+use dryserve_sim::{BatchShape, Chunk, Runtime};
 
 use super::layers::Layers;
 use super::table::Table;
+use crate::DataSheet;
 use crate::shard::Shard;
 
-/// How far a skewed decode batch's time lies from that at its mean length towards that at its
-/// longest. Split-KV kernels hide nearly all of it: this is the median in LLMServingSim's timings.
-const SKEW: f64 = 0.02;
+/// [`Tuning::decode_skew`](crate::Tuning::decode_skew) for kernels that split each sequence by its
+/// own length, as FlashAttention does. They hide nearly all skew, as LLMServingSim's timings show.
+const BALANCED_SKEW: f64 = 0.02;
+/// The query rows in a tile of FlashAttention 2.
+const TILE_ROWS: f64 = 64.0;
+/// Those of the Triton kernel that stands in for it when attention has sinks. A tile takes about as
+/// long for each key, however few its rows.
+const TRITON_TILE_ROWS: f64 = 16.0;
+
+/// A decode's tile over a prefill's, since it shares its keys with no neighbour in the cache.
+const LONE_TILE: f64 = 1.15;
+/// A long sequence starts at any point of a kernel's run, so about this share of it sticks out.
+const TAIL_SHARE: f64 = 0.35;
+
+/// vLLM uses FlashAttention 2 on all but Hopper and data-centre Blackwell GPUs. In a batch with
+/// context tokens, that kernel neither splits a long sequence over SMs nor lets the heads of a group
+/// share a tile. So each head of each decode takes a whole tile, and walks its keys alone.
+#[derive(Debug, Clone, Copy)]
+struct Unsplit {
+    /// One tile's time for one key, on one SM.
+    tile_key_us: f64,
+    heads: f64,
+    /// Query heads for each KV head.
+    group: f64,
+    sms: f64,
+    /// The tokens of one KV head that the L2 cache holds.
+    l2_tokens: f64,
+}
+
+impl Unsplit {
+    fn new(shard: &Shard, prefill: &Table, gpu: &DataSheet) -> Self {
+        let (heads, sms, large) = (shard.heads(), f64::from(gpu.sm_count), 8192.0);
+        Self {
+            tile_key_us: prefill.at(large, large) * sms * TILE_ROWS / (large * large * heads.query),
+            heads: heads.query,
+            group: heads.query / heads.kv,
+            sms,
+            l2_tokens: gpu.l2_mib * f64::from(1 << 20) * heads.kv / shard.kv_bytes_per_layer(),
+        }
+    }
+
+    /// The time of `batch` decodes that would take `alone` in a batch of their own.
+    fn decodes(&self, alone: f64, batch: f64, kv_tokens: f64, longest: f64) -> f64 {
+        // The heads of a group share a read only while they run together or the cache keeps it.
+        let evicted = (kv_tokens / self.l2_tokens - 0.5).clamp(0.0, 1.0);
+        let waves = (batch * self.group / self.sms).clamp(1.0, self.group);
+        let tiles = LONE_TILE * kv_tokens * self.heads * self.tile_key_us / self.sms;
+        let tail = TAIL_SHARE * (longest - kv_tokens / batch.max(1.0)).max(0.0) * self.tile_key_us;
+        tiles.max(alone * (1.0 + evicted * (waves - 1.0))) + tail
+    }
+
+    /// The skew of a batch of only decodes, which is split until its KV heads alone fill the SMs.
+    /// A tile that is left alone then has the memory to itself, and runs about twice as fast.
+    fn skew(&self, batch: f64) -> f64 {
+        let waves = batch * self.heads / (self.group * self.sms);
+        (TAIL_SHARE / 2.0 * (waves - 1.0).min(1.0) / waves).max(BALANCED_SKEW)
+    }
+}
 
 #[derive(Debug, Clone)]
 pub(super) struct Attention {
     prefill: Table,
     decode: Table,
+    unsplit: Option<Unsplit>,
+    skew: f64,
     full_layers: f64,
     /// The window's size, and the layers that have it.
     window: Option<(u32, f64)>,
 }
 
 impl Attention {
-    pub fn new(shard: &Shard, layers: &Layers) -> Self {
+    pub fn new(
+        shard: &Shard,
+        layers: &Layers,
+        gpu: &DataSheet,
+        runtime: Runtime,
+        skew: f64,
+    ) -> Self {
+        let (attention, generation) = (shard.model.attention, gpu.compute_capability as u32);
+        let is_older =
+            runtime == Runtime::Vllm && !matches!(generation, 9 | 10) && attention.latent.is_none();
+        let tiles = if is_older && attention.sinks { TILE_ROWS / TRITON_TILE_ROWS } else { 1.0 };
+        let prefill = Table::new(|tokens, keys| layers.prefill(tokens * tiles, keys));
+        // TensorRT-LLM's decode kernels, which all engines use on Blackwell, split by the longest.
+        let splits_alike = runtime == Runtime::TrtLlm || generation == 10;
         Self {
-            prefill: Table::new(|tokens, keys| layers.prefill(tokens, keys)),
+            unsplit: (is_older && !attention.sinks).then(|| Unsplit::new(shard, &prefill, gpu)),
+            skew: if splits_alike { skew.min(1.0) } else { BALANCED_SKEW },
+            prefill,
             decode: Table::new(|batch, context| layers.decode(batch, context)),
             full_layers: shard.model.full_layers().into(),
             window: shard.model.window.map(|window| (window.tokens, window.layers.into())),
@@ -37,21 +110,28 @@ impl Attention {
         if !shape.has_context() {
             return self.decodes(shape);
         }
-        self.decodes(shape)
-            + self.over_layers(shape, |_, window| self.chunks(&shape.chunks, window.into()))
+        self.over_layers(shape, |kv_tokens, window| {
+            let alone = self.decode_layer(shape, kv_tokens, window);
+            let chunks = self.chunks(&shape.chunks, window.into());
+            let Some(unsplit) = self.unsplit else { return alone + chunks };
+            let longest =
+                shape.chunks.iter().map(|chunk| chunk.prefix).fold(shape.longest_kv, u32::max);
+            let longest_tile = f64::from(longest.min(window)) * unsplit.tile_key_us;
+            (chunks
+                + unsplit.decodes(
+                    alone,
+                    shape.decodes.into(),
+                    kv_tokens,
+                    shape.longest_kv.min(window).into(),
+                ))
+            .max(longest_tile)
+        })
     }
 
     /// The decoding requests, as a batch of their own.
     #[inline]
     pub fn decodes(&self, shape: &BatchShape) -> f64 {
-        if shape.decodes == 0 {
-            return 0.0;
-        }
-        let batch = f64::from(shape.decodes);
-        self.over_layers(shape, |kv_tokens, window| {
-            let longest = f64::from(shape.longest_kv.min(window));
-            self.decode.at(batch, (1.0 - SKEW) * kv_tokens / batch + SKEW * longest + 1.0)
-        })
+        self.over_layers(shape, |kv_tokens, window| self.decode_layer(shape, kv_tokens, window))
     }
 
     /// Sums `layer`, which takes the decodes' cached tokens and the window, over all layers.
@@ -62,6 +142,16 @@ impl Attention {
             None => full,
             Some((size, layers)) => full + layers * layer(shape.windowed_kv_tokens as f64, size),
         }
+    }
+
+    #[inline]
+    fn decode_layer(&self, shape: &BatchShape, kv_tokens: f64, window: u32) -> f64 {
+        if shape.decodes == 0 {
+            return 0.0;
+        }
+        let (batch, longest) = (f64::from(shape.decodes), f64::from(shape.longest_kv.min(window)));
+        let skew = self.unsplit.as_ref().map_or(self.skew, |unsplit| unsplit.skew(batch));
+        self.decode.at(batch, (1.0 - skew) / batch * kv_tokens + skew * longest + 1.0)
     }
 
     /// Chunks cost what a uniform batch with as many tokens and query-key pairs does, but no less

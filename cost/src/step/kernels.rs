@@ -1,54 +1,99 @@
 //! Chooses the surface that prices each kernel of a deployment.
 
-use dryserve_sim::Runtime;
+use dryserve_sim::{EngineFacts, Runtime, Version};
 
 use crate::profile::Grid;
 use crate::shard::Shard;
-use crate::{Call, DataSheet, Error, Kernel, Precision, Profile, Surface};
+use crate::{Call, DataSheet, Error, Kernel, Model, MoeBackend, Precision, Profile, Surface};
+
+/// From this release, vLLM fuses its all-reduces with TensorRT-LLM's kernels on Hopper too.
+const VLLM_FUSES_ALL_REDUCE: Version = Version(0, 16, 0);
+
+/// The surface of one kernel.
+pub(crate) struct Chosen {
+    key: (Kernel, Precision),
+    pub grid: Grid,
+    /// How much older the engine's kernel is than the one that was timed.
+    pub years_older: f64,
+}
 
 /// The surfaces that one deployment needs.
 pub(crate) struct Kernels<'a> {
     pub gpu: &'a DataSheet,
-    grids: Vec<(Kernel, Precision, Grid)>,
+    chosen: Vec<Chosen>,
+    /// Whether the norms run inside the all-reduces before them.
+    pub fuses_norms: bool,
     /// What was borrowed, and from where.
     pub notes: Vec<String>,
 }
 
 impl<'a> Kernels<'a> {
-    pub fn choose(shard: &Shard, profile: &'a Profile, runtime: Runtime) -> Result<Self, Error> {
+    pub fn choose(
+        shard: &Shard,
+        profile: &'a Profile,
+        backend: Option<MoeBackend>,
+        facts: &EngineFacts,
+    ) -> Result<Self, Error> {
         let gpu = &profile.gpu;
-        let mut kernels = Self { gpu, grids: Vec::new(), notes: Vec::new() };
-        let mut borrowed = Vec::new();
+        let (mut chosen, mut borrowed) = (Vec::new(), Vec::new());
         for (kernel, precision) in needed(shard) {
-            let (owner, surface) = nearest(profile, kernel, precision, runtime);
+            let backend = backend.filter(|_| kernel == Kernel::Experts);
+            let is_fused = kernel == Kernel::AllReduce && fuses_all_reduce(gpu, facts);
+            let author = if is_fused { Runtime::TrtLlm } else { facts.runtime };
+            let (owner, surface) = nearest(profile, kernel, precision, author, backend).expect(
+                "the built-in profiles have every kernel in bf16, and backends are checked",
+            );
             if !std::ptr::eq(owner, profile) || surface.dtype != precision {
                 let (name, dtype) = (&owner.gpu.name, surface.dtype);
                 borrowed.push(format!("{precision} {kernel} from {dtype} on {name}"));
             }
-            kernels.grids.push((kernel, precision, surface.grid().map_err(Error::Invalid)?));
+            // NVIDIA's libraries run the collectives and the plain GEMMs, and change little.
+            let is_own =
+                !kernel.is_collective() && (kernel, precision) != (Kernel::Gemm, Precision::Bf16);
+            let years_older = if is_own { years_older(owner, facts) } else { 0.0 };
+            let grid = surface.grid().map_err(Error::Invalid)?;
+            chosen.push(Chosen { key: (kernel, precision), grid, years_older });
         }
+        let (name, weights, mut notes) = (&gpu.name, shard.model.precision, Vec::new());
         if !borrowed.is_empty() {
-            kernels.notes.push(format!(
-                "Some kernels were not timed on {}, and borrow their efficiency: {}.",
-                gpu.name,
-                borrowed.join(", ")
+            let list = borrowed.join(", ");
+            notes.push(format!(
+                "Some kernels were not timed on {name}, and borrow their efficiency: {list}."
             ));
         }
-        let weights = shard.model.precision;
         if !gpu.computes_in(weights) {
-            kernels.notes.push(format!(
-                "{} has no {weights} tensor cores, so those weights save memory traffic but not arithmetic.",
-                gpu.name
+            notes.push(format!(
+                "{name} has no {weights} tensor cores, so those weights save memory traffic but not arithmetic."
             ));
         }
-        Ok(kernels)
+        let fuses_norms = shard.parallelism.tensor > 1 && fuses_all_reduce(gpu, facts);
+        Ok(Self { gpu, chosen, fuses_norms, notes })
     }
 
-    pub fn grid(&self, call: &Call) -> &Grid {
-        let mut grids = self.grids.iter();
+    /// Fails unless `backend` can price the experts of `model`.
+    pub fn check_backend(
+        model: &Model,
+        profile: &Profile,
+        backend: MoeBackend,
+    ) -> Result<(), Error> {
         let found =
-            grids.find(|(kernel, dtype, _)| (*kernel, *dtype) == (call.kernel, call.precision));
-        &found.expect("`needed` lists every kernel that a step calls").2
+            || nearest(profile, Kernel::Experts, model.precision, Runtime::Vllm, Some(backend));
+        let problem = if model.experts.is_none() {
+            format!("{} has no experts", model.name)
+        } else if found().is_none() {
+            format!(
+                "{backend} has no timings of {} experts on a GPU like {}",
+                model.precision, profile.gpu.name
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(format!("{problem}; leave out --moe-backend")))
+    }
+
+    pub fn chosen(&self, call: &Call) -> &Chosen {
+        let found = self.chosen.iter().find(|chosen| chosen.key == (call.kernel, call.precision));
+        found.expect("`needed` lists every kernel that a step calls")
     }
 }
 
@@ -71,25 +116,68 @@ fn needed(shard: &Shard) -> Vec<(Kernel, Precision)> {
     needed
 }
 
-/// The best surface: this GPU's own, then the most similar GPU's, then one of a like precision.
+/// Whether the engine uses TensorRT-LLM's all-reduce, which takes in the next norm.
+fn fuses_all_reduce(gpu: &DataSheet, facts: &EngineFacts) -> bool {
+    match (gpu.compute_capability as u32, facts.runtime) {
+        (10, _) | (9, Runtime::TrtLlm) => true,
+        (9, Runtime::Vllm) => facts.version >= VLLM_FUSES_ALL_REDUCE,
+        _ => false,
+    }
+}
+
+/// How long before the release that was timed this one came out, by each engine's pace of releases.
+fn years_older(profile: &Profile, facts: &EngineFacts) -> f64 {
+    let year = |Version(major, minor, patch)| match facts.runtime {
+        Runtime::Vllm => f64::from(major) * 100.0 + f64::from(minor) / 18.0,
+        Runtime::TrtLlm => f64::from(major) * 100.0 + f64::from(minor) / 3.0,
+        Runtime::SgLang => f64::from(major) * 100.0 + f64::from(minor) + f64::from(patch) / 15.0,
+    };
+    let timed = profile.releases.get(&facts.runtime).and_then(|release| release.parse().ok());
+    timed.map_or(0.0, |timed| (year(timed) - year(facts.version)).clamp(0.0, 1.0))
+}
+
+/// The best surface. Those of a like precision come first, on this GPU and then on the most similar.
 fn nearest(
     profile: &Profile,
     kernel: Kernel,
     precision: Precision,
     runtime: Runtime,
-) -> (&Profile, &Surface) {
-    let weighted = matches!(kernel, Kernel::Gemm | Kernel::Experts);
-    let dtypes = match precision {
-        // A kernel that widens its weights does bf16 arithmetic.
-        _ if weighted && !profile.gpu.computes_in(precision) => vec![Precision::Bf16],
-        _ => vec![precision, Precision::Bf16],
+    backend: Option<MoeBackend>,
+) -> Option<(&Profile, &Surface)> {
+    use Precision::{Bf16, Fp8, Fp8Block, Mxfp4};
+    let widens = !profile.gpu.computes_in(precision) || backend == Some(MoeBackend::Marlin);
+    // A kernel that widens its weights does bf16 arithmetic, as those for mxfp4 do.
+    let alike: &[_] = match (kernel, precision) {
+        (Kernel::Experts, _) if widens && precision != Bf16 => &[Mxfp4],
+        (Kernel::Gemm, _) if widens => &[Bf16],
+        (Kernel::Experts, Fp8) => &[Fp8, Fp8Block],
+        (Kernel::Gemm | Kernel::Experts, Fp8Block) => &[Fp8Block, Fp8],
+        _ => &[precision],
     };
-    let found = dtypes.into_iter().find_map(|dtype| {
-        let own = profile.surface(kernel, dtype, runtime).map(|surface| (profile, surface));
-        own.or_else(|| {
-            let mut others = profile.neighbours();
-            others.find_map(|other| Some((other, other.surface(kernel, dtype, runtime)?)))
-        })
-    });
-    found.expect("the built-in profiles have every kernel in bf16")
+    let generation = |profile: &Profile| profile.gpu.compute_capability as u32;
+    let search = |dtypes: &[Precision], only_author: bool| {
+        let on = |owner| {
+            let suit = |surface: &Surface, dtype| {
+                (surface.kernel, surface.dtype) == (kernel, dtype)
+                    && backend.is_none_or(|backend| surface.backend == Some(backend))
+                    && (!only_author || surface.engine.is_none_or(|engine| engine == runtime))
+            };
+            let found = dtypes
+                .iter()
+                .find_map(|&dtype| Profile::surface(owner, runtime, |s| suit(s, dtype)));
+            found.map(|surface| (owner, surface))
+        };
+        // A named backend, or another engine's kernel, is looked for in this generation only.
+        let is_near = |other: &&Profile| {
+            (backend.is_none() && !only_author) || generation(other) == generation(profile)
+        };
+        on(profile).or_else(|| profile.neighbours().filter(is_near).find_map(on))
+    };
+    // Blackwell GPUs share their links, so one's all-reduce stands in well for another's.
+    let same_links = kernel == Kernel::AllReduce && generation(profile) == 10;
+    same_links
+        .then(|| search(alike, true))
+        .flatten()
+        .or_else(|| search(alike, false))
+        .or_else(|| search(&[Bf16], false).filter(|_| backend.is_none()))
 }

@@ -1,12 +1,17 @@
 //! The kernels of one forward pass, summed over its layers. Times are in microseconds.
 
+use dryserve_sim::Runtime;
+
 use super::Kernels;
 use super::routing::Routing;
 use crate::shard::{Linear, Shard};
-use crate::{Call, Kernel, Precision, Tuning};
+use crate::{Call, Kernel, Precision, QkNorm, Tuning};
 
 /// The share of the data sheet's bandwidth that a plain copy reaches.
 const COPY_EFFICIENCY: f64 = 0.85;
+/// The shares of the data sheet's rates that the best GEMMs in the published timings reach.
+const BEST_MEMORY_EFFICIENCY: f64 = 0.9;
+const BEST_COMPUTE_EFFICIENCY: f64 = 0.75;
 /// Passes that sampling makes over the fp32 logits.
 const SAMPLER_PASSES: f64 = 3.0;
 /// Small kernels outside the layers: inputs, the embedding, the last norm and the sampler.
@@ -19,31 +24,49 @@ const NETWORK_GB_S: f64 = 50.0;
 const HOP_US: f64 = 10.0;
 
 pub(super) struct Layers<'a> {
-    shard: &'a Shard,
+    shard: Shard,
     kernels: &'a Kernels<'a>,
+    runtime: Runtime,
     tuning: Tuning,
     linears: Vec<Linear>,
     routing: Option<Routing>,
+    /// Shared experts that run among the routed ones, and are left out of `shard`.
+    fused_experts: f64,
 }
 
 impl<'a> Layers<'a> {
-    pub fn new(shard: &'a Shard, kernels: &'a Kernels<'a>, tuning: Tuning) -> Self {
+    pub fn new(shard: &Shard, kernels: &'a Kernels<'a>, runtime: Runtime, tuning: Tuning) -> Self {
+        let (mut shard, mut fused_experts) = (shard.clone(), 0.0);
+        let fuses = runtime == Runtime::SgLang && !shard.parallelism.expert;
+        if let Some(experts) =
+            shard.model.experts.as_mut().filter(|e| fuses && e.shared_width == e.width)
+        {
+            (experts.shared_width, fused_experts) = (0, 1.0);
+        }
         let experts = shard.model.experts.zip(shard.experts());
         let routing = experts.map(|(all, local)| Routing::new(all, local, tuning.routing_skew));
-        Self { shard, kernels, tuning, linears: shard.linears(), routing }
+        Self { linears: shard.linears(), shard, kernels, runtime, tuning, routing, fused_experts }
     }
 
     /// A call's time inside a running model.
     fn time(&self, call: Call) -> f64 {
-        let gpu = self.kernels.gpu;
-        let alone = self.kernels.grid(&call).time_us(&call, gpu);
+        let (gpu, chosen, tuning) = (self.kernels.gpu, self.kernels.chosen(&call), self.tuning);
+        let timed = chosen.grid.time_us(&call, gpu);
         if call.kernel.is_collective() {
-            return alone * self.tuning.collective_scale;
+            return timed;
         }
-        let (memory, compute) = call.limits_us(gpu);
+        let (bound, (memory, compute)) = (call.roofline_us(gpu), call.limits_us(gpu));
+        let floor = chosen.grid.floor_us.min(timed - bound).max(0.0);
+        // Releases differ only in what they lose against the best that any kernel does.
+        let best = (memory / BEST_MEMORY_EFFICIENCY).max(compute / BEST_COMPUTE_EFFICIENCY);
+        let ageing = (tuning.yearly_loss - 1.0) * chosen.years_older;
+        let work = timed - floor + (timed - floor - best).max(0.0) * ageing;
+        let two_dies = gpu.compute_capability as u32 == 10;
+        let memory_scale =
+            tuning.memory_scale * if two_dies { tuning.blackwell_memory_scale } else { 1.0 };
         let compute_share = compute * compute / (compute * compute + memory * memory);
-        let Tuning { memory_scale, compute_scale, .. } = self.tuning;
-        alone * (memory_scale + (compute_scale - memory_scale) * compute_share)
+        floor * tuning.floor_share
+            + work * (memory_scale + (tuning.compute_scale - memory_scale) * compute_share)
     }
 
     fn linear(&self, linear: &Linear, tokens: f64) -> f64 {
@@ -74,6 +97,16 @@ impl<'a> Layers<'a> {
         2.0 * tokens * f64::from(self.shard.model.hidden)
     }
 
+    /// The host's work to launch every kernel, in dense layers' worth. Routing takes as many calls
+    /// again, latent attention twice as many, and quantizing by block a quarter more.
+    pub fn launches(&self) -> f64 {
+        let model = &self.shard.model;
+        let latent = if model.attention.latent.is_some() { 2.0 } else { 0.0 };
+        let by_block = model.precision == Precision::Fp8Block;
+        let layers = f64::from(model.layers) * (1.0 + latent) + self.shard.expert_layers();
+        if by_block { 1.25 * layers } else { layers }
+    }
+
     /// The projections and dense MLPs.
     pub fn gemms(&self, tokens: f64) -> f64 {
         self.linears.iter().map(|linear| self.linear(linear, tokens)).sum()
@@ -87,19 +120,21 @@ impl<'a> Layers<'a> {
         let activations = layers - if shared == 0 { expert_layers } else { 0.0 };
         let activated = (layers - expert_layers) * self.shard.split(model.intermediate)
             + expert_layers * self.shard.split(shared);
-        let normed = model.attention.qk_norm || model.attention.latent.is_some();
+        let normed = model.attention.qk_norm.is_some() || model.attention.latent.is_some();
         let head_passes = if normed { 2.0 } else { 1.0 };
+
+        let norms = if self.kernels.fuses_norms { 0.0 } else { 2.0 };
+        let mut count = layers * (norms + head_passes) + activations;
         // A norm reads and writes both the stream and the residual.
-        let mut count = layers * (2.0 + head_passes) + activations;
         let mut values = layers * 8.0 * f64::from(model.hidden)
             + layers * 2.0 * head_passes * (heads.query + heads.kv) * heads.dim
             + 3.0 * activated;
-        // Engines fuse a per-tensor scale into the kernel before, but not scales for blocks.
-        let by_block = |linear: &&Linear| {
-            matches!(linear.precision, Precision::Fp8Block | Precision::Nvfp4)
-                && self.kernels.gpu.computes_in(linear.precision)
-        };
-        for linear in self.linears.iter().filter(by_block) {
+        // TensorRT-LLM fuses a per-tensor scale into the kernel before. The others run a kernel for it.
+        let scales_apart =
+            self.runtime != Runtime::TrtLlm && self.kernels.gpu.computes_in(Precision::Fp8);
+        for linear in
+            self.linears.iter().filter(|linear| scales_apart && linear.precision == Precision::Fp8)
+        {
             count += linear.layers;
             values += 1.5 * linear.layers * linear.inputs;
         }
@@ -111,7 +146,18 @@ impl<'a> Layers<'a> {
         let (parallelism, bytes) = (self.shard.parallelism, self.hidden_bytes(tokens));
         let all_reduce = self.collective(Kernel::AllReduce, parallelism.tensor, bytes);
         let send = HOP_US + 2.0 * bytes / (self.kernels.gpu.link_gb_s * 1e3 * COPY_EFFICIENCY);
-        (2.0 * f64::from(self.shard.model.layers) + 1.0) * all_reduce
+        // Waiting for the last GPU to arrive takes about as long as a small kernel.
+        let wait = if parallelism.tensor > 1 { self.tuning.small_kernel_us } else { 0.0 };
+        let layers = f64::from(self.shard.model.layers);
+        // A norm over all heads sums two numbers for each token over the GPUs, between two kernels.
+        let norm = match self.shard.model.attention.qk_norm {
+            Some(QkNorm::AllHeads) => {
+                self.collective(Kernel::AllReduce, parallelism.tensor, 8.0 * tokens) + 3.0 * wait
+            }
+            _ => 0.0,
+        };
+        (2.0 * layers + 1.0) * (all_reduce + wait)
+            + layers * norm
             + f64::from(parallelism.pipeline - 1) * send
     }
 
@@ -121,6 +167,8 @@ impl<'a> Layers<'a> {
             return 0.0;
         };
         let (model, (visits, touched)) = (&self.shard.model, routing.busiest(tokens));
+        let (visits, touched) =
+            (visits + self.fused_experts * tokens, touched + self.fused_experts);
         let call =
             Call::experts(model.precision, visits, touched, local.width, model.hidden.into());
         self.shard.expert_layers() * self.time(call)

@@ -21,6 +21,8 @@ use crate::shard::Shard;
 
 /// Piecewise graphs leave only attention to launch by hand, about this share of a layer's launches.
 const PIECEWISE_SHARE: f64 = 0.35;
+/// An API server takes about as long over a request as over this many of its tokens.
+const REQUEST_TOKENS: f64 = 500.0;
 /// Decode batches up to this size have their price worked out ahead.
 const MOST_PREPARED: u32 = 1024;
 
@@ -129,7 +131,8 @@ pub struct StepModel {
     drafter: Option<Drafter>,
     graphs: Graphs,
     overlap: bool,
-    layers: f64,
+    /// The host's time to launch a pass without graphs.
+    eager_us: f64,
     tuning: Tuning,
     /// The price without attention of a lone rank's plain decode batch, by its size.
     prepared: Vec<Price>,
@@ -142,7 +145,7 @@ impl StepModel {
         facts: &EngineFacts,
         tuning: Tuning,
     ) -> Self {
-        let layers = Layers::new(shard, kernels, tuning);
+        let layers = Layers::new(shard, kernels, facts.runtime, tuning);
         let body = drafter_share(shard, facts);
         let drafter = facts.speculation.filter(|_| body > 0.0).map(|speculation| Drafter {
             passes: speculation.tokens.into(),
@@ -155,11 +158,17 @@ impl StepModel {
             head: Curve::new(|rows| layers.head(rows)),
             experts: Curve::new(|tokens| [layers.experts(tokens)]),
             exchange: Curve::new(|tokens| [layers.exchange(tokens)]),
-            attention: Attention::new(shard, &layers),
+            attention: Attention::new(
+                shard,
+                &layers,
+                kernels.gpu,
+                facts.runtime,
+                tuning.decode_skew,
+            ),
             drafter,
             graphs: facts.graphs.clone(),
             overlap: facts.overlap,
-            layers: shard.model.layers.into(),
+            eager_us: layers.launches() * tuning.eager_layer_us,
             tuning,
             prepared: Vec::new(),
         };
@@ -211,12 +220,12 @@ impl StepModel {
         let graph = self.graphs.size_for(widest, has_context);
         let pass = self.pass(ranks, |shape| graph.unwrap_or(shape.tokens));
         let host = self.tuning.host_step_us + self.tuning.host_request_us * requests as f64;
-        let eager = self.layers * self.tuning.eager_layer_us;
+
         // A host that is busy launching cannot prepare the next step meanwhile.
         let unhidden = if self.overlap { host } else { 0.0 };
         let launching = match graph {
-            None => eager + unhidden,
-            Some(_) if has_context => eager * PIECEWISE_SHARE + unhidden,
+            None => self.eager_us + unhidden,
+            Some(_) if has_context => self.eager_us * PIECEWISE_SHARE + unhidden,
             Some(_) => 0.0,
         };
         (pass, Price { kernels: pass.total(), launching, host: Nanos::from_micros(host) })
@@ -279,9 +288,9 @@ impl CostModel for StepModel {
     }
 
     fn front_end(&self, prompt_len: u32) -> FrontEnd {
-        let Tuning { intake_us, intake_token_us, delivery_us, .. } = self.tuning;
+        let Tuning { intake_token_us, delivery_us, .. } = self.tuning;
         FrontEnd {
-            intake: Nanos::from_micros(intake_us + intake_token_us * f64::from(prompt_len)),
+            intake: Nanos::from_micros(intake_token_us * (REQUEST_TOKENS + f64::from(prompt_len))),
             delivery: Nanos::from_micros(delivery_us),
         }
     }

@@ -19,6 +19,8 @@ pub(super) struct Routing {
 impl Routing {
     pub fn new(experts: Experts, local: LocalExperts, skew: f64) -> Self {
         let mean_chance = f64::from(experts.top_k) / f64::from(experts.count);
+        // The more experts there are, the more they specialise.
+        let skew = skew * libm::log2(experts.count.into()) / 7.0;
         // Scaling the odds, not the chances, keeps the most popular expert's chance below 1.
         let odds = OCTILES.map(|z| libm::exp(skew.min(10.0) * z));
         let chances = |scale: f64| odds.map(|odds| scale * odds / (1.0 + scale * odds));

@@ -1,6 +1,9 @@
 //! The cost model through its public API.
 
 mod memory;
+mod models;
+mod profiles;
+mod published;
 mod steps;
 
 use dryserve_cost::{Deployment, DeploymentOptions};

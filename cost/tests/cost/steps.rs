@@ -1,7 +1,9 @@
-use dryserve_cost::{Deployment, Model, Profile, StepModel};
-use dryserve_sim::{BatchShape, CostModel, Nanos};
+use dryserve_cost::{Deployment, DeploymentOptions, Model, Profile, StepModel};
+use dryserve_sim::{
+    BatchShape, CostModel, DraftMethod, EngineFacts, Graphs, Nanos, Runtime, Speculation,
+};
 
-use crate::{chunk, decodes, deploy, facts};
+use crate::{chunk, decodes, deploy, facts, options};
 
 fn steps(deployment: &Deployment) -> StepModel {
     deployment.step_model(&facts(deployment)).unwrap()
@@ -39,5 +41,104 @@ fn the_breakdown_adds_up_to_the_price() {
         let (time, parts) = (model.price(&ranks), model.breakdown(&ranks));
         assert_eq!(parts.parts().iter().map(|part| part.1).sum::<Nanos>(), time.host + time.device);
         assert!(parts.experts > parts.gemm && parts.collectives > Nanos::ZERO, "{parts:?}");
+    }
+}
+
+#[test]
+fn the_prepared_decode_price_is_the_general_one() {
+    for name in ["llama-3.1-8b", "gpt-oss-20b"] {
+        let model = steps(&deploy(name, "h100", 2));
+        for count in 1..300 {
+            let ranks = [decodes(count, 37 * count)];
+            let (time, parts) = (model.price(&ranks), model.breakdown(&ranks));
+            assert_eq!(
+                parts.parts().iter().map(|part| part.1).sum::<Nanos>(),
+                time.host + time.device
+            );
+        }
+    }
+}
+
+#[test]
+fn graphs_pad_and_eager_batches_wait_for_the_host() {
+    let deployment = deploy("llama-3.1-8b", "b200", 1);
+    let with = |decode| {
+        let graphs = Graphs { decode, context: vec![], padding: true };
+        deployment
+            .step_model(&EngineFacts { graphs, ..facts(&deployment) })
+            .unwrap()
+            .breakdown(&[decodes(5, 100)])
+    };
+    let (exact, padded, eager) = (with(vec![5]), with(vec![512]), with(vec![4]));
+    assert_eq!((exact.padding, exact.launch, padded.launch, eager.padding), Default::default());
+    assert!(padded.padding > Nanos::from_millis(1.0) && eager.launch > Nanos::from_millis(1.0));
+}
+
+#[test]
+fn a_window_caps_attention_and_a_cached_prefix_adds_to_it() {
+    let model = steps(&deploy("gemma-3-27b", "h100", 1));
+    let attention = |shape| model.breakdown(&[shape]).attention.as_millis();
+    let windowed = BatchShape { windowed_kv_tokens: 16 * 1024, ..decodes(16, 65536) };
+    // Ten of its 62 layers see the whole context.
+    let share = attention(windowed) / attention(decodes(16, 65536));
+    assert!((0.16..0.2).contains(&share), "{share}");
+    assert!(attention(chunk(512, 30000)) > 3.0 * attention(chunk(512, 0)));
+}
+
+#[test]
+fn ranks_in_lockstep_wait_for_the_fullest() {
+    let ranks = DeploymentOptions {
+        data_parallel_size: Some(8),
+        enable_expert_parallel: true,
+        ..options("deepseek-v3", "b200", 1)
+    };
+    let model = steps(&ranks.resolve().unwrap());
+    let mut uneven = vec![decodes(1, 10); 8];
+    uneven[3] = chunk(16384, 0);
+    let [uneven, even] = [uneven, vec![chunk(2048, 0); 8]].map(|ranks| model.price(&ranks).device);
+    assert!(uneven > even * 2, "{uneven:?} and {even:?}");
+}
+
+#[test]
+fn drafting_costs_time_and_memory_by_its_method() {
+    let deployment = deploy("llama-3.1-8b", "h100", 1);
+    let [ngram, eagle, small] = [DraftMethod::Ngram, DraftMethod::Eagle, DraftMethod::DraftModel]
+        .map(|method| {
+            let speculation = Some(Speculation {
+                method,
+                tokens: 3,
+                acceptance_rate: 0.7,
+                draft_model_share: 0.25,
+            });
+            let facts = EngineFacts { speculation, ..facts(&deployment) };
+            let verifying = BatchShape { tokens: 32, drafts: 24, ..decodes(8, 1000) };
+            (
+                deployment.step_model(&facts).unwrap().breakdown(&[verifying]).drafting,
+                deployment.kv_pages(&facts).unwrap(),
+            )
+        });
+    assert!(ngram.0 == Nanos::ZERO && ngram.0 < eagle.0 && eagle.0 < small.0);
+    assert!(ngram.1 > eagle.1 && eagle.1 > small.1);
+}
+
+#[test]
+fn every_engine_and_precision_has_a_price_on_every_gpu() {
+    for gpu in Profile::data_sheets() {
+        for (name, weights) in ["qwen3-8b", "deepseek-v3"].into_iter().flat_map(|name| {
+            ["bf16", "fp8", "fp8_block", "mxfp4", "nvfp4"].map(|weights| (name, weights))
+        }) {
+            let quantized = DeploymentOptions {
+                quantization: Some(weights.into()),
+                kv_cache_dtype: Some("fp8".into()),
+                ..options(name, &gpu.name, 16)
+            };
+            let deployment = quantized.resolve().unwrap();
+            for runtime in [Runtime::Vllm, Runtime::TrtLlm, Runtime::SgLang] {
+                let model =
+                    deployment.step_model(&EngineFacts { runtime, ..facts(&deployment) }).unwrap();
+                let ms = device_ms(&model, decodes(8, 1000));
+                assert!((1.0..200.0).contains(&ms), "{name} in {weights} on {}: {ms}", gpu.name);
+            }
+        }
     }
 }

@@ -30,7 +30,7 @@ struct Line {
 pub fn read_layers(folder: &Path) -> Result<Vec<Row>, Error> {
     let mut rows = Vec::new();
     for model_folder in entries(folder)? {
-        let model = Model::find(&file_name(&model_folder))?;
+        let Some(model) = Model::named(&file_name(&model_folder)) else { continue };
         for tables in entries(&model_folder)? {
             let size = file_name(&tables).strip_prefix("tp").and_then(|size| size.parse().ok());
             let Some(tensor) = size else { continue };

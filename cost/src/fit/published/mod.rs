@@ -6,8 +6,8 @@ mod ops;
 
 use std::path::{Path, PathBuf};
 
-pub use layers::read_layers;
-pub use ops::read_ops;
+use layers::read_layers;
+use ops::read_ops;
 
 use super::{Row, fit_profile};
 use crate::{DataSheet, Error, Profile};
@@ -24,21 +24,34 @@ pub fn built_in_profile(data: &Path, gpu: &DataSheet) -> Result<Profile, Error> 
     };
     let (rows, credit, libraries) = match (folder_in("ops")?, folder_in("layers")?) {
         (Some(folder), _) => {
-            let libraries: Vec<_> = entries(&folder)?.iter().map(|path| file_name(path)).collect();
             let credit = "NVIDIA: the operator tables of AISimulate 0.13.0.dev (Apache-2.0)";
-            (read_ops(&folder)?, credit, libraries.join(", "))
+            (read_ops(&folder)?, credit, entries(&folder)?)
         }
         (None, Some(folder)) => {
             let credit = "CASYS Lab, KAIST: the layer profiles of LLMServingSim (MIT)";
-            (read_layers(&folder)?, credit, "vllm-0.19.0".to_owned())
+            (read_layers(&folder)?, credit, vec!["vllm-0.19.0".into()])
         }
         (None, None) => return Err(Error::file(data, format!("has no timings of {}", gpu.name))),
     };
     let timings: Result<Vec<_>, _> = rows.iter().map(Row::timing).collect();
     let mut profile = fit_profile(gpu.clone(), &timings.map_err(|text| Error::file(data, text))?);
     profile.provenance.insert("measured_by".into(), credit.into());
-    profile.provenance.insert("libraries".into(), libraries);
+    let names: Vec<_> = libraries.iter().map(|path| file_name(path)).collect();
+    profile.provenance.insert("libraries".into(), names.join(", "));
+    // An engine's older folder holds only what its newer one lacks, and comes first.
+    profile.releases = libraries.iter().filter_map(|path| ops::engine_release(path)).collect();
     Ok(profile)
+}
+
+/// Reads one GPU's folder of NVIDIA's operator tables, or of LLMServingSim's per-layer tables.
+pub fn read_folder(folder: &Path) -> Result<Vec<Row>, Error> {
+    let has_releases = entries(folder)?.iter().any(|path| ops::engine_release(path).is_some());
+    let rows = if has_releases { read_ops(folder)? } else { read_layers(folder)? };
+    if rows.is_empty() {
+        Err(Error::file(folder, "has no published kernel tables"))
+    } else {
+        Ok(rows)
+    }
 }
 
 /// What a folder holds, in order of name.

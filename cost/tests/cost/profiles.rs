@@ -1,0 +1,116 @@
+use std::sync::Arc;
+
+use dryserve_cost::fit::{Row, fit_profile, read_table, write_table};
+use dryserve_cost::{Call, DataSheet, Kernel, Precision, Profile};
+use dryserve_sim::CostModel;
+use tempfile::NamedTempFile;
+
+use crate::{decodes, deploy, facts, options};
+
+fn h100() -> DataSheet {
+    Profile::find("NVIDIA H100 80GB HBM3").unwrap().gpu.clone()
+}
+
+fn file(text: impl AsRef<[u8]>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), text).unwrap();
+    file
+}
+
+/// A made-up GPU that takes 4 us, and then 1.5 times the roofline.
+fn made_time_us(m: f64, n: f64, k: f64) -> f64 {
+    4.0 + 1.5 * Call::gemm(Precision::Bf16, m, n, k).roofline_us(&h100())
+}
+
+fn made_rows() -> Vec<Row> {
+    let sizes = [256.0, 1024.0, 4096.0, 16384.0];
+    let shapes = sizes.iter().flat_map(|&n| {
+        sizes.iter().flat_map(move |&k| (0..14).map(move |bits| (f64::from(1 << bits), n, k)))
+    });
+    let row = |(m, n, k)| Row {
+        kernel: Some(Kernel::Gemm),
+        tokens: Some(m),
+        n: Some(n),
+        k: Some(k),
+        time_us: Some(made_time_us(m, n, k)),
+        ..Row::default()
+    };
+    shapes.map(row).collect()
+}
+
+#[test]
+fn a_table_becomes_a_profile_that_holds_between_and_beyond_its_shapes() {
+    let mut table = Vec::new();
+    write_table(&made_rows(), &mut table).unwrap();
+    let fitted = fit_profile(h100(), &read_table(file(table).path()).unwrap());
+    let profile = Profile::read(file(fitted.to_toml()).path()).unwrap();
+    assert_eq!(profile.kernels, fitted.kernels);
+    let surface = &profile.kernels[0];
+    assert!(surface.median_error_pct.unwrap() < 2.0, "{surface:?}");
+    for (m, n, k) in [(3.0, 6144.0, 4096.0), (700.0, 2000.0, 9000.0), (1e6, 50000.0, 30000.0)] {
+        let time =
+            surface.times_us(&profile.gpu, &[Call::gemm(Precision::Bf16, m, n, k)]).unwrap()[0];
+        assert!((time / made_time_us(m, n, k) - 1.0).abs() < 0.04, "{m} x {n} x {k}: {time}");
+    }
+    let slower = options("llama-3.1-8b", "h100", 1).resolve_with(Arc::new(profile)).unwrap();
+    let gemm = |deployment: dryserve_cost::Deployment| {
+        deployment
+            .step_model(&facts(&deployment))
+            .unwrap()
+            .breakdown(&[decodes(1, 1)])
+            .gemm
+            .as_millis()
+    };
+    assert!(gemm(slower) > 1.2 * gemm(deploy("llama-3.1-8b", "h100", 1)));
+}
+
+#[test]
+fn a_table_may_be_spelled_freely_and_its_faults_have_their_line() {
+    let clean = read_table(file("kernel,tokens,n,k,time_us\ngemm,1,64,64,2.5\n").path()).unwrap();
+    let loose = file(
+        "\u{feff}# my GPU\nKernel; Tokens; N; K; Time_us; note\r\n;;;;;\r\nGEMM; 1; 64; 64; 2.5; x\r\n",
+    );
+    assert_eq!(read_table(loose.path()).unwrap(), clean);
+    let faults = [
+        ("gemm,1,64,,2", "needs `k`"),
+        ("gemm,1,64,64,0", "`time_us`"),
+        ("gemm,one,1,1,1", "`tokens`"),
+        ("conv,1,1,1,1", "conv"),
+    ];
+    for (row, named) in faults {
+        let table = file(format!("kernel,tokens,n,k,time_us\ngemm,1,64,64,2\n{row}\n"));
+        let error = read_table(table.path()).unwrap_err().to_string();
+        assert!(error.contains("line 3") && error.contains(named), "{error}");
+    }
+}
+
+#[test]
+fn a_data_sheet_alone_borrows_the_nearest_efficiencies_and_says_so() {
+    let sheet = DataSheet { name: "half".into(), memory_gb_s: 3350.0 / 2.0, ..h100() };
+    let saved = file(Profile::new(sheet).to_toml());
+    let half = deploy("llama-3.1-8b", saved.path().to_str().unwrap(), 1);
+    let notes = half.notes(&facts(&half)).join(" ");
+    assert!(
+        notes.contains("has not been validated") && notes.contains("gemm from bf16 on h100"),
+        "{notes}"
+    );
+    let [slow, fast] = [half, deploy("llama-3.1-8b", "h100", 1)]
+        .map(|on| on.step_model(&facts(&on)).unwrap().price(&[decodes(1, 100)]).device.as_millis());
+    assert!((1.7..2.0).contains(&(slow / fast)), "{slow} and {fast}");
+}
+
+#[test]
+fn a_damaged_profile_is_refused() {
+    let good = Profile::find("rtx-4090").unwrap().to_toml();
+    let faults = [
+        ("version = 1", "version = 2", "version 2"),
+        ("memory_gb_s = 1008.0", "memory_gb_s = 0", "memory_gb_s"),
+        ("percent_of_bound = \"\"\"", "percent_of_bound = \"\"\"7 ", "its axes need"),
+        ("\nk ", "\nq ", "lacks the axis `k`"),
+        ("[gpu]", "[engines.vllm]\nmemory_scale = nan\n[gpu]", "memory_scale"),
+    ];
+    for (old, new, named) in faults {
+        let error = Profile::read(file(good.replacen(old, new, 1)).path()).unwrap_err().to_string();
+        assert!(error.contains(named), "{error}");
+    }
+}
