@@ -31,7 +31,7 @@ pub struct Args {
     #[command(flatten)]
     common: Common,
     /// Write an extra stream, into --out unless a file is named; may repeat. Kinds:
-    /// scheduler-output, scheduler-output-tokens, trtllm-log, prometheus, bench-json, perfetto
+    /// scheduler-output, scheduler-output-tokens, trtllm-log, prometheus, bench-json, perfetto, breakdown
     #[arg(long, value_name = "KIND[=FILE]")]
     emit: Vec<EmitSpec>,
     /// Hold every batch to the invariants, and fail at the first that breaks one

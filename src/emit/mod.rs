@@ -1,5 +1,6 @@
 //! Extra streams from a run.
 
+mod breakdown;
 mod scheduler_output;
 
 use std::io::Write;
@@ -28,6 +29,8 @@ pub enum EmitKind {
     BenchJson,
     /// A timeline of steps and requests for Perfetto's viewer.
     Perfetto,
+    /// The time of all steps by kind of work: GEMM, attention, experts, collectives, host and so on.
+    Breakdown,
 }
 
 impl EmitKind {
@@ -40,6 +43,7 @@ impl EmitKind {
             Self::Prometheus => "metrics.prom",
             Self::BenchJson => "bench.json",
             Self::Perfetto => "perfetto.json",
+            Self::Breakdown => "breakdown.csv",
         }
     }
 
@@ -66,6 +70,7 @@ impl EmitKind {
                     BenchSettings { model_id: model.clone(), label, request_rate, burstiness };
                 Box::new(BenchJson::new(out, settings))
             }
+            Self::Breakdown => Box::new(breakdown::TimeBreakdown::new(out, fleet)),
             Self::Perfetto => Box::new(Perfetto::new(out, &label)),
         }
     }

@@ -14,6 +14,7 @@ mod recordings;
 mod scheduler_output;
 mod shortcuts;
 mod sweep;
+mod validate;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};

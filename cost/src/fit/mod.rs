@@ -21,7 +21,7 @@ const HELD_OUT_ONE_IN: u64 = 5;
 /// A surface with fewer timings states no error.
 const FEWEST_FOR_ERROR: usize = 20;
 /// The best share of the data sheet's memory bandwidth that large reads reach.
-const BEST_READ_EFFICIENCY: f64 = 0.94;
+const BEST_READ_EFFICIENCY: f64 = 0.95;
 
 /// One measured call.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -103,7 +103,7 @@ fn floor_us(gpu: &DataSheet, timings: &[Timing]) -> f64 {
     let excess: Vec<_> =
         smallest.iter().map(|(bound, time)| time - bound / BEST_READ_EFFICIENCY).collect();
     // A table of large shapes alone says little about the floor, and no launch takes longer.
-    quantile(&excess, 0.25).unwrap_or(0.0).clamp(0.0, 30.0)
+    quantile(&excess, 0.05).unwrap_or(0.0).clamp(0.0, 30.0)
 }
 
 /// The measured sizes of each axis if they are few, and otherwise the usual knots in their range.

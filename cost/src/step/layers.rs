@@ -9,13 +9,15 @@ use crate::{Call, Kernel, Precision, QkNorm, Tuning};
 
 /// The share of the data sheet's bandwidth that a plain copy reaches.
 const COPY_EFFICIENCY: f64 = 0.85;
+/// What an SM reads from the L2 cache, as the norms in LLMServingSim's timings show.
+const L2_GB_S_PER_SM: f64 = 22.0;
 /// The shares of the data sheet's rates that the best GEMMs in the published timings reach.
 const BEST_MEMORY_EFFICIENCY: f64 = 0.9;
 const BEST_COMPUTE_EFFICIENCY: f64 = 0.75;
 /// Passes that sampling makes over the fp32 logits.
 const SAMPLER_PASSES: f64 = 3.0;
-/// Small kernels outside the layers: inputs, the embedding, the last norm and the sampler.
-const STEP_KERNELS: f64 = 12.0;
+/// Small kernels outside the layers: inputs, the embedding and the last norm.
+const STEP_KERNELS: f64 = 9.0;
 /// GPUs in a node. Larger groups cross the network.
 const NODE_GPUS: u32 = 8;
 /// One GPU's network card: 400 Gb/s.
@@ -74,9 +76,14 @@ impl<'a> Layers<'a> {
             * self.time(Call::gemm(linear.precision, tokens, linear.outputs, linear.inputs))
     }
 
-    fn small_kernels(&self, count: f64, bytes: f64) -> f64 {
-        let bytes_per_us = self.kernels.gpu.memory_gb_s * 1e3 * COPY_EFFICIENCY;
-        count * self.tuning.small_kernel_us + bytes / bytes_per_us
+    /// A kernel that does little but read and write `bytes`. The L2 cache serves it while they fit.
+    fn small_kernel(&self, bytes: f64) -> f64 {
+        let gpu = self.kernels.gpu;
+        let memory_gb_s = gpu.memory_gb_s * COPY_EFFICIENCY;
+        let cache_gb_s = memory_gb_s.max(L2_GB_S_PER_SM * f64::from(gpu.sm_count));
+        let missed = (bytes / (gpu.l2_mib * f64::from(1 << 20)) - 0.7).clamp(0.0, 1.0);
+        self.tuning.small_kernel_us
+            + bytes * (missed / memory_gb_s + (1.0 - missed) / cache_gb_s) / 1e3
     }
 
     fn collective(&self, kernel: Kernel, gpus: u32, bytes: f64) -> f64 {
@@ -116,29 +123,24 @@ impl<'a> Layers<'a> {
     pub fn elementwise(&self, tokens: f64) -> f64 {
         let (model, heads) = (&self.shard.model, self.shard.heads());
         let (layers, expert_layers) = (f64::from(model.layers), self.shard.expert_layers());
-        let shared = model.experts.map_or(0, |experts| experts.shared_width);
-        let activations = layers - if shared == 0 { expert_layers } else { 0.0 };
-        let activated = (layers - expert_layers) * self.shard.split(model.intermediate)
-            + expert_layers * self.shard.split(shared);
-        let normed = model.attention.qk_norm.is_some() || model.attention.latent.is_some();
-        let head_passes = if normed { 2.0 } else { 1.0 };
-
-        let norms = if self.kernels.fuses_norms { 0.0 } else { 2.0 };
-        let mut count = layers * (norms + head_passes) + activations;
+        let over = |values: f64| self.small_kernel(2.0 * tokens * values);
         // A norm reads and writes both the stream and the residual.
-        let mut values = layers * 8.0 * f64::from(model.hidden)
-            + layers * 2.0 * head_passes * (heads.query + heads.kv) * heads.dim
-            + 3.0 * activated;
+        let saved = if self.kernels.fuses_norms { self.tuning.small_kernel_us } else { 0.0 };
+        let norms = 2.0 * (over(4.0 * f64::from(model.hidden)) - saved);
+        let normed = model.attention.qk_norm.is_some() || model.attention.latent.is_some();
+        let rotary =
+            if normed { 2.0 } else { 1.0 } * over(2.0 * (heads.query + heads.kv) * heads.dim);
+        let activation = |width| if width > 0 { over(3.0 * self.shard.split(width)) } else { 0.0 };
+        let shared = model.experts.map_or(0, |experts| experts.shared_width);
         // TensorRT-LLM fuses a per-tensor scale into the kernel before. The others run a kernel for it.
         let scales_apart =
             self.runtime != Runtime::TrtLlm && self.kernels.gpu.computes_in(Precision::Fp8);
-        for linear in
-            self.linears.iter().filter(|linear| scales_apart && linear.precision == Precision::Fp8)
-        {
-            count += linear.layers;
-            values += 1.5 * linear.layers * linear.inputs;
-        }
-        self.small_kernels(count, 2.0 * tokens * values)
+        let scaled =
+            self.linears.iter().filter(|linear| scales_apart && linear.precision == Precision::Fp8);
+        layers * (norms + rotary)
+            + (layers - expert_layers) * activation(model.intermediate)
+            + expert_layers * activation(shared)
+            + scaled.map(|linear| linear.layers * over(1.5 * linear.inputs)).sum::<f64>()
     }
 
     /// The all-reduces after attention and after the MLP, and the sends between pipeline stages.
@@ -190,7 +192,8 @@ impl<'a> Layers<'a> {
         let logits = rows * f64::from(self.shard.model.vocab);
         [
             self.linear(&self.shard.head(), rows),
-            self.small_kernels(STEP_KERNELS, 4.0 * SAMPLER_PASSES * logits),
+            STEP_KERNELS * self.small_kernel(0.0)
+                + SAMPLER_PASSES * self.small_kernel(4.0 * logits),
             self.collective(Kernel::AllGather, self.shard.parallelism.tensor, 2.0 * logits),
         ]
     }

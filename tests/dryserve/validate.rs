@@ -1,0 +1,221 @@
+//! `validate`, `calibrate`, and the accuracy that the docs state.
+
+use std::fs;
+use std::path::Path;
+
+use dryserve::cost::{Fitted, Profile, Tuning};
+use dryserve::sim::Runtime;
+use dryserve::validate::{Metric, fit_kernels, read_points, refit};
+use serde_json::Value;
+
+use crate::{data, dryserve, dryserve_in, json_of};
+
+const HEADER: &str = "id,engine,gpu,model,tp,load,concurrency,num_requests,input_len,output_len";
+const POINTS: [&str; 3] = [
+    "one,vllm,H100-SXM,meta-llama/Llama-3.1-8B,1,closed,4,12,500,40",
+    "two,sglang,B200,qwen3-32b,2,burst,,20,1000,10",
+    "odd,vllm,MI300X,llama-3.1-8b,1,closed,4,12,500,40",
+];
+
+fn json_in(folder: &Path, line: &str) -> Value {
+    json_of(dryserve_in(folder, &line.split(' ').collect::<Vec<_>>()))
+}
+
+fn validated(table: &str) -> Value {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("points.csv"), table).unwrap();
+    json_in(folder.path(), "validate points.csv --json")
+}
+
+#[test]
+fn a_point_is_predicted_as_run_would_and_measurements_only_score_it() {
+    let blind = validated(&format!("{HEADER}\n{}", POINTS.join("\n")));
+    let run = json_of(dryserve(
+        "run --json --max-concurrency 4 --num-prompts 12 --random-input-len 500 --random-output-len 40",
+    ));
+    let (predicted, number) =
+        (&blind["points"][0]["predicted"], |value: &Value| value.as_f64().unwrap());
+    for (ours, theirs) in [
+        ("tpot_mean_ms", "mean_tpot_ms"),
+        ("ttft_mean_ms", "mean_ttft_ms"),
+        ("output_tok_s", "output_throughput"),
+    ] {
+        assert!((number(&predicted[ours]) / number(&run[theirs]) - 1.0).abs() < 1e-6, "{ours}");
+    }
+    assert!(blind["points"][2]["skipped"].as_str().unwrap().contains("unknown GPU `MI300X`"));
+
+    // Measured at twice and at five quarters of the prediction, the errors are 50% and 20%.
+    let tpot = |at: usize| number(&blind["points"][at]["predicted"]["tpot_mean_ms"]);
+    let rows = [(0, 2.0), (0, 2.0), (1, 1.25)]
+        .map(|(at, factor)| format!("{},{}", POINTS[at], factor * tpot(at)));
+    let scored = validated(&format!("{HEADER},tpot_mean_ms\n{}", rows.join("\n")));
+    assert_eq!(&scored["points"][0]["predicted"], predicted);
+    assert!((number(&scored["errors"]["known_setup"]["mape"]["tpot_mean_ms"]) - 35.0).abs() < 1e-9);
+}
+
+#[test]
+fn a_refit_scores_each_pair_without_its_own_measurements() {
+    let folder = tempfile::tempdir().unwrap();
+    let held_out = |first_ms: f64| {
+        let path = folder.path().join("points.csv");
+        let other = "other,vllm,h200,qwen3-8b,1,closed,4,12,500,40,6";
+        fs::write(&path, format!("{HEADER},tpot_mean_ms\n{},{first_ms}\n{other}", POINTS[0]))
+            .unwrap();
+        let points = refit(&path, &[]).unwrap().held_out.points;
+        [0, 1].map(|at| points[at].figures.as_ref().unwrap().get(Metric::Tpot).unwrap())
+    };
+    let (fast, slow) = (held_out(7.0), held_out(8.5));
+    assert!(
+        (slow[0] / fast[0] - 1.0).abs() < 0.003 && slow[1] / fast[1] > 1.03,
+        "{fast:?} {slow:?}"
+    );
+}
+
+#[test]
+fn calibrating_recovers_a_slower_server_on_results_left_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, usual) = (folder.path(), Tuning::built_in(Runtime::Vllm));
+    let mut slow = Profile::find("h100").unwrap().as_ref().clone();
+    let tuning = Tuning { memory_scale: 1.12, compute_scale: 1.25, delivery_us: 12_000.0, ..usual };
+    slow.engines.insert(Runtime::Vllm, tuning);
+    fs::write(path.join("slow.toml"), slow.to_toml()).unwrap();
+    let load = |clients: u32| {
+        format!(
+            "--max-concurrency {clients} --num-prompts {} --random-input-len 900 --random-output-len 50",
+            4 * clients
+        )
+    };
+    for clients in [1, 4, 16, 48] {
+        json_in(
+            path,
+            &format!(
+                "run --json --gpu slow.toml {} --emit bench-json=c{clients}.json",
+                load(clients)
+            ),
+        );
+    }
+    let fit = json_in(
+        path,
+        "calibrate --json --gpu h100 --results c1.json c4.json c16.json c48.json --out mine",
+    );
+    let error = |when: &str| fit["server"][when]["tpot_mean_ms"].as_f64().unwrap();
+    assert!(error("mape_before") > 8.0 && error("mape_held_out") < 2.0, "{}", fit["server"]);
+    let [real, mine] = ["slow.toml", "mine"]
+        .map(|gpu| json_in(path, &format!("run --json --gpu {gpu} {}", load(8))));
+    let ratio = mine["mean_e2el_ms"].as_f64().unwrap() / real["mean_e2el_ms"].as_f64().unwrap();
+    assert!((ratio - 1.0).abs() < 0.02, "{ratio}");
+    assert!(mine["notes"].to_string().contains("Calibrated to 4 results"), "{}", mine["notes"]);
+}
+
+#[test]
+fn calibrating_needs_something_to_fit_to() {
+    let faults = [
+        ("calibrate --model llama-3.1-8b --out my-gpu", "nothing to fit to"),
+        ("calibrate --timings t.csv", "name the GPU"),
+        ("calibrate --gpu h100 --timings t.csv --tp 2", "describe the server"),
+        ("calibrate --gpu h100 --timings t.csv", "t.csv"),
+    ];
+    for (line, named) in faults {
+        let output = dryserve(line);
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && stderr.contains(named), "{line}: {stderr}");
+    }
+}
+
+#[test]
+fn the_breakdown_of_a_run_adds_up_to_its_steps() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = json_in(
+        folder.path(),
+        "run --json --num-prompts 30 --request-rate inf --emit breakdown=parts.csv",
+    );
+    let table = fs::read_to_string(folder.path().join("parts.csv")).unwrap();
+    let sum = |column| {
+        table
+            .lines()
+            .skip(1)
+            .map(|line| line.split(',').nth(column).unwrap().parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    assert!(
+        (sum(1) / (sum(1) + sum(2)) - run["ctx_phase_ratio"].as_f64().unwrap()).abs() < 1e-4,
+        "{table}"
+    );
+}
+
+#[test]
+fn a_report_states_the_error_of_its_kind_of_deployment() {
+    let notes = |flags: &str| {
+        json_of(dryserve(&format!("run --json --num-prompts 2 {flags}")))["notes"].to_string()
+    };
+    assert!(
+        notes("--policy vllm:version=0.15.1")
+            .contains("measured error for vLLM with dense models on h100")
+    );
+    assert!(notes("--policy vllm").contains("0.33.0 has not been validated"));
+    assert!(
+        notes("--gpu l40s --policy sglang")
+            .contains("SGLang has not been validated with dense models on l40s")
+    );
+    assert_eq!(Fitted::built_in().engines.len(), 3);
+}
+
+#[test]
+#[ignore = "needs DRYSERVE_DATA"]
+fn the_published_points_are_predicted_as_well_as_the_docs_say() {
+    let (points, steps) = (data("truth/points.csv"), data("truth/steps"));
+    let args = [
+        "validate",
+        points.to_str().unwrap(),
+        "--json",
+        "--steps-gpu=b300",
+        "--steps",
+        steps.to_str().unwrap(),
+    ];
+    let document = json_of(dryserve_in(tempfile::tempdir().unwrap().path(), &args));
+    assert!(
+        document["points"].as_array().unwrap().iter().all(|point| point.get("skipped").is_none())
+    );
+    let (errors, list) =
+        (&document["errors"], |key: &str| document["errors"][key].as_array().unwrap());
+    let peer = list("peers").iter().find(|peer| peer["name"] == "aisimulate-0.13").unwrap();
+    for (key, limit) in [("tpot_mean_ms", 7.0), ("ttft_mean_ms", 14.0), ("output_tok_s", 8.5)] {
+        assert!(errors["known_setup"]["mape"][key].as_f64().unwrap() < limit, "{key}");
+        assert!(
+            peer["ours"][key].as_f64().unwrap() < peer["theirs"][key].as_f64().unwrap(),
+            "{key}"
+        );
+    }
+    let phases: Vec<_> = list("steps").iter().filter(|error| error["run"] == "all").collect();
+    assert!(
+        phases.len() == 3 && phases.iter().all(|error| error["median_pct"].as_f64().unwrap() < 5.0),
+        "{phases:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs DRYSERVE_DATA"]
+fn llmservingsims_runs_are_replayed_with_their_own_layer_timings() {
+    let folder = tempfile::tempdir().unwrap();
+    let points = read_points(&data("truth/points.csv")).unwrap();
+    // Each run's limits on TPOT, TTFT and end-to-end latency, in percent.
+    let runs = [
+        ("lss-rtx4090-llama-3.1-8b", [5.0, 10.0, 5.0]),
+        ("lss-rtx4090-llama-3.1-8b-seqs128", [5.0, 10.0, 8.0]),
+        ("lss-rtxpro6000-llama-3.1-8b", [4.0, 10.0, 5.0]),
+        ("lss-rtxpro6000-qwen3-30b-a3b-instruct-2507", [10.0, 45.0, 11.0]),
+    ];
+    for (id, limits) in runs {
+        let mut point = points.iter().find(|point| point.id == id).unwrap().clone();
+        let layers = data(&format!("kernels/layers/{}", point.recipe.gpu.replace('-', "")));
+        let fit = fit_kernels(&Profile::find(&point.recipe.gpu).unwrap().gpu, &[layers]).unwrap();
+        point.recipe.gpu = folder.path().join("layers.toml").display().to_string();
+        fs::write(&point.recipe.gpu, fit.profile.to_toml()).unwrap();
+        let case = point.recipe.case().unwrap();
+        let errors = case.predict(case.tuning()).unwrap().errors_pct(&point.measured);
+        println!("{id}: {errors:.1?}");
+        for (metric, limit) in Metric::ALL.into_iter().zip(limits) {
+            assert!(errors.get(metric).unwrap() < limit, "{id}: {errors:?}");
+        }
+    }
+}
