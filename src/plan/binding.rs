@@ -1,5 +1,6 @@
 //! What a fleet runs out of first.
 
+use dryserve_reports::Latency;
 use dryserve_reports::text::{millis, percent};
 use serde::Serialize;
 
@@ -24,7 +25,12 @@ pub struct Binding {
 
 impl Binding {
     /// Reads a run at or just past its fleet's limit.
-    pub(super) fn of(run: &Diagnosis, preemptions: u64, checks: &[Check]) -> Self {
+    pub(super) fn of(
+        run: &Diagnosis,
+        preemptions: u64,
+        checks: &[Check],
+        has_two_pools: bool,
+    ) -> Self {
         let Diagnosis { prefill, decode, host, kv_full, batch_full, .. } = *run;
         let target = tightest(checks).map_or(QUEUE, |check| &check.name);
         let TtftParts { front_end_ms, queue_ms, prefill_ms } = run.slowest_ttft;
@@ -38,7 +44,9 @@ impl Binding {
             percent(prefill),
             percent(decode)
         );
-        let is_ttft = target.contains("TTFT") && !target.contains("TPOT");
+        let latency = tightest(checks).and_then(|check| check.latency);
+        let is_ttft = latency == Some(Latency::Ttft);
+        let stalls = prefill > decode || target.starts_with("ITL p") && prefill > OFTEN;
         let (resource, evidence) = if kv_full > OFTEN && kv_full >= batch_full {
             (
                 "KV memory",
@@ -67,7 +75,9 @@ impl Binding {
             )
         } else if is_ttft {
             (if queue_ms > prefill_ms { "queueing" } else { "prefill compute" }, slowest)
-        } else if prefill > decode || target.starts_with("ITL p") && prefill > OFTEN {
+        } else if has_two_pools && latency.is_none() {
+            ("prefill compute", slowest)
+        } else if stalls && !has_two_pools {
             ("prefill compute", format!("prompts hold up the requests that are decoding: {time}"))
         } else {
             ("decode bandwidth", time)

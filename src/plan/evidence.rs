@@ -231,7 +231,12 @@ impl Evidence {
             max_rate: None,
             spread,
             model_error,
-            binds: Binding::of(&at_limit, runs[1].summary.preemptions, &checks(&runs[1])),
+            binds: Binding::of(
+                &at_limit,
+                runs[1].summary.preemptions,
+                &checks(&runs[1]),
+                fleet.prefill.is_some(),
+            ),
             diagnosis,
             after_loss: None,
             what_if: Vec::new(),

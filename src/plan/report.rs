@@ -11,7 +11,7 @@ use super::{Candidate, Check, Evidence, Plan, plots};
 const SUMMARY_FILE: &str = "summary.md";
 /// The most fleets that pass which a table lists, beside the best of each GPU type.
 const RUNNERS_UP: usize = 6;
-const SURENESS: &str = "These are simulated results, not measurements. Each row is the same fleet under other conditions, and ✗ marks a miss. A lost replica goes half way through, and its requests start again.";
+const SURENESS: &str = "These are simulated results, not measurements. Each row is the same fleet under other conditions, and ✗ marks a miss.";
 
 impl Plan {
     /// The names that [`files`](Self::files) may use.
@@ -77,6 +77,9 @@ impl Plan {
             page.section("How sure this is")
                 .paragraph(SURENESS)
                 .table(sureness_table(best, evidence));
+            if evidence.after_loss.is_some() {
+                page.paragraph("The replica is lost half way through and not replaced. Its requests start again elsewhere.");
+            }
             let kv = percent(evidence.diagnosis.peak_kv_use);
             page.section("What binds").paragraph(format!(
                 "{} At the planned load the KV cache peaks at {kv} full.",
@@ -203,7 +206,7 @@ fn sureness_table(best: &Candidate, evidence: &Evidence) -> Table {
     let limit = |check: &Check| check.target.replace("at most", "≤").replace("at least", "≥");
     table.row(["Target".to_owned()].into_iter().chain(best.checks.iter().map(limit)));
     let slower = evidence.model_error.iter().map(|error| ("Model error".to_owned(), &error.checks));
-    let lost = evidence.after_loss.iter().map(|checks| ("Replica lost".to_owned(), checks));
+    let lost = evidence.after_loss.iter().map(|checks| ("Lost replica".to_owned(), checks));
     let whole = evidence
         .spread
         .first()

@@ -2,7 +2,7 @@
 
 use dryserve_reports::text::{millis, percent};
 use dryserve_reports::{Latency, Slo, Verdict};
-use dryserve_sim::{Class, UnknownName};
+use dryserve_sim::{Class, Nanos, UnknownName};
 use serde::Serialize;
 
 use super::Attainment;
@@ -26,6 +26,9 @@ pub struct Check {
     pub met: bool,
     /// How much of its allowance the run uses: 1 is all. It is infinite if unserved requests decide it.
     pub strain: f64,
+    /// The latency that it is about or, of a class's two, the one whose p99 is nearer its limit.
+    #[serde(skip)]
+    pub latency: Option<Latency>,
 }
 
 impl Check {
@@ -36,6 +39,7 @@ impl Check {
             if met { ("no such latency", 0.0) } else { ("too many unserved", f64::INFINITY) };
         Self {
             name: slo.key.title(),
+            latency: Some(slo.key.latency),
             target: format!("at most {}", millis(slo.limit_ms)),
             result: value_ms.map_or(words.to_owned(), millis),
             met,
@@ -129,19 +133,25 @@ impl Targets {
     pub fn checks(&self, run: &Figures) -> Vec<Check> {
         let summary = &run.summary;
         let classes = self.goodputs().map(|(index, class, share)| {
-            let attained =
-                summary.classes.get(index).map_or(summary.attainment, |class| class.attainment);
+            let (attained, ttft_ms, tpot_ms) = match summary.classes.get(index) {
+                Some(own) => (own.attainment, own.p99_ttft_ms, own.p99_tpot_ms),
+                None => (summary.attainment, summary.p99_ttft_ms, summary.p99_tpot_ms),
+            };
             let attained = attained.unwrap_or(1.0);
+            let used = |ms: Option<f64>, limit: Option<Nanos>| Some(ms? / limit?.as_millis());
+            let is_tpot = used(tpot_ms, class.tpot_target) > used(ttft_ms, class.ttft_target);
             Check {
                 name: format!("{} within {}", class.name, limits(class)),
                 target: format!("at least {}", percent(share)),
                 result: percent(attained),
+                latency: Some(if is_tpot { Latency::Tpot } else { Latency::Ttft }),
                 met: attained >= share - 1e-12,
                 strain: (1.0 - attained) / (1.0 - share).max(1e-9),
             }
         });
         let queue = summary.overloaded.map(|overloaded| Check {
             name: QUEUE.to_owned(),
+            latency: None,
             target: "drains".to_owned(),
             result: if overloaded { "keeps growing" } else { "drains" }.to_owned(),
             met: !overloaded,

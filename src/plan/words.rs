@@ -157,7 +157,7 @@ impl Tally {
             .map(|(n, why)| format!("{} {why}", count(*n)))
             .collect();
         let reasons =
-            if reasons.is_empty() { String::new() } else { format!(": {}", reasons.join(", ")) };
+            if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join("; ")) };
         let [fleets, simulated, stopped, pruned] =
             [self.fleets, self.simulated, self.stopped_early, self.pruned].map(count);
         format!(

@@ -202,6 +202,8 @@ fn what_binds_is_named() {
         "decode bandwidth"
     );
     assert_eq!(binds("--num-gpu-blocks-override 400 --slo p99_ttft_ms=1000"), "KV memory");
+    let class = "--prefill-replicas 1 --class name=all,ttft_ms=500,tpot_ms=100";
+    assert!(["queueing", "prefill compute"].contains(&binds(class)));
     assert_eq!(binds("--max-num-seqs 4 --slo p99_ttft_ms=1000"), "queueing");
 }
 
