@@ -20,6 +20,9 @@ pub enum Error {
     /// The model, the GPU or their pairing cannot be used.
     #[error(transparent)]
     Cost(#[from] dryserve_cost::Error),
+    /// The GPU cannot be timed.
+    #[error(transparent)]
+    Calibrate(#[from] dryserve_calibrate::Error),
     /// A policy's options cannot be used.
     #[error(transparent)]
     Policy(#[from] dryserve_policies::SetupError),

@@ -37,6 +37,6 @@ pub use fleet::{Fleet, FleetOptions, Slowdown};
 pub use run::{Load, Run, Usage};
 pub use scenario::{Price, Scenario, from_keys};
 pub use {
-    dryserve_cost as cost, dryserve_policies as policies, dryserve_reports as reports,
-    dryserve_sim as sim, dryserve_workloads as workloads,
+    dryserve_calibrate as calibrate, dryserve_cost as cost, dryserve_policies as policies,
+    dryserve_reports as reports, dryserve_sim as sim, dryserve_workloads as workloads,
 };

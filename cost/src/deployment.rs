@@ -1,5 +1,7 @@
 //! One replica: a model spread over GPUs.
 
+pub(crate) mod shapes;
+
 use std::sync::Arc;
 
 use dryserve_sim::{EngineFacts, Platform, Runtime};

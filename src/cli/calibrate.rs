@@ -9,17 +9,18 @@ use dryserve_reports::read::read_bench_results;
 use dryserve_reports::{OutFile, PAGE_FILE, Page};
 use serde_json::json;
 
-use super::Answer;
 use super::output::Common;
+use super::{Answer, measure};
 use crate::Error;
 use crate::validate::{KernelFit, ServerFit, fit_kernels, fit_server, server_page, server_text};
 
 pub const EXAMPLES: &str = "Examples:
+  dryserve calibrate --model llama-3.1-8b --out my-gpu
   dryserve calibrate --gpu h100 --timings timings.csv --out my-gpu
   dryserve calibrate --gpu h100 --model qwen3-32b --tp 2 --results bench-*.json --out my-server
   dryserve run --gpu my-server --model qwen3-32b --tp 2";
 
-const PROFILE_FILE: &str = "profile.toml";
+pub const PROFILE_FILE: &str = "profile.toml";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -33,6 +34,8 @@ pub struct Args {
     #[arg(long, value_name = "NAME[:KEY=VALUE,...]", requires = "results")]
     policy: Option<PolicySpec>,
     #[command(flatten)]
+    checks: measure::Checks,
+    #[command(flatten)]
     deployment: DeploymentOptions,
     #[command(flatten)]
     engine: EngineOptions,
@@ -41,6 +44,9 @@ pub struct Args {
 }
 
 pub fn calibrate(args: &Args, registry: &Registry) -> Result<Answer, Error> {
+    if args.timings.is_empty() && args.results.is_empty() {
+        return measure::measure(&args.checks, &args.deployment, &args.engine, &args.common);
+    }
     let gpu = check_inputs(args)?;
     let out = args.common.out_dir(args.timings.iter().chain(&args.results));
     if args.common.writes_files() {
@@ -82,18 +88,14 @@ fn check_inputs(args: &Args) -> Result<&str, Error> {
     let gpu = &args.deployment.gpu;
     let only_gpu = DeploymentOptions { gpu: gpu.clone(), ..DeploymentOptions::default() };
     let describes_server = args.deployment != only_gpu || !args.engine.given().is_empty();
-    let problem = match (args.timings.is_empty(), args.results.is_empty(), gpu) {
-        (true, true, _) => {
-            "there is nothing to fit to: give kernel timings with --timings, or the results of \
-             `vllm bench serve --save-result` with --results. This build does not time CUDA kernels itself"
-        }
-        (_, _, None) => {
+    let problem = match (args.results.is_empty(), gpu) {
+        (_, None) => {
             "name the GPU that was measured with --gpu: a built-in one, or a file with its data sheet"
         }
-        (_, true, _) if describes_server => {
+        (true, _) if describes_server => {
             "the model and scheduler flags describe the server of --results; leave them out, or give it"
         }
-        (_, _, Some(gpu)) => return Ok(gpu),
+        (_, Some(gpu)) => return Ok(gpu),
     };
     Err(Error::Input(problem.to_owned()))
 }

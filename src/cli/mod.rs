@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod completions;
 mod inspect;
+mod measure;
 mod output;
 mod plan;
 mod policies;
@@ -58,7 +59,7 @@ enum Command {
     Inspect(Box<inspect::Args>),
     /// Simulate measured runs of real servers, and report the errors
     Validate(Box<validate::Args>),
-    /// Fit a GPU profile to kernel timings, or to your own server's benchmark results
+    /// Time this machine's GPU for a profile, or fit one to kernel timings or benchmark results
     #[command(after_help = calibrate::EXAMPLES)]
     Calibrate(Box<calibrate::Args>),
     /// List the policies, with their options and defaults

@@ -15,6 +15,7 @@ mod scheduler_output;
 mod shortcuts;
 mod sweep;
 mod validate;
+mod without_cuda;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};

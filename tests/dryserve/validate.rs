@@ -110,7 +110,6 @@ fn calibrating_recovers_a_slower_server_on_results_left_out() {
 #[test]
 fn calibrating_needs_something_to_fit_to() {
     let faults = [
-        ("calibrate --model llama-3.1-8b --out my-gpu", "nothing to fit to"),
         ("calibrate --timings t.csv", "name the GPU"),
         ("calibrate --gpu h100 --timings t.csv --tp 2", "describe the server"),
         ("calibrate --gpu h100 --timings t.csv", "t.csv"),

@@ -1,0 +1,124 @@
+//! Launches the kernels of `small.cu`, whose comments say what each does.
+
+use std::sync::Arc;
+
+use cudarc::driver::CudaStream;
+
+use super::Address;
+use super::compile::{Kernel, Module};
+use crate::{Card, Error, HeadShape, Result};
+
+pub(super) const SOURCE: &str = include_str!("../../kernels/small.cu");
+const MOST_THREADS: u32 = 1024;
+/// The widest head whose angles fit in `rope_and_store`.
+const WIDEST_HEAD: u32 = 256;
+
+/// The keys and values of one layer.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Cache {
+    pub keys: Address,
+    pub values: Address,
+}
+
+pub(super) struct Small {
+    sm_count: u32,
+    nothing: Kernel<0>,
+    fill: Kernel<3>,
+    scan: Kernel<3>,
+    norm: Kernel<4>,
+    rope: Kernel<7>,
+    activation: Kernel<3>,
+    gather: Kernel<5>,
+    sample: Kernel<3>,
+}
+
+impl Small {
+    pub fn new(stream: &Arc<CudaStream>, card: &Card) -> Result<Self> {
+        let module = Module::new(stream, SOURCE, card.capability)?;
+        Ok(Self {
+            sm_count: card.sm_count,
+            nothing: module.kernel("nothing", 0)?,
+            fill: module.kernel("fill", 0)?,
+            scan: module.kernel("scan", 0)?,
+            norm: module.kernel("add_rms_norm", 0)?,
+            rope: module.kernel("rope_and_store", 0)?,
+            activation: module.kernel("silu_and_multiply", 0)?,
+            gather: module.kernel("gather", 0)?,
+            sample: module.kernel("sample", 0)?,
+        })
+    }
+
+    pub fn nothing(&self) -> Result<()> {
+        self.nothing.launch(1, 32, [])
+    }
+
+    pub fn fill(&self, (start, bytes): (Address, u64), fp8: bool) -> Result<()> {
+        self.fill.launch(2 * self.sm_count, MOST_THREADS, [start, bytes / 4, fp8.into()])
+    }
+
+    /// Writes [`checksums`](Self::checksums) words.
+    pub fn scan(&self, start: Address, bytes: u64, checksums: Address) -> Result<()> {
+        self.scan.launch(2 * self.sm_count, MOST_THREADS, [start, bytes / 16, checksums])
+    }
+
+    pub fn checksums(&self) -> usize {
+        (2 * self.sm_count * MOST_THREADS / 32) as usize
+    }
+
+    pub fn norm(
+        &self,
+        [stream, residual, gains]: [Address; 3],
+        rows: u32,
+        width: u32,
+    ) -> Result<()> {
+        let (vectors, threads) = self.spread(rows, width)?;
+        self.norm.launch(rows, threads, [stream, residual, gains, vectors])
+    }
+
+    pub fn rope(
+        &self,
+        [qkv, places]: [Address; 2],
+        cache: Cache,
+        rows: u32,
+        heads: HeadShape,
+    ) -> Result<()> {
+        if heads.dim > WIDEST_HEAD || !heads.dim.is_multiple_of(16) {
+            return Err(Error::Unsupported(format!("no RoPE kernel has heads of {}", heads.dim)));
+        }
+        let (_, threads) = self.spread(rows, (heads.query_width() + heads.kv_width()) / 2)?;
+        let [query, kv, vectors] = [heads.query, heads.kv, heads.dim / 8].map(u64::from);
+        self.rope.launch(rows, threads, [qkv, places, cache.keys, cache.values, query, kv, vectors])
+    }
+
+    pub fn activation(&self, [out, both]: [Address; 2], rows: u32, width: u32) -> Result<()> {
+        let (vectors, threads) = self.spread(rows, width)?;
+        self.activation.launch(rows, threads, [out, both, vectors])
+    }
+
+    pub fn gather(
+        &self,
+        [out, from, picks]: [Address; 3],
+        each: u32,
+        rows: u32,
+        width: u32,
+    ) -> Result<()> {
+        let (vectors, threads) = self.spread(rows, width)?;
+        self.gather.launch(rows, threads, [out, from, picks, each.into(), vectors])
+    }
+
+    pub fn sample(&self, [tokens, logits]: [Address; 2], rows: u32, vocab: u32) -> Result<()> {
+        let (vectors, threads) = self.spread(rows, vocab)?;
+        self.sample.launch(rows, threads, [tokens, logits, vectors])
+    }
+
+    /// A row's vectors, and its threads. Few rows need many threads each, to have loads in flight.
+    fn spread(&self, rows: u32, width: u32) -> Result<(u64, u32)> {
+        if width == 0 || !width.is_multiple_of(8) {
+            return Err(Error::Unsupported(format!(
+                "rows of {width} are not a multiple of 8 wide"
+            )));
+        }
+        let most = if rows < 4 * self.sm_count { MOST_THREADS } else { 256 };
+        Ok(((width / 8).into(), (width / 8).next_multiple_of(32).min(most)))
+    }
+}

@@ -1,0 +1,119 @@
+//! What a calibration needs of a GPU.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use dryserve_cost::{DataSheet, Profile};
+use serde::{Deserialize, Serialize};
+
+use crate::{Clock, Result, Work};
+
+/// PCIe 4.0 x16, for a card whose links are not known.
+const PCIE_GB_S: f64 = 32.0;
+
+/// Something that runs [`Work`].
+pub trait Device {
+    /// Its queue.
+    type Clock: Clock;
+
+    /// The queue in which captured work runs.
+    fn clock(&self) -> &Self::Clock;
+
+    /// What it is.
+    fn card(&self) -> &Card;
+
+    /// Captures `calls` calls of `work`, each on weights and KV cache of its own.
+    /// They may take over the memory of any earlier capture, which must not be replayed again.
+    fn capture(&self, work: &Work, calls: u32) -> Result<Captured<'_>>;
+
+    /// Leaves the device idle.
+    fn rest(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
+}
+
+/// Queues something on a device.
+pub(crate) type Launch<'a> = Box<dyn Fn() -> Result<()> + 'a>;
+
+/// Work that is ready to be replayed.
+pub struct Captured<'a> {
+    /// Whose kernels take most of its time.
+    pub library: Library,
+    /// Queues all of its calls.
+    pub replay: Launch<'a>,
+    /// Queues what evicts its data from the L2 cache, and gives the host a head start.
+    pub reset: Launch<'a>,
+}
+
+/// Where a kernel comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Library {
+    /// This crate's kernels.
+    Dryserve,
+    /// The driver's copy engines.
+    Driver,
+    /// cuBLASLt.
+    Cublaslt,
+    /// cuDNN.
+    Cudnn,
+    /// NCCL.
+    Nccl,
+}
+
+/// A GPU as its driver describes it, and the software that runs on it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Card {
+    /// Its name.
+    pub name: String,
+    /// Its compute capability: major and minor.
+    pub capability: (u32, u32),
+    /// Its streaming multiprocessors.
+    pub sm_count: u32,
+    /// Their highest clock.
+    pub clock_mhz: u32,
+    /// Its memory.
+    pub memory_mib: u32,
+    /// The bandwidth that its memory's clock and bus give.
+    pub memory_gb_s: u32,
+    /// Its L2 cache.
+    pub l2_mib: u32,
+    /// The versions of the driver and of each library.
+    pub software: BTreeMap<String, String>,
+}
+
+impl Card {
+    /// Its compute capability as a data sheet has it.
+    pub fn compute_capability(&self) -> f64 {
+        f64::from(10 * self.capability.0 + self.capability.1) / 10.0
+    }
+
+    /// The built-in data sheet of this name, or else one worked out from the driver's figures.
+    /// Rough rates do little harm, since a fit corrects them over the range that was measured.
+    pub fn data_sheet(&self) -> DataSheet {
+        let memory_gib = (f64::from(self.memory_mib) / 102.4).floor() / 10.0;
+        if let Ok(known) = Profile::find(&self.name) {
+            return DataSheet { memory_gib, ..known.gpu.clone() };
+        }
+        let flops_per_sm_cycle = match self.capability {
+            (8, 0) => 2048.0,
+            (9, _) => 4096.0,
+            (10, _) => 8192.0,
+            _ => 1024.0,
+        };
+        let cycles_mhz = f64::from(self.sm_count) * f64::from(self.clock_mhz);
+        let tflops = (flops_per_sm_cycle * cycles_mhz / 1e6).ceil();
+        DataSheet {
+            name: self.name.clone().into(),
+            memory_gib,
+            memory_gb_s: self.memory_gb_s.max(1).into(),
+            link_gb_s: PCIE_GB_S,
+            bf16_tflops: tflops,
+            fp8_tflops: (self.capability >= (8, 9)).then_some(2.0 * tflops),
+            fp4_tflops: (self.capability.0 >= 10).then_some(4.0 * tflops),
+            compute_capability: self.compute_capability(),
+            sm_count: self.sm_count,
+            l2_mib: self.l2_mib.max(1).into(),
+        }
+    }
+}

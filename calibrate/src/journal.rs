@@ -1,0 +1,117 @@
+//! Keeps each measurement as it is made, so that an interrupted calibration can go on.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, OpenOptions};
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Card, Error, Job, Measurement, Result};
+
+const VERSION: u32 = 1;
+/// Hundreds of times what a calibration writes.
+const MOST_BYTES: u64 = 64 << 20;
+
+/// The first line.
+#[derive(Debug, Serialize, Deserialize)]
+struct Header {
+    dryserve_measurements: u32,
+    date: String,
+    card: Card,
+}
+
+/// The measurements of one GPU. On disk they are JSON lines, which are only ever appended to.
+#[derive(Debug)]
+pub struct Journal {
+    header: Header,
+    measurements: BTreeMap<Job, Measurement>,
+    file: Option<(PathBuf, File)>,
+}
+
+impl Journal {
+    /// A journal without a file.
+    pub fn new(card: &Card) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let date = chrono::DateTime::from_timestamp(now as i64, 0).unwrap_or_default().date_naive();
+        let header =
+            Header { dryserve_measurements: VERSION, date: date.to_string(), card: card.clone() };
+        Self { header, measurements: BTreeMap::new(), file: None }
+    }
+
+    /// Starts the journal at `path`, or goes on with it if it is of the same card and software.
+    pub fn open(path: &Path, card: &Card) -> Result<Self> {
+        let mut journal = Self::new(card);
+        let file = journal.load(path).map_err(|e| Error::Journal(path.into(), e.to_string()))?;
+        Ok(Self { file: Some((path.into(), file)), ..journal })
+    }
+
+    fn load(&mut self, path: &Path) -> Result<File, Box<dyn std::error::Error>> {
+        const CURE: &str = "move it away, or give another --out";
+        path.parent().map(fs::create_dir_all).transpose()?;
+        let mut file = OpenOptions::new().read(true).append(true).create(true).open(path)?;
+        let found = file.metadata()?;
+        if !found.is_file() || found.len() > MOST_BYTES {
+            return Err(format!("is not a file of at most 64 MiB; {CURE}").into());
+        }
+        let mut bytes = Vec::new();
+        if file.read_to_end(&mut bytes)? == 0 {
+            append(&mut file, &self.header)?;
+            return Ok(file);
+        }
+        // A last line without its end was cut short by the interruption.
+        let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+        let mut lines = bytes[..whole].split(|&byte| byte == b'\n');
+        let header = serde_json::from_slice::<Header>(lines.next().unwrap_or_default()).ok();
+        let header = header.filter(|header| header.dryserve_measurements == VERSION);
+        let header = header.ok_or(format!("is not a version {VERSION} journal; {CURE}"))?;
+        if header.card != self.header.card {
+            let Card { name, software, .. } = &header.card;
+            let other = format!("another GPU or other software ({name}, {software:?})");
+            return Err(format!("was measured with {other}; {CURE}").into());
+        }
+        for (number, line) in (2..).zip(lines).filter(|(_, line)| !line.trim_ascii().is_empty()) {
+            let read = serde_json::from_slice::<Measurement>(line).ok();
+            let read = read.filter(|measurement| measurement.time_us > 0.0);
+            let read = read.ok_or_else(|| format!("line {number} is no measurement; delete it"))?;
+            self.measurements.insert(read.job, read);
+        }
+        self.header = header;
+        file.set_len(whole as u64)?;
+        Ok(file)
+    }
+
+    /// Keeps a measurement.
+    pub fn add(&mut self, measurement: Measurement) -> Result<()> {
+        if let Some((path, file)) = &mut self.file {
+            append(file, &measurement).map_err(|e| Error::Journal(path.clone(), e.to_string()))?;
+        }
+        self.measurements.insert(measurement.job, measurement);
+        Ok(())
+    }
+
+    /// The measurement of `job`, if it has been made.
+    pub fn get(&self, job: &Job) -> Option<&Measurement> {
+        self.measurements.get(job)
+    }
+
+    /// All measurements, in an order that does not depend on when they were made.
+    pub fn measurements(&self) -> impl Iterator<Item = &Measurement> {
+        self.measurements.values()
+    }
+
+    /// The GPU that was measured.
+    pub fn card(&self) -> &Card {
+        &self.header.card
+    }
+
+    /// The day of the first measurement, in UTC.
+    pub fn date(&self) -> &str {
+        &self.header.date
+    }
+}
+
+fn append(file: &mut File, line: &impl Serialize) -> std::io::Result<()> {
+    file.write_all((serde_json::to_string(line)? + "\n").as_bytes())
+}

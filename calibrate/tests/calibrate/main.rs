@@ -1,0 +1,202 @@
+//! Calibration against a fake device, whose times are a formula and say nothing of any real GPU.
+
+mod calibration;
+mod kernels;
+mod resuming;
+mod timer;
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use dryserve_calibrate::{
+    Batch, Calibration, Captured, Card, Clock, Device, Error, Journal, Library, Plan, Work,
+};
+use dryserve_cost::{Deployment, DeploymentOptions, Precision};
+
+/// A queue whose events are the moments at which the device reaches them.
+#[derive(Default)]
+struct Queue {
+    /// When all that is queued will be done.
+    end_us: Cell<f64>,
+    /// How far the device has come. Only a wait or a test moves it.
+    now_us: Cell<f64>,
+    waits: Cell<u32>,
+}
+
+impl Queue {
+    fn push(&self, time_us: f64) {
+        self.end_us.set(self.end_us.get() + time_us);
+    }
+}
+
+impl Clock for Queue {
+    type Event = f64;
+
+    fn record(&self) -> Result<f64, Error> {
+        Ok(self.end_us.get())
+    }
+
+    fn has_passed(&self, event: &f64) -> bool {
+        *event <= self.now_us.get()
+    }
+
+    fn between(&self, start: &f64, end: &f64) -> Result<Duration, Error> {
+        if !self.has_passed(end) {
+            self.waits.set(self.waits.get() + 1);
+            self.now_us.set(*end);
+        }
+        Ok(Duration::from_secs_f64((end - start) / 1e6))
+    }
+}
+
+/// Kernels at a fixed share of their roofline, on a card that throttles and has a cache.
+struct Fake {
+    card: Card,
+    queue: Queue,
+    prefill: Library,
+    /// Factors on the times of successive replays.
+    noise: Vec<f64>,
+    /// A factor on the times of whole steps, which no kernel's timing shows.
+    step_overhead: f64,
+    fails: fn(&Work) -> Option<Error>,
+    captures: RefCell<Vec<(Work, u32)>>,
+    busy_us: Cell<f64>,
+    is_cold: Cell<bool>,
+}
+
+const THROTTLES_AFTER_US: f64 = 3e5;
+const THROTTLED: f64 = 1.1;
+/// What a read from a warm cache takes, over a cold one.
+const WARM: f64 = 0.5;
+
+impl Fake {
+    fn new() -> Self {
+        let card = Card {
+            name: "NVIDIA H100 80GB HBM3".into(),
+            capability: (9, 0),
+            sm_count: 132,
+            clock_mhz: 1980,
+            memory_mib: 81_000,
+            memory_gb_s: 3352,
+            l2_mib: 50,
+            software: [("cudnn".into(), "9.24.0".into())].into(),
+        };
+        Self {
+            card,
+            queue: Queue::default(),
+            prefill: Library::Cudnn,
+            noise: vec![1.0],
+            step_overhead: 1.0,
+            fails: |_| None,
+            captures: RefCell::default(),
+            busy_us: Cell::default(),
+            is_cold: Cell::default(),
+        }
+    }
+
+    /// The time of one call, and the part of that which is arithmetic.
+    fn time_us(&self, work: Work) -> [f64; 2] {
+        let small = |values: u32| [2.0 + f64::from(values) / 1.4e6, 0.0];
+        match work {
+            Work::Norm { tokens, width } => small(4 * tokens * width),
+            Work::Rope { tokens, heads } => {
+                small(2 * tokens * (heads.qkv_width() - heads.kv_width()))
+            }
+            Work::Activation { tokens, width } => small(3 * tokens * width),
+            Work::Sample { tokens, vocab } => small(6 * tokens * vocab),
+            Work::Step { model, batch } => {
+                let (tokens, hidden, heads) = (batch.tokens(), model.hidden, model.heads);
+                let gemm = |tokens, n, k| Work::Gemm { dtype: Precision::Bf16, tokens, n, k };
+                let mut layer = vec![
+                    gemm(tokens, heads.qkv_width(), hidden),
+                    gemm(tokens, hidden, heads.query_width()),
+                    gemm(tokens, 2 * model.intermediate, hidden),
+                    gemm(tokens, hidden, model.intermediate),
+                    Work::Rope { tokens, heads },
+                    Work::Activation { tokens, width: model.intermediate },
+                ];
+                layer.extend([Work::Norm { tokens, width: hidden }; 2]);
+                let halves = [Batch { decodes: 0, ..batch }, Batch { prompts: 0, ..batch }];
+                let halves = halves.into_iter().filter(|half| half.tokens() > 0);
+                layer.extend(halves.map(|batch| Work::Attention { heads, batch }));
+                let (rows, vocab) = (batch.prompts + batch.decodes, model.vocab);
+                let mut all = layer.repeat(model.layers as usize);
+                all.extend([gemm(rows, vocab, hidden), Work::Sample { tokens: rows, vocab }]);
+                let sum =
+                    |part: usize| all.iter().map(|&work| self.time_us(work)[part]).sum::<f64>();
+                [0, 1].map(|part| self.step_overhead * sum(part))
+            }
+            _ => work.row(1.0).map_or([1.0, 0.0], |row| {
+                let (call, gpu) = (row.timing().unwrap().call, self.card.data_sheet());
+                let bound = call.roofline_us(&gpu);
+                let arithmetic = call.flops / gpu.tflops(call.precision) / 1e6 / bound;
+                [3.0 + 1.25 * bound, 1.25 * bound * arithmetic * arithmetic]
+            }),
+        }
+    }
+
+    fn calibrate(&self, plan: &Plan, journal: Journal) -> Result<Calibration, Error> {
+        Calibration::measure(self, self.card.data_sheet(), plan, journal, |_| {})
+    }
+
+    fn run(&self, plan: &Plan) -> Calibration {
+        self.calibrate(plan, Journal::new(&self.card)).unwrap()
+    }
+
+    fn plan(&self, model: &str, gpus: u32) -> Plan {
+        Plan::new(&deploy(model, gpus), &self.card.data_sheet(), gpus)
+    }
+}
+
+impl Device for Fake {
+    type Clock = Queue;
+
+    fn clock(&self) -> &Queue {
+        &self.queue
+    }
+
+    fn card(&self) -> &Card {
+        &self.card
+    }
+
+    fn capture(&self, work: &Work, calls: u32) -> Result<Captured<'_>, Error> {
+        (self.fails)(work).map_or(Ok(()), Err)?;
+        self.captures.borrow_mut().push((*work, calls));
+        let ([time_us, arithmetic_us], replays) = (self.time_us(*work), Cell::new(0));
+        let is_attention = matches!(work, Work::Attention { .. });
+        let replay = move || {
+            let slowed =
+                if self.busy_us.get() > THROTTLES_AFTER_US { THROTTLED - 1.0 } else { 0.0 };
+            let cache = if !self.is_cold.take() && is_attention { WARM } else { 1.0 };
+            let noise = self.noise[replays.replace(replays.get() + 1) % self.noise.len()];
+            let time_us = f64::from(calls) * (time_us + slowed * arithmetic_us) * cache * noise;
+            self.busy_us.set(self.busy_us.get() + time_us);
+            self.queue.push(time_us);
+            Ok(())
+        };
+        let reset = || {
+            self.is_cold.set(true);
+            self.queue.push(70.0);
+            Ok(())
+        };
+        let is_prefill = matches!(work, Work::Attention { batch, .. } if batch.prompts > 0);
+        let library = if is_prefill { self.prefill } else { Library::Dryserve };
+        Ok(Captured { library, replay: Box::new(replay), reset: Box::new(reset) })
+    }
+
+    fn rest(&self, time: Duration) {
+        self.busy_us.set((self.busy_us.get() - 1.01e6 * time.as_secs_f64()).max(0.0));
+    }
+}
+
+fn options(model: &str, gpus: u32) -> DeploymentOptions {
+    DeploymentOptions {
+        model: Some(model.into()),
+        tensor_parallel_size: Some(gpus),
+        ..Default::default()
+    }
+}
+
+fn deploy(model: &str, gpus: u32) -> Deployment {
+    options(model, gpus).resolve().unwrap()
+}
