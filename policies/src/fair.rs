@@ -3,8 +3,6 @@
 //! Each tenant is charged for the tokens that it is served, and the next request admitted is the
 //! oldest of the tenant that has been charged least.
 
-use std::collections::BTreeMap;
-
 use dryserve_sim::kv::BlockCache;
 use dryserve_sim::{Phase, Policy, Sequence, Step};
 
@@ -25,7 +23,7 @@ struct Tenant {
 
 struct Fair {
     batcher: Batcher,
-    tenants: BTreeMap<u16, Tenant>,
+    tenants: Vec<Tenant>,
     /// The charge of the tenant that was last served from the queue.
     level: u64,
     output_token_weight: u64,
@@ -33,7 +31,9 @@ struct Fair {
 
 impl Policy for Fair {
     fn add(&mut self, sequence: &Sequence) {
-        let tenant = self.tenants.entry(sequence.tenant).or_default();
+        let index = usize::from(sequence.tenant);
+        self.tenants.resize_with(self.tenants.len().max(index + 1), Tenant::default);
+        let tenant = &mut self.tenants[index];
         if tenant.waiting.is_empty() {
             // Time spent away earns no credit.
             tenant.charged = tenant.charged.max(self.level);
@@ -42,7 +42,7 @@ impl Policy for Fair {
     }
 
     fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
-        self.tenants.entry(sequence.tenant).or_default().waiting.remove(sequence.slot);
+        self.tenants[usize::from(sequence.tenant)].waiting.remove(sequence.slot);
         self.batcher.remove(sequence.slot);
     }
 
@@ -53,13 +53,13 @@ impl Policy for Fair {
         }
         for entry in &step.batch().scheduled {
             let weight = if entry.phase == Phase::Decode { self.output_token_weight } else { 1 };
-            self.tenants.entry(step[entry.slot].tenant).or_default().charged +=
+            self.tenants[usize::from(step[entry.slot].tenant)].charged +=
                 weight * u64::from(entry.tokens);
         }
         loop {
             let heads = self
                 .tenants
-                .values_mut()
+                .iter_mut()
                 .filter_map(|tenant| Some((tenant.waiting.first()?, tenant)));
             let Some((slot, tenant)) =
                 heads.min_by_key(|(slot, tenant)| (tenant.charged, step[*slot].order))
@@ -81,7 +81,6 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         2,
         "The charge for an output token, in prompt tokens",
     )?;
-    let new =
-        move |batcher| Fair { batcher, tenants: BTreeMap::new(), level: 0, output_token_weight };
+    let new = move |batcher| Fair { batcher, tenants: Vec::new(), level: 0, output_token_weight };
     Ok(Paged::configure(setup)?.blueprint(move |facts, _| new(Batcher::new(facts))))
 }
