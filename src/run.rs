@@ -263,6 +263,15 @@ impl Run {
             let [used, most] = [usage.gpu_hours, usage.fixed_fleet_gpu_hours].map(|hours| fixed(hours, 2));
             format!("It used {used} GPU-hours, against {most} for a fixed fleet of its largest size, {} replicas.", usage.peak_replicas)
         });
-        cut.into_iter().chain(counts).chain(usage).chain(verdicts).chain(cost).collect()
+        let too_late = fleet.losses().iter().filter(|&&time| time > self.summary.duration);
+        let too_late =
+            too_late.map(|time| format!("The run ended before the loss of a replica at {time} s."));
+        cut.into_iter()
+            .chain(too_late)
+            .chain(counts)
+            .chain(usage)
+            .chain(verdicts)
+            .chain(cost)
+            .collect()
     }
 }

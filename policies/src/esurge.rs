@@ -107,6 +107,9 @@ fn facts(setup: &mut Setup<'_>, is_new: bool) -> Result<EngineFacts, SetupError>
             .min(u32::MAX.into()) as u32
     };
     setup.flags.num_gpu_blocks_override = setup.flags.num_gpu_blocks_override.map(in_pages);
+    let problem =
+        format!("--num-gpu-blocks-override must come to at least two pages of {page_size} tokens");
+    setup.require(setup.flags.num_gpu_blocks_override.is_none_or(|pages| pages >= 2), &problem)?;
     let kv_rule = vllm::pool(setup, "hbm_utilization", 0.85, "num_pages")?;
     let overlap = setup.flags.async_scheduling.take().unwrap_or(is_new);
     let overlap = setup.get(

@@ -43,6 +43,12 @@ impl Audit {
             .take(PREVIEW)
             .collect::<Result<_, _>>()?;
         let entries = || preview.iter().flatten();
+        if self.case.is_none() && entries().all(|entry| entry.line.scheduled.is_empty()) {
+            return Err(Error::file(
+                &self.steps,
+                "no step at its start schedules anything, so there is nothing to audit",
+            ));
+        }
         let derived = entries().any(|entry| entry.derived.is_some());
         let replay = self.replay(derived, registry)?;
         let evidence = Evidence {

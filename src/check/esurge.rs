@@ -1,8 +1,8 @@
 //! eSurge's JSON, turned into the lines of a recording.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use dryserve_sim::{PageId, Remap, RequestId};
+use dryserve_sim::{KvCopy, PageId, Remap, RequestId};
 use serde::Deserialize;
 use serde::de::{Error as _, IgnoredAny};
 use serde_json::{Map, Value};
@@ -44,6 +44,8 @@ struct Output {
     preempted_req_ids: Option<Vec<String>>,
     suggested_bucket: Option<u32>,
     #[serde(default)]
+    num_copied_tokens: BTreeMap<String, u32>,
+    #[serde(default)]
     remapped_page_ids: Vec<(String, u32, Vec<PageId>)>,
 }
 
@@ -79,6 +81,11 @@ impl Translator {
                 .map(|(name, first, pages)| Remap { id: self.number(&name), first, pages })
                 .collect(),
             prompts: Vec::new(),
+            copies: output
+                .num_copied_tokens
+                .iter()
+                .map(|(name, &tokens)| KvCopy { id: self.number(name), tokens, from_host: false })
+                .collect(),
         };
         for new in output.scheduled_new_reqs {
             let id = self.number(&new.req_id);

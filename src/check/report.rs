@@ -25,6 +25,8 @@ pub struct Report {
     pub events: Vec<(&'static str, u64, u64)>,
     /// Known faults of the engine, whose settings were not drawn.
     pub avoided: BTreeSet<&'static str>,
+    /// Known faults of the engine that the named options allow.
+    pub possible: BTreeSet<&'static str>,
     /// The invariants that a stream cannot show, by what it lacks.
     pub unchecked: BTreeMap<&'static str, Vec<Invariant>>,
     /// What was broken, if anything.
@@ -74,6 +76,7 @@ impl Report {
             cases: 0,
             events,
             avoided: BTreeSet::new(),
+            possible: BTreeSet::new(),
             unchecked: BTreeMap::new(),
             violation: None,
         }
@@ -99,7 +102,7 @@ impl Report {
         let unchecked = self.unchecked.iter().flat_map(|(reason, invariants)| {
             invariants.iter().map(move |invariant| (invariant.name(), *reason))
         });
-        json!({"cases": self.cases, "violation": violation, "events": events, "unchecked": unchecked.collect::<Value>(), "avoided": self.avoided})
+        json!({"cases": self.cases, "violation": violation, "events": events, "unchecked": unchecked.collect::<Value>(), "avoided": self.avoided, "possible": self.possible})
     }
 }
 
@@ -124,6 +127,12 @@ impl fmt::Display for Report {
             writeln!(
                 f,
                 "\nNot drawn, since the real engine is known to fail: {fault}. Name those options to see it."
+            )?;
+        }
+        for fault in &self.possible {
+            writeln!(
+                f,
+                "\nThese cases missed a known fault of these options: {fault}. More --cases may find it."
             )?;
         }
         if !self.unchecked.is_empty() {

@@ -43,6 +43,7 @@ pub struct Search {
 struct Findings {
     coverage: Vec<Coverage>,
     avoided: BTreeSet<&'static str>,
+    possible: BTreeSet<&'static str>,
     /// The numbers of the cases that failed, with what they broke.
     failures: Vec<(u64, Invariant)>,
 }
@@ -62,7 +63,10 @@ impl Search {
     /// Runs it, in parallel.
     pub fn run(&self, registry: &Registry) -> Result<Report, Error> {
         let trials = registry.find(&self.policy.name)?.trials.iter().copied();
-        let options: Vec<_> = trials.filter(|(key, _)| self.policy.option(key).is_none()).collect();
+        // A promise that is asked for is about the options as they are given.
+        let options: Vec<_> = trials
+            .filter(|(key, _)| self.promises.is_empty() && self.policy.option(key).is_none())
+            .collect();
         let mut report = Report::new(self.policy.to_string());
         for start in (0..self.cases).step_by(ROUND as usize) {
             let end = self.cases.min(start + ROUND);
@@ -79,6 +83,7 @@ impl Search {
                 .take((report.cases - start) as usize)
                 .for_each(|coverage| report.count(coverage));
             report.avoided.extend(found.iter().flat_map(|findings| &findings.avoided));
+            report.possible.extend(found.iter().flat_map(|findings| &findings.possible));
             if let Some(&&(_, invariant)) = failures.first() {
                 let alike = failures.iter().filter(|(_, other)| *other == invariant).take(SHRUNK);
                 let shrunk = in_parallel(alike.collect(), |&&(number, _)| {
@@ -121,6 +126,7 @@ impl Search {
         for number in numbers {
             let (_, replay) = self.draw(number, &strategy, registry, &mut findings.avoided)?;
             let (outcome, coverage) = self.check(&replay, None);
+            findings.possible.extend(replay.configured.blueprint.known_fault);
             findings.coverage.push(coverage);
             findings.failures.extend(outcome.err().map(|error| (number, error.fault.invariant)));
         }
@@ -162,6 +168,13 @@ impl Search {
         registry: &Registry,
     ) -> Result<Result<Replay, &'static str>, Error> {
         let replay = Replay::new(case, &self.policy, &self.flags, registry)?;
+        if self.promises.iter().any(|promise| matches!(promise, Promise::BoundedWait(_)))
+            && case.config["num_ranks"] != 1
+        {
+            return Err(Error::Input(
+                "bounded-wait is tested on one rank, since ranks overtake each other".to_owned(),
+            ));
+        }
         let Some(fault) = replay.configured.blueprint.known_fault else { return Ok(Ok(replay)) };
         let mut plain = case.clone();
         for (key, _) in registry.find(&self.policy.name)?.trials {

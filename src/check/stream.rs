@@ -3,7 +3,9 @@
 use std::io::{BufRead, Read};
 use std::path::Path;
 
-use dryserve_sim::{Fault, Invariant, Load, Phase, Remap, Scheduled, SchedulerOutput, Slot};
+use dryserve_sim::{
+    Fault, Invariant, KvCopy, Load, Phase, Remap, Scheduled, SchedulerOutput, Slot,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -28,6 +30,7 @@ pub struct Derived {
     pub common_prefix_pages: Vec<u32>,
     pub bucket: Option<u32>,
     pub remapped: Vec<Remap>,
+    pub copies: Vec<KvCopy>,
     /// The prompt length of each new request.
     pub prompts: Vec<(u32, u32)>,
 }
@@ -188,6 +191,7 @@ impl Entry {
             return Err(fault(Invariant::Drafts, id, "has drafts, but is not in the batch"));
         }
         if let Some(derived) = &self.derived {
+            output.copies.clone_from(&derived.copies);
             (output.total_num_scheduled_tokens, output.suggested_bucket) =
                 (derived.total, derived.bucket);
             (output.num_common_prefix_pages, output.remapped) =

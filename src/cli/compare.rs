@@ -103,7 +103,7 @@ fn execute(
         noise.iter().for_each(|noise| noise.add_to(&mut page));
         files = report_files(against.add_to(&mut page), &views);
         files.push(OutFile::new(JSON_FILE, format!("{document:#}\n")));
-        files.extend(common.scenario_file(&out, comparison.scenario.resolved().to_toml()));
+        files.push(super::output::resolved_file(comparison.scenario.resolved().to_toml()));
     }
     out.commit(&files, drafts.into_iter().flatten().collect())?;
     common.print(
@@ -141,6 +141,11 @@ impl<'a> Job<'a> {
                     return Err(Error::Input(
                         "each policy emits its own file; leave out `=FILE`, and use --out"
                             .to_owned(),
+                    ));
+                }
+                Some(path) if path.as_os_str() == "-" => {
+                    return Err(Error::Input(
+                        "--emit writes to a file; name one, or /dev/stderr".to_owned(),
                     ));
                 }
                 Some(path) => out.stream_to(path)?,

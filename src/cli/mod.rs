@@ -7,6 +7,7 @@ mod completions;
 mod inspect;
 mod measure;
 mod output;
+mod pasted;
 mod plan;
 mod policies;
 mod progress;
@@ -93,6 +94,14 @@ pub fn main(registry: Registry) -> ExitCode {
 /// Runs the command in `args`, which leave out the program's name, and returns its exit status.
 pub fn run(args: impl IntoIterator<Item: Into<OsString>>, registry: &Registry) -> u8 {
     let mut args: Vec<_> = args.into_iter().map(|arg| file::respell(arg.into())).collect();
+    match pasted::sift(&mut args) {
+        Ok(dropped) if dropped.is_empty() => {}
+        Ok(dropped) => output::say(&format!(
+            "note: these change nothing that is simulated: {}",
+            dropped.join(", ")
+        )),
+        Err(advice) => return report(&Error::Input(advice), None),
+    }
     if args.is_empty() {
         args.push("compare".into());
     }

@@ -48,16 +48,6 @@ impl Common {
         )
     }
 
-    /// The resolved scenario as a file of `out`, unless that is the file that was read. That is never
-    /// replaced, so running a report's own scenario works.
-    pub fn scenario_file(&self, out: &OutDir, text: String) -> Option<OutFile> {
-        let (read, written) = (self.scenario_file.as_ref(), out.path(RESOLVED_FILE).canonicalize());
-        let is_input = read.is_some_and(|read| {
-            read.canonicalize().is_ok_and(|read| written.is_ok_and(|written| read == written))
-        });
-        (!is_input).then(|| OutFile::new(RESOLVED_FILE, text))
-    }
-
     /// Does `work` with as many threads as `--jobs` asks for.
     pub fn with_jobs<T: Send>(
         &self,
@@ -79,6 +69,12 @@ impl Common {
     ) -> Result<(), Error> {
         if self.json { print_json(&json()) } else { print(&text()) }
     }
+}
+
+/// The resolved scenario as a file. If it is also the input, it is only accepted unchanged, so a
+/// folder's scenario always reproduces its results.
+pub fn resolved_file(text: String) -> OutFile {
+    OutFile::new(RESOLVED_FILE, text)
 }
 
 pub fn print_json(document: &impl Serialize) -> Result<(), Error> {

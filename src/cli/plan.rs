@@ -46,7 +46,7 @@ pub fn plan(
         files.push(OutFile::new(JSON_FILE, format!("{:#}\n", json!(plan))));
         files.extend(
             plan.subject()
-                .and_then(|fleet| common.scenario_file(&out, fleet.scenario.resolved().to_toml())),
+                .map(|fleet| super::output::resolved_file(fleet.scenario.resolved().to_toml())),
         );
         out.commit(&files, Vec::new())?;
     }

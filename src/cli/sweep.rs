@@ -47,7 +47,7 @@ pub fn sweep(
     if common.writes_files() {
         let mut files = sweep.files();
         files.push(OutFile::new(JSON_FILE, format!("{document:#}\n")));
-        files.extend(common.scenario_file(&out, sweep.scenario_toml(options)));
+        files.push(super::output::resolved_file(sweep.scenario_toml(options)));
         out.commit(&files, Vec::new())?;
         journal.discard();
     }

@@ -58,7 +58,8 @@ impl EmitKind {
         match self {
             Self::SchedulerOutput | Self::SchedulerOutputTokens => {
                 let token_ids = self == Self::SchedulerOutputTokens;
-                Box::new(SchedulerOutputs::new(out, &load.workload, fleet.replicas > 1, token_ids))
+                let several = fleet.replicas > 1 || fleet.prefill.is_some() || fleet.changes_size();
+                Box::new(SchedulerOutputs::new(out, &load.workload, several, token_ids))
             }
             Self::TrtllmLog => Box::new(TrtllmLog::new(out)),
             Self::Prometheus => Box::new(Prometheus::new(out, model)),

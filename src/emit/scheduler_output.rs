@@ -82,6 +82,9 @@ struct Line<'a> {
     preempted_req_ids: Vec<Id>,
     suggested_bucket: Option<u32>,
     async_scheduling: bool,
+    /// The tokens before each request's first that come from host memory or a prefill replica.
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_map")]
+    num_copied_tokens: Vec<(Id, u32)>,
     /// Only a radix cache does this, so eSurge has no such field.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     remapped_page_ids: Vec<(Id, u32, &'a [PageId])>,
@@ -129,6 +132,11 @@ impl<'a, W: Write> SchedulerOutputs<'a, W> {
                 .scheduled
                 .iter()
                 .map(|entry| (Id(entry.id), entry.tokens))
+                .collect(),
+            num_copied_tokens: output
+                .copies
+                .iter()
+                .map(|copy| (Id(copy.id), copy.tokens))
                 .collect(),
             ..Line::default()
         };

@@ -15,6 +15,8 @@ pub use simulate::Slowdown;
 
 use crate::{Error, Scenario};
 
+const MAX_RANKS: u64 = 1 << 17;
+
 /// Equal replicas under one policy, with memory sized and steps priced, and any prefill pool.
 #[derive(Clone)]
 pub struct Fleet {
@@ -66,6 +68,14 @@ impl Fleet {
         let facts = &configured.blueprint.facts;
         let replicas = scenario.replicas.unwrap_or(1).clamp(1, dryserve_sim::MAX_REPLICAS);
         let options = scenario.fleet.resolve(replicas)?;
+        if u64::from(options.max_replicas.unwrap_or(replicas))
+            * u64::from(context.platform.data_parallel_size)
+            > MAX_RANKS
+        {
+            return Err(Error::Input(format!(
+                "a pool has at most {MAX_RANKS} ranks in all; lower --replicas or --data-parallel-size"
+            )));
+        }
         let prefill_policy = options.prefill_policy.as_ref().unwrap_or(policy);
         let prefill = scenario
             .prefill_pool()
@@ -146,6 +156,11 @@ impl Fleet {
         Some(self.usd_per_gpu_hour? * replicas * f64::from(self.deployment.gpus()) + prefill)
     }
 
+    /// The times in seconds at which it loses a replica.
+    pub(crate) fn losses(&self) -> &[f64] {
+        &self.options.lose_replica_at
+    }
+
     /// Whether its size can change during a run.
     pub fn changes_size(&self) -> bool {
         self.options.max_replicas.is_some() || !self.options.lose_replica_at.is_empty()
@@ -171,8 +186,12 @@ impl Fleet {
             ("KV tokens on each rank", if_cache(self.kv_tokens().to_string())),
             ("overlap", facts.overlap.to_string()),
         ];
-        let options =
-            self.configured.settings.iter().map(|setting| (setting.key, setting.value.clone()));
+        let options = self.configured.settings.iter().map(|setting| {
+            (
+                if setting.key == "policy" { "queue policy" } else { setting.key },
+                setting.value.clone(),
+            )
+        });
         let own = shared.into_iter().chain(options).map(|(key, value)| (key.to_owned(), value));
         let mut settings: Vec<_> = self.deployment.settings().into_iter().chain(own).collect();
         let flags = serde_json::to_value(&self.options).unwrap_or_default();
@@ -195,6 +214,14 @@ impl Fleet {
             .unused_flags()
             .iter()
             .map(|flag| format!("{flag} does not apply to this policy, and has no effect here."));
+        let whole_memory =
+            EngineFacts { kv_rule: KvRule::StaticShare(1.0), ..self.facts().clone() };
+        let is_fixed = matches!(self.facts().kv_rule, KvRule::Pages(_));
+        let too_large =
+            is_fixed && self.deployment.kv_pages(&whole_memory).is_ok_and(|most| most < self.pages);
+        let unused = unused.chain(too_large.then(|| {
+            "The KV pool that was asked for is larger than the GPU's memory could hold.".to_owned()
+        }));
         let changed = self.configured.notes.iter().map(|note| format!("{note}."));
         let notes: Vec<_> =
             changed.chain(unused).chain(self.deployment.notes(self.facts())).collect();

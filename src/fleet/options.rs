@@ -122,7 +122,7 @@ impl FleetOptions {
         }
         require(
             self.kv_offloading_size.is_none_or(|gib| gib > 0.0 && gib <= 1e7),
-            "--kv-offloading-size must be a positive number of GiB",
+            "--kv-offloading-size must be above 0 and at most 10000000 GiB",
         )?;
         let most = self.max_replicas.unwrap_or(replicas);
         require(
@@ -132,7 +132,9 @@ impl FleetOptions {
         let room = MAX_REPLICAS - most;
         require(
             self.prefill_replicas.is_none_or(|count| (1..=room).contains(&count)),
-            &format!("--prefill-replicas must be from 1 to {room}"),
+            &format!(
+                "--prefill-replicas must be at least 1, and both pools at most {MAX_REPLICAS}"
+            ),
         )?;
         require(
             self.lose_replica_at.iter().all(|time| (0.0..=1e9).contains(time)),

@@ -261,7 +261,7 @@ fn the_one_call_panics_with_the_report() {
 fn the_engines_own_faults_are_found() {
     assert_found(&check("esurge:token_safety_margin=4", Vec::new()), Invariant::NoDeadlock);
     assert_found(&check("sglang:break_deadlocks=false", Vec::new()), Invariant::NoDeadlock);
-    let lpm = "sglang:schedule_policy=lpm,enable_priority_scheduling=false";
+    let lpm = "sglang:schedule_policy=lpm";
     assert_found(&check(lpm, vec![Promise::BoundedWait(1)]), Invariant::BoundedWait);
 }
 

@@ -196,3 +196,29 @@ fn the_example_scenario_meets_its_targets() {
     ));
     assert_eq!(runs["runs"].as_array().unwrap().len(), 3);
 }
+
+#[test]
+fn a_pasted_vllm_command_runs_or_says_what_to_use() {
+    let run = json_of(dryserve(
+        "run --json --backend vllm --port 8000 --trust-remote-code --dtype=bfloat16 --dataset-name random -tp 2 \
+         --max-model-len 32K --request-rate inf --burstiness 1.0 --num-prompts 5",
+    ));
+    assert_eq!(
+        [&run["completed"], &run["settings"]["max_model_len"]],
+        [&json!(5), &json!("32768")]
+    );
+    assert_refused(dryserve("run --enforce-eager"), "--policy vllm:enforce_eager=true");
+    assert_refused(dryserve("run --dataset-name sharegpt"), "--trace FILE");
+}
+
+#[test]
+fn overload_is_neither_a_short_runs_noise_nor_hidden_by_clients_that_give_up() {
+    assert_eq!(
+        json_of(dryserve("run --json --num-prompts 300 --request-rate 20"))["overloaded"],
+        false
+    );
+    assert_eq!(
+        json_of(dryserve("run --json --num-prompts 2000 --request-rate 200 --client-timeout 2"))["overloaded"],
+        true
+    );
+}

@@ -22,7 +22,11 @@ pub(crate) fn pace(
             draw_gaps(workload, options.burstiness.unwrap_or(1.0), seed);
         }
     } else {
-        require!(options.burstiness.is_none(), "--burstiness needs a finite --request-rate");
+        // vLLM's default goes with any rate.
+        require!(
+            options.burstiness.is_none_or(|shape| shape == 1.0),
+            "--burstiness needs a finite --request-rate"
+        );
         if options.request_rate.is_some() {
             retime(workload, |_| Nanos::ZERO);
         }

@@ -11,15 +11,15 @@ pub struct EngineOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_num_seqs: Option<u32>,
     /// The most tokens in one rank's batch
-    #[arg(long, value_name = "TOKENS")]
+    #[arg(long, value_name = "TOKENS", value_parser = token_count)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_num_batched_tokens: Option<u32>,
     /// Tokens in a page of KV cache
     #[arg(long, value_name = "TOKENS")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block_size: Option<u32>,
-    /// The longest prompt plus output that is served
-    #[arg(long, value_name = "TOKENS")]
+    /// The longest prompt plus output that is served; 32k is 32,000 and 32K is 32,768
+    #[arg(long, value_name = "TOKENS", value_parser = token_count)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_model_len: Option<u32>,
     /// The share of GPU memory for weights, activations and KV cache
@@ -75,4 +75,18 @@ impl EngineOptions {
             enable_chunked_prefill: self.enable_chunked_prefill.or(other.enable_chunked_prefill),
         }
     }
+}
+
+/// A count with vLLM's suffixes: decimal in lower case, and binary in upper.
+fn token_count(text: &str) -> Result<u32, &'static str> {
+    let units = [("k", 1e3), ("K", 1024.0), ("m", 1e6), ("M", 1_048_576.0), ("", 1.0)];
+    let count = units
+        .into_iter()
+        .find_map(|(suffix, unit)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * unit));
+    let count = count.filter(|count| {
+        (0.0..=u32::MAX.into()).contains(count) && (count - count.round()).abs() < 1e-6
+    });
+    count
+        .map(|count| count.round() as u32)
+        .ok_or("give a whole number such as 8192 or 8K, or leave it out for the default")
 }

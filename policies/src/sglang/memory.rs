@@ -96,6 +96,7 @@ pub fn pool(
         None,
         "Tokens in each rank's pool, instead of a share",
     )?;
+    setup.require_for("mem_fraction_static", tokens.is_none(), "leaving max_total_tokens unset")?;
     Ok(tokens
         .map(|tokens| KvRule::Pages(tokens / page_size))
         .or(flagged)

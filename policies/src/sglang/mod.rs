@@ -86,6 +86,9 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     };
     let order =
         setup.get("schedule_policy", order::NAMES, Order::Fcfs, "The order of the queue")?;
+    if cache_off && order.reads_cache() {
+        setup.note("schedule_policy acts as fcfs, since the radix cache is off");
+    }
     let conservativeness = setup.get(
         "schedule_conservativeness",
         0.0..=100.0,

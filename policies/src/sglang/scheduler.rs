@@ -408,6 +408,9 @@ impl Scheduler {
     }
 
     fn decode_fits(&self, step: &mut Step<'_, RadixCache>) -> bool {
+        if step.cache().free_tokens() >= self.running.len() as u32 * self.rules.page_size {
+            return true;
+        }
         let at_boundary = |slot: &&Slot| {
             step[**slot].computed + step[**slot].pending() > step.cache().slots(**slot)
         };

@@ -199,6 +199,7 @@ fn pool(
         None,
         "Blocks in each rank's pool, instead of a share",
     )?;
+    setup.require_for("free_gpu_memory_fraction", blocks.is_none(), "leaving num_blocks unset")?;
     Ok(blocks.map(KvRule::Pages).or(flagged).unwrap_or(KvRule::ShareOfFree(share)))
 }
 

@@ -167,6 +167,7 @@ pub(crate) fn pool(
         default_share,
         "The share of GPU memory that the engine uses",
     )?;
+    setup.require_for(share_key, pages.is_none(), "leaving the number of pages unset")?;
     Ok(pages.map_or(KvRule::ShareOfTotal(share), KvRule::Pages))
 }
 

@@ -5,6 +5,10 @@ use dryserve_sim::{EngineFacts, Policy, Sequence, Slot, Status, Step, remove_slo
 
 use crate::Queue;
 
+/// The engines that pass requests over walk their whole queue in every step, which would make a
+/// long queue take quadratic time. A pass ends after this many instead.
+const MOST_SKIPPED: usize = 256;
+
 /// What happens to a waiting request whose tokens exceed what is left of the budget.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Oversized {
@@ -182,7 +186,9 @@ impl Scheduler {
         let any_running = step.batch().requests() > 0;
         let mut skipped = Vec::new();
         while self.budget > rules.drafter_tokens && self.running.len() < rules.max_num_seqs {
-            let Some(slot) = self.waiting.first() else { break };
+            let Some(slot) = self.waiting.first().filter(|_| skipped.len() < MOST_SKIPPED) else {
+                break;
+            };
             let (room, mut tokens) =
                 (self.budget - rules.drafter_tokens, step.runnable_tokens(slot));
             let hit = step[slot].tokens() - tokens;

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use dryserve_sim::{Nanos, RunResult, Workload};
+use dryserve_sim::{Nanos, Outcome, RunResult, Workload};
 
 /// Backlogs are counted at this many instants.
 const CELLS: usize = 1024;
@@ -34,8 +34,12 @@ pub(super) fn is_overloaded(workload: &Workload, result: &RunResult) -> Option<b
     // grows while the first requests run their course, and in step with a rising rate.
     let (early, late) = flow.floors(&flow.ended);
     let rise = flow.arrivals(LAST_QUARTER) / flow.arrivals(SECOND_QUARTER).max(1.0);
-    let batch_grows = late > early + noise && late > early * rise.max(1.0) * BATCH_GROWTH;
-    Some(queue_grows || (flow.warms_up_early && batch_grows))
+    let batch_grows = late > early + 2.0 * noise && late > early * rise.max(1.0) * BATCH_GROWTH;
+    // Clients that give up cap the backlog, so their leaving unserved stands for its growth.
+    let unserved =
+        result.records.iter().filter(|r| r.outcome == Outcome::Abort && r.output_tokens == 0);
+    let sheds = unserved.count() as f64 > noise.max(flow.arrivals(0..CELLS) / 4.0);
+    Some(queue_grows || sheds || (flow.warms_up_early && batch_grows))
 }
 
 /// How many requests were sent, were first scheduled and ended before the end of each cell.

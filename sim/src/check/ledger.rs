@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rustc_hash::FxHashSet;
 
+use super::entry::{check_budget, check_phase, check_tokens};
 use super::pages::{Pool, Tables};
 use super::progress::Progress;
 use super::{Coverage, Terms};
 use crate::{
-    Fault, Invariant, Launch, Nanos, Phase, Request, RequestId, Scheduled, SchedulerOutput, Text,
-    Update,
+    Fault, Invariant, Launch, Nanos, Phase, Request, RequestId, SchedulerOutput, Text, Update,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub(super) struct Account {
     pub in_flight: u32,
     pub promised: u32,
     /// Drafts whose fate the stream does not show, by which `computed` may be too high.
-    unverified: u32,
+    pub unverified: u32,
     admissions: u32,
     /// Whether it has had all its tokens, or was aborted.
     pub ended: bool,
@@ -237,7 +237,11 @@ impl Ledger {
             .map(|account| account.id)
             .collect();
         if terms.checks(Invariant::NoDeadlock) && !stuck.is_empty() {
-            return Err(Fault::stuck(Invariant::NoDeadlock, "it schedules nothing", stuck));
+            return Err(Fault::stuck(
+                Invariant::NoDeadlock,
+                "the steps end, and nothing more is scheduled",
+                stuck,
+            ));
         }
         if let Some(id) = self.unreported.first() {
             ensure!(false, OneOutcome, "request {id} has ended, but is never reported finished");
@@ -368,7 +372,11 @@ impl Ledger {
         coverage.chunks += u64::from(entry.phase == Phase::Chunk && entry.num_computed_tokens > 0);
         coverage.hits += u64::from(entry.phase.is_admission() && entry.num_computed_tokens > 0);
         coverage.drafts += u64::from(entry.drafts > 0);
-        let copied = output.copies.iter().find(|copy| copy.id == id).map_or(0, |copy| copy.tokens);
+        let copied = output
+            .copies
+            .iter()
+            .find(|copy| copy.id == id)
+            .map_or(0, |copy| copy.tokens.min(entry.num_computed_tokens));
         self.pools[rank].run(
             account,
             entry,
@@ -407,114 +415,4 @@ impl Ledger {
         }
         Ok(())
     }
-}
-
-fn check_budget(output: &SchedulerOutput, terms: &Terms<'_>) -> Result<(), Fault> {
-    let sum: u64 = output.scheduled.iter().map(|entry| u64::from(entry.tokens)).sum();
-    let (total, requests) = (output.total_num_scheduled_tokens, output.scheduled.len());
-    ensure!(
-        sum == u64::from(total),
-        TotalTokens,
-        "the total is {total}, but the requests' tokens add up to {sum}"
-    );
-    let budget = terms.contract.token_budget.unwrap_or(u32::MAX);
-    ensure!(
-        total <= budget,
-        TokenBudget,
-        "the batch has {total} tokens, and the budget is {budget}"
-    );
-    let limit = terms.contract.max_num_seqs.unwrap_or(u32::MAX);
-    ensure!(
-        requests <= limit as usize,
-        SequenceLimit,
-        "the batch has {requests} requests, and the limit is {limit}"
-    );
-    Ok(())
-}
-
-/// Checks that an entry follows from what the request did before.
-fn check_phase(
-    account: &mut Account,
-    entry: &Scheduled,
-    rank: usize,
-    terms: &Terms<'_>,
-) -> Result<(), Fault> {
-    let (id, start) = (entry.id, entry.num_computed_tokens);
-    let (is_new, is_resumed) = (entry.phase == Phase::New, entry.phase == Phase::Resumed);
-    ensure!(
-        account.state != State::New || is_new,
-        NewOnce,
-        "request {id} runs without being announced as new"
-    );
-    ensure!(
-        account.state == State::New || !is_new,
-        NewOnce,
-        "request {id} is announced as new again"
-    );
-    ensure!(
-        account.state != State::Preempted || is_resumed,
-        ResumedFlag,
-        "request {id} was preempted, but is not marked as resumed"
-    );
-    ensure!(
-        account.state == State::Preempted || !is_resumed,
-        ResumedFlag,
-        "request {id} is marked as resumed, but was not preempted"
-    );
-    if account.state == State::Running {
-        let expected = if terms.contract.recomputes { 0 } else { account.computed };
-        let follows = start <= expected && expected - start <= account.unverified;
-        ensure!(
-            follows,
-            ComputedTokens,
-            "request {id} goes on from token {start}, but has computed {expected}"
-        );
-        ensure!(
-            rank == account.rank,
-            ComputedTokens,
-            "request {id} runs on rank {rank}, but its KV is on rank {}",
-            account.rank
-        );
-        account.unverified -= expected - start;
-    }
-    Ok(())
-}
-
-/// Checks an entry's token counts, and returns the most output tokens that it can yield.
-fn check_tokens(account: &Account, entry: &Scheduled, terms: &Terms<'_>) -> Result<u32, Fault> {
-    let (id, drafts, contract) = (entry.id, u32::from(entry.drafts), &terms.contract);
-    ensure!(entry.tokens > 0, NoZeroTokens, "request {id} is scheduled with no tokens");
-    let (end, limit) = (
-        entry.num_computed_tokens.saturating_add(entry.tokens),
-        contract.max_model_len.unwrap_or(u32::MAX),
-    );
-    ensure!(
-        end <= limit,
-        ContextLimit,
-        "request {id} runs to token {end}, and the context limit is {limit}"
-    );
-    if !terms.checks(Invariant::KnownTokens) {
-        return Ok(0);
-    }
-    let most = contract.max_drafts.unwrap_or(u32::MAX).min(entry.tokens - 1);
-    ensure!(
-        drafts <= most,
-        Drafts,
-        "request {id} has {drafts} drafts, and can have at most {most}"
-    );
-    let known = account.prompt_len
-        + account.generated
-        + if contract.overlap { account.promised } else { 0 };
-    ensure!(
-        end - drafts <= known,
-        KnownTokens,
-        "request {id} runs to token {}, but only {known} are known",
-        end - drafts
-    );
-    ensure!(
-        drafts == 0 || end - drafts == known,
-        Drafts,
-        "request {id} has drafts before its last known token"
-    );
-    Ok(if end >= known { 1 + drafts } else { 0 })
 }

@@ -13,6 +13,7 @@ macro_rules! ensure {
 }
 
 mod contract;
+mod entry;
 mod ledger;
 mod pages;
 mod progress;

@@ -205,7 +205,13 @@ impl Pool {
                 let table = leader
                     .and_then(|leader| leader.tables.groups.get(group))
                     .filter(|_| window(group, terms).is_none());
-                let expected = table.map_or(0, |table| table.iter().take_while(shared).count());
+                let expected = table.map_or(0, |table| {
+                    if output.scheduled.len() == 1 {
+                        table.len()
+                    } else {
+                        table.iter().take_while(shared).count()
+                    }
+                });
                 ensure!(
                     given as usize == expected,
                     CommonPrefix,

@@ -130,7 +130,7 @@ impl Sequence {
     }
 
     /// Asks the cache for what its next `tokens` need, if the cache wants to hear of them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn grow(&mut self, tokens: u32, cache: &mut impl KvCache) -> Result<(), NoRoom> {
         let end = self.computed + tokens;
         if (end >= self.due.grow) | (end.min(self.tokens()) >= self.due.publish) {

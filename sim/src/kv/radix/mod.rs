@@ -123,7 +123,7 @@ impl RadixCache {
     }
 
     /// Evicts whole leaves until `tokens` slots are unallocated, or none is left.
-    #[inline]
+    #[inline(never)]
     pub fn make_room(&mut self, tokens: u32) {
         while self.free_tokens() < tokens {
             let Some(node) = self.tree.evict() else { return };
@@ -184,7 +184,7 @@ impl RadixCache {
     }
 
     /// Gives a request slots up to `end`.
-    #[inline]
+    #[inline(always)]
     fn extend(&mut self, slot: Slot, end: u32) -> Result<Due, NoRoom> {
         let (missing, page_size) = (end.saturating_sub(self.slots(slot)), self.config.page_size);
         let pages = if missing <= 1 { missing } else { missing.div_ceil(page_size) };
@@ -247,7 +247,7 @@ impl KvCache for RadixCache {
         self.extend(slot, start + tokens)
     }
 
-    #[inline]
+    #[inline(always)]
     fn grow(&mut self, sequence: &Sequence, tokens: u32) -> Result<Due, NoRoom> {
         self.extend(sequence.slot, sequence.computed + tokens)
     }
