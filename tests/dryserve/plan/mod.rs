@@ -65,6 +65,8 @@ fn the_winner_meets_every_target_and_one_replica_fewer_does_not() {
             .all(|other| other["usd_per_hour"].as_f64() >= best["usd_per_hour"].as_f64())
     );
     assert!(candidates.iter().any(|other| other["gpu"] == "a100"));
+    let error = &plan["model_error"];
+    assert!(error["measured"] == true && error["slowdown"]["decode"].as_f64() > Some(0.0));
     let count = |key: &str| plan["search"][key].as_u64().unwrap();
     let parts = ["pruned_by_memory", "pruned_by_bounds", "pruned_by_cost", "presumed_to_miss"];
     assert_eq!(count("fleets"), count("simulated") + parts.map(count).iter().sum::<u64>());
