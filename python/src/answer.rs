@@ -10,6 +10,8 @@ use serde_json::Value;
 use crate::served::Served;
 use crate::session::exception;
 
+pub const JSON_FILE: &str = "results.json";
+
 type Files = dyn Fn(Python<'_>) -> PyResult<Vec<OutFile>> + Send + Sync;
 
 #[pyclass(frozen, module = "dryserve._native")]
@@ -50,7 +52,7 @@ impl Answer {
 
     pub fn save(&self, py: Python<'_>, folder: PathBuf) -> PyResult<()> {
         let mut files = (self.files)(py)?;
-        files.push(OutFile::new("results.json", self.json.clone()));
+        files.push(OutFile::new(JSON_FILE, self.json.clone()));
         py.detach(|| OutDir::new(folder, &self.inputs).commit(&files, Vec::new()))
             .map_err(|error| exception(error.into()))
     }

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, value_parser};
-use dryserve::reports::OutFile;
+use dryserve::reports::{OutDir, OutFile, PAGE_FILE};
 use dryserve::sweep::Noise;
 use dryserve::{Comparison, Error, Scenario, check, inspect, plan, sweep};
 use pyo3::prelude::*;
 use rayon::prelude::*;
 use serde_json::{Map, Value, json};
 
-use crate::answer::Answer;
+use crate::answer::{Answer, JSON_FILE};
 use crate::cluster::Anywhere;
 use crate::hosted::Definition;
 use crate::served::{Served, first_run};
@@ -102,6 +102,11 @@ impl Call {
             .map_err(|error| InputError::new_err(format!("a value is no text: {error}")))?;
         let file = self.files.first().map(PathBuf::as_path);
         let Keys { own, out, jobs } = dryserve::from_keys(file, &keys).map_err(exception)?;
+        if let Some(folder) = &out {
+            // A folder that cannot be used should not cost a long run.
+            let usable = OutDir::new(folder, &self.files).check([PAGE_FILE, JSON_FILE]);
+            usable.map_err(|error| exception(error.into()))?;
+        }
         let threads = jobs.or((self.command == "run").then_some(1));
         let session = Session::new(self.definitions)?;
         let mut answer = session.supervise(py, threads, |session| command(session, own))?;

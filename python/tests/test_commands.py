@@ -105,6 +105,8 @@ def test_saving_spares_other_files():
     Path("report.html").write_text("mine")
     with pytest.raises(dryserve.InputError, match="did not write it"):
         dryserve.run(**LOAD).save(".")
+    with pytest.raises(dryserve.InputError, match="did not write it"):
+        dryserve.check(cases=10**10, out=".")
     assert Path("report.html").read_text() == "mine"
 
 

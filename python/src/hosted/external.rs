@@ -12,6 +12,9 @@ use pyo3::prelude::*;
 
 use super::Host;
 
+const CUT_DRAFTS: &str =
+    "with long_prefill_token_threshold at most num_speculative_tokens, vLLM fails an assertion";
+
 /// A new request, as the driver takes it.
 #[derive(IntoPyObject)]
 struct Arrival {
@@ -98,7 +101,10 @@ impl External {
         )?;
         let settings: BTreeMap<_, _> =
             setup.settings().iter().map(|setting| (setting.key, setting.value.clone())).collect();
-        let known_fault = model.known_fault;
+        let drafts = model.facts.speculation.map_or(0, |speculation| speculation.tokens);
+        let threshold = settings.get("long_prefill_token_threshold").and_then(|n| n.parse().ok());
+        let cuts_drafts = threshold.is_some_and(|tokens| (1..=drafts).contains(&tokens));
+        let known_fault = model.known_fault.or(cuts_drafts.then_some(CUT_DRAFTS));
         let mut blueprint = Blueprint::new(model.facts.clone(), move |facts, resources| {
             let (total_pages, mut failure) = (resources.pages.saturating_sub(1), None);
             let mut rank = |_| {
