@@ -1,6 +1,6 @@
 //! Fits a profile to kernel timings, whoever measured them.
 //!
-//! Timings come from a [table](read_table) or from the [published](published) ones, and
+//! Timings come from a [table](read_table) or from the [published] ones, and
 //! [`fit_profile`] makes a [`Surface`] of each engine's kernel in each precision.
 
 pub mod published;
