@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use dryserve_cost::{DeploymentOptions, Profile};
+use dryserve_cost::{DeploymentOptions, Model, Profile};
 use dryserve_policies::{EngineOptions, PolicySpec, Registry};
 use dryserve_reports::read::read_bench_results;
 use dryserve_reports::{OutFile, PAGE_FILE, Page};
@@ -129,6 +129,16 @@ fn fit_results(
     };
     let deployment =
         DeploymentOptions { model, ..args.deployment.clone() }.resolve_with(profile)?;
+    let shape = |model: &Model| (model.layers, model.hidden, model.intermediate, model.vocab);
+    let is_other = |id: &&String| {
+        Model::named(id).is_some_and(|named| shape(&named) != shape(deployment.model()))
+    };
+    if let Some(id) = served.iter().find(is_other) {
+        return Err(Error::Input(format!(
+            "a result is of {id}, not of {}; correct --model or leave that result out",
+            deployment.model().name
+        )));
+    }
     let policy = args.policy.clone().unwrap_or_else(|| PolicySpec::new("vllm"));
     args.common.with_jobs(|| fit_server(&deployment, &policy, &args.engine, registry, &results))
 }

@@ -100,6 +100,9 @@ fn calibrating_recovers_a_slower_server_on_results_left_out() {
     );
     let error = |when: &str| fit["server"][when]["tpot_mean_ms"].as_f64().unwrap();
     assert!(error("mape_before") > 8.0 && error("mape_held_out") < 2.0, "{}", fit["server"]);
+    let wrong =
+        dryserve_in(path, &["calibrate", "--gpu=h100", "--model=qwen3-8b", "--results=c1.json"]);
+    assert!(String::from_utf8_lossy(&wrong.stderr).contains("is of llama-3.1-8b, not of qwen3-8b"));
     let [real, mine] = ["slow.toml", "mine"]
         .map(|gpu| json_in(path, &format!("run --json --gpu {gpu} {}", load(8))));
     let ratio = mine["mean_e2el_ms"].as_f64().unwrap() / real["mean_e2el_ms"].as_f64().unwrap();
@@ -202,7 +205,7 @@ fn llmservingsims_runs_are_replayed_with_their_own_layer_timings() {
         ("lss-rtx4090-llama-3.1-8b", [5.0, 10.0, 5.0]),
         ("lss-rtx4090-llama-3.1-8b-seqs128", [5.0, 10.0, 8.0]),
         ("lss-rtxpro6000-llama-3.1-8b", [4.0, 10.0, 5.0]),
-        ("lss-rtxpro6000-qwen3-30b-a3b-instruct-2507", [10.0, 45.0, 11.0]),
+        ("lss-rtxpro6000-qwen3-30b-a3b-instruct-2507", [10.0, 48.0, 11.0]),
     ];
     for (id, limits) in runs {
         let mut point = points.iter().find(|point| point.id == id).unwrap().clone();

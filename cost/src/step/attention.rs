@@ -3,7 +3,7 @@
 use dryserve_sim::{BatchShape, Chunk, Runtime};
 
 use super::layers::Layers;
-use super::table::Table;
+use super::table::{Row, Table};
 use crate::DataSheet;
 use crate::shard::Shard;
 
@@ -66,6 +66,15 @@ impl Unsplit {
     }
 }
 
+/// What the attention of decodes depends on, apart from their contexts.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Decodes {
+    row: Row,
+    /// The weights of their summed contexts and of the longest, in the length that is looked up.
+    per_token: f64,
+    skew: f64,
+}
+
 #[derive(Debug, Clone)]
 pub(super) struct Attention {
     prefill: Table,
@@ -110,8 +119,10 @@ impl Attention {
         if !shape.has_context() {
             return self.decodes(shape);
         }
+        let decodes = self.prepare(shape.decodes);
         self.over_layers(shape, |kv_tokens, window| {
-            let alone = self.decode_layer(shape, kv_tokens, window);
+            let alone =
+                decodes.map_or(0.0, |decodes| self.decode_layer(decodes, shape, kv_tokens, window));
             let chunks = self.chunks(&shape.chunks, window.into());
             let Some(unsplit) = self.unsplit else { return alone + chunks };
             let longest =
@@ -128,30 +139,51 @@ impl Attention {
         })
     }
 
+    /// `None` if there are no decodes.
+    pub fn prepare(&self, count: u32) -> Option<Decodes> {
+        let batch = f64::from(count);
+        (count > 0).then(|| {
+            let skew = self.unsplit.as_ref().map_or(self.skew, |unsplit| unsplit.skew(batch));
+            Decodes { row: Table::row(batch), per_token: (1.0 - skew) / batch, skew }
+        })
+    }
+
     /// The decoding requests, as a batch of their own.
-    #[inline]
     pub fn decodes(&self, shape: &BatchShape) -> f64 {
-        self.over_layers(shape, |kv_tokens, window| self.decode_layer(shape, kv_tokens, window))
+        self.prepare(shape.decodes).map_or(0.0, |decodes| self.prepared(decodes, shape))
+    }
+
+    /// The same, given what [`prepare`](Self::prepare) made of their count.
+    #[inline]
+    pub fn prepared(&self, decodes: Decodes, shape: &BatchShape) -> f64 {
+        self.over_layers(shape, |kv_tokens, window| {
+            self.decode_layer(decodes, shape, kv_tokens, window)
+        })
     }
 
     /// Sums `layer`, which takes the decodes' cached tokens and the window, over all layers.
     #[inline]
     fn over_layers(&self, shape: &BatchShape, layer: impl Fn(f64, u32) -> f64) -> f64 {
-        let full = self.full_layers * layer(shape.kv_tokens as f64, u32::MAX);
+        // A signed count converts in one instruction.
+        let full = self.full_layers * layer(shape.kv_tokens as i64 as f64, u32::MAX);
         match self.window {
             None => full,
-            Some((size, layers)) => full + layers * layer(shape.windowed_kv_tokens as f64, size),
+            Some((size, layers)) => {
+                full + layers * layer(shape.windowed_kv_tokens as i64 as f64, size)
+            }
         }
     }
 
     #[inline]
-    fn decode_layer(&self, shape: &BatchShape, kv_tokens: f64, window: u32) -> f64 {
-        if shape.decodes == 0 {
-            return 0.0;
-        }
-        let (batch, longest) = (f64::from(shape.decodes), f64::from(shape.longest_kv.min(window)));
-        let skew = self.unsplit.as_ref().map_or(self.skew, |unsplit| unsplit.skew(batch));
-        self.decode.at(batch, (1.0 - skew) / batch * kv_tokens + skew * longest + 1.0)
+    fn decode_layer(
+        &self,
+        decodes: Decodes,
+        shape: &BatchShape,
+        kv_tokens: f64,
+        window: u32,
+    ) -> f64 {
+        let longest = f64::from(shape.longest_kv.min(window));
+        self.decode.along(decodes.row, decodes.per_token * kv_tokens + decodes.skew * longest + 1.0)
     }
 
     /// Chunks cost what a uniform batch with as many tokens and query-key pairs does, but no less

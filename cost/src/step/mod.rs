@@ -11,7 +11,7 @@ use dryserve_sim::{
 };
 use serde::Serialize;
 
-use self::attention::Attention;
+use self::attention::{Attention, Decodes};
 pub(crate) use self::kernels::Kernels;
 use self::layers::Layers;
 use self::table::Curve;
@@ -134,8 +134,8 @@ pub struct StepModel {
     /// The host's time to launch a pass without graphs.
     eager_us: f64,
     tuning: Tuning,
-    /// The price without attention of a lone rank's plain decode batch, by its size.
-    prepared: Vec<Price>,
+    /// The price without attention of a lone rank's plain decode batch, by its size from 1.
+    prepared: Vec<(Price, Decodes)>,
 }
 
 impl StepModel {
@@ -177,9 +177,13 @@ impl StepModel {
                 let ranks =
                     [BatchShape { tokens: n, decodes: n, sampled: n, ..Default::default() }];
                 let (pass, price) = model.work(&ranks);
-                Price { kernels: Pass { attention: 0.0, ..pass }.total(), ..price }
+                Some((
+                    Price { kernels: Pass { attention: 0.0, ..pass }.total(), ..price },
+                    model.attention.prepare(n)?,
+                ))
             };
-            model.prepared = (0..=facts.max_num_seqs.min(MOST_PREPARED)).map(prepare).collect();
+            model.prepared =
+                (1..=facts.max_num_seqs.min(MOST_PREPARED)).filter_map(prepare).collect();
         }
         model
     }
@@ -275,10 +279,14 @@ impl CostModel for StepModel {
         if let [shape] = ranks
             && !shape.has_context()
             && (shape.tokens, shape.sampled, shape.drafts) == (shape.decodes, shape.decodes, 0)
-            && let Some(&price) = self.prepared.get(shape.decodes as usize)
+            && let Some(&(price, decodes)) =
+                self.prepared.get((shape.decodes as usize).wrapping_sub(1))
         {
-            return Price { kernels: price.kernels + self.attention.decodes(shape), ..price }
-                .time();
+            return Price {
+                kernels: price.kernels + self.attention.prepared(decodes, shape),
+                ..price
+            }
+            .time();
         }
         self.work(ranks).1.time()
     }

@@ -104,12 +104,32 @@ impl Table {
         Self(values)
     }
 
+    /// The place of `queries`, which can be kept for many look-ups.
+    #[inline]
+    pub fn row(queries: f64) -> Row {
+        let (cell, share) = Octaves::locate(queries);
+        Row { start: cell * SIDE, share }
+    }
+
+    #[inline]
+    pub fn along(&self, row: Row, keys: f64) -> f64 {
+        let (column, across) = Octaves::locate(keys);
+        let cell = &self.0[row.start + column..][..SIDE + 2];
+        let line = |at: usize| between(cell[at], cell[at + 1], across);
+        between(line(0), line(SIDE), row.share)
+    }
+
     #[inline]
     pub fn at(&self, queries: f64, keys: f64) -> f64 {
-        let ((row, down), (column, across)) = (Octaves::locate(queries), Octaves::locate(keys));
-        let along = |at: usize| between(self.0[at], self.0[at + 1], across);
-        between(along(row * SIDE + column), along((row + 1) * SIDE + column), down)
+        self.along(Self::row(queries), keys)
     }
+}
+
+/// A place between two rows of a [`Table`].
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Row {
+    start: usize,
+    share: f64,
 }
 
 #[cfg(test)]
