@@ -45,14 +45,14 @@ fn main() -> Result<(), dryserve::Error> {
         let points = summaries().filter_map(|(wait, summary)| {
             Some((summary.ctx_phase_ratio.zip(value(summary))?, wait))
         });
-        points.fold(chart, |chart, (point, wait)| chart.label(point, format!("wait {wait}")))
+        points.fold(chart, |chart, (point, wait)| chart.label(point, wait.to_string()))
     };
     let ratio = || Axis::percent("Ctx-phase ratio").without_zero();
-    let ttft = Chart::new("TTFT against the ctx-phase ratio", ratio(), Axis::log("TTFT (ms)"))
+    let ttft = Chart::new("TTFT at each wait, in iterations", ratio(), Axis::log("TTFT (ms)"))
         .series(against_ratio("median", |summary| summary.median_ttft_ms))
         .series(against_ratio("p99", |summary| summary.p99_ttft_ms));
     let tpot =
-        Chart::new("TPOT against the ctx-phase ratio", ratio(), Axis::linear("Mean TPOT (ms)"))
+        Chart::new("TPOT at each wait, in iterations", ratio(), Axis::linear("Mean TPOT (ms)"))
             .series(against_ratio("", |summary| summary.mean_tpot_ms));
     let (ttft, tpot) = (
         labelled(ttft, |summary| summary.p99_ttft_ms),
