@@ -3,7 +3,7 @@
 use dryserve_sim::kv::{BlockCacheConfig, Reservation};
 use dryserve_sim::{EngineFacts, Graphs, Runtime, Version};
 
-use crate::setup::{COUNT, PAGE_SIZE};
+use crate::setup::{COUNT, PAGE_SIZE, blocks_in_pages};
 use crate::vllm::scheduler::{Oversized, Rules, Scheduler};
 use crate::{Blueprint, Paged, PolicyDef, Setup, SetupError, Switch, vllm};
 
@@ -58,14 +58,8 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         )?,
         ..Rules::new(&facts)
     };
-    let caching = setup.flags.enable_prefix_caching.take().unwrap_or(true);
     let cache = BlockCacheConfig {
-        prefix_caching: setup.get(
-            "enable_prefix_caching",
-            Switch,
-            caching,
-            "Reuse the KV of equal prefixes",
-        )?,
+        prefix_caching: vllm::prefix_caching(setup)?,
         reservation: Reservation::None,
         reuse_uncached_first: false,
         sparse_windows: false,
@@ -101,29 +95,19 @@ fn facts(setup: &mut Setup<'_>, is_new: bool) -> Result<EngineFacts, SetupError>
     let block_size = setup.flags.block_size.take();
     let page_size =
         setup.get("page_size", PAGE_SIZE, block_size.unwrap_or(128), "Tokens in a page")?;
-    // The flag counts vLLM's blocks, which may be smaller than these pages.
-    let in_pages = |blocks: u32| {
-        (u64::from(blocks) * u64::from(block_size.unwrap_or(16)) / u64::from(page_size))
-            .min(u32::MAX.into()) as u32
-    };
+    let in_pages = |blocks| blocks_in_pages(blocks, block_size, page_size);
     setup.flags.num_gpu_blocks_override = setup.flags.num_gpu_blocks_override.map(in_pages);
     let problem =
         format!("--num-gpu-blocks-override must come to at least two pages of {page_size} tokens");
     setup.require(setup.flags.num_gpu_blocks_override.is_none_or(|pages| pages >= 2), &problem)?;
     let kv_rule = vllm::pool(setup, "hbm_utilization", 0.85, "num_pages")?;
-    let overlap = setup.flags.async_scheduling.take().unwrap_or(is_new);
-    let overlap = setup.get(
-        "async_scheduling",
-        Switch,
-        overlap,
-        "Schedule the next batch while this one runs",
-    )?;
+    let overlap = vllm::async_scheduling(setup, is_new)?;
     let token_buckets = buckets(max_model_len.max(max_num_batched_tokens));
     Ok(EngineFacts {
         // No timings of eSurge's own kernels or host code exist, so it is priced as vLLM is.
         runtime: Runtime::Vllm,
         version: vllm::NEWEST,
-        overlap: setup.overlap(overlap),
+        overlap,
         pipeline_stages: setup.platform.pipeline_parallel_size,
         page_size,
         max_num_seqs,

@@ -23,6 +23,12 @@ pub(crate) const PAGE_SIZE: RangeInclusive<u32> = 1..=1 << 16;
 /// The range of a share of memory.
 pub(crate) const SHARE: RangeInclusive<f64> = 0.01..=1.0;
 
+/// `--num-gpu-blocks-override` counts vLLM's blocks, which may differ from an engine's own pages.
+pub(crate) fn blocks_in_pages(blocks: u32, block_size: Option<u32>, page_size: u32) -> u32 {
+    let tokens = u64::from(blocks) * u64::from(block_size.unwrap_or(16));
+    u32::try_from(tokens / u64::from(page_size)).unwrap_or(u32::MAX)
+}
+
 /// Options that cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SetupError {
@@ -207,9 +213,7 @@ impl<'a> Setup<'a> {
         page_size: u32,
     ) -> Result<Option<KvRule>, SetupError> {
         if let Some(blocks) = self.flags.num_gpu_blocks_override.take() {
-            let tokens = u64::from(blocks) * u64::from(block_size.unwrap_or(16));
-            let pages = u32::try_from(tokens / u64::from(page_size))
-                .ok()
+            let pages = Some(blocks_in_pages(blocks, block_size, page_size))
                 .filter(|pages| COUNT.contains(pages));
             let problem = || {
                 self.error(format!("--num-gpu-blocks-override must come to 1 to {MAX_TOKENS} pages of {page_size} tokens"))

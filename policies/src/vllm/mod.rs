@@ -6,7 +6,7 @@ pub(crate) mod scheduler;
 use dryserve_sim::check::Promise;
 use dryserve_sim::{DraftMethod, Speculation, Version};
 pub use paged::Paged;
-pub(crate) use paged::{NEWEST, pool};
+pub(crate) use paged::{NEWEST, async_scheduling, pool, prefix_caching};
 use scheduler::{Oversized, Rules, Scheduler};
 
 use crate::setup::COUNT;

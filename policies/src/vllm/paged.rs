@@ -79,13 +79,7 @@ impl Paged {
             .is_none_or(|speculation| speculation.method == dryserve_sim::DraftMethod::Eagle);
         let default_async =
             version >= Version(0, 20, 0) || (version >= Version(0, 14, 0) && async_drafter);
-        let default_async = setup.flags.async_scheduling.take().unwrap_or(default_async);
-        let overlap = setup.get(
-            "async_scheduling",
-            Switch,
-            default_async,
-            "Schedule the next batch while this one runs",
-        )?;
+        let overlap = async_scheduling(setup, default_async)?;
         let eager = setup.get("enforce_eager", Switch, false, "Use no CUDA graphs")?;
         let tokens_per_request = 1 + speculation.map_or(0, |speculation| speculation.tokens);
         let default_top = max_num_seqs
@@ -102,7 +96,7 @@ impl Paged {
         let facts = EngineFacts {
             runtime: Runtime::Vllm,
             version,
-            overlap: setup.overlap(overlap),
+            overlap,
             pipeline_stages: setup.platform.pipeline_parallel_size,
             page_size,
             max_num_seqs,
@@ -117,7 +111,6 @@ impl Paged {
             },
             speculation,
         };
-        let default_caching = setup.flags.enable_prefix_caching.take().unwrap_or(true);
         let reserve = version >= Version(0, 19, 0);
         let reserve = setup.get(
             "scheduler_reserve_full_isl",
@@ -126,12 +119,7 @@ impl Paged {
             "Admit a request only if all of its context fits",
         )?;
         let cache = BlockCacheConfig {
-            prefix_caching: setup.get(
-                "enable_prefix_caching",
-                Switch,
-                default_caching,
-                "Reuse the KV of equal prefixes",
-            )?,
+            prefix_caching: prefix_caching(setup)?,
             reservation: if reserve { Reservation::Check } else { Reservation::None },
             reuse_uncached_first: version >= Version(0, 24, 0),
             ..BlockCacheConfig::new(&facts, 0)
@@ -144,6 +132,20 @@ impl Paged {
         )?;
         Ok(Self { facts, cache, watermark })
     }
+}
+
+/// Declares `async_scheduling`, and returns whether scheduling overlaps the running batch.
+pub(crate) fn async_scheduling(setup: &mut Setup<'_>, default: bool) -> Result<bool, SetupError> {
+    let default = setup.flags.async_scheduling.take().unwrap_or(default);
+    let help = "Schedule the next batch while this one runs";
+    let wanted = setup.get("async_scheduling", Switch, default, help)?;
+    Ok(setup.overlap(wanted))
+}
+
+/// Declares `enable_prefix_caching`, which is on by default.
+pub(crate) fn prefix_caching(setup: &mut Setup<'_>) -> Result<bool, SetupError> {
+    let default = setup.flags.enable_prefix_caching.take().unwrap_or(true);
+    setup.get("enable_prefix_caching", Switch, default, "Reuse the KV of equal prefixes")
 }
 
 /// Declares the two ways to size a pool in vLLM's meaning: a share of memory, or a count of pages.
