@@ -42,6 +42,11 @@ pub enum Error {
     },
 }
 
+/// Refuses the input with `problem` unless `condition` holds.
+pub(crate) fn require(condition: bool, problem: &str) -> Result<(), Error> {
+    if condition { Ok(()) } else { Err(Error::Input(problem.to_owned())) }
+}
+
 impl Error {
     /// A fault in a file, at a line counted from 1.
     pub(crate) fn at(path: &Path, line: usize, problem: impl Display) -> Self {

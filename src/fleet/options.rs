@@ -5,6 +5,7 @@ use dryserve_sim::MAX_REPLICAS;
 use serde::Serialize;
 
 use crate::Error;
+use crate::error::require;
 
 /// A prefill pool, a host-memory tier, losses and autoscaling. All are off unless asked for.
 #[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
@@ -146,8 +147,4 @@ impl FleetOptions {
         )?;
         Ok(options)
     }
-}
-
-fn require(condition: bool, problem: &str) -> Result<(), Error> {
-    if condition { Ok(()) } else { Err(Error::Input(problem.to_owned())) }
 }

@@ -14,6 +14,7 @@ use dryserve_reports::text::printable;
 use dryserve_workloads::{TimeUnit, TraceFacts, WorkloadOptions, is_trace, open_text};
 use serde::Serialize;
 
+use crate::error::require;
 use crate::{Error, Scenario};
 
 /// The longest time between two scrapes: a year.
@@ -191,10 +192,6 @@ fn unreadable(path: &Path, error: ReadError) -> Error {
         ReadError::Line(line, cause) => Error::at(path, line as usize, cause),
         _ => Error::file(path, error),
     }
-}
-
-fn require(holds: bool, message: &str) -> Result<(), Error> {
-    if holds { Ok(()) } else { Err(Error::Input(message.to_owned())) }
 }
 
 impl InspectOptions {

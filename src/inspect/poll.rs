@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use dryserve_reports::read::{ReadError, Scrape, read_scrapes};
 
-use super::{InspectOptions, LONGEST_INTERVAL_S, require, unreadable};
+use super::{InspectOptions, LONGEST_INTERVAL_S, unreadable};
 use crate::Error;
+use crate::error::require;
 
 const TIMEOUT_S: u64 = 10;
 const LARGEST_BODY_MIB: u64 = 64;
