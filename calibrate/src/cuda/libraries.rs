@@ -10,8 +10,8 @@ use crate::{Error, Result};
 
 /// The first release with every driver call that cudarc makes for us.
 const OLDEST_DRIVER: i32 = 12_080;
-/// The first with causal masks in its one-operation attention.
-const OLDEST_CUDNN: usize = 92_100;
+/// The first whose attention takes a chunk of any length on a cached prefix.
+const OLDEST_CUDNN: usize = 90_600;
 
 const SEARCH: &str = "\
 Libraries are looked for on LD_LIBRARY_PATH and in the system's folders. To add those of NVIDIA's wheels:
@@ -34,7 +34,7 @@ const CUBLAS: Needed =
     ("cuBLASLt (libcublasLt)", "pip package nvidia-cublas", cublaslt::sys::is_culib_present);
 const CUDNN: Needed = (
     "cuDNN (libcudnn)",
-    "pip package nvidia-cudnn-cu13, 9.21 or later",
+    "pip package nvidia-cudnn-cu13, 9.6 or later",
     cudnn::sys::is_culib_present,
 );
 const NCCL: Needed = ("NCCL (libnccl)", "pip package nvidia-nccl-cu13, for several GPUs", || {
@@ -77,7 +77,7 @@ pub(super) fn load(wanted: u32) -> Result<(BTreeMap<String, String>, u32)> {
     } else if nvrtc.0.max(cublas as i32 / 10_000) > driver / 1000 {
         format!("NVRTC or cuBLASLt is too new for a driver for CUDA {cuda}.\n{SEARCH}")
     } else if cudnn < OLDEST_CUDNN {
-        format!("cuDNN is older than 9.21, and lacks the attention that is timed.\n{SEARCH}")
+        format!("cuDNN is older than 9.6, and lacks the attention that is timed.\n{SEARCH}")
     } else {
         let nvrtc = format!("{}.{}", nvrtc.0, nvrtc.1);
         let versions = [
