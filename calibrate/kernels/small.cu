@@ -85,33 +85,39 @@ KERNEL(1024) add_rms_norm(uint4* stream, uint4* residual, const uint4* gains, in
     }
 }
 
-// Rotates a token's queries in place, and puts its rotated keys and its values in the cache.
+// Rotates the first `heads` heads of a token in place: its queries and its keys.
 // `places` has each token's position and cache slot.
-KERNEL(1024) rope_and_store(uint4* qkv, const int* places, uint4* keys, uint4* values, int heads,
-                            int kv_heads, int width) {
+KERNEL(1024) rope(uint4* qkv, const int* places, int heads, int head_width, int width) {
     __shared__ float sines[128], cosines[128];
-    const int position = places[2 * blockIdx.x], half = width / 2;
-    const long long slot = (long long)places[2 * blockIdx.x + 1] * kv_heads * width;
-    uint4* token = qkv + (long long)blockIdx.x * (heads + 2 * kv_heads) * width;
+    const int position = places[2 * blockIdx.x], half = head_width / 2;
     // The angle is position / 10000^(i / pairs), here in half turns.
     EACH(i, 8 * half) {
         const float half_turns = 0.31830989f * position * exp2f(-13.2877124f * i / (8 * half));
         sincospif(half_turns, &sines[i], &cosines[i]);
     }
     __syncthreads();
-    EACH(pair, (heads + kv_heads) * half) {
+    EACH(pair, heads * half) {
         const int head = pair / half, v = pair % half;
-        uint4* from = token + head * width + v;
+        uint4* from = qkv + (long long)blockIdx.x * width + head * head_width + v;
         const Vector x = widen(from[0]), y = widen(from[half]);
         Vector low, high;
         EIGHT(i) {
             low.at[i] = x.at[i] * cosines[8 * v + i] - y.at[i] * sines[8 * v + i];
             high.at[i] = y.at[i] * cosines[8 * v + i] + x.at[i] * sines[8 * v + i];
         }
-        uint4* to = head < heads ? from : keys + slot + (head - heads) * width + v;
-        to[0] = narrow(low), to[half] = narrow(high);
+        from[0] = narrow(low), from[half] = narrow(high);
     }
-    EACH(v, kv_heads * width) values[slot + v] = token[(heads + kv_heads) * width + v];
+}
+
+// Copies the keys and values at the end of a token's row to its slot in the cache.
+KERNEL(1024) store(const uint4* qkv, const int* places, uint4* keys, uint4* values, int kv_width,
+                   int width) {
+    const uint4* own = qkv + (blockIdx.x + 1ll) * width - 2 * kv_width;
+    const long long slot = (long long)places[2 * blockIdx.x + 1] * kv_width;
+    EACH(v, kv_width) {
+        const uint4 key = own[v], value = own[kv_width + v];
+        keys[slot + v] = key, values[slot + v] = value;
+    }
 }
 
 // out = SiLU(gate) * up, where a row of `both` is the gate and then the up projection.

@@ -14,6 +14,10 @@ const VERSION: u32 = 1;
 /// Hundreds of times what a calibration writes.
 const MOST_BYTES: u64 = 64 << 20;
 
+const CURE: &str = "move it away, or give another --out";
+
+type Problem = Box<dyn std::error::Error>;
+
 /// The first line.
 #[derive(Debug, Serialize, Deserialize)]
 struct Header {
@@ -40,46 +44,36 @@ impl Journal {
         Self { header, measurements: BTreeMap::new(), file: None }
     }
 
-    /// Starts the journal at `path`, or goes on with it if it is of the same card and software.
-    pub fn open(path: &Path, card: &Card) -> Result<Self> {
-        let mut journal = Self::new(card);
-        let file = journal.load(path).map_err(|e| Error::Journal(path.into(), e.to_string()))?;
-        Ok(Self { file: Some((path.into(), file)), ..journal })
+    /// The journal at `path`, whichever machine wrote it. What is added to it is not saved.
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || parse(&whole_lines(&mut File::open(path)?)?);
+        read().map_err(|error| Error::Journal(path.into(), error.to_string()))
     }
 
-    fn load(&mut self, path: &Path) -> Result<File, Box<dyn std::error::Error>> {
-        const CURE: &str = "move it away, or give another --out";
+    /// Starts the journal at `path`, or goes on with it if it is of the same card and software.
+    pub fn open(path: &Path, card: &Card) -> Result<Self> {
+        Self::resume(path, card).map_err(|error| Error::Journal(path.into(), error.to_string()))
+    }
+
+    fn resume(path: &Path, card: &Card) -> Result<Self, Problem> {
         path.parent().map(fs::create_dir_all).transpose()?;
         let mut file = OpenOptions::new().read(true).append(true).create(true).open(path)?;
-        let found = file.metadata()?;
-        if !found.is_file() || found.len() > MOST_BYTES {
-            return Err(format!("is not a file of at most 64 MiB; {CURE}").into());
-        }
-        let mut bytes = Vec::new();
-        if file.read_to_end(&mut bytes)? == 0 {
-            append(&mut file, &self.header)?;
-            return Ok(file);
-        }
-        // A last line without its end was cut short by the interruption.
-        let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
-        let mut lines = bytes[..whole].split(|&byte| byte == b'\n');
-        let header = serde_json::from_slice::<Header>(lines.next().unwrap_or_default()).ok();
-        let header = header.filter(|header| header.dryserve_measurements == VERSION);
-        let header = header.ok_or(format!("is not a version {VERSION} journal; {CURE}"))?;
-        if header.card != self.header.card {
-            let Card { name, software, .. } = &header.card;
-            let other = format!("another GPU or other software ({name}, {software:?})");
-            return Err(format!("was measured with {other}; {CURE}").into());
-        }
-        for (number, line) in (2..).zip(lines).filter(|(_, line)| !line.trim_ascii().is_empty()) {
-            let read = serde_json::from_slice::<Measurement>(line).ok();
-            let read = read.filter(|measurement| measurement.time_us > 0.0);
-            let read = read.ok_or_else(|| format!("line {number} is no measurement; delete it"))?;
-            self.measurements.insert(read.job, read);
-        }
-        self.header = header;
-        file.set_len(whole as u64)?;
-        Ok(file)
+        let lines = whole_lines(&mut file)?;
+        let journal = if file.metadata()?.len() == 0 {
+            let journal = Self::new(card);
+            append(&mut file, &journal.header)?;
+            journal
+        } else {
+            let journal = parse(&lines)?;
+            if journal.card() != card {
+                let Card { name, software, .. } = journal.card();
+                let other = format!("another GPU or other software ({name}, {software:?})");
+                return Err(format!("was measured with {other}; {CURE}").into());
+            }
+            file.set_len(lines.len() as u64)?;
+            journal
+        };
+        Ok(Self { file: Some((path.into(), file)), ..journal })
     }
 
     /// Keeps a measurement.
@@ -110,6 +104,33 @@ impl Journal {
     pub fn date(&self) -> &str {
         &self.header.date
     }
+}
+
+/// A last line without its end was cut short by an interruption, and is left out.
+fn whole_lines(file: &mut File) -> Result<Vec<u8>, Problem> {
+    let found = file.metadata()?;
+    if !found.is_file() || found.len() > MOST_BYTES {
+        return Err(format!("is not a file of at most 64 MiB; {CURE}").into());
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+    Ok(bytes)
+}
+
+fn parse(bytes: &[u8]) -> Result<Journal, Problem> {
+    let mut lines = bytes.split(|&byte| byte == b'\n');
+    let header = serde_json::from_slice::<Header>(lines.next().unwrap_or_default()).ok();
+    let header = header.filter(|header| header.dryserve_measurements == VERSION);
+    let header = header.ok_or(format!("is not a version {VERSION} journal; {CURE}"))?;
+    let mut measurements = BTreeMap::new();
+    for (number, line) in (2..).zip(lines).filter(|(_, line)| !line.trim_ascii().is_empty()) {
+        let read = serde_json::from_slice::<Measurement>(line).ok();
+        let read = read.filter(|measurement| measurement.time_us > 0.0);
+        let read = read.ok_or_else(|| format!("line {number} is no measurement; delete it"))?;
+        measurements.insert(read.job, read);
+    }
+    Ok(Journal { header, measurements, file: None })
 }
 
 fn append(file: &mut File, line: &impl Serialize) -> std::io::Result<()> {

@@ -14,11 +14,11 @@ pub enum Work {
     Gemm { dtype: Precision, tokens: u32, n: u32, k: u32 },
     /// Gated MLPs of `width` that get `each` tokens apiece, of which every token visits `top_k`.
     Experts { experts: u32, each: u32, top_k: u32, width: u32, hidden: u32 },
-    /// One layer's attention.
+    /// One layer's attention, with its write to the KV cache.
     Attention { heads: HeadShape, batch: Batch },
     /// The residual sum and RMSNorm.
     Norm { tokens: u32, width: u32 },
-    /// Rotary embedding, and the write to the KV cache.
+    /// Rotary embedding.
     Rope { tokens: u32, heads: HeadShape },
     /// The gated activation.
     Activation { tokens: u32, width: u32 },

@@ -1,11 +1,13 @@
 //! One layer's attention: cuDNN's for the prompts if it serves, and otherwise `attention.cu`.
+//!
+//! As in the engines and their published timings, it starts by caching the new keys and values.
 
 use std::rc::Rc;
 
 use super::compile::{Kernel, Module};
 use super::cudnn::Sdpa;
 use super::layout::{Layout, PAGE, Tile};
-use super::small::Cache;
+use super::small::{Cache, Small};
 use super::{Address, Gpu};
 use crate::{Error, HeadShape, Library, Result};
 
@@ -65,11 +67,15 @@ pub(super) struct Attention {
 }
 
 /// The attention of one batch, ready for any layer's cache.
-pub(super) struct Planned {
+pub(super) struct Planned<'a> {
+    small: &'a Small,
     kernels: Rc<Attention>,
     sdpa: Option<Sdpa>,
     /// The address and the count of each kernel's tiles or splits.
     lists: [(Address, u32); 3],
+    tokens: u32,
+    /// The position and the slot of each.
+    pub places: Address,
     pages: Address,
     qkv: Address,
     out: Address,
@@ -112,7 +118,7 @@ impl Gpu {
         kernels: &Rc<Attention>,
         layout: &Layout,
         [qkv, out]: [Address; 2],
-    ) -> Result<Planned> {
+    ) -> Result<Planned<'_>> {
         let (heads, memory) = (kernels.heads, &self.memory);
         let (group, tiling) = (heads.query / heads.kv, Tiling::decode(heads.dim));
         let sdpa = (kernels.uses_cudnn && layout.batch.prompts > 0).then(|| {
@@ -129,9 +135,12 @@ impl Gpu {
         let parts = splits.iter().map(|&[.., parts]| parts as u64).sum::<u64>();
         let splits = (memory.table(splits.as_flattened())?, splits.len() as u32);
         Ok(Planned {
+            small: &self.small,
             kernels: kernels.clone(),
             sdpa: sdpa.flatten(),
             lists: [list(&prefills)?, list(&decodes)?, splits],
+            tokens: layout.batch.tokens(),
+            places: memory.table(layout.places().as_flattened())?,
             pages: memory.table(&layout.pages)?,
             parts: memory.tables.take(4 * parts * u64::from(heads.query_width()))?,
             weights: memory.tables.take(4 * parts * u64::from(heads.query))?,
@@ -141,7 +150,7 @@ impl Gpu {
     }
 }
 
-impl Planned {
+impl Planned<'_> {
     pub fn library(&self) -> Library {
         if self.sdpa.is_some() { Library::Cudnn } else { Library::Dryserve }
     }
@@ -156,6 +165,7 @@ impl Planned {
                 [tiles, pages, qkv, keys, values, out, parts, weights, query.into(), kv.into()];
             if count == 0 { Ok(()) } else { kernel.launch(count * kv, 32 * tiling.warps, all) }
         };
+        self.small.store([qkv, self.places], cache, self.tokens, kernels.heads)?;
         match &self.sdpa {
             Some(sdpa) => sdpa.run([qkv, cache.keys, cache.values, out])?,
             None => attend(&kernels.prefill, Tiling::prefill(dim), prefills)?,

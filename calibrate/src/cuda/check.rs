@@ -82,31 +82,16 @@ impl Gpu {
 
     fn check_rope(&self) -> Result<()> {
         let (heads, layout) = (HeadShape { query: 6, kv: 2, dim: 128 }, Layout::new(MIXED));
-        let (places, half) = (layout.places(), || self.random(layout.slots(), heads.kv_width()));
-        let (mut qkv, mut keys, mut values) =
-            (self.random(MIXED.tokens(), heads.qkv_width())?, half()?, half()?);
+        let (places, mut qkv) = (layout.places(), self.random(MIXED.tokens(), heads.qkv_width())?);
         let operands = [qkv.at, self.memory.table(places.as_flattened())?];
-        self.small.rope(
-            operands,
-            Cache { keys: keys.at, values: values.at },
-            MIXED.tokens(),
-            heads,
-        )?;
-        let width = heads.kv_width() as usize;
-        for (token, [position, slot]) in
-            qkv.values.chunks_mut(heads.qkv_width() as usize).zip(places)
+        self.small.rope(operands, MIXED.tokens(), heads)?;
+        for (token, [position, _]) in qkv.values.chunks_mut(heads.qkv_width() as usize).zip(places)
         {
-            let (queries, kv) = token.split_at_mut(heads.query_width() as usize);
-            let slot = slot as usize * width..(slot as usize + 1) * width;
-            keys.values[slot.clone()].copy_from_slice(&kv[..width]);
-            values.values[slot.clone()].copy_from_slice(&kv[width..]);
-            let dim = heads.dim as usize;
-            let rotated = queries.chunks_mut(dim).chain(keys.values[slot].chunks_mut(dim));
+            let rotated =
+                token.chunks_mut(heads.dim as usize).take((heads.query + heads.kv) as usize);
             rotated.for_each(|head| rotate(head, position as f32));
         }
-        [qkv, keys, values]
-            .iter()
-            .try_for_each(|matrix| self.expect("RoPE", matrix.at, &matrix.values))
+        self.expect("RoPE", qkv.at, &qkv.values)
     }
 
     fn check_activation(&self) -> Result<()> {
@@ -190,13 +175,22 @@ impl Gpu {
             let layout = Layout::new(batch);
             let rows = |width| self.random(batch.tokens(), width);
             let half = || self.random(layout.slots(), heads.kv_width());
-            let (qkv, out, keys, values) =
+            let (qkv, out, mut keys, mut values) =
                 (rows(heads.qkv_width())?, rows(heads.query_width())?, half()?, half()?);
             let planned = self.plan_attention(kernels, &layout, [qkv.at, out.at])?;
             if kernels.uses_cudnn && planned.library() != Library::Cudnn {
                 return Err(Error::Unsupported("it refused the shapes that check it".into()));
             }
             planned.run(Cache { keys: keys.at, values: values.at })?;
+            let width = heads.kv_width() as usize;
+            for (cache, from) in [(&mut keys, 0), (&mut values, width)] {
+                let tokens = qkv.values.chunks(heads.qkv_width() as usize);
+                for (token, [_, slot]) in tokens.zip(layout.places()) {
+                    let new = &token[heads.query_width() as usize + from..][..width];
+                    cache.values[slot as usize * width..][..width].copy_from_slice(new);
+                }
+                self.expect("the write to the KV cache", cache.at, &cache.values)?;
+            }
             let wanted = attend(&layout, heads, &qkv.values, &keys.values, &values.values);
             self.expect("attention", out.at, &wanted)?;
         }

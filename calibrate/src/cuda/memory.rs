@@ -87,7 +87,7 @@ pub(super) struct Memory {
     pub weights: Arena,
     /// The same in fp8.
     pub fp8: Arena,
-    /// Random bf16 values, for KV caches and inputs. Whole steps write keys and values here.
+    /// Random bf16 values, for KV caches. Attention writes its new keys and values here.
     pub cache: Arena,
     /// Activations, which are always bf16.
     pub scratch: Arena,

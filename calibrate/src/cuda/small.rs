@@ -10,7 +10,7 @@ use crate::{Card, Error, HeadShape, Result};
 
 pub(super) const SOURCE: &str = include_str!("../../kernels/small.cu");
 const MOST_THREADS: u32 = 1024;
-/// The widest head whose angles fit in `rope_and_store`.
+/// The widest head whose angles fit in `rope`.
 const WIDEST_HEAD: u32 = 256;
 
 /// The keys and values of one layer.
@@ -26,7 +26,8 @@ pub(super) struct Small {
     fill: Kernel<3>,
     scan: Kernel<3>,
     norm: Kernel<4>,
-    rope: Kernel<7>,
+    rope: Kernel<5>,
+    store: Kernel<6>,
     activation: Kernel<3>,
     gather: Kernel<5>,
     sample: Kernel<3>,
@@ -41,7 +42,8 @@ impl Small {
             fill: module.kernel("fill", 0)?,
             scan: module.kernel("scan", 0)?,
             norm: module.kernel("add_rms_norm", 0)?,
-            rope: module.kernel("rope_and_store", 0)?,
+            rope: module.kernel("rope", 0)?,
+            store: module.kernel("store", 0)?,
             activation: module.kernel("silu_and_multiply", 0)?,
             gather: module.kernel("gather", 0)?,
             sample: module.kernel("sample", 0)?,
@@ -75,19 +77,26 @@ impl Small {
         self.norm.launch(rows, threads, [stream, residual, gains, vectors])
     }
 
-    pub fn rope(
+    pub fn rope(&self, [qkv, places]: [Address; 2], rows: u32, heads: HeadShape) -> Result<()> {
+        if heads.dim > WIDEST_HEAD || !heads.dim.is_multiple_of(16) {
+            return Err(Error::Unsupported(format!("no RoPE kernel has heads of {}", heads.dim)));
+        }
+        let (_, threads) = self.spread(rows, (heads.query_width() + heads.kv_width()) / 2)?;
+        let [rotated, head, width] =
+            [heads.query + heads.kv, heads.dim / 8, heads.qkv_width() / 8].map(u64::from);
+        self.rope.launch(rows, threads, [qkv, places, rotated, head, width])
+    }
+
+    pub fn store(
         &self,
         [qkv, places]: [Address; 2],
         cache: Cache,
         rows: u32,
         heads: HeadShape,
     ) -> Result<()> {
-        if heads.dim > WIDEST_HEAD || !heads.dim.is_multiple_of(16) {
-            return Err(Error::Unsupported(format!("no RoPE kernel has heads of {}", heads.dim)));
-        }
-        let (_, threads) = self.spread(rows, (heads.query_width() + heads.kv_width()) / 2)?;
-        let [query, kv, vectors] = [heads.query, heads.kv, heads.dim / 8].map(u64::from);
-        self.rope.launch(rows, threads, [qkv, places, cache.keys, cache.values, query, kv, vectors])
+        let (vectors, threads) = self.spread(rows, heads.kv_width())?;
+        let width = (heads.qkv_width() / 8).into();
+        self.store.launch(rows, threads, [qkv, places, cache.keys, cache.values, vectors, width])
     }
 
     pub fn activation(&self, [out, both]: [Address; 2], rows: u32, width: u32) -> Result<()> {

@@ -50,10 +50,7 @@ impl Gpu {
                     memory.matrix(tokens, heads.qkv_width())?,
                     memory.table(layout.places().as_flattened())?,
                 );
-                // Not the shared cache, which this would fill with whatever the scratch memory holds.
-                let half = || memory.matrix(layout.slots(), heads.kv_width());
-                let cache = Cache { keys: half()?, values: half()? };
-                ready(ours, move || small.rope([qkv, places], cache, tokens, heads))
+                ready(ours, move || small.rope([qkv, places], tokens, heads))
             }
             Work::Activation { tokens, width } => {
                 let operands =
@@ -151,7 +148,6 @@ impl Gpu {
         let ends: Vec<_> =
             layout.sequences.iter().map(|s| (s.token + s.tokens - 1) as i32).collect();
         let (ids, ends) = (memory.table(&ids)?, memory.table(&ends)?);
-        let places = memory.table(layout.places().as_flattened())?;
         let attention = self.plan_attention(&kernels, &layout, [qkv, attended])?;
 
         ready(attention.library(), move || {
@@ -159,11 +155,10 @@ impl Gpu {
             small.gather([stream, embeddings, ids], 1, tokens, hidden)?;
             small.gather([residual, embeddings, ids], 1, tokens, hidden)?;
             for _ in 0..layers {
-                let cache = self.cache(&layout, heads)?;
                 self.norm(stream, residual, tokens, hidden)?;
                 self.linear(&to_qkv, qkv, stream)?;
-                small.rope([qkv, places], cache, tokens, heads)?;
-                attention.run(cache)?;
+                small.rope([qkv, attention.places], tokens, heads)?;
+                attention.run(self.cache(&layout, heads)?)?;
                 self.linear(&to_out, stream, attended)?;
                 self.norm(stream, residual, tokens, hidden)?;
                 self.linear(&up, both, stream)?;
