@@ -96,9 +96,10 @@ impl BatchShape {
         let mut chunks = std::mem::take(&mut self.chunks);
         chunks.clear();
         let (window, dummy) = (sliding_window.unwrap_or(u32::MAX), u32::from(batch.dummy));
-        let Unlisted { longest_kv, kv_tokens, .. } = batch.unlisted;
+        let Unlisted { drafts, longest_kv, kv_tokens, .. } = batch.unlisted;
         let mut shape = Self {
             padding_tokens: dummy,
+            drafts,
             longest_kv,
             kv_tokens,
             windowed_kv_tokens: kv_tokens,

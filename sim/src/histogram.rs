@@ -27,15 +27,24 @@ impl Histogram {
     /// Counts `value`, `times` times, which must not be 0.
     #[inline(always)]
     pub fn add(&mut self, value: Nanos, times: u64) {
-        let octave = u64::BITS - (value.0 >> PRECISION_BITS).leading_zeros();
-        let bucket = (value.0 >> octave.saturating_sub(1)) as usize % (1 << PRECISION_BITS);
-        let counts =
-            self.octaves[octave as usize].get_or_insert_with(|| Box::new([0; 1 << PRECISION_BITS]));
-        counts[bucket] += times;
-        self.count += times;
-        self.sum += u128::from(value.0) * u128::from(times);
-        self.least = self.least.min(value);
-        self.most = self.most.max(value);
+        self.add_each([value], times);
+    }
+
+    /// Counts each of `values` that often. Their sum must be less than [`Nanos::NEVER`].
+    #[inline(always)]
+    pub(crate) fn add_each(&mut self, values: impl IntoIterator<Item = Nanos>, times: u64) {
+        let (mut count, mut sum) = (0, 0);
+        for value in values {
+            let octave = u64::BITS - (value.0 >> PRECISION_BITS).leading_zeros();
+            let bucket = (value.0 >> octave.saturating_sub(1)) as usize % (1 << PRECISION_BITS);
+            let counts = self.octaves[octave as usize]
+                .get_or_insert_with(|| Box::new([0; 1 << PRECISION_BITS]));
+            counts[bucket] += times;
+            (count, sum) = (count + 1, sum + value.0);
+            (self.least, self.most) = (self.least.min(value), self.most.max(value));
+        }
+        self.count += count * times;
+        self.sum += u128::from(sum) * u128::from(times);
     }
 
     /// How many values it holds.

@@ -1,5 +1,6 @@
 //! The deterministic event simulator at the core of dryserve.
 
+mod acceptance;
 pub mod check;
 mod cost;
 mod engine;
@@ -39,7 +40,7 @@ pub use policy::{
 };
 pub use result::{Outcome, Record, Rejection, RunResult, Totals};
 pub use router::{ReplicaLoad, RoundRobin, Routed, Router};
-pub use scheduler::{NewRequest, PagesAside, Pass, Scheduler};
+pub use scheduler::{Credit, NewRequest, PagesAside, Pass, Scheduler};
 pub use text::{Corpus, Path, SegmentId, Text};
 pub use time::Nanos;
 pub use workload::{Class, MAX_TOKENS, Request, RequestId, Script, Workload};

@@ -124,16 +124,25 @@ impl SchedulerOutput {
     }
 }
 
-/// One-token decodes that are summed instead of listed. Each was in the previous batch too, and
-/// none ends in this one.
+/// Decodes that are summed instead of listed. All got their previous tokens together.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Unlisted {
     /// How many there are.
     pub requests: u32,
+    /// Their draft tokens.
+    pub drafts: u32,
     /// The most tokens that one has in the KV cache.
     pub longest_kv: u32,
     /// The sum of those tokens.
     pub kv_tokens: u64,
+}
+
+impl Unlisted {
+    /// Their tokens in the batch.
+    #[inline]
+    pub fn tokens(&self) -> u32 {
+        self.requests + self.drafts
+    }
 }
 
 /// How full one rank is.

@@ -1,5 +1,6 @@
 //! The event loop's view of one replica's scheduler.
 
+use crate::acceptance::Draws;
 use crate::{
     Class, Fault, Nanos, Outcome, Path, Rejection, RequestId, Sampler, SchedulerOutput, Slot,
 };
@@ -63,13 +64,14 @@ pub trait Scheduler {
     /// [unlisted](crate::Unlisted) decodes.
     fn allow_unlisted(&mut self) {}
 
-    /// The tokens that a request has had while unlisted, just before it is aborted.
-    fn take_credit(&mut self, slot: Slot) -> u32 {
-        0
+    /// What a request has had while unlisted, just before it is aborted or lost.
+    fn take_credit(&mut self, slot: Slot) -> Option<Credit> {
+        None
     }
 
-    /// How many more passes would repeat `outputs`, the latest batch, if no request arrived or
-    /// ended. It is asked only of batches that hold nothing but one-token decodes.
+    /// How many more passes would repeat `outputs`, the latest batch, less the requests that its
+    /// last result has ended, if no other arrived or ended. It is asked only of batches that hold
+    /// nothing but one-token decodes.
     fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
         0
     }
@@ -97,9 +99,30 @@ pub struct NewRequest<'a> {
     pub path: &'a Path,
     /// Its tenant, priority and targets.
     pub class: &'a Class,
-    /// Where its answer really ends, and whether any prompt quotes it. Only shortcuts may know.
-    pub(crate) output_len: u32,
-    pub(crate) is_quoted: bool,
+    pub(crate) fate: Fate,
+}
+
+/// How a request will go. Only shortcuts may know.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Fate {
+    /// The tokens that it really ends with, its prompt included. It is 0 if that is not told.
+    pub tokens: u32,
+    /// The leading tokens that another request may have too, or `u32::MAX` if one quotes its answer.
+    pub shared_tokens: u32,
+    pub draws: Draws,
+}
+
+/// How far a request has come while it was [unlisted](crate::Unlisted).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Credit {
+    /// The request.
+    pub slot: Slot,
+    /// All the output tokens that it has had.
+    pub generated: u32,
+    /// All the verifications of its drafts.
+    pub verified: u32,
+    /// When its last token came, unless that was in the latest result that had any.
+    pub last_token: Option<Nanos>,
 }
 
 /// What one pass of a scheduler is told, and what it answers beside the batch.
@@ -111,8 +134,8 @@ pub struct Pass {
     pub wake_at: Option<Nanos>,
     /// Requests that the scheduler gave up on.
     pub dropped: Vec<(Slot, Outcome)>,
-    /// Requests that are listed again, with the tokens that they had while they were not.
-    pub credits: Vec<(Slot, u32)>,
+    /// Requests that are listed again.
+    pub credits: Vec<Credit>,
     /// The first illegal operation, which ends the run.
     pub fault: Option<Fault>,
 }

@@ -68,13 +68,11 @@ impl Text {
 pub struct Corpus {
     /// The text that each segment continues.
     parents: Vec<Text>,
-    /// Whether any segment continues each.
-    continued: Vec<bool>,
 }
 
 impl Default for Corpus {
     fn default() -> Self {
-        Self { parents: vec![Text::EMPTY], continued: vec![false] }
+        Self { parents: vec![Text::EMPTY] }
     }
 }
 
@@ -86,19 +84,13 @@ impl Corpus {
         }
         let segment = SegmentId(self.parents.len() as u32);
         self.parents.push(text);
-        self.continued.push(false);
-        self.continued[text.segment.0 as usize] = true;
+
         Text { segment, tokens: text.tokens.saturating_add(tokens) }
     }
 
     /// The text that `segment` continues. Its length is where the segment starts.
     pub fn parent(&self, segment: SegmentId) -> Text {
         self.parents[segment.0 as usize]
-    }
-
-    /// Whether any other segment continues `segment`.
-    pub(crate) fn is_continued(&self, segment: SegmentId) -> bool {
-        self.continued[segment.0 as usize]
     }
 
     /// The first `tokens` tokens of `text`, or all of it if it is shorter.
@@ -135,8 +127,38 @@ impl Corpus {
         let copies =
             other.parents[1..].iter().map(|text| Text { segment: moved(text.segment), ..*text });
         self.parents.extend(copies);
-        self.continued.extend(&other.continued[1..]);
+
         moved
+    }
+}
+
+/// Which segments are in the text of several requests.
+#[derive(Debug)]
+pub(crate) struct Sharing {
+    /// By segment: how many requests have it, counted up to 2.
+    readers: Vec<u8>,
+}
+
+impl Sharing {
+    /// That among the requests with these `answers`.
+    pub fn new(corpus: &Corpus, answers: impl Iterator<Item = SegmentId>) -> Self {
+        let mut readers = vec![0; corpus.parents.len()];
+        for answer in answers {
+            for part in corpus.ancestors(Text::new(answer, 0)) {
+                match &mut readers[part.segment.0 as usize] {
+                    2 => break,
+                    count => *count += 1,
+                }
+            }
+        }
+        Self { readers }
+    }
+
+    /// The leading tokens of a path that another request may have too. It is `u32::MAX` if that
+    /// goes for any of its answer.
+    pub fn shared_tokens(&self, path: &Path) -> u32 {
+        let is_shared = |part: &&Text| self.readers[part.segment.0 as usize] > 1;
+        path.0.iter().rfind(is_shared).map_or(0, |part| part.tokens)
     }
 }
 

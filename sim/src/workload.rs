@@ -121,6 +121,11 @@ impl Workload {
         &mut self.requests[index]
     }
 
+    /// The cycle of accepted drafts that a recorded case fixes for a request, if any.
+    pub(crate) fn scripted_acceptance(&self, id: RequestId) -> Option<&[u32]> {
+        self.scripts.get(&id).map(|script| &script.accepted[..]).filter(|cycle| !cycle.is_empty())
+    }
+
     /// The prompt of `request`.
     pub fn prompt(&self, request: &Request) -> Text {
         self.corpus.parent(request.answer)

@@ -9,9 +9,9 @@ use dryserve::check::{Checker, Evidence, strategies};
 use dryserve::policies::routers::RouterKind;
 use dryserve::policies::{EngineOptions, PolicySpec, Resources};
 use dryserve::sim::{
-    BatchShape, Clock, CostModel, Engine, FrontEnd, KvRule, Nanos, NewRequest, PagesAside, Pass,
-    PrefillPool, Rejection, ReplicaLoad, RoundRobin, Routed, Router, RunResult, Sampler, Scheduler,
-    SchedulerOutput, Simulation, Slot, StepTime,
+    BatchShape, Clock, CostModel, Credit, Engine, FrontEnd, KvRule, Nanos, NewRequest, PagesAside,
+    Pass, PrefillPool, Rejection, ReplicaLoad, RoundRobin, Routed, Router, RunResult, Sampler,
+    Scheduler, SchedulerOutput, Simulation, Slot, StepTime,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -28,6 +28,9 @@ impl CostModel for Sensitive {
                 + 7001 * rank.kv_tokens
                 + 503 * rank.windowed_kv_tokens
                 + 31 * u64::from(rank.longest_kv)
+                + 17 * u64::from(rank.drafts)
+                + 5 * u64::from(rank.decodes)
+                + u64::from(rank.sampled)
         };
         StepTime {
             host: Nanos(1_500_000),
@@ -54,8 +57,16 @@ impl Router for InStep {
     }
 }
 
-/// Counts the passes that a scheduler skips.
-struct Counted<'a>(Box<dyn Scheduler>, &'a AtomicU64);
+/// How often each shortcut was taken.
+#[derive(Default)]
+struct Tally {
+    skipped: AtomicU64,
+    unlisted: AtomicU64,
+    unlisted_drafts: AtomicU64,
+}
+
+/// Counts the shortcuts that a scheduler takes.
+struct Counted<'a>(Box<dyn Scheduler>, &'a Tally);
 
 impl Scheduler for Counted<'_> {
     fn ranks(&self) -> usize {
@@ -81,6 +92,10 @@ impl Scheduler for Counted<'_> {
     }
     fn schedule(&mut self, pass: &mut Pass, outputs: &mut [SchedulerOutput]) {
         self.0.schedule(pass, outputs);
+        for output in outputs {
+            self.1.unlisted.fetch_add(output.unlisted.requests.into(), Ordering::Relaxed);
+            self.1.unlisted_drafts.fetch_add(output.unlisted.drafts.into(), Ordering::Relaxed);
+        }
     }
     fn update(&mut self, outputs: &[SchedulerOutput], sampler: &mut Sampler<'_>) {
         self.0.update(outputs, sampler);
@@ -100,14 +115,14 @@ impl Scheduler for Counted<'_> {
     fn allow_unlisted(&mut self) {
         self.0.allow_unlisted();
     }
-    fn take_credit(&mut self, slot: Slot) -> u32 {
+    fn take_credit(&mut self, slot: Slot) -> Option<Credit> {
         self.0.take_credit(slot)
     }
     fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
         self.0.repeats(outputs)
     }
     fn skip(&mut self, outputs: &[SchedulerOutput], passes: u32) {
-        self.1.fetch_add(passes.into(), Ordering::Relaxed);
+        self.1.skipped.fetch_add(passes.into(), Ordering::Relaxed);
         self.0.skip(outputs, passes);
     }
 }
@@ -129,7 +144,7 @@ fn run(
     shape: Shape,
     router: Box<dyn Router>,
     plain: bool,
-    skipped: &AtomicU64,
+    tally: &Tally,
 ) -> RunResult {
     let blueprint = &replay.configured.blueprint;
     let pages = if let KvRule::Pages(pages) = blueprint.facts.kv_rule { pages } else { 0 };
@@ -142,7 +157,7 @@ fn run(
         let mut scheduler = blueprint.build(&resources);
         assert!(shape.host_tokens.is_none_or(|tokens| scheduler.add_host_tier(tokens)));
         Engine {
-            scheduler: Box::new(Counted(scheduler, skipped)),
+            scheduler: Box::new(Counted(scheduler, tally)),
             facts: &blueprint.facts,
             clock: Clock::Priced(&*resources.cost),
         }
@@ -168,12 +183,34 @@ fn run(
     result.unwrap()
 }
 
+/// Small cases, half of them with answers long enough to cruise on, whose drafts are left to chance.
+fn small_cases(
+    trials: Vec<(&'static str, &'static [&'static str])>,
+) -> impl Strategy<Value = Case> {
+    let parts = (strategies::cases(trials), strategies::requests(24), prop::option::of(1..6u32));
+    parts.prop_map(|(mut case, requests, stretch)| {
+        case.requests = requests;
+        let Some(stretch) = stretch else { return case };
+        for request in &mut case.requests {
+            let more = (stretch - 1) * request.output_len;
+            (request.output_len, request.max_tokens) =
+                (request.output_len + more, request.max_tokens + more);
+            request.abort_step = request.abort_step.map(|step| step + more);
+            request.accepted.clear();
+        }
+        for key in ["num_blocks", "max_model_len"] {
+            case.config[key] = (case.config[key].as_u64().unwrap() * u64::from(stretch)).into();
+        }
+        case
+    })
+}
+
 #[test]
 fn shortcuts_give_the_same_results_as_the_plain_loop() {
     let registry = Registry::default();
     let cases = std::env::var("PROPTEST_CASES").map_or(1500, |cases| cases.parse().unwrap());
     for name in ["vllm", "trtllm", "sglang", "esurge", "sjf"] {
-        let (policy, skipped) = (registry.find(name).unwrap(), AtomicU64::new(0));
+        let (policy, tally) = (registry.find(name).unwrap(), Tally::default());
         let shapes = (
             1..=3usize,
             prop::option::weighted(0.3, 1..3usize),
@@ -189,16 +226,14 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
                 window,
             });
         let fleets = (shapes, prop::option::weighted(0.3, 1..5u32), any::<bool>());
-        let strategy =
-            (strategies::cases(policy.trials.to_vec()), strategies::requests(24), fleets);
+        let strategy = (small_cases(policy.trials.to_vec()), fleets);
         let mut runner = TestRunner::new(Config {
             cases,
             rng_seed: RngSeed::Fixed(1),
             failure_persistence: None,
             ..Config::default()
         });
-        let outcome = runner.run(&strategy, |(case, requests, (shape, concurrency, by_load))| {
-            let case = Case { requests, ..case };
+        let outcome = runner.run(&strategy, |(case, (shape, concurrency, by_load))| {
             let Ok(mut replay) =
                 Replay::new(&case, &PolicySpec::new(name), &EngineOptions::default(), &registry)
             else {
@@ -210,13 +245,18 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
             replay.workload.max_concurrency = concurrency;
             let kind = if by_load { RouterKind::LeastLoaded } else { RouterKind::RoundRobin };
             let plain_router = if by_load { kind.build(0, 0) } else { Box::new(InStep::default()) };
-            let plain = run(&case, &replay, shape, plain_router, true, &skipped);
-            let fast = run(&case, &replay, shape, kind.build(0, 0), false, &skipped);
+            let plain = run(&case, &replay, shape, plain_router, true, &tally);
+            let fast = run(&case, &replay, shape, kind.build(0, 0), false, &tally);
             prop_assert_eq!((&plain.records, plain.totals), (&fast.records, fast.totals));
             prop_assert!(plain.itl == fast.itl);
             Ok(())
         });
         outcome.unwrap_or_else(|failure| panic!("{name}: {failure}"));
-        assert!(skipped.into_inner() > 1000, "{name} hardly skipped");
+        assert!(tally.skipped.into_inner() > 1000, "{name} hardly skipped");
+        assert!(name == "sjf" || tally.unlisted.into_inner() > 1000, "{name} hardly cruised");
+        assert!(
+            name != "vllm" || tally.unlisted_drafts.into_inner() > 1000,
+            "drafts hardly cruised"
+        );
     }
 }

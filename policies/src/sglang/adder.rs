@@ -59,8 +59,8 @@ impl<'a> Adder<'a> {
             unfinished: None,
             batch,
         };
-        adder.total_spent =
-            decodes as f64 + running.iter().map(|&slot| adder.reserve(&step[slot])).sum::<f64>();
+        adder.total_spent = decodes as f64
+            + running.iter().map(|&slot| adder.reserve(&step.progress(slot))).sum::<f64>();
         adder
     }
 
@@ -183,7 +183,7 @@ impl<'a> Adder<'a> {
             .copied()
             .chain(self.batch.iter().map(|&(slot, _)| slot))
             .chain([candidate]);
-        let mut sequences: Vec<_> = slots.map(|slot| &step[slot]).collect();
+        let mut sequences: Vec<_> = slots.map(|slot| step.progress(slot)).collect();
         sequences.sort_by_key(|sequence| sequence.remaining());
         // From the last to end, so that a node is given back by the last request that uses it.
         let (mut used, mut returns) = (FxHashSet::default(), vec![0; sequences.len()]);

@@ -152,7 +152,7 @@ impl Policy<RadixCache> for Scheduler {
         if !self.prefill(step) {
             self.decode(step);
         }
-        let has_batch = !step.batch().scheduled.is_empty();
+        let has_batch = step.batch().requests() > 0;
         if !(has_batch || (self.rules.overlap && self.had_batch)) && step.load().requests == 0 {
             self.ratio = self.rules.initial_ratio;
         }
@@ -197,12 +197,20 @@ impl Policy<RadixCache> for Scheduler {
         }
         if self.rules.page_size > 1 {
             // The last repeat makes room for a page each, after the others have taken theirs.
-            let needs = batch.map(|sequence| {
+            let earlier = batch.map(|sequence| {
                 self.rules.round_up(sequence.computed + passes - 1) - cache.slots(sequence.slot)
-                    + self.rules.page_size
             });
-            cache.make_room(needs.sum());
+            cache
+                .make_room(earlier.sum::<u32>() + self.running.len() as u32 * self.rules.page_size);
         }
+    }
+
+    fn repeats_past_ends(&self) -> bool {
+        self.rules.is_1_0()
+    }
+
+    fn lets_decodes_cruise(&self) -> bool {
+        true
     }
 
     fn discards_preempted_output(&self) -> bool {
@@ -364,12 +372,12 @@ impl Scheduler {
         let mut shortfall =
             adder.shortfall(&step[slot], self.attempted[slot.index()], step.cache());
         let enough = candidates.iter().position(|&other| {
-            shortfall -= adder.reserve(&step[other]);
+            shortfall -= adder.reserve(&step.progress(other));
             shortfall <= 0.0
         });
         let Some(last) = enough else { return false };
         for victim in self.running.extract_if(.., |other| candidates[..=last].contains(other)) {
-            adder.refund(&step[victim]);
+            adder.refund(&step.progress(victim));
             step.preempt(victim);
             victims.push(victim);
         }
@@ -388,7 +396,9 @@ impl Scheduler {
             self.decay_ratio();
             self.settled = (quiet && (self.full || self.waiting.is_empty()))
                 .then_some(self.running.len() as u32);
-        } else if (any_left && self.rules.is_1_0()) || step.cache().pages_aside() > 0 {
+        } else if (any_left && self.rules.is_1_0())
+            || step.cache().pages_aside() > step.cruising_pages()
+        {
             // Pages are about to come back.
             return;
         } else {
@@ -400,7 +410,7 @@ impl Scheduler {
     /// Takes out of `running` those that are finished or sure to be. Returns whether there were any.
     fn drop_ending(&mut self, step: &Step<'_, RadixCache>) -> bool {
         let before = self.running.len() + std::mem::take(&mut self.lingering) as usize;
-        if self.rules.is_1_0() {
+        if self.rules.is_1_0() && self.running.iter().any(|&slot| step[slot].is_ending()) {
             self.running.retain(|&slot| !step[slot].is_ending());
         }
         self.full &= self.running.len() == before;
@@ -412,7 +422,8 @@ impl Scheduler {
             return true;
         }
         let at_boundary = |slot: &&Slot| {
-            step[**slot].computed + step[**slot].pending() > step.cache().slots(**slot)
+            let sequence = step.progress(**slot);
+            sequence.computed + sequence.pending() > self.rules.round_up(sequence.computed)
         };
         let tokens = self.running.iter().filter(at_boundary).count() as u32 * self.rules.page_size;
         self.rules.make_room(step.cache_mut(), tokens);
@@ -436,6 +447,7 @@ impl Scheduler {
 
     /// Sends the requests with least output back to the queue until the decode step fits.
     fn retract(&mut self, step: &mut Step<'_, RadixCache>) {
+        step.land_all();
         self.running.sort_by_key(|&slot| (Reverse(step[slot].generated), step[slot].prompt_len));
         while let Some(victim) = self.running.pop() {
             if self.running.is_empty() {

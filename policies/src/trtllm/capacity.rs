@@ -29,13 +29,12 @@ impl Capacity {
     pub fn run(&mut self, rules: &Rules, active: &[Slot], step: &mut Step<'_>) {
         self.accepted.clear();
         self.contexts.clear();
-        for &slot in active {
-            if step[slot].status == Status::Decoding {
-                &mut self.accepted
-            } else {
-                &mut self.contexts
-            }
-            .push(slot);
+        let is_context = |slot: &Slot| step[*slot].status != Status::Decoding;
+        // Nearly all generate, so they are copied in runs.
+        for run in active.split_inclusive(is_context) {
+            let generating = run.len() - usize::from(run.last().is_some_and(is_context));
+            self.accepted.extend_from_slice(&run[..generating]);
+            self.contexts.extend(&run[generating..]);
         }
         self.new_blocks.clear();
         let part_done =
@@ -55,7 +54,7 @@ impl Capacity {
             i64::from(blocks_to_completion(&step[slot], step.cache()))
         };
         let reserved: i64 = self.accepted.iter().map(|&slot| to_completion(step, slot)).sum();
-        let mut available = i64::from(step.cache().free_pages()) - reserved;
+        let mut available = i64::from(step.cache().free_pages() + step.cruising_pages()) - reserved;
         for index in 0..self.contexts.len() {
             let slot = self.contexts[index];
             let Some(shared) = self.shared_blocks(rules, slot, step) else { continue };

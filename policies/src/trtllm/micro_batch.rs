@@ -34,13 +34,22 @@ impl MicroBatch {
     pub fn run(&mut self, rules: &Rules, accepted: &[Slot], step: &mut Step<'_>) {
         self.contexts.clear();
         self.generations.clear();
-        let mut room = rules.max_num_tokens;
-        for &slot in accepted {
+        // Nearly all generate one token, and those come first.
+        let takes_one = |slot: &&Slot| {
+            step[**slot].status == Status::Decoding && rules.decode_tokens(&step[**slot]) == 1
+        };
+        let leading =
+            accepted.iter().take_while(takes_one).count().min(rules.max_num_tokens as usize);
+        self.generations.extend_from_slice(&accepted[..leading]);
+        let mut room = rules.max_num_tokens - leading as u32;
+        for &slot in &accepted[leading..] {
             let sequence = &step[slot];
             if sequence.status == Status::Decoding {
                 let tokens = rules.decode_tokens(sequence);
                 let Some(left) = room.checked_sub(tokens) else { break };
-                self.generations.extend((tokens > 0).then_some(slot));
+                if tokens > 0 {
+                    self.generations.push(slot);
+                }
                 room = left;
                 continue;
             }

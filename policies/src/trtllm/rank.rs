@@ -126,6 +126,15 @@ impl Policy for Rank {
     fn repeats(&self, _: &BlockCache) -> u32 {
         if self.settled { u32::MAX } else { 0 }
     }
+
+    fn repeats_past_ends(&self) -> bool {
+        true
+    }
+
+    fn lets_decodes_cruise(&self) -> bool {
+        // That policy looks at the table of each request in each iteration.
+        self.rules.capacity != CapacityPolicy::MaxUtilization
+    }
 }
 
 /// Publishes what a request has computed, just before it lets go of its blocks.

@@ -38,6 +38,8 @@ pub struct Rules {
     pub foresees_length: bool,
     /// Dummy drafts for an admission that would otherwise spoil a uniform decode batch.
     pub padding_drafts: u32,
+    /// The tokens of a decode, drafts included.
+    pub decode_tokens: u32,
     /// The budget that the drafter takes for each request.
     pub drafter_tokens: u32,
     /// Free slots kept back from the budget for each running request.
@@ -56,6 +58,7 @@ impl Rules {
             oversized: Oversized::Cut,
             foresees_length: false,
             padding_drafts: 0,
+            decode_tokens: 1 + facts.speculation.map_or(0, |speculation| speculation.tokens),
             drafter_tokens: 0,
             safety_margin: None,
         }
@@ -66,10 +69,10 @@ impl Rules {
 pub struct Scheduler {
     rules: Rules,
     running: Vec<Slot>,
-    /// Keyed by priority, or 0 under first come first served, and then by place.
-    waiting: Queue<(i32, i64)>,
-    /// The place before all others.
-    front: i64,
+    /// By priority, which is 0 under first come first served, and then by arrival.
+    waiting: Queue<(i32, u32)>,
+    /// Requests that were put back ahead of those. The last is at the front.
+    returned: Vec<Slot>,
     /// What is left of this step's tokens.
     budget: u32,
     /// Whether the next pass will decide as the last did.
@@ -79,12 +82,14 @@ pub struct Scheduler {
 impl Policy for Scheduler {
     fn add(&mut self, sequence: &Sequence) {
         let priority = if self.rules.by_priority { sequence.priority } else { 0 };
-        self.waiting.insert(sequence.slot, (priority, sequence.order.into()));
+        self.waiting.insert(sequence.slot, (priority, sequence.order));
     }
 
     fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
-        if !self.waiting.remove(sequence.slot) {
+        if sequence.status.is_running() {
             remove_slot(&mut self.running, sequence.slot);
+        } else if !self.waiting.remove(sequence.slot) {
+            remove_slot(&mut self.returned, sequence.slot);
         }
     }
 
@@ -98,13 +103,18 @@ impl Policy for Scheduler {
         self.settled = rules.safety_margin.is_none();
         let any_prefill = self.running_pass(step, threshold);
         self.settled &= step.batch().requests() == self.running.len();
-        if step.batch().preempted_req_ids.is_empty() && !self.waiting.is_empty() {
+        let any_waits = !(self.waiting.is_empty() && self.returned.is_empty());
+        if any_waits && step.batch().preempted_req_ids.is_empty() {
             self.waiting_pass(step, threshold, any_prefill);
         }
     }
 
     fn repeats(&self, _: &BlockCache) -> u32 {
         if self.settled { u32::MAX } else { 0 }
+    }
+
+    fn repeats_past_ends(&self) -> bool {
+        true
     }
 
     fn lets_decodes_cruise(&self) -> bool {
@@ -118,7 +128,7 @@ impl Scheduler {
             rules,
             running: Vec::new(),
             waiting: Queue::default(),
-            front: 0,
+            returned: Vec::new(),
             budget: 0,
             settled: false,
         }
@@ -126,18 +136,24 @@ impl Scheduler {
 
     /// Running requests go first, in order of admission. Returns whether any was mid-prefill.
     fn running_pass(&mut self, step: &mut Step<'_>, threshold: u32) -> bool {
-        let (extra, foresees) = (self.rules.drafter_tokens, self.rules.foresees_length);
-        let (mut index, mut any_prefill) = (0, false);
+        let Rules { drafter_tokens: extra, foresees_length, decode_tokens, .. } = self.rules;
+        let wanted = |step: &Step<'_>, slot: Slot| {
+            let is_left_out = foresees_length && step[slot].is_ending();
+            if is_left_out { 0 } else { step.pending_tokens(slot).min(threshold) }
+        };
+        let (mut index, mut any_prefill, whole) = (0, false, self.budget);
         while index < self.running.len() && self.budget > extra {
-            let affordable = self.running.len().min(index + self.budget as usize);
-            let decodes = step.schedule_decodes(&self.running[index..affordable]);
-            (index, self.budget) = (index + decodes, self.budget - decodes as u32);
+            let affordable =
+                if decode_tokens > threshold { 0 } else { self.budget / (decode_tokens + extra) };
+            let end = self.running.len().min(index + affordable as usize);
+            index += step.schedule_decodes_or(&self.running[index..end], wanted);
+            let batch = step.batch();
+            self.budget =
+                whole - batch.total_num_scheduled_tokens - extra * batch.requests() as u32;
             let Some(&slot) = self.running.get(index).filter(|_| self.budget > extra) else {
                 break;
             };
-            let wanted =
-                if foresees && step[slot].is_ending() { 0 } else { step.pending_tokens(slot) };
-            let tokens = wanted.min(threshold).min(self.budget - extra);
+            let tokens = wanted(step, slot).min(self.budget - extra);
             let is_prefill = step[slot].status == Status::Prefilling;
             if tokens > 0 {
                 if step.schedule(slot, tokens).is_err()
@@ -186,7 +202,8 @@ impl Scheduler {
         let any_running = step.batch().requests() > 0;
         let mut skipped = Vec::new();
         while self.budget > rules.drafter_tokens && self.running.len() < rules.max_num_seqs {
-            let Some(slot) = self.waiting.first().filter(|_| skipped.len() < MOST_SKIPPED) else {
+            let front = self.returned.last().copied().or_else(|| self.waiting.first());
+            let Some(slot) = front.filter(|_| skipped.len() < MOST_SKIPPED) else {
                 break;
             };
             let (room, mut tokens) =
@@ -219,7 +236,9 @@ impl Scheduler {
                 self.settled &= hit == 0 && !cache.hit_may_grow(sequence, &self.running);
                 break;
             }
-            self.waiting.remove(slot);
+            if self.returned.pop().is_none() {
+                self.waiting.remove(slot);
+            }
         }
         self.settled &= skipped.is_empty();
         // eSurge puts them back one by one, which reverses them.
@@ -234,8 +253,7 @@ impl Scheduler {
         if self.rules.by_priority {
             self.add(sequence);
         } else {
-            self.front -= 1;
-            self.waiting.insert(sequence.slot, (0, self.front));
+            self.returned.push(sequence.slot);
         }
     }
 

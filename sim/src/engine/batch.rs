@@ -1,7 +1,7 @@
 //! A batch from its scheduling to its result.
 
 use super::device::Timing;
-use crate::{BatchShape, Graphs, Nanos, SchedulerOutput, Totals};
+use crate::{BatchShape, Graphs, Nanos, Scheduled, SchedulerOutput, Totals};
 
 /// The outputs of all ranks in one pass.
 #[derive(Debug, Clone)]
@@ -10,6 +10,8 @@ pub struct Batch {
     pub shapes: Vec<BatchShape>,
     pub timing: Timing,
     pub counts: Counts,
+    /// Whether its pass gave up on any request.
+    pub drops: bool,
 }
 
 /// What one step of a batch adds to the totals.
@@ -25,7 +27,7 @@ impl Batch {
     pub fn new(ranks: usize) -> Self {
         let (outputs, shapes) =
             (vec![SchedulerOutput::default(); ranks], vec![BatchShape::default(); ranks]);
-        Self { outputs, shapes, timing: Timing::default(), counts: Counts::default() }
+        Self { outputs, shapes, timing: Timing::default(), counts: Counts::default(), drops: false }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -34,6 +36,18 @@ impl Batch {
 
     pub fn preempts(&self) -> bool {
         self.outputs.iter().any(|output| !output.preempted_req_ids.is_empty())
+    }
+
+    /// Leaves only the decodes that are `wanted`, and returns whether there were others.
+    pub fn retain(&mut self, wanted: impl Fn(&Scheduled) -> bool) -> bool {
+        let mut any = false;
+        for output in &mut self.outputs {
+            let before = output.scheduled.len();
+            output.scheduled.retain(&wanted);
+            output.total_num_scheduled_tokens -= (before - output.scheduled.len()) as u32;
+            any |= output.scheduled.len() < before;
+        }
+        any
     }
 
     /// Derives the shapes and counts from the outputs.

@@ -4,13 +4,14 @@
 //! timed. The scheduler and the clients catch up once, when the stretch ends. The results are the
 //! same as those of the plain loop, to the byte.
 
+use super::device::Timing;
 use super::replica::Replica;
 use super::{Clock, Run};
-use crate::Nanos;
+use crate::{BatchShape, Nanos};
 
 #[derive(Debug, Clone, Default)]
 pub struct Coast {
-    /// Whether a result was just applied and ended no request.
+    /// Whether a result was just applied.
     pub may_start: bool,
     /// The steps that the stretch may still take.
     left: u32,
@@ -18,6 +19,16 @@ pub struct Coast {
     taken: u32,
     /// For each rank: its decodes, and those whose KV is still within the sliding window.
     growth: Vec<(u32, u32)>,
+}
+
+impl BatchShape {
+    /// Makes it the shape of the next repeat.
+    #[inline]
+    fn grow(&mut self, (decodes, within_window): (u32, u32)) {
+        self.kv_tokens += u64::from(decodes);
+        self.windowed_kv_tokens += u64::from(within_window);
+        self.longest_kv += u32::from(decodes > 0);
+    }
 }
 
 impl Replica<'_> {
@@ -40,14 +51,14 @@ impl Replica<'_> {
         false
     }
 
-    /// How many steps can repeat the latest batch.
+    /// How many steps can repeat the latest batch, which then loses the requests that have ended.
     fn stretch(&mut self) -> Option<u32> {
-        let batch = self.in_flight.back().or(self.applied.last())?;
         let steady =
             self.in_flight.len() + 1 == self.depth && self.engine.facts.pipeline_stages == 1;
+        let batch = self.in_flight.back_mut().or(self.applied.last_mut())?;
         let has_offers = self.handoffs.offered().next().is_some();
-        if !steady || has_offers || batch.is_empty() || batch.counts.has_context || batch.preempts()
-        {
+        let is_eventful = batch.counts.has_context || batch.drops || batch.preempts();
+        if !steady || has_offers || batch.is_empty() || is_eventful {
             return None;
         }
         let (Clock::Priced(_), true) = (self.engine.clock, self.last_tokens == self.now) else {
@@ -55,13 +66,16 @@ impl Replica<'_> {
         };
         let mut steps =
             Some(self.engine.scheduler.repeats(&batch.outputs)).filter(|&steps| steps > 0)?;
+        if batch.retain(|entry| self.clients[entry.slot.index()].open) {
+            batch.measure(self.sliding_window, &self.engine.facts.graphs);
+        }
         let window = self.sliding_window.unwrap_or(u32::MAX);
         self.coast.growth.clear();
         for output in &batch.outputs {
             let mut within_window = output.unlisted.requests;
             for entry in &output.scheduled {
                 let client = &self.clients[entry.slot.index()];
-                if client.last_token != self.last_tokens || !client.open {
+                if client.last_token != self.last_tokens {
                     return None;
                 }
                 steps = steps.min(client.left - 1);
@@ -75,6 +89,7 @@ impl Replica<'_> {
         Some(steps)
     }
 
+    #[inline(never)]
     fn take_steps(&mut self, until: Nanos, run: &mut Run<'_>) {
         let overlap = !self.in_flight.is_empty();
         let (Some(batch), Clock::Priced(cost)) =
@@ -82,25 +97,32 @@ impl Replica<'_> {
         else {
             return;
         };
-        let clients = self.coast.growth.iter().map(|&(decodes, _)| u64::from(decodes)).sum();
-        let (mut steps, mut now, mut time) = (0, self.now, Nanos::ZERO);
-        while steps < self.coast.left && now < until {
-            for (shape, &(decodes, within_window)) in
-                batch.shapes.iter_mut().zip(&self.coast.growth)
-            {
-                shape.kv_tokens += u64::from(decodes);
-                shape.windowed_kv_tokens += u64::from(within_window);
-                shape.longest_kv += u32::from(decodes > 0);
+        let (shapes, growth) = (&mut batch.shapes[..], &self.coast.growth[..]);
+        let clients = growth.iter().map(|&(decodes, _)| u64::from(decodes)).sum();
+        let (mut left, mut now, mut timing) = (self.coast.left, self.now, batch.timing);
+        let gaps = std::iter::from_fn(|| {
+            if left == 0 || now >= until {
+                return None;
             }
-            let timing = self.device.run(now, cost.price(&batch.shapes));
-            let previous = std::mem::replace(&mut batch.timing, timing);
-            let tokens_out = if overlap { timing.launched.max(previous.end) } else { timing.end };
-            run.result.itl.add(tokens_out - now, clients);
-            (steps, now, time) = (steps + 1, tokens_out, time + timing.duration);
-        }
-        self.totals.add_steps(&batch.counts, steps, time);
+            match (&mut *shapes, growth) {
+                ([shape], &[growth]) => shape.grow(growth),
+                (shapes, _) => {
+                    shapes.iter_mut().zip(growth).for_each(|(shape, &by)| shape.grow(by))
+                }
+            }
+            let free = timing.end;
+            timing = Timing::after(free, now, cost.price(shapes));
+            let tokens_out = if overlap { timing.launched.max(free) } else { timing.end };
+            left -= 1;
+            Some(Nanos(tokens_out.0 - std::mem::replace(&mut now, tokens_out).0))
+        });
+        run.result.itl.add_each(gaps, clients);
+        // Each step is scheduled by the end of the one before, so their times add up to the span.
+        let steps = self.coast.left - left;
+        self.totals.add_steps(&batch.counts, steps, timing.end - batch.timing.end.max(self.now));
+        (batch.timing, self.device.last_end) = (timing, timing.end);
         (self.now, self.last_tokens) = (now, now);
-        (self.coast.left, self.coast.taken) = (self.coast.left - steps, self.coast.taken + steps);
+        (self.coast.left, self.coast.taken) = (left, self.coast.taken + steps);
     }
 
     /// Tells the scheduler and the clients of the steps that were taken.

@@ -13,12 +13,22 @@ pub struct Timing {
     pub duration: Nanos,
 }
 
+impl Timing {
+    /// The times of a batch that is scheduled at `now` on a single stage, which is `free` from then on.
+    #[inline]
+    pub fn after(free: Nanos, now: Nanos, time: StepTime) -> Self {
+        let launched = now + time.host;
+        let end = launched.max(free) + time.device;
+        Self { launched, end, duration: Nanos(end.0 - now.max(free).0) }
+    }
+}
+
 /// A pipeline of equal stages, each of which runs one batch at a time.
 #[derive(Debug, Clone)]
 pub struct Device {
     /// When each stage but the last is next free.
     earlier_stages: Vec<Nanos>,
-    last_end: Nanos,
+    pub last_end: Nanos,
 }
 
 impl Device {
@@ -32,17 +42,16 @@ impl Device {
     /// Runs a batch that was scheduled at `now`.
     #[inline]
     pub fn run(&mut self, now: Nanos, time: StepTime) -> Timing {
-        let launched = now + time.host;
-        let (mut ready, mut left) = (launched, time.device);
+        let (mut ready, mut left) = (now + time.host, time.device);
         let stages = self.earlier_stages.len() as u64 + 1;
         for free in &mut self.earlier_stages {
             let share = Nanos(time.device.0 / stages);
             ready = ready.max(*free) + share;
             (*free, left) = (ready, left - share);
         }
-        let end = ready.max(self.last_end) + left;
-        let duration = end - now.max(self.last_end);
-        self.last_end = end;
-        Timing { launched, end, duration }
+        // To the last stage, the wait for the others is like the wait for the host.
+        let last = Timing::after(self.last_end, now, StepTime { host: ready - now, device: left });
+        self.last_end = last.end;
+        Timing { launched: now + time.host, ..last }
     }
 }

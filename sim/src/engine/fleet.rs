@@ -167,9 +167,14 @@ impl<'a> Fleet<'a> {
             .as_mut()
             .filter(|_| replica.role == Role::Prefill)
             .unwrap_or(&mut self.serving);
-        if let Ok(at) = pool.loads.binary_search_by_key(&replica.load.replica, |load| load.replica)
-        {
-            pool.loads[at] = replica.load;
+        let (load, loads) = (replica.load, &mut pool.loads);
+        // It is at its own number until replicas come and go.
+        let at = match loads.get(index) {
+            Some(known) if known.replica == load.replica => Ok(index),
+            _ => loads.binary_search_by_key(&load.replica, |load| load.replica),
+        };
+        if let Ok(at) = at {
+            loads[at] = load;
         }
         if replica.next_event() < before {
             self.due.push(Reverse((replica.next_event(), index)));

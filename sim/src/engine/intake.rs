@@ -6,8 +6,11 @@ use super::handoff::Role;
 use super::replica::Replica;
 use super::sampler::Client;
 use super::{Clock, Run};
+use crate::acceptance::Draws;
+use crate::scheduler::Fate;
 use crate::{
-    Arrival, FrontEnd, Nanos, NewRequest, Outcome, PagesAside, Rejection, Request, RequestId, Slot,
+    Arrival, Credit, FrontEnd, Nanos, NewRequest, Outcome, PagesAside, Rejection, Request,
+    RequestId, Slot,
 };
 
 /// A request on its way to a replica's scheduler.
@@ -51,10 +54,31 @@ impl Replica<'_> {
             self.deadlines.pop();
             let client = &self.clients[slot.index()];
             if client.id == id && client.open {
-                self.clients[slot.index()].left -= self.engine.scheduler.take_credit(slot);
+                self.take_credit(slot);
                 self.engine.scheduler.abort(slot);
                 self.close(slot, Outcome::Abort, run);
             }
+        }
+    }
+
+    /// Brings a client up to date with what its request has had while it was unlisted.
+    #[inline]
+    pub(super) fn credit(&mut self, credit: Credit) {
+        let client = &mut self.clients[credit.slot.index()];
+        let left = client.output_len - credit.generated;
+        if let Some(speculation) = self.engine.facts.speculation {
+            let rounds = credit.verified - client.verified;
+            self.totals.drafts += u64::from(rounds) * u64::from(speculation.tokens);
+            self.totals.accepted_drafts += u64::from(client.left - left - rounds);
+        }
+        (client.left, client.verified) = (left, credit.verified);
+        client.last_token = credit.last_token.unwrap_or(self.last_tokens);
+    }
+
+    /// The same for a request that is about to go, if it is unlisted.
+    pub(super) fn take_credit(&mut self, slot: Slot) {
+        if let Some(credit) = self.engine.scheduler.take_credit(slot) {
+            self.credit(credit);
         }
     }
 
@@ -114,6 +138,18 @@ impl Replica<'_> {
         // A decode replica computes the prompt's last token again, for its logits.
         let received_tokens = if self.role == Role::Decode { prompt_len - 1 } else { 0 };
         self.handoffs.unadmitted.extend((self.role == Role::Decode).then_some(id));
+        let is_scripted =
+            self.engine.facts.speculation.is_some() && workload.scripted_acceptance(id).is_some();
+        let fate = Fate {
+            tokens: if is_scripted { 0 } else { prompt_len + output_len },
+            // A request comes back to the prefill pool if its decode replica is lost.
+            shared_tokens: if self.role == Role::Prefill {
+                u32::MAX
+            } else {
+                run.sharing.shared_tokens(path)
+            },
+            draws: Draws::new(run.seed, id),
+        };
         self.engine.scheduler.add(&NewRequest {
             id,
             slot,
@@ -123,8 +159,7 @@ impl Replica<'_> {
             received_tokens,
             path,
             class,
-            output_len,
-            is_quoted: workload.corpus.is_continued(request.answer),
+            fate,
         });
         run.observe(|observer| {
             observer.on_arrival(&Arrival { replica: self.load.replica, at: self.now, id, request })

@@ -27,6 +27,7 @@ use handoff::Link;
 pub use sampler::{Sample, Sampler};
 use senders::Senders;
 
+use crate::text::Sharing;
 use crate::{
     CostModel, Detail, EngineFacts, Nanos, Observer, Record, RoundRobin, Router, RunError,
     RunResult, Scheduler, Workload,
@@ -85,6 +86,7 @@ pub struct Simulation<'a> {
 struct Run<'a> {
     workload: &'a Workload,
     senders: Senders<'a>,
+    sharing: Sharing,
     /// Whether what one replica does can decide what another is given.
     has_feedback: bool,
     events: BinaryHeap<Reverse<(Nanos, Event)>>,
@@ -194,6 +196,10 @@ impl<'a> Simulation<'a> {
         let run = Run {
             workload,
             has_feedback: senders.has_feedback(),
+            sharing: Sharing::new(
+                &workload.corpus,
+                workload.requests.iter().map(|request| request.answer),
+            ),
             senders,
             events: losses.into_iter().map(|time| Reverse((time, Event::Loss))).collect(),
             link: Link {

@@ -11,6 +11,7 @@ use super::handoff::{Handoffs, Role};
 use super::intake::Incoming;
 use super::sampler::{Client, Sampler};
 use super::{Clock, Engine, Run};
+use crate::acceptance::Acceptance;
 use crate::{
     Detail, Emitted, Fault, Invariant, Launch, Nanos, Outcome, Pass, Path, Phase, ReplicaLoad,
     RequestId, RunError, Slot, StepTime, Totals, Update,
@@ -61,6 +62,7 @@ pub struct Replica<'a> {
     pub(super) closed_slots: VecDeque<(u64, Slot)>,
 
     pub(super) path: Path,
+    acceptance: Acceptance,
     pass: Pass,
     ended: Vec<(Slot, Outcome)>,
     emitted: Vec<Emitted>,
@@ -107,6 +109,7 @@ impl<'a> Replica<'a> {
             clients: Vec::new(),
             closed_slots: VecDeque::new(),
             path: Path::default(),
+            acceptance: Acceptance::new(engine.facts.speculation),
             pass: Pass::default(),
             ended: Vec::new(),
             emitted: Vec::new(),
@@ -196,6 +199,7 @@ impl<'a> Replica<'a> {
             run.post(self.now, Event::Retry(id));
         }
         self.refuse_offers(run);
+        (0..self.clients.len()).for_each(|index| self.take_credit(Slot(index as u32)));
         self.clients.clear();
         self.inbox.clear();
         self.deadlines.clear();
@@ -221,10 +225,10 @@ impl<'a> Replica<'a> {
         if let Some(fault) = self.pass.fault.take() {
             return Err(fault);
         }
-        while let Some((slot, tokens)) = self.pass.credits.pop() {
-            let client = &mut self.clients[slot.index()];
-            (client.left, client.last_token) = (client.left - tokens, self.last_tokens);
+        while let Some(credit) = self.pass.credits.pop() {
+            self.credit(credit);
         }
+        batch.drops = !self.pass.dropped.is_empty();
         while let Some((slot, outcome)) = self.pass.dropped.pop() {
             self.close(slot, outcome, run);
         }
@@ -333,11 +337,7 @@ impl<'a> Replica<'a> {
             any: false,
             rank: 0,
             seed: run.seed,
-            acceptance_rate: self
-                .engine
-                .facts
-                .speculation
-                .map_or(0.0, |speculation| speculation.acceptance_rate),
+            acceptance: &self.acceptance,
         };
         self.engine.scheduler.update(&batch.outputs, &mut sampler);
         let Sampler { in_step, any, .. } = sampler;
@@ -360,7 +360,7 @@ impl<'a> Replica<'a> {
             };
             run.observe(|observer| observer.on_update(&update));
         }
-        self.coast.may_start = !observed && self.ended.is_empty();
+        self.coast.may_start = !observed;
         for index in 0..self.ended.len() {
             let (slot, outcome) = self.ended[index];
             self.close(slot, outcome, run);

@@ -1,6 +1,6 @@
 //! The model's side of a step: which tokens come out, and what clients see of them.
 
-use crate::random::mix;
+use crate::acceptance::{Acceptance, Draws};
 use crate::{Emitted, Nanos, Outcome, RequestId, RunResult, Scheduled, Slot, Totals, Workload};
 
 /// What only the simulator knows of an open request.
@@ -47,7 +47,7 @@ pub struct Sampler<'a> {
     pub(super) any: bool,
     pub(super) rank: u32,
     pub(super) seed: u64,
-    pub(super) acceptance_rate: f64,
+    pub(super) acceptance: &'a Acceptance,
 }
 
 impl Sampler<'_> {
@@ -82,9 +82,27 @@ impl Sampler<'_> {
         Sample { tokens, ends }
     }
 
-    /// Sends a token to each of so many [unlisted](crate::Unlisted) requests.
-    pub fn sample_unlisted(&mut self, requests: u32) {
-        self.in_step += u64::from(requests);
+    /// Sends tokens to so many [unlisted](crate::Unlisted) requests. Their previous ones came at
+    /// `last_token`, or else in the latest result that had any.
+    #[inline]
+    pub fn sample_unlisted(&mut self, requests: u32, last_token: Option<Nanos>) {
+        match last_token {
+            Some(time) if requests > 0 => {
+                self.any = true;
+                self.result.itl.add(self.now - time, requests.into());
+            }
+            _ => self.in_step += u64::from(requests),
+        }
+    }
+
+    /// The time of the latest result that had any tokens.
+    pub(crate) fn previous(&self) -> Nanos {
+        self.previous
+    }
+
+    /// How often a request's drafts have been verified.
+    pub(crate) fn verified(&self, slot: Slot) -> u32 {
+        self.clients[slot.index()].verified
     }
 
     /// Reports that a request has ended.
@@ -102,8 +120,7 @@ impl Sampler<'_> {
         }
     }
 
-    /// The tokens that an entry with drafts yields. The draw depends only on the seed, the request
-    /// and its count of verifications, so it is the same under every policy.
+    /// The tokens that an entry with drafts yields.
     fn verify(&mut self, entry: &Scheduled) -> u32 {
         if entry.phase.is_admission() {
             return 1;
@@ -111,18 +128,11 @@ impl Sampler<'_> {
         let client = &mut self.clients[entry.slot.index()];
         let (round, drafts) = (client.verified, u32::from(entry.drafts));
         client.verified += 1;
-        let script =
-            self.workload.scripts.get(&entry.id).filter(|script| !script.accepted.is_empty());
-        let accepted = if let Some(script) = script {
-            script.accepted[round as usize % script.accepted.len()].min(drafts)
-        } else {
-            let bits = mix(mix(self.seed, entry.id.into()), round.into());
-            let uniform = (bits >> 11) as f64 / (1u64 << 53) as f64;
-            let chances = std::iter::successors(Some(self.acceptance_rate), |chance| {
-                Some(chance * self.acceptance_rate)
-            });
-            chances.take(drafts as usize).take_while(|&chance| uniform < chance).count() as u32
+        let accepted = match self.workload.scripted_acceptance(entry.id) {
+            Some(cycle) => cycle[round as usize % cycle.len()],
+            None => self.acceptance.accepted(Draws::new(self.seed, entry.id), round),
         };
+        let accepted = accepted.min(drafts);
         self.totals.drafts += u64::from(drafts);
         self.totals.accepted_drafts += u64::from(accepted);
         (1 + accepted).min(client.left)

@@ -49,6 +49,10 @@ pub trait KvCache {
     /// Learns the text of a new request.
     fn add(&mut self, slot: Slot, path: &Path);
 
+    /// Learns that no other request has its tokens `from` there on. That may save work, and must
+    /// decide nothing.
+    fn note_private(&mut self, slot: Slot, from: u32) {}
+
     /// How many leading tokens of a waiting request are cached. At least one token is left out.
     fn lookup(&mut self, sequence: &Sequence) -> u32;
 
@@ -70,6 +74,11 @@ pub trait KvCache {
     /// Lets go of all of a request's pages.
     fn release(&mut self, sequence: &Sequence);
 
+    /// The same for a request that will never run again.
+    fn retire(&mut self, sequence: &Sequence) {
+        self.release(sequence);
+    }
+
     /// Holds free pages for no request, such as those of KV that is in transit.
     fn set_aside(&mut self, pages: u32) {}
 
@@ -87,12 +96,16 @@ pub trait KvCache {
     /// That dummy's step is over.
     fn release_dummy(&mut self) {}
 
-    /// A number of decode steps that `requests` can surely take, and whose pages may be taken in
-    /// any order with the same effect.
+    /// A number of decode steps that `requests` can surely take.
     fn decodes_that_fit(&self, requests: u32) -> u32;
 
+    /// Whether decoding also frees pages. If not, they may be taken in any order with the same effect.
+    fn frees_while_decoding(&self) -> bool {
+        false
+    }
+
     /// Whether a decoding request's pages may be set aside for it, and handed over only later. That
-    /// needs one table of whole pages, which no other request can tell from that.
+    /// needs one table, which grows by a page at [`Due::grow`] and at each page size after that.
     fn can_defer_growth(&self) -> bool {
         false
     }

@@ -3,14 +3,16 @@
 use std::collections::VecDeque;
 
 use super::cruise::Cruise;
+use super::rank::Rank;
 use super::step::Rules;
 use super::{
     Coordinator, FewestRequests, Policy, Proposal, RankLoad, Routing, Sequence, Status, Step,
 };
 use crate::kv::{BlockCache, HostTier, KvCache};
+use crate::scheduler::Fate;
 use crate::{
-    EngineFacts, Load, Nanos, NewRequest, Outcome, PagesAside, Pass, Path, Phase, Rejection,
-    RequestId, Sampler, Scheduled, Scheduler, SchedulerOutput, Slot,
+    Credit, EngineFacts, Load, Nanos, NewRequest, PagesAside, Pass, Path, Rejection, Sampler,
+    Scheduler, SchedulerOutput, Slot,
 };
 
 /// Keeps the progress and pages of a replica's requests, and lets a policy choose the batches.
@@ -23,8 +25,7 @@ pub struct PolicyScheduler<P, C = BlockCache, K = FewestRequests> {
     queue: VecDeque<Slot>,
     sequences: Vec<Sequence>,
     paths: Vec<Path>,
-    /// By slot: the tokens that each request will really end with, for cruising alone.
-    ends: Vec<u32>,
+    fates: Vec<Fate>,
     rules: Rules,
     page_size: u32,
     row_buckets: Vec<u32>,
@@ -33,16 +34,6 @@ pub struct PolicyScheduler<P, C = BlockCache, K = FewestRequests> {
     passes: u32,
     assigned: Vec<(Slot, usize)>,
     proposals: Vec<Proposal>,
-}
-
-#[derive(Debug)]
-struct Rank<P, C> {
-    policy: P,
-    cache: C,
-    host: Option<HostTier>,
-    cruise: Cruise,
-    /// Requests that have ended and are not yet in an output.
-    finished: Vec<RequestId>,
 }
 
 impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
@@ -58,12 +49,10 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
                 policy,
                 cache,
                 host: None,
-                cruise: Cruise::default(),
+                cruise: Cruise::new(facts),
                 finished: Vec::new(),
             })
             .collect();
-        let drafts =
-            facts.speculation.map_or(0, |speculation| speculation.tokens.min(u8::MAX.into()) as u8);
         Self {
             loads: vec![RankLoad::default(); ranks.len()],
             ranks,
@@ -71,8 +60,8 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             queue: VecDeque::new(),
             sequences: Vec::new(),
             paths: Vec::new(),
-            ends: Vec::new(),
-            rules: Rules { overlap: facts.overlap, max_model_len: facts.max_model_len, drafts },
+            fates: Vec::new(),
+            rules: Rules::new(facts),
             page_size: facts.page_size,
             row_buckets: Vec::new(),
             reports_pages: false,
@@ -100,7 +89,8 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             let (sequence, rank) = (&mut self.sequences[slot.index()], &mut self.ranks[index]);
             sequence.rank = Some(index as u16);
             rank.cache.add(slot, &self.paths[slot.index()]);
-            rank.cruise.add(slot, self.ends[slot.index()]);
+            rank.cache.note_private(slot, self.fates[slot.index()].shared_tokens);
+            rank.cruise.add(slot, self.fates[slot.index()]);
             rank.policy.add(sequence);
         }
     }
@@ -155,117 +145,6 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             output.async_scheduling = self.rules.overlap;
         }
     }
-
-    fn end(&mut self, slot: Slot) {
-        let sequence = &mut self.sequences[slot.index()];
-        let rank = &mut self.ranks[sequence.rank.map_or(0, usize::from)];
-        rank.finished.push(sequence.id);
-        if let Some(index) = sequence.rank {
-            rank.offload(sequence, &self.paths);
-            rank.policy.remove(sequence, &mut rank.cache);
-            self.loads[usize::from(index)].end(sequence, &mut rank.cache);
-        } else {
-            self.queue
-                .iter()
-                .position(|&queued| queued == slot)
-                .and_then(|index| self.queue.remove(index));
-            sequence.reset(Status::Finished);
-        }
-    }
-
-    /// Applies a rank's results up to the next request that ends, and returns that one.
-    fn apply_until_end(
-        &mut self,
-        index: usize,
-        entries: &mut std::slice::Iter<'_, Scheduled>,
-        sampler: &mut Sampler<'_>,
-    ) -> Option<(Slot, Outcome)> {
-        let (rank, sequences, rules) =
-            (&mut self.ranks[index], &mut self.sequences[..], self.rules);
-        for entry in entries {
-            let sequence = &mut sequences[entry.slot.index()];
-            // The same call twice: with the constants spelled out, the usual case compiles to little.
-            let outcome = if entry.phase == Phase::Decode
-                && rules.drafts == 0
-                && entry.epoch == sequence.epoch
-            {
-                let decode = Scheduled {
-                    tokens: 1,
-                    drafts: 0,
-                    samples: true,
-                    phase: Phase::Decode,
-                    epoch: sequence.epoch,
-                    ..*entry
-                };
-                rank.apply(sequence, &decode, Rules { drafts: 0, ..rules }, &self.paths, sampler)
-            } else {
-                rank.apply(sequence, entry, rules, &self.paths, sampler)
-            };
-            if let Some(outcome) = outcome {
-                return Some((entry.slot, outcome));
-            }
-        }
-        None
-    }
-}
-
-impl<P: Policy<C>, C: KvCache> Rank<P, C> {
-    /// Applies one request's result, and returns how it ended if it did.
-    #[inline(always)]
-    fn apply(
-        &mut self,
-        sequence: &mut Sequence,
-        entry: &Scheduled,
-        rules: Rules,
-        paths: &[Path],
-        sampler: &mut Sampler<'_>,
-    ) -> Option<Outcome> {
-        let current = sequence.epoch == entry.epoch;
-        if current {
-            sequence.in_flight -= entry.tokens;
-        } else if sequence.status != Status::Preempted || self.policy.discards_preempted_output() {
-            return None;
-        }
-        if !entry.samples {
-            return None;
-        }
-        let sample = sampler.sample(entry);
-        sequence.generated += sample.tokens;
-        if entry.phase != Phase::Decode {
-            sequence.first_token = sequence.first_token.min(sampler.now());
-        }
-        if current {
-            let expected = 1 + u32::from(entry.drafts);
-            sequence.computed -= expected - sample.tokens;
-            if rules.overlap {
-                sequence.promised -= expected;
-            } else {
-                sequence.drafts = rules.drafts;
-            }
-            if sequence.computed - sequence.in_flight >= sequence.due.publish {
-                sequence.due = self.cache.confirm(sequence);
-            }
-        }
-        if sample.ends {
-            return Some(if sequence.tokens() == sequence.limit {
-                Outcome::Length
-            } else {
-                Outcome::Stop
-            });
-        }
-        if current && entry.phase != Phase::Decode {
-            self.offload(sequence, paths);
-            self.policy.prefilled(sequence, &mut self.cache);
-        }
-        None
-    }
-
-    /// Copies what a request has computed to host memory, if there is a tier there.
-    fn offload(&mut self, sequence: &Sequence, paths: &[Path]) {
-        if let Some(host) = &mut self.host {
-            host.store(&paths[sequence.slot.index()], sequence.computed - sequence.in_flight);
-        }
-    }
 }
 
 impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, C, K> {
@@ -288,19 +167,23 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         if index >= self.sequences.len() {
             self.sequences.resize(index + 1, sequence);
             self.paths.resize(index + 1, Path::default());
-            self.ends.resize(index + 1, 0);
+            self.fates.resize(index + 1, request.fate);
         }
         self.sequences[index] = sequence;
         self.paths[index].copy_from(request.path);
-        // One whose answer another prompt quotes must publish it as it goes.
-        self.ends[index] =
-            if request.is_quoted { 0 } else { request.prompt_len + request.output_len };
+        self.fates[index] = request.fate;
         self.queue.push_back(request.slot);
         self.arrivals += 1;
     }
 
     fn abort(&mut self, slot: Slot) {
-        self.end(slot);
+        let sequence = &mut self.sequences[slot.index()];
+        if let Some(index) = sequence.rank.map(usize::from) {
+            return self.ranks[index].end(sequence, &self.paths, &mut self.loads[index]);
+        }
+        self.ranks[0].finished.push(sequence.id);
+        self.queue.iter().position(|&queued| queued == slot).and_then(|at| self.queue.remove(at));
+        sequence.reset(Status::Finished);
     }
 
     fn has_work(&self) -> bool {
@@ -321,6 +204,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         self.proposals.clear();
         for (index, output) in outputs.iter_mut().enumerate() {
             let (policy, mut step) = self.step(index, pass, output, true);
+            step.cruise.land_due(step.sequences, step.cache);
             let proposal = policy.propose(&mut step);
             self.proposals.push(proposal);
         }
@@ -329,12 +213,9 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         for (index, output) in outputs.iter_mut().enumerate() {
             let (policy, mut step) = self.step(index, pass, output, context_allowed);
             policy.schedule(&mut step);
-            if step.batch().unlisted.requests == 0 {
-                step.land_all();
-            }
-            let cruise = &mut self.ranks[index].cruise;
-            if !cruise.credits.is_empty() {
-                pass.credits.append(&mut cruise.credits);
+            step.cruise.end_pass(step.sequences, step.cache);
+            if !step.cruise.credits.is_empty() {
+                step.pass.credits.append(&mut step.cruise.credits);
             }
         }
         let any_runs = outputs.iter().any(|output| output.requests() > 0);
@@ -348,26 +229,28 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn update(&mut self, outputs: &[SchedulerOutput], sampler: &mut Sampler<'_>) {
-        for (index, output) in outputs.iter().enumerate() {
-            sampler.set_rank(index as u32);
-            let rank = &mut self.ranks[index];
-            sampler.sample_unlisted(output.unlisted.requests - rank.cruise.landed.len() as u32);
+        let ranks = self.ranks.iter_mut().zip(&mut self.loads);
+        for (number, ((rank, load), output)) in (0..).zip(ranks.zip(outputs)) {
+            sampler.set_rank(number);
+            rank.cruise.sample(output.unlisted.requests, sampler);
             while let Some(entry) = rank.cruise.landed.pop() {
-                rank.apply(
-                    &mut self.sequences[entry.slot.index()],
-                    &entry,
+                rank.update(
+                    &[entry],
+                    (&mut self.sequences, &self.paths),
+                    load,
                     self.rules,
-                    &self.paths,
                     sampler,
                 );
             }
-            let mut entries = output.scheduled.iter();
-            while let Some((slot, outcome)) = self.apply_until_end(index, &mut entries, sampler) {
-                self.end(slot);
-                sampler.finish(slot, outcome);
-            }
+            rank.update(
+                &output.scheduled,
+                (&mut self.sequences, &self.paths),
+                load,
+                self.rules,
+                sampler,
+            );
             if output.dummy {
-                self.ranks[index].cache.release_dummy();
+                rank.cache.release_dummy();
             }
         }
     }
@@ -388,12 +271,14 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn set_aside(&mut self, tokens: u32, whole: bool) -> Option<PagesAside> {
-        let (rank, Rank { policy, cache, .. }) =
+        let (rank, Rank { policy, cache, cruise, .. }) =
             (0..).zip(&mut self.ranks).max_by_key(|(_, rank)| rank.cache.free_pages())?;
         let mut running = self.sequences.iter().filter(|sequence| {
             sequence.status.is_running() && sequence.rank.map(u32::from) == Some(rank)
         });
-        let free = cache.free_pages().saturating_sub(policy.promised_pages(&mut running, cache));
+        // The tables of cruising requests do not show what they have had of the promise.
+        let promised = policy.promised_pages(&mut running, cache).saturating_sub(cruise.pages());
+        let free = cache.free_pages().saturating_sub(promised);
         let pages =
             Some(cache.pages_for(tokens)).filter(|&pages| !whole || pages <= free)?.min(free);
         cache.set_aside(pages);
@@ -408,47 +293,32 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         let willing = |rank: &&mut Rank<P, C>| {
             rank.policy.lets_decodes_cruise() && rank.cache.can_defer_growth()
         };
-        self.ranks.iter_mut().filter(willing).for_each(|rank| rank.cruise.allow(self.page_size));
+        self.ranks.iter_mut().filter(willing).for_each(|rank| rank.cruise.allow());
     }
 
-    fn take_credit(&mut self, slot: Slot) -> u32 {
+    fn take_credit(&mut self, slot: Slot) -> Option<Credit> {
         let Rank { cruise, cache, .. } =
-            &mut self.ranks[self.sequences[slot.index()].rank.map_or(0, usize::from)];
-        if cruise.has(slot) {
-            cruise.land(&mut self.sequences, cache, self.rules, |member, _| member == slot);
-        }
-        cruise.credits.pop().map_or(0, |(_, tokens)| tokens)
+            &mut self.ranks[usize::from(self.sequences[slot.index()].rank?)];
+        cruise.land(slot, &mut self.sequences, cache);
+        cruise.credits.pop()
     }
 
     fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
-        let ranks =
-            self.ranks.iter().zip(&self.loads).zip(outputs).map(|((rank, load), output)| {
-                // No policy can know when the host tier lengthens a waiting request's hit.
-                let hits_may_change = rank.host.is_some() && load.requests > load.running;
-                if !rank.finished.is_empty() || self.rules.drafts > 0 || hits_may_change {
-                    return 0;
-                }
-                let fit = rank.cache.decodes_that_fit(output.requests() as u32);
-                rank.policy.repeats(&rank.cache).min(fit).min(rank.cruise.ticks_left())
-            });
-        ranks.fold(self.coordinator.repeats(), u32::min)
+        // A request that has ended may leave a place for one that has no rank yet.
+        let any_ended = || self.ranks.iter().any(|rank| !rank.finished.is_empty());
+        if self.rules.drafts > 0 || (!self.queue.is_empty() && any_ended()) {
+            return 0;
+        }
+        let ranks = self.ranks.iter().zip(&self.loads).zip(outputs);
+        let repeats =
+            ranks.map(|((rank, &load), output)| rank.repeats(output, load, &self.sequences));
+        repeats.fold(self.coordinator.repeats(), u32::min)
     }
 
     fn skip(&mut self, outputs: &[SchedulerOutput], passes: u32) {
         self.coordinator.skip(passes);
-
         for (rank, output) in self.ranks.iter_mut().zip(outputs) {
-            let mut batch =
-                output.scheduled.iter().map(|entry| &self.sequences[entry.slot.index()]);
-            rank.policy.skip(passes, &mut batch, &mut rank.cache);
-            if output.dummy {
-                rank.cache.hold_dummy();
-                rank.cache.release_dummy();
-            }
-            rank.cruise.run(passes, &mut rank.cache);
-            output.scheduled.iter().for_each(|entry| {
-                self.sequences[entry.slot.index()].repeat(passes, &mut rank.cache)
-            });
+            rank.skip(output, passes, &mut self.sequences);
         }
     }
 }

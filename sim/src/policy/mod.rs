@@ -5,7 +5,9 @@
 
 mod coordinator;
 mod cruise;
+mod decodes;
 mod driver;
+mod rank;
 mod sequence;
 mod step;
 
@@ -58,12 +60,23 @@ pub trait Policy<C: KvCache = BlockCache> {
         0
     }
 
-    /// Moves its own counters as that many repeats would, just before their pages are taken.
+    /// Whether [`repeats`](Self::repeats) still holds, for the rest of the batch, when requests have
+    /// ended since and it has no others.
+    fn repeats_past_ends(&self) -> bool {
+        false
+    }
+
+    /// Moves its own counters as that many repeats would, just before the pages of the listed
+    /// `batch` are taken. Cruising requests have taken those of all repeats but the last.
     fn skip(&mut self, passes: u32, batch: &mut dyn Iterator<Item = &Sequence>, cache: &mut C) {}
 
     /// Opts into cruising, which spares the requests that only decode a visit in each step. The
-    /// policy must schedule them with [`Step::schedule_decodes`], read their progress only where that
-    /// has stopped, and count the batch with [`requests`](crate::SchedulerOutput::requests).
+    /// policy must schedule them with [`Step::schedule_decodes`], and count the batch with
+    /// [`requests`](crate::SchedulerOutput::requests).
+    ///
+    /// A cruising request looks like one that is about to make a plain decode, but its progress and
+    /// its page table lag. [`Step::progress`], [`Step::cruising_pages`] and [`Step::land_all`] make
+    /// up for that.
     fn lets_decodes_cruise(&self) -> bool {
         false
     }

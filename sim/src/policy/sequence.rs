@@ -74,6 +74,8 @@ pub struct Sequence {
     pub(super) limit: u32,
     /// The leading tokens whose KV a prefill replica has sent, until it is admitted.
     pub(super) received: u32,
+    /// How often its drafts have been verified, or 0 if not since its admission.
+    pub(super) verified: u32,
 }
 
 impl Sequence {
@@ -102,6 +104,7 @@ impl Sequence {
             due: Due::default(),
             limit: (request.prompt_len + request.max_tokens).min(max_model_len),
             received: request.received_tokens,
+            verified: 0,
         }
     }
 
@@ -148,9 +151,22 @@ impl Sequence {
         rules: Rules,
         number: u32,
     ) -> Scheduled {
-        let (start, known) = (self.computed, self.tokens() + self.promised);
-        let samples = start + tokens >= known;
-        let drafts = (start + tokens).saturating_sub(known) as u8;
+        let (end, known) = (self.computed + tokens, self.tokens() + self.promised);
+        let drafts = end.checked_sub(known).map(|drafts| drafts as u8);
+        self.book(tokens, drafts, phase, rules, number)
+    }
+
+    /// The same, given the `drafts` among the tokens, or `None` if they end short of the last known.
+    #[inline(always)]
+    pub(super) fn book(
+        &mut self,
+        tokens: u32,
+        drafts: Option<u8>,
+        phase: Phase,
+        rules: Rules,
+        number: u32,
+    ) -> Scheduled {
+        let (start, samples, drafts) = (self.computed, drafts.is_some(), drafts.unwrap_or(0));
         self.computed += tokens;
         self.in_flight += tokens;
         self.status = if samples { Status::Decoding } else { Status::Prefilling };
@@ -163,15 +179,33 @@ impl Sequence {
         Scheduled { id, slot, num_computed_tokens: start, tokens, drafts, phase, samples, epoch }
     }
 
-    /// Whether all that it has to do is decode one token, which it is not sure to end with.
+    /// Tells the cache of the tokens that a result has confirmed, if it wants to hear of them.
+    #[inline(always)]
+    pub(super) fn confirm(&mut self, cache: &mut impl KvCache) {
+        if self.computed - self.in_flight >= self.due.publish {
+            self.due = cache.confirm(self);
+        }
+    }
+
+    /// Whether all that it has to do is decode one token and its drafts, short of its limit.
     #[inline]
-    pub(super) fn is_plain_decode(&self) -> bool {
-        let end = self.computed + 1;
-        end == self.tokens() + self.promised && end < self.limit && self.status == Status::Decoding
+    pub(super) fn is_plain_decode(&self, rules: Rules) -> bool {
+        self.computed + 1 == self.tokens() + self.promised
+            && self.computed + rules.decode_tokens() < self.limit
+            && self.status == Status::Decoding
+            && (rules.drafts == 0 || self.drafts == rules.drafts)
+    }
+
+    /// Makes it ready for a plain decode at `position`, with the one before perhaps `in_flight`.
+    #[inline]
+    pub(super) fn move_to(&mut self, position: u32, in_flight: bool, rules: Rules) {
+        let in_flight = u32::from(in_flight) * rules.decode_tokens();
+        (self.computed, self.in_flight, self.promised) = (position, in_flight, in_flight);
+        self.generated = position - in_flight + 1 - self.prompt_len;
     }
 
     /// Moves on by `passes` plain decodes and as many results. Their pages must be free.
-    #[inline]
+    #[inline(always)]
     pub(super) fn repeat(&mut self, passes: u32, cache: &mut impl KvCache) {
         // The cache sees the last one as it would have: with all the others applied.
         (self.computed, self.generated) = (self.computed + passes - 1, self.generated + passes - 1);
@@ -182,6 +216,6 @@ impl Sequence {
     /// Forgets its KV, so that results in flight are seen to be out of date.
     pub(super) fn reset(&mut self, status: Status) {
         (self.computed, self.in_flight, self.promised, self.drafts) = (0, 0, 0, 0);
-        (self.status, self.epoch) = (status, self.epoch.wrapping_add(1));
+        (self.status, self.epoch, self.verified) = (status, self.epoch.wrapping_add(1), 0);
     }
 }

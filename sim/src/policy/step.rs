@@ -6,7 +6,8 @@ use super::cruise::Cruise;
 use super::{RankLoad, Sequence, Status};
 use crate::kv::{BlockCache, Due, HostTier, KvCache, NoRoom};
 use crate::{
-    Fault, Invariant, KvCopy, Nanos, Outcome, Pass, Path, Phase, Scheduled, SchedulerOutput, Slot,
+    EngineFacts, Fault, Invariant, KvCopy, Nanos, Outcome, Pass, Path, Phase, Scheduled,
+    SchedulerOutput, Slot,
 };
 
 /// The facts of an engine that progress depends on.
@@ -15,6 +16,20 @@ pub(super) struct Rules {
     pub overlap: bool,
     pub max_model_len: u32,
     pub drafts: u8,
+}
+
+impl Rules {
+    pub fn new(facts: &EngineFacts) -> Self {
+        let drafts = facts.speculation.map_or(0, |speculation| speculation.tokens);
+        let drafts = drafts.min(u8::MAX.into()) as u8;
+        Self { overlap: facts.overlap, max_model_len: facts.max_model_len, drafts }
+    }
+
+    /// The tokens of a plain decode: the last that was sampled, and all the drafts.
+    #[inline]
+    pub fn decode_tokens(self) -> u32 {
+        1 + u32::from(self.drafts)
+    }
 }
 
 /// The leading tokens that a waiting request need not compute.
@@ -147,76 +162,6 @@ impl<C: KvCache> Step<'_, C> {
         Ok(())
     }
 
-    /// Like calling `schedule(slot, 1)` on each of `slots`, but faster. It may stop at any,
-    /// and does at one that has anything else to do or lacks a page. Returns how many it scheduled.
-    pub fn schedule_decodes(&mut self, slots: &[Slot]) -> usize {
-        if self.rules.drafts > 0 {
-            return 0;
-        }
-        let is_first = self.output.total_num_scheduled_tokens == 0;
-        if is_first && self.cruise.is_allowed() && self.cache.free_pages() as usize >= slots.len() {
-            return self.cruise_decodes(slots);
-        }
-        if self.output.unlisted.requests == 0 {
-            self.land_all();
-        }
-        self.list_decodes(slots)
-    }
-
-    fn list_decodes(&mut self, slots: &[Slot]) -> usize {
-        let (rules, number) = (Rules { drafts: 0, ..self.rules }, self.number);
-        let (sequences, cache) = (&mut *self.sequences, &mut *self.cache);
-        // A list of its own lets the compiler keep the length in a register.
-        let mut scheduled = std::mem::take(&mut self.output.scheduled);
-        let before = scheduled.len();
-        for slot in slots {
-            let sequence = &mut sequences[slot.index()];
-            if !sequence.is_plain_decode()
-                || sequence.pass == number
-                || sequence.grow(1, cache).is_err()
-            {
-                break;
-            }
-            scheduled.push(Scheduled {
-                drafts: 0,
-                samples: true,
-                ..sequence.run(1, Phase::Decode, rules, number)
-            });
-        }
-        let count = scheduled.len() - before;
-        self.output.scheduled = scheduled;
-        self.output.total_num_scheduled_tokens += count as u32;
-        count
-    }
-
-    /// The same where there is a page for each, if the cruising requests are all among those taken.
-    fn cruise_decodes(&mut self, slots: &[Slot]) -> usize {
-        if self.cruise.ticks_left() == 0 {
-            self.cruise.land(self.sequences, self.cache, self.rules, |_, may_end| may_end);
-        }
-        let (mut count, mut others) = (0, 0);
-        loop {
-            count += self.cruise.leading(&slots[count..]);
-            let Some(&slot) = slots.get(count).filter(|&&slot| self[slot].is_plain_decode()) else {
-                break;
-            };
-            // It must have been in the previous batch, so that all get their tokens at the same times.
-            let sequence = &self.sequences[slot.index()];
-            if !(sequence.pass == self.number.wrapping_sub(1) && self.cruise.join(sequence)) {
-                others += self.list_decodes(&[slot]);
-            }
-            count += 1;
-        }
-        if count - others == self.cruise.len() {
-            self.output.unlisted = self.cruise.run(1, self.cache);
-            self.output.total_num_scheduled_tokens += self.output.unlisted.requests;
-        } else {
-            self.land_all();
-            slots[..count].iter().for_each(|&slot| _ = self.list_decodes(&[slot]));
-        }
-        count
-    }
-
     /// Takes a request back out of the batch, and returns its tokens (0 if it was not there).
     /// One that was admitted in this step waits again; any other keeps its pages.
     pub fn unschedule(&mut self, slot: Slot) -> u32 {
@@ -290,31 +235,6 @@ impl<C: KvCache> Step<'_, C> {
     /// Asks for another pass at `time`, should this batch be empty and nothing arrive before.
     pub fn wake_at(&mut self, time: Nanos) {
         self.pass.wake_at = Some(self.pass.wake_at.map_or(time, |other| other.min(time)));
-    }
-
-    /// Makes sure that a request's `Sequence` is up to date, and that it is listed if it is in the batch.
-    #[inline]
-    fn land(&mut self, slot: Slot) {
-        if self.cruise.has(slot) {
-            self.list_cruising();
-        }
-    }
-
-    /// None of them can end in this batch, so their place in it is no matter.
-    #[cold]
-    fn list_cruising(&mut self) {
-        let unlisted = std::mem::take(&mut self.output.unlisted).requests;
-        self.output.total_num_scheduled_tokens -= unlisted;
-        let slots = if unlisted > 0 { self.cruise.rewind(self.cache) } else { Vec::new() };
-        self.land_all();
-        self.list_decodes(&slots);
-    }
-
-    #[inline]
-    pub(super) fn land_all(&mut self) {
-        if self.cruise.len() > 0 {
-            self.cruise.land(self.sequences, self.cache, self.rules, |_, _| true);
-        }
     }
 
     fn admit(&mut self, slot: Slot, tokens: u32) -> Result<(), NoRoom> {
@@ -392,7 +312,7 @@ impl RankLoad {
     /// Ends one of the rank's requests, and releases its pages.
     pub(super) fn end(&mut self, sequence: &mut Sequence, cache: &mut impl KvCache) {
         if sequence.status.is_running() {
-            cache.release(sequence);
+            cache.retire(sequence);
             self.running -= 1;
         }
         self.requests -= 1;

@@ -22,6 +22,11 @@ struct Holding {
     reported: u32,
     /// The leading blocks that have been considered for a cache entry.
     published: u32,
+    /// The leading blocks that may be in the cache already, or that another request may have too.
+    shared: u32,
+    /// In groups with no window, published blocks from this one on have no key yet. Only the
+    /// request itself could look for them, so they get one if it is preempted.
+    unnamed: u32,
     /// The block at which its last look-up found a shared prefix that some group lacked.
     junction: Option<u32>,
     /// Its `computed` when it last asked for pages, and its `len` before that.
@@ -136,21 +141,17 @@ impl BlockCache {
             self.publish(sequence, end);
         }
         let (config, holding) = (&self.config, &self.holdings[sequence.slot.index()]);
-        let mut grow = (holding.len * config.page_size + 1).saturating_sub(config.lookahead_slots);
+        let grow = (holding.len * config.page_size + 1).saturating_sub(config.lookahead_slots);
+        let mut publish =
+            if publishes { (holding.published + 1) * config.page_size } else { u32::MAX };
         if self.has_windows {
-            let windows = holding
-                .tables
-                .iter()
-                .zip(&config.groups)
-                .filter_map(|(table, window)| Some((table.expired, (*window)?)));
-            grow = windows
-                .map(|(expired, window)| (expired + 1) * config.page_size + window - 1)
-                .fold(grow, u32::min);
+            // A block leaves its window with the step of the token that is a window past its end.
+            for (table, window) in holding.tables.iter().zip(&config.groups) {
+                let leaves = |window| (table.expired + 1) * config.page_size + window;
+                publish = publish.min(window.map_or(u32::MAX, leaves));
+            }
         }
-        Due {
-            grow,
-            publish: if publishes { (holding.published + 1) * config.page_size } else { u32::MAX },
-        }
+        Due { grow, publish }
     }
 }
 
@@ -176,7 +177,14 @@ impl KvCache for BlockCache {
     fn add(&mut self, slot: Slot, path: &Path) {
         let holding = entry(&mut self.holdings, slot);
         holding.path.copy_from(path);
+        holding.shared = u32::MAX;
         holding.tables.resize_with(self.config.groups.len(), Table::default);
+    }
+
+    fn note_private(&mut self, slot: Slot, from: u32) {
+        if !self.store.pool.is_tracked() {
+            self.holdings[slot.index()].shared = self.config.keyed_blocks(from);
+        }
     }
 
     fn lookup(&mut self, sequence: &Sequence) -> u32 {
@@ -214,7 +222,7 @@ impl KvCache for BlockCache {
                 self.store.hold(span, table);
             }
         }
-        (holding.published, holding.grown) = (hit, None);
+        (holding.published, holding.unnamed, holding.grown) = (hit, hit.max(holding.shared), None);
         self.running += 1;
         Ok(self.extend(sequence, len, start + tokens))
     }
@@ -237,6 +245,7 @@ impl KvCache for BlockCache {
     }
 
     fn withdraw(&mut self, sequence: &Sequence) {
+        self.name_blocks(sequence.slot);
         let holding = &mut self.holdings[sequence.slot.index()];
         let kept = holding.published.min(sequence.computed / self.config.page_size);
         if self.config.keep_withdrawn_blocks
@@ -257,8 +266,16 @@ impl KvCache for BlockCache {
     }
 
     fn release(&mut self, sequence: &Sequence) {
+        self.name_blocks(sequence.slot);
+        self.retire(sequence);
+    }
+
+    fn retire(&mut self, sequence: &Sequence) {
         let holding = &mut self.holdings[sequence.slot.index()];
-        for table in &mut holding.tables {
+        for (table, window) in holding.tables.iter_mut().zip(&self.config.groups) {
+            if window.is_none() && holding.unnamed < holding.published {
+                self.store.publish_unnamed(holding.unnamed..holding.published, table);
+            }
             self.store.release(table, table.expired..table.len);
             table.ids.clear();
         }
@@ -294,16 +311,16 @@ impl KvCache for BlockCache {
     }
 
     fn decodes_that_fit(&self, requests: u32) -> u32 {
-        // Pages that leave a window join the eviction queue, whose order matters.
-        if self.has_windows {
-            return 0;
-        }
         let rounds = self.store.free().checked_div(requests * self.config.groups.len() as u32);
         rounds.map_or(u32::MAX, |rounds| rounds.saturating_mul(self.config.page_size))
     }
 
+    fn frees_while_decoding(&self) -> bool {
+        self.has_windows
+    }
+
     fn can_defer_growth(&self) -> bool {
-        self.config.groups == [None] && self.config.reservation != Reservation::Take
+        self.config.groups == [None]
     }
 
     fn track_pages(&mut self) {

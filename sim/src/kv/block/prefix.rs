@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::store::Span;
+use super::store::{Span, Store, Table};
 use super::{BlockCache, BlockCacheConfig};
 use crate::{Path, SegmentId, Sequence, Slot};
 
@@ -15,7 +15,7 @@ impl BlockCacheConfig {
 
     /// How many blocks have their whole key within the first `tokens`.
     #[inline]
-    fn keyed_blocks(&self, tokens: u32) -> u32 {
+    pub(super) fn keyed_blocks(&self, tokens: u32) -> u32 {
         tokens.saturating_sub(self.key_lookahead) / self.page_size
     }
 
@@ -35,6 +35,20 @@ impl BlockCacheConfig {
         let end = if is_last { blocks.end } else { self.keyed_blocks(part.tokens()) };
         Some((part.segment(), std::mem::replace(&mut blocks.start, end)..end))
     }
+
+    /// Enters some of a table's blocks under their keys.
+    fn name(
+        &self,
+        path: &Path,
+        group: usize,
+        mut blocks: Range<u32>,
+        table: &mut Table,
+        store: &mut Store,
+    ) {
+        while let Some((segment, part)) = self.next_part(path, &mut blocks) {
+            store.publish((segment, group as u32), part, table);
+        }
+    }
 }
 
 impl BlockCache {
@@ -48,20 +62,35 @@ impl BlockCache {
         }
         let start = std::mem::replace(&mut holding.published, end);
         for (group, (table, &window)) in holding.tables.iter_mut().zip(&config.groups).enumerate() {
-            let mut wanted = [start..end, 0..0];
-            if window.is_some() && config.sparse_windows {
-                let (span, prompt_end) =
-                    (config.span(window), (sequence.prompt_len - 1) / config.page_size);
-                let junction = holding.junction.unwrap_or(prompt_end);
-                let (early, late) = (junction.min(prompt_end), junction.max(prompt_end));
-                wanted =
-                    [early.saturating_sub(span)..early, late.saturating_sub(span).max(early)..late];
-            }
-            for wanted in wanted {
-                let mut blocks = wanted.start.max(start).max(table.expired)..wanted.end.min(end);
-                while let Some((segment, part)) = config.next_part(&holding.path, &mut blocks) {
-                    self.store.publish((segment, group as u32), part, table);
+            let mut publish = |wanted: Range<u32>| {
+                let blocks = wanted.start.max(start).max(table.expired)..wanted.end.min(end);
+                if !blocks.is_empty() {
+                    config.name(&holding.path, group, blocks, table, &mut self.store);
                 }
+            };
+            if window.is_none() || !config.sparse_windows {
+                publish(start..window.map_or(holding.unnamed, |_| end));
+                continue;
+            }
+            let prompt_end = (sequence.prompt_len - 1) / config.page_size;
+            let junction = holding.junction.unwrap_or(prompt_end);
+            let (early, late) = (junction.min(prompt_end), junction.max(prompt_end));
+            if start < late {
+                let span = config.span(window);
+                publish(early.saturating_sub(span)..early);
+                publish(late.saturating_sub(span).max(early)..late);
+            }
+        }
+    }
+
+    /// Gives keys to all the blocks that a running request has published, or will.
+    pub(super) fn name_blocks(&mut self, slot: Slot) {
+        let (config, holding) = (&self.config, &mut self.holdings[slot.index()]);
+        let blocks = holding.unnamed..holding.published;
+        (holding.shared, holding.unnamed) = (u32::MAX, u32::MAX);
+        for (group, table) in holding.tables.iter_mut().enumerate() {
+            if config.groups[group].is_none() {
+                config.name(&holding.path, group, blocks.clone(), table, &mut self.store);
             }
         }
     }
@@ -86,9 +115,11 @@ impl BlockCache {
 
     /// Leaves a waiting request's longest hit in `hit_blocks` and `hit`.
     pub(super) fn find_hit(&mut self, sequence: &Sequence) {
-        let (config, path) = (&self.config, &self.holdings[sequence.slot.index()].path);
-        let most =
-            if config.prefix_caching { (sequence.tokens() - 1) / config.page_size } else { 0 };
+        let (config, holding) = (&self.config, &self.holdings[sequence.slot.index()]);
+        let (path, most) = (&holding.path, (sequence.tokens() - 1) / config.page_size);
+        if !config.prefix_caching || holding.shared == 0 {
+            return self.miss(sequence.slot);
+        }
         for (group, (spans, window)) in (0..).zip(self.hit.iter_mut().zip(&config.groups)) {
             spans.clear();
             let mut blocks = 0..most;
@@ -97,6 +128,9 @@ impl BlockCache {
                 if window.is_none() && spans.last().is_none_or(|span| span.end < blocks.start) {
                     break;
                 }
+            }
+            if window.is_none() && spans.is_empty() {
+                return self.miss(sequence.slot);
             }
         }
         // Each group in turn lowers the hit to its own longest, until all agree. The first kind of
@@ -115,6 +149,12 @@ impl BlockCache {
                 span.start < span.end
             });
         }
+    }
+
+    /// Leaves a hit of no blocks.
+    fn miss(&mut self, slot: Slot) {
+        self.hit.iter_mut().for_each(Vec::clear);
+        (self.hit_blocks, self.holdings[slot.index()].junction) = (0, None);
     }
 
     /// The longest hit of at most `most` blocks that all the chosen groups have.

@@ -158,6 +158,10 @@ impl Store {
 
     /// Lets go of some of a table's blocks. Those left with no holder join the queue, last first.
     pub fn release(&mut self, table: &mut Table, blocks: Range<u32>) {
+        if table.cached.is_empty() {
+            self.release_uncached(blocks, &table.ids, NONE);
+            return;
+        }
         let spans = self.cut(table, blocks.start)..self.cut(table, blocks.end);
         // Each later extent goes ahead of the one before it.
         let (mut position, mut behind) = (blocks.start, NONE);
@@ -196,6 +200,12 @@ impl Store {
             }
         }
         self.publish_anew(key, blocks, table);
+    }
+
+    /// Makes such blocks wait their turn for eviction like cached ones, though nobody can find them.
+    pub fn publish_unnamed(&mut self, Range { start, end }: Range<u32>, table: &mut Table) {
+        let extent = self.place(Extent { start, end, holders: 1, ..Extent::default() });
+        table.cached.push(Span { start, end, extent });
     }
 
     /// Takes away the cache entries of a table's blocks from `start` on, unless another request has hit any.
@@ -246,6 +256,7 @@ impl Store {
         table.cached.push(Span { start, end, extent });
     }
 
+    #[inline]
     fn release_uncached(&mut self, blocks: Range<u32>, table_ids: &[PageId], behind: u32) -> u32 {
         let (start, end, ids) = (blocks.start, blocks.end, ids_at(table_ids, blocks));
         if self.uncached_first || start == end {
@@ -257,6 +268,7 @@ impl Store {
     }
 
     /// Makes sure that no span of a table straddles `block`, and returns how many lie before it.
+    #[inline]
     fn cut(&mut self, table: &mut Table, block: u32) -> usize {
         let at = table.cached.partition_point(|span| span.end <= block);
         let Some(&span) = table.cached.get(at).filter(|span| span.start < block) else { return at };

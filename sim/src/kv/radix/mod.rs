@@ -292,6 +292,10 @@ impl KvCache for RadixCache {
             .map_or(u32::MAX, |rounds| rounds * self.config.page_size)
     }
 
+    fn can_defer_growth(&self) -> bool {
+        true
+    }
+
     fn track_pages(&mut self) {
         self.pool.track();
     }

@@ -1,6 +1,7 @@
 //! A compressed trie over whole pages of text, with locks and an eviction order.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
@@ -39,6 +40,9 @@ pub struct Node {
     pub born: u64,
 }
 
+/// The least is evicted first.
+type LeafKey = (u64, u64, NodeId);
+
 #[derive(Debug, Clone)]
 pub struct Tree {
     page_size: u32,
@@ -47,7 +51,8 @@ pub struct Tree {
     spare: Vec<NodeId>,
     /// Siblings differ within their first page, and so in the segment of its last token.
     children: FxHashMap<(NodeId, SegmentId), NodeId>,
-    leaves: BTreeSet<(u64, u64, NodeId)>,
+    /// The key of every unlocked leaf, among keys that no longer hold.
+    leaves: BinaryHeap<Reverse<LeafKey>>,
     clock: u64,
     pub evictable_tokens: u32,
 }
@@ -68,7 +73,7 @@ impl Tree {
             nodes: vec![Node::default()],
             spare: Vec::new(),
             children: FxHashMap::default(),
-            leaves: BTreeSet::new(),
+            leaves: BinaryHeap::new(),
             clock: 0,
             evictable_tokens: 0,
         }
@@ -125,7 +130,8 @@ impl Tree {
         };
         let id = self.place(leaf);
         self.change(parent, |node| node.children += 1);
-        self.leaves.extend(self.leaf_key(id));
+        self.change(id, |_| {});
+
         self.evictable_tokens += end - start;
         id
     }
@@ -146,7 +152,12 @@ impl Tree {
 
     /// Removes the unlocked leaf that is first in the eviction order.
     pub fn evict(&mut self) -> Option<Node> {
-        let (.., id) = self.leaves.pop_first()?;
+        let id = loop {
+            let Reverse(key @ (.., id)) = self.leaves.pop()?;
+            if self.leaf_key(id) == Some(key) {
+                break id;
+            }
+        };
         self.children.remove(&self.edge(&self[id]));
         let node = std::mem::take(&mut self.nodes[id.0 as usize]);
         self.change(node.parent, |parent| parent.children -= 1);
@@ -185,19 +196,21 @@ impl Tree {
     }
 
     /// Edits a node, and keeps the eviction order up to date.
+    #[inline]
     fn change(&mut self, id: NodeId, edit: impl FnOnce(&mut Node)) {
-        if let Some(key) = self.leaf_key(id) {
-            self.leaves.remove(&key);
-        }
         edit(&mut self.nodes[id.0 as usize]);
-        if let Some(key) = self.leaf_key(id) {
-            self.leaves.insert(key);
+        let Some(key) = self.leaf_key(id) else { return };
+        self.leaves.push(Reverse(key));
+        if self.leaves.len() > 4 * self.nodes.len() {
+            let ids = (0..self.nodes.len() as u32).map(NodeId);
+            self.leaves = ids.filter_map(|id| self.leaf_key(id)).map(Reverse).collect();
         }
     }
 
-    fn leaf_key(&self, id: NodeId) -> Option<(u64, u64, NodeId)> {
+    fn leaf_key(&self, id: NodeId) -> Option<LeafKey> {
         let node = &self[id];
-        (id != ROOT && node.locks == 0 && node.children == 0).then_some(match self.eviction {
+        // Neither the root nor a spare node has any tokens.
+        (node.end > 0 && node.locks == 0 && node.children == 0).then_some(match self.eviction {
             Eviction::Lru => (0, node.used, id),
             Eviction::Lfu => (node.inserts, node.used, id),
             Eviction::Slru => (u64::from(node.inserts >= 2), node.used, id),
