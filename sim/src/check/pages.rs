@@ -30,9 +30,38 @@ struct Page {
     written: u32,
 }
 
+/// The pages that have been handed out. Most pools do that from 1 up, and then none is hashed.
+#[derive(Debug, Default)]
+struct Pages {
+    leading: Vec<Page>,
+    others: FxHashMap<PageId, Page>,
+}
+
+impl Pages {
+    fn get(&self, id: PageId) -> Option<&Page> {
+        self.leading.get(id.wrapping_sub(1) as usize).or_else(|| self.others.get(&id))
+    }
+
+    fn get_mut(&mut self, id: PageId) -> Option<&mut Page> {
+        self.leading.get_mut(id.wrapping_sub(1) as usize).or_else(|| self.others.get_mut(&id))
+    }
+
+    fn insert(&mut self, id: PageId, page: Page) -> Option<Page> {
+        if let Some(old) = self.get_mut(id) {
+            return Some(std::mem::replace(old, page));
+        }
+        if id as usize == self.leading.len() + 1 {
+            self.leading.push(page);
+        } else {
+            self.others.insert(id, page);
+        }
+        None
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Pool {
-    pages: FxHashMap<PageId, Page>,
+    pages: Pages,
     held: u32,
     lingering: u32,
     /// The latest counts.
@@ -89,7 +118,7 @@ impl Pool {
             for index in first / page_size..end.div_ceil(page_size) {
                 let page_id =
                     account.tables.groups[group].get(index as usize).copied().unwrap_or(0);
-                let page = self.pages.get_mut(&page_id);
+                let page = self.pages.get_mut(page_id);
                 ensure!(
                     page.is_some(),
                     TokenHasSlot,
@@ -124,9 +153,9 @@ impl Pool {
             for page in
                 table.iter().skip((account.computed / page_size) as usize).filter(|_| rejected > 0)
             {
-                self.pages
-                    .entry(*page)
-                    .and_modify(|page| page.written = page.written.min(account.computed));
+                if let Some(page) = self.pages.get_mut(*page) {
+                    page.written = page.written.min(account.computed);
+                }
             }
             let behind = reach(group, account.computed - account.in_flight, terms) / page_size;
             for page in table.iter_mut().take(behind as usize).rev().take_while(|page| **page != 0)
@@ -198,7 +227,7 @@ impl Pool {
             let leader = output.leading_entry().and_then(|entry| accounts.get(&entry.id));
             let shared = |page: &&PageId| {
                 self.pages
-                    .get(page)
+                    .get(**page)
                     .is_some_and(|page| page.holders as usize >= output.scheduled.len())
             };
             for (group, &given) in output.num_common_prefix_pages.iter().enumerate() {
@@ -266,7 +295,7 @@ impl Pool {
         terms: &Terms<'_>,
     ) -> Result<(), Fault> {
         let request = account.id;
-        let Some(page) = self.pages.get_mut(&id) else {
+        let Some(page) = self.pages.get_mut(id) else {
             ensure!(
                 false,
                 HitComputed,
@@ -299,7 +328,7 @@ impl Pool {
     }
 
     fn drop_holder(&mut self, id: PageId) {
-        if let Some(page) = self.pages.get_mut(&id) {
+        if let Some(page) = self.pages.get_mut(id) {
             page.holders -= 1;
             self.held -= u32::from(page.holders == 0);
         }

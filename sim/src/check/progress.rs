@@ -80,7 +80,10 @@ impl Progress {
             return Ok(());
         }
         let preempts = launch.outputs.iter().any(|output| !output.preempted_req_ids.is_empty());
-        self.preempting_passes += u32::from(preempts);
+        // Pages that hold KV in transit come back by themselves.
+        let in_transit =
+            launch.outputs.iter().any(|output| output.load.pages_aside > 0 && !output.dummy);
+        self.preempting_passes += u32::from(preempts && !in_transit);
         // Even one token a step brings a request to its next output within this many passes.
         if self.preempting_passes > 2 * self.longest_context + 16 {
             let reason = format!(
