@@ -24,6 +24,7 @@ mod fleet;
 mod input;
 pub mod inspect;
 pub mod jobs;
+mod memory;
 pub mod plan;
 mod run;
 mod scenario;

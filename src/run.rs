@@ -7,6 +7,7 @@ use dryserve_reports::{Latency, RunView, Slo, Summary, Timeline, Verdict};
 use dryserve_sim::{Nanos, Observer, RunResult, Workload};
 use serde_json::{Map, Value, json};
 
+use crate::memory::MemoryWatch;
 use crate::{Error, Fleet, Scenario};
 
 /// A scenario's requests, which every policy meets alike, and the targets that they should meet.
@@ -119,7 +120,12 @@ impl Run {
         load: &Load,
         observers: &mut [&mut dyn Observer],
     ) -> Result<Self, Error> {
-        let result = fleet.simulate(&load.workload, load.seed, observers);
+        let mut memory = MemoryWatch::new(&load.workload)?;
+        let mut all: Vec<_> =
+            observers.iter_mut().map(|observer| &mut **observer as &mut dyn Observer).collect();
+        all.extend(memory.as_mut().map(|watch| watch as &mut dyn Observer));
+        let result = fleet.simulate(&load.workload, load.seed, &mut all);
+        memory.map_or(Ok(()), MemoryWatch::conclude)?;
         let result = result.map_err(|violation| Error::Violation {
             policy: fleet.policy.to_string(),
             violation,

@@ -1,0 +1,81 @@
+//! Refusing a run that memory cannot hold, since an allocation that fails would abort the process.
+
+use dryserve_reports::text::count;
+use dryserve_sim::{Arrival, Detail, Nanos, Observer, Record, RequestId, Workload};
+
+use crate::Error;
+
+/// Runs of fewer requests, and backlogs of fewer, are taken to fit.
+const SMALL: usize = 1 << 17;
+/// What a run and its summary keep for each request, beside the workload.
+const REQUEST_BYTES: usize = size_of::<Record>() + 12;
+/// What a request takes on its way to a scheduler, and once there, in lists that grow by doubling.
+const SENT_BYTES: usize = 48;
+const OPEN_BYTES: usize = 1000;
+
+/// Stops a run whose backlog has no room to double.
+#[derive(Debug)]
+pub struct MemoryWatch {
+    open: usize,
+    next_look: usize,
+    is_short: bool,
+}
+
+impl MemoryWatch {
+    /// A watch for a run of `workload`, unless it is too small to need one.
+    pub fn new(workload: &Workload) -> Result<Option<Self>, Error> {
+        let requests = &workload.requests;
+        if requests.len() < SMALL {
+            return Ok(None);
+        }
+        let at_once = requests.iter().take_while(|request| request.arrival == Nanos::ZERO);
+        let sent = if workload.max_concurrency.is_some() { 0 } else { at_once.count() };
+        if !has_room(requests.len() * REQUEST_BYTES + sent * SENT_BYTES) {
+            let requests = count(requests.len() as u64);
+            return Err(Error::Input(format!(
+                "there is not enough memory to simulate {requests} requests: use a part"
+            )));
+        }
+        Ok(Some(Self { open: 0, next_look: SMALL, is_short: false }))
+    }
+
+    /// Fails if it has stopped the run.
+    pub fn conclude(self) -> Result<(), Error> {
+        if !self.is_short {
+            return Ok(());
+        }
+        Err(Error::Input(format!(
+            "there is not enough memory for a backlog of over {} requests: send fewer, or lower \
+             the rate",
+            count(self.next_look as u64 / 2)
+        )))
+    }
+}
+
+impl Observer for MemoryWatch {
+    fn detail(&self) -> Detail {
+        Detail::Requests
+    }
+
+    fn on_arrival(&mut self, _: &Arrival<'_>) {
+        self.open += 1;
+        if self.open == self.next_look && !self.is_short {
+            (self.is_short, self.next_look) = (!has_room(self.open * OPEN_BYTES), 2 * self.open);
+        }
+    }
+
+    fn on_finish(&mut self, _: RequestId, _: &Record) {
+        self.open = self.open.saturating_sub(1);
+    }
+
+    fn wants_to_stop(&self) -> bool {
+        self.is_short
+    }
+}
+
+fn has_room(bytes: usize) -> bool {
+    let mut trial = Vec::<u8>::new();
+    let fits = trial.try_reserve_exact(bytes).is_ok();
+    std::hint::black_box(trial);
+    fits
+}
