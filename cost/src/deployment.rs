@@ -88,11 +88,12 @@ impl Deployment {
         let kernels = self.kernels(facts);
         let accuracy = match self.profile.provenance.get(&Profile::calibration_key(facts.runtime)) {
             Some(account) => format!("Calibrated to {account}."),
-            None => Fitted::built_in().accuracy(
-                facts,
-                &self.profile.gpu.name,
-                self.model().experts.is_some(),
-            ),
+            None => {
+                let is_built_in = self.profile.path.is_none();
+                let (name, has_experts) = (&self.profile.gpu.name, self.model().experts.is_some());
+                Fitted::built_in().accuracy(facts, name, has_experts)
+                    + if is_built_in { "" } else { " That is with the built-in profiles." }
+            }
         };
         [vec![accuracy], kernels.map(|kernels| kernels.notes).unwrap_or_default()].concat()
     }

@@ -58,7 +58,7 @@ impl<'a> Kernels<'a> {
         if !borrowed.is_empty() {
             let list = borrowed.join(", ");
             notes.push(format!(
-                "Some kernels were not timed on {name}, and borrow their efficiency: {list}."
+                "This profile of {name} lacks some kernels, which borrow their efficiency: {list}."
             ));
         }
         if !gpu.computes_in(weights) {
@@ -156,7 +156,7 @@ fn nearest(
     };
     let generation = |profile: &Profile| profile.gpu.compute_capability as u32;
     let search = |dtypes: &[Precision], only_author: bool| {
-        let on = |owner| {
+        let on = |owner, dtypes: &[Precision]| {
             let suit = |surface: &Surface, dtype| {
                 (surface.kernel, surface.dtype) == (kernel, dtype)
                     && backend.is_none_or(|backend| surface.backend == Some(backend))
@@ -171,7 +171,10 @@ fn nearest(
         let is_near = |other: &&Profile| {
             (backend.is_none() && !only_author) || generation(other) == generation(profile)
         };
-        on(profile).or_else(|| profile.neighbours().filter(is_near).find_map(on))
+        // The built-in timings of the same GPU in one precision beat a user's in the next best.
+        let twin = profile.neighbours().next().filter(|twin| twin.gpu.name == profile.gpu.name);
+        let own = dtypes.chunks(1).find_map(|one| on(profile, one).or_else(|| on(twin?, one)));
+        own.or_else(|| profile.neighbours().filter(is_near).find_map(|other| on(other, dtypes)))
     };
     // Blackwell GPUs share their links, so one's all-reduce stands in well for another's.
     let same_links = kernel == Kernel::AllReduce && generation(profile) == 10;

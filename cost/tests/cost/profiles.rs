@@ -65,6 +65,15 @@ fn a_table_becomes_a_profile_that_holds_between_and_beyond_its_shapes() {
 }
 
 #[test]
+fn a_precision_that_a_profile_lacks_comes_from_the_same_gpu_before_a_like_one() {
+    let in_fp8 = |row| Row { dtype: Some(Precision::Fp8), ..row }.timing().unwrap();
+    let own = fit_profile(h100(), &made_rows().into_iter().map(in_fp8).collect::<Vec<_>>());
+    let deployment = options("qwen3-32b-fp8", "h100", 1).resolve_with(Arc::new(own)).unwrap();
+    let notes = deployment.notes(&facts(&deployment)).join(" ");
+    assert!(notes.contains("fp8_block gemm from fp8_block on h100"), "{notes}");
+}
+
+#[test]
 fn a_table_may_be_spelled_freely_and_its_faults_have_their_line() {
     let clean = read_table(file("kernel,tokens,n,k,time_us\ngemm,1,64,64,2.5\n").path()).unwrap();
     let loose = file(
@@ -91,7 +100,9 @@ fn a_data_sheet_alone_borrows_the_nearest_efficiencies_and_says_so() {
     let half = deploy("llama-3.1-8b", saved.path().to_str().unwrap(), 1);
     let notes = half.notes(&facts(&half)).join(" ");
     assert!(
-        notes.contains("has not been validated") && notes.contains("gemm from bf16 on h100"),
+        notes.contains("has not been validated")
+            && notes.contains("with the built-in profiles")
+            && notes.contains("gemm from bf16 on h100"),
         "{notes}"
     );
     let [slow, fast] = [half, deploy("llama-3.1-8b", "h100", 1)]
