@@ -1,6 +1,6 @@
 //! How a run went over time, in a fixed amount of memory.
 
-use dryserve_sim::{Launch, Nanos, Observer};
+use dryserve_sim::{Detail, Launch, Nanos, Observer};
 
 use crate::metrics::ratio;
 
@@ -183,6 +183,10 @@ impl Gauges {
 }
 
 impl Observer for Timeline {
+    fn detail(&self) -> Detail {
+        Detail::Loads
+    }
+
     #[inline]
     fn on_schedule(&mut self, launch: &Launch<'_>) {
         if launch.duration > Nanos::ZERO {

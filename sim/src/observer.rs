@@ -37,6 +37,9 @@ pub trait Observer {
 pub enum Detail {
     /// Arrivals and outcomes. Stretches of unchanged decode steps pass unseen.
     Requests,
+    /// The times, shapes and loads of every step, but no results. Decodes may be
+    /// [unlisted](crate::Unlisted), and ended requests are not told reliably.
+    Loads,
     /// Every step.
     Steps,
     /// Every step, with page ids and the derived fields of [`SchedulerOutput`].
@@ -79,7 +82,7 @@ pub struct Launch<'a> {
 impl Launch<'_> {
     /// Whether no request runs. Such a pass takes no time and is not counted as a step.
     pub fn is_empty(&self) -> bool {
-        self.outputs.iter().all(|output| output.scheduled.is_empty())
+        self.outputs.iter().all(|output| output.requests() == 0)
     }
 
     /// Whether any rank computes context tokens.

@@ -66,7 +66,7 @@ pub struct Scheduled {
 pub struct SchedulerOutput {
     /// The requests that run, in batch order.
     pub scheduled: Vec<Scheduled>,
-    /// Decodes that run too. There are none if an observer sees the batch.
+    /// Decodes that run too. There are none from [`Detail::Steps`](crate::Detail::Steps) up.
     pub unlisted: Unlisted,
     /// The sum of all their tokens.
     pub total_num_scheduled_tokens: u32,

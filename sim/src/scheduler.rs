@@ -76,8 +76,9 @@ pub trait Scheduler {
         0
     }
 
-    /// Moves on as if that batch had been scheduled, and a result applied, `passes` more times.
-    fn skip(&mut self, outputs: &[SchedulerOutput], passes: u32) {}
+    /// Moves on as if that batch had been scheduled, and a result applied, `passes` more times. Each
+    /// output gets the load of the last.
+    fn skip(&mut self, outputs: &mut [SchedulerOutput], passes: u32) {}
 }
 
 /// A request as its scheduler learns of it.

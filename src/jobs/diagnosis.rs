@@ -1,7 +1,9 @@
 //! Where a run's time went, and how it did in each part of its workload.
 
 use dryserve_reports::{Latency, Sample, Verdict};
-use dryserve_sim::{BatchShape, CostModel, EngineFacts, Launch, Observer, Record, RunResult};
+use dryserve_sim::{
+    BatchShape, CostModel, Detail, EngineFacts, Launch, Observer, Record, RunResult,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{Fleet, Load, Run};
@@ -64,6 +66,10 @@ pub(super) struct Steps {
 }
 
 impl Observer for Steps {
+    fn detail(&self) -> Detail {
+        Detail::Loads
+    }
+
     fn on_schedule(&mut self, launch: &Launch<'_>) {
         let (sum, duration) = (&mut self.seconds, launch.duration.as_secs());
         let device = launch.time.device.as_secs().min(duration);

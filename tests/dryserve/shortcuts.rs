@@ -1,5 +1,6 @@
 //! Skipping steps, cruising, counting pages without ids, and running replicas ahead change nothing.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -9,9 +10,9 @@ use dryserve::check::{Checker, Evidence, strategies};
 use dryserve::policies::routers::RouterKind;
 use dryserve::policies::{EngineOptions, PolicySpec, Resources};
 use dryserve::sim::{
-    BatchShape, Clock, CostModel, Credit, Engine, FrontEnd, KvRule, Nanos, NewRequest, PagesAside,
-    Pass, PrefillPool, Rejection, ReplicaLoad, RoundRobin, Routed, Router, RunResult, Sampler,
-    Scheduler, SchedulerOutput, Simulation, Slot, StepTime,
+    BatchShape, Clock, CostModel, Credit, Detail, Engine, FrontEnd, KvRule, Launch, Load, Nanos,
+    NewRequest, Observer, PagesAside, Pass, PrefillPool, Rejection, ReplicaLoad, RoundRobin,
+    Routed, Router, RunResult, Sampler, Scheduler, SchedulerOutput, Simulation, Slot, StepTime,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -121,9 +122,33 @@ impl Scheduler for Counted<'_> {
     fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
         self.0.repeats(outputs)
     }
-    fn skip(&mut self, outputs: &[SchedulerOutput], passes: u32) {
+    fn skip(&mut self, outputs: &mut [SchedulerOutput], passes: u32) {
         self.1.skipped.fetch_add(passes.into(), Ordering::Relaxed);
         self.0.skip(outputs, passes);
+    }
+}
+
+/// All that an observer of loads may see of each step, by replica.
+#[derive(Debug, Default, PartialEq)]
+struct Loads(BTreeMap<u32, Vec<Seen>>);
+
+type Seen = ([Nanos; 3], StepTime, Vec<BatchShape>, Vec<(Load, u32)>);
+
+impl Observer for Loads {
+    fn detail(&self) -> Detail {
+        Detail::Loads
+    }
+
+    fn on_schedule(&mut self, launch: &Launch<'_>) {
+        let ranks =
+            launch.outputs.iter().map(|output| (output.load, output.total_num_scheduled_tokens));
+        let seen = (
+            [launch.at, launch.end, launch.duration],
+            launch.time,
+            launch.shapes.to_vec(),
+            ranks.collect(),
+        );
+        self.0.entry(launch.replica).or_default().push(seen);
     }
 }
 
@@ -137,15 +162,15 @@ struct Shape {
     window: Option<u32>,
 }
 
-/// The `plain` loop is the one that the checker asks for, so every fleet is checked too.
+/// The plain loop is the one that the checker asks for, so every fleet is checked too.
 fn run(
     case: &Case,
     replay: &Replay,
     shape: Shape,
     router: Box<dyn Router>,
-    plain: bool,
+    detail: Detail,
     tally: &Tally,
-) -> RunResult {
+) -> (RunResult, Loads) {
     let blueprint = &replay.configured.blueprint;
     let pages = if let KvRule::Pages(pages) = blueprint.facts.kv_rule { pages } else { 0 };
     let resources = Resources {
@@ -162,6 +187,7 @@ fn run(
             clock: Clock::Priced(&*resources.cost),
         }
     };
+    let mut loads = Loads::default();
     let mut checker =
         Checker::new(blueprint.contract.clone(), &replay.workload.corpus, Evidence::ALL);
     let mut simulation =
@@ -178,9 +204,14 @@ fn run(
         .loss_at_ms
         .into_iter()
         .fold(simulation, |simulation, time| simulation.lose_replica_at(crate::ms(time)));
-    let result = if plain { simulation.observer(&mut checker) } else { simulation }.run();
+    let simulation = match detail {
+        Detail::Requests => simulation,
+        Detail::Loads => simulation.observer(&mut loads),
+        _ => simulation.observer(&mut loads).observer(&mut checker),
+    };
+    let result = simulation.run();
     checker.conclude(result.as_ref().map(drop).map_err(Clone::clone)).unwrap();
-    result.unwrap()
+    (result.unwrap(), loads)
 }
 
 /// Small cases, half of them with answers long enough to cruise on, whose drafts are left to chance.
@@ -245,10 +276,13 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
             replay.workload.max_concurrency = concurrency;
             let kind = if by_load { RouterKind::LeastLoaded } else { RouterKind::RoundRobin };
             let plain_router = if by_load { kind.build(0, 0) } else { Box::new(InStep::default()) };
-            let plain = run(&case, &replay, shape, plain_router, true, &tally);
-            let fast = run(&case, &replay, shape, kind.build(0, 0), false, &tally);
-            prop_assert_eq!((&plain.records, plain.totals), (&fast.records, fast.totals));
-            prop_assert!(plain.itl == fast.itl);
+            let (plain, steps) = run(&case, &replay, shape, plain_router, Detail::Pages, &tally);
+            for detail in [Detail::Requests, Detail::Loads] {
+                let (fast, seen) = run(&case, &replay, shape, kind.build(0, 0), detail, &tally);
+                prop_assert_eq!((&plain.records, plain.totals), (&fast.records, fast.totals));
+                prop_assert!(plain.itl == fast.itl);
+                prop_assert!(detail == Detail::Requests || steps == seen);
+            }
             Ok(())
         });
         outcome.unwrap_or_else(|failure| panic!("{name}: {failure}"));

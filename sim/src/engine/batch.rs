@@ -1,7 +1,7 @@
 //! A batch from its scheduling to its result.
 
 use super::device::Timing;
-use crate::{BatchShape, Graphs, Nanos, Scheduled, SchedulerOutput, Totals};
+use crate::{BatchShape, Graphs, Launch, Nanos, Scheduled, SchedulerOutput, StepTime, Totals};
 
 /// The outputs of all ranks in one pass.
 #[derive(Debug, Clone)]
@@ -36,6 +36,14 @@ impl Batch {
 
     pub fn preempts(&self) -> bool {
         self.outputs.iter().any(|output| !output.preempted_req_ids.is_empty())
+    }
+
+    /// How observers see it, if `replica` scheduled it `at` this time and it has that price.
+    #[inline]
+    pub fn launch(&self, replica: u32, at: Nanos, time: StepTime) -> Launch<'_> {
+        let (Timing { end, duration, .. }, outputs, shapes) =
+            (self.timing, &self.outputs, &self.shapes);
+        Launch { replica, at, end, duration, time, outputs, shapes }
     }
 
     /// Leaves only the decodes that are `wanted`, and returns whether there were others.

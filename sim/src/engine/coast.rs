@@ -7,7 +7,7 @@
 use super::device::Timing;
 use super::replica::Replica;
 use super::{Clock, Run};
-use crate::{BatchShape, Nanos};
+use crate::{BatchShape, Detail, Nanos, StepTime};
 
 #[derive(Debug, Clone, Default)]
 pub struct Coast {
@@ -41,7 +41,7 @@ impl Replica<'_> {
             self.coast.left = self.stretch().unwrap_or(0);
         }
         if self.coast.left > 0 && self.now < input {
-            self.take_steps(until.min(input), run);
+            self.take_stretch(until.min(input), run);
             return true;
         }
         if self.coast.taken > 0 {
@@ -90,16 +90,34 @@ impl Replica<'_> {
     }
 
     #[inline(never)]
-    fn take_steps(&mut self, until: Nanos, run: &mut Run<'_>) {
+    fn take_stretch(&mut self, until: Nanos, run: &mut Run<'_>) {
+        if run.detail == Detail::Requests {
+            self.take_steps(self.coast.left, until, run);
+            return;
+        }
+        // Observers of loads must see the pages that each step takes.
+        while self.coast.left > 0 && self.now < until && !run.must_yield {
+            let (at, time) = (self.now, self.take_steps(1, until, run));
+            self.settle();
+            if let Some(batch) = self.in_flight.back().or(self.applied.last()) {
+                run.show(&batch.launch(self.load.replica, at, time));
+            }
+        }
+    }
+
+    /// Takes at most `most` steps, and returns the price of the last.
+    #[inline(always)]
+    fn take_steps(&mut self, most: u32, until: Nanos, run: &mut Run<'_>) -> StepTime {
         let overlap = !self.in_flight.is_empty();
         let (Some(batch), Clock::Priced(cost)) =
             (self.in_flight.back_mut().or(self.applied.last_mut()), self.engine.clock)
         else {
-            return;
+            return StepTime::default();
         };
         let (shapes, growth) = (&mut batch.shapes[..], &self.coast.growth[..]);
         let clients = growth.iter().map(|&(decodes, _)| u64::from(decodes)).sum();
-        let (mut left, mut now, mut timing) = (self.coast.left, self.now, batch.timing);
+        let (mut left, mut now, mut timing) = (most, self.now, batch.timing);
+        let mut time = StepTime::default();
         let gaps = std::iter::from_fn(|| {
             if left == 0 || now >= until {
                 return None;
@@ -111,25 +129,27 @@ impl Replica<'_> {
                 }
             }
             let free = timing.end;
-            timing = Timing::after(free, now, cost.price(shapes));
+            time = cost.price(shapes);
+            timing = Timing::after(free, now, time);
             let tokens_out = if overlap { timing.launched.max(free) } else { timing.end };
             left -= 1;
             Some(Nanos(tokens_out.0 - std::mem::replace(&mut now, tokens_out).0))
         });
         run.result.itl.add_each(gaps, clients);
         // Each step is scheduled by the end of the one before, so their times add up to the span.
-        let steps = self.coast.left - left;
+        let steps = most - left;
         self.totals.add_steps(&batch.counts, steps, timing.end - batch.timing.end.max(self.now));
         (batch.timing, self.device.last_end) = (timing, timing.end);
         (self.now, self.last_tokens) = (now, now);
-        (self.coast.left, self.coast.taken) = (left, self.coast.taken + steps);
+        (self.coast.left, self.coast.taken) = (self.coast.left - steps, self.coast.taken + steps);
+        time
     }
 
     /// Tells the scheduler and the clients of the steps that were taken.
     fn settle(&mut self) {
         let steps = std::mem::take(&mut self.coast.taken);
         let Some(batch) = self.in_flight.back_mut().or(self.applied.last_mut()) else { return };
-        self.engine.scheduler.skip(&batch.outputs, steps);
+        self.engine.scheduler.skip(&mut batch.outputs, steps);
         for entry in batch.outputs.iter_mut().flat_map(|output| &mut output.scheduled) {
             entry.num_computed_tokens += steps;
             let client = &mut self.clients[entry.slot.index()];

@@ -29,7 +29,7 @@ use senders::Senders;
 
 use crate::text::Sharing;
 use crate::{
-    CostModel, Detail, EngineFacts, Nanos, Observer, Record, RoundRobin, Router, RunError,
+    CostModel, Detail, EngineFacts, Launch, Nanos, Observer, Record, RoundRobin, Router, RunError,
     RunResult, Scheduler, Workload,
 };
 
@@ -102,6 +102,14 @@ struct Run<'a> {
 impl Run<'_> {
     fn observe(&mut self, mut event: impl FnMut(&mut dyn Observer)) {
         self.observers.iter_mut().for_each(|observer| event(*observer));
+    }
+
+    #[inline]
+    fn show(&mut self, launch: &Launch<'_>) {
+        for observer in &mut self.observers {
+            observer.on_schedule(launch);
+            self.must_yield |= observer.wants_to_stop();
+        }
     }
 
     fn post(&mut self, time: Nanos, event: Event) {

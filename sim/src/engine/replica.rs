@@ -13,8 +13,8 @@ use super::sampler::{Client, Sampler};
 use super::{Clock, Engine, Run};
 use crate::acceptance::Acceptance;
 use crate::{
-    Detail, Emitted, Fault, Invariant, Launch, Nanos, Outcome, Pass, Path, Phase, ReplicaLoad,
-    RequestId, RunError, Slot, StepTime, Totals, Update,
+    Detail, Emitted, Fault, Invariant, Nanos, Outcome, Pass, Path, Phase, ReplicaLoad, RequestId,
+    RunError, Slot, StepTime, Totals, Update,
 };
 
 /// Empty passes in a row after which only an arrival can help. Policies may count passes to wait.
@@ -76,7 +76,9 @@ impl<'a> Replica<'a> {
             Clock::Steps => None,
         };
         match detail {
-            Detail::Requests if engine.facts.pipeline_stages == 1 && sliding_window.is_none() => {
+            Detail::Requests | Detail::Loads
+                if engine.facts.pipeline_stages == 1 && sliding_window.is_none() =>
+            {
                 engine.scheduler.allow_unlisted()
             }
             Detail::Pages => engine.scheduler.report_pages(),
@@ -246,19 +248,7 @@ impl<'a> Replica<'a> {
             self.count_admissions(&batch, run);
         }
         if run.detail > Detail::Requests {
-            let (Timing { end, duration, .. }, outputs, shapes) =
-                (batch.timing, &batch.outputs[..], &batch.shapes[..]);
-            let launch = Launch {
-                replica: self.load.replica,
-                at: self.now,
-                end,
-                duration,
-                time,
-                outputs,
-                shapes,
-            };
-            run.observe(|observer| observer.on_schedule(&launch));
-            run.must_yield |= run.observers.iter().any(|observer| observer.wants_to_stop());
+            run.show(&batch.launch(self.load.replica, self.now, time));
         }
         let (has_tokens, preempts) = (!batch.is_empty(), batch.preempts());
         (self.now, self.passes) = (batch.timing.launched, self.passes + 1);
@@ -322,7 +312,7 @@ impl<'a> Replica<'a> {
     fn apply_oldest(&mut self, run: &mut Run<'_>) {
         self.awaits_result = false;
         let Some(batch) = self.in_flight.pop_front() else { return };
-        let observed = run.detail > Detail::Requests;
+        let observed = run.detail > Detail::Loads;
         self.emitted.clear();
         let mut sampler = Sampler {
             clients: &mut self.clients,

@@ -124,20 +124,26 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
         )
     }
 
+    #[inline]
+    fn load(&self, index: usize) -> Load {
+        let (cache, load) = (&self.ranks[index].cache, self.loads[index]);
+        let unassigned = if index == 0 { self.queue.len() as u32 } else { 0 };
+        Load {
+            running: load.running,
+            waiting: load.requests - load.running + unassigned,
+            free_pages: cache.free_pages(),
+            total_pages: cache.total_pages(),
+            pages_aside: cache.pages_aside().saturating_sub(self.ranks[index].cruise.pages()),
+        }
+    }
+
     /// Fills in what follows from a rank's batch.
     fn describe(&mut self, index: usize, output: &mut SchedulerOutput) {
-        let (rank, load) = (&mut self.ranks[index], self.loads[index]);
+        output.load = self.load(index);
+        let (rank, load) = (&mut self.ranks[index], output.load);
         if !rank.finished.is_empty() {
             output.finished_req_ids.append(&mut rank.finished);
         }
-        output.load = Load {
-            running: load.running,
-            waiting: load.requests - load.running
-                + if index == 0 { self.queue.len() as u32 } else { 0 },
-            free_pages: rank.cache.free_pages(),
-            total_pages: rank.cache.total_pages(),
-            pages_aside: rank.cache.pages_aside(),
-        };
         if self.reports_pages {
             rank.cache.describe(output);
             output.suggested_bucket =
@@ -315,10 +321,14 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         repeats.fold(self.coordinator.repeats(), u32::min)
     }
 
-    fn skip(&mut self, outputs: &[SchedulerOutput], passes: u32) {
+    fn skip(&mut self, outputs: &mut [SchedulerOutput], passes: u32) {
         self.coordinator.skip(passes);
-        for (rank, output) in self.ranks.iter_mut().zip(outputs) {
-            rank.skip(output, passes, &mut self.sequences);
+        for (index, output) in outputs.iter_mut().enumerate() {
+            self.ranks[index].skip(output, passes, &mut self.sequences);
+            output.load = self.load(index);
+            if output.dummy {
+                self.ranks[index].cache.release_dummy();
+            }
         }
     }
 }

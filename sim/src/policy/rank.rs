@@ -83,7 +83,7 @@ impl<P: Policy<C>, C: KvCache> Rank<P, C> {
         self.policy.repeats(&self.cache).min(fit).min(cruising)
     }
 
-    /// Moves on by that many repeats.
+    /// Moves on by that many repeats, but for the result of the last dummy.
     pub fn skip(&mut self, output: &SchedulerOutput, passes: u32, sequences: &mut [Sequence]) {
         let Self { policy, cache, cruise, .. } = self;
         cruise.repeat(passes - 1, cache);
@@ -91,7 +91,6 @@ impl<P: Policy<C>, C: KvCache> Rank<P, C> {
         policy.skip(passes, &mut listed, cache);
         if output.dummy {
             cache.hold_dummy();
-            cache.release_dummy();
         }
         cruise.repeat(1, cache);
         // Pages that are freed on the way join the eviction queue, whose order matters.
