@@ -8,7 +8,11 @@ use dryserve_sim::{EngineFacts, Platform, Runtime};
 
 use crate::shard::{Parallelism, Shard};
 use crate::step::Kernels;
-use crate::{Error, Fitted, Model, MoeBackend, Profile, StepModel, Tuning, memory};
+use crate::{Error, Fitted, Model, MoeBackend, Profile, PromptContent, StepModel, Tuning, memory};
+
+/// The routing skew of real text, as a share of that of random tokens. With it a batch touches up
+/// to 13% fewer experts than even routing would, as LLMServingSim's authors found of a trained router.
+const TEXT_SKEW_SHARE: f64 = 0.45;
 
 /// A model on its GPUs, before an engine is chosen. Clones share their data.
 #[derive(Debug, Clone)]
@@ -16,6 +20,7 @@ pub struct Deployment {
     shard: Arc<Shard>,
     profile: Arc<Profile>,
     moe_backend: Option<MoeBackend>,
+    prompt_content: Option<PromptContent>,
     tuning: Option<Tuning>,
 }
 
@@ -24,11 +29,28 @@ impl Deployment {
         shard: Shard,
         profile: Arc<Profile>,
         moe_backend: Option<MoeBackend>,
+        prompt_content: Option<PromptContent>,
     ) -> Result<Self, Error> {
         if let Some(backend) = moe_backend {
             Kernels::check_backend(&shard.model, &profile, backend)?;
         }
-        Ok(Self { shard: Arc::new(shard), profile, moe_backend, tuning: None })
+        if prompt_content.is_some() && shard.model.experts.is_none() {
+            let name = &shard.model.name;
+            return Err(Error::Invalid(format!(
+                "{name} has no experts; leave out --prompt-content"
+            )));
+        }
+        Ok(Self { shard: Arc::new(shard), profile, moe_backend, prompt_content, tuning: None })
+    }
+
+    /// The same deployment under recorded requests, which are text unless the options say otherwise.
+    pub fn under_trace(self) -> Self {
+        Self { prompt_content: self.prompt_content.or(Some(PromptContent::Text)), ..self }
+    }
+
+    /// `None` for a model whose speed does not depend on it.
+    fn prompt_content(&self) -> Option<PromptContent> {
+        self.model().experts.map(|_| self.prompt_content.unwrap_or_default())
     }
 
     fn kernels(&self, facts: &EngineFacts) -> Result<Kernels<'_>, Error> {
@@ -80,7 +102,13 @@ impl Deployment {
             ("profile", self.profile.origin()),
         ];
         let backend = self.moe_backend.map(|backend| ("moe_backend", backend.to_string()));
-        settings.into_iter().chain(backend).map(|(key, value)| (key.to_owned(), value)).collect()
+        let content = self.prompt_content().map(|content| ("prompt_content", content.to_string()));
+        settings
+            .into_iter()
+            .chain(backend)
+            .chain(content)
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect()
     }
 
     /// What a reader should know about the times predicted for this engine, a sentence each.
@@ -95,7 +123,16 @@ impl Deployment {
                     + if is_built_in { "" } else { " That is with the built-in profiles." }
             }
         };
-        [vec![accuracy], kernels.map(|kernels| kernels.notes).unwrap_or_default()].concat()
+        let mut notes = vec![accuracy];
+        notes.extend(kernels.map(|kernels| kernels.notes).unwrap_or_default());
+        if self.model().experts.is_some() && self.prompt_content.is_none() {
+            notes.push(
+                "Experts are priced for a benchmark's random tokens. Real text touches more of \
+                 them and is slower: pass --prompt-content text."
+                    .to_owned(),
+            );
+        }
+        notes
     }
 
     /// The weights on the fullest GPU.
@@ -128,6 +165,10 @@ impl Deployment {
     /// Tabulates the price of a step under this engine.
     pub fn step_model(&self, facts: &EngineFacts) -> Result<StepModel, Error> {
         let kernels = self.kernels(facts)?;
-        Ok(StepModel::new(&self.shard, &kernels, facts, self.tuning(facts.runtime)))
+        let mut tuning = self.tuning(facts.runtime);
+        if self.prompt_content() == Some(PromptContent::Text) {
+            tuning.routing_skew *= TEXT_SKEW_SHARE;
+        }
+        Ok(StepModel::new(&self.shard, &kernels, facts, tuning))
     }
 }

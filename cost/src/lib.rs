@@ -29,7 +29,7 @@ pub use deployment::{Deployment, shapes::Shapes};
 pub use error::Error;
 pub use fitted::{Fitted, Validated};
 pub use model::{Attention, Experts, Latent, Model, QkNorm, Window};
-pub use options::DeploymentOptions;
+pub use options::{DeploymentOptions, PromptContent};
 pub use precision::Precision;
 pub use profile::{Call, DataSheet, Heads, Kernel, MoeBackend, Profile, Surface};
 pub use step::{Breakdown, StepModel};

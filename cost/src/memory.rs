@@ -8,12 +8,15 @@ use crate::{DataSheet, Error, Model, Precision, Profile};
 const GIB: f64 = (1u64 << 30) as f64;
 /// Library workspaces and allocator slack.
 const WORKSPACE_BYTES: f64 = 0.15 * GIB;
-/// The buffers of NCCL and of the engine's own all-reduce, for each of up to four peers.
+/// The buffers of NCCL and of the engine's own all-reduce. Where the links can multicast, there are
+/// as many for each of up to four peers.
 const PEER_BYTES: f64 = 0.5 * GIB;
 /// The CUDA context, which only rules that start from free memory see.
 const CONTEXT_BYTES: f64 = 0.6 * GIB;
-/// vLLM's profiling pass sorts the fp32 logits of a full batch, which takes about nine copies.
-const SAMPLER_BYTES_PER_LOGIT: f64 = 36.0;
+/// The graphs and attention workspace, which TensorRT-LLM sets up before it measures free memory.
+const GRAPH_BYTES: f64 = 1.0 * GIB;
+/// vLLM's profiling pass sorts the fp32 logits of a full batch, which takes about eight copies.
+const SAMPLER_BYTES_PER_LOGIT: f64 = 32.0;
 
 /// The pages in each rank's pool.
 pub(crate) fn kv_pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Result<u32, Error> {
@@ -36,12 +39,13 @@ pub(crate) fn kv_pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> R
 fn pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<u32> {
     let Parallelism { tensor, pipeline, data, .. } = shard.parallelism;
     let (total, weights) = (gpu.memory_gib * GIB, weight_bytes(shard, facts));
-    let buffers = PEER_BYTES * f64::from((tensor * pipeline * data - 1).min(4));
+    let most_peers = if matches!(gpu.compute_capability as u32, 9 | 10) { 4 } else { 1 };
+    let buffers = PEER_BYTES * f64::from((tensor * pipeline * data - 1).min(most_peers));
     let in_use = weights + WORKSPACE_BYTES + buffers + activation_bytes(shard, facts);
     let pool = match facts.kv_rule {
         KvRule::ShareOfTotal(share) => total * share - in_use,
         KvRule::StaticShare(share) => (total - CONTEXT_BYTES - buffers) * share - weights,
-        KvRule::ShareOfFree(share) => (total - CONTEXT_BYTES - in_use) * share,
+        KvRule::ShareOfFree(share) => (total - CONTEXT_BYTES - GRAPH_BYTES - in_use) * share,
         KvRule::Pages(pages) => return (weights < total).then_some(pages),
         KvRule::NoCache => return (weights < total).then_some(0),
     };

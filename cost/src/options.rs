@@ -1,5 +1,6 @@
 //! The command-line options that describe one replica.
 
+use std::fmt;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -47,6 +48,28 @@ pub struct DeploymentOptions {
     #[arg(long, value_name = "BACKEND", ignore_case = true)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moe_backend: Option<MoeBackend>,
+    /// What prompts hold, which decides how many experts a batch touches [default: text for a
+    /// trace, and otherwise random]
+    #[arg(long, value_name = "KIND", ignore_case = true)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_content: Option<PromptContent>,
+}
+
+/// What the prompts of a load hold.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PromptContent {
+    /// Random tokens, as benchmarks send. The answers are much alike, and crowd on few experts
+    #[default]
+    Random,
+    /// Real text
+    Text,
+}
+
+impl fmt::Display for PromptContent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl DeploymentOptions {
@@ -70,6 +93,11 @@ impl DeploymentOptions {
             data: self.data_parallel_size.unwrap_or(1),
             expert: self.enable_expert_parallel,
         };
-        Deployment::new(Shard::new(model, parallelism)?, profile, self.moe_backend)
+        Deployment::new(
+            Shard::new(model, parallelism)?,
+            profile,
+            self.moe_backend,
+            self.prompt_content,
+        )
     }
 }

@@ -60,23 +60,23 @@ macro_rules! tuning {
 
 tuning! {
     /// Host time of every step.
-    host_step_us: 1000.0, 0.6, Engine;
+    host_step_us: 1000.0, 0.4, Engine;
     /// Host time for each request in a step.
     host_request_us: 8.0, 0.7, Engine;
-    /// Host time to launch a dense layer's kernels without a graph.
-    eager_layer_us: 350.0, 0.5, Engine;
+    /// Host time to launch a dense layer's kernels one by one from plain PyTorch.
+    eager_layer_us: 500.0, 0.5, Engine;
     /// Device time of a small kernel such as a norm, apart from its memory traffic.
     small_kernel_us: 2.0, 0.4, Engine;
     /// The share of a kernel's least time alone that it still takes inside a model.
     floor_share: 0.9, 0.2, Engine;
     /// What an engine's own kernels lose against the best, over what its release a year later does.
-    yearly_loss: 1.25, 0.25, Engine;
+    yearly_loss: 2.0, 0.3, Engine;
     /// The API server's time for each prompt token. A request costs as much as 500 more.
     intake_token_us: 2.0, 0.7, Engine;
     /// The delay between the engine and the client, both ways together.
     delivery_us: 5000.0, 0.7, Engine;
     /// Memory-bound kernels inside a model, over their time alone.
-    memory_scale: 1.0, 0.06, Shared;
+    memory_scale: 1.0, 0.03, Shared;
     /// The further factor on data-centre Blackwell GPUs, whose memory hangs on two dies.
     blackwell_memory_scale: 1.0, 0.1, Shared;
     /// Compute-bound kernels under sustained load, over their time in a short burst.
@@ -84,8 +84,9 @@ tuning! {
     /// With kernels that split every sequence alike, how far a decode batch's time lies from that
     /// at its mean length towards that at its longest.
     decode_skew: 0.2, 0.5, Shared;
-    /// How uneven routing is: among 128 experts, the standard deviation of the log of popularity.
-    routing_skew: 0.8, 0.5, Shared;
+    /// How uneven the routing of random tokens is: among 128 experts, the standard deviation of the
+    /// log of popularity.
+    routing_skew: 1.2, 0.5, Shared;
 }
 
 impl Tuning {

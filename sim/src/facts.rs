@@ -100,9 +100,14 @@ pub struct Graphs {
 }
 
 impl Graphs {
+    /// Whether such a batch takes the piecewise graphs. Decodes do if they have none of their own.
+    pub fn are_piecewise(&self, has_context: bool) -> bool {
+        has_context || self.decode.is_empty()
+    }
+
     /// The size of the graph that runs a batch of `tokens`, or `None` if it runs eagerly.
     pub fn size_for(&self, tokens: u32, has_context: bool) -> Option<u32> {
-        let sizes = if has_context { &self.context } else { &self.decode };
+        let sizes = if self.are_piecewise(has_context) { &self.context } else { &self.decode };
         let size = *sizes.get(sizes.partition_point(|&size| size < tokens))?;
         (self.padding || size == tokens).then_some(size)
     }

@@ -47,7 +47,11 @@ impl Fleet {
         registry: &Registry,
         traffic: Traffic,
     ) -> Result<Self, Error> {
-        Self::on(scenario.deployment.resolve()?, scenario, policy, registry, traffic)
+        let mut deployment = scenario.deployment.resolve()?;
+        if scenario.workload.trace.is_some() {
+            deployment = deployment.under_trace();
+        }
+        Self::on(deployment, scenario, policy, registry, traffic)
     }
 
     /// Like [`new`](Self::new), with `deployment` in place of the scenario's own.

@@ -18,7 +18,7 @@ const LONGEST_MOVE: f64 = 1.0;
 
 /// The metrics that are fitted, each with the error that counts as one standard deviation.
 const TOLERANCES: [(Metric, f64); 3] =
-    [(Metric::Tpot, 0.04), (Metric::Ttft, 0.10), (Metric::Throughput, 0.04)];
+    [(Metric::Tpot, 0.03), (Metric::Ttft, 0.10), (Metric::Throughput, 0.03)];
 
 /// Something measured that the parameters predict.
 pub(super) trait Subject: Sync {

@@ -14,7 +14,9 @@ struct Flags(Vec<String>);
 impl Flags {
     fn new(text: &str) -> Self {
         let text = text.to_lowercase().replace('-', "_");
-        let words = text.split([' ', ';', ',', '=', ':']).map(|word| word.trim_start_matches('_'));
+        let words = text
+            .split([' ', ';', ',', '=', ':', '{', '}', '"', '\''])
+            .map(|word| word.trim_start_matches('_'));
         Self(words.filter(|word| !word.is_empty()).map(str::to_owned).collect())
     }
 
@@ -43,6 +45,11 @@ impl Flags {
         clap::ValueEnum::from_str(self.0.get(at)?, true).ok()
     }
 
+    fn graph_mode(&self) -> Option<String> {
+        let mode = self.0.get(self.find("cudagraph_mode")?)?.to_uppercase();
+        ["FULL_AND_PIECEWISE", "FULL_DECODE_ONLY", "PIECEWISE"].contains(&&*mode).then_some(mode)
+    }
+
     /// The setting of a switch, by its name with or without `no`.
     fn switch(&self, name: &str) -> Option<bool> {
         let off = self.has(&format!("no_{name}")) || self.has(&format!("{name} false"));
@@ -57,7 +64,11 @@ impl Recipe {
         let usual = self.deployment()?;
         // A backend that was never timed is priced as the usual one.
         let named = DeploymentOptions { moe_backend: flags.moe_backend(), ..usual.clone() };
-        let deployment = named.resolve().or_else(|_| usual.resolve())?;
+        let mut deployment = named.resolve().or_else(|_| usual.resolve())?;
+        // The prompts of a pool are made of random tokens, even where its arrivals were recorded.
+        if self.load == "trace" && self.length_dist != "prompt_pool" {
+            deployment = deployment.under_trace();
+        }
         let client = Client {
             over_http: !flags.has("no http") && !flags.has("trtllm_bench"),
             times_from_queue: flags.has("queued_ts"),
@@ -96,6 +107,7 @@ impl Recipe {
             enable_expert_parallel: self.ep > Some(1),
             quantization,
             moe_backend: None,
+            prompt_content: None,
             kv_cache_dtype: if unset && fp8_kv {
                 given("fp8")
             } else {
@@ -148,6 +160,7 @@ impl Recipe {
                 ("gpu_memory_utilization", share),
                 passed("max_cudagraph_capture_size"),
                 passed("block_size"),
+                ("cudagraph_mode", flags.graph_mode()),
                 on("enforce_eager", flags.has("enforce_eager")),
             ],
             "trtllm" => {

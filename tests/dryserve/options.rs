@@ -12,6 +12,7 @@ fn other_values(key: &str) -> &'static [&'static str] {
         "version" => &["0.10.2", "0.5.6", "1.0.0", "0.2.0.2"],
         "policy" => &["priority"],
         "spec_method" => &["eagle"],
+        "cudagraph_mode" => &["FULL_DECODE_ONLY"],
         "schedule_policy" => &["lpm"],
         "radix_eviction_policy" => &["lfu"],
         "capacity_scheduler_policy" => &["STATIC_BATCH"],

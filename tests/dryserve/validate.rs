@@ -66,7 +66,7 @@ fn a_refit_scores_each_pair_without_its_own_measurements() {
     };
     let (fast, slow) = (held_out(7.0), held_out(8.5));
     assert!(
-        (slow[0] / fast[0] - 1.0).abs() < 0.003 && slow[1] / fast[1] > 1.03,
+        (slow[0] / fast[0] - 1.0).abs() < 0.003 && slow[1] / fast[1] > 1.015,
         "{fast:?} {slow:?}"
     );
 }

@@ -8,6 +8,7 @@ mod solve;
 mod table;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use dryserve_sim::Runtime;
 
@@ -61,10 +62,8 @@ pub fn fit_profile(gpu: DataSheet, timings: &[Timing]) -> Profile {
 fn fit_surface(gpu: &DataSheet, mut timings: Vec<Timing>) -> Surface {
     let Timing { engine, backend, call: Call { kernel, precision, .. }, .. } = timings[0];
     let floor_us = round_to(floor_us(gpu, &timings), 100.0);
-    // A benchmark that rereads its data from the L2 cache beats memory. Inside a model, it cannot.
-    for timing in timings.iter_mut().filter(|_| !kernel.is_collective()) {
-        let read_us = timing.call.stored_bytes / (gpu.memory_gb_s * 1e3 * BEST_READ_EFFICIENCY);
-        timing.time_us = timing.time_us.max(floor_us + read_us);
+    if !kernel.is_collective() {
+        raise_cache_hits(gpu, floor_us, &mut timings);
     }
     let knots = knots(kernel, &timings);
     let logs = knots.iter().map(|axis| axis.iter().copied().map(libm::log).collect()).collect();
@@ -91,6 +90,29 @@ fn fit_surface(gpu: &DataSheet, mut timings: Vec<Timing>) -> Surface {
         floor_us,
         axes: axes.collect(),
         percent_of_bound: percents.collect::<Vec<_>>().chunks(width).map(line).collect(),
+    }
+}
+
+/// A benchmark that rereads its data from the L2 cache beats memory. Inside a model, it cannot.
+///
+/// In a table that shows such hits, a call that fits the cache reads no more efficiently than the
+/// better ones of those that are just too large for it.
+fn raise_cache_hits(gpu: &DataSheet, floor_us: f64, timings: &mut [Timing]) {
+    let read_us = |timing: &Timing| timing.call.stored_bytes / (gpu.memory_gb_s * 1e3);
+    let efficiency = |timing: &Timing| read_us(timing) / (timing.time_us - floor_us).max(1e-3);
+    let caches = |timing: &Timing| timing.call.stored_bytes / (gpu.l2_mib * f64::from(1 << 20));
+    let of_size = |sizes: Range<f64>| {
+        let reads = |timing: &&Timing| {
+            let (memory, compute) = timing.call.limits_us(gpu);
+            sizes.contains(&caches(timing)) && memory > 2.0 * compute
+        };
+        timings.iter().filter(reads).map(efficiency).collect::<Vec<_>>()
+    };
+    let has_hits = quantile(&of_size(0.125..1.0), 0.9) > Some(BEST_READ_EFFICIENCY);
+    let cold = quantile(&of_size(1.0..3.0), 0.75).filter(|_| has_hits);
+    for timing in timings {
+        let best = cold.filter(|_| caches(timing) < 1.0).unwrap_or(1.0).min(BEST_READ_EFFICIENCY);
+        timing.time_us = timing.time_us.max(floor_us + read_us(timing) / best);
     }
 }
 

@@ -4,67 +4,16 @@ use dryserve_sim::{BatchShape, Chunk, Runtime};
 
 use super::layers::Layers;
 use super::table::{Row, Table};
+use super::unsplit::{TILE_ROWS, Unsplit};
 use crate::DataSheet;
 use crate::shard::Shard;
 
 /// [`Tuning::decode_skew`](crate::Tuning::decode_skew) for kernels that split each sequence by its
 /// own length, as FlashAttention does. They hide nearly all skew, as LLMServingSim's timings show.
 const BALANCED_SKEW: f64 = 0.02;
-/// The query rows in a tile of FlashAttention 2.
-const TILE_ROWS: f64 = 64.0;
-/// Those of the Triton kernel that stands in for it when attention has sinks. A tile takes about as
-/// long for each key, however few its rows.
+/// The query rows in a tile of the Triton kernel that stands in for FlashAttention 2 when attention
+/// has sinks. A tile takes about as long for each key, however few its rows.
 const TRITON_TILE_ROWS: f64 = 16.0;
-
-/// A decode's tile over a prefill's, since it shares its keys with no neighbour in the cache.
-const LONE_TILE: f64 = 1.15;
-/// A long sequence starts at any point of a kernel's run, so about this share of it sticks out.
-const TAIL_SHARE: f64 = 0.35;
-
-/// vLLM uses FlashAttention 2 on all but Hopper and data-centre Blackwell GPUs. In a batch with
-/// context tokens, that kernel neither splits a long sequence over SMs nor lets the heads of a group
-/// share a tile. So each head of each decode takes a whole tile, and walks its keys alone.
-#[derive(Debug, Clone, Copy)]
-struct Unsplit {
-    /// One tile's time for one key, on one SM.
-    tile_key_us: f64,
-    heads: f64,
-    /// Query heads for each KV head.
-    group: f64,
-    sms: f64,
-    /// The tokens of one KV head that the L2 cache holds.
-    l2_tokens: f64,
-}
-
-impl Unsplit {
-    fn new(shard: &Shard, prefill: &Table, gpu: &DataSheet) -> Self {
-        let (heads, sms, large) = (shard.heads(), f64::from(gpu.sm_count), 8192.0);
-        Self {
-            tile_key_us: prefill.at(large, large) * sms * TILE_ROWS / (large * large * heads.query),
-            heads: heads.query,
-            group: heads.query / heads.kv,
-            sms,
-            l2_tokens: gpu.l2_mib * f64::from(1 << 20) * heads.kv / shard.kv_bytes_per_layer(),
-        }
-    }
-
-    /// The time of `batch` decodes that would take `alone` in a batch of their own.
-    fn decodes(&self, alone: f64, batch: f64, kv_tokens: f64, longest: f64) -> f64 {
-        // The heads of a group share a read only while they run together or the cache keeps it.
-        let evicted = (kv_tokens / self.l2_tokens - 0.5).clamp(0.0, 1.0);
-        let waves = (batch * self.group / self.sms).clamp(1.0, self.group);
-        let tiles = LONE_TILE * kv_tokens * self.heads * self.tile_key_us / self.sms;
-        let tail = TAIL_SHARE * (longest - kv_tokens / batch.max(1.0)).max(0.0) * self.tile_key_us;
-        tiles.max(alone * (1.0 + evicted * (waves - 1.0))) + tail
-    }
-
-    /// The skew of a batch of only decodes, which is split until its KV heads alone fill the SMs.
-    /// A tile that is left alone then has the memory to itself, and runs about twice as fast.
-    fn skew(&self, batch: f64) -> f64 {
-        let waves = batch * self.heads / (self.group * self.sms);
-        (TAIL_SHARE / 2.0 * (waves - 1.0).min(1.0) / waves).max(BALANCED_SKEW)
-    }
-}
 
 /// What the attention of decodes depends on, apart from their contexts.
 #[derive(Debug, Clone, Copy)]
@@ -121,21 +70,14 @@ impl Attention {
         }
         let decodes = self.prepare(shape.decodes);
         self.over_layers(shape, |kv_tokens, window| {
-            let alone =
-                decodes.map_or(0.0, |decodes| self.decode_layer(decodes, shape, kv_tokens, window));
             let chunks = self.chunks(&shape.chunks, window.into());
-            let Some(unsplit) = self.unsplit else { return alone + chunks };
-            let longest =
-                shape.chunks.iter().map(|chunk| chunk.prefix).fold(shape.longest_kv, u32::max);
-            let longest_tile = f64::from(longest.min(window)) * unsplit.tile_key_us;
-            (chunks
-                + unsplit.decodes(
-                    alone,
-                    shape.decodes.into(),
-                    kv_tokens,
-                    shape.longest_kv.min(window).into(),
-                ))
-            .max(longest_tile)
+            match &self.unsplit {
+                Some(unsplit) => unsplit.mixed(shape, chunks, kv_tokens, window),
+                None => {
+                    chunks
+                        + decodes.map_or(0.0, |it| self.decode_layer(it, shape, kv_tokens, window))
+                }
+            }
         })
     }
 
@@ -143,7 +85,10 @@ impl Attention {
     pub fn prepare(&self, count: u32) -> Option<Decodes> {
         let batch = f64::from(count);
         (count > 0).then(|| {
-            let skew = self.unsplit.as_ref().map_or(self.skew, |unsplit| unsplit.skew(batch));
+            let skew = self
+                .unsplit
+                .as_ref()
+                .map_or(self.skew, |unsplit| unsplit.skew(batch).max(BALANCED_SKEW));
             Decodes { row: Table::row(batch), per_token: (1.0 - skew) / batch, skew }
         })
     }

@@ -1,6 +1,6 @@
 //! Chooses the surface that prices each kernel of a deployment.
 
-use dryserve_sim::{EngineFacts, Runtime, Version};
+use dryserve_sim::{EngineFacts, Graphs, Runtime, Version};
 
 use crate::profile::Grid;
 use crate::shard::Shard;
@@ -9,10 +9,17 @@ use crate::{Call, DataSheet, Error, Kernel, Model, MoeBackend, Precision, Profil
 /// From this release, vLLM fuses its all-reduces with TensorRT-LLM's kernels on Hopper too.
 const VLLM_FUSES_ALL_REDUCE: Version = Version(0, 16, 0);
 
+/// From this release, its own all-reduce is the faster one for large messages.
+const VLLM_MULTICASTS: Version = Version(0, 11, 0);
+/// Before this release, its fusions match only its own small kernels, and not the compiler's.
+const VLLM_FUSES_COMPILED: Version = Version(0, 11, 1);
+
 /// The surface of one kernel.
 pub(crate) struct Chosen {
     key: (Kernel, Precision),
     pub grid: Grid,
+    /// Another kernel, which the engine takes for the sizes where that is faster.
+    pub rival: Option<Grid>,
     /// How much older the engine's kernel is than the one that was timed.
     pub years_older: f64,
 }
@@ -23,6 +30,10 @@ pub(crate) struct Kernels<'a> {
     chosen: Vec<Chosen>,
     /// Whether the norms run inside the all-reduces before them.
     pub fuses_norms: bool,
+    /// Whether the model runs under `torch.compile`.
+    pub is_compiled: bool,
+    /// Whether the small kernels are the engine's own, and not the compiler's.
+    pub are_hand_written: bool,
     /// What was borrowed, and from where.
     pub notes: Vec<String>,
 }
@@ -47,12 +58,19 @@ impl<'a> Kernels<'a> {
                 let (name, dtype) = (&owner.gpu.name, surface.dtype);
                 borrowed.push(format!("{precision} {kernel} from {dtype} on {name}"));
             }
-            // NVIDIA's libraries run the collectives and the plain GEMMs, and change little.
-            let is_own =
-                !kernel.is_collective() && (kernel, precision) != (Kernel::Gemm, Precision::Bf16);
-            let years_older = if is_own { years_older(owner, facts) } else { 0.0 };
+            // Kernels in 16 bits are mature, and so are NVIDIA's GEMMs with one scale or in 4 bits.
+            let is_young = match kernel {
+                Kernel::Gemm => precision == Precision::Fp8Block,
+                _ => precision != Precision::Bf16,
+            };
+            let years_older = if is_young { years_older(owner, facts) } else { 0.0 };
             let grid = surface.grid().map_err(Error::Invalid)?;
-            chosen.push(Chosen { key: (kernel, precision), grid, years_older });
+            let has_rival =
+                is_fused && facts.runtime == Runtime::Vllm && facts.version >= VLLM_MULTICASTS;
+            let rival = has_rival.then(|| nearest(profile, kernel, precision, Runtime::Vllm, None));
+            let rival = rival.flatten().map(|(_, own)| own.grid()).transpose();
+            let rival = rival.map_err(Error::Invalid)?;
+            chosen.push(Chosen { key: (kernel, precision), grid, rival, years_older });
         }
         let (name, weights, mut notes) = (&gpu.name, shard.model.precision, Vec::new());
         if !borrowed.is_empty() {
@@ -67,7 +85,10 @@ impl<'a> Kernels<'a> {
             ));
         }
         let fuses_norms = shard.parallelism.tensor > 1 && fuses_all_reduce(gpu, facts);
-        Ok(Self { gpu, chosen, fuses_norms, notes })
+        let is_compiled = facts.runtime == Runtime::Vllm && facts.graphs != Graphs::default();
+        let are_hand_written =
+            is_compiled && fuses_all_reduce(gpu, facts) && facts.version < VLLM_FUSES_COMPILED;
+        Ok(Self { gpu, chosen, fuses_norms, is_compiled, are_hand_written, notes })
     }
 
     /// Fails unless `backend` can price the experts of `model`.

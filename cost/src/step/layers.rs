@@ -9,11 +9,23 @@ use crate::{Call, Kernel, Precision, QkNorm, Tuning};
 
 /// The share of the data sheet's bandwidth that a plain copy reaches.
 const COPY_EFFICIENCY: f64 = 0.85;
-/// What an SM reads from the L2 cache, as the norms in LLMServingSim's timings show.
-const L2_GB_S_PER_SM: f64 = 22.0;
+/// What one SM reads and writes in a small kernel, where the L2 cache or memory could deliver more.
+const SM_GB_S: f64 = 30.0;
+/// The same for vLLM's hand-written ones. The published timings of its quantizer show even less.
+const HAND_WRITTEN_SM_GB_S: f64 = 17.0;
 /// The shares of the data sheet's rates that the best GEMMs in the published timings reach.
 const BEST_MEMORY_EFFICIENCY: f64 = 0.9;
 const BEST_COMPUTE_EFFICIENCY: f64 = 0.75;
+/// The shares of the data sheet's arithmetic rate between which a GEMM comes to the power limit.
+const COOL_SHARE: f64 = 0.5;
+const HOT_SHARE: f64 = 0.8;
+/// In layers' worth of plain PyTorch: the launches of a layer that `torch.compile` has fused, those
+/// that piecewise graphs leave, and the Python around FlashInfer's four quantized GEMMs.
+const COMPILED_LAUNCHES: f64 = 0.45;
+const PIECEWISE_LAUNCHES: f64 = 0.19;
+const WRAPPED_LAUNCHES: f64 = 1.3;
+/// Reads and writes of the hidden states around a layer's experts.
+const EXPERT_PASSES: f64 = 6.0;
 /// Passes that sampling makes over the fp32 logits.
 const SAMPLER_PASSES: f64 = 3.0;
 /// Small kernels outside the layers: inputs, the embedding and the last norm.
@@ -55,20 +67,32 @@ impl<'a> Layers<'a> {
         let (gpu, chosen, tuning) = (self.kernels.gpu, self.kernels.chosen(&call), self.tuning);
         let timed = chosen.grid.time_us(&call, gpu);
         if call.kernel.is_collective() {
-            return timed;
+            return chosen
+                .rival
+                .as_ref()
+                .map_or(timed, |rival| rival.time_us(&call, gpu).min(timed));
         }
         let (bound, (memory, compute)) = (call.roofline_us(gpu), call.limits_us(gpu));
         let floor = chosen.grid.floor_us.min(timed - bound).max(0.0);
         // Releases differ only in what they lose against the best that any kernel does.
         let best = (memory / BEST_MEMORY_EFFICIENCY).max(compute / BEST_COMPUTE_EFFICIENCY);
-        let ageing = (tuning.yearly_loss - 1.0) * chosen.years_older;
+        // Most of the gain comes early, so the last months before the timed release bring little.
+        let ageing = (tuning.yearly_loss - 1.0) * chosen.years_older * chosen.years_older;
         let work = timed - floor + (timed - floor - best).max(0.0) * ageing;
         let two_dies = gpu.compute_capability as u32 == 10;
         let memory_scale =
             tuning.memory_scale * if two_dies { tuning.blackwell_memory_scale } else { 1.0 };
         let compute_share = compute * compute / (compute * compute + memory * memory);
+        // Sustained load lowers the clock, but a GEMM that leaves the cores half idle draws less.
+        let draw = match call.kernel {
+            Kernel::Gemm => {
+                ((compute / timed - COOL_SHARE) / (HOT_SHARE - COOL_SHARE)).clamp(0.0, 1.0)
+            }
+            _ => 1.0,
+        };
+        let compute_scale = 1.0 + (tuning.compute_scale - 1.0) * draw;
         floor * tuning.floor_share
-            + work * (memory_scale + (tuning.compute_scale - memory_scale) * compute_share)
+            + work * (memory_scale + (compute_scale - memory_scale) * compute_share)
     }
 
     fn linear(&self, linear: &Linear, tokens: f64) -> f64 {
@@ -79,8 +103,9 @@ impl<'a> Layers<'a> {
     /// A kernel that does little but read and write `bytes`. The L2 cache serves it while they fit.
     fn small_kernel(&self, bytes: f64) -> f64 {
         let gpu = self.kernels.gpu;
-        let memory_gb_s = gpu.memory_gb_s * COPY_EFFICIENCY;
-        let cache_gb_s = memory_gb_s.max(L2_GB_S_PER_SM * f64::from(gpu.sm_count));
+        let sm_gb_s = if self.kernels.are_hand_written { HAND_WRITTEN_SM_GB_S } else { SM_GB_S };
+        let cache_gb_s = sm_gb_s * f64::from(gpu.sm_count);
+        let memory_gb_s = cache_gb_s.min(gpu.memory_gb_s * COPY_EFFICIENCY);
         let missed = (bytes / (gpu.l2_mib * f64::from(1 << 20)) - 0.7).clamp(0.0, 1.0);
         self.tuning.small_kernel_us
             + bytes * (missed / memory_gb_s + (1.0 - missed) / cache_gb_s) / 1e3
@@ -104,14 +129,25 @@ impl<'a> Layers<'a> {
         2.0 * tokens * f64::from(self.shard.model.hidden)
     }
 
-    /// The host's work to launch every kernel, in dense layers' worth. Routing takes as many calls
-    /// again, latent attention twice as many, and quantizing by block a quarter more.
+    /// The host's work to launch every kernel, in layers' worth of plain PyTorch. Routing takes as
+    /// many calls again, latent attention thrice as many, and quantizing by block a quarter more.
     pub fn launches(&self) -> f64 {
         let model = &self.shard.model;
-        let latent = if model.attention.latent.is_some() { 2.0 } else { 0.0 };
-        let by_block = model.precision == Precision::Fp8Block;
-        let layers = f64::from(model.layers) * (1.0 + latent) + self.shard.expert_layers();
-        if by_block { 1.25 * layers } else { layers }
+        let dense = if self.kernels.is_compiled { COMPILED_LAUNCHES } else { 1.0 };
+        let latent = if model.attention.latent.is_some() { 3.0 } else { 0.0 };
+        let wrapped = self.runtime == Runtime::Vllm
+            && self.kernels.gpu.compute_capability >= 10.0
+            && matches!(model.precision, Precision::Fp8 | Precision::Nvfp4);
+        let each = dense + latent + if wrapped { WRAPPED_LAUNCHES } else { 0.0 };
+        let layers = each * f64::from(model.layers) + self.shard.expert_layers();
+        if model.precision == Precision::Fp8Block { 1.25 * layers } else { layers }
+    }
+
+    /// The same with piecewise graphs, which leave a graph and attention to launch in each layer.
+    pub fn piecewise_launches(&self) -> f64 {
+        let model = &self.shard.model;
+        let latent = if model.attention.latent.is_some() { 2.0 } else { 1.0 };
+        PIECEWISE_LAUNCHES * latent * f64::from(model.layers)
     }
 
     /// The projections and dense MLPs.
@@ -137,9 +173,16 @@ impl<'a> Layers<'a> {
             self.runtime != Runtime::TrtLlm && self.kernels.gpu.computes_in(Precision::Fp8);
         let scaled =
             self.linears.iter().filter(|linear| scales_apart && linear.precision == Precision::Fp8);
-        layers * (norms + rotary)
+        // With an fp8 cache they quantize the queries too.
+        let queries = match scales_apart && model.kv_precision == Precision::Fp8 {
+            true => over(1.5 * heads.query * heads.dim),
+            false => 0.0,
+        };
+        // Every GPU casts the router's input, and scales and adds the experts' output, at full width.
+        let around_experts = over(EXPERT_PASSES * f64::from(model.hidden));
+        layers * (norms + rotary + queries)
             + (layers - expert_layers) * activation(model.intermediate)
-            + expert_layers * activation(shared)
+            + expert_layers * (activation(shared) + around_experts)
             + scaled.map(|linear| linear.layers * over(1.5 * linear.inputs)).sum::<f64>()
     }
 
@@ -180,11 +223,12 @@ impl<'a> Layers<'a> {
     /// The rank with the most, `tokens`, sets the pace.
     pub fn exchange(&self, tokens: f64) -> f64 {
         let ranks = self.shard.parallelism.data;
-        if self.routing.is_none() {
+        if self.routing.is_none() || ranks == 1 {
             return 0.0;
         }
         let bytes = self.hidden_bytes(tokens * f64::from(ranks));
-        2.0 * self.shard.expert_layers() * self.collective(Kernel::AllGather, ranks, bytes)
+        let each = self.collective(Kernel::AllGather, ranks, bytes) + self.tuning.small_kernel_us;
+        2.0 * self.shard.expert_layers() * each
     }
 
     /// The output head's GEMM, the sampler, and the gathering of logits.

@@ -5,6 +5,7 @@ mod kernels;
 mod layers;
 mod routing;
 mod table;
+mod unsplit;
 
 use dryserve_sim::{
     BatchShape, CostModel, DraftMethod, EngineFacts, FrontEnd, Graphs, Nanos, StepTime,
@@ -19,8 +20,6 @@ use crate::Tuning;
 use crate::memory::drafter_share;
 use crate::shard::Shard;
 
-/// Piecewise graphs leave only attention to launch by hand, about this share of a layer's launches.
-const PIECEWISE_SHARE: f64 = 0.35;
 /// An API server takes about as long over a request as over this many of its tokens.
 const REQUEST_TOKENS: f64 = 500.0;
 /// Decode batches up to this size have their price worked out ahead.
@@ -133,6 +132,8 @@ pub struct StepModel {
     overlap: bool,
     /// The host's time to launch a pass without graphs.
     eager_us: f64,
+    /// The same with piecewise graphs.
+    piecewise_us: f64,
     tuning: Tuning,
     /// The price without attention of a lone rank's plain decode batch, by its size from 1.
     prepared: Vec<(Price, Decodes)>,
@@ -169,6 +170,7 @@ impl StepModel {
             graphs: facts.graphs.clone(),
             overlap: facts.overlap,
             eager_us: layers.launches() * tuning.eager_layer_us,
+            piecewise_us: layers.piecewise_launches() * tuning.eager_layer_us,
             tuning,
             prepared: Vec::new(),
         };
@@ -229,7 +231,7 @@ impl StepModel {
         let unhidden = if self.overlap { host } else { 0.0 };
         let launching = match graph {
             None => self.eager_us + unhidden,
-            Some(_) if has_context => self.eager_us * PIECEWISE_SHARE + unhidden,
+            Some(_) if self.graphs.are_piecewise(has_context) => self.piecewise_us + unhidden,
             Some(_) => 0.0,
         };
         (pass, Price { kernels: pass.total(), launching, host: Nanos::from_micros(host) })

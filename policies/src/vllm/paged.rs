@@ -11,6 +11,12 @@ use crate::{Blueprint, Resources, Setup, SetupError, Switch};
 
 pub const NEWEST: Version = Version(0, 33, 0);
 const GIB: u64 = 1 << 30;
+/// The values of `cudagraph_mode`, as whether there are whole graphs and piecewise ones.
+const GRAPH_MODES: [(&str, (bool, bool)); 3] = [
+    ("FULL_AND_PIECEWISE", (true, true)),
+    ("FULL_DECODE_ONLY", (true, false)),
+    ("PIECEWISE", (false, true)),
+];
 
 /// vLLM's engine and allocator, for any policy to run on.
 ///
@@ -93,6 +99,13 @@ impl Paged {
             "The most tokens in a CUDA graph",
         )?;
         setup.require_for("max_cudagraph_capture_size", !eager, "graphs")?;
+        let mode = setup.get(
+            "cudagraph_mode",
+            GRAPH_MODES,
+            (version >= Version(0, 11, 0), true),
+            "Whole graphs for decodes, piecewise ones, or both",
+        )?;
+        setup.require_for("cudagraph_mode", !eager, "graphs")?;
         let facts = EngineFacts {
             runtime: Runtime::Vllm,
             version,
@@ -107,7 +120,7 @@ impl Paged {
             graphs: if eager {
                 Graphs::default()
             } else {
-                graphs(version, top, tokens_per_request)
+                graphs(version, top, tokens_per_request, mode)
             },
             speculation,
         };
@@ -210,16 +223,22 @@ fn limits(
     ))
 }
 
-fn graphs(version: Version, top: u32, tokens_per_request: u32) -> Graphs {
+fn graphs(
+    version: Version,
+    top: u32,
+    tokens_per_request: u32,
+    (full, piecewise): (bool, bool),
+) -> Graphs {
     let large_step = if version >= Version(0, 11, 1) { 16 } else { 8 };
     let sizes =
         [1, 2, 4].into_iter().chain((8..256).step_by(8)).chain((256..=top).step_by(large_step));
-    let context: Vec<u32> = sizes.filter(|&size| size <= top).collect();
+    let mut context: Vec<u32> = sizes.filter(|&size| size <= top).collect();
     let mut decode: Vec<u32> = context
         .iter()
         .map(|size| size.next_multiple_of(tokens_per_request))
-        .filter(|&size| size <= top)
+        .filter(|&size| full && size <= top)
         .collect();
     decode.dedup();
+    context.retain(|_| piecewise);
     Graphs { decode, context, padding: true }
 }

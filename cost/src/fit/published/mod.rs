@@ -10,10 +10,14 @@ use layers::read_layers;
 use ops::read_ops;
 
 use super::{Row, fit_profile};
-use crate::{DataSheet, Error, Profile};
+use crate::{DataSheet, Error, Kernel, Profile};
+
+const OPS_CREDIT: &str = "NVIDIA: the operator tables of AISimulate 0.13.0.dev (Apache-2.0)";
+const LAYERS_CREDIT: &str = "CASYS Lab, KAIST: the layer profiles of LLMServingSim (MIT)";
 
 /// Fits the built-in profile of `gpu` to the tables under `data`, which holds `kernels/` and
-/// `models/`. Operator tables are used where a GPU has them, and per-layer tables otherwise.
+/// `models/`. Operator tables are used where a GPU has them, but for the decode attention that
+/// per-layer tables cover.
 pub fn built_in_profile(data: &Path, gpu: &DataSheet) -> Result<Profile, Error> {
     let folder_in = |source: &str| -> Result<_, Error> {
         let folders = entries(&data.join("kernels").join(source))?;
@@ -23,24 +27,36 @@ pub fn built_in_profile(data: &Path, gpu: &DataSheet) -> Result<Profile, Error> 
         Ok(folders.into_iter().find(is_gpu))
     };
     let (rows, credit, libraries) = match (folder_in("ops")?, folder_in("layers")?) {
-        (Some(folder), _) => {
-            let credit = "NVIDIA: the operator tables of AISimulate 0.13.0.dev (Apache-2.0)";
-            (read_ops(&folder)?, credit, entries(&folder)?)
+        (Some(ops), None) => (read_ops(&ops)?, OPS_CREDIT.into(), entries(&ops)?),
+        (Some(ops), Some(layers)) => {
+            let rows = with_cold_decodes(read_ops(&ops)?, read_layers(&layers)?);
+            (rows, format!("{OPS_CREDIT}; {LAYERS_CREDIT}"), entries(&ops)?)
         }
-        (None, Some(folder)) => {
-            let credit = "CASYS Lab, KAIST: the layer profiles of LLMServingSim (MIT)";
-            (read_layers(&folder)?, credit, vec!["vllm-0.19.0".into()])
+        (None, Some(layers)) => {
+            (read_layers(&layers)?, LAYERS_CREDIT.into(), vec!["vllm-0.19.0".into()])
         }
         (None, None) => return Err(Error::file(data, format!("has no timings of {}", gpu.name))),
     };
     let timings: Result<Vec<_>, _> = rows.iter().map(Row::timing).collect();
     let mut profile = fit_profile(gpu.clone(), &timings.map_err(|text| Error::file(data, text))?);
-    profile.provenance.insert("measured_by".into(), credit.into());
+    profile.provenance.insert("measured_by".into(), credit);
     let names: Vec<_> = libraries.iter().map(|path| file_name(path)).collect();
     profile.provenance.insert("libraries".into(), names.join(", "));
     // An engine's older folder holds only what its newer one lacks, and comes first.
     profile.releases = libraries.iter().filter_map(|path| ops::engine_release(path)).collect();
     Ok(profile)
+}
+
+/// The operator tables replay decode attention on one KV cache, part of which stays in the L2 cache.
+/// The per-layer tables time it inside a model, so they replace the rows with heads like theirs.
+fn with_cold_decodes(mut ops: Vec<Row>, mut layers: Vec<Row>) -> Vec<Row> {
+    layers.retain(|row| row.kernel == Some(Kernel::DecodeAttention));
+    let kind = |row: &Row| (row.kernel, row.dtype.unwrap_or_default(), row.head_dim);
+    let mut covered: Vec<_> = layers.iter().map(kind).collect();
+    covered.dedup();
+    ops.retain(|row| !covered.contains(&kind(row)));
+    ops.append(&mut layers);
+    ops
 }
 
 /// Reads one GPU's folder of NVIDIA's operator tables, or of LLMServingSim's per-layer tables.
