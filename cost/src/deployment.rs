@@ -67,6 +67,14 @@ impl Deployment {
         &self.profile
     }
 
+    /// The same deployment, priced by another profile.
+    pub fn with_profile(&self, profile: Arc<Profile>) -> Result<Self, Error> {
+        self.moe_backend
+            .map(|it| Kernels::check_backend(self.model(), &profile, it))
+            .transpose()?;
+        Ok(Self { profile, ..self.clone() })
+    }
+
     /// The GPUs of one replica.
     pub fn gpus(&self) -> u32 {
         let Parallelism { tensor, pipeline, data, .. } = self.shard.parallelism;

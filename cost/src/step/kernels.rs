@@ -20,6 +20,8 @@ pub(crate) struct Chosen {
     pub grid: Grid,
     /// Another kernel, which the engine takes for the sizes where that is faster.
     pub rival: Option<Grid>,
+    /// What the engine's operator adds to every call of a bare kernel.
+    pub wrapping_us: f64,
     /// How much older the engine's kernel is than the one that was timed.
     pub years_older: f64,
 }
@@ -70,7 +72,8 @@ impl<'a> Kernels<'a> {
             let rival = has_rival.then(|| nearest(profile, kernel, precision, Runtime::Vllm, None));
             let rival = rival.flatten().map(|(_, own)| own.grid()).transpose();
             let rival = rival.map_err(Error::Invalid)?;
-            chosen.push(Chosen { key: (kernel, precision), grid, rival, years_older });
+            let wrapping_us = wrapping_us(profile, surface, facts.runtime);
+            chosen.push(Chosen { key: (kernel, precision), grid, rival, wrapping_us, years_older });
         }
         let (name, weights, mut notes) = (&gpu.name, shard.model.precision, Vec::new());
         if !borrowed.is_empty() {
@@ -144,6 +147,17 @@ fn fuses_all_reduce(gpu: &DataSheet, facts: &EngineFacts) -> bool {
         (9, Runtime::Vllm) => facts.version >= VLLM_FUSES_ALL_REDUCE,
         _ => false,
     }
+}
+
+/// A surface that is no engine's has a bare kernel. Engines' operators also plan, sort and merge, so
+/// their least time is taken from the most similar built-in GPU.
+fn wrapping_us(profile: &Profile, bare: &Surface, runtime: Runtime) -> f64 {
+    if bare.engine.is_some() || bare.kernel.is_collective() {
+        return 0.0;
+    }
+    let suit = |surface: &Surface| (surface.kernel, surface.dtype) == (bare.kernel, bare.dtype);
+    let operator = profile.neighbours().find_map(|other| other.surface(runtime, suit));
+    operator.map_or(0.0, |operator| (operator.floor_us - bare.floor_us).max(0.0))
 }
 
 /// How long before the release that was timed this one came out, by each engine's pace of releases.

@@ -91,7 +91,7 @@ impl<'a> Layers<'a> {
             _ => 1.0,
         };
         let compute_scale = 1.0 + (tuning.compute_scale - 1.0) * draw;
-        floor * tuning.floor_share
+        (floor + chosen.wrapping_us) * tuning.floor_share
             + work * (memory_scale + (compute_scale - memory_scale) * compute_share)
     }
 

@@ -74,6 +74,22 @@ fn a_precision_that_a_profile_lacks_comes_from_the_same_gpu_before_a_like_one() 
 }
 
 #[test]
+fn a_bare_kernel_is_given_the_least_time_of_the_engines_operator() {
+    let attention_ms = |engine, time_us| {
+        let (one, heads, kv_heads, head_dim) = (Some(1.0), Some(32.0), Some(8.0), Some(128.0));
+        let (kernel, time_us) = (Some(Kernel::DecodeAttention), Some(time_us));
+        let shape = Row { batch: one, cached: one, heads, kv_heads, head_dim, ..Row::default() };
+        let own =
+            fit_profile(h100(), &[Row { kernel, engine, time_us, ..shape }.timing().unwrap()]);
+        let on = options("llama-3.1-8b", "h100", 1).resolve_with(Arc::new(own)).unwrap();
+        on.step_model(&facts(&on)).unwrap().breakdown(&[decodes(1, 1)]).attention.as_millis()
+    };
+    let vllm = Some(dryserve_sim::Runtime::Vllm);
+    assert!(attention_ms(None, 3.0) > 3.0 * attention_ms(vllm, 3.0));
+    assert_eq!(attention_ms(None, 20.0), attention_ms(vllm, 20.0));
+}
+
+#[test]
 fn a_table_may_be_spelled_freely_and_its_faults_have_their_line() {
     let clean = read_table(file("kernel,tokens,n,k,time_us\ngemm,1,64,64,2.5\n").path()).unwrap();
     let loose = file(
