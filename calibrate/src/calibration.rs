@@ -23,6 +23,11 @@ pub struct Calibration {
 }
 
 impl Calibration {
+    /// What `journal` holds already, of a GPU that `gpu` describes.
+    pub fn new(gpu: DataSheet, journal: Journal) -> Self {
+        Self { gpu, journal, skipped: BTreeMap::new() }
+    }
+
     /// Times the jobs of `plan` that `journal` lacks, and calls `done` after each job.
     pub fn measure(
         device: &impl Device,
@@ -93,7 +98,7 @@ impl Calibration {
     }
 
     /// The mean time of a layer's small kernels for one token.
-    fn small_kernel_us(&self) -> Option<f64> {
+    pub(crate) fn small_kernel_us(&self) -> Option<f64> {
         use Work::{Activation, Norm, Rope};
         let is_least = |work| {
             matches!(
@@ -114,12 +119,14 @@ impl Calibration {
         for runtime in [Runtime::Vllm, Runtime::TrtLlm, Runtime::SgLang] {
             let usual = Tuning::built_in(runtime);
             let tuning = Tuning {
-                // The calls ran back to back in a graph with a cold cache, as they do in a model.
+                // The calls read from a cold cache, as they do in a model.
                 memory_scale: 1.0,
                 blackwell_memory_scale: 1.0,
-                floor_share: 1.0,
                 compute_scale: rounded(self.sustained_ratio()).unwrap_or(usual.compute_scale),
-                small_kernel_us: rounded(self.small_kernel_us()).unwrap_or(usual.small_kernel_us),
+                // An engine has more small kernels than ours, and none is faster.
+                small_kernel_us: usual
+                    .small_kernel_us
+                    .max(rounded(self.small_kernel_us()).unwrap_or(0.0)),
                 ..usual
             };
             profile.engines.insert(runtime, tuning);

@@ -75,8 +75,7 @@ impl Calibration {
         ]
     }
 
-    /// The whole steps in `plan`, if it has any, beside their price on `deployment`, whose profile
-    /// should be this calibration's.
+    /// The whole steps in `plan`, if it has any, beside this calibration's price for `deployment`.
     pub fn against_steps(
         &self,
         plan: &Plan,
@@ -104,7 +103,13 @@ impl Calibration {
             graphs: Graphs::default(),
             speculation: None,
         };
-        let tuning = Tuning { eager_layer_us: 0.0, ..deployment.tuning(facts.runtime) };
+        // It runs the very kernels that were timed, with nothing of an engine's around them.
+        let mut bare = self.profile()?;
+        bare.kernels.iter_mut().for_each(|surface| surface.engine = Some(facts.runtime));
+        let deployment = deployment.with_profile(bare.into())?;
+        let usual = deployment.tuning(facts.runtime);
+        let small_kernel_us = self.small_kernel_us().unwrap_or(usual.small_kernel_us);
+        let tuning = Tuning { eager_layer_us: 0.0, floor_share: 1.0, small_kernel_us, ..usual };
         let model = deployment.with_tuning(tuning).step_model(&facts)?;
         let pairs = steps.filter_map(|(job, batch)| {
             let time_us = 1e3 * model.price(&[batch.shape()]).device.as_millis();

@@ -1,14 +1,13 @@
 use std::path::Path;
-use std::sync::Arc;
 
 use dryserve_calibrate::{
     Batch, Card, Comparison, Error, HeadShape, Job, Library, Method, Plan, Work,
 };
 use dryserve_cost::fit::{Row, fit_profile, published, read_table, write_table};
-use dryserve_cost::{Kernel, Model, Precision, Profile};
+use dryserve_cost::{Kernel, Model, Precision, Profile, Tuning};
 use dryserve_sim::Runtime;
 
-use crate::{Fake, THROTTLED, WARM, deploy, options};
+use crate::{Fake, THROTTLED, WARM, deploy};
 
 const LLAMA: &str = "llama-3.1-8b";
 const HEADS: HeadShape = HeadShape { query: 32, kv: 8, dim: 128 };
@@ -102,7 +101,7 @@ fn the_profile_is_the_plain_fit_of_the_table_and_knows_the_sustained_load() {
     assert!(profile.kernels.iter().all(|surface| surface.median_error_pct.unwrap() < 2.0));
     let tuning = profile.engines[&Runtime::Vllm];
     assert!((tuning.compute_scale - THROTTLED).abs() < 0.005, "{tuning:?}");
-    assert!((tuning.small_kernel_us - 2.0).abs() < 0.05, "{tuning:?}");
+    assert_eq!(tuning.small_kernel_us, Tuning::built_in(Runtime::Vllm).small_kernel_us);
     assert_eq!(profile.provenance["cudnn"], "9.24.0");
 
     let folder = tempfile::tempdir().unwrap();
@@ -147,8 +146,8 @@ fn steps(device: &Fake) -> Comparison {
     );
     let profile = calibration.profile().unwrap();
     assert_eq!((&profile.kernels, &profile.engines), (&without.kernels, &without.engines));
-    let deployment = options(LLAMA, 1).resolve_with(Arc::new(profile)).unwrap();
-    calibration.against_steps(&plan, &deployment).unwrap().unwrap()
+
+    calibration.against_steps(&plan, &deploy(LLAMA, 1)).unwrap().unwrap()
 }
 
 #[test]

@@ -189,14 +189,7 @@ impl Device for Fake {
     }
 }
 
-fn options(model: &str, gpus: u32) -> DeploymentOptions {
-    DeploymentOptions {
-        model: Some(model.into()),
-        tensor_parallel_size: Some(gpus),
-        ..Default::default()
-    }
-}
-
 fn deploy(model: &str, gpus: u32) -> Deployment {
-    options(model, gpus).resolve().unwrap()
+    let (model, tensor_parallel_size) = (Some(model.into()), Some(gpus));
+    DeploymentOptions { model, tensor_parallel_size, ..Default::default() }.resolve().unwrap()
 }

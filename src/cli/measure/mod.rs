@@ -4,7 +4,6 @@ mod report;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use dryserve_calibrate::{Calibration, Card, Dense, Device, Gpu, Journal, Plan};
 use dryserve_cost::fit::{published, write_table};
@@ -34,6 +33,9 @@ pub struct Checks {
     /// Also repeat some of NVIDIA's published timings, from this GPU's folder of operator tables
     #[arg(long, value_name = "DIR")]
     check_published: Option<PathBuf>,
+    /// Time nothing, and fit and check the measurements.jsonl of an earlier calibration. It needs no GPU
+    #[arg(long, value_name = "FILE")]
+    measurements: Option<PathBuf>,
 }
 
 pub fn measure(
@@ -46,28 +48,46 @@ pub fn measure(
     let deployment = options.resolve()?;
     checks.check_steps.then(|| Dense::of(&deployment)).transpose()?;
     let published = checks.check_published.as_deref().map(published::read_folder).transpose()?;
-    let out = common.out_dir(deployment.profile().path.iter());
+    let out = common.out_dir(deployment.profile().path.iter().chain(&checks.measurements));
     if common.writes_files() {
         out.check([PROFILE_FILE, TIMINGS_FILE, PAGE_FILE])?;
     }
 
-    let gpu = Gpu::open(deployment.gpus())?;
-    let sheet = data_sheet(gpu.card(), options.gpu.is_some().then(|| deployment.profile()))?;
-    let mut plan = Plan::new(&deployment, &sheet, gpu.gpus());
-    checks.check_steps.then(|| plan.add_steps(&deployment)).transpose()?;
-    published.map(|rows| plan.add_published(&rows)).transpose()?;
-    let journal = match common.writes_files() {
-        true => Journal::open(&out.path(JOURNAL_FILE), gpu.card())?,
-        false => Journal::new(gpu.card()),
+    let plan_for = |card: &Card, gpus| -> Result<_, Error> {
+        let sheet = data_sheet(card, options.gpu.is_some().then(|| deployment.profile()))?;
+        let mut plan = Plan::new(&deployment, &sheet, gpus);
+        checks.check_steps.then(|| plan.add_steps(&deployment)).transpose()?;
+        published.map(|rows| plan.add_published(&rows)).transpose()?;
+        Ok((sheet, plan))
     };
-    let calibration = run(&gpu, sheet, &plan, journal)?;
+    let (calibration, plan, notes) = match &checks.measurements {
+        Some(path) => {
+            let journal = Journal::read(path)?;
+            let (sheet, plan) = plan_for(journal.card(), deployment.gpus())?;
+            let lacking = plan.jobs.iter().filter(|job| journal.get(job).is_none()).count();
+            if lacking == plan.jobs.len() {
+                return Err(Error::file(path, "has no measurements; run the calibration again"));
+            }
+            let note = format!("{lacking} of the {} shapes were never timed.", plan.jobs.len());
+            (Calibration::new(sheet, journal), plan, Vec::from_iter((lacking > 0).then_some(note)))
+        }
+        None => {
+            let gpu = Gpu::open(deployment.gpus())?;
+            let (sheet, plan) = plan_for(gpu.card(), gpu.gpus())?;
+            let journal = match common.writes_files() {
+                true => Journal::open(&out.path(JOURNAL_FILE), gpu.card())?,
+                false => Journal::new(gpu.card()),
+            };
+            (run(&gpu, sheet, &plan, journal)?, plan, gpu.notes())
+        }
+    };
 
     let mut fit = KernelFit::new(&calibration.gpu, calibration.timings()?);
     fit.profile = calibration.profile()?;
-    let priced = options.resolve_with(Arc::new(fit.profile.clone()))?;
+
     let mut comparisons = calibration.against_published(&plan);
-    comparisons.extend(calibration.against_steps(&plan, &priced)?);
-    let notes = [plan.notes.clone(), gpu.notes(), calibration.notes()].concat();
+    comparisons.extend(calibration.against_steps(&plan, &deployment)?);
+    let notes = [plan.notes.clone(), notes, calibration.notes()].concat();
     let report =
         Report { calibration: &calibration, fit: &fit, comparisons: &comparisons, notes: &notes };
     let mut text = report.text();
