@@ -62,10 +62,14 @@ def build(folder: Path, name: str) -> Path:
     return folder / os.environ.get("CARGO_TARGET_DIR", "target") / "release" / name
 
 
+def binary(path: str) -> Path:
+    return Path(path).resolve()
+
+
 def new_parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--runs", type=int, default=5, help="of each command (default: 5)")
-    parser.add_argument("--dryserve", type=Path, help="a built binary (default: build one)")
+    parser.add_argument("--dryserve", type=binary, help="a built binary (default: build one)")
     return parser
 
 

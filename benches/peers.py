@@ -8,7 +8,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from common import LIMITS, MOONCAKE, ROOT, WORKLOADS, build, least, new_parser, write_trace
+from common import LIMITS, MOONCAKE, ROOT, WORKLOADS, binary, build, least, new_parser, write_trace
 
 PEER = ROOT / "benches" / "peer"
 
@@ -16,7 +16,7 @@ PEER = ROOT / "benches" / "peer"
 def main() -> None:
     parser = new_parser(__doc__)
     parser.add_argument("--policy", action="append", help="may repeat (default: the four engines)")
-    parser.add_argument("--peer", type=Path, help="a built benches/peer (default: build it)")
+    parser.add_argument("--peer", type=binary, help="a built benches/peer (default: build it)")
     args = parser.parse_args()
     if "DRYSERVE_DATA" not in os.environ:
         parser.error(f"W3 is $DRYSERVE_DATA/{MOONCAKE}; set DRYSERVE_DATA")

@@ -7,13 +7,15 @@ use dryserve_sim::Slot;
 /// Requests in the order of a key, smallest first. Any of them can leave in logarithmic time.
 #[derive(Debug, Clone)]
 pub struct Queue<K> {
-    order: BTreeSet<(K, Slot)>,
+    /// It is kept apart, since most queues never hold more.
+    first: Option<(K, Slot)>,
+    rest: BTreeSet<(K, Slot)>,
     keys: Vec<Option<K>>,
 }
 
 impl<K> Default for Queue<K> {
     fn default() -> Self {
-        Self { order: BTreeSet::new(), keys: Vec::new() }
+        Self { first: None, rest: BTreeSet::new(), keys: Vec::new() }
     }
 }
 
@@ -23,27 +25,38 @@ impl<K: Ord + Copy> Queue<K> {
         self.remove(slot);
         self.keys.resize(self.keys.len().max(slot.index() + 1), None);
         self.keys[slot.index()] = Some(key);
-        self.order.insert((key, slot));
+        let entry = (key, slot);
+        if let Some(first) = self.first.replace(self.first.map_or(entry, |first| first.min(entry)))
+        {
+            self.rest.insert(first.max(entry));
+        }
     }
 
     /// Removes a request, and returns whether it was there.
     pub fn remove(&mut self, slot: Slot) -> bool {
-        let key = self.keys.get_mut(slot.index()).and_then(Option::take);
-        key.is_some_and(|key| self.order.remove(&(key, slot)))
+        let Some(key) = self.keys.get_mut(slot.index()).and_then(Option::take) else {
+            return false;
+        };
+        if self.first() == Some(slot) {
+            self.first = self.rest.pop_first();
+        } else {
+            self.rest.remove(&(key, slot));
+        }
+        true
     }
 
     /// The request at the front.
     pub fn first(&self) -> Option<Slot> {
-        self.order.first().map(|&(_, slot)| slot)
+        self.first.map(|(_, slot)| slot)
     }
 
     /// The requests in order.
     pub fn iter(&self) -> impl Iterator<Item = Slot> + '_ {
-        self.order.iter().map(|&(_, slot)| slot)
+        self.first.iter().chain(&self.rest).map(|&(_, slot)| slot)
     }
 
     /// Whether no request waits.
     pub fn is_empty(&self) -> bool {
-        self.order.is_empty()
+        self.first.is_none()
     }
 }

@@ -64,12 +64,20 @@ impl Router for LeastLoaded {
 
 struct PowerOfTwo(Rng);
 
+fn two_of(replicas: usize, rng: &mut Rng) -> [usize; 2] {
+    let count = replicas as u32;
+    let first = rng.random_range(0..count);
+    [first, (first + rng.random_range(1..count.max(2))) % count].map(|index| index as usize)
+}
+
 impl Router for PowerOfTwo {
     fn route(&mut self, _: &Routed<'_>, replicas: &[ReplicaLoad]) -> usize {
-        let count = replicas.len() as u32;
-        let first = self.0.random_range(0..count);
-        let second = (first + self.0.random_range(1..count.max(2))) % count;
-        std::cmp::min_by_key(first as usize, second as usize, |&index| replicas[index].requests)
+        let [first, second] = two_of(replicas.len(), &mut self.0);
+        std::cmp::min_by_key(first, second, |&index| replicas[index].requests)
+    }
+
+    fn candidates(&self, replicas: usize) -> Option<[usize; 2]> {
+        Some(two_of(replicas, &mut self.0.clone()))
     }
 }
 

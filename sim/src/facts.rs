@@ -108,7 +108,8 @@ impl Graphs {
     /// The size of the graph that runs a batch of `tokens`, or `None` if it runs eagerly.
     pub fn size_for(&self, tokens: u32, has_context: bool) -> Option<u32> {
         let sizes = if self.are_piecewise(has_context) { &self.context } else { &self.decode };
-        let size = *sizes.get(sizes.partition_point(|&size| size < tokens))?;
+        sizes.last().filter(|&&largest| tokens <= largest)?;
+        let size = sizes[sizes.partition_point(|&size| size < tokens)];
         (self.padding || size == tokens).then_some(size)
     }
 }

@@ -11,6 +11,12 @@ pub trait Router {
     fn reads_load(&self) -> bool {
         true
     }
+
+    /// The indexes of the only two loads that it will read for the next request, among so many
+    /// replicas. If it can always tell, the others are left to run later.
+    fn candidates(&self, _replicas: usize) -> Option<[usize; 2]> {
+        None
+    }
 }
 
 /// A request as a router sees it.

@@ -222,3 +222,15 @@ fn overload_is_neither_a_short_runs_noise_nor_hidden_by_clients_that_give_up() {
         true
     );
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_run_that_memory_cannot_hold_is_refused() {
+    for (requests, message) in [(4_000_000, "to simulate 4,000,000"), (1_000_000, "for a backlog")]
+    {
+        let script = format!("ulimit -v 450000 && exec \"$0\" run --json --num-prompts {requests}");
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_dryserve")]);
+        assert_refused(shell.output().unwrap(), &format!("not enough memory {message}"));
+    }
+}

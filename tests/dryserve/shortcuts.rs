@@ -1,4 +1,4 @@
-//! Skipping steps, cruising, counting pages without ids, and running replicas ahead change nothing.
+//! Coasting, cruising, pages without ids or keys, and replicas that run ahead change nothing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +16,9 @@ use dryserve::sim::{
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+const ROUTERS: [RouterKind; 3] =
+    [RouterKind::RoundRobin, RouterKind::LeastLoaded, RouterKind::PowerOfTwo];
 
 /// Prices that depend on every field of a shape, so that a wrong one shows.
 struct Sensitive {
@@ -48,9 +51,8 @@ impl CostModel for Sensitive {
     }
 }
 
-/// Round-robin that claims to read loads, so that no replica runs ahead.
-#[derive(Default)]
-struct InStep(RoundRobin);
+/// A router that claims to read every load, so that no replica runs ahead.
+struct InStep(Box<dyn Router>);
 
 impl Router for InStep {
     fn route(&mut self, request: &Routed<'_>, replicas: &[ReplicaLoad]) -> usize {
@@ -256,7 +258,8 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
                 loss_at_ms,
                 window,
             });
-        let fleets = (shapes, prop::option::weighted(0.3, 1..5u32), any::<bool>());
+        let fleets =
+            (shapes, prop::option::weighted(0.3, 1..5u32), prop::sample::select(&ROUTERS[..]));
         let strategy = (small_cases(policy.trials.to_vec()), fleets);
         let mut runner = TestRunner::new(Config {
             cases,
@@ -264,7 +267,7 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
             failure_persistence: None,
             ..Config::default()
         });
-        let outcome = runner.run(&strategy, |(case, (shape, concurrency, by_load))| {
+        let outcome = runner.run(&strategy, |(case, (shape, concurrency, kind))| {
             let Ok(mut replay) =
                 Replay::new(&case, &PolicySpec::new(name), &EngineOptions::default(), &registry)
             else {
@@ -274,8 +277,7 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
                 return Ok(());
             }
             replay.workload.max_concurrency = concurrency;
-            let kind = if by_load { RouterKind::LeastLoaded } else { RouterKind::RoundRobin };
-            let plain_router = if by_load { kind.build(0, 0) } else { Box::new(InStep::default()) };
+            let plain_router = Box::new(InStep(kind.build(0, 0)));
             let (plain, steps) = run(&case, &replay, shape, plain_router, Detail::Pages, &tally);
             for detail in [Detail::Requests, Detail::Loads] {
                 let (fast, seen) = run(&case, &replay, shape, kind.build(0, 0), detail, &tally);

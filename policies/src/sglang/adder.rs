@@ -2,7 +2,7 @@
 
 use dryserve_sim::kv::{KvCache, RadixCache};
 use dryserve_sim::{Sequence, Slot, Step};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::scheduler::Rules;
 
@@ -119,7 +119,7 @@ impl<'a> Adder<'a> {
             let need = rules.round_up(tokens + copied)
                 + rules.spare_tokens()
                 + self.unfinished.unwrap_or(0);
-            i64::from(need) + self.peak_demand(slot, running, step) < self.now(cache)
+            self.peak_is_under(self.now(cache) - i64::from(need), slot, running, step)
         } else {
             f64::from(
                 tokens + copied + sequence.remaining().min(CLIP_TOKENS) + rules.spare_tokens(),
@@ -175,31 +175,37 @@ impl<'a> Adder<'a> {
         i64::from(cache.available_tokens()) - self.now_spent
     }
 
-    /// With exact output lengths: the most new tokens that the running, batched and candidate
-    /// requests will hold at once, less what those that end first give back.
-    fn peak_demand(&self, candidate: Slot, running: &[Slot], step: &Step<'_, RadixCache>) -> i64 {
-        let slots = running
-            .iter()
-            .copied()
-            .chain(self.batch.iter().map(|&(slot, _)| slot))
-            .chain([candidate]);
-        let mut sequences: Vec<_> = slots.map(|slot| step.progress(slot)).collect();
-        sequences.sort_by_key(|sequence| sequence.remaining());
+    /// With exact output lengths: whether the running, batched and candidate requests will always
+    /// hold fewer than `room` new tokens, less what those that end first give back.
+    fn peak_is_under(
+        &self,
+        room: i64,
+        candidate: Slot,
+        running: &[Slot],
+        step: &Step<'_, RadixCache>,
+    ) -> bool {
+        let batched = self.batch.iter().map(|&(slot, _)| slot);
+        let slots = running.iter().copied().chain(batched).chain([candidate]);
+        let growth = |slot| i64::from(step.progress(slot).remaining() + 1);
+        // Mostly there is room even if none gives anything back.
+        if slots.clone().map(growth).sum::<i64>() < room {
+            return true;
+        }
+        let mut ends: Vec<_> = slots.map(|slot| (growth(slot), slot)).collect();
+        ends.sort_by_key(|&(growth, _)| growth);
         // From the last to end, so that a node is given back by the last request that uses it.
-        let (mut used, mut returns) = (FxHashSet::default(), vec![0; sequences.len()]);
-        for (sequence, returned) in sequences.iter().zip(&mut returns).rev() {
-            let shared =
-                step.cache().branches(sequence.slot).find(|branch| !used.insert(branch.node));
-            *returned =
-                i64::from(sequence.tokens()) - shared.map_or(0, |branch| i64::from(branch.tokens));
+        let mut used = FxHashSet::with_capacity_and_hasher(ends.len(), FxBuildHasher);
+        let mut returns = vec![0; ends.len()];
+        for (&(_, slot), returned) in ends.iter().zip(&mut returns).rev() {
+            let shared = step.cache().branches(slot).find(|branch| !used.insert(branch.node));
+            *returned = i64::from(step.progress(slot).tokens())
+                - shared.map_or(0, |branch| i64::from(branch.tokens));
         }
-        let (mut peak, mut returned) = (i64::MIN, 0);
-        for (passed, (sequence, returns)) in sequences.iter().zip(returns).enumerate() {
-            peak = peak.max(
-                i64::from(sequence.remaining() + 1) * (sequences.len() - passed) as i64 - returned,
-            );
+        let mut returned = 0;
+        ends.iter().zip(returns).enumerate().all(|(passed, (&(growth, _), returns))| {
+            let held = growth * (ends.len() - passed) as i64 - returned;
             returned += returns;
-        }
-        peak
+            held < room
+        })
     }
 }

@@ -55,7 +55,7 @@ impl Rules {
     }
 
     pub fn round_up(&self, tokens: u32) -> u32 {
-        tokens.next_multiple_of(self.page_size)
+        if self.page_size == 1 { tokens } else { tokens.next_multiple_of(self.page_size) }
     }
 
     /// The extra page that admission asks for each request.

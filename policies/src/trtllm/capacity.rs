@@ -20,6 +20,7 @@ pub enum CapacityPolicy {
 pub struct Capacity {
     /// The requests that fit, in the order that the micro-batch scheduler takes them.
     pub accepted: Vec<Slot>,
+    /// The context requests up to the last running request.
     contexts: Vec<Slot>,
     /// The first new block of each context request that is ahead in this pass.
     new_blocks: FxHashSet<(SegmentId, u32)>,
@@ -29,12 +30,18 @@ impl Capacity {
     pub fn run(&mut self, rules: &Rules, active: &[Slot], step: &mut Step<'_>) {
         self.accepted.clear();
         self.contexts.clear();
-        let is_context = |slot: &Slot| step[*slot].status != Status::Decoding;
-        // Nearly all generate, so they are copied in runs.
-        for run in active.split_inclusive(is_context) {
-            let generating = run.len() - usize::from(run.last().is_some_and(is_context));
-            self.accepted.extend_from_slice(&run[..generating]);
-            self.contexts.extend(&run[generating..]);
+        // A backlog waits behind the last running request, and is looked at only as far as it fits.
+        let (mut running, mut backlog) = (step.load().running, active);
+        while running > 0 {
+            let is_generating = |slot: &&Slot| step[**slot].status == Status::Decoding;
+            let (generating, rest) =
+                backlog.split_at(backlog.iter().take_while(is_generating).count());
+            self.accepted.extend_from_slice(generating);
+            (running, backlog) = (running - generating.len() as u32, rest);
+            if let Some((&slot, rest)) = rest.split_first().filter(|_| running > 0) {
+                self.contexts.push(slot);
+                (running, backlog) = (running - u32::from(step[slot].status.is_running()), rest);
+            }
         }
         self.new_blocks.clear();
         let part_done =
@@ -44,19 +51,19 @@ impl Capacity {
         match rules.capacity {
             CapacityPolicy::MaxUtilization => self.max_utilization(rules, active, step),
             CapacityPolicy::StaticBatch if !self.accepted.is_empty() => {}
-            _ if self.contexts.is_empty() => {}
-            _ => self.no_evict(rules, step),
+            _ if self.contexts.is_empty() && backlog.is_empty() => {}
+            _ => self.no_evict(rules, backlog, step),
         }
     }
 
-    fn no_evict(&mut self, rules: &Rules, step: &mut Step<'_>) {
+    fn no_evict(&mut self, rules: &Rules, backlog: &[Slot], step: &mut Step<'_>) {
         let to_completion = |step: &Step<'_>, slot: Slot| {
             i64::from(blocks_to_completion(&step[slot], step.cache()))
         };
         let reserved: i64 = self.accepted.iter().map(|&slot| to_completion(step, slot)).sum();
         let mut available = i64::from(step.cache().free_pages() + step.cruising_pages()) - reserved;
-        for index in 0..self.contexts.len() {
-            let slot = self.contexts[index];
+        let contexts = std::mem::take(&mut self.contexts);
+        for &slot in contexts.iter().chain(backlog) {
             let Some(shared) = self.shared_blocks(rules, slot, step) else { continue };
             available -= to_completion(step, slot) - i64::from(shared);
             if available < 0 {
@@ -64,6 +71,7 @@ impl Capacity {
             }
             self.accepted.push(slot);
         }
+        self.contexts = contexts;
         // The engine hangs here if a part-done request behind the stop holds the blocks that it lacks.
         if self.accepted.is_empty() && rules.breaks_deadlocks {
             let fits = |slot: &&Slot| {

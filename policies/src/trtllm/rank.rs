@@ -119,8 +119,10 @@ impl Policy for Rank {
         running: &mut dyn Iterator<Item = &Sequence>,
         cache: &BlockCache,
     ) -> u32 {
-        let reserves = self.rules.capacity != CapacityPolicy::MaxUtilization;
-        running.filter(|_| reserves).map(|sequence| blocks_to_completion(sequence, cache)).sum()
+        if self.rules.capacity == CapacityPolicy::MaxUtilization {
+            return 0;
+        }
+        running.map(|sequence| blocks_to_completion(sequence, cache)).sum()
     }
 
     fn repeats(&self, _: &BlockCache) -> u32 {

@@ -23,6 +23,35 @@ pub struct Counts {
     pub has_context: bool,
 }
 
+/// The sizes that batches are padded to.
+#[derive(Debug)]
+pub struct Padding<'a> {
+    graphs: &'a Graphs,
+    /// By their tokens: those of the small batches of decodes so far, which saves most searches.
+    small: Vec<Option<u32>>,
+}
+
+impl<'a> Padding<'a> {
+    const SMALL_TOKENS: u32 = 256;
+
+    pub fn new(graphs: &'a Graphs) -> Self {
+        Self { graphs, small: Vec::new() }
+    }
+
+    #[inline]
+    fn size_for(&mut self, tokens: u32, has_context: bool) -> Option<u32> {
+        let search =
+            |tokens| self.graphs.size_for(tokens, has_context).filter(|_| self.graphs.padding);
+        if has_context || tokens > Self::SMALL_TOKENS {
+            return search(tokens);
+        }
+        if tokens as usize >= self.small.len() {
+            self.small.extend((self.small.len() as u32..=tokens).map(search));
+        }
+        self.small[tokens as usize]
+    }
+}
+
 impl Batch {
     pub fn new(ranks: usize) -> Self {
         let (outputs, shapes) =
@@ -59,7 +88,7 @@ impl Batch {
     }
 
     /// Derives the shapes and counts from the outputs.
-    pub fn measure(&mut self, sliding_window: Option<u32>, graphs: &Graphs) {
+    pub fn measure(&mut self, sliding_window: Option<u32>, padding: &mut Padding<'_>) {
         let (mut counts, mut most) = (Counts::default(), 0);
         for (shape, output) in self.shapes.iter_mut().zip(&self.outputs) {
             shape.measure(output, sliding_window);
@@ -73,9 +102,8 @@ impl Batch {
             counts.balance = counts.tokens as f64 / (ranks * u64::from(most)) as f64;
         }
         // Ranks in lockstep all run the graph that the fullest needs.
-        if graphs.padding
-            && most > 0
-            && let Some(size) = graphs.size_for(most, counts.has_context)
+        if most > 0
+            && let Some(size) = padding.size_for(most, counts.has_context)
         {
             counts.padding_tokens += ranks * u64::from(size) - counts.tokens;
             counts.tokens = ranks * u64::from(size);

@@ -67,7 +67,7 @@ impl Replica<'_> {
         let mut steps =
             Some(self.engine.scheduler.repeats(&batch.outputs)).filter(|&steps| steps > 0)?;
         if batch.retain(|entry| self.clients[entry.slot.index()].open) {
-            batch.measure(self.sliding_window, &self.engine.facts.graphs);
+            batch.measure(self.sliding_window, &mut self.padding);
         }
         let window = self.sliding_window.unwrap_or(u32::MAX);
         self.coast.growth.clear();

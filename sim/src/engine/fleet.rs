@@ -70,7 +70,8 @@ impl<'a> Fleet<'a> {
         let mut fleet = Self {
             replicas: Vec::new(),
             rentals: Vec::new(),
-            in_step: run.has_feedback || router.reads_load(),
+            in_step: run.has_feedback
+                || (router.reads_load() && router.candidates(engines.len()).is_none()),
             serving: Pool { loads: Vec::new(), router },
             prefill: prefill_router.map(|router| Pool { loads: Vec::new(), router }),
             ordered: Vec::new(),
@@ -198,6 +199,12 @@ impl<'a> Fleet<'a> {
 
     /// Routes a request to the pool that computes its prompt.
     fn dispatch(&mut self, id: RequestId, now: Nanos) -> Result<(), RunError> {
+        if !self.in_step {
+            for index in self.serving.router.candidates(self.replicas.len()).into_iter().flatten() {
+                self.replicas[index].advance(now, &mut self.run)?;
+                self.serving.loads[index] = self.replicas[index].load;
+            }
+        }
         let index =
             self.prefill.as_mut().unwrap_or(&mut self.serving).route(id, now, &mut self.run);
         let request = &self.run.workload.requests[id as usize];

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use super::batch::Batch;
+use super::batch::{Batch, Padding};
 use super::coast::Coast;
 use super::device::{Device, Timing};
 use super::fleet::Event;
@@ -42,6 +42,7 @@ pub struct Replica<'a> {
     pub(super) passes: u64,
     pub(super) coast: Coast,
     pub(super) sliding_window: Option<u32>,
+    pub(super) padding: Padding<'a>,
     /// When tokens last went out.
     pub(super) last_tokens: Nanos,
     empty_passes: u32,
@@ -96,6 +97,7 @@ impl<'a> Replica<'a> {
             applied: Vec::new(),
             passes: 0,
             coast: Coast::default(),
+            padding: Padding::new(&engine.facts.graphs),
             sliding_window,
             last_tokens: Nanos::ZERO,
             empty_passes: 0,
@@ -234,7 +236,7 @@ impl<'a> Replica<'a> {
         while let Some((slot, outcome)) = self.pass.dropped.pop() {
             self.close(slot, outcome, run);
         }
-        batch.measure(self.sliding_window, &self.engine.facts.graphs);
+        batch.measure(self.sliding_window, &mut self.padding);
         let mut time = StepTime::default();
         batch.timing = Timing { launched: self.now, end: self.now, duration: Nanos::ZERO };
         if !batch.is_empty() {

@@ -157,11 +157,10 @@ impl Cruise {
         }
     }
 
-    /// A member's sequence as it stood at the start of this pass.
+    /// A member's sequence, until it runs in this pass.
     #[inline(always)]
     pub fn progress(&self, mut sequence: Sequence) -> Sequence {
-        let seat = &self.seats[sequence.slot.index()];
-        let position = if self.ran(0) { self.last_fed(seat) } else { seat.position(self.tick) };
+        let position = self.seats[sequence.slot.index()].position(self.tick);
         sequence.move_to(position, self.is_flying(1), self.rules);
         sequence
     }
@@ -224,7 +223,7 @@ impl Cruise {
     /// Moves members with no drafts on by some ticks, whose pages must be free.
     #[inline(always)]
     pub fn repeat(&mut self, ticks: u32, cache: &mut impl KvCache) {
-        if self.members.is_empty() {
+        if self.members.is_empty() || ticks == 0 {
             return;
         }
         let (cycles, rest) =

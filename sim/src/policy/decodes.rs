@@ -36,7 +36,7 @@ impl<C: KvCache> Step<'_, C> {
     }
 
     /// A request's [`Sequence`], for a policy that [lets decodes cruise](crate::Policy::lets_decodes_cruise).
-    /// That of a cruising request is worked out, as it stood at the start of this pass.
+    /// That of a cruising request is worked out, and holds until the decodes are scheduled.
     #[inline(always)]
     pub fn progress(&self, slot: Slot) -> Sequence {
         if self.cruise.has(slot) { self.cruise.progress(self[slot]) } else { self[slot] }

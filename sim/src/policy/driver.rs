@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::cruise::Cruise;
-use super::rank::Rank;
+use super::rank::{Rank, Roster};
 use super::step::Rules;
 use super::{
     Coordinator, FewestRequests, Policy, Proposal, RankLoad, Routing, Sequence, Status, Step,
@@ -51,6 +51,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
                 host: None,
                 cruise: Cruise::new(facts),
                 finished: Vec::new(),
+                roster: Roster::default(),
             })
             .collect();
         Self {
@@ -92,6 +93,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             rank.cache.note_private(slot, self.fates[slot.index()].shared_tokens);
             rank.cruise.add(slot, self.fates[slot.index()]);
             rank.policy.add(sequence);
+            rank.roster.add(slot, self.loads[index].requests, &self.sequences);
         }
     }
 
@@ -277,11 +279,9 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn set_aside(&mut self, tokens: u32, whole: bool) -> Option<PagesAside> {
-        let (rank, Rank { policy, cache, cruise, .. }) =
+        let (rank, Rank { policy, cache, cruise, roster, .. }) =
             (0..).zip(&mut self.ranks).max_by_key(|(_, rank)| rank.cache.free_pages())?;
-        let mut running = self.sequences.iter().filter(|sequence| {
-            sequence.status.is_running() && sequence.rank.map(u32::from) == Some(rank)
-        });
+        let mut running = roster.running(&self.sequences);
         // The tables of cruising requests do not show what they have had of the promise.
         let promised = policy.promised_pages(&mut running, cache).saturating_sub(cruise.pages());
         let free = cache.free_pages().saturating_sub(promised);

@@ -4,7 +4,7 @@ use super::cruise::Cruise;
 use super::step::Rules;
 use super::{Policy, RankLoad, Sequence, Status};
 use crate::kv::{HostTier, KvCache};
-use crate::{Outcome, Path, Phase, RequestId, Sampler, Scheduled, SchedulerOutput};
+use crate::{Outcome, Path, Phase, RequestId, Sampler, Scheduled, SchedulerOutput, Slot};
 
 #[derive(Debug)]
 pub struct Rank<P, C> {
@@ -14,6 +14,32 @@ pub struct Rank<P, C> {
     pub cruise: Cruise,
     /// Requests that have ended and are not yet in an output.
     pub finished: Vec<RequestId>,
+    pub roster: Roster,
+}
+
+/// The requests that a rank was given, each with its `order`. Ended ones are swept out now and then.
+#[derive(Debug, Default)]
+pub struct Roster(Vec<(Slot, u32)>);
+
+impl Roster {
+    /// Adds a request to a rank that then has so many `open`.
+    pub fn add(&mut self, slot: Slot, open: u32, sequences: &[Sequence]) {
+        self.0.push((slot, sequences[slot.index()].order));
+        if self.0.len() > 2 * open as usize + 64 {
+            self.0.retain(|entry| Self::find(entry, sequences).is_some());
+        }
+    }
+
+    /// Those that hold pages.
+    pub fn running<'a>(&self, sequences: &'a [Sequence]) -> impl Iterator<Item = &'a Sequence> {
+        let open = self.0.iter().filter_map(|entry| Self::find(entry, sequences));
+        open.filter(|sequence| sequence.status.is_running())
+    }
+
+    fn find<'a>(&(slot, order): &(Slot, u32), sequences: &'a [Sequence]) -> Option<&'a Sequence> {
+        Some(&sequences[slot.index()])
+            .filter(|sequence| sequence.order == order && sequence.status != Status::Finished)
+    }
 }
 
 impl<P: Policy<C>, C: KvCache> Rank<P, C> {
