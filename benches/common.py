@@ -86,9 +86,10 @@ class Cost:
 def measure(command: list[str | Path]) -> Cost:
     with tempfile.TemporaryFile() as out:
         start = time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=out).pid, 0)
+        process = subprocess.Popen(command, stdout=out)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
         wall_s = time.perf_counter() - start
-        if status != 0:
+        if process.returncode != 0:
             raise SystemExit(f"this failed: {' '.join(map(str, command))}")
         out.seek(0)
         return Cost(usage.ru_utime + usage.ru_stime, wall_s, 1024 * usage.ru_maxrss, json.load(out))
