@@ -7,14 +7,19 @@
 
 use dryserve::policies::Traffic;
 use dryserve::reports::plot::{Axis, Bars};
-use dryserve::reports::text::{count, fixed, millis, optional, percent};
+use dryserve::reports::text::{count, fixed, millis, percent};
 use dryserve::reports::{OutDir, PAGE_FILE, Page, Summary, Table};
 use dryserve::sim::{Nanos, Text, Workload, random};
 use dryserve::{Error, Fleet, Registry, Scenario};
+use rayon::prelude::*;
 
-const DEPLOYMENT: &str = "--model=deepseek-v3 --gpu=b200 --data-parallel-size=8 --enable-expert-parallel --quantization=nvfp4 --kv-cache-dtype=fp8";
-const POLICY: &str = "trtllm:version=1.0.0,max_batch_size=256,max_num_tokens=8192,enable_block_reuse=false,enable_padding=true,cuda_graph_max_batch_size=256";
+const DEPLOYMENT: &str = "--model=deepseek-v3 --gpu=b200 --data-parallel-size=8 --enable-expert-parallel --quantization=nvfp4 --kv-cache-dtype=fp8 --prompt-content=text";
+const POLICY: &str = "trtllm:version=1.0.0,max_batch_size=512,max_num_tokens=8192,enable_block_reuse=false,enable_padding=true,cuda_graph_max_batch_size=512";
 const REQUESTS: u64 = 16_000;
+/// The blog's baseline starts its last prompt after about 12,000 steps, which takes about this many.
+const CLIENTS: u32 = 3584;
+/// Where the last long requests land moves a run's figures by more than the last setting does.
+const DRAWS: u64 = 12;
 /// The mean, the standard deviation of the logarithm, and the limit of each length.
 const INPUT: (f64, f64, u32) = (803.0, 0.6, 8000);
 const OUTPUT: (f64, f64, u32) = (3653.0, 0.8, 32_768);
@@ -43,12 +48,32 @@ fn length((mean, sigma, limit): (f64, f64, u32), draw: u64) -> u32 {
     ((mean * libm::exp(sigma * normal - sigma * sigma / 2.0)) as u32).clamp(1, limit)
 }
 
-fn main() -> Result<(), Error> {
-    let mut workload = Workload::default();
-    for request in 0..REQUESTS {
+fn workload(seed: u64) -> Workload {
+    let mut workload = Workload { max_concurrency: Some(CLIENTS), ..Workload::default() };
+    for request in seed * REQUESTS..(seed + 1) * REQUESTS {
         let prompt = workload.corpus.append(Text::EMPTY, length(INPUT, 2 * request));
         workload.push(Nanos::ZERO, prompt, length(OUTPUT, 2 * request + 1));
     }
+    workload
+}
+
+/// Tokens a second, the balance ratio and the mean TTFT, each as its mean over the draws.
+fn serve(scenario: &Scenario, options: &str) -> Result<[f64; 3], Error> {
+    let policy = format!("{POLICY}{options}").parse().map_err(Error::Input)?;
+    let run = |seed| {
+        let workload = workload(seed);
+        let fleet = Fleet::new(scenario, &policy, &Registry::default(), Traffic::of(&workload))?;
+        let result = fleet.simulate(&workload, 0, &mut []);
+        let result = result
+            .map_err(|violation| Error::Violation { policy: policy.to_string(), violation })?;
+        let summary = Summary::new(&workload, &result);
+        Ok([summary.output_throughput, summary.balance_ratio, summary.mean_ttft_ms])
+    };
+    let runs: Vec<_> = (0..DRAWS).into_par_iter().map(run).collect::<Result<_, Error>>()?;
+    Ok([0, 1, 2].map(|at| runs.iter().filter_map(|run| run[at]).sum::<f64>() / DRAWS as f64))
+}
+
+fn main() -> Result<(), Error> {
     let scenario = Scenario::from_args(DEPLOYMENT.split(' '))?;
     let header = [
         "Setting",
@@ -65,14 +90,7 @@ fn main() -> Result<(), Error> {
     let mut balances = Bars::new("Mean balance ratio", Axis::percent("Mean over fullest rank"));
     let mut baseline = None;
     for (name, options, their_rate, their_balance) in SETTINGS {
-        let policy = format!("{POLICY}{options}").parse().map_err(Error::Input)?;
-        let fleet = Fleet::new(&scenario, &policy, &Registry::default(), Traffic::of(&workload))?;
-        let result = fleet.simulate(&workload, 0, &mut []);
-        let result =
-            result.map_err(|violation| Error::Violation { policy: name.into(), violation })?;
-        let summary = Summary::new(&workload, &result);
-        let [rate, balance] =
-            [summary.output_throughput, summary.balance_ratio].map(Option::unwrap_or_default);
+        let [rate, balance, ttft_ms] = serve(&scenario, options)?;
         let (ours, theirs) = (rate / *baseline.get_or_insert(rate), their_rate / SETTINGS[0].2);
         table.row([
             name.to_owned(),
@@ -82,7 +100,7 @@ fn main() -> Result<(), Error> {
             fixed(theirs, 2),
             percent(balance),
             percent(their_balance),
-            optional(summary.mean_ttft_ms, millis),
+            millis(ttft_ms),
         ]);
         let [simulated, published] =
             ["dryserve", "published"].map(|source| format!("{name}, {source}"));

@@ -60,9 +60,9 @@ macro_rules! tuning {
 
 tuning! {
     /// Host time of every step.
-    host_step_us: 1000.0, 0.4, Engine;
+    host_step_us: 700.0, 0.2, Engine;
     /// Host time for each request in a step.
-    host_request_us: 8.0, 0.7, Engine;
+    host_request_us: 15.0, 0.5, Engine;
     /// Host time to launch a dense layer's kernels one by one from plain PyTorch.
     eager_layer_us: 500.0, 0.5, Engine;
     /// Device time of a small kernel such as a norm, apart from its memory traffic.

@@ -44,15 +44,10 @@ pub(super) type Slopes = [[f64; PARAMETERS]; TOLERANCES.len()];
 #[derive(Debug, Clone)]
 pub(super) struct Estimate {
     centres: BTreeMap<Runtime, Tuning>,
+    /// What the parameters' spreads are multiplied by.
+    breadth: f64,
     /// The shared block, and then one for each engine.
     offsets: Vec<f64>,
-}
-
-fn moved(mut tuning: Tuning, offset: impl Fn(usize) -> f64) -> Tuning {
-    for (index, parameter) in Tuning::PARAMETERS.iter().enumerate() {
-        *(parameter.field)(&mut tuning) *= libm::exp(parameter.spread * offset(index));
-    }
-    tuning
 }
 
 fn log_ratio(a: &Figures, b: &Figures, metric: Metric) -> Option<f64> {
@@ -60,8 +55,16 @@ fn log_ratio(a: &Figures, b: &Figures, metric: Metric) -> Option<f64> {
 }
 
 impl Estimate {
-    pub fn new(centres: BTreeMap<Runtime, Tuning>) -> Self {
-        Self { offsets: vec![0.0; (centres.len() + 1) * PARAMETERS], centres }
+    pub fn new(centres: BTreeMap<Runtime, Tuning>, breadth: f64) -> Self {
+        Self { offsets: vec![0.0; (centres.len() + 1) * PARAMETERS], centres, breadth }
+    }
+
+    fn moved(&self, mut tuning: Tuning, offset: impl Fn(usize) -> f64) -> Tuning {
+        for (index, parameter) in Tuning::PARAMETERS.iter().enumerate() {
+            *(parameter.field)(&mut tuning) *=
+                libm::exp(self.breadth * parameter.spread * offset(index));
+        }
+        tuning
     }
 
     fn block(&self, runtime: Runtime) -> usize {
@@ -70,7 +73,9 @@ impl Estimate {
 
     pub fn tuning(&self, runtime: Runtime) -> Tuning {
         let block = self.block(runtime);
-        moved(self.centres[&runtime], |index| self.offsets[index] + self.offsets[block + index])
+        self.moved(self.centres[&runtime], |index| {
+            self.offsets[index] + self.offsets[block + index]
+        })
     }
 
     /// The parameters to four significant digits, as files hold them.
@@ -100,7 +105,7 @@ impl Estimate {
             let mut slopes = [[0.0; PARAMETERS]; TOLERANCES.len()];
             for index in 0..PARAMETERS {
                 let there =
-                    case.predict(moved(tuning, |at| if at == index { PROBE } else { 0.0 }))?;
+                    case.predict(self.moved(tuning, |at| if at == index { PROBE } else { 0.0 }))?;
                 for (row, (metric, _)) in slopes.iter_mut().zip(TOLERANCES) {
                     row[index] = log_ratio(&there, &here, metric).unwrap_or(0.0) / PROBE;
                 }

@@ -20,7 +20,7 @@ const PARTIAL_GROUP_WORTH: f64 = 3.0;
 const RECORDINGS_WORTH: f64 = 2.0 * GROUP_WORTH;
 /// A larger group is thinned evenly to about this many points for fitting. All are scored.
 const MOST_FITTED: usize = 30;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 /// Iterations that move the fit once a pair is left out.
 const HELD_OUT_ITERATIONS: usize = 2;
 
@@ -57,7 +57,7 @@ pub fn refit(path: &Path, recordings: &[Recording]) -> Result<Refit, Error> {
         return Err(Error::file(path, "has no measurement to fit to"));
     }
     let runtimes = [Runtime::Vllm, Runtime::TrtLlm, Runtime::SgLang];
-    let mut all = Estimate::new(runtimes.map(|runtime| (runtime, Tuning::default())).into());
+    let mut all = Estimate::new(runtimes.map(|runtime| (runtime, Tuning::default())).into(), 1.0);
     let slopes = all.fit(&trials, ROUNDS)?;
 
     let predictions = all.predictions(&trials)?;

@@ -3,7 +3,7 @@
 use dryserve_cost::{Deployment, Profile, Tuning};
 use dryserve_policies::{EngineOptions, PolicySpec, Registry};
 use dryserve_reports::read::BenchResult;
-use dryserve_sim::{MAX_TOKENS, Nanos, Text, Workload};
+use dryserve_sim::{MAX_TOKENS, Nanos, Text, Workload, random};
 use dryserve_workloads::WorkloadOptions;
 use serde::Serialize;
 
@@ -13,7 +13,11 @@ use super::{Case, Error, Figures, Metric};
 
 /// A run on the very server is worth several on others, since nothing else differs.
 const RUN_WORTH: f64 = 8.0;
-const ROUNDS: usize = 3;
+/// One server can be this many times further from the usual than the mean of many can.
+const BREADTH: f64 = 2.0;
+const ROUNDS: usize = 4;
+/// How far from their mean the lengths are drawn, where a result shows only that they differed.
+const LENGTH_SPREAD: f64 = 0.12;
 /// With more results than this, they are left out several at a time.
 const MOST_FOLDS: usize = 8;
 
@@ -77,7 +81,7 @@ pub fn fit_server(
         let trials: Vec<_> = used
             .map(|(_, (case, &measured))| Trial { subject: case, measured, weight: RUN_WORTH })
             .collect();
-        let mut estimate = Estimate::new([(runtime, before)].into());
+        let mut estimate = Estimate::new([(runtime, before)].into(), BREADTH);
         estimate.fit(&trials, ROUNDS).map(|_| estimate.rounded(runtime))
     };
     let folds = cases.len().min(MOST_FOLDS);
@@ -126,7 +130,7 @@ fn measured(result: &BenchResult) -> Figures {
     })
 }
 
-/// The recorded requests where the file has them, and otherwise requests of the mean lengths.
+/// The recorded requests where the file has them, and otherwise requests about the mean lengths.
 fn workload(result: &BenchResult) -> Result<Workload, Error> {
     let totals = result.total_input_tokens.zip(result.total_output_tokens);
     let Some((inputs, outputs)) = totals.filter(|_| result.completed > 0) else {
@@ -145,10 +149,15 @@ fn workload(result: &BenchResult) -> Result<Workload, Error> {
     // Under a limit on concurrency, starts follow from the server's own speed.
     let starts = result.max_concurrency.map_or(&result.start_times[..], |_| &[]);
     let mut workload = Workload { max_concurrency: result.max_concurrency, ..Workload::default() };
+    // Equal lengths keep a closed loop's clients in step, which multiplies their TTFT.
+    let spread = if outputs.is_multiple_of(result.completed) { 0.0 } else { LENGTH_SPREAD };
     for (index, paced) in pacing.build(0)?.workload.requests.iter().enumerate() {
         let length = |recorded: &[u32], total: u64| {
-            let mean = (total as f64 / result.completed as f64).round() as u32;
-            recorded.get(index).copied().unwrap_or(mean).min(MAX_TOKENS / 2)
+            // Each pair of requests lies as far above the mean as below it.
+            let share = random::mix(total, index as u64 / 2) as f64 / u64::MAX as f64;
+            let factor = 1.0 + spread * if index % 2 == 0 { share } else { -share };
+            let drawn = (factor * total as f64 / result.completed as f64).round() as u32;
+            recorded.get(index).copied().unwrap_or(drawn).min(MAX_TOKENS / 2)
         };
         let output = length(&result.output_lens, outputs);
         if output > 0 {

@@ -111,6 +111,22 @@ fn calibrating_recovers_a_slower_server_on_results_left_out() {
 }
 
 #[test]
+fn a_result_whose_totals_show_unequal_lengths_is_not_simulated_in_lockstep() {
+    let folder = tempfile::tempdir().unwrap();
+    let [equal, unequal] = [32_000, 32_001].map(|outputs| {
+        let result = serde_json::json!({
+            "completed": 160, "duration": 20.0, "max_concurrency": 16, "mean_ttft_ms": 100.0,
+            "total_input_tokens": 160_000, "total_output_tokens": outputs,
+        });
+        fs::write(folder.path().join("bench.json"), result.to_string()).unwrap();
+        let line = "calibrate --json --gpu h100 --model llama-3.1-8b --results bench.json";
+        let fit = json_in(folder.path(), line);
+        fit["server"]["results"][0]["before"]["ttft_mean_ms"].as_f64().unwrap()
+    });
+    assert!(equal > 1.5 * unequal, "{equal} and {unequal}");
+}
+
+#[test]
 fn calibrating_needs_something_to_fit_to() {
     let faults = [
         ("calibrate --timings t.csv", "name the GPU"),

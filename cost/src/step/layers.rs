@@ -3,6 +3,7 @@
 use dryserve_sim::Runtime;
 
 use super::Kernels;
+use super::in_model::{InModel, in_model};
 use super::routing::Routing;
 use crate::shard::{Linear, Shard};
 use crate::{Call, Kernel, Precision, QkNorm, Tuning};
@@ -13,12 +14,9 @@ const COPY_EFFICIENCY: f64 = 0.85;
 const SM_GB_S: f64 = 30.0;
 /// The same for vLLM's hand-written ones. The published timings of its quantizer show even less.
 const HAND_WRITTEN_SM_GB_S: f64 = 17.0;
-/// The shares of the data sheet's rates that the best GEMMs in the published timings reach.
-const BEST_MEMORY_EFFICIENCY: f64 = 0.9;
-const BEST_COMPUTE_EFFICIENCY: f64 = 0.75;
-/// The shares of the data sheet's arithmetic rate between which a GEMM comes to the power limit.
-const COOL_SHARE: f64 = 0.5;
-const HOT_SHARE: f64 = 0.8;
+/// How far below the power limit a memory-bound kernel draws, over how far a GEMM would draw above it,
+/// as whole steps on an H200 show.
+const HEADROOM: f64 = 0.5;
 /// In layers' worth of plain PyTorch: the launches of a layer that `torch.compile` has fused, those
 /// that piecewise graphs leave, and the Python around FlashInfer's four quantized GEMMs.
 const COMPILED_LAUNCHES: f64 = 0.45;
@@ -62,42 +60,14 @@ impl<'a> Layers<'a> {
         Self { linears: shard.linears(), shard, kernels, runtime, tuning, routing, fused_experts }
     }
 
-    /// A call's time inside a running model.
     fn time(&self, call: Call) -> f64 {
-        let (gpu, chosen, tuning) = (self.kernels.gpu, self.kernels.chosen(&call), self.tuning);
-        let timed = chosen.grid.time_us(&call, gpu);
-        if call.kernel.is_collective() {
-            return chosen
-                .rival
-                .as_ref()
-                .map_or(timed, |rival| rival.time_us(&call, gpu).min(timed));
-        }
-        let (bound, (memory, compute)) = (call.roofline_us(gpu), call.limits_us(gpu));
-        let floor = chosen.grid.floor_us.min(timed - bound).max(0.0);
-        // Releases differ only in what they lose against the best that any kernel does.
-        let best = (memory / BEST_MEMORY_EFFICIENCY).max(compute / BEST_COMPUTE_EFFICIENCY);
-        // Most of the gain comes early, so the last months before the timed release bring little.
-        let ageing = (tuning.yearly_loss - 1.0) * chosen.years_older * chosen.years_older;
-        let work = timed - floor + (timed - floor - best).max(0.0) * ageing;
-        let two_dies = gpu.compute_capability as u32 == 10;
-        let memory_scale =
-            tuning.memory_scale * if two_dies { tuning.blackwell_memory_scale } else { 1.0 };
-        let compute_share = compute * compute / (compute * compute + memory * memory);
-        // Sustained load lowers the clock, but a GEMM that leaves the cores half idle draws less.
-        let draw = match call.kernel {
-            Kernel::Gemm => {
-                ((compute / timed - COOL_SHARE) / (HOT_SHARE - COOL_SHARE)).clamp(0.0, 1.0)
-            }
-            _ => 1.0,
-        };
-        let compute_scale = 1.0 + (tuning.compute_scale - 1.0) * draw;
-        (floor + chosen.wrapping_us) * tuning.floor_share
-            + work * (memory_scale + (compute_scale - memory_scale) * compute_share)
+        in_model(&call, self.kernels, &self.tuning).time_us
     }
 
-    fn linear(&self, linear: &Linear, tokens: f64) -> f64 {
-        linear.layers
-            * self.time(Call::gemm(linear.precision, tokens, linear.outputs, linear.inputs))
+    fn linear(&self, linear: &Linear, tokens: f64) -> InModel {
+        let call = Call::gemm(linear.precision, tokens, linear.outputs, linear.inputs);
+        let InModel { time_us, heat_us } = in_model(&call, self.kernels, &self.tuning);
+        InModel { time_us: linear.layers * time_us, heat_us: linear.layers * heat_us }
     }
 
     /// A kernel that does little but read and write `bytes`. The L2 cache serves it while they fit.
@@ -150,13 +120,24 @@ impl<'a> Layers<'a> {
         PIECEWISE_LAUNCHES * latent * f64::from(model.layers)
     }
 
-    /// The projections and dense MLPs.
-    pub fn gemms(&self, tokens: f64) -> f64 {
-        self.linears.iter().map(|linear| self.linear(linear, tokens)).sum()
+    /// What a microsecond of a kernel that draws little power takes off the throttling of others.
+    pub fn relief(&self) -> f64 {
+        (HEADROOM * (self.tuning.compute_scale - 1.0)).clamp(0.0, HEADROOM)
+    }
+
+    /// The projections and dense MLPs, the small kernels, the collectives, and the throttling of the
+    /// first that the others leave. The limit is on the mean power, so they make room for the GEMMs.
+    pub fn body(&self, tokens: f64) -> [f64; 4] {
+        let each = self.linears.iter().map(|linear| self.linear(linear, tokens));
+        let (gemms, heat) =
+            each.fold((0.0, 0.0), |sum, one| (sum.0 + one.time_us, sum.1 + one.heat_us));
+        let (elementwise, collectives) = (self.elementwise(tokens), self.collectives(tokens));
+        let relief = heat.min(self.relief() * (elementwise + collectives));
+        [gemms - relief, elementwise, collectives, heat - relief]
     }
 
     /// Norms, rotary embeddings, activations, and the quantization of GEMM inputs.
-    pub fn elementwise(&self, tokens: f64) -> f64 {
+    fn elementwise(&self, tokens: f64) -> f64 {
         let (model, heads) = (&self.shard.model, self.shard.heads());
         let (layers, expert_layers) = (f64::from(model.layers), self.shard.expert_layers());
         let over = |values: f64| self.small_kernel(2.0 * tokens * values);
@@ -187,7 +168,7 @@ impl<'a> Layers<'a> {
     }
 
     /// The all-reduces after attention and after the MLP, and the sends between pipeline stages.
-    pub fn collectives(&self, tokens: f64) -> f64 {
+    fn collectives(&self, tokens: f64) -> f64 {
         let (parallelism, bytes) = (self.shard.parallelism, self.hidden_bytes(tokens));
         let all_reduce = self.collective(Kernel::AllReduce, parallelism.tensor, bytes);
         let send = HOP_US + 2.0 * bytes / (self.kernels.gpu.link_gb_s * 1e3 * COPY_EFFICIENCY);
@@ -235,7 +216,7 @@ impl<'a> Layers<'a> {
     pub fn head(&self, rows: f64) -> [f64; 3] {
         let logits = rows * f64::from(self.shard.model.vocab);
         [
-            self.linear(&self.shard.head(), rows),
+            self.linear(&self.shard.head(), rows).time_us,
             STEP_KERNELS * self.small_kernel(0.0)
                 + SAMPLER_PASSES * self.small_kernel(4.0 * logits),
             self.collective(Kernel::AllGather, self.shard.parallelism.tensor, 2.0 * logits),

@@ -1,6 +1,7 @@
 //! The price of a step, from tables that are built once for a deployment.
 
 mod attention;
+mod in_model;
 mod kernels;
 mod layers;
 mod routing;
@@ -74,6 +75,9 @@ struct Pass {
     experts: f64,
     attention: f64,
     drafting: f64,
+    /// The part of `gemm` that the power limit adds, and what `attention` wins back of it.
+    heat: f64,
+    relief: f64,
 }
 
 impl Pass {
@@ -84,7 +88,7 @@ impl Pass {
             + self.collectives
             + self.experts
             + self.drafting
-            + self.attention
+            + (self.attention - self.relief)
     }
 }
 
@@ -105,6 +109,12 @@ impl Price {
     }
 }
 
+/// One instruction, where `f64::min` takes several to handle NaN.
+#[inline]
+fn lesser(a: f64, b: f64) -> f64 {
+    if a < b { a } else { b }
+}
+
 /// A drafter that runs on the device.
 #[derive(Debug, Clone, Copy)]
 struct Drafter {
@@ -118,9 +128,9 @@ struct Drafter {
 /// Prices the steps of one deployment under one engine.
 #[derive(Debug, Clone)]
 pub struct StepModel {
-    /// GEMMs, small kernels and collectives of the layers, by a rank's tokens.
-    body: Curve<3>,
-    /// The same for the output head, by a rank's rows of logits.
+    /// GEMMs, small kernels and collectives of the layers, by a rank's tokens, and their heat.
+    body: Curve<4>,
+    /// The first three for the output head, by a rank's rows of logits.
     head: Curve<3>,
     /// The routed experts, by the tokens of all ranks.
     experts: Curve<1>,
@@ -134,9 +144,11 @@ pub struct StepModel {
     eager_us: f64,
     /// The same with piecewise graphs.
     piecewise_us: f64,
+    /// The heat that a microsecond of decode attention takes away.
+    relief: f64,
     tuning: Tuning,
-    /// The price without attention of a lone rank's plain decode batch, by its size from 1.
-    prepared: Vec<(Price, Decodes)>,
+    /// The price without attention of a lone rank's plain decode batch and its heat, by its size from 1.
+    prepared: Vec<(Price, f64, Decodes)>,
 }
 
 impl StepModel {
@@ -155,7 +167,7 @@ impl StepModel {
             head: if speculation.method == DraftMethod::Eagle { 1.0 } else { libm::cbrt(body) },
         });
         let mut model = Self {
-            body: Curve::new(|n| [layers.gemms(n), layers.elementwise(n), layers.collectives(n)]),
+            body: Curve::new(|tokens| layers.body(tokens)),
             head: Curve::new(|rows| layers.head(rows)),
             experts: Curve::new(|tokens| [layers.experts(tokens)]),
             exchange: Curve::new(|tokens| [layers.exchange(tokens)]),
@@ -171,6 +183,7 @@ impl StepModel {
             overlap: facts.overlap,
             eager_us: layers.launches() * tuning.eager_layer_us,
             piecewise_us: layers.piecewise_launches() * tuning.eager_layer_us,
+            relief: layers.relief(),
             tuning,
             prepared: Vec::new(),
         };
@@ -180,7 +193,11 @@ impl StepModel {
                     [BatchShape { tokens: n, decodes: n, sampled: n, ..Default::default() }];
                 let (pass, price) = model.work(&ranks);
                 Some((
-                    Price { kernels: Pass { attention: 0.0, ..pass }.total(), ..price },
+                    Price {
+                        kernels: Pass { attention: 0.0, relief: 0.0, ..pass }.total(),
+                        ..price
+                    },
+                    pass.heat,
                     model.attention.prepare(n)?,
                 ))
             };
@@ -258,13 +275,15 @@ impl StepModel {
         let [gemm, elementwise, collectives] = std::array::from_fn(|part| body[part] + head[part]);
         let attention = self.attention.time(shape);
         let drafting = self.drafter.map_or(0.0, |drafter| self.drafting(drafter, shape, attention));
-        Pass { gemm, elementwise, collectives, experts: 0.0, attention, drafting }
+        let heat = body[3];
+        let relief = if shape.has_context() { 0.0 } else { lesser(heat, self.relief * attention) };
+        Pass { gemm, elementwise, collectives, experts: 0.0, attention, drafting, heat, relief }
     }
 
     /// The drafter's first pass takes all the step's tokens, and each later one a token a request.
     fn drafting(&self, drafter: Drafter, shape: &BatchShape, attention: f64) -> f64 {
         let layers =
-            |n: u32| self.body.at(n.into()).iter().sum::<f64>() + self.experts.at(n.into())[0];
+            |n: u32| self.body.at(n.into())[..3].iter().sum::<f64>() + self.experts.at(n.into())[0];
         let first = drafter.body * (layers(shape.tokens) + attention);
         if shape.sampled == 0 {
             return first;
@@ -281,14 +300,12 @@ impl CostModel for StepModel {
         if let [shape] = ranks
             && !shape.has_context()
             && (shape.tokens, shape.sampled, shape.drafts) == (shape.decodes, shape.decodes, 0)
-            && let Some(&(price, decodes)) =
+            && let Some(&(price, heat, decodes)) =
                 self.prepared.get((shape.decodes as usize).wrapping_sub(1))
         {
-            return Price {
-                kernels: price.kernels + self.attention.prepared(decodes, shape),
-                ..price
-            }
-            .time();
+            let attention = self.attention.prepared(decodes, shape);
+            let kernels = price.kernels + (attention - lesser(heat, self.relief * attention));
+            return Price { kernels, ..price }.time();
         }
         self.work(ranks).1.time()
     }

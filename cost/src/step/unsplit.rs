@@ -13,7 +13,9 @@ use crate::shard::Shard;
 /// The query rows in a tile.
 pub(super) const TILE_ROWS: f64 = 64.0;
 /// Starting and ending a tile takes as long as this many keys.
-const TILE_OVERHEAD_KEYS: f64 = 260.0;
+const TILE_OVERHEAD_KEYS: f64 = 240.0;
+/// How much longer a tile takes once the L2 cache no longer holds its keys.
+const MISS_STALL: f64 = 0.15;
 /// An SM's time to start a tile and find that its sequence has no such rows.
 const EMPTY_TILE_US: f64 = 0.27;
 /// The share of the data sheet's bandwidth that the tiles' reads reach.
@@ -61,9 +63,11 @@ impl Unsplit {
         for chunk in &shape.chunks {
             (widest, deepest) = (widest.max(chunk.tokens), deepest.max(chunk.prefix.min(window)));
         }
-        let tiles = (kv_tokens + TILE_OVERHEAD_KEYS * batch) * self.waves * self.tile_key_us;
+        let filled = kv_tokens / self.l2_tokens;
+        let keys = (kv_tokens + TILE_OVERHEAD_KEYS * batch) * (1.0 + MISS_STALL * filled.min(1.0));
+        let tiles = keys * self.waves * self.tile_key_us;
         // The heads of a group share a read only while they run together or the cache keeps it.
-        let evicted = (kv_tokens / self.l2_tokens - KEPT_SHARE).clamp(0.0, 1.0);
+        let evicted = (filled - KEPT_SHARE).clamp(0.0, 1.0);
         let apart = (batch / (APART_SHARE * self.sms)).min(1.0);
         let reads = kv_tokens * self.read_us * (1.0 + evicted * apart * (self.group - 1.0));
         // The grid gives every sequence as many tiles as the widest chunk needs.

@@ -1,4 +1,4 @@
-use dryserve_cost::{DeploymentOptions, Model, MoeBackend, Precision};
+use dryserve_cost::{DeploymentOptions, Model, MoeBackend, Precision, PromptContent};
 use serde_json::{Value, json};
 
 use crate::options;
@@ -73,6 +73,7 @@ fn options_that_cannot_apply_are_errors() {
         (options("llama-3.1-8b", "h1000", 1), "did you mean `h100`"),
         (DeploymentOptions { enable_expert_parallel: true, ..dense() }, "no experts"),
         (DeploymentOptions { moe_backend: Some(MoeBackend::Triton), ..dense() }, "no experts"),
+        (DeploymentOptions { prompt_content: Some(PromptContent::Text), ..dense() }, "no experts"),
         (DeploymentOptions { pipeline_parallel_size: Some(33), ..dense() }, "only 32 layers"),
         (
             DeploymentOptions { quantization: Some("int3".into()), ..dense() },

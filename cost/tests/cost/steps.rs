@@ -1,4 +1,6 @@
-use dryserve_cost::{Deployment, DeploymentOptions, Model, Profile, StepModel};
+use dryserve_cost::{
+    Deployment, DeploymentOptions, Model, Profile, PromptContent, StepModel, Tuning,
+};
 use dryserve_sim::{
     BatchShape, CostModel, DraftMethod, EngineFacts, Graphs, Nanos, Runtime, Speculation,
 };
@@ -141,4 +143,44 @@ fn every_engine_and_precision_has_a_price_on_every_gpu() {
             }
         }
     }
+}
+
+#[test]
+fn real_text_touches_more_experts_than_random_tokens() {
+    let experts = |deployment| steps(&deployment).breakdown(&[decodes(32, 1000)]).experts;
+    let with = |prompt_content| {
+        DeploymentOptions { prompt_content, ..options("qwen3-30b-a3b", "h100", 1) }
+            .resolve()
+            .unwrap()
+    };
+    let (random, text) = (experts(with(None)), experts(with(Some(PromptContent::Text))));
+    assert!(text.as_millis() > 1.1 * random.as_millis(), "{text:?} and {random:?}");
+    assert_eq!(experts(with(None).under_trace()), text);
+    assert_eq!(experts(with(Some(PromptContent::Random)).under_trace()), random);
+}
+
+#[test]
+fn memory_bound_attention_makes_room_under_the_power_limit() {
+    let slowing = |context| {
+        let [burst, sustained] = [1.0, 1.18].map(|compute_scale| {
+            let tuning = Tuning { compute_scale, ..Tuning::default() };
+            let model = steps(&deploy("llama-3.1-8b", "h200", 1).with_tuning(tuning));
+            device_ms(&model, decodes(240, context))
+        });
+        sustained - burst
+    };
+    assert!(slowing(100) > 0.2 && slowing(2500) < 0.1, "{} and {}", slowing(100), slowing(2500));
+}
+
+#[test]
+fn decodes_without_whole_graphs_take_the_piecewise_ones() {
+    let deployment = deploy("llama-3.1-8b", "b200", 8);
+    let launch = |decode, context| {
+        let graphs = Graphs { decode, context, padding: true };
+        let model = deployment.step_model(&EngineFacts { graphs, ..facts(&deployment) }).unwrap();
+        model.breakdown(&[decodes(4, 100)]).launch
+    };
+    let [whole, piecewise, eager] =
+        [launch(vec![4], vec![4]), launch(vec![], vec![4]), launch(vec![], vec![])];
+    assert!(whole == Nanos::ZERO && whole < piecewise && piecewise < eager);
 }
