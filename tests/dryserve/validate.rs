@@ -197,7 +197,7 @@ fn the_published_points_are_predicted_as_well_as_the_docs_say() {
     let (errors, list) =
         (&document["errors"], |key: &str| document["errors"][key].as_array().unwrap());
     let peer = list("peers").iter().find(|peer| peer["name"] == "aisimulate-0.13").unwrap();
-    for (key, limit) in [("tpot_mean_ms", 7.0), ("ttft_mean_ms", 14.0), ("output_tok_s", 8.5)] {
+    for (key, limit) in [("tpot_mean_ms", 4.6), ("ttft_mean_ms", 9.5), ("output_tok_s", 6.8)] {
         assert!(errors["known_setup"]["mape"][key].as_f64().unwrap() < limit, "{key}");
         assert!(
             peer["ours"][key].as_f64().unwrap() < peer["theirs"][key].as_f64().unwrap(),
@@ -218,10 +218,10 @@ fn llmservingsims_runs_are_replayed_with_their_own_layer_timings() {
     let points = read_points(&data("truth/points.csv")).unwrap();
     // Each run's limits on TPOT, TTFT and end-to-end latency, in percent.
     let runs = [
-        ("lss-rtx4090-llama-3.1-8b", [5.0, 10.0, 5.0]),
-        ("lss-rtx4090-llama-3.1-8b-seqs128", [5.0, 10.0, 8.0]),
-        ("lss-rtxpro6000-llama-3.1-8b", [4.0, 10.0, 5.0]),
-        ("lss-rtxpro6000-qwen3-30b-a3b-instruct-2507", [10.0, 48.0, 11.0]),
+        ("lss-rtx4090-llama-3.1-8b", [2.0, 10.0, 2.0]),
+        ("lss-rtx4090-llama-3.1-8b-seqs128", [2.0, 10.0, 4.5]),
+        ("lss-rtxpro6000-llama-3.1-8b", [2.0, 10.0, 2.0]),
+        ("lss-rtxpro6000-qwen3-30b-a3b-instruct-2507", [5.5, 27.0, 6.0]),
     ];
     for (id, limits) in runs {
         let mut point = points.iter().find(|point| point.id == id).unwrap().clone();

@@ -99,7 +99,7 @@ impl Attention {
     }
 
     /// The same, given what [`prepare`](Self::prepare) made of their count.
-    #[inline]
+    #[inline(always)]
     pub fn prepared(&self, decodes: Decodes, shape: &BatchShape) -> f64 {
         self.over_layers(shape, |kv_tokens, window| {
             self.decode_layer(decodes, shape, kv_tokens, window)
@@ -107,7 +107,7 @@ impl Attention {
     }
 
     /// Sums `layer`, which takes the decodes' cached tokens and the window, over all layers.
-    #[inline]
+    #[inline(always)]
     fn over_layers(&self, shape: &BatchShape, layer: impl Fn(f64, u32) -> f64) -> f64 {
         // A signed count converts in one instruction.
         let full = self.full_layers * layer(shape.kv_tokens as i64 as f64, u32::MAX);
@@ -119,7 +119,7 @@ impl Attention {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode_layer(
         &self,
         decodes: Decodes,

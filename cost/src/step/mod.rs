@@ -105,7 +105,8 @@ impl Price {
     #[inline]
     fn time(self) -> StepTime {
         let device = if self.kernels > self.launching { self.kernels } else { self.launching };
-        StepTime { host: self.host, device: Nanos::from_micros(device) }
+        // A signed count converts in one instruction, and no step is negative or takes centuries.
+        StepTime { host: self.host, device: Nanos((device * 1e3 + 0.5) as i64 as u64) }
     }
 }
 
@@ -232,6 +233,12 @@ impl StepModel {
         }
     }
 
+    /// Kept out of line, so that a prepared price does not set up this one's frame.
+    #[inline(never)]
+    fn unprepared(&self, ranks: &[BatchShape]) -> StepTime {
+        self.work(ranks).1.time()
+    }
+
     fn work(&self, ranks: &[BatchShape]) -> (Pass, Price) {
         // Ranks in lockstep all run the graph that the fullest needs, or all run eagerly.
         let (mut widest, mut requests, mut has_context) = (0, 0, false);
@@ -307,7 +314,7 @@ impl CostModel for StepModel {
             let kernels = price.kernels + (attention - lesser(heat, self.relief * attention));
             return Price { kernels, ..price }.time();
         }
-        self.work(ranks).1.time()
+        self.unprepared(ranks)
     }
 
     fn sliding_window(&self) -> Option<u32> {
