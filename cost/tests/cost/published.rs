@@ -78,6 +78,6 @@ fn skewed_and_mixed_attention_follow_the_layer_timings() {
         }
         let [pure, mixed] = errors.map(|errors| quantile(&errors, 0.5).unwrap());
         println!("{gpu}: median error {pure:.3} alone, {mixed:.3} beside a chunk");
-        assert!(pure < 0.09 && mixed < 0.16, "{gpu}: {pure} and {mixed}");
+        assert!(pure < 0.04 && mixed < 0.1, "{gpu}: {pure} and {mixed}");
     }
 }
