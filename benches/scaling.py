@@ -35,8 +35,9 @@ class Bench:
 
     def __init__(self, dryserve: Path, folder: str, runs: int):
         self.dryserve, self.folder, self.runs = dryserve, folder, runs
-        self.w1, self.w2, w4 = (f"--trace {write_trace(w, folder)}" for w in ("W1", "W2", "W4"))
-        self.w4 = f"{w4} --replicas 64"
+        self.w1, self.w2 = (f"--trace {write_trace(name, folder)}" for name in ("W1", "W2"))
+        self.w4_trace = write_trace("W4", folder)
+        self.w4 = f"--trace {self.w4_trace} --replicas 64"
 
     def time(self, *flags: str, verb: str = "run", runs: int = 0, by: str = "cpu_s") -> list[Cost]:
         commands = [[self.dryserve, verb, "--json", *f"{LIMITS} {f}".split()] for f in flags]
@@ -140,8 +141,24 @@ class Bench:
             f" {megabytes(size)} without the CSV",
         )
 
+    def plan(self) -> Rows:
+        (cost,) = least([[self.dryserve, "plan", "--json", "--trace", self.w4_trace]], runs=1)
+        fleets = cost.output["search"]["simulated"]
+        yield "A plan for W4, with nothing pinned", f"{duration(cost.cpu_s)} for {fleets} fleets"
 
-PARTS = ["features", "requests", "queue", "fleet", "week", "start", "sweep", "report", "odd"]
+
+PARTS = [
+    "features",
+    "requests",
+    "queue",
+    "fleet",
+    "week",
+    "start",
+    "sweep",
+    "report",
+    "odd",
+    "plan",
+]
 
 
 def main() -> None:

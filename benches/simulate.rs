@@ -1,6 +1,9 @@
 //! Output tokens simulated each second, by policy and by kind of load.
 
+use std::cell::LazyCell;
+
 use criterion::{Criterion, Throughput};
+use dryserve::reports::Timeline;
 use dryserve::{Comparison, Registry, Run, Scenario};
 
 /// Like W1 of `benches/peers.py`, but smaller.
@@ -42,6 +45,22 @@ fn bench(criterion: &mut Criterion, group: &str, name: &str, flags: &str) {
     });
 }
 
+/// The plots and the page of a million requests, apart from the run and its CSV.
+fn report(criterion: &mut Criterion) {
+    let made = LazyCell::new(|| {
+        let flags = STEADY.split(' ').chain(["--num-prompts=1000000"]);
+        let comparison =
+            Comparison::single(&Scenario::from_args(flags).unwrap(), &Registry::default()).unwrap();
+        let mut timeline = Timeline::default();
+        let run = Run::new(&comparison.fleets[0], &comparison.load, &mut [&mut timeline]).unwrap();
+        (comparison, Run { timeline, ..run })
+    });
+    criterion.benchmark_group("report").sample_size(10).bench_function("million", |bencher| {
+        let (comparison, run) = &*made;
+        bencher.iter(|| comparison.page(&[run.view()]).files())
+    });
+}
+
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();
     for policy in Registry::default().policies() {
@@ -50,6 +69,7 @@ fn main() {
     for (name, flags) in LOADS {
         bench(&mut criterion, "load", name, flags);
     }
+    report(&mut criterion);
     let tiny = Scenario::from_args(["--num-prompts=10"]).unwrap();
     criterion.bench_function("start-up", |bencher| {
         bencher.iter(|| dryserve::run(&tiny, &Registry::default()).unwrap())
