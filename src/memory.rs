@@ -1,5 +1,7 @@
 //! Refusing a run that memory cannot hold, since an allocation that fails would abort the process.
 
+use std::mem::{replace, take};
+
 use dryserve_reports::text::count;
 use dryserve_sim::{Arrival, Detail, Nanos, Observer, Record, RequestId, Workload};
 
@@ -8,7 +10,7 @@ use crate::Error;
 /// Runs of fewer requests, and backlogs of fewer, are taken to fit.
 const SMALL: usize = 1 << 17;
 /// What a run and its summary keep for each request, beside the workload.
-const REQUEST_BYTES: usize = size_of::<Record>() + 12;
+const REQUEST_BYTES: usize = size_of::<Record>() + 13;
 /// What a request takes on its way to a scheduler, and once there, in lists that grow by doubling.
 const SENT_BYTES: usize = 48;
 const OPEN_BYTES: usize = 1000;
@@ -16,6 +18,8 @@ const OPEN_BYTES: usize = 1000;
 /// Stops a run whose backlog has no room to double.
 #[derive(Debug)]
 pub struct MemoryWatch {
+    /// By request. One arrives again after a prefill pool or a lost replica, and still counts once.
+    is_open: Vec<bool>,
     open: usize,
     next_look: usize,
     is_short: bool,
@@ -36,7 +40,8 @@ impl MemoryWatch {
                 "there is not enough memory to simulate {requests} requests: use a part"
             )));
         }
-        Ok(Some(Self { open: 0, next_look: SMALL, is_short: false }))
+        let is_open = vec![false; requests.len()];
+        Ok(Some(Self { is_open, open: 0, next_look: SMALL, is_short: false }))
     }
 
     /// Fails if it has stopped the run.
@@ -57,15 +62,15 @@ impl Observer for MemoryWatch {
         Detail::Requests
     }
 
-    fn on_arrival(&mut self, _: &Arrival<'_>) {
-        self.open += 1;
+    fn on_arrival(&mut self, arrival: &Arrival<'_>) {
+        self.open += usize::from(!replace(&mut self.is_open[arrival.id as usize], true));
         if self.open == self.next_look && !self.is_short {
             (self.is_short, self.next_look) = (!has_room(self.open * OPEN_BYTES), 2 * self.open);
         }
     }
 
-    fn on_finish(&mut self, _: RequestId, _: &Record) {
-        self.open = self.open.saturating_sub(1);
+    fn on_finish(&mut self, id: RequestId, _: &Record) {
+        self.open -= usize::from(take(&mut self.is_open[id as usize]));
     }
 
     fn wants_to_stop(&self) -> bool {
@@ -78,4 +83,23 @@ fn has_room(bytes: usize) -> bool {
     let fits = trial.try_reserve_exact(bytes).is_ok();
     std::hint::black_box(trial);
     fits
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Comparison, Registry, Scenario};
+
+    #[test]
+    fn a_request_that_passes_several_replicas_leaves_no_backlog() {
+        let flags = "--num-prompts=40 --prefill-replicas=1 --replicas=2 --lose-replica-at=0.5";
+        let scenario = Scenario::from_args(flags.split(' ')).unwrap();
+        let Comparison { fleets, load, .. } =
+            Comparison::single(&scenario, &Registry::default()).unwrap();
+        let mut watch =
+            MemoryWatch { is_open: vec![false; 40], open: 0, next_look: 41, is_short: false };
+        let result = fleets[0].simulate(&load.workload, 0, &mut [&mut watch]).unwrap();
+        assert!(result.totals.retries > 0);
+        assert_eq!((watch.open, watch.next_look), (0, 41));
+    }
 }
