@@ -27,11 +27,12 @@ const IRRELEVANT: [(&str, &[&str]); 19] = [
 ];
 
 /// Flags that have another form here.
-const ELSEWHERE: [(&str, &str); 9] = [
+const ELSEWHERE: [(&str, &str); 10] = [
     ("--enforce-eager", "--policy vllm:enforce_eager=true"),
     ("--scheduling-policy", "--policy vllm:policy=priority"),
     ("--long-prefill-token-threshold", "--policy vllm:long_prefill_token_threshold=N"),
     ("--max-cudagraph-capture-size", "--policy vllm:max_cudagraph_capture_size=N"),
+    ("--compilation-config", "--policy vllm:cudagraph_mode=MODE"),
     ("--speculative-config", "--policy vllm:spec_method=eagle,num_speculative_tokens=N"),
     ("--goodput", "--class name=all,share=1,ttft_ms=N,tpot_ms=N"),
     ("--dataset-name", "--trace FILE, or the --random- flags"),

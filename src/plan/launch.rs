@@ -168,6 +168,9 @@ impl Replica<'_> {
                     args.flag("--speculative-config", format!(r#"{{"method": "{method}", {drafter}, "num_speculative_tokens": {tokens}}}"#));
                 }
                 ("num_speculative_tokens", _) => {}
+                ("cudagraph_mode", mode) => {
+                    args.flag("--compilation-config", format!(r#"{{"cudagraph_mode": "{mode}"}}"#))
+                }
                 (_, "none") => args.flag(&format!("--{flag}"), "None"),
                 (_, "true") => args.switch(&format!("--{flag}"), true),
                 (_, "false") => args.switch(&format!("--no-{flag}"), true),

@@ -208,6 +208,7 @@ fn a_pasted_vllm_command_runs_or_says_what_to_use() {
         [&json!(5), &json!("32768")]
     );
     assert_refused(dryserve("run --enforce-eager"), "--policy vllm:enforce_eager=true");
+    assert_refused(dryserve("run --compilation-config={}"), "--policy vllm:cudagraph_mode=");
     assert_refused(dryserve("run --dataset-name sharegpt"), "--trace FILE");
 }
 

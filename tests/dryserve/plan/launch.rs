@@ -25,6 +25,11 @@ fn vllm_gets_its_own_flags() {
          --no-enable-prefix-caching --scheduling-policy priority"
     );
     assert!(one_line("--num-gpu-blocks-override 2000").contains("--max-model-len 28672"));
+    let graphs = one_line("--policy vllm:cudagraph_mode=piecewise");
+    assert!(
+        graphs.ends_with(r#"--compilation-config '{"cudagraph_mode": "PIECEWISE"}'"#),
+        "{graphs}"
+    );
 }
 
 #[test]
