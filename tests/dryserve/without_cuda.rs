@@ -29,6 +29,7 @@ fn flags_that_would_do_nothing_are_refused_before_cuda_is_looked_for() {
     for (flags, problem) in [
         ("--kv-cache-dtype fp8", "leave out --quantization, --kv-cache-dtype"),
         ("--max-num-seqs 8", "scheduler flags"),
+        ("--model mixtral-8x7b --prompt-content text", "the load of --results"),
         ("--check-steps --model mixtral-8x7b", "leave out --check-steps"),
         ("--check-steps --timings timings.csv", "cannot be used with"),
         ("--check-published tables", "tables"),

@@ -116,6 +116,8 @@ fn refuse_idle_flags(options: &DeploymentOptions, engine: &EngineOptions) -> Res
     {
         "GEMMs are always timed in both bf16 and fp8, and all else in bf16; leave out \
          --quantization, --kv-cache-dtype and --moe-backend"
+    } else if options.prompt_content.is_some() {
+        "--prompt-content describes the load of --results; leave it out, or give it"
     } else if !engine.given().is_empty() {
         "the scheduler flags describe the server of --results; leave them out, or give it"
     } else {
