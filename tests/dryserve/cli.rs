@@ -22,7 +22,7 @@ fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
 }
 
 #[track_caller]
-fn assert_refused(output: std::process::Output, message: &str) {
+pub fn assert_refused(output: std::process::Output, message: &str) {
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(
         output.status.code() == Some(2) && output.stdout.is_empty() && stderr.contains(message),

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use crate::cli::assert_refused;
 use crate::{data, dryserve, dryserve_in, json_of, repository};
 
 const H100: &str = "calibrate/measured/h100";
@@ -87,5 +88,5 @@ fn an_unfinished_journal_says_what_it_lacks_and_an_empty_one_is_refused() {
         dryserve_in(folder.path(), &["calibrate", "--json", "--measurements=m.jsonl"])
     };
     assert!(json_of(refit(400))["notes"][0].as_str().unwrap().ends_with("were never timed."));
-    assert_eq!(refit(1).status.code(), Some(2));
+    assert_refused(refit(1), "has none of this model's shapes");
 }

@@ -66,7 +66,8 @@ pub fn measure(
             let (sheet, plan) = plan_for(journal.card(), deployment.gpus())?;
             let lacking = plan.jobs.iter().filter(|job| journal.get(job).is_none()).count();
             if lacking == plan.jobs.len() {
-                return Err(Error::file(path, "has no measurements; run the calibration again"));
+                let problem = "has none of this model's shapes; calibrate for it on the GPU";
+                return Err(Error::file(path, problem));
             }
             let note = format!("{lacking} of the {} shapes were never timed.", plan.jobs.len());
             (Calibration::new(sheet, journal), plan, Vec::from_iter((lacking > 0).then_some(note)))
@@ -133,7 +134,7 @@ fn data_sheet(card: &Card, given: Option<&Profile>) -> Result<DataSheet, Error> 
             Ok(given.gpu.clone())
         }
         Some(given) => Err(Error::Input(format!(
-            "--gpu describes {}, but this machine has {}; leave it out",
+            "--gpu describes {}, but the timed card is {}; leave it out",
             given.gpu.name, card.name
         ))),
     }
