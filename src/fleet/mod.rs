@@ -47,11 +47,7 @@ impl Fleet {
         registry: &Registry,
         traffic: Traffic,
     ) -> Result<Self, Error> {
-        let mut deployment = scenario.deployment.resolve()?;
-        if scenario.workload.trace.is_some() {
-            deployment = deployment.under_trace();
-        }
-        Self::on(deployment, scenario, policy, registry, traffic)
+        Self::on(scenario.deployment.resolve()?, scenario, policy, registry, traffic)
     }
 
     /// Like [`new`](Self::new), with `deployment` in place of the scenario's own.
@@ -62,6 +58,8 @@ impl Fleet {
         registry: &Registry,
         traffic: Traffic,
     ) -> Result<Self, Error> {
+        let has_trace = !scenario.workload.inputs().is_empty();
+        let deployment = if has_trace { deployment.under_trace() } else { deployment };
         let context = Context {
             platform: &deployment.platform(),
             flags: &scenario.engine,

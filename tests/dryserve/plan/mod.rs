@@ -52,6 +52,22 @@ fn assert_is_smallest(best: &Value) {
 }
 
 #[test]
+fn a_trace_is_priced_as_text_by_plan_and_by_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("trace.csv");
+    let rows: String = (0..60).map(|index| format!("{index},500,200\n")).collect();
+    fs::write(&path, format!("arrived_at,num_prefill_tokens,num_decode_tokens\n{rows}")).unwrap();
+    let flags = "plan --json --model=qwen3-30b-a3b --gpu=h100 --tp=1 --slo=p99_tpot_ms=50";
+    for load in ["--trace=", "--class=name=chat,trace="] {
+        let load = format!("{load}{}", path.display());
+        let args: Vec<_> = flags.split(' ').chain([&*load]).collect();
+        let best = &json_of(dryserve_in(folder.path(), &args))["best"];
+        assert_eq!(best["summary"]["settings"]["prompt_content"], "text");
+        assert_is_smallest(best);
+    }
+}
+
+#[test]
 fn the_winner_meets_every_target_and_one_replica_fewer_does_not() {
     let flags = "--slo p99_ttft_ms=400 --slo p90_tpot_ms=40 --tp 1 --price h100=2.5 --price a100=2";
     let plan = json_of(dryserve(&format!("plan --json {BUSY} {flags}")));
