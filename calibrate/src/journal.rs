@@ -14,8 +14,6 @@ const VERSION: u32 = 1;
 /// Hundreds of times what a calibration writes.
 const MOST_BYTES: u64 = 64 << 20;
 
-const CURE: &str = "move it away, or give another --out";
-
 type Problem = Box<dyn std::error::Error>;
 
 /// The first line.
@@ -46,7 +44,8 @@ impl Journal {
 
     /// The journal at `path`, whichever machine wrote it. What is added to it is not saved.
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || parse(&whole_lines(&mut File::open(path)?)?);
+        let cure = "give the measurements.jsonl that a calibration wrote";
+        let read = || parse(&whole_lines(&mut File::open(path)?, cure)?, cure);
         read().map_err(|error| Error::Journal(path.into(), error.to_string()))
     }
 
@@ -56,15 +55,16 @@ impl Journal {
     }
 
     fn resume(path: &Path, card: &Card) -> Result<Self, Problem> {
+        const CURE: &str = "move it away, or give another --out";
         path.parent().map(fs::create_dir_all).transpose()?;
         let mut file = OpenOptions::new().read(true).append(true).create(true).open(path)?;
-        let lines = whole_lines(&mut file)?;
+        let lines = whole_lines(&mut file, CURE)?;
         let journal = if file.metadata()?.len() == 0 {
             let journal = Self::new(card);
             append(&mut file, &journal.header)?;
             journal
         } else {
-            let journal = parse(&lines)?;
+            let journal = parse(&lines, CURE)?;
             if journal.card() != card {
                 let Card { name, software, .. } = journal.card();
                 let other = format!("another GPU or other software ({name}, {software:?})");
@@ -107,10 +107,10 @@ impl Journal {
 }
 
 /// A last line without its end was cut short by an interruption, and is left out.
-fn whole_lines(file: &mut File) -> Result<Vec<u8>, Problem> {
+fn whole_lines(file: &mut File, cure: &str) -> Result<Vec<u8>, Problem> {
     let found = file.metadata()?;
     if !found.is_file() || found.len() > MOST_BYTES {
-        return Err(format!("is not a file of at most 64 MiB; {CURE}").into());
+        return Err(format!("is not a file of at most 64 MiB; {cure}").into());
     }
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
@@ -118,15 +118,16 @@ fn whole_lines(file: &mut File) -> Result<Vec<u8>, Problem> {
     Ok(bytes)
 }
 
-fn parse(bytes: &[u8]) -> Result<Journal, Problem> {
+fn parse(bytes: &[u8], cure: &str) -> Result<Journal, Problem> {
     let mut lines = bytes.split(|&byte| byte == b'\n');
     let header = serde_json::from_slice::<Header>(lines.next().unwrap_or_default()).ok();
     let header = header.filter(|header| header.dryserve_measurements == VERSION);
-    let header = header.ok_or(format!("is not a version {VERSION} journal; {CURE}"))?;
+    let header = header.ok_or(format!("is not a version {VERSION} journal; {cure}"))?;
     let mut measurements = BTreeMap::new();
     for (number, line) in (2..).zip(lines).filter(|(_, line)| !line.trim_ascii().is_empty()) {
         let read = serde_json::from_slice::<Measurement>(line).ok();
-        let read = read.filter(|measurement| measurement.time_us > 0.0);
+        let read = read
+            .filter(|measurement| measurement.time_us > 0.0 && measurement.job.work.could_run());
         let read = read.ok_or_else(|| format!("line {number} is no measurement; delete it"))?;
         measurements.insert(read.job, read);
     }

@@ -153,6 +153,20 @@ impl Batch {
 }
 
 impl Work {
+    /// Whether its batch is small enough for any GPU to have run it.
+    pub(crate) fn could_run(&self) -> bool {
+        let fits = |count: u32, each: u32| {
+            count <= 1 << 16 && u64::from(count) * u64::from(each) <= 1 << 28
+        };
+        match *self {
+            Self::Experts { experts, each, .. } => fits(experts, each),
+            Self::Attention { batch, .. } | Self::Step { batch, .. } => {
+                fits(batch.prompts, batch.chunk) && fits(batch.decodes, batch.context)
+            }
+            _ => true,
+        }
+    }
+
     /// Its line in a timings table, if profiles have a surface for it.
     pub fn row(&self, time_us: f64) -> Option<Row> {
         let size = |size: u32| Some(f64::from(size));

@@ -1,4 +1,5 @@
 use std::fs;
+use std::path::Path;
 
 use dryserve_calibrate::{Card, Error, Journal, Work};
 
@@ -56,4 +57,19 @@ fn a_file_that_is_not_this_cards_journal_is_refused_and_left_alone() {
         assert!(error.contains(problem) && error.contains("measurements.jsonl"), "{error}");
         assert_eq!(fs::read_to_string(&path).unwrap(), text);
     }
+}
+
+#[test]
+fn a_journal_is_read_without_its_gpu_unless_a_batch_is_impossible() {
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("measured/h100/measurements.jsonl");
+    assert_eq!(Journal::read(&stored).unwrap().card().sm_count, 132);
+    let (text, file) =
+        (fs::read_to_string(stored).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let problem = |text: &str| {
+        fs::write(&file, text).unwrap();
+        Journal::read(file.path()).unwrap_err().to_string()
+    };
+    let huge = text.replacen(r#""decodes":1,"#, r#""decodes":4294967295,"#, 1);
+    assert!(problem(&huge).ends_with("is no measurement; delete it"));
+    assert!(problem("kernel,time_us\n").ends_with("that a calibration wrote"));
 }
