@@ -4,7 +4,7 @@ use dryserve_sim::kv::{KvCache, RadixCache};
 use dryserve_sim::{Sequence, Slot, Step};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::scheduler::Rules;
+use super::rules::Rules;
 
 /// The most output that admission expects of any request.
 const CLIP_TOKENS: u32 = 4096;

@@ -3,13 +3,15 @@
 mod adder;
 mod memory;
 mod order;
+mod rules;
 mod scheduler;
 
 use dryserve_sim::check::Promise;
 use dryserve_sim::kv::{Eviction, RadixCache, RadixCacheConfig};
 use dryserve_sim::{Coordinator, EngineFacts, PolicyScheduler, Routing, Runtime, Version};
 use order::Order;
-use scheduler::{Priorities, Rules, Scheduler};
+use rules::{Priorities, Rules};
+use scheduler::Scheduler;
 
 use crate::setup::{COUNT, PAGE_SIZE};
 use crate::{Blueprint, PolicyDef, Setup, SetupError, Switch};

@@ -8,7 +8,7 @@ use dryserve_sim::{Slot, Step, random};
 use rand::seq::SliceRandom;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::scheduler::Rules;
+use super::rules::Rules;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Order {
