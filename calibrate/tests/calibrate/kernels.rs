@@ -9,7 +9,7 @@ fn nvrtc_compiles_every_kernel_and_only_prefill_spills_a_little() {
         let log: String = compiled.into_iter().map(|one| one.log).collect();
         assert!(!log.contains("warning"), "{log}");
         let kernels: Vec<_> = log.split("Compiling entry function ").skip(1).collect();
-        assert_eq!(kernels.len(), 3 * 3 + 8, "{log}");
+        assert_eq!(kernels.len(), 3 * 3 + 9, "{log}");
         for report in kernels {
             let before = report.split(" bytes stack frame").next().unwrap();
             let stack: u32 = before.rsplit(' ').next().unwrap().parse().unwrap();
