@@ -90,6 +90,11 @@ impl Journal {
         self.measurements.get(job)
     }
 
+    /// How many of `jobs` have no measurement.
+    pub fn lacking(&self, jobs: &[Job]) -> usize {
+        jobs.iter().filter(|job| self.get(job).is_none()).count()
+    }
+
     /// All measurements, in an order that does not depend on when they were made.
     pub fn measurements(&self) -> impl Iterator<Item = &Measurement> {
         self.measurements.values()

@@ -207,8 +207,8 @@ fn nearest(
             (backend.is_none() && !only_author) || generation(other) == generation(profile)
         };
         // The built-in timings of the same GPU in one precision beat a user's in the next best.
-        let twin = profile.neighbours().next().filter(|twin| twin.gpu.name == profile.gpu.name);
-        let own = dtypes.chunks(1).find_map(|one| on(profile, one).or_else(|| on(twin?, one)));
+        let twin = || profile.neighbours().next().filter(|twin| twin.gpu.name == profile.gpu.name);
+        let own = dtypes.chunks(1).find_map(|one| on(profile, one).or_else(|| on(twin()?, one)));
         own.or_else(|| profile.neighbours().filter(is_near).find_map(|other| on(other, dtypes)))
     };
     // Blackwell GPUs share their links, so one's all-reduce stands in well for another's.

@@ -64,7 +64,7 @@ pub fn measure(
         Some(path) => {
             let journal = Journal::read(path)?;
             let (sheet, plan) = plan_for(journal.card(), deployment.gpus())?;
-            let lacking = plan.jobs.iter().filter(|job| journal.get(job).is_none()).count();
+            let lacking = journal.lacking(&plan.jobs);
             if lacking == plan.jobs.len() {
                 let problem = "has none of this model's shapes; calibrate for it on the GPU";
                 return Err(Error::file(path, problem));
@@ -143,7 +143,7 @@ fn data_sheet(card: &Card, given: Option<&Profile>) -> Result<DataSheet, Error> 
 /// Measures with a progress bar, or in a log with a line for each tenth of the jobs.
 fn run(gpu: &Gpu, sheet: DataSheet, plan: &Plan, journal: Journal) -> Result<Calibration, Error> {
     let (all, name) = (plan.jobs.len(), &gpu.card().name);
-    let known = plan.jobs.iter().filter(|job| journal.get(job).is_some()).count();
+    let known = all - journal.lacking(&plan.jobs);
     say(&format!("Timing {all} shapes on {name}; {known} are known from before."));
     let (progress, mut done) = (Progress::new(all as u64, "shapes"), 0usize);
     let is_log = !std::io::stderr().is_terminal();
