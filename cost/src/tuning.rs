@@ -63,6 +63,8 @@ tuning! {
     host_step_us: 700.0, 0.2, Engine;
     /// Host time for each request in a step.
     host_request_us: 15.0, 0.5, Engine;
+    /// Host time for each page of offloaded KV that the scheduler looks at in search of room.
+    offload_scan_ns: 50.0, 0.5, Engine;
     /// Host time to launch a dense layer's kernels one by one from plain PyTorch.
     eager_layer_us: 500.0, 0.5, Engine;
     /// Device time of a small kernel such as a norm, apart from its memory traffic.

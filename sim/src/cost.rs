@@ -78,6 +78,8 @@ pub struct BatchShape {
     pub sampled: u32,
     /// Tokens whose KV is copied in from host memory first.
     pub copied_tokens: u32,
+    /// Pages in host memory that the scheduler searched in vain for one to evict.
+    pub scanned_host_pages: u32,
 }
 
 impl BatchShape {
@@ -103,6 +105,7 @@ impl BatchShape {
             longest_kv,
             kv_tokens,
             windowed_kv_tokens: kv_tokens,
+            scanned_host_pages: batch.scanned_host_pages,
             ..Self::default()
         };
         for entry in &batch.scheduled {

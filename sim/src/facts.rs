@@ -59,6 +59,12 @@ impl EngineFacts {
     pub fn batches_in_flight(&self) -> u32 {
         self.pipeline_stages.max(1 + u32::from(self.overlap))
     }
+
+    /// Whether a page that is written to host memory stays pinned there until its request leaves.
+    pub fn pins_offloaded_pages(&self) -> bool {
+        self.runtime == Runtime::Vllm
+            && (Version(0, 10, 0)..Version(0, 21, 0)).contains(&self.version)
+    }
 }
 
 /// An engine's model runner.

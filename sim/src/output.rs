@@ -76,6 +76,8 @@ pub struct SchedulerOutput {
     pub preempted_req_ids: Vec<RequestId>,
     /// KV that admissions copy in, rather than hit or compute.
     pub copies: Vec<KvCopy>,
+    /// Pages in host memory that were searched in vain for one to evict.
+    pub scanned_host_pages: u32,
     /// Whether the rank runs a one-token dummy request, to keep step with the others.
     pub dummy: bool,
     /// The width to which every context chunk is padded, or 0.
@@ -117,6 +119,7 @@ impl SchedulerOutput {
         self.preempted_req_ids.clear();
         self.unlisted = Unlisted::default();
         self.copies.clear();
+        self.scanned_host_pages = 0;
         self.page_ids.clear();
         self.remapped.clear();
         self.num_common_prefix_pages.clear();

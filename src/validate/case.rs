@@ -1,7 +1,7 @@
 //! A deployment, an engine and a load, ready to be simulated again and again.
 
 use dryserve_cost::{Deployment, Tuning};
-use dryserve_policies::{EngineOptions, PolicySpec, Registry, Traffic};
+use dryserve_policies::{PolicySpec, Registry, Traffic};
 use dryserve_sim::{
     Arrival, Detail, EngineFacts, Nanos, Observer, Outcome, Record, Runtime, Workload,
 };
@@ -59,7 +59,7 @@ impl Case {
     pub(super) fn new(
         deployment: Deployment,
         policy: &PolicySpec,
-        flags: &EngineOptions,
+        scenario: Scenario,
         registry: &Registry,
         loads: Vec<Load>,
         client: Client,
@@ -71,7 +71,6 @@ impl Case {
             ..a
         });
         let traffic = traffic.unwrap_or_default();
-        let scenario = Scenario { engine: flags.clone(), ..Scenario::default() };
         let fleet = Fleet::on(deployment, &scenario, policy, registry, traffic)?;
         Ok(Self { fleet, scenario, registry: registry.clone(), traffic, loads, client })
     }

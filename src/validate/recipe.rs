@@ -7,6 +7,7 @@ use dryserve_policies::{EngineOptions, PolicySpec, Registry};
 
 use super::case::{Case, Client};
 use super::{Error, Recipe};
+use crate::{FleetOptions, Scenario};
 
 /// Launch flags as people note them down: `--max-model-len 4096`, `max_model_len=4096; ...`.
 struct Flags(Vec<String>);
@@ -45,6 +46,11 @@ impl Flags {
         clap::ValueEnum::from_str(self.0.get(at)?, true).ok()
     }
 
+    fn offloaded_gib(&self) -> Option<f64> {
+        let sizes = ["kv_offloading_size", "kv offload"].map(|name| self.number(name));
+        sizes.into_iter().flatten().find(|&gib| gib > 0.0)
+    }
+
     fn graph_mode(&self) -> Option<String> {
         let mode = self.0.get(self.find("cudagraph_mode")?)?.to_uppercase();
         ["FULL_AND_PIECEWISE", "FULL_DECODE_ONLY", "PIECEWISE"].contains(&&*mode).then_some(mode)
@@ -73,12 +79,15 @@ impl Recipe {
             over_http: !flags.has("no http") && !flags.has("trtllm_bench"),
             times_from_queue: flags.has("queued_ts"),
         };
-        let longest = deployment.model().max_model_len;
-        let limits = self.limits(&flags, longest);
+        let scenario = Scenario {
+            engine: self.limits(&flags, deployment.model().max_model_len),
+            fleet: FleetOptions { kv_offloading_size: flags.offloaded_gib(), ..Default::default() },
+            ..Scenario::default()
+        };
         Case::new(
             deployment,
             &self.policy(&flags)?,
-            &limits,
+            scenario,
             &Registry::default(),
             self.loads()?,
             client,

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::case::{Client, Load};
 use super::fit::{Estimate, Trial};
 use super::{Case, Error, Figures, Metric};
+use crate::Scenario;
 
 /// A run on the very server is worth several on others, since nothing else differs.
 const RUN_WORTH: f64 = 8.0;
@@ -64,7 +65,8 @@ pub fn fit_server(
         let named = |error| Error::Input(format!("{name}: {error}"));
         let loads = vec![Load { workload: workload(result).map_err(named)?, warm_up: 0 }];
         let client = Client { over_http: true, times_from_queue: false };
-        let case = Case::new(deployment.clone(), policy, flags, registry, loads, client)?;
+        let scenario = Scenario { engine: flags.clone(), ..Scenario::default() };
+        let case = Case::new(deployment.clone(), policy, scenario, registry, loads, client)?;
         let before = case.predict(case.tuning()).map_err(named)?;
         Ok((
             case,

@@ -241,15 +241,19 @@ impl StepModel {
 
     fn work(&self, ranks: &[BatchShape]) -> (Pass, Price) {
         // Ranks in lockstep all run the graph that the fullest needs, or all run eagerly.
-        let (mut widest, mut requests, mut has_context) = (0, 0, false);
+        let (mut widest, mut requests, mut scanned, mut has_context) = (0, 0, 0, false);
         for shape in ranks {
             widest = widest.max(shape.tokens);
             requests = requests.max(shape.decodes as usize + shape.chunks.len());
+            scanned = scanned.max(shape.scanned_host_pages);
             has_context |= shape.has_context();
         }
         let graph = self.graphs.size_for(widest, has_context);
         let pass = self.pass(ranks, |shape| graph.unwrap_or(shape.tokens));
-        let host = self.tuning.host_step_us + self.tuning.host_request_us * requests as f64;
+        let Tuning { host_step_us, host_request_us, offload_scan_ns, .. } = self.tuning;
+        let host = host_step_us
+            + host_request_us * requests as f64
+            + offload_scan_ns * 1e-3 * f64::from(scanned);
 
         // A host that is busy launching cannot prepare the next step meanwhile.
         let unhidden = if self.overlap { host } else { 0.0 };
@@ -307,6 +311,7 @@ impl CostModel for StepModel {
         if let [shape] = ranks
             && !shape.has_context()
             && (shape.tokens, shape.sampled, shape.drafts) == (shape.decodes, shape.decodes, 0)
+            && shape.scanned_host_pages == 0
             && let Some(&(price, heat, decodes)) =
                 self.prepared.get((shape.decodes as usize).wrapping_sub(1))
         {

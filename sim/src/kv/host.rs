@@ -1,8 +1,10 @@
 //! A second tier of KV cache, in host memory.
 
+use rustc_hash::FxHashSet;
+
 use super::Eviction;
 use super::radix::tree::Tree;
-use crate::Path;
+use crate::{Path, Phase, Scheduled, Slot, Text};
 
 /// Copies of what a rank has computed, least recently used out first. They are written in the
 /// background at no cost, and copied back when a request is admitted.
@@ -11,14 +13,30 @@ pub struct HostTier {
     tree: Tree,
     page_size: u32,
     capacity_tokens: u32,
+    /// Whether a page can be neither read nor evicted until the request that wrote it leaves.
+    pub pins: bool,
+    /// The pinned pages, each as the text that it ends.
+    pinned: FxHashSet<Text>,
+    /// By slot, if pages are pinned.
+    writers: Vec<Writer>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Writer {
+    /// The leading tokens that it has written, or found there.
+    written: u32,
+    pinned: Vec<Text>,
 }
 
 impl HostTier {
-    pub fn new(capacity_tokens: u32, page_size: u32) -> Self {
+    pub fn new(capacity_tokens: u32, page_size: u32, pins: bool) -> Self {
         Self {
             tree: Tree::new(page_size, Eviction::Lru),
             page_size,
             capacity_tokens: capacity_tokens.min(u32::MAX / 2),
+            pins,
+            pinned: FxHashSet::default(),
+            writers: Vec::new(),
         }
     }
 
@@ -30,11 +48,61 @@ impl HostTier {
 
     /// Keeps the whole pages of the first `tokens` of `path`.
     pub fn store(&mut self, path: &Path, tokens: u32) {
-        let end = tokens.min(self.capacity_tokens) / self.page_size * self.page_size;
+        let end = tokens.min(self.unpinned_tokens()) / self.page_size * self.page_size;
         let node = self.tree.descend(path, end, true);
         if self.tree[node].end < end {
             self.tree.add_leaf(node, path, end, Vec::new());
         }
-        while self.tree.evictable_tokens > self.capacity_tokens && self.tree.evict().is_some() {}
+        self.evict();
+    }
+
+    /// Writes and pins the pages that `entry` fills and any that it was refused before, all or
+    /// none. Returns the pages that were searched in vain for room: none, or the whole tier.
+    #[inline]
+    pub fn pin(&mut self, entry: &Scheduled, path: &Path) -> u32 {
+        let (index, page) = (entry.slot.index(), self.page_size);
+        if entry.phase == Phase::New {
+            self.writers.resize_with(self.writers.len().max(index + 1), Writer::default);
+            self.writers[index].written = 0;
+        }
+        let end = entry.num_computed_tokens + entry.tokens - u32::from(entry.drafts);
+        let written = self.writers[index].written;
+        if end < written + page {
+            return 0;
+        }
+        let start = written.max(self.lookup(path, end));
+        let room = (self.unpinned_tokens() / page) as usize;
+        let (pinned, writer) = (&mut self.pinned, &mut self.writers[index]);
+        // Its last pages are the likeliest to be new, so that a refusal comes quickly.
+        let ends = (start / page + 1..=end / page).rev().map(|pages| pages * page);
+        let pages = ends.map(|end| Text::new(path.segment_at(end - 1), end));
+        let held = writer.pinned.len();
+        writer.pinned.extend(pages.filter(|page| !pinned.contains(page)).take(room + 1));
+        if writer.pinned.len() - held > room {
+            writer.pinned.truncate(held);
+            return self.capacity_tokens / page;
+        }
+        pinned.extend(&writer.pinned[held..]);
+        writer.written = end - end % page;
+        self.evict();
+        0
+    }
+
+    /// Lets the pages that a request has pinned be read and evicted.
+    pub fn unpin(&mut self, slot: Slot, path: &Path) {
+        let writer = self.writers.get_mut(slot.index()).filter(|writer| !writer.pinned.is_empty());
+        if let Some(Writer { written, pinned }) = writer {
+            pinned.drain(..).for_each(|page| _ = self.pinned.remove(&page));
+            let written = *written;
+            self.store(path, written);
+        }
+    }
+
+    fn unpinned_tokens(&self) -> u32 {
+        self.capacity_tokens - self.pinned.len() as u32 * self.page_size
+    }
+
+    fn evict(&mut self) {
+        while self.tree.evictable_tokens > self.unpinned_tokens() && self.tree.evict().is_some() {}
     }
 }

@@ -28,6 +28,7 @@ pub struct PolicyScheduler<P, C = BlockCache, K = FewestRequests> {
     fates: Vec<Fate>,
     rules: Rules,
     page_size: u32,
+    pins_offloaded_pages: bool,
     row_buckets: Vec<u32>,
     reports_pages: bool,
     arrivals: u32,
@@ -64,6 +65,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             fates: Vec::new(),
             rules: Rules::new(facts),
             page_size: facts.page_size,
+            pins_offloaded_pages: facts.pins_offloaded_pages(),
             row_buckets: Vec::new(),
             reports_pages: false,
             arrivals: 0,
@@ -221,6 +223,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         for (index, output) in outputs.iter_mut().enumerate() {
             let (policy, mut step) = self.step(index, pass, output, context_allowed);
             policy.schedule(&mut step);
+            step.pin_offloads();
             step.cruise.end_pass(step.sequences, step.cache);
             if !step.cruise.credits.is_empty() {
                 step.pass.credits.append(&mut step.cruise.credits);
@@ -272,9 +275,8 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn add_host_tier(&mut self, tokens: u32) -> bool {
-        self.ranks
-            .iter_mut()
-            .for_each(|rank| rank.host = Some(HostTier::new(tokens, self.page_size)));
+        let tier = HostTier::new(tokens, self.page_size, self.pins_offloaded_pages);
+        self.ranks.iter_mut().for_each(|rank| rank.host = Some(tier.clone()));
         self.ranks[0].cache.total_pages() > 0
     }
 
@@ -297,7 +299,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
 
     fn allow_unlisted(&mut self) {
         let willing = |rank: &&mut Rank<P, C>| {
-            rank.policy.lets_decodes_cruise() && rank.cache.can_defer_growth()
+            rank.policy.lets_decodes_cruise() && rank.cache.can_defer_growth() && !rank.pins()
         };
         self.ranks.iter_mut().filter(willing).for_each(|rank| rank.cruise.allow());
     }

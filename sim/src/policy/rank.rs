@@ -84,8 +84,17 @@ impl<P: Policy<C>, C: KvCache> Rank<P, C> {
     pub fn end(&mut self, sequence: &mut Sequence, paths: &[Path], load: &mut RankLoad) {
         self.finished.push(sequence.id);
         self.offload(sequence, paths);
+        if let Some(host) = &mut self.host {
+            host.unpin(sequence.slot, &paths[sequence.slot.index()]);
+        }
         self.policy.remove(sequence, &mut self.cache);
         load.end(sequence, &mut self.cache);
+    }
+
+    /// Whether it has a tier in host memory that pins pages, and so must see every step.
+    #[inline]
+    pub fn pins(&self) -> bool {
+        self.host.as_ref().is_some_and(|host| host.pins)
     }
 
     /// How many more passes would repeat `output`.
@@ -93,7 +102,7 @@ impl<P: Policy<C>, C: KvCache> Rank<P, C> {
     pub fn repeats(&self, output: &SchedulerOutput, load: RankLoad, sequences: &[Sequence]) -> u32 {
         // No policy can know when a waiting request is helped by the host tier or by freed pages.
         let may_be_helped = self.host.is_some() || self.cache.frees_while_decoding();
-        if may_be_helped && load.requests > load.running {
+        if (may_be_helped && load.requests > load.running) || self.pins() {
             return 0;
         }
         if !self.finished.is_empty() {
@@ -178,9 +187,9 @@ impl<P: Policy<C>, C: KvCache> Rank<P, C> {
         None
     }
 
-    /// Copies what a request has computed to host memory, if there is a tier there.
+    /// Copies what a request has computed to host memory, unless there is no tier or one that pins.
     fn offload(&mut self, sequence: &Sequence, paths: &[Path]) {
-        if let Some(host) = &mut self.host {
+        if let Some(host) = self.host.as_mut().filter(|host| !host.pins) {
             host.store(&paths[sequence.slot.index()], sequence.computed - sequence.in_flight);
         }
     }

@@ -216,6 +216,7 @@ impl<C: KvCache> Step<'_, C> {
             self.load.end(sequence, self.cache);
             self.output.finished_req_ids.push(sequence.id);
             self.pass.dropped.push((slot, outcome));
+            self.unpin_offloads(slot);
         }
     }
 
@@ -274,6 +275,23 @@ impl<C: KvCache> Step<'_, C> {
         self.cache.release(sequence);
         sequence.reset(status);
         self.load.running -= 1;
+        self.unpin_offloads(slot);
+    }
+
+    /// Writes the pages that the finished batch fills to a host tier that pins them.
+    #[inline]
+    pub(super) fn pin_offloads(&mut self) {
+        if let Some(host) = self.host.as_mut().filter(|host| host.pins) {
+            let pin = |entry: &Scheduled| host.pin(entry, &self.paths[entry.slot.index()]);
+            let scanned = self.output.scheduled.iter().map(pin).fold(0, u32::saturating_add);
+            self.output.scanned_host_pages = scanned;
+        }
+    }
+
+    fn unpin_offloads(&mut self, slot: Slot) {
+        if let Some(host) = &mut self.host {
+            host.unpin(slot, &self.paths[slot.index()]);
+        }
     }
 
     /// Reports why a call to `schedule` was illegal.
