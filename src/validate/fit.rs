@@ -12,13 +12,34 @@ const PARAMETERS: usize = Tuning::PARAMETERS.len();
 /// How far one engine's parameter may be from that of all engines, as a share of its spread.
 const ENGINE_SPREAD: f64 = 0.4;
 /// The step of a finite difference, as a share of a parameter's spread. Queues make smaller noisy.
-const PROBE: f64 = 0.4;
+const PROBE: f64 = 0.8;
 /// The longest move of a parameter in one iteration, in spreads.
 const LONGEST_MOVE: f64 = 1.0;
+/// The last rounds of a fit, which discount outliers. The earlier ones must still heed them, for a
+/// run may be far off only because a parameter that it alone shows is.
+const DISCOUNTING_ROUNDS: usize = 2;
 
 /// The metrics that are fitted, each with the error that counts as one standard deviation.
 const TOLERANCES: [(Metric, f64); 3] =
     [(Metric::Tpot, 0.03), (Metric::Ttft, 0.10), (Metric::Throughput, 0.03)];
+
+/// How a residual counts once it is past its tolerance.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Loss {
+    /// In proportion to its size.
+    Huber,
+    /// Less and less.
+    Cauchy,
+}
+
+impl Loss {
+    fn weight(self, residual: f64, tolerance: f64) -> f64 {
+        1.0 / match self {
+            Self::Huber => tolerance * (tolerance * tolerance + residual * residual).sqrt(),
+            Self::Cauchy => tolerance * tolerance + residual * residual / 2.0,
+        }
+    }
+}
 
 /// Something measured that the parameters predict.
 pub(super) trait Subject: Sync {
@@ -98,16 +119,16 @@ impl Estimate {
     }
 
     /// The slopes of every trial, by one more abridged simulation for each parameter.
-    fn slopes(&self, trials: &[Trial]) -> Result<Vec<Slopes>, Error> {
+    fn slopes(&self, trials: &[Trial], probe: f64) -> Result<Vec<Slopes>, Error> {
         let slopes = |trial: &Trial| {
             let (case, tuning) = (trial.subject.abridged(), self.tuning(trial.subject.runtime()));
             let here = case.predict(tuning)?;
             let mut slopes = [[0.0; PARAMETERS]; TOLERANCES.len()];
             for index in 0..PARAMETERS {
                 let there =
-                    case.predict(self.moved(tuning, |at| if at == index { PROBE } else { 0.0 }))?;
+                    case.predict(self.moved(tuning, |at| if at == index { probe } else { 0.0 }))?;
                 for (row, (metric, _)) in slopes.iter_mut().zip(TOLERANCES) {
-                    row[index] = log_ratio(&there, &here, metric).unwrap_or(0.0) / PROBE;
+                    row[index] = log_ratio(&there, &here, metric).unwrap_or(0.0) / probe;
                 }
             }
             Ok(slopes)
@@ -116,10 +137,16 @@ impl Estimate {
     }
 
     /// Moves to the best fit of a linear model of the trials, whose `predictions` were made here.
-    pub fn improve(&mut self, trials: &[Trial], predictions: &[Figures], slopes: &[Slopes]) {
+    pub fn improve(
+        &mut self,
+        trials: &[Trial],
+        predictions: &[Figures],
+        slopes: &[Slopes],
+        loss: Loss,
+    ) {
         let size = self.offsets.len();
         let mut step = vec![0.0; size];
-        // Each pass weighs residuals by their size after the last: large ones count less and less.
+        // Each pass weighs residuals by their size after the last.
         for _ in 0..20 {
             let mut system = vec![vec![0.0; size + 1]; size];
             for (at, row) in system.iter_mut().enumerate() {
@@ -140,7 +167,7 @@ impl Estimate {
                         (0..PARAMETERS).chain(block..block + PARAMETERS).zip(slopes.iter().cycle())
                     };
                     let after = residual + terms().map(|(at, slope)| slope * step[at]).sum::<f64>();
-                    let weight = trial.weight / (tolerance * tolerance + after * after / 2.0);
+                    let weight = trial.weight * loss.weight(after, tolerance);
                     for (row, a) in terms() {
                         terms().for_each(|(column, b)| system[row][column] += weight * a * b);
                         system[row][size] -= weight * a * residual;
@@ -156,12 +183,17 @@ impl Estimate {
             .for_each(|(offset, step)| *offset += step * LONGEST_MOVE / longest);
     }
 
-    /// Fits from here, and returns the last slopes.
+    /// Fits from here, and returns the slopes.
     pub fn fit(&mut self, trials: &[Trial], rounds: usize) -> Result<Vec<Slopes>, Error> {
-        let mut slopes = Vec::new();
-        for _ in 0..rounds {
-            slopes = self.slopes(trials)?;
-            self.improve(trials, &self.predictions(trials)?, &slopes);
+        let mut slopes = vec![Slopes::default(); trials.len()];
+        for round in 0..rounds {
+            // Queues make slopes noisy, so they are averaged over rounds, from both sides in turn.
+            let fresh = self.slopes(trials, if round % 2 == 0 { PROBE } else { -PROBE })?;
+            let share = 2.0 / (round + 2) as f64;
+            let pairs = slopes.iter_mut().flatten().flatten().zip(fresh.iter().flatten().flatten());
+            pairs.for_each(|(slope, fresh)| *slope += share * (fresh - *slope));
+            let loss = if round + DISCOUNTING_ROUNDS < rounds { Loss::Huber } else { Loss::Cauchy };
+            self.improve(trials, &self.predictions(trials)?, &slopes, loss);
         }
         Ok(slopes)
     }

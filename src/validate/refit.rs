@@ -7,7 +7,7 @@ use dryserve_cost::{Fitted, Tuning, Validated};
 use dryserve_sim::Runtime;
 use rayon::prelude::*;
 
-use super::fit::{Estimate, Subject, Trial};
+use super::fit::{Estimate, Loss, Subject, Trial};
 use super::{
     Case, Error, Figures, Metric, Point, Prediction, Recipe, Recording, Validation, read_points,
 };
@@ -68,9 +68,9 @@ pub fn refit(path: &Path, recordings: &[Recording]) -> Result<Refit, Error> {
             trial.weight = if owner == left_out { 0.0 } else { weight };
         }
         let mut estimate = all.clone();
-        estimate.improve(&trials, &predictions, &slopes);
+        estimate.improve(&trials, &predictions, &slopes, Loss::Cauchy);
         for _ in 1..HELD_OUT_ITERATIONS {
-            estimate.improve(&trials, &estimate.predictions(&trials)?, &slopes);
+            estimate.improve(&trials, &estimate.predictions(&trials)?, &slopes, Loss::Cauchy);
         }
         without.insert(left_out, estimate);
     }
