@@ -62,8 +62,7 @@ impl EngineFacts {
 
     /// Whether a page that is written to host memory stays pinned there until its request leaves.
     pub fn pins_offloaded_pages(&self) -> bool {
-        self.runtime == Runtime::Vllm
-            && (Version(0, 10, 0)..Version(0, 21, 0)).contains(&self.version)
+        self.runtime == Runtime::Vllm && self.version < Version(0, 21, 0)
     }
 }
 

@@ -233,4 +233,13 @@ mod tests {
         assert_eq!(flags.switch("async_scheduling"), Some(false));
         assert_eq!(flags.switch("enable_chunked_prefill"), None);
     }
+
+    #[test]
+    fn kv_is_offloaded_only_where_a_size_is_given() {
+        let gib = |text| Flags::new(text).offloaded_gib();
+        assert_eq!(gib("--kv-offloading-size=2.5"), Some(2.5));
+        assert_eq!(gib("max_model_len=4096; CPU KV offload 8 GiB"), Some(8.0));
+        assert_eq!(gib("CPU KV offload; tracing on"), None);
+        assert_eq!(gib("--kv-offloading-size 0 --cpu-offload-gb 4"), None);
+    }
 }

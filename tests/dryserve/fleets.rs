@@ -2,7 +2,8 @@
 
 use dryserve::policies::routers::RouterKind;
 use dryserve::sim::{
-    Autoscaler, Nanos, PrefillPool, RoundRobin, RunResult, Simulation, StepTime, Text, Workload,
+    Autoscaler, BatchShape, CostModel, Nanos, PrefillPool, RoundRobin, RunResult, Simulation,
+    StepTime, Text, Workload,
 };
 use dryserve::{Registry, Scenario};
 
@@ -92,6 +93,47 @@ fn the_host_tier_brings_back_an_evicted_prefix() {
         assert!(engine.scheduler.add_host_tier(host_tokens));
         let result = Simulation::new(&workload, vec![engine]).run().unwrap();
         assert_eq!((result.records[2].cached_tokens, result.totals.host_tokens), (hit, hit.into()));
+    }
+}
+
+/// Ten milliseconds a step, and one more for each page of host memory that is scanned.
+struct PerScannedPage;
+
+impl CostModel for PerScannedPage {
+    fn price(&self, ranks: &[BatchShape]) -> StepTime {
+        StepTime { host: ms(ranks[0].scanned_host_pages.into()), device: ms(10) }
+    }
+}
+
+/// A run of that vLLM with three pages of host memory, and no prefix cache on the GPU.
+fn offloaded(version: &str, workload: &Workload) -> RunResult {
+    let policy = format!("{SYNC},enable_prefix_caching=false,version={version}");
+    let server = Server::new(&policy, PerScannedPage);
+    let blueprint = server.blueprint(workload);
+    let mut engine = server.engine(&blueprint);
+    assert!(engine.scheduler.add_host_tier(48));
+    Simulation::new(workload, vec![engine]).run().unwrap()
+}
+
+#[test]
+fn an_older_vllm_scans_a_pinned_host_tier_in_every_step() {
+    // The second request's two pages find room only once the first has ended, after five steps.
+    let workload = requests(&[(0, 32, 5), (0, 32, 8)]);
+    assert_eq!(times(&offloaded("0.20.2", &workload)), [(13.0, 65.0), (13.0, 95.0)]);
+    assert_eq!(times(&offloaded("0.21.0", &workload)), [(10.0, 50.0), (10.0, 80.0)]);
+    // The fourth page fills in step 17 of 20, and is asked for again in each step after.
+    assert_eq!(times(&offloaded("0.20.2", &requests(&[(0, 48, 20)]))), [(10.0, 212.0)]);
+}
+
+#[test]
+fn a_pinned_page_is_held_once_and_read_only_after_its_writer_has_ended() {
+    let mut workload = requests(&[(0, 40, 5)]);
+    let prompt = workload.prompt(&workload.requests[0]);
+    [25, 1000].into_iter().for_each(|arrival| _ = workload.push(ms(arrival), prompt, 1));
+    for (version, hits) in [("0.20.2", [0, 0, 32]), ("0.21.0", [0, 32, 32])] {
+        let result = offloaded(version, &workload);
+        assert!(result.records.iter().map(|record| record.cached_tokens).eq(hits), "{version}");
+        assert_eq!(times(&result)[0], (10.0, 50.0));
     }
 }
 

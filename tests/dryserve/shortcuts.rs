@@ -34,6 +34,7 @@ impl CostModel for Sensitive {
                 + 31 * u64::from(rank.longest_kv)
                 + 17 * u64::from(rank.drafts)
                 + 5 * u64::from(rank.decodes)
+                + 3 * u64::from(rank.scanned_host_pages)
                 + u64::from(rank.sampled)
         };
         StepTime {
