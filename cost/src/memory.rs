@@ -1,6 +1,6 @@
 //! How much of a GPU's memory is left for the KV cache.
 
-use dryserve_sim::{DraftMethod, EngineFacts, KvRule, Runtime};
+use dryserve_sim::{DraftMethod, EngineFacts, KvRule, Runtime, Version};
 
 use crate::shard::{Parallelism, Shard};
 use crate::{DataSheet, Error, Model, Precision, Profile};
@@ -16,7 +16,10 @@ const CONTEXT_BYTES: f64 = 0.6 * GIB;
 /// The graphs and attention workspace, which TensorRT-LLM sets up before it measures free memory.
 const GRAPH_BYTES: f64 = 1.0 * GIB;
 /// vLLM's profiling pass sorts the fp32 logits of a full batch, which takes about eight copies.
-const SAMPLER_BYTES_PER_LOGIT: f64 = 32.0;
+const SORTING_BYTES_PER_LOGIT: f64 = 32.0;
+/// From this release it finds the top tokens without sorting. That leaves the 16-bit logits, three
+/// copies in fp32, and a fourth of as many rows as the GPU has SMs.
+const VLLM_STOPS_SORTING: Version = Version(0, 17, 0);
 
 /// The pages in each rank's pool.
 pub(crate) fn kv_pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Result<u32, Error> {
@@ -41,7 +44,7 @@ fn pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<u32> {
     let (total, weights) = (gpu.memory_gib * GIB, weight_bytes(shard, facts));
     let most_peers = if matches!(gpu.compute_capability as u32, 9 | 10) { 4 } else { 1 };
     let buffers = PEER_BYTES * f64::from((tensor * pipeline * data - 1).min(most_peers));
-    let in_use = weights + WORKSPACE_BYTES + buffers + activation_bytes(shard, facts);
+    let in_use = weights + WORKSPACE_BYTES + buffers + activation_bytes(shard, gpu, facts);
     let pool = match facts.kv_rule {
         KvRule::ShareOfTotal(share) => total * share - in_use,
         KvRule::StaticShare(share) => (total - CONTEXT_BYTES - buffers) * share - weights,
@@ -71,7 +74,7 @@ fn weight_bytes(shard: &Shard, facts: &EngineFacts) -> f64 {
 }
 
 /// The peak of a forward pass over a full token budget, or of sampling a full batch.
-fn activation_bytes(shard: &Shard, facts: &EngineFacts) -> f64 {
+fn activation_bytes(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> f64 {
     let model = &shard.model;
     let hidden = f64::from(model.hidden);
     let routed = model.experts.zip(shard.experts()).map_or(0.0, |(experts, local)| {
@@ -79,9 +82,13 @@ fn activation_bytes(shard: &Shard, facts: &EngineFacts) -> f64 {
     });
     let values = 4.0 * hidden + routed.max(3.0 * shard.split(model.intermediate));
     let forward = 2.0 * values * f64::from(facts.max_num_batched_tokens);
-    let logits = f64::from(facts.max_num_seqs.min(facts.max_num_batched_tokens));
-    let per_logit = if facts.runtime == Runtime::Vllm { SAMPLER_BYTES_PER_LOGIT } else { 4.0 };
-    forward.max(logits * f64::from(model.vocab) * per_logit)
+    let rows = f64::from(facts.max_num_seqs.min(facts.max_num_batched_tokens));
+    let per_word = match facts.runtime {
+        Runtime::Vllm if facts.version < VLLM_STOPS_SORTING => SORTING_BYTES_PER_LOGIT * rows,
+        Runtime::Vllm => 14.0 * rows + 4.0 * rows.min(gpu.sm_count.into()),
+        _ => 4.0 * rows,
+    };
+    forward.max(per_word * f64::from(model.vocab))
 }
 
 /// The smallest changes that would make the model fit.

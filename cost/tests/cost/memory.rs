@@ -1,5 +1,5 @@
 use dryserve_cost::Error;
-use dryserve_sim::{EngineFacts, KvRule};
+use dryserve_sim::{EngineFacts, KvRule, Version};
 
 use crate::{deploy, facts, options};
 
@@ -43,6 +43,15 @@ fn hybrid_models_group_their_layers_as_vllm_does() {
     let hybrid = deploy("gpt-oss-20b", "h100", 1);
     let one_group = EngineFacts { kv_groups: vec![None], ..facts(&hybrid) };
     assert_eq!(hybrid.kv_pages(&facts(&hybrid)).unwrap() / 2, hybrid.kv_pages(&one_group).unwrap());
+}
+
+#[test]
+fn vllm_has_more_kv_since_its_sampler_stopped_sorting() {
+    let llama = deploy("llama-3.1-8b", "h100", 1);
+    let pages = |version| llama.kv_pages(&EngineFacts { version, ..facts(&llama) }).unwrap();
+    // 256 rows at 32 bytes a logit, against 14 bytes and 4 more in 132 rows, in pages of 2 MiB.
+    let freed = (256 * (32 - 14) - 132 * 4) * 128_256 / (2 << 20);
+    assert!((pages(Version(0, 17, 0)) - pages(Version(0, 16, 0))).abs_diff(freed) <= 1);
 }
 
 #[test]
