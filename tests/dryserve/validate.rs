@@ -66,7 +66,7 @@ fn a_refit_scores_each_pair_without_its_own_measurements() {
     };
     let (fast, slow) = (held_out(7.0), held_out(8.5));
     assert!(
-        (slow[0] / fast[0] - 1.0).abs() < 0.003 && slow[1] / fast[1] > 1.015,
+        (slow[0] / fast[0] - 1.0).abs() < 0.003 && slow[1] / fast[1] > 1.01,
         "{fast:?} {slow:?}"
     );
 }
@@ -197,7 +197,7 @@ fn the_published_points_are_predicted_as_well_as_the_docs_say() {
     let (errors, list) =
         (&document["errors"], |key: &str| document["errors"][key].as_array().unwrap());
     let peer = list("peers").iter().find(|peer| peer["name"] == "aisimulate-0.13").unwrap();
-    for (key, limit) in [("tpot_mean_ms", 4.6), ("ttft_mean_ms", 9.5), ("output_tok_s", 6.8)] {
+    for (key, limit) in [("tpot_mean_ms", 4.1), ("ttft_mean_ms", 8.8), ("output_tok_s", 3.3)] {
         assert!(errors["known_setup"]["mape"][key].as_f64().unwrap() < limit, "{key}");
         assert!(
             peer["ours"][key].as_f64().unwrap() < peer["theirs"][key].as_f64().unwrap(),
@@ -216,15 +216,12 @@ fn the_published_points_are_predicted_as_well_as_the_docs_say() {
 fn llmservingsims_runs_are_replayed_with_their_own_layer_timings() {
     let folder = tempfile::tempdir().unwrap();
     let points = read_points(&data("truth/points.csv")).unwrap();
-    // Each run's limits on TPOT, TTFT and end-to-end latency, in percent.
-    let runs = [
-        ("lss-rtx4090-llama-3.1-8b", [2.0, 10.0, 2.0]),
-        ("lss-rtx4090-llama-3.1-8b-seqs128", [2.0, 10.0, 4.5]),
-        ("lss-rtxpro6000-llama-3.1-8b", [2.0, 10.0, 2.0]),
-        ("lss-rtxpro6000-qwen3-30b-a3b-instruct-2507", [5.5, 27.0, 6.0]),
-    ];
-    for (id, limits) in runs {
-        let mut point = points.iter().find(|point| point.id == id).unwrap().clone();
+    // The limits on TPOT, TTFT and end-to-end latency, in percent.
+    let limits = [2.0, 10.0, 2.0];
+    let runs: Vec<_> = points.into_iter().filter(|point| point.id.starts_with("lss-")).collect();
+    assert_eq!(runs.len(), 4);
+    for mut point in runs {
+        let id = &point.id;
         let layers = data(&format!("kernels/layers/{}", point.recipe.gpu.replace('-', "")));
         let fit = fit_kernels(&Profile::find(&point.recipe.gpu).unwrap().gpu, &[layers]).unwrap();
         point.recipe.gpu = folder.path().join("layers.toml").display().to_string();

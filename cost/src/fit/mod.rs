@@ -23,6 +23,11 @@ const HELD_OUT_ONE_IN: u64 = 5;
 const FEWEST_FOR_ERROR: usize = 20;
 /// The best share of the data sheet's memory bandwidth that large reads reach.
 const BEST_READ_EFFICIENCY: f64 = 0.95;
+/// Traffic for other GPUs' experts that takes this long stands out from a call's fixed time.
+const LONG_REMOTE_US: f64 = 100.0;
+/// The median `remote_scale` of Triton's and Marlin's experts, for a table that does not show it.
+/// They keep a row for every visit, where the other backends gather the local ones first.
+const IN_PLACE_REMOTE_SCALE: f64 = 1.4;
 
 /// One measured call.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -67,7 +72,14 @@ fn fit_surface(gpu: &DataSheet, mut timings: Vec<Timing>) -> Surface {
     }
     let knots = knots(kernel, &timings);
     let logs = knots.iter().map(|axis| axis.iter().copied().map(libm::log).collect()).collect();
-    let blank = Grid { floor_us, knots: logs, values: Vec::new() };
+    let remote_scale =
+        (kernel == Kernel::Experts).then(|| round_to(remote_scale(gpu, &timings), 100.0));
+    let blank = Grid {
+        floor_us,
+        remote_scale: remote_scale.unwrap_or(0.0),
+        knots: logs,
+        values: Vec::new(),
+    };
     let errors = held_out_errors(&blank, gpu, &timings);
     let error = |share| quantile(&errors, share).map(|error| round_to(100.0 * error, 10.0));
     let percents = solve::fit(&blank, gpu, &timings).values.into_iter().map(|log| {
@@ -88,6 +100,7 @@ fn fit_surface(gpu: &DataSheet, mut timings: Vec<Timing>) -> Surface {
         median_error_pct: error(0.5),
         p90_error_pct: error(0.9),
         floor_us,
+        remote_scale,
         axes: axes.collect(),
         percent_of_bound: percents.collect::<Vec<_>>().chunks(width).map(line).collect(),
     }
@@ -126,6 +139,28 @@ fn floor_us(gpu: &DataSheet, timings: &[Timing]) -> f64 {
         smallest.iter().map(|(bound, time)| time - bound / BEST_READ_EFFICIENCY).collect();
     // A table of large shapes alone says little about the floor, and no launch takes longer.
     quantile(&excess, 0.05).unwrap_or(0.0).clamp(0.0, 30.0)
+}
+
+/// What visits to other GPUs' experts cost. A long call that has some is set against one that has
+/// none, with the same work for each expert.
+fn remote_scale(gpu: &DataSheet, timings: &[Timing]) -> f64 {
+    let work = |&Timing { call: Call { shape: [hidden, width, _, visits], .. }, .. }: &Timing| {
+        [hidden, width, visits].map(f64::to_bits)
+    };
+    let each_us = |timing: &Timing| timing.time_us / timing.call.shape[2];
+    let local = timings.iter().filter(|timing| timing.call.remote_bytes == 0.0);
+    let alone: BTreeMap<_, _> = local.map(|timing| (work(timing), each_us(timing))).collect();
+    let long = timings.iter().filter(|timing| timing.call.remote_us(gpu) > LONG_REMOTE_US);
+    let scales = long.filter_map(|timing| {
+        let excess_us = (each_us(timing) - alone.get(&work(timing))?) * timing.call.shape[2];
+        Some(excess_us / timing.call.remote_us(gpu))
+    });
+    let usual = match (timings[0].backend, timings[0].engine) {
+        (Some(MoeBackend::Triton | MoeBackend::Marlin), _)
+        | (None, Some(Runtime::Vllm | Runtime::SgLang)) => IN_PLACE_REMOTE_SCALE,
+        _ => 0.0,
+    };
+    quantile(&scales.collect::<Vec<_>>(), 0.5).unwrap_or(usual).max(0.0)
 }
 
 /// The measured sizes of each axis if they are few, and otherwise the usual knots in their range.

@@ -25,9 +25,14 @@ impl Equation {
 
 /// `blank` with the values that best explain `timings`.
 pub(super) fn fit(blank: &Grid, gpu: &DataSheet, timings: &[Timing]) -> Grid {
+    // Taking out the time for other GPUs' visits must not leave less than the bound.
+    let local_us = |timing: &Timing| {
+        (timing.time_us - blank.remote_us(&timing.call, gpu))
+            .max(timing.time_us.min(blank.bound_us(&timing.call, gpu)))
+    };
     let measured = timings.iter().map(|timing| Equation {
         terms: blank.corners(&timing.call).as_slice().to_vec(),
-        target: libm::log(timing.time_us / blank.bound_us(&timing.call, gpu)),
+        target: libm::log(local_us(timing) / blank.bound_us(&timing.call, gpu)),
         weight: 1.0,
     });
     let mut equations: Vec<_> = measured.collect();

@@ -31,6 +31,8 @@ pub struct Row {
     pub k: Option<f64>,
     /// Experts that get at least one token.
     pub experts: Option<f64>,
+    /// Under expert parallelism, the visits in the same input to other GPUs' experts.
+    pub remote_tokens: Option<f64>,
     /// Sequences.
     pub batch: Option<f64>,
     /// Cached tokens of each sequence. For prefill, empty means none.
@@ -74,6 +76,7 @@ impl Row {
             Kernel::Gemm => Call::gemm(precision, tokens()?, n()?, k()?),
             Kernel::Experts => {
                 Call::experts(precision, tokens()?, size("experts", self.experts)?, n()?, k()?)
+                    .beside_remote(check("remote_tokens", self.remote_tokens.or(Some(0.0)), 0.0)?)
             }
             Kernel::PrefillAttention => {
                 Call::prefill(precision, heads()?, batch()? * tokens()?, keys()?)

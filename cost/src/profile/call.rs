@@ -131,6 +131,8 @@ pub struct Call {
     pub activation_bytes: f64,
     /// Floating-point operations.
     pub flops: f64,
+    /// Bytes of activations for visits to other GPUs' experts, which only some kernels touch.
+    pub remote_bytes: f64,
 }
 
 /// MLA's widths in the published timings: a cached token, its value part, and the mean of an
@@ -149,6 +151,7 @@ impl Call {
             stored_bytes: n * k * precision.bytes(),
             activation_bytes: m * (2.0 * n + precision.bytes() * k),
             flops: 2.0 * m * n * k,
+            remote_bytes: 0.0,
         }
     }
 
@@ -167,7 +170,15 @@ impl Call {
             stored_bytes: 3.0 * experts * width * hidden * precision.bytes(),
             activation_bytes: visits * (6.0 * hidden + 12.0 * width),
             flops: 6.0 * visits * width * hidden,
+            remote_bytes: 0.0,
         }
+    }
+
+    /// The same call of experts, whose input also holds `visits` to those of other GPUs.
+    pub fn beside_remote(self, visits: f64) -> Self {
+        let [hidden, width, ..] = self.shape;
+        // Both GEMMs write zeros for them, which the activation and the final sum then read.
+        Self { remote_bytes: visits * (4.0 * hidden + 10.0 * width), ..self }
     }
 
     /// `tokens` context tokens, which attend to a mean of `keys` tokens each.
@@ -179,6 +190,7 @@ impl Call {
             stored_bytes: 0.0,
             activation_bytes: 4.0 * tokens * (heads.query + heads.kv) * heads.dim,
             flops: 4.0 * tokens * keys * heads.query * heads.dim,
+            remote_bytes: 0.0,
         }
     }
 
@@ -191,6 +203,7 @@ impl Call {
             stored_bytes: 2.0 * batch * context * heads.kv * heads.dim * precision.bytes(),
             activation_bytes: 4.0 * batch * heads.query * heads.dim,
             flops: 4.0 * batch * context * heads.query * heads.dim,
+            remote_bytes: 0.0,
         }
     }
 
@@ -213,6 +226,7 @@ impl Call {
             stored_bytes: batch * context * MLA_CACHED * precision.bytes(),
             activation_bytes: 2.0 * batch * heads * (MLA_CACHED + MLA_VALUE),
             flops: 2.0 * batch * context * heads * (MLA_CACHED + MLA_VALUE),
+            remote_bytes: 0.0,
         }
     }
 
@@ -226,6 +240,7 @@ impl Call {
             stored_bytes: passes * bytes * (gpus - 1.0) / gpus,
             activation_bytes: 0.0,
             flops: 0.0,
+            remote_bytes: 0.0,
         }
     }
 
@@ -235,6 +250,11 @@ impl Call {
         let weighted = matches!(self.kernel, Kernel::Gemm | Kernel::Experts);
         let tflops = gpu.tflops(if weighted { self.precision } else { Precision::Bf16 });
         ((self.stored_bytes + self.activation_bytes) / (gb_s * 1e3), self.flops / (tflops * 1e6))
+    }
+
+    /// Microseconds to move its `remote_bytes` at the data sheet's rate.
+    pub(crate) fn remote_us(&self, gpu: &DataSheet) -> f64 {
+        self.remote_bytes / (gpu.memory_gb_s * 1e3)
     }
 
     /// The roofline, with a rounded corner since the two limits never overlap fully.

@@ -28,6 +28,8 @@ pub struct Surface {
     pub p90_error_pct: Option<f64>,
     /// The time of the smallest calls.
     pub floor_us: f64,
+    /// For experts, what [`Call::remote_bytes`] add, over their time at the data sheet's bandwidth.
+    pub remote_scale: Option<f64>,
     /// A line for each of [`Kernel::axes`]: its name and its knots, which span the measured range.
     pub axes: String,
     /// The grid, with the last axis along each line.
@@ -82,8 +84,12 @@ impl Surface {
         if !(0.0..1e9).contains(&self.floor_us) {
             return Err(problem("needs a `floor_us` of 0 or more"));
         }
+        let remote_scale = self.remote_scale.unwrap_or(0.0);
+        if !(0.0..1e9).contains(&remote_scale) {
+            return Err(problem("needs a `remote_scale` of 0 or more"));
+        }
         values.iter_mut().for_each(|log| *log -= libm::log(100.0));
-        Ok(Grid { floor_us: self.floor_us, knots, values })
+        Ok(Grid { floor_us: self.floor_us, remote_scale, knots, values })
     }
 }
 
@@ -91,6 +97,7 @@ impl Surface {
 #[derive(Debug, Clone)]
 pub(crate) struct Grid {
     pub floor_us: f64,
+    pub remote_scale: f64,
     pub knots: Vec<Vec<f64>>,
     pub values: Vec<f64>,
 }
@@ -138,6 +145,11 @@ impl Grid {
         let corners = self.corners(call);
         let terms =
             corners.as_slice().iter().map(|&(at, weight)| weight * self.values[at as usize]);
-        self.bound_us(call, gpu) * libm::exp(terms.sum())
+        self.bound_us(call, gpu) * libm::exp(terms.sum()) + self.remote_us(call, gpu)
+    }
+
+    /// The part of a call's time that is spent on other GPUs' visits.
+    pub fn remote_us(&self, call: &Call, gpu: &DataSheet) -> f64 {
+        self.remote_scale * call.remote_us(gpu)
     }
 }

@@ -24,7 +24,8 @@ pub(super) struct InModel {
 
 pub(super) fn in_model(call: &Call, kernels: &Kernels, tuning: &Tuning) -> InModel {
     let (gpu, chosen) = (kernels.gpu, kernels.chosen(call));
-    let timed = chosen.grid.time_us(call, gpu);
+    let remote = chosen.grid.remote_us(call, gpu);
+    let timed = chosen.grid.time_us(call, gpu) - remote;
     if call.kernel.is_collective() {
         let rival = chosen.rival.as_ref().map_or(timed, |rival| rival.time_us(call, gpu));
         return InModel { time_us: timed.min(rival), heat_us: 0.0 };
@@ -45,7 +46,7 @@ pub(super) fn in_model(call: &Call, kernels: &Kernels, tuning: &Tuning) -> InMod
     let heat = computing * (tuning.compute_scale - 1.0) * draw(call.kernel, gpu, bound / timed);
     InModel {
         time_us: (floor + chosen.wrapping_us) * tuning.floor_share
-            + (work - computing) * memory_scale
+            + (work - computing + remote) * memory_scale
             + computing * if widens { WIDENING } else { 1.0 }
             + heat,
         heat_us: heat.max(0.0),

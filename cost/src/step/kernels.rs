@@ -13,6 +13,8 @@ const VLLM_FUSES_ALL_REDUCE: Version = Version(0, 16, 0);
 const VLLM_MULTICASTS: Version = Version(0, 11, 0);
 /// Before this release, its fusions match only its own small kernels, and not the compiler's.
 const VLLM_FUSES_COMPILED: Version = Version(0, 11, 1);
+/// From this release, it runs block-fp8 experts that are spread over Hopper GPUs with CUTLASS.
+const VLLM_SPREADS_WITH_CUTLASS: Version = Version(0, 17, 0);
 
 /// The surface of one kernel.
 pub(crate) struct Chosen {
@@ -50,7 +52,11 @@ impl<'a> Kernels<'a> {
         let gpu = &profile.gpu;
         let (mut chosen, mut borrowed) = (Vec::new(), Vec::new());
         for (kernel, precision) in needed(shard) {
-            let backend = backend.filter(|_| kernel == Kernel::Experts);
+            let is_timed =
+                |&usual: &MoeBackend| Self::check_backend(&shard.model, profile, usual).is_ok();
+            let backend = (kernel == Kernel::Experts)
+                .then(|| backend.or_else(|| parallel_backend(shard, gpu, facts).filter(is_timed)))
+                .flatten();
             let is_fused = kernel == Kernel::AllReduce && fuses_all_reduce(gpu, facts);
             let author = if is_fused { Runtime::TrtLlm } else { facts.runtime };
             let (owner, surface) = nearest(profile, kernel, precision, author, backend).expect(
@@ -138,6 +144,14 @@ fn needed(shard: &Shard) -> Vec<(Kernel, Precision)> {
         needed.push((Kernel::AllGather, Precision::Bf16));
     }
     needed
+}
+
+/// The backend that the engine changes to under expert parallelism, if any.
+fn parallel_backend(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<MoeBackend> {
+    let changes = (facts.runtime, gpu.compute_capability as u32) == (Runtime::Vllm, 9)
+        && facts.version >= VLLM_SPREADS_WITH_CUTLASS
+        && shard.model.precision == Precision::Fp8Block;
+    (changes && shard.experts()?.groups > 1.0).then_some(MoeBackend::Cutlass)
 }
 
 /// Whether the engine uses TensorRT-LLM's all-reduce, which takes in the next norm.

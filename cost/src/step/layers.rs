@@ -193,23 +193,26 @@ impl<'a> Layers<'a> {
             return 0.0;
         };
         let (model, (visits, touched)) = (&self.shard.model, routing.busiest(tokens));
+        let remote = (routing.visits(tokens) - visits).max(0.0);
         let (visits, touched) =
             (visits + self.fused_experts * tokens, touched + self.fused_experts);
         let call =
             Call::experts(model.precision, visits, touched, local.width, model.hidden.into());
-        self.shard.expert_layers() * self.time(call)
+        self.shard.expert_layers() * self.time(call.beside_remote(remote))
     }
 
-    /// Gathering every rank's tokens before the experts and scattering their sums after them.
-    /// The rank with the most, `tokens`, sets the pace.
+    /// Gathering every rank's tokens and their choices of experts, scattering the experts' sums, and
+    /// copying those into place. The rank with the most, `tokens`, sets the pace.
     pub fn exchange(&self, tokens: f64) -> f64 {
         let ranks = self.shard.parallelism.data;
-        if self.routing.is_none() || ranks == 1 {
-            return 0.0;
-        }
-        let bytes = self.hidden_bytes(tokens * f64::from(ranks));
-        let each = self.collective(Kernel::AllGather, ranks, bytes) + self.tuning.small_kernel_us;
-        2.0 * self.shard.expert_layers() * each
+        let Some(routing) = self.routing.as_ref().filter(|_| ranks > 1) else { return 0.0 };
+        let pooled = tokens * f64::from(ranks);
+        let gather = |bytes| self.collective(Kernel::AllGather, ranks, bytes);
+        let states = gather(self.hidden_bytes(pooled)) + self.tuning.small_kernel_us;
+        // An expert's number and its weight take four bytes each.
+        let choices = gather(8.0 * routing.visits(pooled));
+        let copy = self.small_kernel(2.0 * self.hidden_bytes(tokens));
+        self.shard.expert_layers() * (2.0 * states + choices + copy)
     }
 
     /// The output head's GEMM, the sampler, and the gathering of logits.

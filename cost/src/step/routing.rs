@@ -37,6 +37,11 @@ impl Routing {
         }
     }
 
+    /// The visits to all GPUs' experts.
+    pub fn visits(&self, tokens: f64) -> f64 {
+        tokens * f64::from(self.experts.top_k)
+    }
+
     /// The visits to the busiest GPU's experts, and how many of them are touched.
     pub fn busiest(&self, tokens: f64) -> (f64, f64) {
         let LocalExperts { count, groups, .. } = self.local;
@@ -45,7 +50,7 @@ impl Routing {
         let lead = if groups > 1.0 { (2.0 * libm::log(groups)).sqrt() - 0.61 } else { 0.0 };
         let touched = count * (1.0 - missed);
         let touched = (touched + lead * (touched * missed).sqrt()).clamp(1.0, count);
-        let visits = tokens * f64::from(self.experts.top_k) / groups;
+        let visits = self.visits(tokens) / groups;
         let variance = visits + visits * visits * self.dispersion / count;
         ((visits + lead * variance.sqrt()).max(touched), touched)
     }

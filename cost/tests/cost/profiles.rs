@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use dryserve_cost::fit::{Row, fit_profile, read_table, write_table};
-use dryserve_cost::{Call, DataSheet, Kernel, Precision, Profile};
+use dryserve_cost::{Call, DataSheet, Kernel, MoeBackend, Precision, Profile};
 use dryserve_sim::CostModel;
 use tempfile::NamedTempFile;
 
@@ -62,6 +62,41 @@ fn a_table_becomes_a_profile_that_holds_between_and_beyond_its_shapes() {
             .as_millis()
     };
     assert!(gemm(slower) > 1.2 * gemm(deploy("llama-3.1-8b", "h100", 1)));
+}
+
+#[test]
+fn experts_learn_what_other_gpus_visits_cost_or_take_it_from_their_backend() {
+    let call = |visits, experts| Call::experts(Precision::Bf16, visits, experts, 768.0, 2048.0);
+    let time_us = |visits, experts, remote: f64| {
+        let remote_us = remote * (4.0 * 2048.0 + 10.0 * 768.0) / (h100().memory_gb_s * 1e3);
+        20.0 + 1.5 * call(visits, experts).roofline_us(&h100()) + 0.7 * remote_us
+    };
+    let fit = |backend, groups: &[f64]| {
+        let row = |group: f64, bits: i32| {
+            let (visits, experts) = (2f64.powi(bits) / group, 128.0 / group);
+            let remote = visits * (group - 1.0);
+            let sizes = Row { n: Some(768.0), k: Some(2048.0), backend, ..Row::default() };
+            Row {
+                kernel: Some(Kernel::Experts),
+                tokens: Some(visits),
+                experts: Some(experts),
+                remote_tokens: Some(remote),
+                time_us: Some(time_us(visits, experts, remote)),
+                ..sizes
+            }
+        };
+        let rows = groups.iter().flat_map(|&group| (7..19).map(move |bits| row(group, bits)));
+        let timings: Vec<_> = rows.map(|row| row.timing().unwrap()).collect();
+        fit_profile(h100(), &timings).kernels.remove(0)
+    };
+    // Sixteen experts were timed only as an eighth of a layer, and are asked for as a whole one too.
+    let surface = fit(None, &[1.0, 8.0]);
+    for remote in [0.0, 7.0 * 8192.0] {
+        let ours = surface.times_us(&h100(), &[call(8192.0, 16.0).beside_remote(remote)]).unwrap();
+        assert!((ours[0] / time_us(8192.0, 16.0, remote) - 1.0).abs() < 0.08, "{remote}: {ours:?}");
+    }
+    assert!(fit(Some(MoeBackend::Triton), &[1.0]).remote_scale > Some(1.0));
+    assert_eq!(fit(Some(MoeBackend::Cutlass), &[1.0]).remote_scale, Some(0.0));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 use dryserve_cost::{
-    Deployment, DeploymentOptions, Model, Profile, PromptContent, StepModel, Tuning,
+    Deployment, DeploymentOptions, Model, MoeBackend, Profile, PromptContent, StepModel, Tuning,
 };
 use dryserve_sim::{
-    BatchShape, CostModel, DraftMethod, EngineFacts, Graphs, Nanos, Runtime, Speculation,
+    BatchShape, CostModel, DraftMethod, EngineFacts, Graphs, Nanos, Runtime, Speculation, Version,
 };
 
 use crate::{chunk, decodes, deploy, facts, options};
@@ -183,4 +183,30 @@ fn decodes_without_whole_graphs_take_the_piecewise_ones() {
     let [whole, piecewise, eager] =
         [launch(vec![4], vec![4]), launch(vec![], vec![4]), launch(vec![], vec![])];
     assert!(whole == Nanos::ZERO && whole < piecewise && piecewise < eager);
+}
+
+#[test]
+fn vllm_spreads_block_fp8_experts_with_cutlass_from_0_17() {
+    let experts = |minor, enable_expert_parallel, moe_backend| {
+        let options = options("minimax-m2.5", "h100", 4);
+        let deployment = DeploymentOptions { enable_expert_parallel, moe_backend, ..options };
+        let deployment = deployment.resolve().unwrap();
+        let facts = EngineFacts { version: Version(0, minor, 0), ..facts(&deployment) };
+        deployment.step_model(&facts).unwrap().breakdown(&[chunk(2048, 0)]).experts
+    };
+    let [cutlass, triton] = [MoeBackend::Cutlass, MoeBackend::Triton].map(Some);
+    assert_ne!(experts(17, true, cutlass), experts(17, true, triton));
+    assert_eq!(experts(17, true, None), experts(17, true, cutlass));
+    assert_eq!(experts(17, false, None), experts(17, false, triton));
+    assert_eq!(experts(16, true, None), experts(16, true, triton));
+}
+
+#[test]
+fn a_search_of_host_memory_is_host_time() {
+    let tuning = Tuning { offload_scan_ns: 60.0, ..Tuning::default() };
+    let model = steps(&deploy("llama-3.1-8b", "h100", 1).with_tuning(tuning));
+    let [plain, searched] = [0, 100_000]
+        .map(|pages| model.price(&[BatchShape { scanned_host_pages: pages, ..decodes(8, 100) }]));
+    assert_eq!(searched.device, plain.device);
+    assert_eq!(searched.host - plain.host, Nanos::from_micros(6000.0));
 }

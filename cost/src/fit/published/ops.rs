@@ -195,6 +195,7 @@ impl Line {
                 .map(|known| known.1),
             tokens: Some(visits),
             experts: Some(visits.min(held)),
+            remote_tokens: Some(visits * (self.moe_ep_size - 1.0)),
             n: Some(width),
             k: Some(self.k),
             ..row
