@@ -20,6 +20,8 @@ const SORTING_BYTES_PER_LOGIT: f64 = 32.0;
 /// From this release it finds the top tokens without sorting. That leaves the 16-bit logits, three
 /// copies in fp32, and a fourth of as many rows as the GPU has SMs.
 const VLLM_STOPS_SORTING: Version = Version(0, 17, 0);
+/// From this release the experts' workspace stays allocated while it samples.
+const VLLM_KEEPS_WORKSPACE: Version = Version(0, 13, 0);
 
 /// The pages in each rank's pool.
 pub(crate) fn kv_pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Result<u32, Error> {
@@ -80,15 +82,16 @@ fn activation_bytes(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> f64 
     let routed = model.experts.zip(shard.experts()).map_or(0.0, |(experts, local)| {
         f64::from(experts.top_k * shard.parallelism.data) * (hidden + local.width)
     });
-    let values = 4.0 * hidden + routed.max(3.0 * shard.split(model.intermediate));
-    let forward = 2.0 * values * f64::from(facts.max_num_batched_tokens);
+    let of_batch = |values: f64| 2.0 * values * f64::from(facts.max_num_batched_tokens);
+    let forward = of_batch(4.0 * hidden + routed.max(3.0 * shard.split(model.intermediate)));
     let rows = f64::from(facts.max_num_seqs.min(facts.max_num_batched_tokens));
     let per_word = match facts.runtime {
         Runtime::Vllm if facts.version < VLLM_STOPS_SORTING => SORTING_BYTES_PER_LOGIT * rows,
         Runtime::Vllm => 14.0 * rows + 4.0 * rows.min(gpu.sm_count.into()),
         _ => 4.0 * rows,
     };
-    forward.max(per_word * f64::from(model.vocab))
+    let keeps = facts.runtime == Runtime::Vllm && facts.version >= VLLM_KEEPS_WORKSPACE;
+    forward.max(per_word * f64::from(model.vocab) + if keeps { of_batch(routed) } else { 0.0 })
 }
 
 /// The smallest changes that would make the model fit.

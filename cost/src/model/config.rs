@@ -210,6 +210,14 @@ impl Config<'_> {
         let listed = self.json["mlp_only_layers"].as_array().map_or(0, Vec::len) as u32;
         let dense = self.get("first_k_dense_replace")?.unwrap_or(0) + listed;
         let layers = layers.saturating_sub(dense) / every.unwrap_or(1);
-        Ok((layers > 0).then_some(Experts { layers, count, top_k, width, shared_width }))
+        let fp32_router = matches!(self.family, "minimax_m2" | "glm4_moe");
+        Ok((layers > 0).then_some(Experts {
+            layers,
+            count,
+            top_k,
+            width,
+            shared_width,
+            fp32_router,
+        }))
     }
 }

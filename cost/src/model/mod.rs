@@ -100,6 +100,8 @@ pub struct Experts {
     pub width: u32,
     /// The summed width of the shared experts, which every token visits.
     pub shared_width: u32,
+    /// Whether the router's weights are in fp32, which keeps it off the tensor cores.
+    pub fp32_router: bool,
 }
 
 /// The name, Hugging Face id and config of each built-in model.

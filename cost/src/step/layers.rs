@@ -24,6 +24,8 @@ const PIECEWISE_LAUNCHES: f64 = 0.19;
 const WRAPPED_LAUNCHES: f64 = 1.3;
 /// Reads and writes of the hidden states around a layer's experts.
 const EXPERT_PASSES: f64 = 6.0;
+/// The rate at which a plain core multiplies and adds in a GEMM: three quarters of a usual clock.
+const FP32_LANE_MHZ: f64 = 1300.0;
 /// Passes that sampling makes over the fp32 logits.
 const SAMPLER_PASSES: f64 = 3.0;
 /// Small kernels outside the layers: inputs, the embedding and the last norm.
@@ -133,7 +135,20 @@ impl<'a> Layers<'a> {
             each.fold((0.0, 0.0), |sum, one| (sum.0 + one.time_us, sum.1 + one.heat_us));
         let (elementwise, collectives) = (self.elementwise(tokens), self.collectives(tokens));
         let relief = heat.min(self.relief() * (elementwise + collectives));
-        [gemms - relief, elementwise, collectives, heat - relief]
+        [gemms + self.fp32_routers(tokens) - relief, elementwise, collectives, heat - relief]
+    }
+
+    /// What routers in fp32 take beyond those in bf16: a cast, the arithmetic on plain cores, and the
+    /// sum of its slices.
+    fn fp32_routers(&self, tokens: f64) -> f64 {
+        let (model, gpu) = (&self.shard.model, self.kernels.gpu);
+        let Some(experts) = model.experts.filter(|experts| experts.fp32_router) else { return 0.0 };
+        let lanes =
+            if gpu.compute_capability == 8.0 { 64.0 } else { 128.0 } * f64::from(gpu.sm_count);
+        let products = tokens * f64::from(model.hidden) * f64::from(experts.count);
+        let cast = self.small_kernel(3.0 * self.hidden_bytes(tokens));
+        let arithmetic = products / (lanes * FP32_LANE_MHZ);
+        self.shard.expert_layers() * (cast + arithmetic + self.tuning.small_kernel_us)
     }
 
     /// Norms, rotary embeddings, activations, and the quantization of GEMM inputs.

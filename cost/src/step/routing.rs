@@ -61,7 +61,14 @@ mod tests {
     use super::*;
 
     fn routing(groups: f64, skew: f64) -> Routing {
-        let experts = Experts { layers: 1, count: 128, top_k: 8, width: 1, shared_width: 0 };
+        let experts = Experts {
+            layers: 1,
+            count: 128,
+            top_k: 8,
+            width: 1,
+            shared_width: 0,
+            fp32_router: false,
+        };
         Routing::new(experts, LocalExperts { count: 128.0 / groups, width: 1.0, groups }, skew)
     }
 

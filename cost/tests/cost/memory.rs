@@ -55,6 +55,21 @@ fn vllm_has_more_kv_since_its_sampler_stopped_sorting() {
 }
 
 #[test]
+fn vllms_capacity_is_within_half_a_percent_of_what_real_servers_reported() {
+    // From the BLIS authors' runs on H100s.
+    let reported =
+        [("llama-2-7b", 1, 119_392), ("codellama-34b", 2, 425_632), ("mixtral-8x7b", 2, 440_160)];
+    for (model, tensor, tokens) in reported {
+        let deployment = deploy(model, "h100", tensor);
+        let facts =
+            EngineFacts { version: Version(0, 15, 1), max_num_seqs: 128, ..facts(&deployment) };
+        let ours = 16 * deployment.kv_pages(&facts).unwrap();
+        println!("{model}: {ours}");
+        assert!(ours.abs_diff(tokens) < tokens / 200, "{model}: {ours}");
+    }
+}
+
+#[test]
 fn each_rule_takes_its_own_share() {
     let llama = deploy("llama-3.1-8b", "h100", 1);
     let pages = |kv_rule| llama.kv_pages(&EngineFacts { kv_rule, ..facts(&llama) }).unwrap();

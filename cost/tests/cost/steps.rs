@@ -210,3 +210,21 @@ fn a_search_of_host_memory_is_host_time() {
     assert_eq!(searched.device, plain.device);
     assert_eq!(searched.host - plain.host, Nanos::from_micros(6000.0));
 }
+
+#[test]
+fn a_router_in_fp32_runs_on_plain_cores() {
+    let gemm_ms = |family: &str| {
+        let config = serde_json::json!({
+            "model_type": family, "hidden_size": 4096, "intermediate_size": 1024, "vocab_size": 1000,
+            "num_hidden_layers": 10, "num_attention_heads": 32, "max_position_embeddings": 8192,
+            "num_local_experts": 256, "num_experts_per_tok": 8,
+        });
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(file.path(), config.to_string()).unwrap();
+        let deployment = deploy(file.path().to_str().unwrap(), "h100", 1);
+        steps(&deployment).breakdown(&[chunk(8192, 0)]).gemm.as_millis()
+    };
+    // Ten layers of 17 GFLOP take 2.6 ms at the H100's peak of 67 TFLOP/s in fp32.
+    let added = gemm_ms("glm4_moe") - gemm_ms("mixtral");
+    assert!((2.6..5.2).contains(&added), "{added}");
+}
