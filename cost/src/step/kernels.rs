@@ -15,6 +15,8 @@ const VLLM_MULTICASTS: Version = Version(0, 11, 0);
 const VLLM_FUSES_COMPILED: Version = Version(0, 11, 1);
 /// From this release, it runs block-fp8 experts that are spread over Hopper GPUs with CUTLASS.
 const VLLM_SPREADS_WITH_CUTLASS: Version = Version(0, 17, 0);
+/// Before this release, it runs bf16 experts with Triton on every GPU.
+const VLLM_LEAVES_TRITON: Version = Version(0, 20, 0);
 
 /// The surface of one kernel.
 pub(crate) struct Chosen {
@@ -52,16 +54,17 @@ impl<'a> Kernels<'a> {
         let gpu = &profile.gpu;
         let (mut chosen, mut borrowed) = (Vec::new(), Vec::new());
         for (kernel, precision) in needed(shard) {
-            let is_timed =
-                |&usual: &MoeBackend| Self::check_backend(&shard.model, profile, usual).is_ok();
-            let backend = (kernel == Kernel::Experts)
-                .then(|| backend.or_else(|| parallel_backend(shard, gpu, facts).filter(is_timed)))
-                .flatten();
+            let backend = backend.filter(|_| kernel == Kernel::Experts);
             let is_fused = kernel == Kernel::AllReduce && fuses_all_reduce(gpu, facts);
             let author = if is_fused { Runtime::TrtLlm } else { facts.runtime };
             let (owner, surface) = nearest(profile, kernel, precision, author, backend).expect(
                 "the built-in profiles have every kernel in bf16, and backends are checked",
             );
+            let usual = usual_backend(shard, gpu, facts).filter(|_| backend.is_none());
+            let is_usual = |other: &Surface| {
+                (other.kernel, other.dtype, other.backend) == (kernel, surface.dtype, usual)
+            };
+            let surface = usual.and_then(|_| owner.surface(author, is_usual)).unwrap_or(surface);
             if !std::ptr::eq(owner, profile) || surface.dtype != precision {
                 let (name, dtype) = (&owner.gpu.name, surface.dtype);
                 borrowed.push(format!("{precision} {kernel} from {dtype} on {name}"));
@@ -146,12 +149,17 @@ fn needed(shard: &Shard) -> Vec<(Kernel, Precision)> {
     needed
 }
 
-/// The backend that the engine changes to under expert parallelism, if any.
-fn parallel_backend(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<MoeBackend> {
-    let changes = (facts.runtime, gpu.compute_capability as u32) == (Runtime::Vllm, 9)
-        && facts.version >= VLLM_SPREADS_WITH_CUTLASS
-        && shard.model.precision == Precision::Fp8Block;
-    (changes && shard.experts()?.groups > 1.0).then_some(MoeBackend::Cutlass)
+/// The engine's own choice of experts, where that is not the one that a profile has most timings of.
+fn usual_backend(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<MoeBackend> {
+    let is_spread = shard.experts().filter(|_| facts.runtime == Runtime::Vllm)?.groups > 1.0;
+    match (shard.model.precision, gpu.compute_capability as u32) {
+        (Precision::Fp8Block, 9) if is_spread && facts.version >= VLLM_SPREADS_WITH_CUTLASS => {
+            Some(MoeBackend::Cutlass)
+        }
+        (Precision::Bf16, 12) if shard.parallelism.data > 1 => Some(MoeBackend::Triton),
+        (Precision::Bf16, _) if facts.version < VLLM_LEAVES_TRITON => Some(MoeBackend::Triton),
+        _ => None,
+    }
 }
 
 /// Whether the engine uses TensorRT-LLM's all-reduce, which takes in the next norm.

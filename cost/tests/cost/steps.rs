@@ -186,19 +186,26 @@ fn decodes_without_whole_graphs_take_the_piecewise_ones() {
 }
 
 #[test]
-fn vllm_spreads_block_fp8_experts_with_cutlass_from_0_17() {
-    let experts = |minor, enable_expert_parallel, moe_backend| {
-        let options = options("minimax-m2.5", "h100", 4);
-        let deployment = DeploymentOptions { enable_expert_parallel, moe_backend, ..options };
-        let deployment = deployment.resolve().unwrap();
-        let facts = EngineFacts { version: Version(0, minor, 0), ..facts(&deployment) };
-        deployment.step_model(&facts).unwrap().breakdown(&[chunk(2048, 0)]).experts
-    };
-    let [cutlass, triton] = [MoeBackend::Cutlass, MoeBackend::Triton].map(Some);
-    assert_ne!(experts(17, true, cutlass), experts(17, true, triton));
-    assert_eq!(experts(17, true, None), experts(17, true, cutlass));
-    assert_eq!(experts(17, false, None), experts(17, false, triton));
-    assert_eq!(experts(16, true, None), experts(16, true, triton));
+fn vllms_experts_follow_its_release_and_parallelism() {
+    use MoeBackend::{Cutlass, Triton};
+    let cases = [
+        ("minimax-m2.5", "h100", 17, true, Cutlass),
+        ("minimax-m2.5", "h100", 17, false, Triton),
+        ("minimax-m2.5", "h100", 16, true, Triton),
+        ("qwen3-30b-a3b", "rtx-pro-6000", 19, false, Triton),
+        ("qwen3-30b-a3b", "rtx-pro-6000", 20, false, Cutlass),
+    ];
+    for (model, gpu, minor, enable_expert_parallel, usual) in cases {
+        let experts = |moe_backend| {
+            let options = options(model, gpu, 4);
+            let deployment = DeploymentOptions { enable_expert_parallel, moe_backend, ..options };
+            let deployment = deployment.resolve().unwrap();
+            let facts = EngineFacts { version: Version(0, minor, 0), ..facts(&deployment) };
+            deployment.step_model(&facts).unwrap().breakdown(&[chunk(2048, 0)]).experts
+        };
+        assert_ne!(experts(Some(Cutlass)), experts(Some(Triton)));
+        assert_eq!(experts(None), experts(Some(usual)), "{model} under 0.{minor}");
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::{entries, file_name};
 use crate::fit::Row;
 use crate::fit::table::read_csv;
 use crate::shard::{Parallelism, Shard};
-use crate::{Error, Kernel, Model};
+use crate::{Error, Kernel, Model, MoeBackend};
 
 /// The columns of all the tables together.
 #[derive(Default, Deserialize)]
@@ -70,6 +70,7 @@ impl Line {
         if self.activated_experts > 0.0 {
             return Some(Row {
                 kernel: Some(Kernel::Experts),
+                backend: Some(MoeBackend::Triton),
                 tokens: Some(self.tokens * f64::from(shard.model.experts?.top_k)),
                 experts: Some(self.activated_experts),
                 n: Some(shard.experts()?.width),

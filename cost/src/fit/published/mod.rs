@@ -16,8 +16,8 @@ const OPS_CREDIT: &str = "NVIDIA: the operator tables of AISimulate 0.13.0.dev (
 const LAYERS_CREDIT: &str = "CASYS Lab, KAIST: the layer profiles of LLMServingSim (MIT)";
 
 /// Fits the built-in profile of `gpu` to the tables under `data`, which holds `kernels/` and
-/// `models/`. Operator tables are used where a GPU has them, but for the decode attention that
-/// per-layer tables cover.
+/// `models/`. Operator tables are used where a GPU has them, but for what per-layer tables
+/// add to them.
 pub fn built_in_profile(data: &Path, gpu: &DataSheet) -> Result<Profile, Error> {
     let folder_in = |source: &str| -> Result<_, Error> {
         let folders = entries(&data.join("kernels").join(source))?;
@@ -29,7 +29,11 @@ pub fn built_in_profile(data: &Path, gpu: &DataSheet) -> Result<Profile, Error> 
     let (rows, credit, libraries) = match (folder_in("ops")?, folder_in("layers")?) {
         (Some(ops), None) => (read_ops(&ops)?, OPS_CREDIT.into(), entries(&ops)?),
         (Some(ops), Some(layers)) => {
-            let rows = with_cold_decodes(read_ops(&ops)?, read_layers(&layers)?);
+            let layers = read_layers(&layers)?;
+            // Their experts are another backend's.
+            let experts = layers.iter().filter(|row| row.kernel == Some(Kernel::Experts));
+            let ops_and_experts = read_ops(&ops)?.into_iter().chain(experts.copied()).collect();
+            let rows = with_cold_decodes(ops_and_experts, layers);
             (rows, format!("{OPS_CREDIT}; {LAYERS_CREDIT}"), entries(&ops)?)
         }
         (None, Some(layers)) => {
