@@ -60,10 +60,25 @@ impl EngineFacts {
         self.pipeline_stages.max(1 + u32::from(self.overlap))
     }
 
-    /// Whether a page that is written to host memory stays pinned there until its request leaves.
-    pub fn pins_offloaded_pages(&self) -> bool {
-        self.runtime == Runtime::Vllm && self.version < Version(0, 21, 0)
+    /// How it fills a tier of KV cache in host memory.
+    pub fn offloading(&self) -> Offloading {
+        match self.runtime {
+            Runtime::Vllm if self.version < Version(0, 21, 0) => Offloading::Pinned,
+            Runtime::Vllm if self.version >= Version(0, 23, 0) => Offloading::Prompts,
+            _ => Offloading::Everything,
+        }
     }
+}
+
+/// What an engine writes to host memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Offloading {
+    /// Prompts and answers.
+    Everything,
+    /// Prompts alone.
+    Prompts,
+    /// Both, and a page can be neither read nor evicted until the request that wrote it leaves.
+    Pinned,
 }
 
 /// An engine's model runner.

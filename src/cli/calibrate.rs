@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::output::Common;
 use super::{Answer, measure};
-use crate::Error;
 use crate::validate::{KernelFit, ServerFit, fit_kernels, fit_server, server_page, server_text};
+use crate::{Error, FleetOptions, Scenario};
 
 pub const EXAMPLES: &str = "Examples:
   dryserve calibrate --model llama-3.1-8b --out my-gpu
@@ -33,6 +33,9 @@ pub struct Args {
     /// The engine that served --results, with its options [default: vllm]
     #[arg(long, value_name = "NAME[:KEY=VALUE,...]", requires = "results")]
     policy: Option<PolicySpec>,
+    /// The host memory in which that engine kept KV, for each rank
+    #[arg(long, value_name = "GIB", requires = "results")]
+    kv_offloading_size: Option<f64>,
     #[command(flatten)]
     checks: measure::Checks,
     #[command(flatten)]
@@ -140,5 +143,7 @@ fn fit_results(
         )));
     }
     let policy = args.policy.clone().unwrap_or_else(|| PolicySpec::new("vllm"));
-    args.common.with_jobs(|| fit_server(&deployment, &policy, &args.engine, registry, &results))
+    let fleet = FleetOptions { kv_offloading_size: args.kv_offloading_size, ..Default::default() };
+    let scenario = Scenario { engine: args.engine.clone(), fleet, ..Scenario::default() };
+    args.common.with_jobs(|| fit_server(&deployment, &policy, &scenario, registry, &results))
 }

@@ -9,7 +9,7 @@ use dryserve_cost::{Deployment, Profile, StepModel};
 use dryserve_policies::routers::RouterKind;
 use dryserve_policies::{Configured, Context, PolicySpec, Registry, Traffic};
 use dryserve_sim::check::{Checker, Contract, Evidence};
-use dryserve_sim::{Corpus, EngineFacts, KvRule};
+use dryserve_sim::{Corpus, EngineFacts, KvRule, Offloading};
 pub use options::FleetOptions;
 pub use simulate::Slowdown;
 
@@ -223,6 +223,13 @@ impl Fleet {
             is_fixed && self.deployment.kv_pages(&whole_memory).is_ok_and(|most| most < self.pages);
         let unused = unused.chain(too_large.then(|| {
             "The KV pool that was asked for is larger than the GPU's memory could hold.".to_owned()
+        }));
+        let can_fill = self.facts().offloading() == Offloading::Pinned
+            && self.host_tokens().is_some_and(|tokens| u64::from(tokens) < self.kv_tokens());
+        let unused = unused.chain(can_fill.then(|| {
+            "vLLM before 0.21 pins running requests' pages in host memory, which here holds fewer than the GPU. \
+             Whenever they fill it, steps wait for the host; a larger --kv-offloading-size avoids that."
+                .to_owned()
         }));
         let changed = self.configured.notes.iter().map(|note| format!("{note}."));
         let notes: Vec<_> =

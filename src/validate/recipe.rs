@@ -46,9 +46,15 @@ impl Flags {
         clap::ValueEnum::from_str(self.0.get(at)?, true).ok()
     }
 
+    /// The size of the engine's own tier of KV in host memory. A bare number is in GiB.
     fn offloaded_gib(&self) -> Option<f64> {
-        let sizes = ["kv_offloading_size", "kv offload"].map(|name| self.number(name));
-        sizes.into_iter().flatten().find(|&gib| gib > 0.0)
+        let at = ["kv_offloading_size", "kv offload"].iter().find_map(|name| self.find(name))?;
+        let size = self.0.get(at..)?.iter().take(2).cloned().collect::<Vec<_>>().join(" ");
+        let (number, unit) = size
+            .split_at(size.find(|c: char| c != '.' && !c.is_ascii_digit()).unwrap_or(size.len()));
+        let gib =
+            number.parse::<f64>().ok()? / if unit.trim().starts_with("mib") { 1024.0 } else { 1.0 };
+        (gib > 0.0 && !self.has("lmcache")).then_some(gib)
     }
 
     fn graph_mode(&self) -> Option<String> {
@@ -239,6 +245,10 @@ mod tests {
         let gib = |text| Flags::new(text).offloaded_gib();
         assert_eq!(gib("--kv-offloading-size=2.5"), Some(2.5));
         assert_eq!(gib("max_model_len=4096; CPU KV offload 8 GiB"), Some(8.0));
+        assert_eq!(gib("--kv-offloading-size 4 --max-model-len 100"), Some(4.0));
+        assert_eq!(gib("KV offload 32GiB"), Some(32.0));
+        assert_eq!(gib("KV offload: 512 MiB"), Some(0.5));
+        assert_eq!(gib("--kv-offloading-size 8 --kv-offloading-backend lmcache"), None);
         assert_eq!(gib("CPU KV offload; tracing on"), None);
         assert_eq!(gib("--kv-offloading-size 0 --cpu-offload-gb 4"), None);
     }

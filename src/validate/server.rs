@@ -1,7 +1,7 @@
 //! Fits the end-to-end parameters to a user's own server.
 
 use dryserve_cost::{Deployment, Profile, Tuning};
-use dryserve_policies::{EngineOptions, PolicySpec, Registry};
+use dryserve_policies::{PolicySpec, Registry};
 use dryserve_reports::read::BenchResult;
 use dryserve_sim::{MAX_TOKENS, Nanos, Text, Workload, random};
 use dryserve_workloads::WorkloadOptions;
@@ -53,11 +53,12 @@ pub struct ServerFit {
     pub mape_held_out: Figures,
 }
 
-/// Fits the parameters of `policy`'s engine on `deployment` to the named `results`.
+/// Fits the parameters of `policy`'s engine on `deployment` to the named `results`. `scenario` gives
+/// the server's scheduler flags and any KV offloading.
 pub fn fit_server(
     deployment: &Deployment,
     policy: &PolicySpec,
-    flags: &EngineOptions,
+    scenario: &Scenario,
     registry: &Registry,
     results: &[(String, BenchResult)],
 ) -> Result<ServerFit, Error> {
@@ -65,8 +66,8 @@ pub fn fit_server(
         let named = |error| Error::Input(format!("{name}: {error}"));
         let loads = vec![Load { workload: workload(result).map_err(named)?, warm_up: 0 }];
         let client = Client { over_http: true, times_from_queue: false };
-        let scenario = Scenario { engine: flags.clone(), ..Scenario::default() };
-        let case = Case::new(deployment.clone(), policy, scenario, registry, loads, client)?;
+        let case =
+            Case::new(deployment.clone(), policy, scenario.clone(), registry, loads, client)?;
         let before = case.predict(case.tuning()).map_err(named)?;
         Ok((
             case,

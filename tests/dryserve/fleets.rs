@@ -129,12 +129,36 @@ fn an_older_vllm_scans_a_pinned_host_tier_in_every_step() {
 fn a_pinned_page_is_held_once_and_read_only_after_its_writer_has_ended() {
     let mut workload = requests(&[(0, 40, 5)]);
     let prompt = workload.prompt(&workload.requests[0]);
-    [25, 1000].into_iter().for_each(|arrival| _ = workload.push(ms(arrival), prompt, 1));
-    for (version, hits) in [("0.20.2", [0, 0, 32]), ("0.21.0", [0, 32, 32])] {
+    // The second ends with a page of its own, after two that the first still pins.
+    let longer = workload.corpus.append(prompt, 10);
+    for (arrival, text) in [(5, longer), (25, prompt), (1000, prompt)] {
+        workload.push(ms(arrival), text, 1);
+    }
+    for (version, hits) in [("0.20.2", [0, 0, 0, 32]), ("0.21.0", [0, 32, 32, 32])] {
         let result = offloaded(version, &workload);
         assert!(result.records.iter().map(|record| record.cached_tokens).eq(hits), "{version}");
         assert_eq!(times(&result)[0], (10.0, 50.0));
     }
+}
+
+#[test]
+fn vllm_offloads_no_answers_from_0_23() {
+    let mut workload = requests(&[(0, 20, 20)]);
+    let next_turn = workload.corpus.append(Text::new(workload.requests[0].answer, 40), 5);
+    workload.push(ms(1000), next_turn, 1);
+    let hit = |version| offloaded(version, &workload).records[1].cached_tokens;
+    assert_eq!(["0.20.2", "0.22.0", "0.23.0"].map(hit), [32, 32, 16]);
+}
+
+#[test]
+fn a_pinning_tier_that_can_fill_is_noted() {
+    let is_noted = |flags: &str| {
+        let run = json_of(dryserve(&format!("run --json --num-prompts 3 {flags}")));
+        run["notes"].to_string().contains("pins")
+    };
+    assert!(is_noted("--policy vllm:version=0.19.0 --kv-offloading-size 8"));
+    assert!(!is_noted("--policy vllm:version=0.19.0 --kv-offloading-size 100"));
+    assert!(!is_noted("--policy vllm:version=0.21.0 --kv-offloading-size 8"));
 }
 
 #[test]

@@ -111,6 +111,21 @@ fn calibrating_recovers_a_slower_server_on_results_left_out() {
 }
 
 #[test]
+fn calibrating_knows_of_offloaded_kv() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = "--json --gpu h100 --policy vllm:version=0.19.0 --kv-offloading-size 8";
+    let load =
+        "--num-prompts 64 --max-concurrency 64 --random-input-len 3000 --random-output-len 60";
+    json_in(folder.path(), &format!("run {server} {load} --emit bench-json=bench.json"));
+    let error_pct = |server: &str| {
+        let fit = json_in(folder.path(), &format!("calibrate {server} --results bench.json"));
+        fit["server"]["mape_before"]["tpot_mean_ms"].as_f64().unwrap()
+    };
+    assert!(error_pct(server) < 0.1);
+    assert!(error_pct(&server.replace(" --kv-offloading-size 8", "")) > 0.5);
+}
+
+#[test]
 fn a_result_whose_totals_show_unequal_lengths_is_not_simulated_in_lockstep() {
     let folder = tempfile::tempdir().unwrap();
     let [equal, unequal] = [32_000, 32_001].map(|outputs| {

@@ -26,7 +26,7 @@ const BEST_READ_EFFICIENCY: f64 = 0.95;
 /// Traffic for other GPUs' experts that takes this long stands out from a call's fixed time.
 const LONG_REMOTE_US: f64 = 100.0;
 /// The median `remote_scale` of Triton's and Marlin's experts, for a table that does not show it.
-/// They keep a row for every visit, where the other backends gather the local ones first.
+/// They keep a row for every visit, where most other backends gather the local ones first.
 const IN_PLACE_REMOTE_SCALE: f64 = 1.4;
 
 /// One measured call.

@@ -101,9 +101,11 @@ impl Attention {
     /// The same, given what [`prepare`](Self::prepare) made of their count.
     #[inline(always)]
     pub fn prepared(&self, decodes: Decodes, shape: &BatchShape) -> f64 {
-        self.over_layers(shape, |kv_tokens, window| {
-            self.decode_layer(decodes, shape, kv_tokens, window)
-        })
+        self.over_layers(
+            shape,
+            #[inline(always)]
+            |kv_tokens, window| self.decode_layer(decodes, shape, kv_tokens, window),
+        )
     }
 
     /// Sums `layer`, which takes the decodes' cached tokens and the window, over all layers.

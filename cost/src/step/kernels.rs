@@ -17,6 +17,8 @@ const VLLM_FUSES_COMPILED: Version = Version(0, 11, 1);
 const VLLM_SPREADS_WITH_CUTLASS: Version = Version(0, 17, 0);
 /// Before this release, it runs bf16 experts with Triton on every GPU.
 const VLLM_LEAVES_TRITON: Version = Version(0, 20, 0);
+/// From this release, it has a kernel for fp32 routers on Hopper and Blackwell.
+const VLLM_FUSES_ROUTERS: Version = Version(0, 23, 0);
 
 /// The surface of one kernel.
 pub(crate) struct Chosen {
@@ -40,6 +42,8 @@ pub(crate) struct Kernels<'a> {
     pub is_compiled: bool,
     /// Whether the small kernels are the engine's own, and not the compiler's.
     pub are_hand_written: bool,
+    /// Whether an fp32 router of a small batch is one kernel.
+    pub fuses_routers: bool,
     /// What was borrowed, and from where.
     pub notes: Vec<String>,
 }
@@ -63,6 +67,7 @@ impl<'a> Kernels<'a> {
             let usual = usual_backend(shard, gpu, facts).filter(|_| backend.is_none());
             let is_usual = |other: &Surface| {
                 (other.kernel, other.dtype, other.backend) == (kernel, surface.dtype, usual)
+                    && was_timed_near(other, shard)
             };
             let surface = usual.and_then(|_| owner.surface(author, is_usual)).unwrap_or(surface);
             if !std::ptr::eq(owner, profile) || surface.dtype != precision {
@@ -100,7 +105,10 @@ impl<'a> Kernels<'a> {
         let is_compiled = facts.runtime == Runtime::Vllm && facts.graphs != Graphs::default();
         let are_hand_written =
             is_compiled && fuses_all_reduce(gpu, facts) && facts.version < VLLM_FUSES_COMPILED;
-        Ok(Self { gpu, chosen, fuses_norms, is_compiled, are_hand_written, notes })
+        let fuses_routers = facts.runtime == Runtime::Vllm
+            && facts.version >= VLLM_FUSES_ROUTERS
+            && matches!(gpu.compute_capability as u32, 9 | 10);
+        Ok(Self { gpu, chosen, fuses_norms, is_compiled, are_hand_written, fuses_routers, notes })
     }
 
     /// Fails unless `backend` can price the experts of `model`.
@@ -160,6 +168,15 @@ fn usual_backend(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<
         (Precision::Bf16, _) if facts.version < VLLM_LEAVES_TRITON => Some(MoeBackend::Triton),
         _ => None,
     }
+}
+
+/// Whether the hidden size and the experts' width are within a factor of two of those timed.
+fn was_timed_near(experts: &Surface, shard: &Shard) -> bool {
+    let sizes = [shard.model.hidden.into(), shard.experts().map_or(0.0, |local| local.width)];
+    let is_near = |(knots, size): (&Vec<f64>, f64)| {
+        knots[0] <= libm::log(2.0 * size) && libm::log(size / 2.0) <= knots[knots.len() - 1]
+    };
+    experts.grid().is_ok_and(|grid| grid.knots.iter().zip(sizes).all(is_near))
 }
 
 /// Whether the engine uses TensorRT-LLM's all-reduce, which takes in the next norm.

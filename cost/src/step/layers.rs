@@ -26,6 +26,8 @@ const WRAPPED_LAUNCHES: f64 = 1.3;
 const EXPERT_PASSES: f64 = 6.0;
 /// The rate at which a plain core multiplies and adds in a GEMM: three quarters of a usual clock.
 const FP32_LANE_MHZ: f64 = 1300.0;
+/// The most tokens that a fused fp32 router takes.
+const FUSED_ROUTER_TOKENS: f64 = 32.0;
 /// Passes that sampling makes over the fp32 logits.
 const SAMPLER_PASSES: f64 = 3.0;
 /// Small kernels outside the layers: inputs, the embedding and the last norm.
@@ -148,7 +150,9 @@ impl<'a> Layers<'a> {
         let products = tokens * f64::from(model.hidden) * f64::from(experts.count);
         let cast = self.small_kernel(3.0 * self.hidden_bytes(tokens));
         let arithmetic = products / (lanes * FP32_LANE_MHZ);
-        self.shard.expert_layers() * (cast + arithmetic + self.tuning.small_kernel_us)
+        let is_fused = self.kernels.fuses_routers && tokens <= FUSED_ROUTER_TOKENS;
+        let apart = if is_fused { 0.0 } else { cast + self.tuning.small_kernel_us };
+        self.shard.expert_layers() * (arithmetic + apart)
     }
 
     /// Norms, rotary embeddings, activations, and the quantization of GEMM inputs.

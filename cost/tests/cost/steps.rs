@@ -192,8 +192,10 @@ fn vllms_experts_follow_its_release_and_parallelism() {
         ("minimax-m2.5", "h100", 17, true, Cutlass),
         ("minimax-m2.5", "h100", 17, false, Triton),
         ("minimax-m2.5", "h100", 16, true, Triton),
-        ("qwen3-30b-a3b", "rtx-pro-6000", 19, false, Triton),
-        ("qwen3-30b-a3b", "rtx-pro-6000", 20, false, Cutlass),
+        ("qwen3-30b-a3b", "rtx-pro-6000", 19, true, Triton),
+        ("qwen3-30b-a3b", "rtx-pro-6000", 20, true, Cutlass),
+        // Triton was timed there on much smaller experts only.
+        ("mixtral-8x7b", "rtx-pro-6000", 19, true, Cutlass),
     ];
     for (model, gpu, minor, enable_expert_parallel, usual) in cases {
         let experts = |moe_backend| {

@@ -1,10 +1,12 @@
 //! A second tier of KV cache, in host memory.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashSet;
 
 use super::Eviction;
 use super::radix::tree::Tree;
-use crate::{Path, Phase, Scheduled, Slot, Text};
+use crate::{Offloading, Path, Phase, Scheduled, Slot, Text};
 
 /// Copies of what a rank has computed, least recently used out first. They are written in the
 /// background at no cost, and copied back when a request is admitted.
@@ -13,8 +15,7 @@ pub struct HostTier {
     tree: Tree,
     page_size: u32,
     capacity_tokens: u32,
-    /// Whether a page can be neither read nor evicted until the request that wrote it leaves.
-    pub pins: bool,
+    pub offloading: Offloading,
     /// The pinned pages, each as the text that it ends.
     pinned: FxHashSet<Text>,
     /// By slot, if pages are pinned.
@@ -29,19 +30,34 @@ struct Writer {
 }
 
 impl HostTier {
-    pub fn new(capacity_tokens: u32, page_size: u32, pins: bool) -> Self {
+    pub fn new(capacity_tokens: u32, page_size: u32, offloading: Offloading) -> Self {
         Self {
             tree: Tree::new(page_size, Eviction::Lru),
             page_size,
             capacity_tokens: capacity_tokens.min(u32::MAX / 2),
-            pins,
+            offloading,
             pinned: FxHashSet::default(),
             writers: Vec::new(),
         }
     }
 
-    /// How many of the first `tokens` of `path` it has.
+    pub fn pins(&self) -> bool {
+        self.offloading == Offloading::Pinned
+    }
+
+    /// How many of the first `tokens` of `path` can be read.
     pub fn lookup(&mut self, path: &Path, tokens: u32) -> u32 {
+        let stored = self.stored(path, tokens);
+        if self.pinned.is_empty() {
+            return stored;
+        }
+        // A request that leaves stores its whole text, of which another may still pin the start.
+        let mut pages = pages(path, 0..stored, self.page_size);
+        let first_pinned = pages.find(|page| self.pinned.contains(page));
+        first_pinned.map_or(stored, |page| page.tokens() - self.page_size)
+    }
+
+    fn stored(&mut self, path: &Path, tokens: u32) -> u32 {
         let node = self.tree.descend(path, tokens - tokens % self.page_size, false);
         self.tree[node].end
     }
@@ -70,12 +86,11 @@ impl HostTier {
         if end < written + page {
             return 0;
         }
-        let start = written.max(self.lookup(path, end));
+        let start = written.max(self.stored(path, end));
         let room = (self.unpinned_tokens() / page) as usize;
         let (pinned, writer) = (&mut self.pinned, &mut self.writers[index]);
         // Its last pages are the likeliest to be new, so that a refusal comes quickly.
-        let ends = (start / page + 1..=end / page).rev().map(|pages| pages * page);
-        let pages = ends.map(|end| Text::new(path.segment_at(end - 1), end));
+        let pages = pages(path, start..end, page).rev();
         let held = writer.pinned.len();
         writer.pinned.extend(pages.filter(|page| !pinned.contains(page)).take(room + 1));
         if writer.pinned.len() - held > room {
@@ -105,4 +120,10 @@ impl HostTier {
     fn evict(&mut self) {
         while self.tree.evictable_tokens > self.unpinned_tokens() && self.tree.evict().is_some() {}
     }
+}
+
+/// The pages of `path` that end within `tokens`, each as the text that it ends.
+fn pages(path: &Path, tokens: Range<u32>, size: u32) -> impl DoubleEndedIterator<Item = Text> {
+    let ends = (tokens.start / size..tokens.end / size).map(move |page| (page + 1) * size);
+    ends.map(|end| Text::new(path.segment_at(end - 1), end))
 }

@@ -11,8 +11,8 @@ use super::{
 use crate::kv::{BlockCache, HostTier, KvCache};
 use crate::scheduler::Fate;
 use crate::{
-    Credit, EngineFacts, Load, Nanos, NewRequest, PagesAside, Pass, Path, Rejection, Sampler,
-    Scheduler, SchedulerOutput, Slot,
+    Credit, EngineFacts, Load, Nanos, NewRequest, Offloading, PagesAside, Pass, Path, Rejection,
+    Sampler, Scheduler, SchedulerOutput, Slot,
 };
 
 /// Keeps the progress and pages of a replica's requests, and lets a policy choose the batches.
@@ -28,7 +28,7 @@ pub struct PolicyScheduler<P, C = BlockCache, K = FewestRequests> {
     fates: Vec<Fate>,
     rules: Rules,
     page_size: u32,
-    pins_offloaded_pages: bool,
+    offloading: Offloading,
     row_buckets: Vec<u32>,
     reports_pages: bool,
     arrivals: u32,
@@ -65,7 +65,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             fates: Vec::new(),
             rules: Rules::new(facts),
             page_size: facts.page_size,
-            pins_offloaded_pages: facts.pins_offloaded_pages(),
+            offloading: facts.offloading(),
             row_buckets: Vec::new(),
             reports_pages: false,
             arrivals: 0,
@@ -275,7 +275,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn add_host_tier(&mut self, tokens: u32) -> bool {
-        let tier = HostTier::new(tokens, self.page_size, self.pins_offloaded_pages);
+        let tier = HostTier::new(tokens, self.page_size, self.offloading);
         self.ranks.iter_mut().for_each(|rank| rank.host = Some(tier.clone()));
         self.ranks[0].cache.total_pages() > 0
     }

@@ -4,7 +4,9 @@ use super::cruise::Cruise;
 use super::step::Rules;
 use super::{Policy, RankLoad, Sequence, Status};
 use crate::kv::{HostTier, KvCache};
-use crate::{Outcome, Path, Phase, RequestId, Sampler, Scheduled, SchedulerOutput, Slot};
+use crate::{
+    Offloading, Outcome, Path, Phase, RequestId, Sampler, Scheduled, SchedulerOutput, Slot,
+};
 
 #[derive(Debug)]
 pub struct Rank<P, C> {
@@ -83,10 +85,7 @@ impl<P: Policy<C>, C: KvCache> Rank<P, C> {
     #[inline(never)]
     pub fn end(&mut self, sequence: &mut Sequence, paths: &[Path], load: &mut RankLoad) {
         self.finished.push(sequence.id);
-        self.offload(sequence, paths);
-        if let Some(host) = &mut self.host {
-            host.unpin(sequence.slot, &paths[sequence.slot.index()]);
-        }
+        self.offload(sequence, paths, true);
         self.policy.remove(sequence, &mut self.cache);
         load.end(sequence, &mut self.cache);
     }
@@ -94,7 +93,7 @@ impl<P: Policy<C>, C: KvCache> Rank<P, C> {
     /// Whether it has a tier in host memory that pins pages, and so must see every step.
     #[inline]
     pub fn pins(&self) -> bool {
-        self.host.as_ref().is_some_and(|host| host.pins)
+        self.host.as_ref().is_some_and(HostTier::pins)
     }
 
     /// How many more passes would repeat `output`.
@@ -181,16 +180,22 @@ impl<P: Policy<C>, C: KvCache> Rank<P, C> {
             });
         }
         if current && entry.phase != Phase::Decode {
-            self.offload(sequence, paths);
+            self.offload(sequence, paths, false);
             self.policy.prefilled(sequence, &mut self.cache);
         }
         None
     }
 
-    /// Copies what a request has computed to host memory, unless there is no tier or one that pins.
-    fn offload(&mut self, sequence: &Sequence, paths: &[Path]) {
-        if let Some(host) = self.host.as_mut().filter(|host| !host.pins) {
-            host.store(&paths[sequence.slot.index()], sequence.computed - sequence.in_flight);
+    /// Copies what a request has computed to host memory, if there is a tier there.
+    fn offload(&mut self, sequence: &Sequence, paths: &[Path], ends: bool) {
+        let Some(host) = &mut self.host else { return };
+        let path = &paths[sequence.slot.index()];
+        let computed = sequence.computed - sequence.in_flight;
+        match host.offloading {
+            Offloading::Everything => host.store(path, computed),
+            Offloading::Prompts => host.store(path, computed.min(sequence.prompt_len)),
+            Offloading::Pinned if ends => host.unpin(sequence.slot, path),
+            Offloading::Pinned => {}
         }
     }
 }

@@ -281,7 +281,7 @@ impl<C: KvCache> Step<'_, C> {
     /// Writes the pages that the finished batch fills to a host tier that pins them.
     #[inline]
     pub(super) fn pin_offloads(&mut self) {
-        if let Some(host) = self.host.as_mut().filter(|host| host.pins) {
+        if let Some(host) = self.host.as_mut().filter(|host| host.pins()) {
             let pin = |entry: &Scheduled| host.pin(entry, &self.paths[entry.slot.index()]);
             let scanned = self.output.scheduled.iter().map(pin).fold(0, u32::saturating_add);
             self.output.scanned_host_pages = scanned;
