@@ -111,7 +111,7 @@ impl Table {
         Row { start: cell * SIDE, share }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn along(&self, row: Row, keys: f64) -> f64 {
         let (column, across) = Octaves::locate(keys);
         let cell = &self.0[row.start + column..][..SIDE + 2];
