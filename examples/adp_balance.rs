@@ -43,8 +43,7 @@ const SETTINGS: [(&str, &str, f64, f64); 3] = [
 
 /// A log-normal length. Twelve uniform draws add up to a nearly normal one.
 fn length((mean, sigma, limit): (f64, f64, u32), draw: u64) -> u32 {
-    let normal =
-        (0..12).map(|term| random::mix(draw, term) as f64 / u64::MAX as f64).sum::<f64>() - 6.0;
+    let normal = (0..12).map(|term| random::share(draw, term)).sum::<f64>() - 6.0;
     ((mean * libm::exp(sigma * normal - sigma * sigma / 2.0)) as u32).clamp(1, limit)
 }
 

@@ -60,6 +60,11 @@ impl EngineFacts {
         self.pipeline_stages.max(1 + u32::from(self.overlap))
     }
 
+    /// The draft tokens of each decode, which are 0 without speculation.
+    pub fn drafts(&self) -> u32 {
+        self.speculation.map_or(0, |speculation| speculation.tokens)
+    }
+
     /// How it fills a tier of KV cache in host memory.
     pub fn offloading(&self) -> Offloading {
         match self.runtime {

@@ -20,3 +20,8 @@ pub fn mix(a: u64, b: u64) -> u64 {
     z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     z ^ (z >> 31)
 }
+
+/// [`mix`] as a share, from 0 to 1.
+pub fn share(a: u64, b: u64) -> f64 {
+    mix(a, b) as f64 / u64::MAX as f64
+}

@@ -101,8 +101,7 @@ impl Demand {
     /// The worst that any target fares when its deciding request has a replica to itself: the
     /// latency over the limit, and a clause that says so.
     pub fn floor(&self, fleet: &Fleet) -> Floor {
-        let tokens_per_step =
-            1 + fleet.facts().speculation.map_or(0, |speculation| speculation.tokens);
+        let tokens_per_step = 1 + fleet.facts().drafts();
         let alone = BatchShape {
             tokens: 1,
             decodes: 1,

@@ -81,8 +81,8 @@ impl Recipe {
         let pool = self.pool(&mut workload, tokens(input));
         for (index, arrival) in arrivals.enumerate() {
             let draw = |nominal: f64, which: u64| {
-                let bits = random::mix(seed, 2 * index as u64 + which);
-                tokens(nominal * (low + (high - low) * (bits as f64 / u64::MAX as f64)))
+                let share = random::share(seed, 2 * index as u64 + which);
+                tokens(nominal * (low + (high - low) * share))
             };
             // The client takes the prompts of a pool in turn.
             let prompt = match index.checked_rem(pool.len()) {

@@ -157,7 +157,7 @@ fn workload(result: &BenchResult) -> Result<Workload, Error> {
     for (index, paced) in pacing.build(0)?.workload.requests.iter().enumerate() {
         let length = |recorded: &[u32], total: u64| {
             // Each pair of requests lies as far above the mean as below it.
-            let share = random::mix(total, index as u64 / 2) as f64 / u64::MAX as f64;
+            let share = random::share(total, index as u64 / 2);
             let factor = 1.0 + spread * if index % 2 == 0 { share } else { -share };
             let drawn = (factor * total as f64 / result.completed as f64).round() as u32;
             recorded.get(index).copied().unwrap_or(drawn).min(MAX_TOKENS / 2)

@@ -113,7 +113,7 @@ fn fit_surface(gpu: &DataSheet, mut timings: Vec<Timing>) -> Surface {
 fn raise_cache_hits(gpu: &DataSheet, floor_us: f64, timings: &mut [Timing]) {
     let read_us = |timing: &Timing| timing.call.stored_bytes / (gpu.memory_gb_s * 1e3);
     let efficiency = |timing: &Timing| read_us(timing) / (timing.time_us - floor_us).max(1e-3);
-    let caches = |timing: &Timing| timing.call.stored_bytes / (gpu.l2_mib * f64::from(1 << 20));
+    let caches = |timing: &Timing| timing.call.stored_bytes / gpu.l2_bytes();
     let of_size = |sizes: Range<f64>| {
         let reads = |timing: &&Timing| {
             let (memory, compute) = timing.call.limits_us(gpu);

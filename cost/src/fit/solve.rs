@@ -25,15 +25,12 @@ impl Equation {
 
 /// `blank` with the values that best explain `timings`.
 pub(super) fn fit(blank: &Grid, gpu: &DataSheet, timings: &[Timing]) -> Grid {
-    // Taking out the time for other GPUs' visits must not leave less than the bound.
-    let local_us = |timing: &Timing| {
-        (timing.time_us - blank.remote_us(&timing.call, gpu))
-            .max(timing.time_us.min(blank.bound_us(&timing.call, gpu)))
-    };
-    let measured = timings.iter().map(|timing| Equation {
-        terms: blank.corners(&timing.call).as_slice().to_vec(),
-        target: libm::log(local_us(timing) / blank.bound_us(&timing.call, gpu)),
-        weight: 1.0,
+    let measured = timings.iter().map(|Timing { call, time_us, .. }| {
+        let bound_us = blank.bound_us(call, gpu);
+        // Taking out the time for other GPUs' visits must not leave less than the bound.
+        let local_us = (time_us - blank.remote_us(call, gpu)).max(time_us.min(bound_us));
+        let terms = blank.corners(call).as_slice().to_vec();
+        Equation { terms, target: libm::log(local_us / bound_us), weight: 1.0 }
     });
     let mut equations: Vec<_> = measured.collect();
     let targets: Vec<_> = equations.iter().map(|equation| equation.target).collect();

@@ -33,6 +33,10 @@ pub struct DataSheet {
 }
 
 impl DataSheet {
+    pub(crate) fn l2_bytes(&self) -> f64 {
+        self.l2_mib * f64::from(1 << 20)
+    }
+
     fn native_tflops(&self, precision: Precision) -> Option<f64> {
         match precision {
             Precision::Bf16 | Precision::Mxfp4 => Some(self.bf16_tflops),

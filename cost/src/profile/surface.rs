@@ -142,10 +142,15 @@ impl Grid {
     }
 
     pub fn time_us(&self, call: &Call, gpu: &DataSheet) -> f64 {
+        self.local_us(call, gpu) + self.remote_us(call, gpu)
+    }
+
+    /// The part of a call's time that the grid gives.
+    pub fn local_us(&self, call: &Call, gpu: &DataSheet) -> f64 {
         let corners = self.corners(call);
         let terms =
             corners.as_slice().iter().map(|&(at, weight)| weight * self.values[at as usize]);
-        self.bound_us(call, gpu) * libm::exp(terms.sum()) + self.remote_us(call, gpu)
+        self.bound_us(call, gpu) * libm::exp(terms.sum())
     }
 
     /// The part of a call's time that is spent on other GPUs' visits.

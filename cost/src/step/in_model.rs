@@ -24,8 +24,7 @@ pub(super) struct InModel {
 
 pub(super) fn in_model(call: &Call, kernels: &Kernels, tuning: &Tuning) -> InModel {
     let (gpu, chosen) = (kernels.gpu, kernels.chosen(call));
-    let remote = chosen.grid.remote_us(call, gpu);
-    let timed = chosen.grid.time_us(call, gpu) - remote;
+    let (timed, remote) = (chosen.grid.local_us(call, gpu), chosen.grid.remote_us(call, gpu));
     if call.kernel.is_collective() {
         let rival = chosen.rival.as_ref().map_or(timed, |rival| rival.time_us(call, gpu));
         return InModel { time_us: timed.min(rival), heat_us: 0.0 };

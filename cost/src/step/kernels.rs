@@ -57,14 +57,15 @@ impl<'a> Kernels<'a> {
     ) -> Result<Self, Error> {
         let gpu = &profile.gpu;
         let (mut chosen, mut borrowed) = (Vec::new(), Vec::new());
+        let usual = usual_backend(shard, gpu, facts).filter(|_| backend.is_none());
         for (kernel, precision) in needed(shard) {
-            let backend = backend.filter(|_| kernel == Kernel::Experts);
+            let [backend, usual] =
+                [backend, usual].map(|it| it.filter(|_| kernel == Kernel::Experts));
             let is_fused = kernel == Kernel::AllReduce && fuses_all_reduce(gpu, facts);
             let author = if is_fused { Runtime::TrtLlm } else { facts.runtime };
             let (owner, surface) = nearest(profile, kernel, precision, author, backend).expect(
                 "the built-in profiles have every kernel in bf16, and backends are checked",
             );
-            let usual = usual_backend(shard, gpu, facts).filter(|_| backend.is_none());
             let is_usual = |other: &Surface| {
                 (other.kernel, other.dtype, other.backend) == (kernel, surface.dtype, usual)
                     && was_timed_near(other, shard)

@@ -80,7 +80,7 @@ impl<'a> Layers<'a> {
         let sm_gb_s = if self.kernels.are_hand_written { HAND_WRITTEN_SM_GB_S } else { SM_GB_S };
         let cache_gb_s = sm_gb_s * f64::from(gpu.sm_count);
         let memory_gb_s = cache_gb_s.min(gpu.memory_gb_s * COPY_EFFICIENCY);
-        let missed = (bytes / (gpu.l2_mib * f64::from(1 << 20)) - 0.7).clamp(0.0, 1.0);
+        let missed = (bytes / gpu.l2_bytes() - 0.7).clamp(0.0, 1.0);
         self.tuning.small_kernel_us
             + bytes * (missed / memory_gb_s + (1.0 - missed) / cache_gb_s) / 1e3
     }

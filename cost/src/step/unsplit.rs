@@ -52,7 +52,7 @@ impl Unsplit {
             waves: heads.query / sms,
             group: heads.query / heads.kv,
             sms,
-            l2_tokens: gpu.l2_mib * f64::from(1 << 20) * heads.kv / shard.kv_bytes_per_layer(),
+            l2_tokens: gpu.l2_bytes() * heads.kv / shard.kv_bytes_per_layer(),
         }
     }
 

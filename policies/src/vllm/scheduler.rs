@@ -58,7 +58,7 @@ impl Rules {
             oversized: Oversized::Cut,
             foresees_length: false,
             padding_drafts: 0,
-            decode_tokens: 1 + facts.speculation.map_or(0, |speculation| speculation.tokens),
+            decode_tokens: 1 + facts.drafts(),
             drafter_tokens: 0,
             safety_margin: None,
         }

@@ -40,7 +40,7 @@ impl Run {
 
 /// Poisson arrivals at `rate` for `seconds`.
 pub fn poisson(rate: f64, seconds: f64, seed: u64) -> impl Iterator<Item = f64> {
-    let gaps = (0..).map(move |i| -(random::mix(seed, i) as f64 / u64::MAX as f64).ln() / rate);
+    let gaps = (0..).map(move |i| -random::share(seed, i).ln() / rate);
     let times = gaps.scan(0.0, |now, gap| {
         *now += gap;
         Some(*now)

@@ -40,7 +40,7 @@ impl Contract {
             token_budget: Some(facts.max_num_batched_tokens),
             max_num_seqs: Some(facts.max_num_seqs),
             max_model_len: Some(facts.max_model_len),
-            max_drafts: Some(facts.speculation.map_or(0, |speculation| speculation.tokens)),
+            max_drafts: Some(facts.drafts()),
             page_size: Some(facts.page_size),
             kv_groups: facts.kv_groups.clone(),
             overlap: facts.overlap,

@@ -78,8 +78,7 @@ impl HostTier {
     pub fn pin(&mut self, entry: &Scheduled, path: &Path) -> u32 {
         let (index, page) = (entry.slot.index(), self.page_size);
         if entry.phase == Phase::New {
-            self.writers.resize_with(self.writers.len().max(index + 1), Writer::default);
-            self.writers[index].written = 0;
+            super::entry(&mut self.writers, entry.slot).written = 0;
         }
         let end = entry.num_computed_tokens + entry.tokens - u32::from(entry.drafts);
         let written = self.writers[index].written;

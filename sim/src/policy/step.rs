@@ -20,8 +20,7 @@ pub(super) struct Rules {
 
 impl Rules {
     pub fn new(facts: &EngineFacts) -> Self {
-        let drafts = facts.speculation.map_or(0, |speculation| speculation.tokens);
-        let drafts = drafts.min(u8::MAX.into()) as u8;
+        let drafts = facts.drafts().min(u8::MAX.into()) as u8;
         Self { overlap: facts.overlap, max_model_len: facts.max_model_len, drafts }
     }
 

@@ -69,7 +69,7 @@ impl BlockCacheConfig {
             reservation: Reservation::Check,
             watermark_pages: 0,
             reuse_uncached_first: true,
-            drafts: facts.speculation.map_or(0, |speculation| speculation.tokens),
+            drafts: facts.drafts(),
             lookahead_slots: drafter.map_or(0, |drafter| drafter.tokens),
             key_lookahead: drafter
                 .map_or(0, |drafter| u32::from(drafter.method == DraftMethod::Eagle)),
