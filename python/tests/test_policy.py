@@ -196,7 +196,7 @@ def test_a_policy_can_refuse_drop_and_take_back():
     with open("trace.csv", "w") as file:
         file.write("arrival_s,input_tokens,output_tokens\n0,500,2\n0,10,2\n0,10,2\n")
     run = dryserve.run(trace="trace.csv", policy=Picky, check=True)
-    assert run.requests["outcome"] == ["rejected", "abort", "length"]
+    assert run.requests["outcome"] == ["rejected", "dropped", "length"]
 
 
 def test_an_engine_prices_steps():

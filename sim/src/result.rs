@@ -83,7 +83,7 @@ pub struct Record {
     pub sent: Nanos,
     /// When its first token came, if `output_tokens` is above 0.
     pub first_token: Nanos,
-    /// When its last token came, or it was aborted or rejected.
+    /// When its last token came, or it was aborted, dropped or rejected.
     pub end: Nanos,
     /// Milliseconds from sending to the scheduling of its first batch, if it had one.
     pub queued_ms: f32,
@@ -127,8 +127,10 @@ pub enum Outcome {
     Stop,
     /// It reached `max_tokens` or the context limit.
     Length,
-    /// Its client gave up, or the engine did.
+    /// Its client gave up.
     Abort,
+    /// The policy gave up on it, while its client still waited.
+    Dropped,
     /// It could never be served.
     Rejected(Rejection),
 }
@@ -146,6 +148,7 @@ impl Outcome {
             Self::Stop => "stop",
             Self::Length => "length",
             Self::Abort => "abort",
+            Self::Dropped => "dropped",
             Self::Rejected(_) => "rejected",
         }
     }

@@ -79,7 +79,10 @@ impl Plan {
             .and_then(|most| most.full_throughput)
             .filter(|&full| Some(full) < rate);
         let rate = rate.map(|rate| format!(", at {} a second", number(rate))).unwrap_or_default();
-        let lost = best.number("rejected").unwrap_or(0.0) + best.number("aborted").unwrap_or(0.0);
+        let lost = ["rejected", "aborted", "dropped"]
+            .iter()
+            .filter_map(|key| best.number(key))
+            .sum::<f64>();
         let lines = [
             Some(format!("Layout: {}.", best.layout)),
 Some(format!("Load: {}{rate}.", self.load)),
@@ -87,7 +90,7 @@ Some(format!("Load: {}{rate}.", self.load)),
                 .then(|| format!("Targets: {}.", results.join("; "))),
             (lost > 0.0).then(|| {
                 format!(
-                    "Not served: {} requests are rejected or time out, which the targets allow.",
+                    "Not served: {} requests are rejected, are dropped or time out, which the targets allow.",
                     count(lost as u64)
                 )
             }),

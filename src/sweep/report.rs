@@ -339,7 +339,7 @@ fn state(point: &Point) -> String {
     };
     let faults = [
         ("overloaded", any(|summary| summary.overloaded == Some(true))),
-        ("not all served", any(|summary| summary.rejected + summary.aborted > 0)),
+        ("not all served", any(|summary| summary.not_served() > 0)),
         ("misses a target", !point.meets_targets()),
     ];
     faults.iter().filter(|fault| fault.1).map(|fault| fault.0).collect::<Vec<_>>().join(", ")

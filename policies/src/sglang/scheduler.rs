@@ -407,6 +407,6 @@ impl Scheduler {
             step.cache_mut().set_lock(slot, false);
         }
         self.chunked.take_if(|chunked| *chunked == slot);
-        step.drop_request(slot, Outcome::Abort);
+        step.drop_request(slot, Outcome::Dropped);
     }
 }

@@ -147,7 +147,7 @@ impl External {
     fn book(&mut self, batch: Batch, pass: &mut Pass, output: &mut SchedulerOutput) {
         // A request that the scheduler ends of its own accord is given up on.
         let dropped = batch.finished.iter().filter_map(|&id| self.close(id));
-        pass.dropped.extend(dropped.map(|open| (open.slot, Outcome::Abort)));
+        pass.dropped.extend(dropped.map(|open| (open.slot, Outcome::Dropped)));
         for Entry(id, start, tokens, drafts, admitted, pages) in batch.entries {
             let Some(open) = self.open.get_mut(&id) else {
                 let explanation = format!("request {id} is scheduled after it has ended");

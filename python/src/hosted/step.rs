@@ -156,7 +156,7 @@ impl Step {
 
     fn drop(&self, request: &Sequence) -> PyResult<()> {
         with_request(self.owner, request, |step, slot| {
-            step.drop_request(slot, Outcome::Abort);
+            step.drop_request(slot, Outcome::Dropped);
             _ = request.at_end.set(step[slot]);
         })
     }

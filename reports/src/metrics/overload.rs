@@ -35,9 +35,10 @@ pub(super) fn is_overloaded(workload: &Workload, result: &RunResult) -> Option<b
     let (early, late) = flow.floors(&flow.ended);
     let rise = flow.arrivals(LAST_QUARTER) / flow.arrivals(SECOND_QUARTER).max(1.0);
     let batch_grows = late > early + 2.0 * noise && late > early * rise.max(1.0) * BATCH_GROWTH;
-    // Clients that give up cap the backlog, so their leaving unserved stands for its growth.
-    let unserved =
-        result.records.iter().filter(|r| r.outcome == Outcome::Abort && r.output_tokens == 0);
+    // Aborts and drops cap the backlog, so requests that leave unserved stand for its growth.
+    let unserved = result.records.iter().filter(|record| {
+        matches!(record.outcome, Outcome::Abort | Outcome::Dropped) && record.output_tokens == 0
+    });
     let sheds = unserved.count() as f64 > noise.max(flow.arrivals(0..CELLS) / 4.0);
     Some(queue_grows || sheds || (flow.warms_up_early && batch_grows))
 }

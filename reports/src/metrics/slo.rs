@@ -31,7 +31,7 @@ pub struct Verdict {
 }
 
 impl Slo {
-    /// Judges a run. A request that was rejected or aborted, or is unfinished, is a miss.
+    /// Judges a run. A request that did not complete, for whatever reason, is a miss.
     pub fn evaluate(&self, result: &RunResult) -> Verdict {
         let value = match self.key.latency {
             Latency::Itl => self.pooled_value(result),

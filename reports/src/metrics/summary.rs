@@ -18,8 +18,10 @@ pub struct Summary {
     pub completed: u64,
     /// Requests that could never be served.
     pub rejected: u64,
-    /// Requests that a client or the engine gave up.
+    /// Requests whose clients gave up.
     pub aborted: u64,
+    /// Requests that the policy gave up on.
+    pub dropped: u64,
     /// Prompt tokens, cached ones included.
     pub total_input_tokens: u64,
     /// Output tokens.
@@ -84,7 +86,7 @@ pub struct Summary {
     pub draft_acceptance_rate: Option<f64>,
     /// If any class has targets, the requests a second that completed within those of theirs.
     pub request_goodput: Option<f64>,
-    /// Those requests as a share of all, rejected and aborted ones included.
+    /// Those requests as a share of all, whatever their outcome.
     pub attainment: Option<f64>,
     /// Each class's figures, if there are several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -133,6 +135,7 @@ impl Summary {
             completed: tally.completed(),
             rejected: tally.rejections.values().sum(),
             aborted: tally.aborted,
+            dropped: tally.dropped,
             total_input_tokens: tally.input_tokens,
             total_output_tokens: tally.output_tokens,
             duration,
@@ -171,6 +174,11 @@ impl Summary {
                 _ => class_summaries(workload, result, duration, &mut sample),
             },
         }
+    }
+
+    /// Requests that ended without a whole output: the rejected, the aborted and the dropped.
+    pub fn not_served(&self) -> u64 {
+        self.rejected + self.aborted + self.dropped
     }
 
     /// The statistics of one latency.
@@ -259,6 +267,7 @@ struct Tally {
     stopped: u64,
     at_length: u64,
     aborted: u64,
+    dropped: u64,
     rejections: BTreeMap<dryserve_sim::Rejection, u64>,
     /// Those that completed within their class's targets.
     good: u64,
@@ -277,6 +286,7 @@ impl Tally {
                 Outcome::Stop => tally.stopped += 1,
                 Outcome::Length => tally.at_length += 1,
                 Outcome::Abort => tally.aborted += 1,
+                Outcome::Dropped => tally.dropped += 1,
                 Outcome::Rejected(reason) => *tally.rejections.entry(reason).or_default() += 1,
             }
             tally.last_response = tally.last_response.max(record.end);

@@ -69,6 +69,9 @@ pub fn summary_table(runs: &[RunView<'_>]) -> Table {
     if rows.any(|s| s.aborted > 0) {
         rows.count("Aborted", |s| s.aborted);
     }
+    if rows.any(|s| s.dropped > 0) {
+        rows.count("Dropped", |s| s.dropped);
+    }
     rows.count("Input tokens", |s| s.total_input_tokens);
     rows.count("Output tokens", |s| s.total_output_tokens);
     rows.add("Duration (s)", number, Best::Neither, |s| Some(s.duration));
@@ -143,7 +146,10 @@ pub fn warnings(runs: &[RunView<'_>]) -> Vec<String> {
         let rejections = rejections.map(|(why, &n)| format!("Rejected {}: {why}.", share(n)));
         let aborts = (summary.aborted > 0)
             .then(|| format!("{} were aborted, and are in no latency.", share(summary.aborted)));
-        overload.into_iter().chain(rejections).chain(aborts).collect()
+        let drops = (summary.dropped > 0).then(|| {
+            format!("The policy dropped {}, which are in no latency.", share(summary.dropped))
+        });
+        overload.into_iter().chain(rejections).chain(aborts).chain(drops).collect()
     };
     let mut warnings = attributed(runs.iter().map(|run| (run.label, of_run(run))));
     if !completed_the_same(runs) {

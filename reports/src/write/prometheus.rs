@@ -197,7 +197,8 @@ impl<W> Observer for Prometheus<W> {
         let reason = match record.outcome {
             Outcome::Stop => Counter::Stop,
             Outcome::Length => Counter::Length,
-            Outcome::Abort => Counter::Abort,
+            // vLLM has one finish reason for both.
+            Outcome::Abort | Outcome::Dropped => Counter::Abort,
             Outcome::Unfinished | Outcome::Rejected(_) => {
                 return self.end = self.end.max(record.end);
             }

@@ -117,7 +117,7 @@ fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     }
     writeln!(out, "{:=^50}", format!(" {SUMMARY_MARK} "))?;
     row(out, "Successful requests:", Some(summary.completed as f64), 0)?;
-    row(out, "Failed requests:", Some((summary.rejected + summary.aborted) as f64), 0)?;
+    row(out, "Failed requests:", Some(summary.not_served() as f64), 0)?;
     row(out, "Benchmark duration (s):", Some(summary.duration), 2)?;
     row(out, "Total input tokens:", Some(summary.total_input_tokens as f64), 0)?;
     row(out, "Total generated tokens:", Some(summary.total_output_tokens as f64), 0)?;

@@ -234,6 +234,11 @@ impl<'a> Replica<'a> {
         }
         batch.drops = !self.pass.dropped.is_empty();
         while let Some((slot, outcome)) = self.pass.dropped.pop() {
+            // Whatever a scheduler calls it, the client did not abort and has no whole output.
+            let outcome = match outcome {
+                Outcome::Rejected(_) => outcome,
+                _ => Outcome::Dropped,
+            };
             self.close(slot, outcome, run);
         }
         batch.measure(self.sliding_window, &mut self.padding);

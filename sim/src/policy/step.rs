@@ -208,6 +208,8 @@ impl<C: KvCache> Step<'_, C> {
     }
 
     /// Gives up on a request, which the policy must drop from its own queues.
+    ///
+    /// The request ends as [`Outcome::Dropped`], unless `outcome` is a rejection.
     pub fn drop_request(&mut self, slot: Slot, outcome: Outcome) {
         self.unschedule(slot);
         let sequence = &mut self.sequences[slot.index()];
