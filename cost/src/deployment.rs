@@ -1,5 +1,6 @@
 //! One replica: a model spread over GPUs.
 
+pub(crate) mod accuracy;
 pub(crate) mod shapes;
 
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use dryserve_sim::{EngineFacts, Platform, Runtime};
 
 use crate::shard::{Parallelism, Shard};
 use crate::step::Kernels;
-use crate::{Error, Fitted, Model, MoeBackend, Profile, PromptContent, StepModel, Tuning, memory};
+use crate::{Error, Model, MoeBackend, Profile, PromptContent, StepModel, Tuning, memory};
 
 /// The routing skew of real text, as a share of that of random tokens. With it a batch touches up
 /// to 13% fewer experts than even routing would, as LLMServingSim's authors found of a trained router.
@@ -22,6 +23,7 @@ pub struct Deployment {
     moe_backend: Option<MoeBackend>,
     prompt_content: Option<PromptContent>,
     tuning: Option<Tuning>,
+    is_disaggregated: bool,
 }
 
 impl Deployment {
@@ -40,12 +42,24 @@ impl Deployment {
                 "{name} has no experts; leave out --prompt-content"
             )));
         }
-        Ok(Self { shard: Arc::new(shard), profile, moe_backend, prompt_content, tuning: None })
+        Ok(Self {
+            shard: Arc::new(shard),
+            profile,
+            moe_backend,
+            prompt_content,
+            tuning: None,
+            is_disaggregated: false,
+        })
     }
 
     /// The same deployment under recorded requests, which are text unless the options say otherwise.
     pub fn under_trace(self) -> Self {
         Self { prompt_content: self.prompt_content.or(Some(PromptContent::Text)), ..self }
+    }
+
+    /// The same deployment as one side of prefill/decode disaggregation, which widens its error.
+    pub fn disaggregated(self) -> Self {
+        Self { is_disaggregated: true, ..self }
     }
 
     /// `None` for a model whose speed does not depend on it.
@@ -122,16 +136,7 @@ impl Deployment {
     /// What a reader should know about the times predicted for this engine, a sentence each.
     pub fn notes(&self, facts: &EngineFacts) -> Vec<String> {
         let kernels = self.kernels(facts);
-        let accuracy = match self.profile.provenance.get(&Profile::calibration_key(facts.runtime)) {
-            Some(account) => format!("Calibrated to {account}."),
-            None => {
-                let is_built_in = self.profile.path.is_none();
-                let (name, has_experts) = (&self.profile.gpu.name, self.model().experts.is_some());
-                Fitted::built_in().accuracy(facts, name, has_experts)
-                    + if is_built_in { "" } else { " That is with the built-in profiles." }
-            }
-        };
-        let mut notes = vec![accuracy];
+        let mut notes = vec![self.accuracy_note(facts)];
         notes.extend(kernels.map(|kernels| kernels.notes).unwrap_or_default());
         if self.model().experts.is_some() && self.prompt_content.is_none() {
             notes.push(

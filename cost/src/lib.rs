@@ -25,7 +25,7 @@ mod shard;
 mod step;
 mod tuning;
 
-pub use deployment::{Deployment, shapes::Shapes};
+pub use deployment::{Deployment, accuracy::ModelError, shapes::Shapes};
 pub use error::Error;
 pub use fitted::{Fitted, Validated};
 pub use model::{Attention, Experts, Latent, Model, QkNorm, Window};

@@ -2,6 +2,8 @@
 
 use crate::{Error, Heads, Model, Precision};
 
+/// GPUs in a node. Larger groups cross the network.
+pub(crate) const NODE_GPUS: u32 = 8;
 /// No replica of a real deployment has more GPUs.
 const MOST_GPUS: u64 = 4096;
 

@@ -60,6 +60,8 @@ impl Fleet {
     ) -> Result<Self, Error> {
         let has_trace = !scenario.workload.inputs().is_empty();
         let deployment = if has_trace { deployment.under_trace() } else { deployment };
+        let is_disaggregated = scenario.prefill_pool().is_some();
+        let deployment = if is_disaggregated { deployment.disaggregated() } else { deployment };
         let context = Context {
             platform: &deployment.platform(),
             flags: &scenario.engine,
@@ -79,9 +81,10 @@ impl Fleet {
             )));
         }
         let prefill_policy = options.prefill_policy.as_ref().unwrap_or(policy);
-        let prefill = scenario
-            .prefill_pool()
-            .map(|pool| Self::new(&pool, prefill_policy, registry, traffic).map(Box::new));
+        let prefill = scenario.prefill_pool().map(|pool| {
+            let deployment = pool.deployment.resolve()?.disaggregated();
+            Self::on(deployment, &pool, prefill_policy, registry, traffic).map(Box::new)
+        });
         let fleet = Self {
             policy: policy.clone(),
             replicas,

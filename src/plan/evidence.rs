@@ -1,6 +1,5 @@
 //! How sure the answer is, what limits it, and what would change it.
 
-use dryserve_cost::Fitted;
 use dryserve_reports::text::number;
 use serde::Serialize;
 
@@ -250,13 +249,8 @@ impl Evidence {
 
 /// How much steps are slowed: prompts by the error in TTFT, and decoding by that in TPOT.
 fn model_error(options: &Options, fleet: &Fleet) -> Option<Slowdown> {
-    let (gpu, experts) =
-        (&fleet.deployment.profile().gpu.name, fleet.deployment.model().experts.is_some());
-    let measured = Fitted::built_in().errors_pct(fleet.facts().runtime, gpu, experts);
-    let shares = options
-        .model_error
-        .map(|share| [share; 2])
-        .or(measured.map(|errors| errors.map(|pct| pct / 100.0)));
+    let error = fleet.deployment.model_error(fleet.facts());
+    let shares = options.model_error.map(|share| [share; 2]).or(Some([error.ttft, error.tpot]));
     shares.map(|[prefill, decode]| Slowdown { prefill, decode })
 }
 

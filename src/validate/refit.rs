@@ -122,23 +122,34 @@ fn trials<'a>(
 
 /// The error of each group whose set-up is known, for reports to quote.
 fn validated(held_out: &Validation, cases: &[Result<Case, Error>]) -> Vec<Validated> {
-    let entries = held_out.errors.known_setup.groups.iter().filter_map(|group| {
-        let (_, case) =
-            held_out.points.iter().zip(cases).find(|(Prediction { point, .. }, case)| {
-                let same = pair(&point.recipe) == (&group.gpu, &group.model)
-                    && point.recipe.engine == group.engine;
-                same && point.known_setup && case.is_ok()
-            })?;
-        let case = case.as_ref().ok()?;
+    let mut entries = Vec::new();
+    for group in &held_out.errors.known_setup.groups {
+        let mut members = Vec::new();
+        for (Prediction { point, .. }, case) in held_out.points.iter().zip(cases) {
+            let is_member = point.known_setup
+                && pair(&point.recipe) == (&group.gpu, &group.model)
+                && point.recipe.engine == group.engine;
+            if is_member && let Ok(case) = case {
+                members.push(case);
+            }
+        }
         let error = |metric| group.mape.get(metric).map(|pct| (pct * 10.0).round() / 10.0);
-        Some(Validated {
+        let (Some(case), Some(tpot_pct), Some(ttft_pct)) =
+            (members.first(), error(Metric::Tpot), error(Metric::Ttft))
+        else {
+            continue;
+        };
+        let precisions: BTreeSet<_> =
+            members.iter().map(|case| case.deployment().model().precision).collect();
+        entries.push(Validated {
             engine: case.facts().runtime,
             version: case.facts().version.to_string(),
             gpu: case.deployment().profile().gpu.name.to_string(),
             experts: case.deployment().model().experts.is_some(),
-            tpot_pct: error(Metric::Tpot)?,
-            ttft_pct: error(Metric::Ttft)?,
-        })
-    });
-    entries.collect()
+            precisions: precisions.into_iter().collect(),
+            tpot_pct,
+            ttft_pct,
+        });
+    }
+    entries
 }

@@ -5,7 +5,7 @@ use dryserve_sim::Runtime;
 use super::Kernels;
 use super::in_model::{InModel, in_model};
 use super::routing::Routing;
-use crate::shard::{Linear, Shard};
+use crate::shard::{Linear, NODE_GPUS, Shard};
 use crate::{Call, Kernel, Precision, QkNorm, Tuning};
 
 /// The share of the data sheet's bandwidth that a plain copy reaches.
@@ -32,8 +32,6 @@ const FUSED_ROUTER_TOKENS: f64 = 32.0;
 const SAMPLER_PASSES: f64 = 3.0;
 /// Small kernels outside the layers: inputs, the embedding and the last norm.
 const STEP_KERNELS: f64 = 9.0;
-/// GPUs in a node. Larger groups cross the network.
-const NODE_GPUS: u32 = 8;
 /// One GPU's network card: 400 Gb/s.
 const NETWORK_GB_S: f64 = 50.0;
 /// The latency of one transfer between nodes or pipeline stages.

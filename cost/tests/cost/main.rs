@@ -1,5 +1,6 @@
 //! The cost model through its public API.
 
+mod accuracy;
 mod memory;
 mod models;
 mod profiles;

@@ -152,7 +152,7 @@ fn a_data_sheet_alone_borrows_the_nearest_efficiencies_and_says_so() {
     let notes = half.notes(&facts(&half)).join(" ");
     assert!(
         notes.contains("has not been validated")
-            && notes.contains("with the built-in profiles")
+            && notes.contains("with this profile. Allow for 14% in mean TPOT")
             && notes.contains("gemm from bf16 on h100"),
         "{notes}"
     );

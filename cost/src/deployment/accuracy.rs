@@ -1,0 +1,136 @@
+//! How far a deployment's predicted times may be from real ones.
+
+use std::sync::LazyLock;
+
+use dryserve_sim::{EngineFacts, Runtime, Version};
+use serde::Deserialize;
+
+use super::Deployment;
+use crate::shard::NODE_GPUS;
+use crate::{Fitted, Profile, Validated};
+
+/// The error to allow for in a deployment's predicted times.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ModelError {
+    /// The error in mean TTFT, as a share: 0.1 is 10%.
+    pub ttft: f64,
+    /// The error in mean TPOT, as a share.
+    pub tpot: f64,
+    /// Whether it was measured on this kind of deployment. If not, it is the wider error on
+    /// measurements that the cost model had not seen.
+    pub measured: bool,
+}
+
+/// The contents of `data/unseen.toml`.
+#[derive(Deserialize)]
+struct UnseenError {
+    measurements: u32,
+    tpot_pct: f64,
+    ttft_pct: f64,
+}
+
+static UNSEEN: LazyLock<UnseenError> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/unseen.toml")).expect("a test reads this file")
+});
+
+impl Deployment {
+    /// The error to allow for under this engine.
+    ///
+    /// A kind of deployment is an engine, a GPU, dense or MoE, and the precision of the weights.
+    pub fn model_error(&self, facts: &EngineFacts) -> ModelError {
+        let groups = self.validated_groups(facts);
+        if groups.is_empty() {
+            return ModelError {
+                ttft: UNSEEN.ttft_pct / 100.0,
+                tpot: UNSEEN.tpot_pct / 100.0,
+                measured: false,
+            };
+        }
+        let count = groups.len() as f64;
+        let ttft_pct = groups.iter().map(|group| group.ttft_pct).sum::<f64>() / count;
+        let tpot_pct = groups.iter().map(|group| group.tpot_pct).sum::<f64>() / count;
+        ModelError { ttft: ttft_pct / 100.0, tpot: tpot_pct / 100.0, measured: true }
+    }
+
+    /// The groups of real runs that are of this kind.
+    fn validated_groups(&self, facts: &EngineFacts) -> Vec<&'static Validated> {
+        if self.unvalidated_feature(facts).is_some() {
+            return Vec::new();
+        }
+        let is_alike = |group: &&Validated| {
+            group.engine == facts.runtime
+                && group.gpu == self.profile.gpu.name
+                && group.experts == self.model().experts.is_some()
+                && group.precisions.contains(&self.model().precision)
+        };
+        Fitted::built_in().validated.iter().filter(is_alike).collect()
+    }
+
+    /// Something that this deployment has, and none of the validated runs had.
+    fn unvalidated_feature(&self, facts: &EngineFacts) -> Option<&'static str> {
+        if self.is_disaggregated {
+            Some("prefill/decode disaggregation")
+        } else if facts.speculation.is_some() {
+            Some("speculative decoding")
+        } else if self.shard.parallelism.pipeline > 1 {
+            Some("pipeline parallelism")
+        } else if self.gpus() > NODE_GPUS {
+            Some("a replica on several nodes")
+        } else if self.profile.path.is_some() {
+            Some("this profile")
+        } else {
+            None
+        }
+    }
+
+    /// What every result says about its error.
+    pub(super) fn accuracy_note(&self, facts: &EngineFacts) -> String {
+        let engine = match facts.runtime {
+            Runtime::Vllm => "vLLM",
+            Runtime::TrtLlm => "TensorRT-LLM",
+            Runtime::SgLang => "SGLang",
+        };
+        let model = self.model();
+        let structure = if model.experts.is_some() { "mixture-of-experts" } else { "dense" };
+        let kind =
+            format!("{structure} models on {} in {}", self.profile.gpu.name, model.precision);
+        let error = self.model_error(facts);
+        let figures = format!(
+            "{:.0}% in mean TPOT and {:.0}% in mean TTFT",
+            100.0 * error.tpot,
+            100.0 * error.ttft
+        );
+        let note = if error.measured {
+            let releases = releases(&self.validated_groups(facts), facts.version);
+            format!(
+                "The measured error for {engine} with {kind} is {figures}, on runs that shaped \
+                 the cost model ({releases})."
+            )
+        } else {
+            let unvalidated = self.unvalidated_feature(facts).unwrap_or(&kind);
+            format!(
+                "{engine} has not been validated with {unvalidated}. Allow for {figures}, the \
+                 error on {} measurements that the cost model had not seen.",
+                UNSEEN.measurements
+            )
+        };
+        match self.profile.provenance.get(&Profile::calibration_key(facts.runtime)) {
+            Some(account) => format!("Calibrated to {account}. {note}"),
+            None => note,
+        }
+    }
+}
+
+/// The releases that `groups` ran, and whether `simulated` is among them.
+fn releases(groups: &[&Validated], simulated: Version) -> String {
+    let mut versions: Vec<Version> =
+        groups.iter().filter_map(|group| group.version.parse().ok()).collect();
+    versions.sort();
+    versions.dedup();
+    let list = versions.iter().map(Version::to_string).collect::<Vec<_>>().join(", ");
+    if versions.contains(&simulated) {
+        format!("on {list}")
+    } else {
+        format!("on {list}; {simulated} has not been validated")
+    }
+}
