@@ -21,6 +21,8 @@ pub struct Load {
     pub slos: Vec<Slo>,
     /// The seed that made them.
     pub seed: u64,
+    /// Whether another seed gives other requests.
+    pub is_random: bool,
     /// The resolved settings that made them.
     pub settings: Vec<(String, String)>,
     /// What a reader should know about them.
@@ -52,6 +54,7 @@ impl Load {
             traffic,
             slos: scenario.slo.clone(),
             seed,
+            is_random: built.is_random,
             settings: built.settings,
             notes: built.notes,
         })

@@ -134,7 +134,7 @@ fn serve(
     let is_slow = session.definitions.iter().any(|class| class.is_vllm);
     let noise = match options.repeats {
         None if is_slow => None,
-        repeats => Noise::measure(&comparison.scenario, &runs, repeats, &session.local)?,
+        repeats => Noise::measure(&comparison, &runs, repeats, &session.local)?,
     };
     Ok(Served::report(Served::all(&comparison, &Arc::new(runs), watched), single, noise))
 }

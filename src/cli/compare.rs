@@ -92,8 +92,7 @@ fn execute(
         document["against"] = json!(against);
     }
     let executor = WithProgress(Local::new(registry));
-    let noise = common
-        .with_jobs(|| Noise::measure(&comparison.scenario, &runs, args.repeats, &executor))?;
+    let noise = common.with_jobs(|| Noise::measure(comparison, &runs, args.repeats, &executor))?;
     if let Some(noise) = &noise {
         document["noise"] = json!(noise);
     }

@@ -96,7 +96,12 @@ pub fn sweep(
         axes.push(load_axis(&scenario)?);
     }
     let (grid, repeats) = (vary::grid(&scenario, &axes)?, options.repeats.unwrap_or(1).max(1));
-    if repeats > 1 && !grid.iter().any(|point| is_random(&point.scenario)) {
+    let may_differ = |point: &vary::Point| match Load::new(&point.scenario) {
+        Ok(load) => is_random(&point.scenario, &load),
+        // Its run will report the error.
+        Err(_) => true,
+    };
+    if repeats > 1 && !grid.iter().any(may_differ) {
         return Err(Error::Input(NOTHING_RANDOM.to_owned()));
     }
     if grid.len().saturating_mul(repeats as usize) > vary::MAX_POINTS {
@@ -145,11 +150,11 @@ const NOTHING_RANDOM: &str = "nothing here is random, so --repeats would repeat 
     leave it out, or draw arrivals with --request-rate and --burstiness";
 
 /// Whether another seed may give another result.
-pub(crate) fn is_random(scenario: &Scenario) -> bool {
+pub(crate) fn is_random(scenario: &Scenario, load: &Load) -> bool {
     let draws = |policy: &dryserve_policies::PolicySpec| {
         policy.option("spec_method").is_some() || policy.option("schedule_policy") == Some("random")
     };
-    scenario.workload.is_random()
+    load.is_random
         || scenario.router == Some(RouterKind::PowerOfTwo)
         || scenario.policy.iter().any(draws)
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{Interval, NOTHING_RANDOM, is_random, reseeded};
 use crate::jobs::{self, Executor, Job};
-use crate::{Error, Run, Scenario};
+use crate::{Comparison, Error, Run, Scenario};
 
 /// The figures that are compared, and their titles.
 const FIGURES: [(&str, &str); 7] = [
@@ -57,16 +57,19 @@ impl Noise {
     /// Runs further seeds of a comparison whose first seed gave `runs`. It is `None` for one policy,
     /// for one seed, or if nothing is random.
     pub fn measure(
-        scenario: &Scenario,
+        comparison: &Comparison,
         runs: &[Run],
         repeats: Option<u32>,
         executor: &dyn Executor,
     ) -> Result<Option<Self>, Error> {
+        let scenario = &comparison.scenario;
         let obstacle = match jobs::require_files(scenario) {
             _ if runs.len() < 2 => Err(Error::Input(
                 "--repeats needs two policies to compare; for one, use `sweep`".to_owned(),
             )),
-            _ if !is_random(scenario) => Err(Error::Input(NOTHING_RANDOM.to_owned())),
+            _ if !is_random(scenario, &comparison.load) => {
+                Err(Error::Input(NOTHING_RANDOM.to_owned()))
+            }
             readable => readable,
         };
         let repeats = match (repeats, obstacle) {

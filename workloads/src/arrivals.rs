@@ -7,19 +7,22 @@ use rand_distr::Gamma;
 
 use crate::edit::{last_start, retime};
 use crate::error::require;
-use crate::limits::MAX_SPAN;
 use crate::{Error, RampStrategy, WorkloadOptions};
 
-/// Gives a workload, sorted by start, the arrivals that `options` ask for.
+/// Gives a workload, sorted by start, the rate or ramp that `options` ask for. Returns whether the
+/// gaps were drawn at random.
 pub(crate) fn pace(
     workload: &mut Workload,
     options: &WorkloadOptions,
     seed: u64,
-) -> Result<(), Error> {
+) -> Result<bool, Error> {
+    let mut is_random = false;
     let finite_rate = options.request_rate.filter(|rate| rate.is_finite());
     if finite_rate.is_some() || options.is_ramp() {
         if options.burstiness.is_some() || last_start(workload) == Nanos::ZERO {
-            draw_gaps(workload, options.burstiness.unwrap_or(1.0), seed);
+            let shape = options.burstiness.unwrap_or(1.0);
+            draw_gaps(workload, shape, seed);
+            is_random = shape.is_finite();
         }
     } else {
         // vLLM's default goes with any rate.
@@ -38,20 +41,7 @@ pub(crate) fn pace(
     if let (Some(first), Some(last)) = (options.ramp_up_start_rps, options.ramp_up_end_rps) {
         ramp(workload, options.ramp_up_strategy.unwrap_or(RampStrategy::Linear), first, last);
     }
-    if options.rate_scale.is_some() || !options.rate_pattern.is_empty() {
-        require!(
-            last_start(workload) > Nanos::ZERO,
-            "--rate-scale and --rate-pattern need requests that arrive over time, and these start \
-             all at once: give a --request-rate"
-        );
-        let warp = Warp::new(options);
-        retime(workload, |time| Nanos::from_secs(warp.to_run(time.as_secs())));
-    }
-    require!(
-        last_start(workload) <= MAX_SPAN,
-        "at this rate the requests take more than ten years: raise the rate or send fewer"
-    );
-    Ok(())
+    Ok(is_random)
 }
 
 /// Spaces the requests by gamma-distributed gaps with a mean of one second.
@@ -80,50 +70,4 @@ fn ramp(workload: &mut Workload, strategy: RampStrategy, first: f64, last: f64) 
         (index, previous) = (index + 1.0, time);
         Nanos::from_secs(now)
     });
-}
-
-/// The map between a load's own clock and the run's, under `--rate-scale` and `--rate-pattern`.
-pub(crate) struct Warp {
-    scale: f64,
-    period_s: f64,
-    /// The share of a period's load that is sent before each of its parts, and a final 1.
-    sent: Vec<f64>,
-}
-
-impl Warp {
-    pub(crate) fn new(options: &WorkloadOptions) -> Self {
-        let weights =
-            if options.rate_pattern.is_empty() { &[1.0] } else { &options.rate_pattern[..] };
-        let mut sums = vec![0.0];
-        weights.iter().for_each(|weight| sums.push(sums[sums.len() - 1] + weight));
-        Self {
-            scale: options.rate_scale.unwrap_or(1.0),
-            period_s: options.rate_period.unwrap_or(86_400.0),
-            sent: sums.iter().map(|sum| sum / sums[weights.len()]).collect(),
-        }
-    }
-
-    fn parts(&self) -> f64 {
-        (self.sent.len() - 1) as f64
-    }
-
-    /// When in the run the load reaches its own time `own_s`.
-    fn to_run(&self, own_s: f64) -> f64 {
-        let periods = own_s / self.scale / self.period_s;
-        // The end of a period's load belongs to that period, even if a lull follows it.
-        let whole = (periods.ceil() - 1.0).max(0.0);
-        let share = (periods - whole).clamp(f64::MIN_POSITIVE, 1.0);
-        let part = self.sent.partition_point(|&sent| sent < share) - 1;
-        let within = (share - self.sent[part]) / (self.sent[part + 1] - self.sent[part]);
-        (whole + (part as f64 + within) / self.parts()) * self.period_s
-    }
-
-    /// How much of its own time the load has played by `run_s` in the run.
-    pub(crate) fn to_own(&self, run_s: f64) -> f64 {
-        let periods = run_s / self.period_s;
-        let parts = periods.fract() * self.parts();
-        let part = (parts as usize).min(self.sent.len() - 2);
-        let within = (parts - part as f64) * (self.sent[part + 1] - self.sent[part]);
-        (periods.floor() + self.sent[part] + within) * self.period_s * self.scale
-    }
 }

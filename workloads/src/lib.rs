@@ -23,6 +23,7 @@ mod load;
 mod mix;
 mod number;
 mod options;
+mod pattern;
 mod record;
 pub mod strategies;
 mod synthetic;

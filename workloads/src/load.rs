@@ -4,8 +4,10 @@ use std::path::Path;
 
 use dryserve_sim::{Nanos, Workload};
 
-use crate::arrivals::{self, Warp};
+use crate::arrivals;
 use crate::error::require;
+use crate::limits::MAX_SPAN;
+use crate::pattern::{self, Warp};
 use crate::trace::{self, Trace};
 use crate::{Error, WorkloadOptions, edit, synthetic};
 
@@ -18,31 +20,69 @@ pub struct Built {
     pub notes: Vec<String>,
     /// The settings that made it, with defaults and what was found in the trace.
     pub settings: Vec<(String, String)>,
+    /// Whether another seed gives other arrivals, lengths, prefixes or classes.
+    pub is_random: bool,
 }
 
-/// Builds the one load that `options` describe, leaving classes aside.
-pub(crate) fn build(options: &WorkloadOptions, seed: u64) -> Result<Built, Error> {
-    let mut options = WorkloadOptions { class: Vec::new(), ..options.clone() };
-    let mut built = match options.trace.clone() {
-        Some(path) => replay(&path, &mut options)?,
-        None => {
-            options = synthetic::with_defaults(options);
-            let count = requested_count(&options, None)?;
-            Built { workload: synthetic::generate(&options, count, seed)?, ..Built::default() }
+/// One load before it is shaped: its options and, if they name one, its trace.
+#[derive(Clone)]
+pub(crate) struct Source {
+    /// With the defaults of synthetic load, or with what the trace says of its client.
+    pub(crate) options: WorkloadOptions,
+    trace: Option<Trace>,
+    seed: u64,
+}
+
+impl Source {
+    /// Reads what `options` describe, leaving classes aside.
+    pub(crate) fn read(options: &WorkloadOptions, seed: u64) -> Result<Self, Error> {
+        let mut options = WorkloadOptions { class: Vec::new(), ..options.clone() };
+        let Some(path) = options.trace.clone() else {
+            return Ok(Self { options: synthetic::with_defaults(options), trace: None, seed });
+        };
+        let mut trace = trace::read(&path, &options)?;
+        adopt_client(&path, &mut trace, &mut options)?;
+        Ok(Self { options, trace: Some(trace), seed })
+    }
+
+    /// How long it sends requests at its mean rate, in seconds.
+    pub(crate) fn span_s(&self) -> Result<f64, Error> {
+        if let Some(duration) = self.options.duration {
+            return Ok(duration);
         }
-    };
-    arrivals::pace(&mut built.workload, &options, seed)?;
-    declare_limits(&mut built, &options);
-    built.workload.max_concurrency = options.max_concurrency;
-    built.workload.classes[0].timeout = options.client_timeout.map(Nanos::from_secs);
-    built.settings.splice(..0, options.settings());
-    Ok(built)
+        let mut flat = self.clone();
+        flat.options.rate_pattern.clear();
+        flat.options.rate_period = None;
+        Ok(edit::last_start(&flat.build()?.workload).as_secs())
+    }
+
+    /// Makes its requests, and shapes them as its options say.
+    pub(crate) fn build(self) -> Result<Built, Error> {
+        let Self { mut options, trace, seed } = self;
+        if let Some(duration) = options.duration {
+            pattern::fit_period(&mut options, duration);
+        }
+        let mut built = match trace {
+            Some(trace) => replay(trace, &options)?,
+            None => synthetic::generate(&options, requested_count(&options, None)?, seed)?,
+        };
+        built.is_random |= arrivals::pace(&mut built.workload, &options, seed)?;
+        pattern::apply(&mut built, &mut options)?;
+        require!(
+            edit::last_start(&built.workload) <= MAX_SPAN,
+            "at this rate the requests take more than ten years: raise the rate or send fewer"
+        );
+        declare_limits(&mut built, &options);
+        built.workload.max_concurrency = options.max_concurrency;
+        built.workload.classes[0].timeout = options.client_timeout.map(Nanos::from_secs);
+        built.settings.splice(..0, options.settings());
+        Ok(built)
+    }
 }
 
-/// The requests of a trace, cut or repeated. What it says of its client goes into `options`.
-fn replay(path: &Path, options: &mut WorkloadOptions) -> Result<Built, Error> {
-    let mut trace = trace::read(path, options)?;
-    adopt_client(path, &mut trace, options)?;
+/// The requests of a trace, cut or repeated.
+fn replay(trace: Trace, options: &WorkloadOptions) -> Result<Built, Error> {
+    let path = trace.path;
     let Trace { mut workload, mut notes, .. } = trace;
     let mut settings = vec![("trace_format".to_owned(), trace.format.to_owned())];
     if let (Some(tokens), None) = (trace.block_tokens, options.trace_block_size) {
@@ -60,7 +100,7 @@ fn replay(path: &Path, options: &mut WorkloadOptions) -> Result<Built, Error> {
         ));
     }
     let workload = edit::resize(workload, count).map_err(Error::Options)?;
-    Ok(Built { workload, notes, settings })
+    Ok(Built { workload, notes, settings, ..Built::default() })
 }
 
 /// Takes over the load settings that a benchmark recorded, unless flags replace them.

@@ -6,30 +6,41 @@ use rand::RngCore;
 
 use crate::error::require;
 use crate::limits::MAX_CLASSES;
-use crate::{Built, Error, WorkloadOptions, edit, load};
+use crate::load::Source;
+use crate::{Built, Error, WorkloadOptions, edit, pattern};
+
+/// The loads of a mix.
+struct Sources {
+    /// What the flags describe, if any class takes a share of it.
+    common: Option<Source>,
+    /// For each class, its own load if it has one.
+    own: Vec<Option<Source>>,
+}
 
 impl WorkloadOptions {
     /// Reads or generates the requests. The same options and seed give the same workload.
     pub fn build(&self, seed: u64) -> Result<Built, Error> {
         self.check()?;
-        if self.class.is_empty() { load::build(self, seed) } else { self.build_mix(seed) }
+        if self.class.is_empty() { Source::read(self, seed)?.build() } else { self.build_mix(seed) }
     }
 
     fn build_mix(&self, seed: u64) -> Result<Built, Error> {
         let classes = self.classes()?;
-        let mut whole = self.build_common_load(seed)?;
+        let mut sources = self.read_sources(seed)?;
+        Self::share_period(&mut sources)?;
+        let mut whole = match sources.common {
+            Some(source) => source.build()?,
+            None => Built::default(),
+        };
+        let shares = self.shares();
+        deal(&mut whole.workload, &shares, seed);
+        whole.is_random |= shares.len() > 1;
         let mut sessions = whole.workload.requests.iter().map(|r| r.session).max().unwrap_or(0);
-        for (index, spec) in self.class.iter().enumerate() {
+        for (index, (spec, source)) in self.class.iter().zip(sources.own).enumerate() {
             let name = &spec.class.name;
             whole.settings.push((format!("class {name}"), spec.to_string()));
-            let Some(options) = &spec.load else { continue };
-            let options = self.handed_down_to(options);
-            let seed = stream(seed, &format!("class {name}")).next_u64();
-            let part = options.check().and_then(|()| load::build(&options, seed));
-            let mut part = part.map_err(|error| match error {
-                Error::Options(message) => Error::Options(format!("class `{name}`: {message}")),
-                other => other,
-            })?;
+            let Some(source) = source else { continue };
+            let mut part = source.build().map_err(|error| in_class(name, error))?;
             require!(
                 self.max_concurrency.is_some() || part.workload.max_concurrency.is_none(),
                 "class `{name}` was recorded in a closed loop: give the mix a --max-concurrency"
@@ -38,7 +49,8 @@ impl WorkloadOptions {
             edit::reserve(&mut whole.workload, part.workload.requests.len())
                 .map_err(Error::Options)?;
             edit::append(&mut whole.workload, &part.workload, Nanos::ZERO, &mut sessions);
-            whole.notes.append(&mut part.notes);
+            whole.is_random |= part.is_random;
+            whole.notes.extend(part.notes.iter().map(|note| format!("class `{name}`: {note}")));
             let settings = part.settings.into_iter();
             whole.settings.extend(settings.map(|(key, value)| (format!("{name}.{key}"), value)));
         }
@@ -67,23 +79,56 @@ impl WorkloadOptions {
         Ok(classes)
     }
 
-    /// The load that the flags describe, dealt out to the classes that have none of their own.
-    fn build_common_load(&self, seed: u64) -> Result<Built, Error> {
+    /// The index and the weight of each class that has no load of its own.
+    fn shares(&self) -> Vec<(u16, f64)> {
         let sharing = self.class.iter().enumerate().filter(|(_, spec)| spec.load.is_none());
-        let shares: Vec<_> =
-            sharing.map(|(i, spec)| (i as u16, spec.share.unwrap_or(1.0))).collect();
-        if shares.is_empty() {
+        sharing.map(|(index, spec)| (index as u16, spec.share.unwrap_or(1.0))).collect()
+    }
+
+    fn read_sources(&self, seed: u64) -> Result<Sources, Error> {
+        let mut sources = Sources { common: None, own: Vec::new() };
+        if self.shares().is_empty() {
             let unused = self.source_flags().into_iter().find(|flag| flag != "--max-concurrency");
             require!(
                 unused.is_none(),
                 "every class has a load of its own, so {} applies to none: move it into a --class",
                 unused.unwrap_or_default()
             );
-            return Ok(Built::default());
+        } else {
+            sources.common = Some(Source::read(self, seed)?);
         }
-        let mut built = load::build(self, seed)?;
-        deal(&mut built.workload, &shares, seed);
-        Ok(built)
+        for spec in &self.class {
+            let Some(options) = &spec.load else {
+                sources.own.push(None);
+                continue;
+            };
+            let name = &spec.class.name;
+            let options = self.handed_down_to(options);
+            let seed = stream(seed, &format!("class {name}")).next_u64();
+            let source = options.check().and_then(|()| Source::read(&options, seed));
+            sources.own.push(Some(source.map_err(|error| in_class(name, error))?));
+        }
+        Ok(sources)
+    }
+
+    /// Makes patterns with no period span the longest load, so that the classes peak together.
+    fn share_period(sources: &mut Sources) -> Result<(), Error> {
+        let mut all: Vec<&mut Source> =
+            sources.common.iter_mut().chain(sources.own.iter_mut().flatten()).collect();
+        let needs_period = |source: &&mut Source| {
+            !source.options.rate_pattern.is_empty() && source.options.rate_period.is_none()
+        };
+        if all.len() < 2 || !all.iter().any(needs_period) {
+            return Ok(());
+        }
+        let mut longest_s: f64 = 0.0;
+        for source in &all {
+            longest_s = longest_s.max(source.span_s()?);
+        }
+        for source in &mut all {
+            pattern::fit_period(&mut source.options, longest_s);
+        }
+        Ok(())
     }
 
     /// A class's own load, with the flags that apply to the whole mix.
@@ -95,12 +140,21 @@ impl WorkloadOptions {
         if own.max_tokens.is_none() && !own.ignore_eos {
             (own.max_tokens, own.ignore_eos) = (self.max_tokens, self.ignore_eos);
         }
-        if own.rate_pattern.is_empty() && own.rate_period.is_none() {
-            (own.rate_pattern, own.rate_period) = (self.rate_pattern.clone(), self.rate_period);
+        if own.rate_pattern.is_empty() {
+            own.rate_pattern = self.rate_pattern.clone();
         }
+        own.rate_period = own.rate_period.or(self.rate_period);
         own.rate_scale = own.rate_scale.into_iter().chain(self.rate_scale).reduce(|a, b| a * b);
         own.max_concurrency = self.max_concurrency;
         own
+    }
+}
+
+/// Says which class an error in the options is about.
+fn in_class(name: &str, error: Error) -> Error {
+    match error {
+        Error::Options(message) => Error::Options(format!("class `{name}`: {message}")),
+        other => other,
     }
 }
 

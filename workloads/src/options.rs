@@ -95,7 +95,7 @@ pub struct WorkloadOptions {
     #[arg(long, value_name = "WEIGHTS", value_delimiter = ',')]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rate_pattern: Vec<f64>,
-    /// The period of --rate-pattern [default: 86400, a day]
+    /// The period of --rate-pattern [default: the length of the run, or a day if it is longer]
     #[arg(long, value_name = "SECONDS")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate_period: Option<f64>,
@@ -167,20 +167,6 @@ impl WorkloadOptions {
     pub fn inputs(&self) -> Vec<&Path> {
         let classes = self.class.iter().filter_map(|class| class.load.as_deref());
         std::iter::once(self).chain(classes).filter_map(|load| load.trace.as_deref()).collect()
-    }
-
-    /// Whether another seed may give other requests.
-    pub fn is_random(&self) -> bool {
-        let own: Vec<_> = self.class.iter().filter_map(|class| class.load.as_deref()).collect();
-        let sharing = self.class.len() - own.len();
-        let paced = self.request_rate.is_some_and(f64::is_finite) || self.is_ramp();
-        let draws = self.source_flags().is_empty()
-            || (paced && self.burstiness != Some(f64::INFINITY))
-            || self.random_range_ratio > Some(0.0)
-            || self.random_num_prefixes > Some(1);
-        sharing > 1
-            || (draws && (sharing == 1 || own.is_empty()))
-            || own.into_iter().any(Self::is_random)
     }
 
     pub(crate) fn is_ramp(&self) -> bool {

@@ -7,7 +7,7 @@ use dryserve_sim::{MAX_TOKENS, Nanos, Text, Workload};
 use rand::Rng;
 
 use crate::error::require;
-use crate::{Error, WorkloadOptions, edit};
+use crate::{Built, Error, WorkloadOptions, edit};
 
 const INPUT_LEN: u32 = 1024;
 const OUTPUT_LEN: u32 = 128;
@@ -36,11 +36,7 @@ pub(crate) fn with_defaults(mut options: WorkloadOptions) -> WorkloadOptions {
 }
 
 /// `count` requests that all arrive at time zero.
-pub(crate) fn generate(
-    options: &WorkloadOptions,
-    count: usize,
-    seed: u64,
-) -> Result<Workload, Error> {
+pub(crate) fn generate(options: &WorkloadOptions, count: usize, seed: u64) -> Result<Built, Error> {
     let ratio = options.random_range_ratio.unwrap_or(0.0);
     let input = spread(options.random_input_len.unwrap_or(INPUT_LEN), ratio);
     let output = spread(options.random_output_len.unwrap_or(OUTPUT_LEN), ratio);
@@ -62,7 +58,9 @@ pub(crate) fn generate(
         let prompt = workload.corpus.append(prefix, inputs.random_range(input.clone()));
         workload.push(Nanos::ZERO, prompt, outputs.random_range(output.clone()));
     }
-    Ok(workload)
+    let is_random =
+        input.start() < input.end() || output.start() < output.end() || prefix_count > 1;
+    Ok(Built { workload, is_random, ..Built::default() })
 }
 
 fn spread(tokens: u32, ratio: f64) -> RangeInclusive<u32> {

@@ -15,7 +15,7 @@ mod row;
 mod stencil;
 mod values;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use dryserve_sim::{Nanos, Workload};
 
@@ -30,7 +30,9 @@ use crate::limits::MAX_SPAN;
 use crate::{Error, Table, WorkloadOptions, edit};
 
 /// A trace as it was recorded.
+#[derive(Clone)]
 pub(crate) struct Trace {
+    pub(crate) path: PathBuf,
     /// At least one request, in order of start, the first at time zero.
     pub(crate) workload: Workload,
     /// Whether the file has arrival times.
@@ -129,7 +131,15 @@ fn read_with(
     }
     notes.extend(layout.unused_note());
     let notes = notes.iter().map(|note| format!("{}: {note}", path.display())).collect();
-    Ok(Trace { workload, timed, format: layout.format.name, block_tokens, client, notes })
+    Ok(Trace {
+        path: path.to_owned(),
+        workload,
+        timed,
+        format: layout.format.name,
+        block_tokens,
+        client,
+        notes,
+    })
 }
 
 /// Whether sorted times that were read as milliseconds look like seconds.

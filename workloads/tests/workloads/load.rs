@@ -24,7 +24,6 @@ fn unset_flags_default_as_in_a_benchmark_and_no_flags_give_the_demo() {
     assert_eq!(shapes(&closed), [(0.0, 1024, 128); 1000]);
     assert_eq!((closed.max_concurrency, closed.requests[0].max_tokens), (Some(8), 128));
     assert_eq!(shared(&closed, 0, 1), 0);
-    assert!(!options("--max-concurrency 8").is_random() && options("").is_random());
 
     let (demo, doubled) = (build(""), build("--rate-scale 2"));
     assert!(demo.is_open_loop() && demo.requests.len() == 2000);
@@ -66,6 +65,72 @@ fn ramps_and_patterns_move_the_rate() {
     let day =
         "--request-rate 1 --burstiness inf --rate-pattern 1,3,0,0 --rate-period 4 --duration 5";
     assert_eq!(arrivals(&build(day)), [1.0, 1.333, 1.667, 2.0, 5.0]);
+}
+
+#[test]
+fn a_load_is_random_only_if_another_seed_changes_it() {
+    let timed = file(trace());
+    let lengths_only = file("isl,osl\n5,3\n6,4\n7,5\n");
+    let timed = timed.path().display();
+    let lengths_only = lengths_only.path().display();
+    for (flags, is_random) in [
+        (String::new(), true),
+        ("--max-concurrency 8".to_owned(), false),
+        ("--request-rate 5".to_owned(), true),
+        ("--request-rate 5 --burstiness inf".to_owned(), false),
+        ("--random-range-ratio 0.5".to_owned(), true),
+        ("--num-prompts 50 --class name=a --class name=b".to_owned(), true),
+        (format!("--trace {timed} --request-rate 5"), false),
+        (format!("--trace {timed} --ramp-up-start-rps 1 --ramp-up-end-rps 4"), false),
+        (format!("--trace {timed} --request-rate 5 --burstiness 1"), true),
+        (format!("--trace {lengths_only} --request-rate 5"), true),
+        (format!("--trace {lengths_only} --max-concurrency 2"), false),
+        (format!("--class name=a,trace={timed},request_rate=5"), false),
+        (format!("--class name=a,trace={timed} --class name=b,request_rate=5"), true),
+    ] {
+        let [first, second] = [0, 1].map(|seed| options(&flags).build(seed).unwrap());
+        assert_eq!(first.is_random, is_random, "{flags}");
+        assert_eq!(first.workload.requests != second.workload.requests, is_random, "{flags}");
+    }
+}
+
+#[test]
+fn a_pattern_with_no_period_spans_the_run() {
+    let rows: String = (1..=1300).map(|second| format!("{}.5,5,3\n", second)).collect();
+    let trace = file(format!("t_s,isl,osl\n{rows}"));
+    let trace = trace.path().display();
+    for (flags, period_s) in [
+        ("--request-rate 2 --duration 650 --burstiness inf".to_owned(), 650.0),
+        ("--request-rate 1 --num-prompts 1300 --rate-scale 2 --burstiness inf".to_owned(), 650.0),
+        (format!("--trace {trace}"), 1299.0),
+        (
+            "--class name=a,request_rate=1,num_prompts=650,burstiness=inf \
+             --class name=b,request_rate=1,duration=650,burstiness=inf"
+                .to_owned(),
+            650.0,
+        ),
+    ] {
+        let built = options(&format!("{flags} --rate-pattern 1,4,6,2")).build(0).unwrap();
+        let mut quarters = [0_i32; 4];
+        for time in arrivals(&built.workload) {
+            quarters[((time / period_s * 4.0) as usize).min(3)] += 1;
+        }
+        for (found, expected) in quarters.into_iter().zip([100, 400, 600, 200]) {
+            assert!((found - expected).abs() <= 2, "{flags}: {quarters:?}");
+        }
+        let period = built.settings.iter().find(|(key, _)| key.ends_with("rate_period"));
+        assert_eq!(period.unwrap().1, period_s.to_string(), "{flags}");
+        assert!(built.notes.iter().all(|note| !note.contains("--rate-period")), "{flags}");
+    }
+    let week = options("--request-rate 0.01 --duration 604800 --rate-pattern 1,3").build(0);
+    assert!(week.unwrap().settings.contains(&("rate_period".to_owned(), "86400".to_owned())));
+}
+
+#[test]
+fn a_run_that_covers_part_of_a_period_states_its_real_rate() {
+    let flags = "--request-rate 30 --duration 600 --rate-pattern 1,4,6,2 --rate-period 86400";
+    let notes = options(flags).build(0).unwrap().notes;
+    assert!(notes[0].contains("mean rate is 9.23 requests/s, not 30.00"), "{notes:?}");
 }
 
 #[test]
