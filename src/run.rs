@@ -23,6 +23,8 @@ pub struct Load {
     pub seed: u64,
     /// Whether another seed gives other requests.
     pub is_random: bool,
+    /// If it replays traces with arrivals that no seed changes, how many windows each can give.
+    pub trace_windows: Option<u32>,
     /// The resolved settings that made them.
     pub settings: Vec<(String, String)>,
     /// What a reader should know about them.
@@ -55,6 +57,7 @@ impl Load {
             slos: scenario.slo.clone(),
             seed,
             is_random: built.is_random,
+            trace_windows: built.trace_windows.filter(|_| built.replays_trace),
             settings: built.settings,
             notes: built.notes,
         })

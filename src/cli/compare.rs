@@ -37,7 +37,7 @@ pub struct Args {
     /// Hold every batch to the invariants, and fail at the first that breaks one
     #[arg(long)]
     check: bool,
-    /// For compare, on random load: the seeds over which differences are told from noise
+    /// For compare: over how many seeds, or windows of a trace, differences are told from noise
     /// [default: 5, or 3 for over 20,000 requests]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     repeats: Option<u32>,

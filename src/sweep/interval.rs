@@ -1,4 +1,4 @@
-//! Confidence intervals over seeds.
+//! Confidence intervals over repeats.
 
 use serde::Serialize;
 

@@ -14,13 +14,18 @@
 mod interval;
 mod journal;
 mod noise;
+mod repeats;
 mod report;
 pub(crate) mod vary;
 
-use dryserve_policies::routers::RouterKind;
+use std::collections::BTreeMap;
+
 pub use interval::Interval;
 pub use journal::Journal;
 pub use noise::{Difference, Noise};
+pub use repeats::RepeatsOver;
+use repeats::Variation;
+pub(crate) use repeats::{is_random, reseeded};
 pub(crate) use report::{pareto, with_target};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -39,7 +44,8 @@ pub struct Options {
     #[arg(long, value_name = "KEY=V1,V2,...")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub vary: Vec<Vary>,
-    /// Run each point with this many seeds, from --seed up, for confidence intervals [default: 1]
+    /// Run each point this many times, for confidence intervals: on windows of a trace, or with
+    /// seeds from --seed up [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeats: Option<u32>,
@@ -65,14 +71,22 @@ pub struct Point {
     pub values: Vec<Option<String>>,
     /// The seed and the figures of each repeat.
     pub runs: Vec<(u64, Figures)>,
+    /// What differs between its repeats, if it has several.
+    pub repeats_over: Option<RepeatsOver>,
     /// Why it has no runs, if its settings do not go together.
     pub refusal: Option<String>,
 }
 
 impl Point {
-    /// The mean over its repeats of the figure called `key`.
+    /// The mean over its repeats of the figure called `key`. Identical runs give no interval.
     pub fn interval(&self, key: &str) -> Option<Interval> {
-        Interval::of(self.runs.iter().map(|(_, run)| run.number(key)))
+        let interval = Interval::of(self.runs.iter().map(|(_, run)| run.number(key)))?;
+        Some(if self.runs_differ() { interval } else { Interval { ci95: None, ..interval } })
+    }
+
+    /// Whether any two of its repeats came out differently.
+    pub fn runs_differ(&self) -> bool {
+        self.runs.windows(2).any(|pair| pair[0].1.summary != pair[1].1.summary)
     }
 
     /// Whether every repeat meets every target.
@@ -96,37 +110,35 @@ pub fn sweep(
         axes.push(load_axis(&scenario)?);
     }
     let (grid, repeats) = (vary::grid(&scenario, &axes)?, options.repeats.unwrap_or(1).max(1));
-    let may_differ = |point: &vary::Point| match Load::new(&point.scenario) {
-        Ok(load) => is_random(&point.scenario, &load),
-        // Its run will report the error.
-        Err(_) => true,
-    };
-    if repeats > 1 && !grid.iter().any(may_differ) {
-        return Err(Error::Input(NOTHING_RANDOM.to_owned()));
-    }
     if grid.len().saturating_mul(repeats as usize) > vary::MAX_POINTS {
         return Err(Error::Input(format!(
             "a sweep has at most {} runs; lower --repeats",
             vary::MAX_POINTS
         )));
     }
+    let planned = point_runs(&grid, repeats).map_err(|error| vary::with_flags(error, &axes))?;
     let mut runs = Vec::new();
-    for (index, point) in grid.iter().enumerate() {
-        runs.extend(reseeded(&point.scenario, 0..repeats).map(|scenario| (index, scenario)));
+    let mut points = Vec::new();
+    for (index, (point, planned)) in grid.into_iter().zip(planned).enumerate() {
+        for (repeat, scenario) in planned.scenarios.into_iter().enumerate() {
+            runs.push((index, repeat, scenario));
+        }
+        points.push(Point {
+            policy: point.policy,
+            values: point.values,
+            runs: Vec::new(),
+            repeats_over: planned.over,
+            refusal: None,
+        });
     }
     // Neighbours then share a load.
-    runs.sort_by_cached_key(|(_, scenario)| (scenario.seed, json!(scenario.workload).to_string()));
-    let jobs: Vec<_> = runs.iter().map(|(_, scenario)| Job::new(scenario)).collect();
-    let empty = |vary::Point { policy, values, .. }| Point {
-        policy,
-        values,
-        runs: Vec::new(),
-        refusal: None,
-    };
-    let mut points: Vec<_> = grid.into_iter().map(empty).collect();
+    runs.sort_by_cached_key(|(_, repeat, scenario)| {
+        (*repeat, scenario.seed, json!(scenario.workload).to_string())
+    });
+    let jobs: Vec<_> = runs.iter().map(|(.., scenario)| Job::new(scenario)).collect();
     let outcomes =
         executor.run(&jobs, &|_, _| {}).map_err(|error| vary::with_flags(error, &axes))?;
-    for ((index, scenario), outcome) in runs.iter().zip(outcomes) {
+    for ((index, _, scenario), outcome) in runs.iter().zip(outcomes) {
         match outcome {
             Outcome::Finished(run) => points[*index].runs.push((scenario.seed.unwrap_or(0), *run)),
             Outcome::Refused(reason) => points[*index].refusal = Some(reason),
@@ -146,26 +158,41 @@ pub fn sweep(
     Ok(Sweep { scenario, axes, points })
 }
 
-const NOTHING_RANDOM: &str = "nothing here is random, so --repeats would repeat one result; \
-    leave it out, or draw arrivals with --request-rate and --burstiness";
-
-/// Whether another seed may give another result.
-pub(crate) fn is_random(scenario: &Scenario, load: &Load) -> bool {
-    let draws = |policy: &dryserve_policies::PolicySpec| {
-        policy.option("spec_method").is_some() || policy.option("schedule_policy") == Some("random")
-    };
-    load.is_random
-        || scenario.router == Some(RouterKind::PowerOfTwo)
-        || scenario.policy.iter().any(draws)
+/// The runs of a point, and what makes them differ if there are several.
+struct PointRuns {
+    over: Option<RepeatsOver>,
+    scenarios: Vec<Scenario>,
 }
 
-/// `scenario` with each of these steps added to its seed.
-pub(crate) fn reseeded(
-    scenario: &Scenario,
-    steps: std::ops::Range<u32>,
-) -> impl Iterator<Item = Scenario> + '_ {
-    let seed = |step: u32| Some(scenario.seed.unwrap_or(0).wrapping_add(step.into()));
-    steps.map(move |step| Scenario { seed: seed(step), ..scenario.clone() })
+/// The runs of each point. One whose repeats could not differ runs once, unless all are so.
+fn point_runs(grid: &[vary::Point], repeats: u32) -> Result<Vec<PointRuns>, Error> {
+    let once =
+        |point: &vary::Point| PointRuns { over: None, scenarios: vec![point.scenario.clone()] };
+    if repeats == 1 {
+        return Ok(grid.iter().map(once).collect());
+    }
+    let mut variations = BTreeMap::new();
+    let mut all = Vec::new();
+    let mut obstacle = None;
+    for point in grid {
+        let workload = json!(point.scenario.workload).to_string();
+        let variation = match variations.get(&workload) {
+            Some(&known) => known,
+            None => Variation::of(&Load::new(&point.scenario)?),
+        };
+        variations.insert(workload, variation);
+        match variation.repeats(&point.scenario, repeats) {
+            Ok(found) => all.push(PointRuns { over: Some(found.over), scenarios: found.scenarios }),
+            Err(error) => {
+                obstacle = Some(error);
+                all.push(once(point));
+            }
+        }
+    }
+    match obstacle {
+        Some(error) if all.iter().all(|runs| runs.over.is_none()) => Err(error),
+        _ => Ok(all),
+    }
 }
 
 /// What a sweep varies if it is told nothing: the rate, or the clients of a load that has none.
@@ -203,6 +230,12 @@ impl Sweep {
             point.runs.iter().map(move |(seed, run)| {
                 let mut object = self.settings(point);
                 object.insert("seed".to_owned(), json!(seed));
+                if point.repeats_over == Some(RepeatsOver::Windows) {
+                    let mut settings = run.json["settings"].as_object().into_iter().flatten();
+                    // In a mix, the setting is under a class's name.
+                    let part = settings.find(|(key, _)| key.ends_with("trace_part"));
+                    object.insert("trace_part".to_owned(), json!(part.map(|(_, part)| part)));
+                }
                 object.extend(run.json.clone());
                 object
             })
@@ -237,6 +270,7 @@ impl Sweep {
                 object.insert("reason".to_owned(), json!(reason));
                 skipped.push(object);
             } else if point.runs.len() > 1 {
+                object.insert("repeats_over".to_owned(), json!(point.repeats_over));
                 object.extend(
                     names.iter().map(|&name| (name.to_owned(), json!(point.interval(name)))),
                 );

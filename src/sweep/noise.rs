@@ -1,13 +1,15 @@
-//! Whether the differences between policies outlast a change of seed.
+//! Whether the differences between policies outlast a change of seed, or of a trace's window.
 //!
-//! Under each seed all policies meet the same requests. So the interval is that of the paired
+//! In each repeat all policies meet the same requests. So the interval is that of the paired
 //! differences, which is much narrower than those of the figures themselves.
 
 use dryserve_reports::text::{fixed, optional, printable};
-use dryserve_reports::{Page, Table};
+use dryserve_reports::{Page, Summary, Table};
 use serde::Serialize;
+use serde_json::{Map, Value};
 
-use super::{Interval, NOTHING_RANDOM, is_random, reseeded};
+use super::repeats::{Repeats, Variation};
+use super::{Interval, RepeatsOver};
 use crate::jobs::{self, Executor, Job};
 use crate::{Comparison, Error, Run, Scenario};
 
@@ -21,16 +23,18 @@ const FIGURES: [(&str, &str); 7] = [
     ("p99_itl_ms", "ITL p99"),
     ("ctx_phase_ratio", "Ctx-phase ratio"),
 ];
-/// A longer load gets fewer seeds by default: it is slower to run, and less noisy.
+/// A longer load gets fewer repeats by default: it is slower to run, and less noisy.
 const LONG_LOAD: usize = 20_000;
 /// With more policies than this, each is set only against the first.
 const ALL_PAIRS: usize = 3;
 
-/// How policies differ over several seeds.
+/// How policies differ over several repeats.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Noise {
-    /// How many seeds were run.
+    /// How many times each policy was run.
     pub repeats: u32,
+    /// What differed between those runs.
+    pub repeats_over: RepeatsOver,
     /// One entry for each pair of policies and each figure that both have.
     pub differences: Vec<Difference>,
 }
@@ -53,72 +57,63 @@ pub struct Difference {
     pub within_noise: bool,
 }
 
+/// One policy's run in one repeat.
+struct Sample {
+    summary: Summary,
+    json: Map<String, Value>,
+}
+
 impl Noise {
-    /// Runs further seeds of a comparison whose first seed gave `runs`. It is `None` for one policy,
-    /// for one seed, or if nothing is random.
+    /// Repeats a comparison that gave `runs`. It is `None` for one policy, for one repeat, or if
+    /// the repeats do not differ.
     pub fn measure(
         comparison: &Comparison,
         runs: &[Run],
         repeats: Option<u32>,
         executor: &dyn Executor,
     ) -> Result<Option<Self>, Error> {
-        let scenario = &comparison.scenario;
-        let obstacle = match jobs::require_files(scenario) {
-            _ if runs.len() < 2 => Err(Error::Input(
-                "--repeats needs two policies to compare; for one, use `sweep`".to_owned(),
-            )),
-            _ if !is_random(scenario, &comparison.load) => {
-                Err(Error::Input(NOTHING_RANDOM.to_owned()))
-            }
-            readable => readable,
-        };
-        let repeats = match (repeats, obstacle) {
-            (Some(..=1), _) | (None, Err(_)) => return Ok(None),
-            (Some(repeats), obstacle) => obstacle.map(|()| repeats)?,
-            (None, Ok(())) if runs[0].result.records.len() > LONG_LOAD => 3,
-            (None, Ok(())) => 5,
-        };
-        let mut jobs = Vec::new();
-        for seeded in reseeded(scenario, 1..repeats) {
-            let alone =
-                |policy: &_| Scenario { policy: vec![Clone::clone(policy)], ..seeded.clone() };
-            jobs.extend(scenario.policy.iter().map(|policy| Job::new(&alone(policy))));
+        let is_long = comparison.load.workload.requests.len() > LONG_LOAD;
+        let count = repeats.unwrap_or(if is_long { 3 } else { 5 });
+        if count < 2 {
+            return Ok(None);
         }
-        let later = executor.run(&jobs, &|_, _| {})?.into_iter();
-        let later =
-            later.map(|outcome| outcome.finished().map(|run| run.json.clone()).unwrap_or_default());
-        let all: Vec<_> = runs.iter().map(Run::to_json).chain(later).collect();
-        let values = |index: usize, key: &'static str| {
-            all[index..].iter().step_by(runs.len()).map(move |run| run.get(key)?.as_f64())
+        let repeated = match repeats_of(comparison, count) {
+            Ok(repeated) => repeated,
+            Err(_) if repeats.is_none() => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        let samples = match run_repeats(&repeated, runs, executor) {
+            Ok(samples) => samples,
+            // A window may not take a flag that the whole trace does, such as a rate for one burst.
+            Err(Error::Workload(_)) if repeats.is_none() => return Ok(None),
+            Err(error) => return Err(error),
         };
         let mut differences = Vec::new();
-        for baseline in 0..if runs.len() > ALL_PAIRS { 1 } else { runs.len() } {
-            // Runs that completed different requests are not ranked.
-            let served_alike = |&other: &usize| {
-                ["completed", "total_output_tokens"]
-                    .iter()
-                    .all(|key| values(other, key).eq(values(baseline, key)))
-            };
-            for other in (baseline + 1..runs.len()).filter(served_alike) {
-                differences.extend(FIGURES.iter().filter_map(|&(figure, _)| {
-                    let pairs = values(other, figure).zip(values(baseline, figure));
-                    let interval = Interval::of(pairs.map(|(ours, theirs)| Some(ours? - theirs?)))?;
-                    Some(Difference {
-                        policy: runs[other].label.clone(),
-                        baseline: runs[baseline].label.clone(),
-                        figure,
-                        baseline_mean: Interval::of(values(baseline, figure))?.mean,
-                        within_noise: interval.mean.abs() <= interval.ci95?,
-                        interval,
-                    })
-                }));
+        let baselines = if runs.len() > ALL_PAIRS { 1 } else { runs.len() };
+        for baseline in 0..baselines {
+            for other in baseline + 1..runs.len() {
+                let ours = &samples[other];
+                let theirs = &samples[baseline];
+                if !are_comparable(ours, theirs, count) {
+                    continue;
+                }
+                for (figure, _) in FIGURES {
+                    let labels = [&runs[other].label, &runs[baseline].label];
+                    differences.extend(Difference::of(figure, labels, ours, theirs));
+                }
             }
         }
-        Ok(Some(Self { repeats, differences }).filter(|noise| !noise.differences.is_empty()))
+        if differences.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Self { repeats: count, repeats_over: repeated.over, differences }))
     }
 
     fn heading(&self) -> String {
-        format!("Differences over {} paired seeds, with 95% confidence intervals", self.repeats)
+        format!(
+            "Differences over {} paired {}, with 95% confidence intervals",
+            self.repeats, self.repeats_over
+        )
     }
 
     fn table(&self) -> Table {
@@ -153,7 +148,79 @@ impl Noise {
     }
 }
 
+fn repeats_of(comparison: &Comparison, count: u32) -> Result<Repeats, Error> {
+    if comparison.fleets.len() < 2 {
+        let cure = "--repeats needs two policies to compare; for one, use `sweep`";
+        return Err(Error::Input(cure.to_owned()));
+    }
+    let repeats = Variation::of(&comparison.load).repeats(&comparison.scenario, count)?;
+    jobs::require_files(&comparison.scenario)?;
+    Ok(repeats)
+}
+
+/// For each policy, its run in each repeat that it finished.
+fn run_repeats(
+    repeats: &Repeats,
+    runs: &[Run],
+    executor: &dyn Executor,
+) -> Result<Vec<Vec<Sample>>, Error> {
+    // The first seed is the comparison's own, whereas no window is the whole trace.
+    let done = usize::from(repeats.over == RepeatsOver::Seeds);
+    let mut samples = Vec::new();
+    for run in runs {
+        let own = (done > 0).then(|| Sample { summary: run.summary.clone(), json: run.to_json() });
+        samples.push(Vec::from_iter(own));
+    }
+    let mut jobs = Vec::new();
+    for scenario in &repeats.scenarios[done..] {
+        for policy in &scenario.policy {
+            jobs.push(Job::new(&Scenario { policy: vec![policy.clone()], ..scenario.clone() }));
+        }
+    }
+    for (index, outcome) in executor.run(&jobs, &|_, _| {})?.iter().enumerate() {
+        if let Some(run) = outcome.finished() {
+            let sample = Sample { summary: run.summary.clone(), json: run.json.clone() };
+            samples[index % runs.len()].push(sample);
+        }
+    }
+    Ok(samples)
+}
+
+/// Whether two policies served the same requests in all `count` repeats, and the repeats differ.
+fn are_comparable(ours: &[Sample], theirs: &[Sample], count: u32) -> bool {
+    let served_alike = |(a, b): (&Sample, &Sample)| {
+        a.summary.completed == b.summary.completed
+            && a.summary.total_output_tokens == b.summary.total_output_tokens
+    };
+    let differ = |runs: &[Sample]| runs.windows(2).any(|pair| pair[0].summary != pair[1].summary);
+    ours.len() == count as usize
+        && theirs.len() == count as usize
+        && ours.iter().zip(theirs).all(served_alike)
+        && (differ(ours) || differ(theirs))
+}
+
 impl Difference {
+    /// The paired difference in a figure, if every run has it.
+    fn of(
+        figure: &'static str,
+        [policy, baseline]: [&String; 2],
+        ours: &[Sample],
+        theirs: &[Sample],
+    ) -> Option<Self> {
+        let value = |sample: &Sample| sample.json.get(figure)?.as_f64();
+        let pairs = ours.iter().zip(theirs);
+        let interval =
+            Interval::of(pairs.map(|(ours, theirs)| Some(value(ours)? - value(theirs)?)))?;
+        Some(Self {
+            policy: policy.clone(),
+            baseline: baseline.clone(),
+            figure,
+            baseline_mean: Interval::of(theirs.iter().map(value))?.mean,
+            within_noise: interval.mean.abs() <= interval.ci95?,
+            interval,
+        })
+    }
+
     fn text(&self) -> String {
         let percent = |value: f64| {
             let percent = (100.0 * value / self.baseline_mean).abs();

@@ -8,7 +8,7 @@ use dryserve_reports::text::{count, number, optional, printable, remarks};
 use dryserve_reports::{OutFile, PAGE_FILE, Page, Slo, Table};
 use serde_json::Value;
 
-use super::{Interval, Point, Sweep};
+use super::{Interval, Point, RepeatsOver, Sweep};
 
 /// The settings that are a load, which go on a plot's x axis before any other.
 const LOADS: [&str; 3] = ["request_rate", "rate_scale", "max_concurrency"];
@@ -71,12 +71,20 @@ impl Sweep {
     }
 
     fn legend(&self) -> String {
-        match self.points.iter().map(|point| point.runs.len()).max() {
-            Some(repeats @ 2..) => format!(
-                "Times are in ms. Each figure is the mean of {repeats} seeds, ± its 95% confidence interval."
-            ),
-            _ => "Times are in ms.".to_owned(),
+        let mut legend = "Times are in ms.".to_owned();
+        for over in [RepeatsOver::Seeds, RepeatsOver::Windows] {
+            let varies = |point: &&Point| point.repeats_over == Some(over) && point.runs_differ();
+            if let Some(point) = self.points.iter().find(varies) {
+                legend += &format!(
+                    " A figure with ± is the mean of {} {over}, and its 95% confidence interval.",
+                    point.runs.len()
+                );
+            }
         }
+        if self.points.iter().any(|point| point.runs.len() > 1 && !point.runs_differ()) {
+            legend += " Repeats that came out identical give no interval.";
+        }
+        legend
     }
 
     fn warnings(&self) -> Vec<String> {

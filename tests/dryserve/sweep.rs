@@ -195,3 +195,70 @@ fn compare_says_which_differences_are_within_noise() {
     assert!(String::from_utf8_lossy(&text).contains("within noise"));
     assert!(json_of(dryserve(&format!("compare --json {SMALL}"))).get("noise").is_none());
 }
+
+/// A trace of `count` requests with uneven gaps and lengths.
+fn uneven_trace(count: u64) -> tempfile::NamedTempFile {
+    let mut text = "arrival_ms,input,output\n".to_owned();
+    for index in 0..count {
+        let [time, input, output] = [0, 1, 2].map(|part| dryserve_sim::random::mix(index, part));
+        text += &format!("{},{},{}\n", index * 50 + time % 49, 100 + input % 3000, 2 + output % 30);
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, text).unwrap();
+    file
+}
+
+#[test]
+fn a_trace_that_keeps_its_arrivals_is_repeated_over_its_windows() {
+    let trace = uneven_trace(400);
+    let trace = trace.path().display();
+    let policies = "--policy vllm --policy vllm:max_num_seqs=2";
+    for load in [
+        format!("--trace {trace} --num-prompts 60 --request-rate 20"),
+        format!("--trace {trace} --request-rate inf --max-concurrency 8"),
+        format!("--class name=a,trace={trace}"),
+    ] {
+        let ttft = |policy: &str, part: u32| {
+            let line = format!("run --json {load} --policy {policy} --trace-part {part}/5");
+            json_of(dryserve(&line))["p99_ttft_ms"].as_f64().unwrap()
+        };
+        let noise = &json_of(dryserve(&format!("compare --json {load} {policies}")))["noise"];
+        assert_eq!(noise["repeats_over"], "windows", "{load}");
+        let mut differences = noise["differences"].as_array().unwrap().iter();
+        let found = differences.find(|entry| entry["figure"] == "p99_ttft_ms").unwrap();
+        let paired = (1..=5).map(|k| Some(ttft("vllm:max_num_seqs=2", k) - ttft("vllm", k)));
+        assert_eq!(found["ci95"].as_f64(), Interval::of(paired).unwrap().ci95, "{load}");
+
+        let swept =
+            json_of(dryserve(&format!("sweep --json {load} --vary replicas=1 --repeats 5")));
+        assert_eq!(swept["points"][0]["repeats_over"], "windows");
+        assert_eq!(runs(&swept)[3]["trace_part"], "4/5");
+        assert_eq!(runs(&swept)[3]["p99_ttft_ms"], ttft("vllm", 4));
+    }
+    let text = dryserve(&format!("compare --trace {trace} {policies}")).stdout;
+    assert!(String::from_utf8_lossy(&text).contains("5 paired windows"));
+    let drawn =
+        format!("compare --json --trace {trace} --request-rate 20 --burstiness 1 {policies}");
+    assert_eq!(json_of(dryserve(&drawn))["noise"]["repeats_over"], "seeds");
+}
+
+#[test]
+fn runs_that_cannot_differ_or_come_out_identical_give_no_interval() {
+    let short = uneven_trace(120);
+    let short = format!("--trace {} --request-rate 20", short.path().display());
+    // The router draws, but it has one replica to choose from.
+    let idle_draws = format!("{SMALL} --router power-of-two");
+    for load in [&short, &idle_draws] {
+        assert!(json_of(dryserve(&format!("compare --json {load}"))).get("noise").is_none());
+    }
+    let refusal = dryserve(&format!("compare {short} --repeats 5")).stderr;
+    assert!(String::from_utf8_lossy(&refusal).contains("give --repeats 2"));
+    assert_eq!(
+        json_of(dryserve(&format!("compare --json {short} --repeats 2")))["noise"]["repeats"],
+        2
+    );
+
+    let line = format!("sweep --json {idle_draws} --vary max_num_seqs=8 --repeats 3");
+    let figure = &json_of(dryserve(&line))["points"][0]["p99_ttft_ms"];
+    assert!(figure["mean"].is_number() && figure["ci95"].is_null());
+}

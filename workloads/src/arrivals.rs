@@ -5,7 +5,7 @@ use dryserve_sim::{Nanos, Workload};
 use rand::Rng;
 use rand_distr::Gamma;
 
-use crate::edit::{last_start, retime};
+use crate::edit::{last_start, retime, start_count};
 use crate::error::require;
 use crate::{Error, RampStrategy, WorkloadOptions};
 
@@ -57,7 +57,7 @@ fn draw_gaps(workload: &mut Workload, shape: f64, seed: u64) {
 
 /// Stretches each gap so that the rate moves from `first` to `last` over the requests.
 fn ramp(workload: &mut Workload, strategy: RampStrategy, first: f64, last: f64) {
-    let starts = workload.requests.iter().filter(|request| !request.follow_up).count();
+    let starts = start_count(workload);
     let own_rate = workload.requests.len() as f64 / last_start(workload).as_secs();
     let (mut index, mut previous, mut now) = (0.0, Nanos::ZERO, 0.0);
     retime(workload, |time| {

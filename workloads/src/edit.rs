@@ -58,6 +58,11 @@ pub(crate) fn last_start(workload: &Workload) -> Nanos {
     last.map_or(Nanos::ZERO, |request| request.arrival)
 }
 
+/// How many requests have an arrival time of their own.
+pub(crate) fn start_count(workload: &Workload) -> usize {
+    workload.requests.iter().filter(|request| !request.follow_up).count()
+}
+
 /// Moves the first start to time zero.
 pub(crate) fn rewind(workload: &mut Workload) {
     let first = workload.requests.first().map_or(Nanos::ZERO, |request| request.arrival);

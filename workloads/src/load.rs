@@ -9,7 +9,7 @@ use crate::error::require;
 use crate::limits::MAX_SPAN;
 use crate::pattern::{self, Warp};
 use crate::trace::{self, Trace};
-use crate::{Error, WorkloadOptions, edit, synthetic};
+use crate::{Error, WorkloadOptions, edit, part, synthetic};
 
 /// A workload, with what a report should say about it.
 #[derive(Debug, Clone, Default)]
@@ -22,6 +22,10 @@ pub struct Built {
     pub settings: Vec<(String, String)>,
     /// Whether another seed gives other arrivals, lengths, prefixes or classes.
     pub is_random: bool,
+    /// Whether any of it is a trace whose arrivals were not drawn, so that no seed changes them.
+    pub replays_trace: bool,
+    /// If it has traces, how many windows of a useful size `--trace-part` can cut from each.
+    pub trace_windows: Option<u32>,
 }
 
 /// One load before it is shaped: its options and, if they name one, its trace.
@@ -38,6 +42,8 @@ impl Source {
     pub(crate) fn read(options: &WorkloadOptions, seed: u64) -> Result<Self, Error> {
         let mut options = WorkloadOptions { class: Vec::new(), ..options.clone() };
         let Some(path) = options.trace.clone() else {
+            // In a mix, it is for the classes that have traces.
+            options.trace_part = None;
             return Ok(Self { options: synthetic::with_defaults(options), trace: None, seed });
         };
         let mut trace = trace::read(&path, &options)?;
@@ -67,6 +73,7 @@ impl Source {
             None => synthetic::generate(&options, requested_count(&options, None)?, seed)?,
         };
         built.is_random |= arrivals::pace(&mut built.workload, &options, seed)?;
+        built.replays_trace = options.trace.is_some() && !built.is_random;
         pattern::apply(&mut built, &mut options)?;
         require!(
             edit::last_start(&built.workload) <= MAX_SPAN,
@@ -92,7 +99,12 @@ fn replay(trace: Trace, options: &WorkloadOptions) -> Result<Built, Error> {
         require!(trace.timed, "--trace-start and --trace-end need a trace with arrival times");
         workload = window(&workload, options)?;
     }
-    let (length, count) = (workload.requests.len(), requested_count(options, Some(&workload))?);
+    if let Some(part) = options.trace_part {
+        workload = part.of(&workload)?;
+    }
+    let trace_windows = Some(part::most_windows(&workload));
+    let length = workload.requests.len();
+    let count = requested_count(options, Some(&workload))?;
     if count > length && options.repeat.is_none() {
         notes.push(format!(
             "{}: its {length} requests are repeated to make {count}; the copies share no text",
@@ -100,7 +112,7 @@ fn replay(trace: Trace, options: &WorkloadOptions) -> Result<Built, Error> {
         ));
     }
     let workload = edit::resize(workload, count).map_err(Error::Options)?;
-    Ok(Built { workload, notes, settings, ..Built::default() })
+    Ok(Built { workload, notes, settings, trace_windows, ..Built::default() })
 }
 
 /// Takes over the load settings that a benchmark recorded, unless flags replace them.

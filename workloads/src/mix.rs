@@ -7,7 +7,7 @@ use rand::RngCore;
 use crate::error::require;
 use crate::limits::MAX_CLASSES;
 use crate::load::Source;
-use crate::{Built, Error, WorkloadOptions, edit, pattern};
+use crate::{Built, Error, TracePart, WorkloadOptions, edit, pattern};
 
 /// The loads of a mix.
 struct Sources {
@@ -50,6 +50,8 @@ impl WorkloadOptions {
                 .map_err(Error::Options)?;
             edit::append(&mut whole.workload, &part.workload, Nanos::ZERO, &mut sessions);
             whole.is_random |= part.is_random;
+            whole.replays_trace |= part.replays_trace;
+            whole.trace_windows = whole.trace_windows.into_iter().chain(part.trace_windows).min();
             whole.notes.extend(part.notes.iter().map(|note| format!("class `{name}`: {note}")));
             let settings = part.settings.into_iter();
             whole.settings.extend(settings.map(|(key, value)| (format!("{name}.{key}"), value)));
@@ -144,6 +146,9 @@ impl WorkloadOptions {
             own.rate_pattern = self.rate_pattern.clone();
         }
         own.rate_period = own.rate_period.or(self.rate_period);
+        if let (Some(_), Some(outer)) = (&own.trace, self.trace_part) {
+            own.trace_part = Some(own.trace_part.unwrap_or(TracePart::WHOLE).narrowed(outer));
+        }
         own.rate_scale = own.rate_scale.into_iter().chain(self.rate_scale).reduce(|a, b| a * b);
         own.max_concurrency = self.max_concurrency;
         own

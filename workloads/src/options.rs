@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::error::require;
 use crate::limits::{MAX_REQUESTS, MAX_SPAN};
-use crate::{ClassSpec, Error, TimeUnit};
+use crate::{ClassSpec, Error, TimeUnit, TracePart};
 
 /// What clients send: a trace, synthetic load or a mix. With nothing set, a short demo.
 #[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
@@ -117,6 +117,10 @@ pub struct WorkloadOptions {
     #[arg(long, value_name = "SECONDS")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_end: Option<f64>,
+    /// Cut the trace into N windows with equal numbers of requests, and play window K
+    #[arg(long, value_name = "K/N")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_part: Option<TracePart>,
     /// Which column or key holds what, such as `input=prompt_size`; may repeat. Roles: time, input,
     /// output, session, delay, max_tokens, hash_ids. An empty name leaves that role out
     #[arg(long, value_name = "ROLE=NAME")]
@@ -151,7 +155,8 @@ fn number_or_inf<S: Serializer>(value: &Option<f64>, serializer: S) -> Result<S:
 }
 
 /// The flags that apply to every load in a mix, and that leave the demo in place.
-const MODIFIERS: [&str; 8] = [
+const MODIFIERS: [&str; 9] = [
+    "trace_part",
     "max_tokens",
     "ignore_eos",
     "duration",
@@ -206,6 +211,10 @@ impl WorkloadOptions {
                 "{flag} is for synthetic load, and a trace has its own prompts: drop it or --trace"
             );
         }
+        require!(
+            self.trace_part.is_none() || !self.inputs().is_empty(),
+            "--trace-part needs --trace"
+        );
         let lengths = [self.num_prompts.is_some(), self.duration.is_some(), self.repeat.is_some()];
         require!(
             lengths.into_iter().filter(|&given| given).count() <= 1,

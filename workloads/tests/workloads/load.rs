@@ -156,6 +156,26 @@ fn a_trace_is_cut_scaled_and_limited() {
 }
 
 #[test]
+fn parts_of_a_trace_are_disjoint_and_keep_turns_with_their_sessions() {
+    // The sessions start together, and their turns are interleaved.
+    let mut rows = "isl,osl,session,delay_s\n".to_owned();
+    for turn in 0..3 {
+        for session in 1..=6 {
+            rows += &format!("{},1,s{session},{turn}\n", 100 * session + 10 * turn);
+        }
+    }
+    let prompts = |part: &str| {
+        let workload = read(&rows, &format!("--max-concurrency 4 --trace-part {part}"));
+        workload.requests.iter().map(|request| request.prompt_len).collect::<Vec<_>>()
+    };
+    assert_eq!(prompts("1/3"), [100, 200, 110, 210, 120, 220]);
+    assert_eq!(prompts("3/3"), [500, 600, 510, 610, 520, 620]);
+    assert_eq!(arrivals(&read(trace(), "--trace-part 2/2")), [0.0]);
+    assert_refused(try_read(trace(), "--trace-part 1/4"), "use fewer parts");
+    assert_refused(options("--trace-part 1/4").build(0), "needs --trace");
+}
+
+#[test]
 fn copies_share_text_and_sessions_only_within_themselves() {
     let workload = read(trace(), "--num-prompts 8");
     assert_eq!(arrivals(&workload), [0.0, 1.0, 4.0, 6.0, 7.0, 10.0, 12.0, 13.0]);
