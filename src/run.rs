@@ -169,10 +169,10 @@ impl Run {
         } else {
             Ok(())
         };
-        checker.conclude(outcome).map_err(|violation| Error::Violation {
-            policy: fleet.policy.to_string(),
-            violation,
-        })?;
+        let outcome = checker.conclude(outcome);
+        outcome.and_then(|()| fleet.try_fast_forwarding(&load.workload, load.seed)).map_err(
+            |violation| Error::Violation { policy: fleet.policy.to_string(), violation },
+        )?;
         let mut run = run?;
         run.notes.push("Every batch was checked, and none breaks an invariant.".to_owned());
         Ok(run)

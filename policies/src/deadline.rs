@@ -9,7 +9,7 @@ use std::sync::Arc;
 use dryserve_sim::kv::BlockCache;
 use dryserve_sim::{BatchShape, Chunk, CostModel, Nanos, Policy, Sequence, Slot, Status, Step};
 
-use crate::{Batcher, Blueprint, Paged, PolicyDef, Queue, Setup, SetupError};
+use crate::{Batcher, Blueprint, FastForwarding, Paged, PolicyDef, Queue, Setup, SetupError};
 
 pub const DEF: PolicyDef = PolicyDef {
     name: "deadline",
@@ -188,7 +188,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
             "Prompt tokens that a step takes whatever the slack",
         )?,
     };
-    Ok(Paged::configure(setup)?.blueprint(move |facts, resources| Deadline {
+    let blueprint = Paged::configure(setup)?.blueprint(move |facts, resources| Deadline {
         settings,
         cost: resources.cost.clone(),
         batcher: Batcher::new(facts),
@@ -196,5 +196,6 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         late: Queue::default(),
         shape: Default::default(),
         busy_until: Nanos::ZERO,
-    }))
+    });
+    Ok(blueprint.with_fast_forwarding(FastForwarding::Never))
 }

@@ -69,7 +69,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     let mut blueprint = Paged { facts, cache, watermark: 0.0 }
         .blueprint_with_buckets(row_buckets, move |_, _| Scheduler::new(rules));
     blueprint.known_fault = rules.safety_margin.map(|_| "with token_safety_margin, a full pool leaves no budget, so nothing runs and nothing is preempted");
-    Ok(blueprint)
+    Ok(blueprint.of_real_engine())
 }
 
 fn facts(setup: &mut Setup<'_>, is_new: bool) -> Result<EngineFacts, SetupError> {

@@ -6,7 +6,7 @@
 use dryserve_sim::kv::BlockCache;
 use dryserve_sim::{Phase, Policy, Sequence, Step};
 
-use crate::{Batcher, Blueprint, Paged, PolicyDef, Queue, Setup, SetupError};
+use crate::{Batcher, Blueprint, FastForwarding, Paged, PolicyDef, Queue, Setup, SetupError};
 
 pub const DEF: PolicyDef = PolicyDef {
     name: "fair",
@@ -82,5 +82,6 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         "The charge for an output token, in prompt tokens",
     )?;
     let new = move |batcher| Fair { batcher, tenants: Vec::new(), level: 0, output_token_weight };
-    Ok(Paged::configure(setup)?.blueprint(move |facts, _| new(Batcher::new(facts))))
+    let blueprint = Paged::configure(setup)?.blueprint(move |facts, _| new(Batcher::new(facts)));
+    Ok(blueprint.with_fast_forwarding(FastForwarding::Never))
 }

@@ -21,7 +21,7 @@ mod vllm;
 pub use batcher::Batcher;
 pub use esurge::buckets as esurge_buckets;
 pub use queue::Queue;
-pub use registry::{Blueprint, Configured, PolicyDef, Registry, Resources};
+pub use registry::{Blueprint, Configured, FastForwarding, PolicyDef, Registry, Resources};
 pub use setup::{
     Context, EngineOptions, Kind, PolicySpec, Setting, Setup, SetupError, Switch, Traffic,
 };

@@ -88,5 +88,5 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     });
     blueprint.contract.promises =
         vec![Promise::NeverPreempts, Promise::FirstComeFirstServed, Promise::DecodesNeverStall];
-    Ok(blueprint)
+    Ok(blueprint.of_real_engine())
 }

@@ -37,6 +37,17 @@ pub struct Resources {
 
 type Build = dyn Fn(&Resources) -> Box<dyn Scheduler> + Send + Sync;
 
+/// What is known of a policy's fast-forwarding, which takes `Policy::repeats` at its word.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FastForwarding {
+    /// Nothing, so each run first tries the start of its load with and without it.
+    Untested,
+    /// The policy's tests run `check`, which shows that it changes no result.
+    Tested,
+    /// The policy does not opt into it.
+    Never,
+}
+
 /// A policy whose options are settled.
 pub struct Blueprint {
     /// The facts of its engine.
@@ -45,6 +56,8 @@ pub struct Blueprint {
     pub contract: Contract,
     /// A fault of the real engine that these options bring out, and that the policy shares.
     pub known_fault: Option<&'static str>,
+    /// Whether its fast-forwarding can be relied on.
+    pub fast_forwarding: FastForwarding,
     build: Box<Build>,
 }
 
@@ -59,8 +72,19 @@ impl Blueprint {
             facts,
             contract,
             known_fault: None,
+            fast_forwarding: FastForwarding::Untested,
             build: Box::new(move |resources| Box::new(build(&own, resources))),
         }
+    }
+
+    /// Marks it as a built-in model of a real engine, which replays a benchmark exactly.
+    pub(crate) fn of_real_engine(mut self) -> Self {
+        self.contract.sees_assumed_max_tokens = true;
+        self.with_fast_forwarding(FastForwarding::Tested)
+    }
+
+    pub(crate) fn with_fast_forwarding(self, fast_forwarding: FastForwarding) -> Self {
+        Self { fast_forwarding, ..self }
     }
 
     /// The scheduler of one replica.

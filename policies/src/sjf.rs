@@ -3,7 +3,7 @@
 use dryserve_sim::kv::BlockCache;
 use dryserve_sim::{Policy, Sequence, Step};
 
-use crate::{Batcher, Blueprint, Paged, PolicyDef, Queue, Setup, SetupError};
+use crate::{Batcher, Blueprint, FastForwarding, Paged, PolicyDef, Queue, Setup, SetupError};
 
 pub const DEF: PolicyDef = PolicyDef {
     name: "sjf",
@@ -55,5 +55,6 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     let ageing_tokens_per_s = setup.get("ageing_tokens_per_s", 0.0..=1e9, 1000.0, help)?;
     let new =
         move |batcher| ShortestFirst { batcher, waiting: Queue::default(), ageing_tokens_per_s };
-    Ok(Paged::configure(setup)?.blueprint(move |facts, _| new(Batcher::new(facts))))
+    let blueprint = Paged::configure(setup)?.blueprint(move |facts, _| new(Batcher::new(facts)));
+    Ok(blueprint.with_fast_forwarding(FastForwarding::Tested))
 }

@@ -24,6 +24,7 @@ class Definition(NamedTuple):
     trials: dict[str, list[str]]
     promises: list[str]
     max_idle: float
+    admission_control: bool
     discards_preempted_output: bool
     hooks: list[str]
     needs_overlap: bool
@@ -101,6 +102,7 @@ def _define(cls: type, name: str) -> Definition:
         trials={key: list(map(_text, values)) for key, values in declared("trials").items()},
         promises=[promises] if isinstance(promises, str) else list(promises),
         max_idle=declared("max_idle"),
+        admission_control=declared("admission_control"),
         discards_preempted_output=declared("discards_preempted_output"),
         hooks=hooks,
         needs_overlap=needs_overlap,

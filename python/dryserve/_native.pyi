@@ -57,7 +57,7 @@ class Sequence:
     def prompt_len(self) -> int: ...
     @property
     def max_tokens(self) -> int:
-        """The output limit that it declared."""
+        """The output limit that it declared, or the load's longest if the load declares none."""
     @property
     def tenant(self) -> int: ...
     @property

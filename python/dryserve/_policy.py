@@ -22,6 +22,8 @@ class Policy(ABC):
     """Options that `check` should vary, each with the values to try beside its default."""
     max_idle: ClassVar[float] = 0.0
     """The seconds for which it may leave the GPU idle while requests wait."""
+    admission_control: ClassVar[bool] = False
+    """Whether it may drop or reject requests that it could serve. If not, `check` fails it."""
     discards_preempted_output: ClassVar[bool] = False
     """Whether a request that is preempted while in a batch in flight loses that batch's token."""
 
@@ -47,14 +49,17 @@ class Policy(ABC):
         """The engine has nothing to do."""
 
     def output_room(self, prompt_len: int, room: int) -> int:
-        """The most output tokens that such a prompt can be given, if the pool has `room`."""
+        """The most output tokens that such a prompt can be given, if the pool has `room`.
+
+        A request with a longer output is rejected.
+        """
         return room
 
     def repeats(self) -> float:
         """For how many more passes it would repeat its last batch, which holds only decodes.
 
         It may assume that pages last and that no request arrives or ends, and may answer
-        `math.inf`. Sweeps and plans then skip those passes.
+        `math.inf`. Those passes are then fast-forwarded, and `check` tests that nothing changes.
         """
         return 0
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use dryserve::reports::{Gauges, RunView, Timeline, report_files, request_rows, text_table};
-use dryserve::sim::{BatchShape, Launch, Observer, SchedulerOutput};
+use dryserve::sim::{BatchShape, Detail, Launch, Observer, SchedulerOutput};
 use dryserve::sweep::Noise;
 use dryserve::{Comparison, Error, Run};
 use pyo3::IntoPyObjectExt;
@@ -30,6 +30,10 @@ macro_rules! steps {
         }
 
         impl Observer for Steps {
+            fn detail(&self) -> Detail {
+                Detail::Loads
+            }
+
             fn on_schedule(&mut self, $launch: &Launch<'_>) {
                 if !$launch.is_empty() {
                     let $gauges = Gauges::of($launch);
@@ -47,7 +51,7 @@ steps! {
     duration_ms: f64 = launch.duration.as_millis(),
     host_ms: f64 = launch.time.host.as_millis(),
     device_ms: f64 = launch.time.device.as_millis(),
-    requests: u32 = count(launch, |output| output.scheduled.len() as u32),
+    requests: u32 = count(launch, |output| output.requests() as u32),
     tokens: u32 = count(launch, |output| output.total_num_scheduled_tokens),
     context_tokens: u32 = launch.shapes.iter().map(BatchShape::context_tokens).sum(),
     preempted: u32 = count(launch, |output| output.preempted_req_ids.len() as u32),

@@ -24,6 +24,19 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// The requests that its explanation names, in that order.
+    pub fn requests(&self) -> Vec<RequestId> {
+        let mut requests = Vec::new();
+        let mut follows_noun = false;
+        for word in self.explanation.split([' ', ',']).filter(|word| !word.is_empty()) {
+            match word.parse() {
+                Ok(id) if follows_noun => requests.push(id),
+                _ => follows_noun = matches!(word, "request" | "requests:"),
+            }
+        }
+        requests
+    }
+
     /// A lack of progress, naming the first few of the requests that are `stuck`.
     pub(crate) fn stuck(invariant: Invariant, reason: &str, mut stuck: Vec<RequestId>) -> Self {
         const NAMED: usize = 8;

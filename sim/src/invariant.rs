@@ -34,7 +34,7 @@ macro_rules! invariants {
 invariants! {
     TotalTokens "total-tokens" "The total is the sum of the requests' tokens.",
     TokenBudget "token-budget" "A batch has no more tokens than the budget.",
-    SequenceLimit "sequence-limit" "A batch has no more requests than the sequence limit.",
+    SequenceLimit "sequence-limit" "No more requests are running, or in a batch, than the sequence limit.",
     OneEntry "one-entry" "A request is in a batch at most once.",
     NoZeroTokens "no-zero-tokens" "Every request in a batch has at least one token.",
     KnownTokens "known-tokens" "No request runs past the tokens that are known or promised.",
@@ -58,6 +58,8 @@ invariants! {
     NoDeadlock "no-deadlock" "Unfinished requests are scheduled in the end.",
     NoEndlessPreemption "no-endless-preemption" "Preemption does not go on without output.",
     NoIdling "no-idling" "The GPU does not idle while requests wait, beyond the wait that the policy declares.",
+    NoNeedlessDrops "no-needless-drops" "A request that could be served gets its whole output, unless the policy declares admission control.",
+    FastForwarding "fast-forwarding" "A run gives the same result with and without fast-forwarding.",
     NeverPreempts "never-preempts" "Promise: no request is preempted.",
     FirstComeFirstServed "first-come-first-served" "Promise: the requests of a rank first run in the order of their arrival.",
     DecodesNeverStall "decodes-never-stall" "Promise: every batch holds every decoding request that can run.",

@@ -167,6 +167,8 @@ pub enum Rejection {
     TokenBudget,
     /// The engine's queue was full.
     QueueFull,
+    /// The KV cache could hold it, but the policy does not allow its length.
+    Policy,
 }
 
 impl fmt::Display for Rejection {
@@ -177,6 +179,7 @@ impl fmt::Display for Rejection {
             Self::KvPool => "the request is larger than the KV pool",
             Self::TokenBudget => "the prompt is over the token budget, and chunking is off",
             Self::QueueFull => "the queue is full",
+            Self::Policy => "the policy refuses a request that fits the KV cache",
         })
     }
 }

@@ -20,6 +20,12 @@ pub trait Scheduler {
     /// The most output tokens that a prompt of this length can be given, or why it cannot run.
     fn output_room(&self, prompt_len: u32) -> Result<u32, Rejection>;
 
+    /// The output tokens that its KV cache could hold after such a prompt, whatever its policy
+    /// allows. It is 0 if that is not known.
+    fn cache_room(&self, prompt_len: u32) -> u32 {
+        0
+    }
+
     /// Queues a request.
     fn add(&mut self, request: &NewRequest<'_>);
 
@@ -92,7 +98,7 @@ pub struct NewRequest<'a> {
     pub sent: Nanos,
     /// Its prompt's tokens.
     pub prompt_len: u32,
-    /// Its output limit, lowered to [`Scheduler::output_room`].
+    /// The output limit that its scheduler is told, lowered to [`Scheduler::output_room`].
     pub max_tokens: u32,
     /// The leading tokens whose KV a prefill replica has sent.
     pub received_tokens: u32,
@@ -100,6 +106,8 @@ pub struct NewRequest<'a> {
     pub path: &'a Path,
     /// Its tenant, priority and targets.
     pub class: &'a Class,
+    /// The limit at which it ends by length. It is below `max_tokens` if that hides its length.
+    pub(crate) output_limit: u32,
     pub(crate) fate: Fate,
 }
 

@@ -21,6 +21,9 @@ pub struct Request {
     pub output_len: u32,
     /// The output limit that it declares. If that is above `output_len`, it ends on a stop token.
     pub max_tokens: u32,
+    /// Whether dryserve chose `max_tokens` from the true lengths, because neither the user nor a
+    /// trace gave one. Only real engines are told such a limit. Other policies are told the longest.
+    pub max_tokens_is_assumed: bool,
     /// The segment of its answer. The parent of that segment is the prompt.
     pub answer: SegmentId,
     /// Requests of one conversation share a number above 0. Those with 0 stand alone.
@@ -113,12 +116,19 @@ impl Workload {
             prompt_len: prompt.tokens(),
             output_len,
             max_tokens: output_len,
+            max_tokens_is_assumed: false,
             answer: self.corpus.append(prompt, output_len).segment(),
             session: 0,
             class: 0,
             follow_up: false,
         });
         &mut self.requests[index]
+    }
+
+    /// The longest `max_tokens` that was assumed for any request, or 0.
+    pub(crate) fn longest_assumed_max_tokens(&self) -> u32 {
+        let assumed = self.requests.iter().filter(|request| request.max_tokens_is_assumed);
+        assumed.map(|request| request.max_tokens).max().unwrap_or(0)
     }
 
     /// The cycle of accepted drafts that a recorded case fixes for a request, if any.

@@ -5,9 +5,11 @@ mod recording;
 
 use std::sync::Arc;
 
+pub(crate) use config::is_shared;
 use dryserve_policies::{
     Configured, Context, EngineOptions, PolicySpec, Registry, Resources, Traffic,
 };
+use dryserve_sim::check::compare_fast_forwarded;
 use dryserve_sim::{
     Clock, Engine, KvRule, Nanos, Observer, RunError, RunResult, Simulation, StepTime, Workload,
 };
@@ -55,7 +57,7 @@ impl Replay {
         };
         let cost = Arc::new(StepTime { host: Nanos::ZERO, device: Clock::STEP });
         let is_unused = |key: &String| {
-            !config::is_shared(key) && !configured.settings.iter().any(|setting| setting.key == key)
+            !is_shared(key) && !configured.settings.iter().any(|setting| setting.key == key)
         };
         Ok(Self {
             unused_keys: config.options.into_iter().map(|(key, _)| key).filter(is_unused).collect(),
@@ -84,14 +86,38 @@ impl Replay {
 
     /// Runs it.
     pub fn run(&self, observers: &mut [&mut dyn Observer]) -> Result<RunResult, RunError> {
+        self.run_by(Clock::Steps, observers)
+    }
+
+    /// Runs it with and without fast-forwarding, and fails if the results differ.
+    pub fn try_fast_forwarding(&self) -> Result<(), RunError> {
+        /// Asks to see every step, as observers do by default.
+        struct EveryStep;
+        impl Observer for EveryStep {}
+
+        // A step counter never fast-forwards, so these runs are timed, at the same 10 ms a step.
+        let clock = Clock::Priced(&*self.resources.cost);
+        let plain = self.run_by(clock, &mut [&mut EveryStep])?;
+        compare_fast_forwarded(&plain, &self.run_by(clock, &mut []))
+    }
+
+    fn run_by(
+        &self,
+        clock: Clock<'_>,
+        observers: &mut [&mut dyn Observer],
+    ) -> Result<RunResult, RunError> {
         let blueprint = &self.configured.blueprint;
-        let scheduler = blueprint.build(&self.resources);
-        let engine = Engine { scheduler, facts: &blueprint.facts, clock: Clock::Steps };
-        let simulation = Simulation::new(&self.workload, vec![engine]);
-        observers
-            .iter_mut()
-            .fold(simulation, |simulation, observer| simulation.observer(*observer))
-            .run()
+        let engine = Engine {
+            scheduler: blueprint.build(&self.resources),
+            facts: &blueprint.facts,
+            contract: &blueprint.contract,
+            clock,
+        };
+        let mut simulation = Simulation::new(&self.workload, vec![engine]);
+        for observer in observers {
+            simulation = simulation.observer(*observer);
+        }
+        simulation.run()
     }
 
     /// Runs it, and gives each line of its recording to `sink`.

@@ -9,10 +9,14 @@
 //! ```
 
 mod audit;
+mod cause;
+mod drops;
 mod esurge;
 mod options;
 mod report;
 mod search;
+mod shrink;
+mod starvation;
 mod stream;
 
 pub use audit::Audit;
@@ -22,6 +26,7 @@ pub use dryserve_workloads::strategies;
 pub use options::Options;
 pub use report::{Report, Violation};
 pub use search::Search;
+pub use starvation::Starvation;
 
 /// Tries `policy` on 2,000 seeded cases.
 ///

@@ -9,17 +9,21 @@ use dryserve_sim::check::Coverage;
 use dryserve_sim::{Invariant, RunError};
 use serde_json::{Value, json};
 
+use super::cause::find_cause;
+use super::starvation::Starvation;
 use crate::case::{Case, Line, step_at};
 
 /// The steps that a failure shows.
 pub(super) const LAST_STEPS: usize = 8;
+/// The items of a list, and the requests of a case, that a failure shows.
+const SHOWN: usize = 12;
 
 /// The outcome of a [`Search`](super::Search) or an [`Audit`](super::Audit).
 #[derive(Debug, Clone, PartialEq)]
 pub struct Report {
     /// The policy or the file that was checked.
     pub subject: String,
-    /// The cases that were tried, up to and including one that failed.
+    /// The cases that were tried, up to and including the one whose failure is reported.
     pub cases: u64,
     /// For each kind of event: how often it occurred, and in how many cases.
     pub events: Vec<(&'static str, u64, u64)>,
@@ -29,6 +33,10 @@ pub struct Report {
     pub possible: BTreeSet<&'static str>,
     /// The invariants that a stream cannot show, by what it lacks.
     pub unchecked: BTreeMap<&'static str, Vec<Invariant>>,
+    /// How many cases starved a request. That alone breaks no invariant.
+    pub starved_cases: u64,
+    /// The longest of those waits.
+    pub starvation: Option<Starvation>,
     /// What was broken, if anything.
     pub violation: Option<Violation>,
 }
@@ -42,9 +50,11 @@ pub struct Violation {
     pub step: u64,
     /// What happened.
     pub explanation: String,
+    /// The earlier event that led to it, if one stands out.
+    pub cause: Option<String>,
     /// A case that shows it, unless it is in a recorded stream.
     pub case: Option<Case>,
-    /// The steps that led up to it.
+    /// The step of the cause, and the last steps. Of several empty steps only the first is kept.
     pub last_steps: Vec<Line>,
 }
 
@@ -57,15 +67,37 @@ impl Violation {
             step = lines.get(last_busy.map_or(0, |index| index + 1)).map_or(step, |line| line.step);
         }
         lines.retain(|line| line.step <= step);
-        let last_steps = lines.split_off(lines.len().saturating_sub(LAST_STEPS));
+        let cause = case.as_ref().and_then(|case| find_cause(&error.fault, case, &lines, step));
+        let last_steps = telling_steps(lines, step, cause.as_ref().map(|cause| cause.step));
         Self {
             invariant: error.fault.invariant,
             step,
             explanation: error.fault.explanation,
+            cause: cause.map(|cause| cause.words),
             case,
             last_steps,
         }
     }
+}
+
+/// The lines of the cause's step, and the last lines up to `step` that say anything new.
+fn telling_steps(lines: Vec<Line>, step: u64, cause_step: Option<u64>) -> Vec<Line> {
+    let mut telling = Vec::new();
+    let mut follows_empty = false;
+    for line in lines {
+        let is_empty = line.scheduled.is_empty()
+            && line.preempted.is_empty()
+            && line.finished.is_empty()
+            && line.emitted.is_empty();
+        if !(is_empty && follows_empty) || line.step == step || Some(line.step) == cause_step {
+            telling.push(line);
+        }
+        follows_empty = is_empty;
+    }
+    let last = telling.split_off(telling.len().saturating_sub(LAST_STEPS));
+    telling.retain(|line| Some(line.step) == cause_step);
+    telling.extend(last);
+    telling
 }
 
 impl Report {
@@ -78,6 +110,8 @@ impl Report {
             avoided: BTreeSet::new(),
             possible: BTreeSet::new(),
             unchecked: BTreeMap::new(),
+            starved_cases: 0,
+            starvation: None,
             violation: None,
         }
     }
@@ -88,11 +122,19 @@ impl Report {
         }
     }
 
+    pub(super) fn note_starvation(&mut self, found: Option<&Starvation>) {
+        let Some(found) = found else { return };
+        self.starved_cases += 1;
+        if self.starvation.as_ref().is_none_or(|worst| found.waited_steps > worst.waited_steps) {
+            self.starvation = Some(found.clone());
+        }
+    }
+
     /// The report as `--json` prints it.
     pub fn to_json(&self) -> Value {
         let violation = self.violation.as_ref().map(|violation| {
-            let Violation { invariant, step, explanation, case, last_steps } = violation;
-            json!({"invariant": invariant.name(), "step": step, "case": case, "explanation": explanation, "last_steps": last_steps})
+            let Violation { invariant, step, explanation, cause, case, last_steps } = violation;
+            json!({"invariant": invariant.name(), "step": step, "case": case, "explanation": explanation, "cause": cause, "last_steps": last_steps})
         });
         let events: Value = self
             .events
@@ -102,7 +144,16 @@ impl Report {
         let unchecked = self.unchecked.iter().flat_map(|(reason, invariants)| {
             invariants.iter().map(move |invariant| (invariant.name(), *reason))
         });
-        json!({"cases": self.cases, "violation": violation, "events": events, "unchecked": unchecked.collect::<Value>(), "avoided": self.avoided, "possible": self.possible})
+        json!({
+            "cases": self.cases,
+            "violation": violation,
+            "starved_cases": self.starved_cases,
+            "starvation": self.starvation,
+            "events": events,
+            "unchecked": unchecked.collect::<Value>(),
+            "avoided": self.avoided,
+            "possible": self.possible,
+        })
     }
 }
 
@@ -113,7 +164,16 @@ impl fmt::Display for Report {
             return write!(f, "{subject} {violation}");
         }
         let plural = if self.cases == 1 { "" } else { "s" };
-        writeln!(f, "{subject} breaks no invariant in {} case{plural}.\n", count(self.cases))?;
+        write!(f, "{subject} breaks no invariant in {} case{plural}", count(self.cases))?;
+        match &self.starvation {
+            Some(worst) => writeln!(
+                f,
+                ", but it STARVES requests in {} of them.\nAt worst, {worst}.\nTo fail it \
+                 for overtaking, add --promise bounded-wait=N.\n",
+                count(self.starved_cases)
+            )?,
+            None => writeln!(f, ".\n")?,
+        }
         let mut table = Table::new(["Event", "Times", "Share of cases"]);
         for &(name, times, cases) in &self.events {
             table.row([
@@ -146,14 +206,11 @@ impl fmt::Display for Report {
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "breaks `{}` at step {}: {}.\nThe rule: {}",
-            self.invariant,
-            self.step,
-            self.explanation,
-            self.invariant.rule()
-        )?;
+        writeln!(f, "breaks `{}` at step {}: {}.", self.invariant, self.step, self.explanation,)?;
+        if let Some(cause) = &self.cause {
+            writeln!(f, "The cause: {cause}.")?;
+        }
+        writeln!(f, "The rule: {}", self.invariant.rule())?;
         if let Some(case) = &self.case {
             let settings: Vec<_> = case
                 .config
@@ -166,13 +223,15 @@ impl fmt::Display for Violation {
                 settings.join(", "),
                 requests_table(case).text().trim_end()
             )?;
+            if case.requests.len() > SHOWN {
+                writeln!(f, "and {} more requests", case.requests.len() - SHOWN)?;
+            }
         }
         write!(f, "\n{}", steps_table(&self.last_steps).text())
     }
 }
 
 fn list<T>(items: &[T], show: impl Fn(&T) -> String) -> String {
-    const SHOWN: usize = 12;
     let more = (items.len() > SHOWN).then(|| format!("and {} more", items.len() - SHOWN));
     items.iter().take(SHOWN).map(show).chain(more).collect::<Vec<_>>().join(", ")
 }
@@ -185,10 +244,14 @@ fn requests_table(case: &Case) -> Table {
         "Output",
         "Limit",
         "Priority",
+        "Targets (ms)",
         "Aborted",
     ])
     .left_aligned();
-    for request in &case.requests {
+    for request in case.requests.iter().take(SHOWN) {
+        let ttft = request.ttft_target_ms.map(|ms| format!("TTFT {ms}"));
+        let tpot = request.tpot_target_ms.map(|ms| format!("TPOT {ms}"));
+        let targets: Vec<String> = ttft.into_iter().chain(tpot).collect();
         table.row([
             request.id.to_string(),
             request.arrival_step.to_string(),
@@ -196,6 +259,7 @@ fn requests_table(case: &Case) -> Table {
             request.output_len.to_string(),
             request.max_tokens.to_string(),
             request.priority.to_string(),
+            targets.join(", "),
             request.abort_step.map_or(String::new(), |step| step.to_string()),
         ]);
     }

@@ -1,5 +1,6 @@
 //! A scenario's servers, ready to take any load.
 
+mod fast_forwarding;
 mod options;
 mod simulate;
 

@@ -55,8 +55,8 @@ impl CostModel for Adjusted<'_> {
 }
 
 impl Fleet {
-    /// Serves `workload`.
-    pub fn simulate(
+    /// Serves `workload`, and fast-forwards as far as the observers allow.
+    pub(super) fn simulate_once(
         &self,
         workload: &Workload,
         seed: u64,
@@ -120,7 +120,12 @@ impl Fleet {
         let mut scheduler = self.configured.blueprint.build(&self.resources());
         self.host_tokens().into_iter().for_each(|tokens| _ = scheduler.add_host_tier(tokens));
         let cost = adjusted.as_ref().map_or(&*self.cost as &dyn CostModel, |adjusted| adjusted);
-        Engine { scheduler, facts: self.facts(), clock: Clock::Priced(cost) }
+        Engine {
+            scheduler,
+            facts: self.facts(),
+            contract: self.contract(),
+            clock: Clock::Priced(cost),
+        }
     }
 
     fn adjusted(&self) -> Option<Adjusted<'_>> {

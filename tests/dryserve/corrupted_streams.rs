@@ -155,6 +155,7 @@ fn every_invariant_is_tripped_somewhere_and_documented() {
     let tripped: Vec<_> = corrupted
         .chain(DERIVED.map(|(invariant, _)| invariant))
         .chain(broken_policies::covered())
+        .chain(crate::unfair_policies::COVERED)
         .collect();
     let page = std::fs::read_to_string(repository().join("docs/invariants.md")).unwrap();
     for invariant in Invariant::ALL {

@@ -14,6 +14,7 @@ mod recordings;
 mod scheduler_output;
 mod shortcuts;
 mod sweep;
+mod unfair_policies;
 mod validate;
 mod without_cuda;
 
@@ -139,6 +140,7 @@ impl Server {
         Engine {
             scheduler: blueprint.build(&resources),
             facts: &blueprint.facts,
+            contract: &blueprint.contract,
             clock: Clock::Priced(&*self.cost),
         }
     }

@@ -187,6 +187,7 @@ fn run(
         Engine {
             scheduler: Box::new(Counted(scheduler, tally)),
             facts: &blueprint.facts,
+            contract: &blueprint.contract,
             clock: Clock::Priced(&*resources.cost),
         }
     };

@@ -3,7 +3,7 @@
 use std::io::{BufReader, Read};
 use std::path::Path;
 
-use dryserve_sim::{Class, Clock, MAX_TOKENS, Request, Script, Text, Workload};
+use dryserve_sim::{Class, Clock, MAX_TOKENS, Nanos, Request, Script, Text, Workload};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -63,12 +63,49 @@ pub struct CaseRequest {
     /// Who pays for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tenant: Option<u16>,
+    /// The time to first token that it should meet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ttft_target_ms: Option<u32>,
+    /// The time per output token that it should meet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tpot_target_ms: Option<u32>,
     /// The step at whose start it is aborted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub abort_step: Option<u32>,
     /// The drafts that are accepted at each verification, as a cycle.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub accepted: Vec<u32>,
+}
+
+/// What the requests of one [`Class`] have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct ClassKey {
+    priority: i32,
+    tenant: u16,
+    ttft_target_ms: Option<u32>,
+    tpot_target_ms: Option<u32>,
+}
+
+impl ClassKey {
+    fn of(request: &CaseRequest) -> Self {
+        Self {
+            priority: request.priority,
+            tenant: request.tenant.unwrap_or(0),
+            ttft_target_ms: request.ttft_target_ms,
+            tpot_target_ms: request.tpot_target_ms,
+        }
+    }
+
+    fn class(&self) -> Class {
+        let target = |ms: u32| Nanos::from_millis(ms.into());
+        Class {
+            priority: self.priority,
+            tenant: self.tenant,
+            ttft_target: self.ttft_target_ms.map(target),
+            tpot_target: self.tpot_target_ms.map(target),
+            ..Class::default()
+        }
+    }
 }
 
 impl Case {
@@ -113,9 +150,8 @@ impl Case {
                 .filter(|(_, tokens)| *tokens > 0)
                 .fold(Text::EMPTY, &mut follow);
             let answer = follow(prompt, &(-1 - i64::from(request.id), 1)).segment();
-            let (priority, tenant) = (request.priority, request.tenant.unwrap_or(0));
-            let class = *classes.entry((priority, tenant)).or_insert_with(|| {
-                workload.classes.push(Class { priority, tenant, ..Class::default() });
+            let class = *classes.entry(ClassKey::of(request)).or_insert_with_key(|key| {
+                workload.classes.push(key.class());
                 (workload.classes.len() - 1) as u16
             });
             workload.requests.push(Request {
@@ -123,6 +159,7 @@ impl Case {
                 prompt_len: request.prompt_len,
                 output_len: request.output_len,
                 max_tokens: request.max_tokens,
+                max_tokens_is_assumed: false,
                 answer,
                 session: 0,
                 class,
@@ -141,10 +178,12 @@ impl Case {
         if self.format > FORMAT {
             return Some(format!("it has format {}, which needs a newer dryserve", self.format));
         }
-        let classes: rustc_hash::FxHashSet<_> =
-            self.requests.iter().map(|request| (request.priority, request.tenant)).collect();
+        let classes: rustc_hash::FxHashSet<_> = self.requests.iter().map(ClassKey::of).collect();
         if classes.len() > usize::from(u16::MAX) {
-            return Some(format!("it has more than {} pairs of a priority and a tenant", u16::MAX));
+            return Some(format!(
+                "it has more than {} combinations of priority, tenant and targets",
+                u16::MAX
+            ));
         }
         (0..).zip(&self.requests).find_map(|(index, request)| {
             let length: u64 = request.prompt.iter().map(|&(_, tokens)| u64::from(tokens)).sum();

@@ -188,6 +188,11 @@ fn requested_count(options: &WorkloadOptions, trace: Option<&Workload>) -> Resul
 /// Applies `--max-tokens` or `--ignore-eos`.
 fn declare_limits(built: &mut Built, options: &WorkloadOptions) {
     let requests = &mut built.workload.requests;
+    if options.ignore_eos || options.max_tokens.is_some() {
+        for request in requests.iter_mut() {
+            request.max_tokens_is_assumed = false;
+        }
+    }
     if options.ignore_eos {
         requests.iter_mut().for_each(|request| request.max_tokens = request.output_len);
     } else if let Some(limit) = options.max_tokens {

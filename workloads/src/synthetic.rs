@@ -56,7 +56,8 @@ pub(crate) fn generate(options: &WorkloadOptions, count: usize, seed: u64) -> Re
     for _ in 0..count {
         let prefix = prefixes[choices.random_range(0..prefix_count) as usize];
         let prompt = workload.corpus.append(prefix, inputs.random_range(input.clone()));
-        workload.push(Nanos::ZERO, prompt, outputs.random_range(output.clone()));
+        let request = workload.push(Nanos::ZERO, prompt, outputs.random_range(output.clone()));
+        request.max_tokens_is_assumed = true;
     }
     let is_random =
         input.start() < input.end() || output.start() < output.end() || prefix_count > 1;

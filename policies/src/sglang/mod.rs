@@ -154,11 +154,13 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     blueprint.known_fault = (!rules.breaks_deadlocks)
         .then_some("a request that nearly fills the pool is accepted, but never admitted");
     blueprint.contract.discards_preempted_output = true;
+    // It refuses arrivals at a full queue, and gives up on a request that outgrows the KV cache.
+    blueprint.contract.admission_control = true;
     blueprint.contract.promise_if(
         rules.order == Order::Fcfs && rules.priorities.is_none(),
         Promise::FirstComeFirstServed,
     );
-    Ok(blueprint)
+    Ok(blueprint.of_real_engine())
 }
 
 /// A rank's chunk size, if chunking is on, and its `max_prefill_tokens`.

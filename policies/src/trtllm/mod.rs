@@ -135,7 +135,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         never_pauses && !pipelined && max_num_tokens >= max_batch_size,
         Promise::DecodesNeverStall,
     );
-    Ok(blueprint)
+    Ok(blueprint.of_real_engine())
 }
 
 /// The token budget and the chunking policy, changed if need be so that the `longest` prompt can run.

@@ -82,7 +82,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     blueprint.known_fault = hits_withdrawn_blocks.then_some(
         "under policy=priority with prefix caching, a request can hit blocks that a preempted one never computed",
     );
-    Ok(blueprint)
+    Ok(blueprint.of_real_engine())
 }
 
 fn speculation(setup: &mut Setup<'_>) -> Result<Option<Speculation>, SetupError> {

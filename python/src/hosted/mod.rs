@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub use batcher::Batcher;
 use dryserve::Registry;
-use dryserve::policies::{Blueprint, Paged, PolicyDef, Setup, SetupError};
+use dryserve::policies::{Blueprint, FastForwarding, Paged, PolicyDef, Setup, SetupError};
 use dryserve::sim::Nanos;
 pub use engine::Engine;
 use external::External;
@@ -37,6 +37,7 @@ pub struct Definition {
     trials: BTreeMap<String, Vec<String>>,
     promises: Vec<String>,
     max_idle: f64,
+    admission_control: bool,
     discards_preempted_output: bool,
     /// The optional methods that it overrides.
     hooks: Vec<String>,
@@ -105,7 +106,13 @@ impl Host {
             contract.promises.push(promise.parse().map_err(|error: String| setup.error(error))?);
         }
         contract.max_idle = Nanos::from_secs(definition.max_idle);
+        contract.admission_control = definition.admission_control;
+        // vLLM's own scheduler needs the limit to foresee an end, and so to match the `vllm` policy.
+        contract.sees_assumed_max_tokens = definition.is_vllm;
         contract.discards_preempted_output = definition.discards_preempted_output;
+        if !definition.hooks.iter().any(|hook| hook == "repeats") {
+            blueprint.fast_forwarding = FastForwarding::Never;
+        }
         Ok(blueprint)
     }
 

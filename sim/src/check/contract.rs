@@ -2,14 +2,14 @@
 
 use std::str::FromStr;
 
-use crate::{EngineFacts, Invariant, KvRule, Nanos, UnknownName};
+use crate::{EngineFacts, Fault, Invariant, KvRule, Nanos, UnknownName};
 
 /// The limits that a scheduler must keep. One that is `None` is not known, and is not checked.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Contract {
     /// The most tokens in one rank's batch.
     pub token_budget: Option<u32>,
-    /// The most requests in one rank's batch.
+    /// The most requests that one rank has running, and so the most in its batch.
     pub max_num_seqs: Option<u32>,
     /// The longest context.
     pub max_model_len: Option<u32>,
@@ -29,6 +29,11 @@ pub struct Contract {
     pub row_buckets: Vec<u32>,
     /// How long the scheduler may leave the GPU idle while requests wait.
     pub max_idle: Nanos,
+    /// Whether it may drop or reject requests that it could serve, to shed load.
+    pub admission_control: bool,
+    /// Whether it is told an [assumed](crate::Request::max_tokens_is_assumed) `max_tokens`, which
+    /// may be the true output length. A real engine is, since a benchmark tells it that much.
+    pub sees_assumed_max_tokens: bool,
     /// What it has opted into.
     pub promises: Vec<Promise>,
 }
@@ -54,6 +59,34 @@ impl Contract {
         self.promises.extend(holds.then_some(promise));
     }
 
+    /// Holds one rank's step to the token budget and the sequence limit.
+    #[inline]
+    pub(crate) fn check_limits(
+        &self,
+        tokens: u32,
+        batched: usize,
+        running: u32,
+    ) -> Result<(), Fault> {
+        let budget = self.token_budget.unwrap_or(u32::MAX);
+        ensure!(
+            tokens <= budget,
+            TokenBudget,
+            "the batch has {tokens} tokens, and the budget is {budget}"
+        );
+        let limit = self.max_num_seqs.unwrap_or(u32::MAX);
+        ensure!(
+            batched <= limit as usize,
+            SequenceLimit,
+            "the batch has {batched} requests, and the limit is {limit}"
+        );
+        ensure!(
+            running <= limit,
+            SequenceLimit,
+            "{running} requests are running, and the limit is {limit}"
+        );
+        Ok(())
+    }
+
     /// Why `invariant` cannot be checked with this contract and this evidence, if it cannot.
     pub fn blind_spot(&self, invariant: Invariant, evidence: Evidence) -> Option<&'static str> {
         use Invariant::*;
@@ -71,6 +104,7 @@ impl Contract {
             | PreemptRunning | OneOutcome => None,
             KnownTokens | OutputConserved | Drafts | NoDeadlock | NoEndlessPreemption
             | NoIdling => outputs,
+            NoNeedlessDrops | FastForwarding => Some("the policy itself must be run"),
             TokenHasSlot | OneWriter => pages,
             EqualPrefix => pages.or(requests),
             HitComputed => requests.and(pages),

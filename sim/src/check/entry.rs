@@ -4,7 +4,12 @@ use super::Terms;
 use super::ledger::{Account, State};
 use crate::{Fault, Invariant, Phase, Scheduled, SchedulerOutput};
 
-pub(super) fn check_budget(output: &SchedulerOutput, terms: &Terms<'_>) -> Result<(), Fault> {
+/// Checks a batch's size, and how many requests are `running` once it is admitted.
+pub(super) fn check_budget(
+    output: &SchedulerOutput,
+    running: u32,
+    terms: &Terms<'_>,
+) -> Result<(), Fault> {
     let sum: u64 = output.scheduled.iter().map(|entry| u64::from(entry.tokens)).sum();
     let (total, requests) = (output.total_num_scheduled_tokens, output.scheduled.len());
     ensure!(
@@ -12,19 +17,7 @@ pub(super) fn check_budget(output: &SchedulerOutput, terms: &Terms<'_>) -> Resul
         TotalTokens,
         "the total is {total}, but the requests' tokens add up to {sum}"
     );
-    let budget = terms.contract.token_budget.unwrap_or(u32::MAX);
-    ensure!(
-        total <= budget,
-        TokenBudget,
-        "the batch has {total} tokens, and the budget is {budget}"
-    );
-    let limit = terms.contract.max_num_seqs.unwrap_or(u32::MAX);
-    ensure!(
-        requests <= limit as usize,
-        SequenceLimit,
-        "the batch has {requests} requests, and the limit is {limit}"
-    );
-    Ok(())
+    terms.contract.check_limits(total, requests, running)
 }
 
 /// Checks that an entry follows from what the request did before.

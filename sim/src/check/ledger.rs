@@ -67,6 +67,8 @@ pub(super) struct Ledger {
     reported_early: Vec<RequestId>,
     flights: VecDeque<Vec<Flight>>,
     pools: Vec<Pool>,
+    /// By rank: the requests that are admitted, and neither preempted nor reported finished.
+    running: Vec<u32>,
     progress: Progress,
     arrivals: u32,
     passes: u64,
@@ -121,6 +123,7 @@ impl Ledger {
     ) -> Result<(), Fault> {
         (self.passes, self.last_pass) = (self.passes + 1, launch.at);
         self.pools.resize_with(self.pools.len().max(launch.outputs.len()), Pool::default);
+        self.running.resize(self.pools.len(), 0);
         let is_cut_short = |id| {
             self.accounts.get(id).is_some_and(|account| {
                 account.state == State::Running && account.generated < account.output_len
@@ -152,7 +155,13 @@ impl Ledger {
         let busy = drops || in_transit || self.flights.iter().any(|batch| !batch.is_empty());
         self.flights.push_back(Vec::new());
         for (rank, output) in launch.outputs.iter().enumerate() {
-            check_budget(output, terms)?;
+            let admitted = output.scheduled.iter().filter(|entry| entry.phase.is_admission());
+            // A stream with no case may not list its preemptions, so its count would be too high.
+            let running = match terms.evidence.requests {
+                true => self.running[rank] + admitted.count() as u32,
+                false => 0,
+            };
+            check_budget(output, running, terms)?;
             for index in 0..output.scheduled.len() {
                 self.run(rank, output, index, terms, coverage)?;
             }
@@ -296,6 +305,7 @@ impl Ledger {
             OneOutcome,
             "request {id} is reported finished after {generated} of its {output_len} tokens"
         );
+        self.running[account.rank] -= u32::from(account.state == State::Running);
         self.pools[account.rank].release(&mut account);
         self.progress.leave(account.order);
         Ok(())
@@ -317,6 +327,7 @@ impl Ledger {
         if let Some(account) = account {
             coverage.preemptions += 1;
             coverage.preemptions_in_flight += u64::from(account.in_flight > 0);
+            self.running[account.rank] -= 1;
             self.pools[account.rank].release(account);
             (account.state, account.in_flight, account.promised, account.unverified) =
                 (State::Preempted, 0, 0, 0);
@@ -357,6 +368,7 @@ impl Ledger {
         if account.state == State::New {
             self.progress.start(account, rank, self.passes, terms)?;
         }
+        self.running[rank] += u32::from(account.state != State::Running);
         account.admissions += u32::from(entry.phase.is_admission());
         (account.state, account.rank, account.pass) = (State::Running, rank, self.passes);
         account.computed = entry.num_computed_tokens.saturating_add(entry.tokens);

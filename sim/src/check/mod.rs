@@ -14,6 +14,7 @@ macro_rules! ensure {
 
 mod contract;
 mod entry;
+mod fast_forwarding;
 mod ledger;
 mod pages;
 mod progress;
@@ -21,6 +22,7 @@ mod progress;
 use std::ops::Range;
 
 pub use contract::{Contract, Evidence, Promise};
+pub use fast_forwarding::compare_fast_forwarded;
 use ledger::Ledger;
 
 use crate::{

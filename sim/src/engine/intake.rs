@@ -22,6 +22,14 @@ pub struct Incoming {
     pub pages: Option<PagesAside>,
 }
 
+/// How long a request's output is, and may be.
+pub(super) struct OutputLimits {
+    /// The tokens that it will really get.
+    output_len: u32,
+    /// The most that its scheduler can give it.
+    room: u32,
+}
+
 impl Replica<'_> {
     /// Passes a request that was sent at `now` through the front end.
     pub fn receive(&mut self, id: RequestId, request: &Request, now: Nanos) {
@@ -88,9 +96,15 @@ impl Replica<'_> {
         client.open = false;
         let (id, late) = (client.id, client.deadline < self.now);
         let output_tokens = client.output_len - client.left;
+        let is_cut_short = client.left > 0;
         self.closed_slots.push_back((self.passes, slot));
         self.handoffs.admitted(id);
-        let outcome = if late { Outcome::Abort } else { outcome };
+        let outcome = match outcome {
+            _ if late => Outcome::Abort,
+            // A scheduler that ends an output early has not completed it.
+            Outcome::Stop | Outcome::Length if is_cut_short => Outcome::Dropped,
+            _ => outcome,
+        };
         match self.role {
             Role::Prefill if outcome.is_completed() => return self.hand_off(id, run),
             Role::Prefill => {}
@@ -111,11 +125,17 @@ impl Replica<'_> {
     fn add(&mut self, id: RequestId, run: &mut Run<'_>) -> Result<(), Rejection> {
         let (workload, sent) = (run.workload, run.result.records[id as usize].sent);
         let mut request = &workload.requests[id as usize];
-        let first_token_only = Request { output_len: 1, max_tokens: 1, ..*request };
+        let first_token_only =
+            Request { output_len: 1, max_tokens: 1, max_tokens_is_assumed: false, ..*request };
         if self.role == Role::Prefill {
             request = &first_token_only;
         }
-        let (output_len, max_tokens) = self.output_limits(request)?;
+        let OutputLimits { output_len, room } = self.output_limits(request)?;
+        let output_limit = request.max_tokens.clamp(1, room);
+        let is_hidden =
+            request.max_tokens_is_assumed && !self.engine.contract.sees_assumed_max_tokens;
+        let max_tokens =
+            if is_hidden { run.longest_assumed_max_tokens.clamp(1, room) } else { output_limit };
         let class = &workload.classes[usize::from(request.class)];
         let scripted = workload.scripts.get(&id).and_then(|script| script.abort_at);
         let deadline =
@@ -159,6 +179,7 @@ impl Replica<'_> {
             received_tokens,
             path,
             class,
+            output_limit,
             fate,
         });
         run.observe(|observer| {
@@ -167,8 +188,8 @@ impl Replica<'_> {
         Ok(())
     }
 
-    /// The tokens that a request will really get, and the limit that its scheduler is told.
-    pub(super) fn output_limits(&self, request: &Request) -> Result<(u32, u32), Rejection> {
+    /// The limits of a request's output, or why it cannot be served.
+    pub(super) fn output_limits(&self, request: &Request) -> Result<OutputLimits, Rejection> {
         if request.prompt_len == 0 {
             return Err(Rejection::EmptyPrompt);
         }
@@ -177,11 +198,18 @@ impl Replica<'_> {
             return Err(Rejection::ContextLimit);
         }
         let output_len = request.output_len.min(request.max_tokens).min(context_room).max(1);
-        let room = self.engine.scheduler.output_room(request.prompt_len)?;
-        if output_len > room {
-            Err(Rejection::KvPool)
-        } else {
-            Ok((output_len, request.max_tokens.clamp(1, room)))
+        match self.engine.scheduler.output_room(request.prompt_len) {
+            Ok(room) if output_len <= room => Ok(OutputLimits { output_len, room }),
+            Err(reason @ (Rejection::TokenBudget | Rejection::QueueFull | Rejection::Policy)) => {
+                Err(reason)
+            }
+            _ => {
+                // Engines round a prompt up to whole pages, and keep a page and a token spare.
+                let spare_tokens = 2 * self.engine.facts.page_size + 1;
+                let cache_room = self.engine.scheduler.cache_room(request.prompt_len);
+                let fits = output_len + spare_tokens <= cache_room;
+                Err(if fits { Rejection::Policy } else { Rejection::KvPool })
+            }
         }
     }
 

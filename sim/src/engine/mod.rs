@@ -27,6 +27,7 @@ use handoff::Link;
 pub use sampler::{Sample, Sampler};
 use senders::Senders;
 
+use crate::check::Contract;
 use crate::text::Sharing;
 use crate::{
     CostModel, Detail, EngineFacts, Launch, Nanos, Observer, Record, RoundRobin, Router, RunError,
@@ -56,6 +57,8 @@ pub struct Engine<'a> {
     pub scheduler: Box<dyn Scheduler + 'a>,
     /// The facts that its scheduler was built with.
     pub facts: &'a EngineFacts,
+    /// What its scheduler is held to. Every step must keep the token budget and the sequence limit.
+    pub contract: &'a Contract,
     /// What moves its time.
     pub clock: Clock<'a>,
 }
@@ -87,6 +90,8 @@ struct Run<'a> {
     workload: &'a Workload,
     senders: Senders<'a>,
     sharing: Sharing,
+    /// What a policy is told in place of an assumed `max_tokens`.
+    longest_assumed_max_tokens: u32,
     /// Whether what one replica does can decide what another is given.
     has_feedback: bool,
     events: BinaryHeap<Reverse<(Nanos, Event)>>,
@@ -209,6 +214,7 @@ impl<'a> Simulation<'a> {
                 workload.requests.iter().map(|request| request.answer),
             ),
             senders,
+            longest_assumed_max_tokens: workload.longest_assumed_max_tokens(),
             events: losses.into_iter().map(|time| Reverse((time, Event::Loss))).collect(),
             link: Link {
                 nanos_per_token: prefill.as_ref().map_or(0.0, |pool| pool.link_nanos_per_token),

@@ -13,8 +13,8 @@ use super::sampler::{Client, Sampler};
 use super::{Clock, Engine, Run};
 use crate::acceptance::Acceptance;
 use crate::{
-    Detail, Emitted, Fault, Invariant, Nanos, Outcome, Pass, Path, Phase, ReplicaLoad, RequestId,
-    RunError, Slot, StepTime, Totals, Update,
+    Detail, Emitted, Fault, Invariant, Nanos, Outcome, Pass, Path, Phase, Rejection, ReplicaLoad,
+    RequestId, RunError, Slot, StepTime, Totals, Update,
 };
 
 /// Empty passes in a row after which only an arrival can help. Policies may count passes to wait.
@@ -234,9 +234,12 @@ impl<'a> Replica<'a> {
         }
         batch.drops = !self.pass.dropped.is_empty();
         while let Some((slot, outcome)) = self.pass.dropped.pop() {
-            // Whatever a scheduler calls it, the client did not abort and has no whole output.
+            // Whatever a scheduler calls it, the client did not abort and has no whole output. The
+            // other reasons for a rejection were ruled out when the request arrived.
             let outcome = match outcome {
-                Outcome::Rejected(_) => outcome,
+                Outcome::Rejected(
+                    Rejection::TokenBudget | Rejection::QueueFull | Rejection::Policy,
+                ) => outcome,
                 _ => Outcome::Dropped,
             };
             self.close(slot, outcome, run);
@@ -256,6 +259,11 @@ impl<'a> Replica<'a> {
         }
         if run.detail > Detail::Requests {
             run.show(&batch.launch(self.load.replica, self.now, time));
+        }
+        // Observers have seen the batch by now, so a report can show it.
+        for output in &batch.outputs {
+            let tokens = output.total_num_scheduled_tokens;
+            self.engine.contract.check_limits(tokens, output.requests(), output.load.running)?;
         }
         let (has_tokens, preempts) = (!batch.is_empty(), batch.preempts());
         (self.now, self.passes) = (batch.timing.launched, self.passes + 1);

@@ -171,6 +171,10 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         self.ranks[0].policy.output_room(prompt_len, &self.ranks[0].cache)
     }
 
+    fn cache_room(&self, prompt_len: u32) -> u32 {
+        self.ranks[0].cache.output_room(prompt_len).unwrap_or(0)
+    }
+
     fn add(&mut self, request: &NewRequest<'_>) {
         let (index, sequence) =
             (request.slot.index(), Sequence::new(request, self.arrivals, self.rules.max_model_len));

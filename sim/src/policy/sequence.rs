@@ -36,7 +36,8 @@ pub struct Sequence {
     pub slot: Slot,
     /// Its prompt's tokens.
     pub prompt_len: u32,
-    /// The output limit that it declared.
+    /// The output limit that it declared, or the load's longest if its own was only
+    /// [assumed](crate::Request::max_tokens_is_assumed).
     pub max_tokens: u32,
     /// Output tokens delivered so far.
     pub generated: u32,
@@ -70,6 +71,8 @@ pub struct Sequence {
     /// The pass that last scheduled it.
     pub(super) pass: u32,
     pub(super) due: Due,
+    /// The output tokens at which it ends by length, context limit aside.
+    output_limit: u32,
     /// The tokens at which it ends by length.
     pub(super) limit: u32,
     /// The leading tokens whose KV a prefill replica has sent, until it is admitted.
@@ -102,7 +105,8 @@ impl Sequence {
             rank: None,
             pass: 0,
             due: Due::default(),
-            limit: (request.prompt_len + request.max_tokens).min(max_model_len),
+            output_limit: request.output_limit,
+            limit: (request.prompt_len + request.output_limit).min(max_model_len),
             received: request.received_tokens,
             verified: 0,
         }
@@ -129,7 +133,7 @@ impl Sequence {
     /// Whether a batch in flight is sure to bring it to its limit.
     #[inline]
     pub fn is_ending(&self) -> bool {
-        self.promised > 0 && self.remaining() <= 1
+        self.promised > 0 && self.generated + 1 >= self.output_limit
     }
 
     /// Asks the cache for what its next `tokens` need, if the cache wants to hear of them.

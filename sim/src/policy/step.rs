@@ -209,7 +209,8 @@ impl<C: KvCache> Step<'_, C> {
 
     /// Gives up on a request, which the policy must drop from its own queues.
     ///
-    /// The request ends as [`Outcome::Dropped`], unless `outcome` is a rejection.
+    /// The request ends as [`Outcome::Dropped`], unless `outcome` is a rejection for the token
+    /// budget, a full queue or the policy's own rule.
     pub fn drop_request(&mut self, slot: Slot, outcome: Outcome) {
         self.unschedule(slot);
         let sequence = &mut self.sequences[slot.index()];

@@ -120,6 +120,7 @@ impl<'a> Assembler<'a> {
         (request.session, request.follow_up) = (number, follow_up);
         // Zero stands for the trace's longest output until that is known.
         request.max_tokens = row.max_tokens.map_or(0, |limit| limit.max(request.output_len));
+        request.max_tokens_is_assumed = row.max_tokens.is_none();
         Ok(Some(*request))
     }
 

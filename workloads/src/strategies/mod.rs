@@ -1,14 +1,20 @@
-//! Proptest strategies for small cases that stress a scheduler.
+//! Proptest strategies for cases that stress a scheduler.
 //!
-//! Everything is tiny, so that pools fill, prefixes collide and limits bind within a few steps. Each
-//! choice shrinks towards the plainest value.
+//! In a small case everything is tiny, so that pools fill, prefixes collide and limits bind within
+//! a few steps. Each choice shrinks towards the plainest value.
 
+mod large;
+
+pub use large::large_cases;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Map, Value, json};
 
 use crate::{Case, CaseRequest};
+
+/// A policy's options that cases vary, each with the values to try.
+pub type Trials = Vec<(&'static str, &'static [&'static str])>;
 
 /// The limits that all policies share, as a case's `config`.
 pub fn limits() -> impl Strategy<Value = Map<String, Value>> + Clone {
@@ -63,7 +69,7 @@ enum Opening {
     FollowUp(usize),
 }
 
-/// Up to `most` requests, with shared prefixes, quoted answers, priorities, tenants and aborts.
+/// Up to `most` requests, with shared prefixes, quoted answers, classes, targets and aborts.
 pub fn requests(most: usize) -> impl Strategy<Value = Vec<CaseRequest>> + Clone {
     let opening = prop_oneof![
         3 => Just(Opening::Private),
@@ -73,14 +79,13 @@ pub fn requests(most: usize) -> impl Strategy<Value = Vec<CaseRequest>> + Clone 
     ];
     let timing = (select(vec![0, 0, 0, 1, 1, 2, 5, 15]), prop::option::weighted(0.12, 0..12u32));
     let lengths = (prop_oneof![4 => 1..=8u32, 1 => 1..=24u32], 1..=12u32, select(vec![0, 0, 1, 9]));
-    let class = (select(vec![0, 0, 1, 20]), 0..2u16);
+    let class = (select(vec![0, 0, 1, 20]), 0..2u16, targets_ms(), targets_ms());
     vec((opening, timing, lengths, class, 0..=3u32), 1..=most).prop_map(|drafts| {
         let (mut requests, mut step) = (Vec::<CaseRequest>::new(), 0);
-        for (
-            id,
-            (opening, (gap, patience), (own, output_len, slack), (priority, tenant), accepted),
-        ) in (0..).zip(drafts)
-        {
+        for (id, (opening, timing, lengths, class, accepted)) in (0..).zip(drafts) {
+            let (gap, patience) = timing;
+            let (own, output_len, slack) = lengths;
+            let (priority, tenant, ttft_target_ms, tpot_target_ms) = class;
             let earlier = |back: usize| requests.get(requests.len().saturating_sub(back));
             let own = (100 + i64::from(id), own);
             let prompt = match opening {
@@ -103,6 +108,8 @@ pub fn requests(most: usize) -> impl Strategy<Value = Vec<CaseRequest>> + Clone 
                 max_tokens: output_len + slack,
                 priority,
                 tenant: (tenant > 0).then_some(tenant),
+                ttft_target_ms,
+                tpot_target_ms,
                 abort_step: patience.map(|patience| step + patience),
                 accepted: vec![accepted, accepted / 2],
             });
@@ -111,18 +118,30 @@ pub fn requests(most: usize) -> impl Strategy<Value = Vec<CaseRequest>> + Clone 
     })
 }
 
-/// Whole cases. Each of a policy's `options` is left alone, or set to one of its values.
-pub fn cases(
-    options: Vec<(&'static str, &'static [&'static str])>,
-) -> impl Strategy<Value = Case> + Clone {
-    let choices: Vec<_> =
-        options.iter().map(|(_, values)| prop::option::weighted(0.4, select(*values))).collect();
-    (requests(8), limits(), choices).prop_map(move |(requests, mut config, choices)| {
-        for ((key, _), value) in options.iter().zip(choices) {
-            config.extend(value.map(|text| {
-                ((*key).to_owned(), serde_json::from_str(text).unwrap_or(json!(text)))
-            }));
-        }
+/// Latency targets in milliseconds, from none to one that no step can meet. A step takes 10.
+fn targets_ms() -> impl Strategy<Value = Option<u32>> + Clone {
+    select(vec![None, None, None, Some(1000), Some(50), Some(15), Some(5)])
+}
+
+/// Small cases. Each of a policy's `trials` is left alone, or set to one of its values.
+pub fn cases(trials: Trials) -> impl Strategy<Value = Case> + Clone {
+    (requests(8), limits(), options(trials)).prop_map(|(requests, mut config, options)| {
+        config.extend(options);
         Case::new(config, requests)
+    })
+}
+
+fn options(trials: Trials) -> impl Strategy<Value = Map<String, Value>> + Clone {
+    let choices: Vec<_> =
+        trials.iter().map(|(_, values)| prop::option::weighted(0.4, select(*values))).collect();
+    choices.prop_map(move |choices| {
+        let mut options = Map::new();
+        for ((key, _), choice) in trials.iter().zip(choices) {
+            if let Some(text) = choice {
+                options
+                    .insert((*key).to_owned(), serde_json::from_str(text).unwrap_or(json!(text)));
+            }
+        }
+        options
     })
 }
