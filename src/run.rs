@@ -25,6 +25,8 @@ pub struct Load {
     pub is_random: bool,
     /// If it replays traces with arrivals that no seed changes, how many windows each can give.
     pub trace_windows: Option<u32>,
+    /// The `max_tokens` that was assumed for a trace that gives none.
+    pub assumed_max_tokens: Option<u32>,
     /// The resolved settings that made them.
     pub settings: Vec<(String, String)>,
     /// What a reader should know about them.
@@ -57,6 +59,7 @@ impl Load {
             slos: scenario.slo.clone(),
             seed,
             is_random: built.is_random,
+            assumed_max_tokens: built.assumed_max_tokens,
             trace_windows: built.trace_windows.filter(|_| built.replays_trace),
             settings: built.settings,
             notes: built.notes,
@@ -146,7 +149,7 @@ impl Run {
                 usage.map_or(fleet.replicas.into(), |usage| usage.mean_replicas),
             ),
             settings: [fleet.settings(), load.settings.clone()].concat(),
-            notes: [load.notes.clone(), fleet.notes()].concat(),
+            notes: [load.notes.clone(), fleet.notes(), fleet.run_notes(load, &result)].concat(),
             result,
             timeline: Timeline::default(),
         };

@@ -165,6 +165,7 @@ impl Deadline {
 }
 
 fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
+    setup.ignore_priorities("under `deadline`, which goes by targets; give each class a ttft_ms");
     let millis = |target: Option<Nanos>, default| target.map_or(default, Nanos::as_millis);
     let (ttft, tpot) =
         (millis(setup.traffic.ttft_target, 1000.0), millis(setup.traffic.tpot_target, 50.0));

@@ -38,10 +38,9 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         "The most tokens of one request in a step; 0 is no limit",
     )?;
     let rules = Rules {
-        by_priority: setup.get(
+        by_priority: setup.by_priority(
             "policy",
             vllm::ORDERS,
-            false,
             "The order of the queue, and the choice of victims",
         )?,
         threshold: Some(threshold).filter(|&threshold| threshold > 0),

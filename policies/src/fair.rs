@@ -6,19 +6,22 @@
 use dryserve_sim::kv::BlockCache;
 use dryserve_sim::{Phase, Policy, Sequence, Step};
 
-use crate::{Batcher, Blueprint, FastForwarding, Paged, PolicyDef, Queue, Setup, SetupError};
+use crate::{
+    Batcher, Blueprint, FastForwarding, Paged, PolicyDef, Queue, Setup, SetupError, Switch,
+};
 
 pub const DEF: PolicyDef = PolicyDef {
     name: "fair",
     summary: "A fair share of tokens between tenants, on vLLM's engine",
     configure,
-    trials: &[("output_token_weight", &["1"])],
+    trials: &[("output_token_weight", &["1"]), ("by_priority", &["true"])],
 };
 
 #[derive(Default)]
 struct Tenant {
     charged: u64,
-    waiting: Queue<u32>,
+    /// By priority, and then by arrival.
+    waiting: Queue<(i32, u32)>,
 }
 
 struct Fair {
@@ -27,6 +30,7 @@ struct Fair {
     /// The charge of the tenant that was last served from the queue.
     level: u64,
     output_token_weight: u64,
+    by_priority: bool,
 }
 
 impl Policy for Fair {
@@ -38,7 +42,8 @@ impl Policy for Fair {
             // Time spent away earns no credit.
             tenant.charged = tenant.charged.max(self.level);
         }
-        tenant.waiting.insert(sequence.slot, sequence.order);
+        let priority = if self.by_priority { sequence.priority } else { 0 };
+        tenant.waiting.insert(sequence.slot, (priority, sequence.order));
     }
 
     fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
@@ -61,9 +66,10 @@ impl Policy for Fair {
                 .tenants
                 .iter_mut()
                 .filter_map(|tenant| Some((tenant.waiting.first()?, tenant)));
-            let Some((slot, tenant)) =
-                heads.min_by_key(|(slot, tenant)| (tenant.charged, step[*slot].order))
-            else {
+            let Some((slot, tenant)) = heads.min_by_key(|(slot, tenant)| {
+                let priority = if self.by_priority { step[*slot].priority } else { 0 };
+                (priority, tenant.charged, step[*slot].order)
+            }) else {
                 break;
             };
             let tokens @ 1.. = self.batcher.run(step, slot, u32::MAX) else { break };
@@ -81,7 +87,15 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         2,
         "The charge for an output token, in prompt tokens",
     )?;
-    let new = move |batcher| Fair { batcher, tenants: Vec::new(), level: 0, output_token_weight };
+    let help = "Admit the most urgent class first, and share fairly within each priority";
+    let by_priority = setup.by_priority("by_priority", Switch, help)?;
+    let new = move |batcher| Fair {
+        batcher,
+        tenants: Vec::new(),
+        level: 0,
+        output_token_weight,
+        by_priority,
+    };
     let blueprint = Paged::configure(setup)?.blueprint(move |facts, _| new(Batcher::new(facts)));
     Ok(blueprint.with_fast_forwarding(FastForwarding::Never))
 }

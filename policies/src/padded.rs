@@ -58,6 +58,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         setup.platform.pipeline_parallel_size == 1,
         "it has one batch in flight; use --pipeline-parallel-size 1",
     )?;
+    setup.ignore_priorities("under `padded`, which admits requests in order of arrival");
     // It has none of these, so turning one off is no contradiction.
     for flag in [
         &mut setup.flags.enable_prefix_caching,

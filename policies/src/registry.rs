@@ -58,6 +58,8 @@ pub struct Blueprint {
     pub known_fault: Option<&'static str>,
     /// Whether its fast-forwarding can be relied on.
     pub fast_forwarding: FastForwarding,
+    /// Whether it reuses the KV of equal prefixes, if it has a KV cache.
+    pub prefix_caching: bool,
     build: Box<Build>,
 }
 
@@ -73,6 +75,7 @@ impl Blueprint {
             contract,
             known_fault: None,
             fast_forwarding: FastForwarding::Untested,
+            prefix_caching: true,
             build: Box::new(move |resources| Box::new(build(&own, resources))),
         }
     }

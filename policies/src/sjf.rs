@@ -3,18 +3,22 @@
 use dryserve_sim::kv::BlockCache;
 use dryserve_sim::{Policy, Sequence, Step};
 
-use crate::{Batcher, Blueprint, FastForwarding, Paged, PolicyDef, Queue, Setup, SetupError};
+use crate::{
+    Batcher, Blueprint, FastForwarding, Paged, PolicyDef, Queue, Setup, SetupError, Switch,
+};
 
 pub const DEF: PolicyDef = PolicyDef {
     name: "sjf",
     summary: "Shortest prompt first, with ageing, on vLLM's engine",
     configure,
-    trials: &[("ageing_tokens_per_s", &["0", "100"])],
+    trials: &[("ageing_tokens_per_s", &["0", "100"]), ("by_priority", &["true"])],
 };
 
 struct ShortestFirst {
     batcher: Batcher,
-    waiting: Queue<(u64, u32)>,
+    /// By priority, then by prompt tokens with the handicap, and then by arrival.
+    waiting: Queue<(i32, u64, u32)>,
+    by_priority: bool,
     ageing_tokens_per_s: f64,
 }
 
@@ -22,9 +26,10 @@ impl Policy for ShortestFirst {
     fn add(&mut self, sequence: &Sequence) {
         // All requests age alike, so a later arrival can pay its handicap once, up front.
         let handicap = sequence.sent.as_secs() * self.ageing_tokens_per_s;
+        let priority = if self.by_priority { sequence.priority } else { 0 };
         self.waiting.insert(
             sequence.slot,
-            (u64::from(sequence.prompt_len) + handicap as u64, sequence.order),
+            (priority, u64::from(sequence.prompt_len) + handicap as u64, sequence.order),
         );
     }
 
@@ -53,8 +58,14 @@ impl Policy for ShortestFirst {
 fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     let help = "How many prompt tokens a second of waiting makes up for";
     let ageing_tokens_per_s = setup.get("ageing_tokens_per_s", 0.0..=1e9, 1000.0, help)?;
-    let new =
-        move |batcher| ShortestFirst { batcher, waiting: Queue::default(), ageing_tokens_per_s };
+    let by_priority =
+        setup.by_priority("by_priority", Switch, "Admit the most urgent class first")?;
+    let new = move |batcher| ShortestFirst {
+        batcher,
+        waiting: Queue::default(),
+        by_priority,
+        ageing_tokens_per_s,
+    };
     let blueprint = Paged::configure(setup)?.blueprint(move |facts, _| new(Batcher::new(facts)));
     Ok(blueprint.with_fast_forwarding(FastForwarding::Tested))
 }

@@ -41,7 +41,8 @@ impl Replay {
         let context = Context {
             platform: &config.platform,
             flags: &config.flags,
-            traffic: Traffic::of(&workload),
+            // A case says itself whether its engine orders requests by priority.
+            traffic: Traffic { has_priorities: false, ..Traffic::of(&workload) },
             case: &config.options,
         };
         let configured = registry.configure(policy, context)?;

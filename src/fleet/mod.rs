@@ -1,5 +1,6 @@
 //! A scenario's servers, ready to take any load.
 
+mod effects;
 mod fast_forwarding;
 mod options;
 mod simulate;
@@ -34,6 +35,7 @@ pub struct Fleet {
     /// The pool that computes its prompts, if it has a separate one.
     pub prefill: Option<Box<Fleet>>,
     options: FleetOptions,
+    is_expert_parallel: bool,
     configured: Arc<Configured>,
     pages: u32,
     cost: Arc<StepModel>,
@@ -91,6 +93,7 @@ impl Fleet {
             replicas,
             prefill: prefill.transpose()?,
             options,
+            is_expert_parallel: scenario.deployment.enable_expert_parallel,
             router: scenario.router.unwrap_or_default(),
             usd_per_gpu_hour: price(scenario, deployment.profile())?,
             pages: deployment.kv_pages(facts)?,
@@ -110,6 +113,7 @@ impl Fleet {
                     .to_owned(),
             ));
         }
+        fleet.check_offloading()?;
         Ok(fleet)
     }
 
@@ -236,8 +240,11 @@ impl Fleet {
                 .to_owned()
         }));
         let changed = self.configured.notes.iter().map(|note| format!("{note}."));
-        let notes: Vec<_> =
-            changed.chain(unused).chain(self.deployment.notes(self.facts())).collect();
+        let notes: Vec<_> = changed
+            .chain(unused)
+            .chain(self.idle_flag_notes())
+            .chain(self.deployment.notes(self.facts()))
+            .collect();
         let of_prefill =
             self.prefill.iter().flat_map(|pool| pool.notes()).filter(|note| !notes.contains(note));
         let of_prefill: Vec<_> = of_prefill.map(|note| format!("Prefill pool: {note}")).collect();

@@ -33,6 +33,9 @@ pub struct InspectOptions {
     /// The unit of the trace's arrival times, where its format does not settle it
     #[arg(long, value_name = "UNIT")]
     pub trace_time_unit: Option<TimeUnit>,
+    /// Take the trace's times as they are: spread no coarse timestamps, and leave out no strays
+    #[arg(long)]
+    pub trace_exact_times: bool,
     /// The tokens that one of the trace's hash ids stands for, where the trace does not settle it
     #[arg(long, value_name = "TOKENS")]
     pub trace_block_size: Option<u32>,
@@ -201,6 +204,7 @@ impl InspectOptions {
         options.trace = options.trace.or(load.trace.clone());
         require(options.trace.is_some(), "the scenario names no trace to inspect")?;
         options.trace_time_unit = options.trace_time_unit.or(load.trace_time_unit);
+        options.trace_exact_times |= load.trace_exact_times;
         options.trace_block_size = options.trace_block_size.or(load.trace_block_size);
         if options.trace_column.is_empty() {
             options.trace_column.clone_from(&load.trace_column);
@@ -213,6 +217,7 @@ impl InspectOptions {
             trace: Some(path.to_owned()),
             trace_column: self.trace_column.clone(),
             trace_time_unit: self.trace_time_unit,
+            trace_exact_times: self.trace_exact_times,
             trace_block_size: self.trace_block_size,
             ..WorkloadOptions::default()
         };
@@ -222,6 +227,7 @@ impl InspectOptions {
     fn is_for_a_trace(&self) -> bool {
         !self.trace_column.is_empty()
             || self.trace_time_unit.is_some()
+            || self.trace_exact_times
             || self.trace_block_size.is_some()
     }
 }

@@ -85,7 +85,8 @@ impl Local {
         }
         Ok(Outcome::Finished(Box::new(Figures {
             json: run.to_json(),
-            notes: [load.notes.clone(), fleet.notes()].concat(),
+            notes: [load.notes.clone(), fleet.notes(), fleet.run_notes(&load, &run.result)]
+                .concat(),
             unused_flags: fleet.unused_flags().iter().map(|&flag| flag.to_owned()).collect(),
             diagnosis: job.diagnose.then(|| steps.diagnose(&fleet, &load, &run)),
             summary: run.summary,

@@ -43,7 +43,10 @@ const SECTIONS: [(&str, &[&str]); 5] = [
             "host_cache_size",
         ],
     ),
-    ("scheduler_config", &["capacity_scheduler_policy", "context_chunking_policy"]),
+    (
+        "scheduler_config",
+        &["capacity_scheduler_policy", "context_chunking_policy", "waiting_queue_policy"],
+    ),
     ("cuda_graph_config", &["cuda_graph_max_batch_size", "enable_padding"]),
     ("attention_dp_config", &["enable_balance", "timeout_iters", "batching_wait_iters"]),
     ("cache_transceiver_config", &["backend"]),

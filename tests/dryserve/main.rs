@@ -7,6 +7,7 @@ mod engines;
 mod fleets;
 mod hand_computed;
 mod inspect;
+mod load;
 mod options;
 mod plan;
 mod published;

@@ -10,7 +10,7 @@ use crate::{dryserve, json_of};
 fn other_values(key: &str) -> &'static [&'static str] {
     match key {
         "version" => &["0.10.2", "0.5.6", "1.0.0", "0.2.0.2"],
-        "policy" => &["priority"],
+        "policy" | "waiting_queue_policy" => &["priority"],
         "spec_method" => &["eagle"],
         "cudagraph_mode" => &["FULL_DECODE_ONLY"],
         "schedule_policy" => &["lpm"],
@@ -64,6 +64,7 @@ fn companions(policy: &str, key: &str) -> (&'static str, &'static str) {
         (_, "schedule_low_priority_values_first" | "priority_scheduling_preemption_threshold") => {
             ("enable_priority_scheduling=true,max_running_requests=8", "")
         }
+        (_, "waiting_queue_policy") => ("max_batch_size=8", ""),
         (_, "min_chunk_tokens") => ("tpot_ms=10", ""),
         _ => ("", ""),
     }

@@ -12,6 +12,8 @@ use crate::options::flag;
 use crate::{Error, WorkloadOptions};
 
 const OWN_KEYS: [&str; 6] = ["name", "tenant", "priority", "ttft_ms", "tpot_ms", "share"];
+/// The workload flags that take no value.
+const SWITCHES: [&str; 2] = ["ignore_eos", "trace_exact_times"];
 
 /// One class of a mix, parsed from text such as `name=chat,trace=a.csv,priority=0,ttft_ms=500`.
 #[derive(Debug, Clone, PartialEq)]
@@ -73,7 +75,7 @@ fn pairs(text: &str) -> Vec<(String, String)> {
         match (piece.split_once('='), pairs.last_mut()) {
             (Some((key, value)), _) => pairs.push((key_of(key), value.trim().to_owned())),
             (None, Some((key, value))) if key == "rate_pattern" || key == "trace" => {
-                if key_of(piece) == "ignore_eos" {
+                if SWITCHES.contains(&key_of(piece).as_str()) {
                     pairs.push((key_of(piece), String::new()));
                 } else {
                     *value = format!("{value},{piece}");
@@ -99,8 +101,8 @@ fn parse_load(pairs: &[(String, String)]) -> Result<WorkloadOptions, Error> {
     for (key, value) in pairs {
         require!(key != "max_concurrency", "--max-concurrency limits the whole mix, not a class");
         match (key.as_str(), value.as_str()) {
-            ("ignore_eos", "" | "true") => arguments.push(flag(key)),
-            ("ignore_eos", "false") => {}
+            (key, "" | "true") if SWITCHES.contains(&key) => arguments.push(flag(key)),
+            (key, "false") if SWITCHES.contains(&key) => {}
             (key, value) if known.contains(&key) => {
                 arguments.push(format!("{}={value}", flag(key)))
             }

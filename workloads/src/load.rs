@@ -26,6 +26,8 @@ pub struct Built {
     pub replays_trace: bool,
     /// If it has traces, how many windows of a useful size `--trace-part` can cut from each.
     pub trace_windows: Option<u32>,
+    /// The `max_tokens` that was assumed for a trace whose rows declare none. Of several, the largest.
+    pub assumed_max_tokens: Option<u32>,
 }
 
 /// One load before it is shaped: its options and, if they name one, its trace.
@@ -111,8 +113,26 @@ fn replay(trace: Trace, options: &WorkloadOptions) -> Result<Built, Error> {
             path.display()
         ));
     }
+    let mut assumed_max_tokens = None;
+    let sent = &mut workload.requests[..count.min(length)];
+    if options.max_tokens.is_none()
+        && !options.ignore_eos
+        && let Some(limit) = trace::assume_max_tokens(sent)
+    {
+        assumed_max_tokens = Some(limit.max_tokens);
+        settings.push(("max_tokens".to_owned(), limit.max_tokens.to_string()));
+        if limit.outliers > 0 {
+            notes.push(format!(
+                "{}: requests are assumed to declare a max_tokens of {}, the longest output but \
+                 for {} far longer; those declare more, and no output is cut",
+                path.display(),
+                limit.max_tokens,
+                limit.outliers
+            ));
+        }
+    }
     let workload = edit::resize(workload, count).map_err(Error::Options)?;
-    Ok(Built { workload, notes, settings, trace_windows, ..Built::default() })
+    Ok(Built { workload, notes, settings, trace_windows, assumed_max_tokens, ..Built::default() })
 }
 
 /// Takes over the load settings that a benchmark recorded, unless flags replace them.
@@ -122,7 +142,24 @@ fn adopt_client(
     options: &mut WorkloadOptions,
 ) -> Result<(), Error> {
     let client = trace.client;
-    if !trace.timed && options.request_rate.is_none() && !options.is_ramp() {
+    let has_rate = options.request_rate.is_some() || options.is_ramp();
+    if client.is_closed_loop() {
+        // Its start times show only how fast the recorded server was.
+        if !has_rate {
+            if options.rate_scale.is_some() || !options.rate_pattern.is_empty() {
+                let cure = "it was recorded as a closed loop, which has no rate for --rate-scale \
+                            or --rate-pattern to change: give another --max-concurrency instead, \
+                            or add a --request-rate";
+                return Err(Error::file(path, cure));
+            }
+            options.request_rate = Some(f64::INFINITY);
+        } else if options.request_rate != Some(f64::INFINITY) {
+            options.burstiness.get_or_insert(1.0);
+            let note = "it was recorded as a closed loop, which the rate that was given replaces";
+            trace.notes.push(format!("{}: {note}", path.display()));
+            return options.check();
+        }
+    } else if !trace.timed && !has_rate {
         if let Some(rate) = client.request_rate {
             options.request_rate = Some(rate);
             options.burstiness =
@@ -139,8 +176,15 @@ fn adopt_client(
         }
     }
     if let (Some(open), None) = (client.max_concurrency, options.max_concurrency) {
-        options.max_concurrency = Some(open);
-        trace.notes.push(format!("{}: its --max-concurrency of {open} applies", path.display()));
+        // More traffic comes from more clients. The recorded limit would hold all of it back.
+        let scaled = (f64::from(open) * options.rate_scale.unwrap_or(1.0).max(1.0)).ceil() as u32;
+        options.max_concurrency = Some(scaled);
+        let effect = if scaled == open {
+            "applies".to_owned()
+        } else {
+            format!("grows with --rate-scale, to {scaled}")
+        };
+        trace.notes.push(format!("{}: its --max-concurrency of {open} {effect}", path.display()));
     }
     options.check()
 }
@@ -202,11 +246,6 @@ fn declare_limits(built: &mut Built, options: &WorkloadOptions) {
         }
         for request in requests {
             (request.max_tokens, request.output_len) = (limit, request.output_len.min(limit));
-        }
-    } else if options.trace.is_some() {
-        let limit = requests[0].max_tokens;
-        if requests.iter().all(|request| request.max_tokens == limit) {
-            built.settings.push(("max_tokens".to_owned(), limit.to_string()));
         }
     }
 }

@@ -35,6 +35,15 @@ impl WorkloadOptions {
         let shares = self.shares();
         deal(&mut whole.workload, &shares, seed);
         whole.is_random |= shares.len() > 1;
+        if let [(only, _)] = shares[..]
+            && let spec = &self.class[usize::from(only)]
+            && spec.share.is_some()
+        {
+            whole.notes.push(format!(
+                "class `{}`: its share has no effect, since no other class shares its load",
+                spec.class.name
+            ));
+        }
         let mut sessions = whole.workload.requests.iter().map(|r| r.session).max().unwrap_or(0);
         for (index, (spec, source)) in self.class.iter().zip(sources.own).enumerate() {
             let name = &spec.class.name;
@@ -50,6 +59,7 @@ impl WorkloadOptions {
                 .map_err(Error::Options)?;
             edit::append(&mut whole.workload, &part.workload, Nanos::ZERO, &mut sessions);
             whole.is_random |= part.is_random;
+            whole.assumed_max_tokens = whole.assumed_max_tokens.max(part.assumed_max_tokens);
             whole.replays_trace |= part.replays_trace;
             whole.trace_windows = whole.trace_windows.into_iter().chain(part.trace_windows).min();
             whole.notes.extend(part.notes.iter().map(|note| format!("class `{name}`: {note}")));
@@ -96,6 +106,11 @@ impl WorkloadOptions {
                 "every class has a load of its own, so {} applies to none: move it into a --class",
                 unused.unwrap_or_default()
             );
+            if let Some(flag) = self.replaced_flag() {
+                let cure =
+                    format!("every class replaces {flag} with a key of its own: leave it out");
+                return Err(Error::Options(cure));
+            }
         } else {
             sources.common = Some(Source::read(self, seed)?);
         }
@@ -111,6 +126,24 @@ impl WorkloadOptions {
             sources.own.push(Some(source.map_err(|error| in_class(name, error))?));
         }
         Ok(sources)
+    }
+
+    /// A flag that was given for the whole mix, and that the load of every class replaces.
+    fn replaced_flag(&self) -> Option<&'static str> {
+        let all = |replaces: fn(&Self) -> bool| {
+            self.class.iter().all(|spec| spec.load.as_deref().is_some_and(replaces))
+        };
+        let has_length =
+            all(|own| own.num_prompts.is_some() || own.repeat.is_some() || own.duration.is_some());
+        let has_limit = all(|own| own.max_tokens.is_some() || own.ignore_eos);
+        let has_pattern = all(|own| !own.rate_pattern.is_empty());
+        let flags = [
+            ("--duration", self.duration.is_some() && has_length),
+            ("--max-tokens", self.max_tokens.is_some() && has_limit),
+            ("--ignore-eos", self.ignore_eos && has_limit),
+            ("--rate-pattern", !self.rate_pattern.is_empty() && has_pattern),
+        ];
+        flags.into_iter().find_map(|(flag, is_replaced)| is_replaced.then_some(flag))
     }
 
     /// Makes patterns with no period span the longest load, so that the classes peak together.

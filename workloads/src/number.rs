@@ -157,6 +157,14 @@ impl Notation {
         }
     }
 
+    /// A total over many requests.
+    pub(crate) fn sum(self, cell: &[u8]) -> Result<u64, String> {
+        match scaled(&self.plain(cell, true)?, 0) {
+            Some((sum, true)) => Ok(sum),
+            _ => Err(format!("{} is not a whole number from 0 up", quote(cell))),
+        }
+    }
+
     /// A time or a duration in `unit`.
     #[inline]
     pub(crate) fn nanos(self, cell: &[u8], unit: TimeUnit) -> Result<Nanos, String> {

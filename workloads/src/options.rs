@@ -122,7 +122,7 @@ pub struct WorkloadOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_part: Option<TracePart>,
     /// Which column or key holds what, such as `input=prompt_size`; may repeat. Roles: time, input,
-    /// output, session, delay, max_tokens, hash_ids. An empty name leaves that role out
+    /// output, session, delay, max_tokens, hash_ids, requests, end. An empty name leaves that role out
     #[arg(long, value_name = "ROLE=NAME")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub trace_column: Vec<String>,
@@ -130,6 +130,10 @@ pub struct WorkloadOptions {
     #[arg(long, value_name = "UNIT")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_time_unit: Option<TimeUnit>,
+    /// Replay the trace's times as they are: spread no coarse timestamps, and leave out no strays
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub trace_exact_times: bool,
     /// The tokens that one of the trace's hash ids stands for, where the trace does not settle it
     #[arg(long, value_name = "TOKENS")]
     #[serde(skip_serializing_if = "Option::is_none")]

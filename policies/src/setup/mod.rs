@@ -54,6 +54,8 @@ pub struct Traffic {
     pub longest_context: u32,
     /// Whether every request runs to its limit, as under a benchmark's `ignore_eos`.
     pub exact_lengths: bool,
+    /// Whether some requests are more urgent than others.
+    pub has_priorities: bool,
     /// The target for time to first token, if the user gave one.
     pub ttft_target: Option<Nanos>,
     /// The target for time per output token, if the user gave one.
@@ -63,8 +65,10 @@ pub struct Traffic {
 impl Traffic {
     /// The traffic of a workload, with no targets.
     pub fn of(workload: &Workload) -> Self {
+        let classes = &workload.classes;
+        let has_priorities = classes.iter().any(|class| class.priority != classes[0].priority);
         workload.requests.iter().fold(
-            Self { exact_lengths: true, ..Self::default() },
+            Self { exact_lengths: true, has_priorities, ..Self::default() },
             |traffic, request| Self {
                 longest_prompt: traffic.longest_prompt.max(request.prompt_len),
                 longest_context: traffic
@@ -167,6 +171,32 @@ impl<'a> Setup<'a> {
         for setting in self.settings.iter_mut().filter(|setting| setting.key == key) {
             let old = std::mem::replace(&mut setting.value, value.to_string());
             self.notes.push(format!("{key} is changed from {old} to {}, {reason}", setting.value));
+        }
+    }
+
+    /// Declares the option that orders requests by priority. If the classes differ in priority it is
+    /// on by default, as an operator would have it.
+    pub fn by_priority<K: Kind<Value = bool>>(
+        &mut self,
+        key: &'static str,
+        kind: K,
+        help: &'static str,
+    ) -> Result<bool, SetupError> {
+        let is_wanted = self.traffic.has_priorities;
+        let on = kind.show(&true);
+        let is_on = self.get(key, kind, is_wanted, help)?;
+        if is_on && !self.is_given(key) {
+            self.note(format!("{key}={on} is turned on, since the classes differ in priority"));
+        } else if !is_on {
+            self.ignore_priorities(&format!("without {key}={on}"));
+        }
+        Ok(is_on)
+    }
+
+    /// Tells the user, if the classes differ in priority, that this has no effect, and `why`.
+    pub fn ignore_priorities(&mut self, why: &str) {
+        if self.traffic.has_priorities {
+            self.note(format!("The classes' priority has no effect {why}"));
         }
     }
 

@@ -153,6 +153,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         chunk_size.map(|chunk| chunk.max(blueprint.facts.max_num_seqs));
     blueprint.known_fault = (!rules.breaks_deadlocks)
         .then_some("a request that nearly fills the pool is accepted, but never admitted");
+    blueprint.prefix_caching = !cache_off;
     blueprint.contract.discards_preempted_output = true;
     // It refuses arrivals at a full queue, and gives up on a request that outgrows the KV cache.
     blueprint.contract.admission_control = true;
@@ -196,10 +197,9 @@ fn prefill_budgets(
 }
 
 fn priorities(setup: &mut Setup<'_>) -> Result<Option<Priorities>, SetupError> {
-    let enabled = setup.get(
+    let enabled = setup.by_priority(
         "enable_priority_scheduling",
         Switch,
-        false,
         "Sort by priority first, and let a request preempt less urgent ones",
     )?;
     let low_first = setup.get(

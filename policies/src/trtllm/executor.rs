@@ -13,6 +13,8 @@ pub struct Balance {
 #[derive(Debug, Clone, Copy)]
 pub struct ExecutorRules {
     pub max_batch_size: u32,
+    /// Whether the most urgent request becomes active first. Active ones keep their order.
+    pub by_priority: bool,
     /// How long each fetch waits for a full batch of arrivals.
     pub fetch_wait: Nanos,
     /// Batch waiting withholds a batch of fewer than `wait_tokens` for up to `wait_iters`.
@@ -96,6 +98,10 @@ impl Coordinator for Executor {
             };
             routing.assign(sequence, open.min_by_key(weight).map_or(0, |(rank, _)| rank));
         }
+    }
+
+    fn queues_by_priority(&self) -> bool {
+        self.rules.by_priority
     }
 
     fn gate(&mut self, proposals: &[Proposal]) -> bool {

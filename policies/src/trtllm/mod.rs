@@ -14,7 +14,7 @@ use micro_batch::Chunking;
 use rank::{Rank, Rules};
 
 use crate::setup::{COUNT, PAGE_SIZE, SHARE};
-use crate::{Blueprint, PolicyDef, Setup, SetupError, Switch};
+use crate::{Blueprint, PolicyDef, Setup, SetupError, Switch, vllm};
 
 pub const DEF: PolicyDef = PolicyDef {
     name: "trtllm",
@@ -27,6 +27,7 @@ pub const DEF: PolicyDef = PolicyDef {
         ("batch_wait_timeout_ms", &["15"]),
         ("batch_wait_timeout_iters", &["3"]),
         ("batch_wait_max_tokens_ratio", &["0.7"]),
+        ("waiting_queue_policy", &["priority"]),
         ("enable_balance", &["true"]),
         ("timeout_iters", &["4"]),
         ("batching_wait_iters", &["0", "2"]),
@@ -128,6 +129,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     });
     blueprint.known_fault = (!rules.breaks_deadlocks)
         .then_some("a part-done prompt can hold the blocks that an earlier request waits for");
+    blueprint.prefix_caching = prefix_caching;
     let never_pauses = capacity != CapacityPolicy::MaxUtilization;
     let pipelined = setup.platform.pipeline_parallel_size > 1;
     blueprint.contract.promise_if(never_pauses, Promise::NeverPreempts);
@@ -289,6 +291,7 @@ fn executor(setup: &mut Setup<'_>, facts: &EngineFacts) -> Result<ExecutorRules,
     setup.require_for("timeout_iters", balanced, "enable_balance=true")?;
     setup.require_for("batching_wait_iters", balanced, "enable_balance=true")?;
     Ok(ExecutorRules {
+        by_priority: by_priority(setup, facts)?,
         max_batch_size: facts.max_num_seqs,
         fetch_wait: Nanos::from_millis(fetch_wait),
         wait_iters,
@@ -296,4 +299,24 @@ fn executor(setup: &mut Setup<'_>, facts: &EngineFacts) -> Result<ExecutorRules,
         balance: (balanced && several).then_some(balance),
         routes_by_active_load: facts.version >= Version(1, 1, 0),
     })
+}
+
+/// Whether the requests that wait to become active are ordered by priority.
+fn by_priority(setup: &mut Setup<'_>, facts: &EngineFacts) -> Result<bool, SetupError> {
+    const KEY: &str = "waiting_queue_policy";
+    if facts.version < NEWEST {
+        setup.require_for(KEY, false, "version=1.3")?;
+        setup.ignore_priorities("before TensorRT-LLM 1.3");
+        return Ok(false);
+    }
+    let help = "The order of the requests that wait beyond max_batch_size";
+    let by_priority = setup.by_priority(KEY, vllm::ORDERS, help)?;
+    if by_priority && setup.traffic.has_priorities {
+        setup.note(format!(
+            "TensorRT-LLM applies priority only to requests that wait beyond max_batch_size ({}); \
+             for it to act sooner, lower --max-num-seqs",
+            facts.max_num_seqs
+        ));
+    }
+    Ok(by_priority)
 }

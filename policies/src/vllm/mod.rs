@@ -51,10 +51,9 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     )?;
     let drafts = speculation.map_or(0, |speculation| speculation.tokens);
     let rules = Rules {
-        by_priority: setup.get(
+        by_priority: setup.by_priority(
             "policy",
             ORDERS,
-            false,
             "The order of the queue, and the choice of victims",
         )?,
         threshold: Some(threshold).filter(|&threshold| threshold > 0),

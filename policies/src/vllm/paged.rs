@@ -52,6 +52,7 @@ impl Paged {
         new: impl Fn(&EngineFacts, &Resources) -> P + Send + Sync + 'static,
     ) -> Blueprint {
         let buckets = row_buckets.clone();
+        let prefix_caching = self.cache.prefix_caching;
         let mut blueprint = Blueprint::new(self.facts, move |facts, resources| {
             let watermark_pages = (self.watermark * f64::from(resources.pages)) as u32;
             let config = BlockCacheConfig {
@@ -63,6 +64,7 @@ impl Paged {
                 .map(|_| (new(facts, resources), BlockCache::new(config.clone())));
             PolicyScheduler::new(facts, ranks, FewestRequests).with_row_buckets(buckets.clone())
         });
+        blueprint.prefix_caching = prefix_caching;
         blueprint.contract.row_buckets = row_buckets;
         blueprint
     }

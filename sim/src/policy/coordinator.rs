@@ -10,6 +10,11 @@ pub trait Coordinator {
     /// Assigns queued requests to ranks at the start of a pass. Those left stay queued.
     fn route(&mut self, routing: &mut Routing<'_>);
 
+    /// Whether the queue is in order of priority, and only then of arrival.
+    fn queues_by_priority(&self) -> bool {
+        false
+    }
+
     /// Whether context requests may run in this pass, given each rank's proposal.
     fn gate(&mut self, proposals: &[Proposal]) -> bool {
         true
@@ -61,7 +66,7 @@ pub struct Routing<'a> {
 }
 
 impl<'a> Routing<'a> {
-    /// Takes the request that has been queued longest. It must then be assigned.
+    /// Takes the request at the front of the queue. It must then be assigned.
     pub fn pop(&mut self) -> Option<&'a Sequence> {
         self.queue.pop_front().map(|slot| &self.sequences[slot.index()])
     }

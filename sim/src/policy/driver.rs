@@ -186,7 +186,13 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         self.sequences[index] = sequence;
         self.paths[index].copy_from(request.path);
         self.fates[index] = request.fate;
-        self.queue.push_back(request.slot);
+        if self.coordinator.queues_by_priority() {
+            let is_ahead =
+                |slot: &Slot| self.sequences[slot.index()].priority <= request.class.priority;
+            self.queue.insert(self.queue.partition_point(is_ahead), request.slot);
+        } else {
+            self.queue.push_back(request.slot);
+        }
         self.arrivals += 1;
     }
 

@@ -23,6 +23,27 @@ struct Session {
     turn: Option<u32>,
 }
 
+/// The time of a request, and the line that gives it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Stamp {
+    time: Nanos,
+    line: u64,
+}
+
+/// All the rows of a file, as requests.
+pub(super) struct Assembled {
+    /// In order of start.
+    pub(super) workload: Workload,
+    /// Whether the file has arrival times.
+    pub(super) timed: bool,
+    /// Whether any of them is a number, rather than a date.
+    pub(super) has_numeric_times: bool,
+    pub(super) earliest_line: u64,
+    pub(super) latest_line: u64,
+    /// What was left out.
+    pub(super) notes: Vec<String>,
+}
+
 /// Builds a workload a row at a time.
 pub(super) struct Assembler<'a> {
     pub(super) path: &'a Path,
@@ -34,6 +55,9 @@ pub(super) struct Assembler<'a> {
     sessions: Vec<Session>,
     session_numbers: FxHashMap<Box<[u8]>, u32>,
     timed: bool,
+    has_numeric_times: bool,
+    earliest: Stamp,
+    latest: Stamp,
     /// Whether any row says what its prompt shares.
     describes_text: bool,
     /// The first line that needs a time and has none.
@@ -53,6 +77,9 @@ impl<'a> Assembler<'a> {
             sessions: Vec::new(),
             session_numbers: FxHashMap::default(),
             timed: false,
+            has_numeric_times: false,
+            earliest: Stamp { time: Nanos::NEVER, line: 0 },
+            latest: Stamp { time: Nanos::ZERO, line: 0 },
             describes_text: false,
             untimed_line: None,
             failed: 0,
@@ -118,7 +145,7 @@ impl<'a> Assembler<'a> {
         let prompt = self.prompt(row, session.last.as_ref());
         let request = self.workload.push(arrival, prompt, row.output_len());
         (request.session, request.follow_up) = (number, follow_up);
-        // Zero stands for the trace's longest output until that is known.
+        // Zero stands for a limit that is assumed once the trace has been cut.
         request.max_tokens = row.max_tokens.map_or(0, |limit| limit.max(request.output_len));
         request.max_tokens_is_assumed = row.max_tokens.is_none();
         Ok(Some(*request))
@@ -138,8 +165,11 @@ impl<'a> Assembler<'a> {
             return Ok((think.unwrap_or_default(), true));
         }
         let time = row.time.or(session.time);
-        if time.is_some() {
+        if let Some(time) = time {
             self.timed = true;
+            self.has_numeric_times |= row.time.is_some() && !row.is_dated;
+            self.earliest = self.earliest.min(Stamp { time, line: row.line });
+            self.latest = self.latest.max(Stamp { time, line: row.line });
         } else if row.delay.is_some() && row.session.is_empty() {
             let cure = "this has a delay but no turn to wait for: add a `session_id`";
             return Err(Error::at(self.path, row.line, cure));
@@ -182,8 +212,7 @@ impl<'a> Assembler<'a> {
         prompt
     }
 
-    /// The workload in order of start, whether it has arrival times, and notes on what is left out.
-    pub(super) fn finish(mut self) -> Result<(Workload, bool, Vec<String>), Error> {
+    pub(super) fn finish(mut self) -> Result<Assembled, Error> {
         let left_out = [
             (self.failed, "failed request", ""),
             (self.empty, "row", " with no input or no output tokens"),
@@ -194,19 +223,22 @@ impl<'a> Assembler<'a> {
         };
         let notes: Vec<_> =
             left_out.into_iter().filter(|(count, ..)| *count > 0).map(note).collect();
-        let requests = &mut self.workload.requests;
-        let Some(longest) = requests.iter().map(|request| request.output_len).max() else {
+        if self.workload.requests.is_empty() {
             let reasons: String = notes.iter().map(|note| format!("; {note}")).collect();
             return Err(Error::file(self.path, format!("there are no requests{reasons}")));
-        };
-        for request in requests.iter_mut().filter(|request| request.max_tokens == 0) {
-            request.max_tokens = longest;
         }
         edit::sort(&mut self.workload);
         if !self.describes_text && !self.sessions.is_empty() {
             quote_earlier_turns(&mut self.workload, self.sessions.len());
         }
-        Ok((self.workload, self.timed, notes))
+        Ok(Assembled {
+            workload: self.workload,
+            timed: self.timed,
+            has_numeric_times: self.has_numeric_times,
+            earliest_line: self.earliest.line,
+            latest_line: self.latest.line,
+            notes,
+        })
     }
 }
 

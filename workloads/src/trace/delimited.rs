@@ -12,7 +12,7 @@ pub(super) fn read(
 ) -> Result<(), Error> {
     let names = table.header().names.iter().enumerate();
     let columns: Vec<_> = names.filter_map(|(i, name)| Some((i, layout.column(name)?))).collect();
-    let mut cells = Cells::new(layout.format, table.notation);
+    let mut cells = Cells::new(layout, table.notation);
     let mut row = Row::default();
     while table.next_row()? {
         row.clear();

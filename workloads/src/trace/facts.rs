@@ -63,7 +63,7 @@ pub struct TraceFacts {
     /// Requests that sub-agents sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nested_requests: Option<u64>,
-    /// Requests a second, over `duration_s`.
+    /// Requests a second. Like `burstiness`, it is of the times that a run would use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_rate: Option<f64>,
     /// The `--burstiness` whose gaps vary as much as these: 1 is Poisson, and lower is burstier.
@@ -79,7 +79,7 @@ pub struct TraceFacts {
     pub output_len: Spread,
     /// What the user should know, such as rows that a run would leave out.
     pub notes: Vec<String>,
-    /// Those requests, for plots: in order, at their recorded times where the file has them.
+    /// Those requests, for plots: in order, at the times that a run would use.
     #[serde(skip)]
     pub workload: Workload,
 }
@@ -108,11 +108,24 @@ impl Spread {
     }
 }
 
+impl TraceFacts {
+    /// Sets the rate and the burstiness from sorted arrival times.
+    fn measure_rate(&mut self, times: &[Nanos]) {
+        let gaps = || times.windows(2).map(|pair| (pair[1] - pair[0]).as_secs());
+        let span_s = (times[times.len() - 1] - times[0]).as_secs();
+        let mean = span_s / gaps().len() as f64;
+        let variance = gaps().map(|gap| (gap - mean).powi(2)).sum::<f64>() / gaps().len() as f64;
+        self.request_rate = Some(times.len() as f64 / span_s).filter(|rate| rate.is_finite());
+        self.burstiness = Some(mean * mean / variance).filter(|shape| *shape < 1e12);
+    }
+}
+
 impl WorkloadOptions {
     /// The facts of the whole of `trace`. Only the flags that say how to read it may be set.
     pub fn facts(&self) -> Result<TraceFacts, Error> {
         self.check()?;
-        let reading = ["trace", "trace_column", "trace_time_unit", "trace_block_size"];
+        let reading =
+            ["trace", "trace_column", "trace_time_unit", "trace_block_size", "trace_exact_times"];
         let other = self.settings().into_iter().find(|(key, _)| !reading.contains(&key.as_str()));
         let (Some(path), None) = (&self.trace, &other) else {
             let flag = other.map(|(key, _)| crate::options::flag(&key));
@@ -120,8 +133,14 @@ impl WorkloadOptions {
             return Err(Error::Options(fault.unwrap_or("there is no --trace to describe".into())));
         };
         let mut census = Census::default();
-        let trace = super::read_with(Assembler::new(path, false), self, |row| census.count(row))?;
+        let mut trace =
+            super::read_with(Assembler::new(path, false), self, |row| census.count(row))?;
+        super::assume_max_tokens(&mut trace.workload.requests);
         let mut facts = census.finish();
+        if trace.is_mended && facts.duration_s.is_some() {
+            let starts = trace.workload.requests.iter().filter(|request| !request.follow_up);
+            facts.measure_rate(&starts.map(|request| request.arrival).collect::<Vec<_>>());
+        }
         let requests = &trace.workload.requests;
         facts.sessions = requests.iter().map(|request| request.session).max().filter(|&n| n > 0);
         facts.input_len = Spread::of(requests, |request| request.prompt_len);
@@ -190,16 +209,10 @@ impl Census {
         if times.len() as u64 == facts.requests {
             facts.backward_steps = Some(times.windows(2).filter(|t| t[1] < t[0]).count() as u64);
             times.sort_unstable();
-            let gaps = || times.windows(2).map(|pair| (pair[1] - pair[0]).as_secs());
-            facts.distinct_times = Some(1 + gaps().filter(|&gap| gap > 0.0).count() as u64);
+            facts.distinct_times = Some(times.chunk_by(|a, b| a == b).count() as u64);
             let span = times[times.len() - 1] - times[0];
             facts.duration_s = Some((span.0 as f64 / 1e3).round() / 1e6);
-            let mean = span.as_secs() / gaps().len() as f64;
-            let variance =
-                gaps().map(|gap| (gap - mean).powi(2)).sum::<f64>() / gaps().len() as f64;
-            facts.request_rate =
-                Some(times.len() as f64 / span.as_secs()).filter(|r| r.is_finite());
-            facts.burstiness = Some(mean * mean / variance).filter(|shape| *shape < 1e12);
+            facts.measure_rate(&times);
         }
         facts
     }

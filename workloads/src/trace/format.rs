@@ -3,6 +3,7 @@
 use dryserve_sim::UnknownName;
 
 use self::Field::*;
+use super::buckets::Tokens;
 use crate::error::{quote, quote_all};
 use crate::table::key;
 use crate::{Error, TimeUnit, WorkloadOptions};
@@ -38,17 +39,23 @@ pub(super) enum Field {
     Turns,
     /// Whether hash ids mean the same in other documents.
     IdScope,
+    /// How many requests a row of a usage export stands for.
+    Requests,
+    /// The end of that row's interval.
+    End,
+    /// A list of such rows, or of intervals that each have a list of them.
+    Buckets,
 }
 
 impl Field {
     /// Whether its value says all there is to it, whatever else the record holds.
     pub(super) fn is_plain(self) -> bool {
-        !matches!(self, Failure | Nested | Turns | IdScope)
+        !matches!(self, Failure | Nested | Turns | IdScope | Buckets)
     }
 }
 
 /// The roles of `--trace-column`.
-const ROLES: [(&str, Field); 7] = [
+const ROLES: [(&str, Field); 9] = [
     ("time", Time),
     ("input", Input),
     ("output", Output),
@@ -56,11 +63,16 @@ const ROLES: [(&str, Field); 7] = [
     ("delay", Delay),
     ("max_tokens", MaxTokens),
     ("hash_ids", HashIds),
+    ("requests", Requests),
+    ("end", End),
 ];
+
+const USUAL_TIMES: &str =
+    "timestamp time ts t arrival arrivaltime arrivedat starttime createdat datetime";
 
 /// The usual names of each field, for a file that does not use its format's name for it.
 const USUAL_NAMES: [(Field, &str); 9] = [
-    (Time, "timestamp time ts t arrival arrivaltime arrivedat starttime createdat datetime"),
+    (Time, USUAL_TIMES),
     (Input, "inputlength inputlen inputtokens input prompttokens promptlength promptlen isl"),
     (
         Output,
@@ -74,6 +86,28 @@ const USUAL_NAMES: [(Field, &str); 9] = [
     (BlockSize, "blocksize"),
     (Turn, "turn turnindex"),
 ];
+
+/// The usual names of a bucket's start and end, in a file that counts requests.
+const BUCKET_NAMES: [(Field, &str); 2] = [
+    (Time, "start startingat bucket bucketstart windowstart periodstart minute hour"),
+    (End, "endtime end endingat bucketend windowend periodend"),
+];
+
+/// Whether a name, as [`key`] leaves it, is that of a count of requests. `request_number` is not.
+fn is_count_name(name: &str) -> bool {
+    fn strip_start<'a>(name: &'a str, words: &[&str]) -> &'a str {
+        words.iter().find_map(|word| name.strip_prefix(word)).unwrap_or(name)
+    }
+    let rest =
+        strip_start(name, &["numberof", "countof", "count", "total", "sum", "num", "nb", "n"]);
+    let rest = strip_start(rest, &["model", "api", "llm", "inference", "successful"]);
+    let counted = ["count", "cnt", "total", "sum"].iter().find_map(|word| rest.strip_suffix(word));
+    let singular = ["request", "req", "call", "invocation", "query"];
+    let plural = ["requests", "reqs", "calls", "invocations", "queries"];
+    ["count", "cnt", "rpm"].contains(&name)
+        || plural.contains(&counted.unwrap_or(rest))
+        || counted.is_some_and(|noun| singular.contains(&noun))
+}
 
 /// A way to write a trace. Names are spelled as [`key`] leaves them.
 #[derive(Debug)]
@@ -121,7 +155,7 @@ const MOONCAKE: Format = Format {
 pub(super) const VLLM_BENCH: &str = "vllm-bench";
 
 /// The first that matches is the one.
-static FORMATS: [Format; 11] = [
+static FORMATS: [Format; 12] = [
     Format {
         name: "azure",
         signature: &["contexttokens", "generatedtokens"],
@@ -210,6 +244,20 @@ static FORMATS: [Format; 11] = [
         ..CUSTOM
     },
     Format {
+        name: "openai-usage",
+        signature: &["data", "results"],
+        json_only: true,
+        fields: &[
+            ("data", Buckets),
+            ("results", Buckets),
+            ("starttime", Time),
+            ("endtime", End),
+            ("nummodelrequests", Requests),
+        ],
+        unit: Some(TimeUnit::S),
+        ..CUSTOM
+    },
+    Format {
         name: "qwen-bailian",
         signature: &["chatid", "parentchatid", "inputlength", "outputlength"],
         fields: &[("timestamp", Time), ("chatid", Session), ("parentchatid", Parent)],
@@ -237,6 +285,8 @@ pub(super) struct Layout {
     names: Vec<String>,
     /// The fields that go by the format's own names, and so by no usual one.
     own: Vec<Field>,
+    /// Whether its rows count requests, rather than being one each.
+    has_counts: bool,
 }
 
 impl Layout {
@@ -251,7 +301,14 @@ impl Layout {
         };
         let chosen = options.trace_column.iter().map(choose).collect::<Result<_, Error>>()?;
         let chosen_unit = options.trace_time_unit;
-        Ok(Self { format: &CUSTOM, chosen, chosen_unit, names: Vec::new(), own: Vec::new() })
+        Ok(Self {
+            format: &CUSTOM,
+            chosen,
+            chosen_unit,
+            names: Vec::new(),
+            own: Vec::new(),
+            has_counts: false,
+        })
     }
 
     /// The layout of a file with these column names or keys, if it is a trace.
@@ -263,7 +320,9 @@ impl Layout {
         // A log's first record need not be a request, so it does not show what the log has.
         let is_used = |name| format.request_kind.is_some() || has(name);
         let own = format.fields.iter().filter(|(name, _)| is_used(name)).map(|&(_, field)| field);
-        let layout = Self { format, names: names.to_vec(), own: own.collect(), ..self.clone() };
+        let mut layout = Self { format, names: names.to_vec(), own: own.collect(), ..self.clone() };
+        layout.has_counts =
+            layout.names_of(Requests).next().is_some() || layout.own.contains(&Buckets);
         let found = |field| layout.names_of(field).next().is_some();
         (known.is_some() || (found(Input) && found(Output))).then_some(layout)
     }
@@ -276,16 +335,48 @@ impl Layout {
         let is_it = |&(name, field): &(&str, Field)| matches(name) && is_free(field);
         let chosen = self.chosen.iter().find(|(_, name)| !name.is_empty() && key(name) == whole);
         let own = self.format.fields.iter().copied().find(is_it).filter(|_| chosen.is_none());
+        let of_buckets = BUCKET_NAMES.iter().filter(|_| self.has_counts);
         let usual = USUAL_NAMES.iter().filter(|(field, _)| !self.own.contains(field));
-        let mut usual =
-            usual.flat_map(|(field, names)| names.split(' ').map(|name| (name, *field)));
-        let field = chosen.map(|c| c.0).or_else(|| Some(own.or_else(|| usual.find(is_it))?.1))?;
+        // A name such as `hour` is a bucket's start only if no other column is.
+        let of_buckets = of_buckets.filter(|(field, _)| *field != Time || !self.has_usual_time());
+        let mut usual = usual
+            .chain(of_buckets)
+            .flat_map(|(field, names)| names.split(' ').map(|name| (name, *field)));
+        let may_count = !self.format.json_only || self.format.name == MOONCAKE.name;
+        let count = (may_count && is_free(Requests) && is_count_name(&whole)).then_some(Requests);
+        let found = own.or_else(|| usual.find(is_it)).map(|(_, field)| field);
+        let field = chosen.map(|(field, _)| *field).or(found).or(count)?;
         let stated = match field {
-            Time => self.chosen_unit.or(named_unit),
+            Time | End => self.chosen_unit.or(named_unit),
             _ => named_unit.or(self.chosen_unit),
         };
         let unit = stated.or(own.and(self.format.unit));
         Some(Column { field, unit })
+    }
+
+    fn has_usual_time(&self) -> bool {
+        let is_time = |name: &String| USUAL_TIMES.split(' ').any(|time| time == split_unit(name).0);
+        self.names.iter().any(is_time)
+    }
+
+    /// What the token columns hold, if its rows count requests.
+    pub(super) fn bucket_tokens(&self) -> Option<Tokens> {
+        let is_of_each = |name: &String| {
+            let name = key(name);
+            ["len", "isl", "avg", "mean", "average", "perreq"]
+                .iter()
+                .any(|word| name.contains(word))
+        };
+        let tokens =
+            if self.names_of(Input).any(is_of_each) { Tokens::OfEach } else { Tokens::Summed };
+        self.has_counts.then_some(tokens)
+    }
+
+    /// Whether a think time takes its unit from `--trace-time-unit`.
+    pub(super) fn may_have_bare_pauses(&self) -> bool {
+        let mut pauses = self.names_of(Delay).chain(self.names_of(WaitAfter)).peekable();
+        // Only later turns have a delay, so the first JSON record need not show it.
+        pauses.peek().is_none() || pauses.any(|name| split_unit(name).1.is_none())
     }
 
     fn names_of(&self, field: Field) -> impl Iterator<Item = &String> {
@@ -305,6 +396,12 @@ impl Layout {
             if *field != Delay && self.names_of(*field).all(|known| key(known) != key(name)) {
                 return Err(UnknownName::new("column", name, &self.names).to_string());
             }
+        }
+        if !self.has_counts && self.names_of(End).next().is_some() {
+            return Err(
+                "an `end` is for rows that count requests: give --trace-column requests=NAME"
+                    .into(),
+            );
         }
         for (role, field) in ROLES.iter().filter(|_| self.format.request_kind.is_none()) {
             let names: Vec<_> = self.names_of(*field).collect();
@@ -326,11 +423,16 @@ impl Layout {
             && self.names_of(Time).any(|name| split_unit(name).1.is_none())
     }
 
-    /// Tells which of a user's own columns play no part.
-    pub(super) fn unused_note(&self) -> Option<String> {
+    /// Those of a user's own columns that play no part, quoted.
+    pub(super) fn unused_names(&self) -> Option<String> {
         let unused = self.names.iter().filter(|n| !n.is_empty() && self.column(n).is_none());
         let unused = quote_all(unused.filter(|_| self.format.name == CUSTOM.name));
-        (!unused.is_empty()).then(|| format!("not used: {unused}"))
+        (!unused.is_empty()).then_some(unused)
+    }
+
+    /// Whether the user has said which column counts requests, or that none does.
+    pub(super) fn is_count_chosen(&self) -> bool {
+        self.chosen.iter().any(|(field, _)| *field == Requests)
     }
 
     /// Why a file with these names is not a trace.
@@ -339,7 +441,8 @@ impl Layout {
         if let Err(fault) = layout.check() {
             return fault;
         }
-        if names.iter().any(|name| name == "total_input_tokens") {
+        let has = |wanted: &str| names.iter().any(|name| name == wanted);
+        if has("total_input_tokens") && !names.iter().any(|name| is_count_name(&key(name))) {
             return "this benchmark result has no requests: save it with --save-detailed"
                 .to_owned();
         }

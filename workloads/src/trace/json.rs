@@ -28,6 +28,17 @@ pub(super) fn first_keys(values: &mut Values) -> Result<Vec<String>, Error> {
                 Peek::Object if outer && matches!(key, "event" | "metadata") => {
                     collect(json, keys, false)
                 }
+                Peek::Array if outer && key == "data" => each_item(json, |json, peek| {
+                    let mut inner = Vec::new();
+                    match peek {
+                        Peek::Object => collect(json, &mut inner, false)?,
+                        _ => json.known_skip(peek)?,
+                    }
+                    // Only a page of usage buckets has results inside its data.
+                    inner.retain(|key| key == "results" && !keys.contains(key));
+                    keys.append(&mut inner);
+                    Ok(())
+                }),
                 peek => Ok(json.known_skip(peek)?),
             }
         })
@@ -94,7 +105,7 @@ struct Records<'a> {
     /// The keys seen so far. They mostly recur in order, so the search starts at `next_key`.
     keys: Vec<(Vec<u8>, Option<Column>)>,
     next_key: usize,
-    /// Whether the last object had a list of turns, which are then in `turns`.
+    /// Whether the last object had a list of turns or buckets, which are then in `turns`.
     is_conversation: bool,
     turns: Vec<Row>,
     global_ids: bool,
@@ -106,7 +117,7 @@ impl<'a> Records<'a> {
     fn new(layout: &'a Layout) -> Self {
         Self {
             layout,
-            cells: Cells::new(layout.format, Notation::POINT),
+            cells: Cells::new(layout, Notation::POINT),
             keys: Vec::new(),
             next_key: 0,
             is_conversation: false,
@@ -158,7 +169,7 @@ impl<'a> Records<'a> {
                 (Some(column), _) => {
                     self.value(json, peek, column, row, depth).map_err(|fault| {
                         match (fault, column.field) {
-                            (fault, Field::Nested | Field::Turns) => fault,
+                            (fault, Field::Nested | Field::Turns | Field::Buckets) => fault,
                             (fault, _) => under_key(&self.keys[index].0, fault),
                         }
                     })?
@@ -184,6 +195,7 @@ impl<'a> Records<'a> {
             }
             (Field::Nested, _) => self.object(json, row, depth + 1)?,
             (Field::Turns, _) => self.session(json, depth + 1)?,
+            (Field::Buckets, _) => self.buckets(json, depth + 1)?,
             (Field::IdScope, _) => self.global_ids = scalar(json, peek)? == b"global",
             (Field::Failure, _) => {
                 json.known_skip(peek)?;
@@ -201,6 +213,26 @@ impl<'a> Records<'a> {
             })?,
             _ => self.cells.set(row, column, scalar(json, peek)?)?,
         }
+        Ok(())
+    }
+
+    /// Reads a list of buckets. One with a list of its own gives its interval to each entry.
+    fn buckets(&mut self, json: &mut Jiter, depth: u32) -> Result<(), Fault> {
+        each_item(json, |json, _| {
+            let mut row = Row::default();
+            let first_entry = self.turns.len();
+            self.object(json, &mut row, depth)?;
+            if self.turns.len() == first_entry {
+                self.turns.push(row);
+                return Ok(());
+            }
+            for entry in &mut self.turns[first_entry..] {
+                entry.time = row.time;
+                entry.usage.end = row.usage.end;
+            }
+            Ok(())
+        })?;
+        self.is_conversation = true;
         Ok(())
     }
 
@@ -256,6 +288,10 @@ impl Benchmark {
             "queue_times" => self.queued = list(json, seconds)?,
             "errors" => self.failed = list(json, |text| Ok(!text.is_empty()))?,
             "request_rate" => self.client.request_rate = number(scalar(json, peek)?)?,
+            "ramp_up_strategy" => {
+                json.known_skip(peek)?;
+                self.client.is_ramp = true;
+            }
             "burstiness" => self.client.burstiness = number(scalar(json, peek)?)?,
             "max_concurrency" => self.client.max_concurrency = Some(tokens(scalar(json, peek)?)?),
             _ => json.known_skip(peek)?,

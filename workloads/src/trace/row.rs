@@ -5,8 +5,9 @@ use std::hash::BuildHasher;
 use dryserve_sim::{MAX_TOKENS, Nanos};
 use rustc_hash::FxBuildHasher;
 
+use super::buckets::Usage;
 use super::calendar::Calendar;
-use super::format::{Column, Field, Format};
+use super::format::{Column, Field, Format, Layout};
 use crate::error::quote;
 use crate::limits::{MAX_HASH_IDS, MAX_SPAN};
 use crate::number::{Notation, digits, scaled};
@@ -27,6 +28,8 @@ pub(super) struct Row {
     pub(super) line: u64,
     pub(super) status: Status,
     pub(super) time: Option<Nanos>,
+    /// Whether `time` was written as a date, which has no unit.
+    pub(super) is_dated: bool,
     pub(super) delay: Option<Nanos>,
     pub(super) wait_after: Option<Nanos>,
     pub(super) input: Option<u32>,
@@ -44,6 +47,8 @@ pub(super) struct Row {
     pub(super) parent: Vec<u8>,
     /// Whether a sub-agent sent it.
     pub(super) nested: bool,
+    /// In place of `input` and `output`, in a file whose rows count requests.
+    pub(super) usage: Usage,
 }
 
 impl Row {
@@ -54,6 +59,8 @@ impl Row {
         (self.time, self.delay, self.wait_after) = (None, None, None);
         (self.input, self.history, self.output, self.max_tokens) = (None, None, None, None);
         (self.cached, self.turn, self.block_tokens) = (None, None, None);
+        self.is_dated = false;
+        self.usage = Usage::default();
         self.ids.clear();
         self.session.clear();
         self.parent.clear();
@@ -84,13 +91,15 @@ impl Row {
 /// Reads the values of one file into [`Row`]s.
 pub(super) struct Cells {
     format: &'static Format,
+    has_counts: bool,
     notation: Notation,
     calendar: Calendar,
 }
 
 impl Cells {
-    pub(super) fn new(format: &'static Format, notation: Notation) -> Self {
-        Self { format, notation, calendar: Calendar::default() }
+    pub(super) fn new(layout: &Layout, notation: Notation) -> Self {
+        let has_counts = layout.bucket_tokens().is_some();
+        Self { format: layout.format, has_counts, notation, calendar: Calendar::default() }
     }
 
     /// Stores `cell` in its field of `row`. An empty cell leaves the field unset.
@@ -100,13 +109,21 @@ impl Cells {
             return Ok(());
         }
         match column.field {
-            Field::Time if Calendar::is_date(cell) => row.time = Some(self.calendar.read(cell)?),
-            Field::Time => row.time = Some(self.nanos(column, cell)?),
-            Field::Input => row.input = Some(self.notation.tokens(cell)?),
-            Field::Output => row.output = Some(self.notation.tokens(cell)?),
+            Field::Time => {
+                row.is_dated = Calendar::is_date(cell);
+                row.time = Some(self.time(column, cell, row.is_dated)?);
+            }
+            Field::Input if !self.has_counts => row.input = Some(self.notation.tokens(cell)?),
+            Field::Output if !self.has_counts => row.output = Some(self.notation.tokens(cell)?),
+            Field::End => row.usage.end = Some(self.time(column, cell, Calendar::is_date(cell))?),
             _ => self.set_rare(row, column, cell)?,
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn time(&mut self, column: Column, cell: &[u8], is_date: bool) -> Result<Nanos, String> {
+        if is_date { self.calendar.read(cell) } else { self.nanos(column, cell) }
     }
 
     fn set_rare(&self, row: &mut Row, column: Column, cell: &[u8]) -> Result<(), String> {
@@ -116,6 +133,14 @@ impl Cells {
             _ => Err(format!("{} is more than ten years", quote(cell))),
         };
         match column.field {
+            Field::Requests if !self.has_counts => {
+                let cure = "this counts requests, and the first record does not: give every \
+                            record a count, or leave it out with --trace-column requests=";
+                return Err(cure.to_owned());
+            }
+            Field::Requests => row.usage.requests = Some(self.notation.sum(cell)?),
+            Field::Input => row.usage.input_tokens = Some(self.notation.sum(cell)?),
+            Field::Output => row.usage.output_tokens = Some(self.notation.sum(cell)?),
             Field::Delay => row.delay = pause()?,
             Field::WaitAfter => row.wait_after = pause()?,
             Field::History => row.history = count()?,
@@ -156,7 +181,8 @@ impl Cells {
     /// Checks that `row` has what a request needs.
     #[inline]
     pub(super) fn complete(&self, row: &mut Row) -> Result<(), String> {
-        if row.status == Status::Served && (row.input.is_none() || row.output.is_none()) {
+        let lacks_length = row.input.is_none() || row.output.is_none();
+        if lacks_length && row.status == Status::Served && !self.has_counts {
             // A server's own log leaves the lengths out when a request was cancelled.
             if self.format.request_kind.is_none() {
                 let missing = if row.input.is_none() { "input" } else { "output" };

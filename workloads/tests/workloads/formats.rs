@@ -223,3 +223,32 @@ fn own_columns_are_found_by_name_or_named() {
     assert_eq!(shapes(&read(odd, &format!("{named} --trace-time-unit s")))[1], (2e3, 11, 3));
     assert_refused(try_read("t_s,time_s,isl,osl\n1,2,3,4", ""), "--trace-column time=NAME");
 }
+
+#[test]
+fn a_benchmarks_closed_loop_stays_one_and_its_limit_never_swallows_a_rate() {
+    let result = |rate: &str| {
+        format!(
+            r#"{{"input_lens": [8, 7, 6], "output_lens": [3, 2, 1], "start_times": [5.0, 6.0, 9.0],
+            "request_rate": {rate}, "max_concurrency": 2}}"#
+        )
+    };
+    let closed = read(result(r#""inf""#), "");
+    assert_eq!(shapes(&closed), [(0.0, 8, 3), (0.0, 7, 2), (0.0, 6, 1)]);
+    assert_eq!(closed.max_concurrency, Some(2));
+    assert_refused(try_read(result(r#""inf""#), "--rate-scale 2"), "closed loop");
+    let opened = read(result(r#""inf""#), "--rate-scale 2 --request-rate 1");
+    assert_eq!((shapes(&opened)[2].0, opened.max_concurrency), (1500.0, None));
+    assert_eq!(read(result(r#""inf""#), "--max-concurrency 4").max_concurrency, Some(4));
+
+    let faster = read(result("1.0"), "--rate-scale 4");
+    assert_eq!((shapes(&faster)[2].0, faster.max_concurrency), (1000.0, Some(8)));
+}
+
+#[test]
+fn a_time_unit_is_refused_if_every_time_is_a_date() {
+    let dated = "time,isl,osl\n2024-05-12 00:00:00,5,1\n2024-05-12 00:00:01,6,1\n";
+    assert_refused(try_read(dated, "--trace-time-unit ms"), "the times are dates");
+    let pauses = "time,isl,osl,session,delay\n2024-05-12 00:00:00,5,1,a,\n,9,1,a,7\n";
+    assert_eq!(shapes(&read(pauses, "--trace-time-unit ms"))[1].0, 7.0);
+    assert_refused(try_read(pauses.replace("delay", "delay_s"), "--trace-time-unit ms"), "dates");
+}

@@ -176,6 +176,30 @@ fn parts_of_a_trace_are_disjoint_and_keep_turns_with_their_sessions() {
 }
 
 #[test]
+fn neither_unsent_rows_nor_an_outlier_set_every_requests_max_tokens() {
+    let mut rows = "t_s,isl,osl\n".to_owned();
+    for second in 0..100 {
+        rows += &format!("{second},50,{}\n", if second == 90 { 30_000 } else { 100 + second });
+    }
+    let limits = |flags| {
+        let requests = read(&rows, flags).requests;
+        assert!(requests.iter().all(|request| request.output_len <= request.max_tokens));
+        let mut limits: Vec<_> = requests.iter().map(|request| request.max_tokens).collect();
+        limits.sort_unstable();
+        limits.dedup();
+        limits
+    };
+    assert_eq!(limits("--trace-end 50"), [149]);
+    assert_eq!(limits("--num-prompts 10"), [109]);
+    assert_eq!(limits("--duration 30"), [129]);
+    assert_eq!(limits(""), [199, 32_768]);
+    assert_eq!(limits("--repeat 50"), [199, 32_768]);
+    let built = try_read(&rows, "").unwrap();
+    assert_eq!(built.workload.requests[90].output_len, 30_000);
+    assert!(built.notes[0].contains("max_tokens of 199"), "{:?}", built.notes);
+}
+
+#[test]
 fn copies_share_text_and_sessions_only_within_themselves() {
     let workload = read(trace(), "--num-prompts 8");
     assert_eq!(arrivals(&workload), [0.0, 1.0, 4.0, 6.0, 7.0, 10.0, 12.0, 13.0]);
@@ -224,6 +248,9 @@ fn a_flag_without_effect_is_an_error() {
         ("--trace-start 5", "needs --trace"),
         ("--ramp-up-end-rps 5", "needs both"),
         ("--num-prompts 5 --class name=a,num_prompts=3", "applies to none"),
+        ("--duration 9 --class name=a,num_prompts=3", "every class replaces --duration"),
+        ("--max-tokens 9 --class name=a,num_prompts=3,ignore_eos", "replaces --max-tokens"),
+        ("--trace-exact-times", "needs --trace"),
         ("--class name=a --class name=a", "two classes"),
         ("--class name=a,burstiness=2", "class `a`: --burstiness"),
     ] {

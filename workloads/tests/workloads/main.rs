@@ -1,11 +1,13 @@
 //! Tests of the crate through its flags.
 
 mod bad_input;
+mod buckets;
 mod formats;
 mod load;
 mod properties;
 mod published;
 mod spellings;
+mod times;
 
 use std::io::Write;
 

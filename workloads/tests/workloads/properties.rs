@@ -7,7 +7,9 @@ use proptest::test_runner::RngSeed;
 
 use crate::{file, mooncake, read, shared, try_read};
 
-const SAMPLES: [&str; 5] = [
+const SAMPLES: [&str; 7] = [
+    "start_time_s,end_time_s,requests,input_tokens,output_tokens\n0,60,3,90,12\n60,120,2,50,9\n",
+    r#"{"data":[{"start_time":0,"end_time":60,"results":[{"input_tokens":9,"output_tokens":4,"num_model_requests":2}]}]}"#,
     "TIMESTAMP,ContextTokens,GeneratedTokens\n2024-05-12 00:00:00.5+00:00,10,2\n2024-05-13 01:00,9,3",
     "t_s;isl;osl;session;delay_ms;hash_ids\n1,5;1.200;3;a;;[1,2,3]\n;1.800;4;a;20;[1,2,4,5]\n",
     r#"{"session_id":1,"timestamp":5,"input_length":600,"output_length":2,"hash_ids":[0,1]}
