@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use dryserve::Registry;
-use dryserve::case::{Case, Replay};
-use dryserve::check::{Checker, Evidence, strategies};
+use dryserve::case::{Case, CaseRequest, Replay};
+use dryserve::check::{Checker, Evidence, Search, strategies};
 use dryserve::policies::routers::RouterKind;
 use dryserve::policies::{EngineOptions, PolicySpec, Resources};
 use dryserve::sim::{
@@ -297,4 +297,27 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
             "drafts hardly cruised"
         );
     }
+}
+
+#[test]
+fn trtllm_admits_a_request_as_soon_as_an_eviction_lets_it_share_a_running_ones_blocks() {
+    let request = |id: u32, prompt: &[(i64, u32)], output_len, max_tokens| CaseRequest {
+        id,
+        prompt_len: prompt.iter().map(|(_, tokens)| tokens).sum(),
+        prompt: prompt.to_vec(),
+        output_len,
+        max_tokens,
+        ..CaseRequest::default()
+    };
+    let config = serde_json::json!({"block_size": 4, "num_blocks": 8, "max_model_len": 48});
+    let requests = vec![
+        request(0, &[(100, 4)], 7, 7),
+        request(1, &[(0, 8), (101, 2)], 11, 11),
+        request(2, &[(100, 4)], 8, 9),
+        request(3, &[(100, 4), (-1, 7), (103, 2)], 4, 4),
+    ];
+    let case = Case::new(config.as_object().unwrap().clone(), requests);
+    let search = Search::new(PolicySpec::new("trtllm"));
+    let report = search.try_case(&case, &Registry::default()).unwrap();
+    assert!(report.violation.is_none(), "{report}");
 }

@@ -20,6 +20,9 @@ pub enum CapacityPolicy {
 pub struct Capacity {
     /// The requests that fit, in the order that the micro-batch scheduler takes them.
     pub accepted: Vec<Slot>,
+    /// Whether a waiting request hits blocks that decoding may evict. It may then hit a running
+    /// request's equal blocks instead, and so need fewer of its own.
+    pub has_evictable_hit: bool,
     /// The context requests up to the last running request.
     contexts: Vec<Slot>,
     /// The first new block of each context request that is ahead in this pass.
@@ -30,6 +33,7 @@ impl Capacity {
     pub fn run(&mut self, rules: &Rules, active: &[Slot], step: &mut Step<'_>) {
         self.accepted.clear();
         self.contexts.clear();
+        self.has_evictable_hit = false;
         // A backlog waits behind the last running request, and is looked at only as far as it fits.
         let (mut running, mut backlog) = (step.load().running, active);
         while running > 0 {
@@ -125,6 +129,7 @@ impl Capacity {
         }
         let (sequence, cache) = step.with_cache(slot);
         let hit_blocks = cache.lookup(sequence) / cache.config().page_size;
+        self.has_evictable_hit |= cache.free_pages_in_hit() > 0;
         let skips_duplicates = rules.capacity != CapacityPolicy::StaticBatch;
         if skips_duplicates
             && cache.first_new_block(sequence).is_some_and(|block| !self.new_blocks.insert(block))

@@ -70,8 +70,9 @@ impl Policy for Rank {
             step.drop_request(slot, Outcome::Rejected(Rejection::TokenBudget));
         }
         let (contexts, generations) = (&self.batch.contexts, &self.batch.generations);
-        // A context request that lacks blocks goes on lacking them: decoding only takes more.
-        self.settled = self.capacity.accepted.len() == generations.len();
+        // A context request that lacks blocks goes on lacking them, unless its hit changes.
+        self.settled =
+            self.capacity.accepted.len() == generations.len() && !self.capacity.has_evictable_hit;
         let tokens = contexts.iter().map(|context| {
             if self.rules.is_2026 { context.tokens } else { step[context.slot].tokens() }
         });
