@@ -9,7 +9,6 @@ pub(crate) use config::is_shared;
 use dryserve_policies::{
     Configured, Context, EngineOptions, PolicySpec, Registry, Resources, Traffic,
 };
-use dryserve_sim::check::compare_fast_forwarded;
 use dryserve_sim::{
     Clock, Engine, KvRule, Nanos, Observer, RunError, RunResult, Simulation, StepTime, Workload,
 };
@@ -90,16 +89,12 @@ impl Replay {
         self.run_by(Clock::Steps, observers)
     }
 
-    /// Runs it with and without fast-forwarding, and fails if the results differ.
-    pub fn try_fast_forwarding(&self) -> Result<(), RunError> {
-        /// Asks to see every step, as observers do by default.
-        struct EveryStep;
-        impl Observer for EveryStep {}
-
-        // A step counter never fast-forwards, so these runs are timed, at the same 10 ms a step.
-        let clock = Clock::Priced(&*self.resources.cost);
-        let plain = self.run_by(clock, &mut [&mut EveryStep])?;
-        compare_fast_forwarded(&plain, &self.run_by(clock, &mut []))
+    /// Runs it on a clock whose steps take 10 ms. Unlike the step counter, that allows fast-forwarding.
+    pub(crate) fn run_timed(
+        &self,
+        observers: &mut [&mut dyn Observer],
+    ) -> Result<RunResult, RunError> {
+        self.run_by(Clock::Priced(&*self.resources.cost), observers)
     }
 
     fn run_by(

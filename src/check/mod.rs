@@ -12,6 +12,7 @@ mod audit;
 mod cause;
 mod drops;
 mod esurge;
+mod fast_forwarding;
 mod options;
 mod report;
 mod search;

@@ -227,6 +227,9 @@ impl fmt::Display for Violation {
                 writeln!(f, "and {} more requests", case.requests.len() - SHOWN)?;
             }
         }
+        if self.last_steps.is_empty() {
+            return Ok(());
+        }
         write!(f, "\n{}", steps_table(&self.last_steps).text())
     }
 }

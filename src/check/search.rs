@@ -12,6 +12,7 @@ use proptest::strategy::{BoxedStrategy, Strategy, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use super::drops::check_drops;
+use super::fast_forwarding::check_fast_forwarding;
 use super::report::{Report, Violation};
 use super::shrink::shrink;
 use super::starvation::{Starvation, StarvationWatch};
@@ -246,7 +247,7 @@ impl Search {
             outcome = check_drops(&replay.workload, result, &blueprint.contract);
         }
         if outcome.is_ok() && blueprint.fast_forwarding != FastForwarding::Never {
-            outcome = replay.try_fast_forwarding();
+            outcome = check_fast_forwarding(replay);
         }
         let mut starvation = watch.worst;
         if let Some(starvation) = &mut starvation {

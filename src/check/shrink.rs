@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde_json::{Value, json};
+
 use crate::case::{Case, CaseRequest};
 
 /// The most smaller cases that are tried, since a large one is slow to run.
@@ -14,6 +16,7 @@ pub(super) fn shrink(case: Case, fails: impl Fn(&Case) -> bool) -> Case {
     let mut shrinker = Shrinker { best: case, fails, tries_left: MOST_TRIES };
     loop {
         let before = shrinker.best.clone();
+        shrinker.simplify_settings();
         shrinker.remove_requests();
         shrinker.edit_requests(|request| request.abort_step = None);
         shrinker.edit_requests(|request| request.ttft_target_ms = None);
@@ -47,6 +50,28 @@ impl<F: Fn(&Case) -> bool> Shrinker<F> {
             self.best = case;
         }
         fails
+    }
+
+    /// Tries the plainest deployment, and lower limits, under which fewer requests show a fault.
+    fn simplify_settings(&mut self) {
+        self.set("num_ranks", json!(1));
+        self.set("pipeline_stages", json!(1));
+        self.set("kv_groups", json!([null]));
+        self.set("async_scheduling", json!(false));
+        for key in ["max_num_batched_tokens", "max_num_seqs"] {
+            // Limits below this are those of small cases, which proptest has already shrunk.
+            while let Some(limit @ 65..) = self.best.config[key].as_u64() {
+                if !self.set(key, json!(limit / 2)) {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn set(&mut self, key: &str, value: Value) -> bool {
+        let mut case = self.best.clone();
+        case.config[key] = value;
+        self.accept(case)
     }
 
     /// Tries without each half of the requests, then each quarter, and so on.

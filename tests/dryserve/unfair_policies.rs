@@ -256,7 +256,8 @@ fn the_sequence_limit_counts_running_requests_outside_the_batch() {
 fn check_fails_a_policy_that_fast_forwarding_changes() {
     for trick in ["promise", "skip"] {
         let found = violation(trick, Invariant::FastForwarding);
-        assert!(found.explanation.contains("without fast-forwarding"), "{found}");
+        assert!(found.explanation.starts_with("it preempts request"), "{found}");
+        assert!(found.last_steps.iter().any(|line| !line.preempted.is_empty()), "{found}");
         // One long output shows the false promise, so the large case that found it is shrunk.
         assert!(trick != "promise" || found.case.unwrap().requests.len() == 1);
     }

@@ -25,17 +25,22 @@ pub fn compare_fast_forwarded(
     if let Some(id) = differing.min_by_key(|&id| plain.records[id].end) {
         let record = &plain.records[id];
         let difference = format!("request {id} {}", describe(record, &fast.records[id]));
-        return Err(error(record.replica.into(), record.end, &difference));
+        return Err(fast_forwarding_error(record.replica.into(), record.end, &difference));
     }
     let are_whole = !plain.stopped_early && !fast.stopped_early;
     if are_whole && (plain.totals != fast.totals || plain.itl != fast.itl) {
         let end = plain.records.iter().map(|record| record.end).max().unwrap_or(Nanos::ZERO);
-        return Err(error(0, end, "the batches differ, though every request ends alike"));
+        return Err(fast_forwarding_error(
+            0,
+            end,
+            "its batches differ with and without fast-forwarding",
+        ));
     }
     Ok(())
 }
 
-fn error(replica: u32, at: Nanos, difference: &str) -> RunError {
+/// The violation for a `difference` between the two runs, with its cure.
+pub fn fast_forwarding_error(replica: u32, at: Nanos, difference: &str) -> RunError {
     let explanation = format!(
         "{difference}. `repeats` must count only passes that would build the same batch, and \
          `skip` must change the policy's state as those passes would"

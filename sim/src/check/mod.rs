@@ -22,7 +22,7 @@ mod progress;
 use std::ops::Range;
 
 pub use contract::{Contract, Evidence, Promise};
-pub use fast_forwarding::compare_fast_forwarded;
+pub use fast_forwarding::{compare_fast_forwarded, fast_forwarding_error};
 use ledger::Ledger;
 
 use crate::{
