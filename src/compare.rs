@@ -1,5 +1,6 @@
 //! The same requests under one policy or several.
 
+use dryserve_cost::{Model, Profile};
 use dryserve_policies::{PolicySpec, Registry};
 use dryserve_reports::plot::{Axis, Chart, Figure, Series};
 use dryserve_reports::{Page, RunView, report_page};
@@ -80,12 +81,13 @@ impl Comparison {
         }
         // A wrong name should not have to wait for a long trace.
         scenario.policy.iter().try_for_each(|policy| registry.find(&policy.name).map(drop))?;
-        let deployment = scenario.deployment.resolve()?;
+        Model::find(&scenario.resolved().deployment.model.unwrap_or_default())?;
+        Profile::find(&scenario.resolved().deployment.gpu.unwrap_or_default())?;
         let load = Load::new(&scenario)?;
         let fleets = scenario
             .policy
             .iter()
-            .map(|policy| Fleet::on(deployment.clone(), &scenario, policy, registry, load.traffic));
+            .map(|policy| Fleet::new(&scenario, policy, registry, load.traffic));
         Ok(Self { fleets: fleets.collect::<Result<_, _>>()?, scenario, load })
     }
 }

@@ -64,7 +64,9 @@ impl Error {
             Self::Unknown(unknown)
             | Self::Workload(dryserve_workloads::Error::Unknown(unknown))
             | Self::Cost(dryserve_cost::Error::Unknown(unknown))
+            | Self::Cost(dryserve_cost::Error::UnknownModel(unknown))
             | Self::Policy(dryserve_policies::SetupError::Unknown(unknown)) => Some(&unknown.name),
+            Self::Cost(dryserve_cost::Error::UnknownCheckpoint(id)) => Some(id),
             _ => None,
         }
     }

@@ -13,6 +13,16 @@ pub enum Error {
     /// A name that matches nothing.
     #[error(transparent)]
     Unknown(#[from] UnknownName),
+    /// A name that is no built-in model's.
+    #[error("{0}. For any other model, download its config.json and pass that path as --model")]
+    UnknownModel(UnknownName),
+    /// A Hugging Face id whose config is not built in.
+    #[error(
+        "unknown model `{0}`: it is not a folder, and that checkpoint's config is not built in. \
+         Download its config.json, with its hf_quant_config.json if it has one, from \
+         https://huggingface.co/{0} into a folder, and pass that folder as --model"
+    )]
+    UnknownCheckpoint(String),
     /// A file that cannot be read or understood.
     #[error("{}: {problem}", path.display())]
     File {
@@ -24,7 +34,7 @@ pub enum Error {
     /// Settings that cannot work together.
     #[error("{0}")]
     Invalid(String),
-    /// The model leaves no memory for a KV cache. The text says what would fit.
+    /// The model leaves no memory for a KV cache.
     #[error("{0}")]
     DoesNotFit(String),
 }

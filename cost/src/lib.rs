@@ -28,9 +28,12 @@ mod tuning;
 pub use deployment::{Deployment, accuracy::ModelError, shapes::Shapes};
 pub use error::Error;
 pub use fitted::{Fitted, Validated};
-pub use model::{Attention, Experts, Latent, Model, QkNorm, Window};
+pub use model::{
+    Attention, Experts, Latent, Matrix, Model, QkNorm, WeightFormat, WeightGroup, Window,
+};
 pub use options::{DeploymentOptions, PromptContent};
 pub use precision::Precision;
 pub use profile::{Call, DataSheet, Heads, Kernel, MoeBackend, Profile, Surface};
+pub use shard::NODE_GPUS;
 pub use step::{Breakdown, StepModel};
 pub use tuning::{Parameter, Scope, Tuning};

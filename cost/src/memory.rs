@@ -3,7 +3,7 @@
 use dryserve_sim::{DraftMethod, EngineFacts, KvRule, Runtime, Version};
 
 use crate::shard::{Parallelism, Shard};
-use crate::{DataSheet, Error, Model, Precision, Profile};
+use crate::{DataSheet, Error};
 
 const GIB: f64 = (1u64 << 30) as f64;
 /// Library workspaces and allocator slack.
@@ -28,14 +28,13 @@ pub(crate) fn kv_pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> R
     pages(shard, gpu, facts).ok_or_else(|| {
         Error::DoesNotFit(format!(
             "{} in {} does not fit on {} at tensor parallel {}: its weights take {:.1} GiB of each \
-             GPU's {:.1} GiB, which leaves the engine no room for a KV cache; {}",
+             GPU's {:.1} GiB, which leaves the engine no room for a KV cache",
             shard.model.name,
             shard.model.precision,
             gpu.name,
             shard.parallelism.tensor,
             weight_bytes(shard, facts) / GIB,
             gpu.memory_gib,
-            advice(shard, gpu, facts),
         ))
     })
 }
@@ -92,35 +91,4 @@ fn activation_bytes(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> f64 
     };
     let keeps = facts.runtime == Runtime::Vllm && facts.version >= VLLM_KEEPS_WORKSPACE;
     forward.max(per_word * f64::from(model.vocab) + if keeps { of_batch(routed) } else { 0.0 })
-}
-
-/// The smallest changes that would make the model fit.
-fn advice(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> String {
-    let fits = |model: Model, parallelism| {
-        Shard::new(model, parallelism).is_ok_and(|shard| pages(&shard, gpu, facts).is_some())
-    };
-    let (model, now) = (&shard.model, shard.parallelism);
-    let mut cures = Vec::new();
-    let wider = [2, 4, 8].map(|tensor| (tensor, now.pipeline));
-    let deeper = [2, 4, 8, 16].map(|pipeline| (8, pipeline));
-    let spread = wider
-        .into_iter()
-        .chain(deeper)
-        .find(|&(tensor, pipeline)| fits(model.clone(), Parallelism { tensor, pipeline, ..now }));
-    cures.extend(spread.map(|(tensor, pipeline)| match pipeline {
-        1 => format!("--tensor-parallel-size {tensor}"),
-        _ => format!("--tensor-parallel-size {tensor} --pipeline-parallel-size {pipeline}"),
-    }));
-    let smaller = [Precision::Fp8, Precision::Nvfp4].into_iter().find(|&precision| {
-        gpu.computes_in(precision) && fits(Model { precision, ..model.clone() }, now)
-    });
-    cures.extend(smaller.map(|precision| format!("--quantization {precision}")));
-    let larger = Profile::data_sheets().filter(|sheet| pages(shard, sheet, facts).is_some());
-    let larger = larger.min_by(|a, b| a.memory_gib.total_cmp(&b.memory_gib));
-    cures.extend(larger.map(|sheet| format!("--gpu {}", sheet.name)));
-    if cures.is_empty() {
-        "raise the engine's share of memory, lower its batch limits, or use more GPUs".to_owned()
-    } else {
-        format!("it would fit with {}", cures.join(", or with "))
-    }
 }

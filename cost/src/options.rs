@@ -12,7 +12,7 @@ use crate::{Deployment, Error, Model, MoeBackend, Precision, Profile};
 #[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
 #[command(next_help_heading = "Model and hardware")]
 pub struct DeploymentOptions {
-    /// A built-in model, its Hugging Face id, or a config.json or its folder [default: llama-3.1-8b]
+    /// A built-in model, its exact Hugging Face id, or a config.json or its folder [default: llama-3.1-8b]
     #[arg(long, value_name = "MODEL")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
@@ -36,7 +36,7 @@ pub struct DeploymentOptions {
     #[arg(long, visible_alias = "ep")]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub enable_expert_parallel: bool,
-    /// The weights: bf16, fp8, fp8_block, mxfp4 or nvfp4 [default: the checkpoint's]
+    /// The weights: bf16, fp8, fp8_block, mxfp4, nvfp4 or int4 [default: the checkpoint's]
     #[arg(long, short = 'q', value_name = "FORMAT")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quantization: Option<String>,
@@ -82,7 +82,11 @@ impl DeploymentOptions {
     pub fn resolve_with(&self, profile: Arc<Profile>) -> Result<Deployment, Error> {
         let mut model = Model::find(self.model.as_deref().unwrap_or("llama-3.1-8b"))?;
         if let Some(name) = &self.quantization {
-            model.precision = model.requantized(Precision::of_weights(name)?);
+            // To vLLM, `modelopt` names the tool, and the checkpoint says which of its formats.
+            let is_own_tool = name == "modelopt" && model.precision == Precision::Nvfp4;
+            if !is_own_tool {
+                model = model.quantized(Precision::of_weights(name)?);
+            }
         }
         if let Some(name) = &self.kv_cache_dtype {
             model.kv_precision = Precision::of_kv_cache(name)?.unwrap_or(model.kv_precision);

@@ -20,6 +20,17 @@ pub enum Precision {
     Mxfp4,
     /// 4 bits, with an 8-bit scale for each 16 weights.
     Nvfp4,
+    /// 4-bit integers, with a 16-bit scale for each group. Activations stay in 16 bits (W4A16).
+    Int4,
+}
+
+/// The weights that share an INT4 scale, unless a checkpoint says otherwise.
+pub(crate) const INT4_GROUP_SIZE: i64 = 128;
+
+/// Bytes for each INT4 weight. A `group_size` under 1 means one scale for a whole row.
+pub(crate) fn int4_bytes(group_size: i64, has_zero_points: bool) -> f64 {
+    let bytes_per_group = if has_zero_points { 2.5 } else { 2.0 };
+    if group_size < 1 { 0.5 } else { 0.5 + bytes_per_group / group_size as f64 }
 }
 
 const WEIGHT_NAMES: &[(&str, Precision)] = &[
@@ -28,6 +39,7 @@ const WEIGHT_NAMES: &[(&str, Precision)] = &[
     ("fp8_block", Precision::Fp8Block),
     ("mxfp4", Precision::Mxfp4),
     ("nvfp4", Precision::Nvfp4),
+    ("int4", Precision::Int4),
     ("none", Precision::Bf16),
     ("bfloat16", Precision::Bf16),
     ("fp16", Precision::Bf16),
@@ -35,6 +47,10 @@ const WEIGHT_NAMES: &[(&str, Precision)] = &[
     ("modelopt", Precision::Fp8),
     ("fbgemm_fp8", Precision::Fp8),
     ("modelopt_fp4", Precision::Nvfp4),
+    ("awq", Precision::Int4),
+    ("awq_marlin", Precision::Int4),
+    ("gptq", Precision::Int4),
+    ("gptq_marlin", Precision::Int4),
 ];
 
 const KV_NAMES: &[(&str, Option<Precision>)] = &[
@@ -72,6 +88,7 @@ impl Precision {
             Self::Fp8 | Self::Fp8Block => 1.0,
             Self::Mxfp4 => 0.5 + 1.0 / 32.0,
             Self::Nvfp4 => 0.5 + 1.0 / 16.0,
+            Self::Int4 => int4_bytes(INT4_GROUP_SIZE, false),
         }
     }
 }

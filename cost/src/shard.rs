@@ -1,9 +1,9 @@
 //! The part of a model that one GPU holds.
 
-use crate::{Error, Heads, Model, Precision};
+use crate::{Error, Heads, Matrix, Model, Precision, WeightFormat, WeightGroup};
 
 /// GPUs in a node. Larger groups cross the network.
-pub(crate) const NODE_GPUS: u32 = 8;
+pub const NODE_GPUS: u32 = 8;
 /// No replica of a real deployment has more GPUs.
 const MOST_GPUS: u64 = 4096;
 
@@ -20,8 +20,15 @@ pub(crate) struct Parallelism {
 pub(crate) struct Linear {
     pub outputs: f64,
     pub inputs: f64,
-    pub precision: Precision,
+    pub format: WeightFormat,
     pub layers: f64,
+}
+
+impl Linear {
+    /// Its weights in all of those layers.
+    fn bytes(&self) -> f64 {
+        self.outputs * self.inputs * self.format.bytes * self.layers
+    }
 }
 
 /// The routed experts of one layer on one GPU.
@@ -54,7 +61,7 @@ impl Shard {
             let sizes = (1..=64).filter(|&size| splits(size)).map(|size| size.to_string());
             format!(
                 "the {} attention heads of {name} do not split over {tensor} GPUs; \
-                 --tensor-parallel-size can be {}",
+                 an even split can be {} ways",
                 attention.heads,
                 sizes.collect::<Vec<_>>().join(", ")
             )
@@ -85,62 +92,68 @@ impl Shard {
         }
     }
 
-    /// The precision of the matrices outside the routed experts.
-    pub fn dense_precision(&self) -> Precision {
-        match self.model.precision {
-            Precision::Mxfp4 if self.model.experts.is_some() => Precision::Bf16,
-            precision => precision,
-        }
-    }
-
     pub fn expert_layers(&self) -> f64 {
         self.model.experts.map_or(0, |experts| experts.layers).into()
     }
 
-    /// Every matrix of the decoder layers but the routed experts'.
+    /// Every matrix of the decoder layers but the routed experts', once for each of its formats.
     pub fn linears(&self) -> Vec<Linear> {
-        let (model, heads) = (&self.model, self.heads());
-        let (hidden, all) = (f64::from(model.hidden), f64::from(model.layers));
-        let precision = self.dense_precision();
-        let linear = |outputs, inputs, layers| Linear { outputs, inputs, precision, layers };
-        let mlp = |width, layers| {
-            let width = self.split(width);
-            [linear(2.0 * width, hidden, layers), linear(hidden, width, layers)]
-        };
-        let mut linears = match model.attention.latent {
-            None => vec![
-                linear((heads.query + 2.0 * heads.kv) * heads.dim, hidden, all),
-                linear(hidden, heads.query * heads.dim, all),
-            ],
-            Some(latent) => {
-                let [q_rank, kv_rank, rope, value] =
-                    [latent.q_rank.unwrap_or(0), latent.kv_rank, latent.rope_dim, latent.value_dim]
-                        .map(f64::from);
-                let query_inputs = if q_rank > 0.0 { q_rank } else { hidden };
-                vec![
-                    linear(q_rank + kv_rank + rope, hidden, all),
-                    linear(heads.query * (heads.dim + rope), query_inputs, all),
-                    // Decoding absorbs these two into the queries and outputs, at a like cost.
-                    linear(heads.query * heads.dim, kv_rank, all),
-                    linear(heads.query * value, kv_rank, all),
-                    linear(hidden, heads.query * value, all),
-                ]
+        let model = &self.model;
+        let heads = self.heads();
+        let hidden = f64::from(model.hidden);
+        let mut linears = Vec::new();
+        let mut add = |matrix, outputs: f64, inputs: f64| {
+            for &WeightGroup { format, layers, .. } in model.groups_of(matrix) {
+                linears.push(Linear { outputs, inputs, format, layers: layers.into() });
             }
         };
-        linears.extend(mlp(model.intermediate, all - self.expert_layers()));
-        if let Some(experts) = model.experts {
-            let router = linear(experts.count.into(), hidden, self.expert_layers());
-            linears.push(Linear { precision: Precision::Bf16, ..router });
-            linears.extend(mlp(experts.shared_width, self.expert_layers()));
+        match model.attention.latent {
+            None => {
+                add(Matrix::Qkv, (heads.query + 2.0 * heads.kv) * heads.dim, hidden);
+                add(Matrix::AttentionOutput, hidden, heads.query * heads.dim);
+            }
+            Some(latent) => {
+                let q_rank = f64::from(latent.q_rank.unwrap_or(0));
+                let kv_rank = f64::from(latent.kv_rank);
+                let rope = f64::from(latent.rope_dim);
+                let value = f64::from(latent.value_dim);
+                let query_inputs = if q_rank > 0.0 { q_rank } else { hidden };
+                add(Matrix::LatentDown, q_rank + kv_rank + rope, hidden);
+                add(Matrix::LatentQuery, heads.query * (heads.dim + rope), query_inputs);
+                // Decoding absorbs these two into the queries and outputs, at a like cost.
+                add(Matrix::LatentKv, heads.query * heads.dim, kv_rank);
+                add(Matrix::LatentKv, heads.query * value, kv_rank);
+                add(Matrix::AttentionOutput, hidden, heads.query * value);
+            }
         }
-        linears.retain(|linear| linear.layers * linear.outputs * linear.inputs > 0.0);
+        let width = self.split(model.intermediate);
+        add(Matrix::MlpUp, 2.0 * width, hidden);
+        add(Matrix::MlpDown, hidden, width);
+        if let Some(experts) = model.experts {
+            let width = self.split(experts.shared_width);
+            add(Matrix::SharedUp, 2.0 * width, hidden);
+            add(Matrix::SharedDown, hidden, width);
+            let router = Linear {
+                outputs: experts.count.into(),
+                inputs: hidden,
+                format: Precision::Bf16.into(),
+                layers: self.expert_layers(),
+            };
+            linears.push(router);
+        }
+        linears.retain(|linear| linear.outputs * linear.inputs > 0.0);
         linears
     }
 
-    /// The output head, which checkpoints leave unquantized.
+    /// The output head.
     pub fn head(&self) -> Linear {
-        let (outputs, inputs) = (self.split(self.model.vocab), self.model.hidden.into());
-        Linear { outputs, inputs, precision: Precision::Bf16, layers: 1.0 }
+        let group = self.model.groups_of(Matrix::Head).next();
+        Linear {
+            outputs: self.split(self.model.vocab),
+            inputs: self.model.hidden.into(),
+            format: group.map_or(Precision::Bf16.into(), |group| group.format),
+            layers: 1.0,
+        }
     }
 
     /// Experts are spread over the GPUs of all data-parallel ranks, whole or in slices.
@@ -162,14 +175,18 @@ impl Shard {
 
     /// The weights on the fullest GPU.
     pub fn weight_bytes(&self) -> f64 {
-        let bytes = |m: &Linear| m.outputs * m.inputs * m.precision.bytes() * m.layers;
-        let experts = self.experts().map_or(0.0, |local| {
+        let mut layer_bytes: f64 = self.linears().iter().map(Linear::bytes).sum();
+        if let Some(local) = self.experts() {
             let weights = 3.0 * local.count * local.width * f64::from(self.model.hidden);
-            weights * self.model.precision.bytes() * self.expert_layers()
-        });
-        let one_table = self.model.tied_embeddings || self.parallelism.pipeline > 1;
-        let tables = bytes(&self.head()) * if one_table { 1.0 } else { 2.0 };
-        (self.linears().iter().map(bytes).sum::<f64>() + experts) * self.stage_share() + tables
+            for group in self.model.groups_of(Matrix::Experts) {
+                layer_bytes += weights * group.format.bytes * f64::from(group.layers);
+            }
+        }
+        let head = self.head();
+        let embedding = Linear { format: Precision::Bf16.into(), ..head };
+        let has_one_table = self.model.tied_embeddings || self.parallelism.pipeline > 1;
+        let head_bytes = if has_one_table { 0.0 } else { head.bytes() };
+        layer_bytes * self.stage_share() + embedding.bytes() + head_bytes
     }
 
     /// What one token adds to one layer's KV cache on one GPU.

@@ -1,5 +1,6 @@
 //! A scenario's servers, ready to take any load.
 
+mod advice;
 mod effects;
 mod fast_forwarding;
 mod options;
@@ -44,13 +45,18 @@ pub struct Fleet {
 
 impl Fleet {
     /// The fleet that `scenario` describes, under `policy`, with limits that suit `traffic`.
+    ///
+    /// If the model does not fit, the error names changes that were checked to work.
     pub fn new(
         scenario: &Scenario,
         policy: &PolicySpec,
         registry: &Registry,
         traffic: Traffic,
     ) -> Result<Self, Error> {
-        Self::on(scenario.deployment.resolve()?, scenario, policy, registry, traffic)
+        let build =
+            || Self::on(scenario.deployment.resolve()?, scenario, policy, registry, traffic);
+        let attempt = advice::Attempt { scenario, policy, registry, traffic };
+        build().map_err(|error| attempt.with_advice(error))
     }
 
     /// Like [`new`](Self::new), with `deployment` in place of the scenario's own.
@@ -182,6 +188,14 @@ impl Fleet {
             / self.facts().kv_groups.len() as u64
     }
 
+    /// Whether a KV cache of a size that the user chose is more than the GPU's memory could hold.
+    fn exceeds_memory(&self) -> bool {
+        let whole_memory =
+            EngineFacts { kv_rule: KvRule::StaticShare(1.0), ..self.facts().clone() };
+        let is_fixed = matches!(self.facts().kv_rule, KvRule::Pages(_));
+        is_fixed && self.deployment.kv_pages(&whole_memory).is_ok_and(|most| most < self.pages)
+    }
+
     /// The name and the resolved value of each of its settings.
     pub fn settings(&self) -> Vec<(String, String)> {
         let (facts, has_cache) = (self.facts(), self.facts().kv_rule != KvRule::NoCache);
@@ -224,12 +238,7 @@ impl Fleet {
             .unused_flags()
             .iter()
             .map(|flag| format!("{flag} does not apply to this policy, and has no effect here."));
-        let whole_memory =
-            EngineFacts { kv_rule: KvRule::StaticShare(1.0), ..self.facts().clone() };
-        let is_fixed = matches!(self.facts().kv_rule, KvRule::Pages(_));
-        let too_large =
-            is_fixed && self.deployment.kv_pages(&whole_memory).is_ok_and(|most| most < self.pages);
-        let unused = unused.chain(too_large.then(|| {
+        let unused = unused.chain(self.exceeds_memory().then(|| {
             "The KV pool that was asked for is larger than the GPU's memory could hold.".to_owned()
         }));
         let can_fill = self.facts().offloading() == Offloading::Pinned

@@ -1,5 +1,6 @@
 //! The library and the command line, tested as their users meet them.
 
+mod advice;
 mod broken_policies;
 mod cli;
 mod corrupted_streams;

@@ -76,6 +76,8 @@ impl Deployment {
             Some("pipeline parallelism")
         } else if self.gpus() > NODE_GPUS {
             Some("a replica on several nodes")
+        } else if self.model().weights.iter().any(|group| group.format.is_weight_only) {
+            Some("weight-only quantization")
         } else if self.profile.path.is_some() {
             Some("this profile")
         } else {

@@ -1,12 +1,12 @@
 //! Reads a Hugging Face `config.json`.
 
-use std::path::Path;
-
 use serde_json::Value;
 
-use super::{Attention, Experts, Latent, Model, QkNorm, Window};
-use crate::error::read_text;
-use crate::{Error, Precision};
+use super::modules::Module;
+use super::quantization::Quantization;
+use super::weights::{add_group, main_precision};
+use super::{Attention, Experts, Latent, Matrix, Model, QkNorm, WeightGroup, Window};
+use crate::Precision;
 
 /// The values of `model_type` that are modelled, and an `architectures` entry of each.
 const FAMILIES: &[(&str, &str)] = &[
@@ -33,24 +33,10 @@ const FAMILIES: &[(&str, &str)] = &[
 const LARGEST: u64 = 1 << 24;
 const MOST_LAYERS: u32 = 4096;
 
-/// Reads a `config.json`, or the one in a folder, with any `hf_quant_config.json` beside it.
-pub(super) fn read(path: &Path) -> Result<Model, Error> {
-    let file = if path.is_dir() { path.join("config.json") } else { path.to_owned() };
-    let beside = file.with_file_name("hf_quant_config.json");
-    let quantization = if beside.is_file() {
-        let json = serde_json::from_str::<Value>(&read_text(&beside, 16)?);
-        Some(json.map_err(|error| Error::file(&beside, error))?["quantization"].take())
-    } else {
-        None
-    };
-    parse(&path.to_string_lossy(), &read_text(&file, 16)?, quantization.as_ref())
-        .map_err(|problem| Error::file(&file, problem))
-}
-
-pub(super) fn parse(name: &str, text: &str, quantization: Option<&Value>) -> Result<Model, String> {
-    let root: Value = serde_json::from_str(text).map_err(|error| format!("not JSON: {error}"))?;
-    let json = root.get("text_config").unwrap_or(&root);
-    let config = Config { json, family: family(json, &root)? };
+/// `beside` holds the quantization settings from the checkpoint's other files.
+pub(super) fn parse(name: &str, root: &Value, beside: &[Value]) -> Result<Model, String> {
+    let json = root.get("text_config").unwrap_or(root);
+    let config = Config { json, family: family(json, root)? };
     let gemma = config.family.starts_with("gemma");
     // Gemma 3's configs leave out what equals its defaults.
     let gemma3 = |value| (config.family == "gemma3_text").then_some(value);
@@ -58,10 +44,9 @@ pub(super) fn parse(name: &str, text: &str, quantization: Option<&Value>) -> Res
     if layers > MOST_LAYERS {
         return Err(format!("`num_hidden_layers` is over the limit of {MOST_LAYERS}"));
     }
-    let quantization = quantization.unwrap_or(&root["quantization_config"]);
-    let fp8_kv = quantization["kv_cache_quant_algo"] == "FP8"
-        || quantization["kv_cache_scheme"]["num_bits"] == 8;
-    Ok(Model {
+    let quantization = Quantization::read(root, beside)?;
+    let moe_layers = config.moe_layers(layers)?;
+    let mut model = Model {
         name: name.to_owned(),
         layers,
         hidden: config.need("hidden_size", None)?,
@@ -71,13 +56,59 @@ pub(super) fn parse(name: &str, text: &str, quantization: Option<&Value>) -> Res
         },
         vocab: config.need("vocab_size", gemma3(262_208))?,
         tied_embeddings: json["tie_word_embeddings"].as_bool().unwrap_or(gemma),
-        max_model_len: config.need("max_position_embeddings", gemma3(131_072))?,
+        max_model_len: config.context_length(gemma3(131_072))?,
         attention: config.attention()?,
         window: config.window(layers)?,
-        experts: config.experts(layers)?,
-        precision: precision(quantization)?,
-        kv_precision: if fp8_kv { Precision::Fp8 } else { Precision::Bf16 },
-    })
+        experts: config.experts(&moe_layers)?,
+        precision: Precision::Bf16,
+        weights: Vec::new(),
+        kv_precision: quantization.kv_precision,
+    };
+    model.weights = weight_groups(&model, config.family, &moe_layers, &quantization)?;
+    model.precision = main_precision(&model.weights);
+    if quantization.has_quantized_weights() && model.precision == Precision::Bf16 {
+        return Err("its quantization selects no matrix of the language model; \
+                    if the weights are in 16 bits, remove those settings"
+            .to_owned());
+    }
+    Ok(model)
+}
+
+/// Counts the layers in which each matrix has each format.
+fn weight_groups(
+    model: &Model,
+    family: &str,
+    moe_layers: &[bool],
+    quantization: &Quantization,
+) -> Result<Vec<WeightGroup>, String> {
+    let has_experts = model.experts.is_some();
+    let dense_modules = Module::of_layer(model, family, false);
+    let moe_modules = Module::of_layer(model, family, true);
+    let mut groups = Vec::new();
+    for (layer, &is_moe) in (0..).zip(moe_layers) {
+        for module in if is_moe { &moe_modules } else { &dense_modules } {
+            let matrix = module.matrix;
+            let mut format = Precision::Bf16.into();
+            if quantization.has_quantized_weights() {
+                let parts = module.names(layer);
+                format = quantization.format_of(matrix, &parts[0], has_experts)?;
+                for part in &parts[1..] {
+                    if quantization.format_of(matrix, part, has_experts)? != format {
+                        return Err(format!(
+                            "`{}` and `{}` differ in precision, which is not modelled, since \
+                             engines run them as one kernel",
+                            parts[0][0], part[0]
+                        ));
+                    }
+                }
+            }
+            add_group(&mut groups, WeightGroup { matrix, format, layers: 1 });
+        }
+    }
+    let head_names = ["lm_head".to_owned(), "language_model.lm_head".to_owned()];
+    let format = quantization.format_of(Matrix::Head, &head_names, has_experts)?;
+    groups.push(WeightGroup { matrix: Matrix::Head, format, layers: 1 });
+    Ok(groups)
 }
 
 fn family(json: &Value, root: &Value) -> Result<&'static str, String> {
@@ -103,25 +134,6 @@ fn family(json: &Value, root: &Value) -> Result<&'static str, String> {
     }
 }
 
-fn precision(quantization: &Value) -> Result<Precision, String> {
-    let method = quantization["quant_algo"].as_str().or(quantization["quant_method"].as_str());
-    let Some(method) = method else { return Ok(Precision::Bf16) };
-    let groups = quantization["config_groups"].as_object();
-    let weights = groups.and_then(|groups| groups.values().next()).map(|group| &group["weights"]);
-    let float_bits = weights.filter(|w| w["type"] == "float").and_then(|w| w["num_bits"].as_u64());
-    let blocks = quantization["weight_block_size"].is_array()
-        || weights.is_some_and(|weights| weights["strategy"] == "block");
-    match (Precision::of_weights(method), float_bits) {
-        (Ok(Precision::Fp8), _) | (Err(_), Some(8)) if blocks => Ok(Precision::Fp8Block),
-        (Ok(precision), _) => Ok(precision),
-        (Err(_), Some(8)) => Ok(Precision::Fp8),
-        (Err(_), Some(4)) => Ok(Precision::Nvfp4),
-        _ => Err(format!(
-            "the quantization `{method}` is not modelled; bf16, fp8, block fp8, mxfp4 and nvfp4 are"
-        )),
-    }
-}
-
 struct Config<'a> {
     json: &'a Value,
     family: &'static str,
@@ -141,6 +153,21 @@ impl Config<'_> {
 
     fn need(&self, key: &str, default: Option<u32>) -> Result<u32, String> {
         self.get(key)?.or(default).ok_or_else(|| format!("`{key}` is missing or 0"))
+    }
+
+    /// The longest context. As in vLLM, YaRN stretches the length that the model was trained on.
+    fn context_length(&self, default: Option<u32>) -> Result<u32, String> {
+        let stated = self.need("max_position_embeddings", default)?;
+        for key in ["rope_scaling", "rope_parameters"] {
+            let rope = &self.json[key];
+            if rope["rope_type"] == "yarn" || rope["type"] == "yarn" {
+                let trained = rope["original_max_position_embeddings"].as_f64();
+                let factor = rope["factor"].as_f64().unwrap_or(1.0);
+                let stretched = (factor * trained.unwrap_or(stated.into())).min(LARGEST as f64);
+                return Ok(stated.max(stretched as u32));
+            }
+        }
+        Ok(stated)
     }
 
     fn attention(&self) -> Result<Attention, String> {
@@ -195,7 +222,20 @@ impl Config<'_> {
         Ok((layers > 0).then(|| Window { tokens, layers, first: slides(0) }))
     }
 
-    fn experts(&self, layers: u32) -> Result<Option<Experts>, String> {
+    /// Whether each layer is a MoE layer, if the model has experts at all.
+    fn moe_layers(&self, layers: u32) -> Result<Vec<bool>, String> {
+        let first = self.get("first_k_dense_replace")?.unwrap_or(0);
+        let step = self.get("interleave_moe_layer_step")?.or(self.get("decoder_sparse_step")?);
+        let listed_dense = self.json["mlp_only_layers"].as_array();
+        let is_moe = |layer: u32| {
+            layer >= first
+                && (layer + 1).is_multiple_of(step.unwrap_or(1))
+                && !listed_dense.is_some_and(|dense| dense.contains(&layer.into()))
+        };
+        Ok((0..layers).map(is_moe).collect())
+    }
+
+    fn experts(&self, moe_layers: &[bool]) -> Result<Option<Experts>, String> {
         let count = self.get("num_local_experts")?.or(self.get("num_experts")?);
         let Some(count) = count.or(self.get("n_routed_experts")?) else { return Ok(None) };
         let top_k = self.need("num_experts_per_tok", self.get("experts_per_token")?)?;
@@ -206,10 +246,7 @@ impl Config<'_> {
         let shared = self.get("n_shared_experts")?.unwrap_or((self.family == "llama4_text").into());
         let shared_width = self.get("shared_expert_intermediate_size")?;
         let shared_width = shared_width.unwrap_or(shared.saturating_mul(width));
-        let every = self.get("interleave_moe_layer_step")?.or(self.get("decoder_sparse_step")?);
-        let listed = self.json["mlp_only_layers"].as_array().map_or(0, Vec::len) as u32;
-        let dense = self.get("first_k_dense_replace")?.unwrap_or(0) + listed;
-        let layers = layers.saturating_sub(dense) / every.unwrap_or(1);
+        let layers = moe_layers.iter().filter(|&&is_moe| is_moe).count() as u32;
         let fp32_router = matches!(self.family, "minimax_m2" | "glm4_moe");
         Ok((layers > 0).then_some(Experts {
             layers,

@@ -1,10 +1,19 @@
 //! The shape of a model, and where to find it.
 
+mod built_in;
 mod config;
+mod files;
+mod formats;
+mod modules;
+mod quantization;
+mod weights;
 
 use std::path::Path;
 
 use dryserve_sim::UnknownName;
+
+use built_in::{BUILT_IN, BuiltIn};
+pub use weights::{Matrix, WeightFormat, WeightGroup};
 
 use crate::{Error, Precision};
 
@@ -31,8 +40,10 @@ pub struct Model {
     pub window: Option<Window>,
     /// Its mixture-of-experts layers, if any.
     pub experts: Option<Experts>,
-    /// The checkpoint's weights.
+    /// The precision that it is known by: that of its largest quantized matrices.
     pub precision: Precision,
+    /// The format of each of its matrices. Embeddings and routers are always in 16 bits.
+    pub weights: Vec<WeightGroup>,
     /// The KV cache that the checkpoint asks for.
     pub kv_precision: Precision,
 }
@@ -104,82 +115,42 @@ pub struct Experts {
     pub fp32_router: bool,
 }
 
-/// The name, Hugging Face id and config of each built-in model.
-fn built_in() -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
-    let lines = include_str!("../../data/models.txt").lines().filter(|line| !line.starts_with('#'));
-    lines.filter_map(|line| {
-        let (name, rest) = line.split_once(' ')?;
-        rest.split_once(' ').map(|(id, config)| (name, id, config))
-    })
-}
-
-/// A name without its owner, and without the words that mark a variant of the same shape.
-fn family(name: &str) -> String {
-    let name = name.rsplit('/').next().unwrap_or(name).to_lowercase();
-    let is_date = |word: &str| word.len() == 4 && word.bytes().all(|byte| byte.is_ascii_digit());
-    let variants = ["meta", "instruct", "chat", "it", "hf", "base", "thinking", "v0.1"];
-    let words = name.split(['-', '_']).filter(|word| !variants.contains(word) && !is_date(word));
-    words.collect::<Vec<_>>().join("-")
-}
-
 impl Model {
     /// The names of the built-in models.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        built_in().map(|(name, ..)| name)
+        BUILT_IN.iter().map(|row| row.name)
     }
 
     /// The Hugging Face id of the built-in model called `name`.
     pub fn hub_id(name: &str) -> Option<&'static str> {
-        built_in().find(|(known, ..)| known.eq_ignore_ascii_case(name)).map(|(_, id, _)| id)
+        BUILT_IN.iter().find(|row| row.name.eq_ignore_ascii_case(name)).map(|row| row.ids[0])
     }
 
-    /// Finds a model by its built-in name, its Hugging Face id, or the path of its `config.json`.
+    /// Finds a model by its built-in name, its exact Hugging Face id, or the path of its
+    /// `config.json`.
     ///
-    /// Instruct and dated variants share their base model's shape. A name that ends in `-FP8`,
-    /// `-FP4` or `-NVFP4` is that model in that precision.
+    /// A similar name is never enough: checkpoints differ in context length and precision.
     pub fn find(name: &str) -> Result<Self, Error> {
         let path = Path::new(name);
         if path.is_file() || path.join("config.json").is_file() {
-            return config::read(path);
+            return files::read(path);
         }
         if let Some(model) = Self::named(name) {
             return Ok(model);
         }
-        if path.is_dir() || name.ends_with(".json") {
-            return config::read(path);
+        let is_hub_id = name.matches('/').count() == 1 && !name.starts_with(['/', '.', '~']);
+        if path.is_dir() || name.ends_with(".json") || (name.contains('/') && !is_hub_id) {
+            files::read(path)
+        } else if is_hub_id {
+            Err(Error::UnknownCheckpoint(name.to_owned()))
+        } else {
+            Err(Error::UnknownModel(UnknownName::new("model", name, Self::names())))
         }
-        let last = name.rsplit('/').next().unwrap_or(name);
-        Err(UnknownName::new("model", last, Self::names()).into())
     }
 
-    /// The built-in model that `name` stands for.
+    /// The built-in model with exactly this name or Hugging Face id, in any case.
     pub fn named(name: &str) -> Option<Self> {
-        let key = family(name);
-        let exact = |key: &str| {
-            let (name, _, config) =
-                built_in().find(|(known, id, _)| *known == key || id.eq_ignore_ascii_case(name))?;
-            config::parse(name, config, None).ok()
-        };
-        let suffixes = [
-            ("-fp8", Precision::Fp8),
-            ("-fp8-dynamic", Precision::Fp8),
-            ("-fp4", Precision::Nvfp4),
-            ("-nvfp4", Precision::Nvfp4),
-        ];
-        exact(&key).or_else(|| {
-            suffixes.iter().find_map(|&(suffix, precision)| {
-                let base = exact(key.strip_suffix(suffix)?)?;
-                Some(Self { precision: base.requantized(precision), name: key.clone(), ..base })
-            })
-        })
-    }
-
-    /// The precision that asking for `wanted` gives. As in vLLM, `fp8` keeps a checkpoint's blocks.
-    pub(crate) fn requantized(&self, wanted: Precision) -> Precision {
-        match (wanted, self.precision) {
-            (Precision::Fp8, Precision::Fp8Block) => Precision::Fp8Block,
-            _ => wanted,
-        }
+        BuiltIn::find(name).map(|row| row.model().clone())
     }
 
     /// Layers that attend to the whole context.

@@ -174,6 +174,11 @@ impl Call {
         }
     }
 
+    /// The same GEMM or call of experts, on weights of `bytes` each. Group sizes vary that.
+    pub(crate) fn with_weight_bytes(self, bytes: f64) -> Self {
+        Self { stored_bytes: self.stored_bytes / self.precision.bytes() * bytes, ..self }
+    }
+
     /// The same call of experts, whose input also holds `visits` to those of other GPUs.
     pub fn beside_remote(self, visits: f64) -> Self {
         let [hidden, width, ..] = self.shape;

@@ -42,6 +42,7 @@ impl DataSheet {
             Precision::Bf16 | Precision::Mxfp4 => Some(self.bf16_tflops),
             Precision::Fp8 | Precision::Fp8Block => self.fp8_tflops,
             Precision::Nvfp4 => self.fp4_tflops,
+            Precision::Int4 => None,
         }
     }
 

@@ -41,12 +41,11 @@ pub(super) fn in_model(call: &Call, kernels: &Kernels, tuning: &Tuning) -> InMod
     let two_dies = gpu.compute_capability as u32 == 10;
     let memory_scale =
         tuning.memory_scale * if two_dies { tuning.blackwell_memory_scale } else { 1.0 };
-    let widens = call.kernel == Kernel::Gemm && !gpu.computes_in(call.precision);
     let heat = computing * (tuning.compute_scale - 1.0) * draw(call.kernel, gpu, bound / timed);
     InModel {
         time_us: (floor + chosen.wrapping_us) * tuning.floor_share
             + (work - computing + remote) * memory_scale
-            + computing * if widens { WIDENING } else { 1.0 }
+            + computing * if chosen.widens { WIDENING } else { 1.0 }
             + heat,
         heat_us: heat.max(0.0),
     }

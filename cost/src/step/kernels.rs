@@ -4,7 +4,9 @@ use dryserve_sim::{EngineFacts, Graphs, Runtime, Version};
 
 use crate::profile::Grid;
 use crate::shard::Shard;
-use crate::{Call, DataSheet, Error, Kernel, Model, MoeBackend, Precision, Profile, Surface};
+use crate::{
+    Call, DataSheet, Error, Kernel, Matrix, Model, MoeBackend, Precision, Profile, Surface,
+};
 
 /// From this release, vLLM fuses its all-reduces with TensorRT-LLM's kernels on Hopper too.
 const VLLM_FUSES_ALL_REDUCE: Version = Version(0, 16, 0);
@@ -30,6 +32,8 @@ pub(crate) struct Chosen {
     pub wrapping_us: f64,
     /// How much older the engine's kernel is than the one that was timed.
     pub years_older: f64,
+    /// Whether it is a bf16 GEMM that stands in for one that widens quantized weights.
+    pub widens: bool,
 }
 
 /// The surfaces that one deployment needs.
@@ -88,7 +92,16 @@ impl<'a> Kernels<'a> {
             let rival = rival.flatten().map(|(_, own)| own.grid()).transpose();
             let rival = rival.map_err(Error::Invalid)?;
             let wrapping_us = wrapping_us(profile, surface, facts.runtime);
-            chosen.push(Chosen { key: (kernel, precision), grid, rival, wrapping_us, years_older });
+            let widens =
+                kernel == Kernel::Gemm && !gpu.computes_in(precision) && surface.dtype != precision;
+            chosen.push(Chosen {
+                key: (kernel, precision),
+                grid,
+                rival,
+                wrapping_us,
+                years_older,
+                widens,
+            });
         }
         let (name, weights, mut notes) = (&gpu.name, shard.model.precision, Vec::new());
         if !borrowed.is_empty() {
@@ -97,7 +110,11 @@ impl<'a> Kernels<'a> {
                 "This profile of {name} lacks some kernels, which borrow their efficiency: {list}."
             ));
         }
-        if !gpu.computes_in(weights) {
+        if shard.model.weights.iter().any(|group| group.format.is_weight_only) {
+            notes.push(format!(
+                "The {weights} weights are widened to 16 bits as they are read, so they save memory traffic but not arithmetic."
+            ));
+        } else if !gpu.computes_in(weights) {
             notes.push(format!(
                 "{name} has no {weights} tensor cores, so those weights save memory traffic but not arithmetic."
             ));
@@ -118,14 +135,16 @@ impl<'a> Kernels<'a> {
         profile: &Profile,
         backend: MoeBackend,
     ) -> Result<(), Error> {
-        let found =
-            || nearest(profile, Kernel::Experts, model.precision, Runtime::Vllm, Some(backend));
+        let is_timed = |precision| {
+            nearest(profile, Kernel::Experts, precision, Runtime::Vllm, Some(backend)).is_some()
+        };
+        let mut formats = model.groups_of(Matrix::Experts).map(|group| group.format);
         let problem = if model.experts.is_none() {
             format!("{} has no experts", model.name)
-        } else if found().is_none() {
+        } else if let Some(format) = formats.find(|format| !is_timed(format.kernel_precision())) {
             format!(
                 "{backend} has no timings of {} experts on a GPU like {}",
-                model.precision, profile.gpu.name
+                format.precision, profile.gpu.name
             )
         } else {
             return Ok(());
@@ -141,14 +160,19 @@ impl<'a> Kernels<'a> {
 
 fn needed(shard: &Shard) -> Vec<(Kernel, Precision)> {
     let (model, parallelism) = (&shard.model, shard.parallelism);
-    let mut needed = vec![(Kernel::Gemm, Precision::Bf16), (Kernel::Gemm, shard.dense_precision())];
-    needed.dedup();
+    let mut needed = vec![(Kernel::Gemm, Precision::Bf16)];
+    for group in &model.weights {
+        let kernel = if group.matrix == Matrix::Experts { Kernel::Experts } else { Kernel::Gemm };
+        let key = (kernel, group.format.kernel_precision());
+        if !needed.contains(&key) {
+            needed.push(key);
+        }
+    }
     let attention = match model.attention.latent {
         Some(_) => [Kernel::PrefillMla, Kernel::DecodeMla],
         None => [Kernel::PrefillAttention, Kernel::DecodeAttention],
     };
     needed.extend(attention.map(|kernel| (kernel, model.kv_precision)));
-    needed.extend(model.experts.map(|_| (Kernel::Experts, model.precision)));
     if parallelism.tensor > 1 {
         needed.push((Kernel::AllReduce, Precision::Bf16));
     }
@@ -219,10 +243,12 @@ fn nearest(
     runtime: Runtime,
     backend: Option<MoeBackend>,
 ) -> Option<(&Profile, &Surface)> {
-    use Precision::{Bf16, Fp8, Fp8Block, Mxfp4};
+    use Precision::{Bf16, Fp8, Fp8Block, Int4, Mxfp4};
     let widens = !profile.gpu.computes_in(precision) || backend == Some(MoeBackend::Marlin);
     // A kernel that widens its weights does bf16 arithmetic, as those for mxfp4 do.
     let alike: &[_] = match (kernel, precision) {
+        (Kernel::Experts, Int4) => &[Int4, Mxfp4],
+        (Kernel::Gemm, Int4) => &[Int4, Bf16],
         (Kernel::Experts, _) if widens && precision != Bf16 => &[Mxfp4],
         (Kernel::Gemm, _) if widens => &[Bf16],
         (Kernel::Experts, Fp8) => &[Fp8, Fp8Block],
@@ -233,7 +259,11 @@ fn nearest(
     let search = |dtypes: &[Precision], only_author: bool| {
         let on = |owner, dtypes: &[Precision]| {
             let suit = |surface: &Surface, dtype| {
+                // Of the kernels for mxfp4 experts, only Marlin takes INT4 too.
+                let takes_precision = (precision, dtype) != (Int4, Mxfp4)
+                    || surface.backend == Some(MoeBackend::Marlin);
                 (surface.kernel, surface.dtype) == (kernel, dtype)
+                    && takes_precision
                     && backend.is_none_or(|backend| surface.backend == Some(backend))
                     && (!only_author || surface.engine.is_none_or(|engine| engine == runtime))
             };

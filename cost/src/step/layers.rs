@@ -6,7 +6,7 @@ use super::Kernels;
 use super::in_model::{InModel, in_model};
 use super::routing::Routing;
 use crate::shard::{Linear, NODE_GPUS, Shard};
-use crate::{Call, Kernel, Precision, QkNorm, Tuning};
+use crate::{Call, Kernel, Matrix, Precision, QkNorm, Tuning};
 
 /// The share of the data sheet's bandwidth that a plain copy reaches.
 const COPY_EFFICIENCY: f64 = 0.85;
@@ -51,7 +51,11 @@ pub(super) struct Layers<'a> {
 impl<'a> Layers<'a> {
     pub fn new(shard: &Shard, kernels: &'a Kernels<'a>, runtime: Runtime, tuning: Tuning) -> Self {
         let (mut shard, mut fused_experts) = (shard.clone(), 0.0);
-        let fuses = runtime == Runtime::SgLang && !shard.parallelism.expert;
+        // One kernel runs them all, so they must be in one format.
+        let fuses = runtime == Runtime::SgLang && !shard.parallelism.expert && {
+            let formats = |matrix| shard.model.groups_of(matrix).map(|group| group.format);
+            formats(Matrix::SharedUp).eq(formats(Matrix::Experts))
+        };
         if let Some(experts) =
             shard.model.experts.as_mut().filter(|e| fuses && e.shared_width == e.width)
         {
@@ -67,7 +71,9 @@ impl<'a> Layers<'a> {
     }
 
     fn linear(&self, linear: &Linear, tokens: f64) -> InModel {
-        let call = Call::gemm(linear.precision, tokens, linear.outputs, linear.inputs);
+        let call =
+            Call::gemm(linear.format.kernel_precision(), tokens, linear.outputs, linear.inputs)
+                .with_weight_bytes(linear.format.bytes);
         let InModel { time_us, heat_us } = in_model(&call, self.kernels, &self.tuning);
         InModel { time_us: linear.layers * time_us, heat_us: linear.layers * heat_us }
     }
@@ -109,7 +115,9 @@ impl<'a> Layers<'a> {
         let latent = if model.attention.latent.is_some() { 3.0 } else { 0.0 };
         let wrapped = self.runtime == Runtime::Vllm
             && self.kernels.gpu.compute_capability >= 10.0
-            && matches!(model.precision, Precision::Fp8 | Precision::Nvfp4);
+            && self.linears.iter().any(|linear| {
+                matches!(linear.format.kernel_precision(), Precision::Fp8 | Precision::Nvfp4)
+            });
         let each = dense + latent + if wrapped { WRAPPED_LAUNCHES } else { 0.0 };
         let layers = each * f64::from(model.layers) + self.shard.expert_layers();
         if model.precision == Precision::Fp8Block { 1.25 * layers } else { layers }
@@ -169,8 +177,10 @@ impl<'a> Layers<'a> {
         // TensorRT-LLM fuses a per-tensor scale into the kernel before. The others run a kernel for it.
         let scales_apart =
             self.runtime != Runtime::TrtLlm && self.kernels.gpu.computes_in(Precision::Fp8);
-        let scaled =
-            self.linears.iter().filter(|linear| scales_apart && linear.precision == Precision::Fp8);
+        let scaled = self
+            .linears
+            .iter()
+            .filter(|linear| scales_apart && linear.format.kernel_precision() == Precision::Fp8);
         // With an fp8 cache they quantize the queries too.
         let queries = match scales_apart && model.kv_precision == Precision::Fp8 {
             true => over(1.5 * heads.query * heads.dim),
@@ -213,9 +223,15 @@ impl<'a> Layers<'a> {
         let remote = (routing.visits(tokens) - visits).max(0.0);
         let (visits, touched) =
             (visits + self.fused_experts * tokens, touched + self.fused_experts);
-        let call =
-            Call::experts(model.precision, visits, touched, local.width, model.hidden.into());
-        self.shard.expert_layers() * self.time(call.beside_remote(remote))
+        let mut time_us = 0.0;
+        for group in model.groups_of(Matrix::Experts) {
+            let precision = group.format.kernel_precision();
+            let call = Call::experts(precision, visits, touched, local.width, model.hidden.into())
+                .with_weight_bytes(group.format.bytes)
+                .beside_remote(remote);
+            time_us += f64::from(group.layers) * self.time(call);
+        }
+        time_us
     }
 
     /// Gathering every rank's tokens and their choices of experts, scattering the experts' sums, and

@@ -5,6 +5,7 @@ mod memory;
 mod models;
 mod profiles;
 mod published;
+mod quantization;
 mod steps;
 
 use dryserve_cost::{Deployment, DeploymentOptions};

@@ -83,10 +83,8 @@ fn each_rule_takes_its_own_share() {
 }
 
 #[test]
-fn a_model_that_does_not_fit_says_what_would() {
+fn a_model_that_does_not_fit_says_by_how_much() {
     let large = deploy("llama-3.1-70b", "h100", 1);
     let Err(Error::DoesNotFit(text)) = large.kv_pages(&facts(&large)) else { panic!() };
-    for cure in ["--tensor-parallel-size 2", "--quantization fp8", "--gpu b200"] {
-        assert!(text.contains(cure), "{text}");
-    }
+    assert!(text.contains("take 131.4 GiB of each GPU's 79.2 GiB"), "{text}");
 }

@@ -16,21 +16,70 @@ fn read(changes: Value) -> Result<Model, String> {
 }
 
 #[test]
-fn variants_of_a_built_in_model_share_its_shape() {
-    let found = |name| Model::find(name).map(|model| (model.name, model.precision)).unwrap();
-    assert_eq!(
-        found("meta-llama/Meta-Llama-3.1-8B-Instruct"),
-        ("llama-3.1-8b".into(), Precision::Bf16)
-    );
-    assert_eq!(found("deepseek-ai/DeepSeek-R1-0528"), ("deepseek-r1".into(), Precision::Fp8Block));
-    assert_eq!(found("Qwen/Qwen3-235B-A22B-Instruct-2507-FP8").1, Precision::Fp8Block);
-    assert_eq!(found("nvidia/Llama-3.3-70B-Instruct-FP4").1, Precision::Nvfp4);
-    assert_eq!(found("meta-llama/Llama-4-Scout-17B-16E-Instruct").1, Precision::Bf16);
-    // A distilled model is not the one that it is named after.
-    assert!(Model::find("deepseek-ai/DeepSeek-R1-Distill-Llama-8B").is_err());
-    assert!(
-        Model::find("lama-3.1-8b").unwrap_err().to_string().contains("did you mean `llama-3.1-8b`")
-    );
+fn an_id_gives_that_checkpoints_own_facts() {
+    use Precision::{Bf16, Fp8, Fp8Block, Int4, Nvfp4};
+    let checkpoints = [
+        ("meta-llama/Llama-3.1-8B-Instruct", Bf16, Bf16, 131_072),
+        ("moonshotai/Kimi-K2-Instruct", Fp8Block, Bf16, 131_072),
+        ("moonshotai/Kimi-K2-Thinking", Int4, Bf16, 262_144),
+        ("Qwen/Qwen3-235B-A22B", Bf16, Bf16, 40_960),
+        ("Qwen/Qwen3-235B-A22B-Instruct-2507", Bf16, Bf16, 262_144),
+        ("Qwen/Qwen3-30B-A3B-FP8", Fp8Block, Bf16, 40_960),
+        ("nvidia/Qwen3-235B-A22B-NVFP4", Nvfp4, Fp8, 40_960),
+        ("nvidia/Llama-3.1-70B-Instruct-FP8", Fp8, Fp8, 131_072),
+    ];
+    for (id, weights, kv, context) in checkpoints {
+        let model = Model::find(id).unwrap();
+        let facts = (model.precision, model.kv_precision, model.max_model_len);
+        assert_eq!(facts, (weights, kv, context), "{id}");
+    }
+    for name in Model::names() {
+        assert_eq!(Model::find(Model::hub_id(name).unwrap()).unwrap().name, name);
+    }
+}
+
+#[test]
+fn a_similar_name_is_asked_for_its_config() {
+    let others = [
+        "RedHatAI/Meta-Llama-3.1-70B-Instruct-FP8",
+        "nvidia/Llama-3.3-70B-Instruct-FP4",
+        "moonshotai/Kimi-K2-Instruct-0905",
+        "someone/Qwen3-32B",
+        "deepseek-ai/DeepSeek-R1-Distill-Llama-8B",
+        "llama-3.3-70b-fp8",
+    ];
+    for name in others {
+        let error = Model::find(name).unwrap_err().to_string();
+        assert!(error.contains(name) && error.contains("ownload its config.json"), "{error}");
+    }
+    let error = Model::find("lama-3.1-8b").unwrap_err().to_string();
+    assert!(error.contains("did you mean `llama-3.1-8b`"), "{error}");
+}
+
+#[test]
+fn a_config_is_read_as_python_writes_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let find = |model_type: &str| {
+        let text = format!(
+            r#"{{"note": "a \" NaN \\", "model_type": "{model_type}", "hidden_size": 512,
+            "limit": [0.0, Infinity, -Infinity, NaN], "intermediate_size": 1024, "vocab_size": 1000,
+            "num_hidden_layers": 4, "num_attention_heads": 8, "max_position_embeddings": 2048}}"#
+        );
+        std::fs::write(folder.path().join("config.json"), text).unwrap();
+        Model::find(folder.path().to_str().unwrap()).map_err(|error| error.to_string())
+    };
+    assert_eq!(find("llama").unwrap().layers, 4);
+    assert!(find("nemotron_h").unwrap_err().contains("`nemotron_h`) is not modelled"));
+    assert!(find("Infinity").unwrap_err().contains("`Infinity`) is not modelled"));
+}
+
+#[test]
+fn yarn_stretches_the_context() {
+    let yarn =
+        json!({"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 1024});
+    assert_eq!(read(json!({"rope_scaling": yarn})).unwrap().max_model_len, 4096);
+    let llama3 = json!({"rope_type": "llama3", "factor": 8.0});
+    assert_eq!(read(json!({"rope_scaling": llama3})).unwrap().max_model_len, 2048);
 }
 
 #[test]
@@ -53,7 +102,7 @@ fn what_is_not_modelled_is_refused_by_name() {
             json!({"architectures": ["MistralForSequenceClassification"]}),
             "ForSequenceClassification",
         ),
-        (json!({"quantization_config": {"quant_method": "awq"}}), "awq"),
+        (json!({"quantization_config": {"quant_method": "hqq"}}), "hqq"),
         (json!({"hidden_size": -1}), "hidden_size"),
         (json!({"num_attention_heads": 0}), "num_attention_heads"),
         (json!({"num_local_experts": 2, "num_experts_per_tok": 3}), "num_experts_per_tok"),

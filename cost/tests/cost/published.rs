@@ -1,12 +1,12 @@
 //! Checks against the published tables, which are not in the repository.
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use dryserve_cost::fit::published::built_in_profile;
 use dryserve_cost::fit::quantile;
 use dryserve_cost::{Model, Profile, Tuning};
-use dryserve_sim::{BatchShape, Chunk};
+use dryserve_sim::{BatchShape, Chunk, EngineFacts, Version};
 
 use crate::{deploy, facts};
 
@@ -14,20 +14,72 @@ fn data() -> PathBuf {
     std::env::var_os("DRYSERVE_DATA").expect("DRYSERVE_DATA names the data folder").into()
 }
 
+fn unzip(path: &Path) -> String {
+    let mut text = String::new();
+    let file = std::fs::File::open(path).unwrap();
+    flate2::read::GzDecoder::new(file).read_to_string(&mut text).unwrap();
+    text
+}
+
+/// The folder of each published checkpoint, by its Hugging Face id.
+fn checkpoints() -> Vec<(String, PathBuf)> {
+    let mut checkpoints = Vec::new();
+    for models in ["models", "recent/models"] {
+        let index = std::fs::read_to_string(data().join(models).join("index.csv")).unwrap();
+        for line in index.lines().skip(1) {
+            let cells: Vec<_> = line.split([',', ' ']).collect();
+            checkpoints.push((cells[1].to_owned(), data().join(models).join(cells[0])));
+        }
+    }
+    for entry in data().join("recent/checkpoints").read_dir().unwrap() {
+        let entry = entry.unwrap();
+        checkpoints.push((entry.file_name().to_str().unwrap().replace("--", "/"), entry.path()));
+    }
+    checkpoints
+}
+
 #[test]
 #[ignore = "needs DRYSERVE_DATA"]
-fn built_in_models_equal_their_configs() {
-    let index = std::fs::read_to_string(data().join("models/index.csv")).unwrap();
-    assert_eq!(index.lines().count() - 1, Model::names().count());
-    for line in index.lines().skip(1) {
-        let [folder, id, ..] = line.split([',', ' ']).collect::<Vec<_>>()[..] else {
-            panic!("{line}")
-        };
-        let read = Model::find(data().join("models").join(folder).to_str().unwrap()).unwrap();
-        let (by_id, by_name) = (Model::find(id).unwrap(), Model::find(folder).unwrap());
-        assert_eq!(Model { name: read.name.clone(), ..by_id }, read);
-        // The id may be that of a quantized copy.
-        assert_eq!(Model { name: read.name.clone(), precision: read.precision, ..by_name }, read);
+fn an_id_gives_the_same_model_as_its_config_or_both_are_refused() {
+    let mut equal = 0;
+    for (id, folder) in checkpoints() {
+        match Model::find(folder.to_str().unwrap()) {
+            Ok(read) => {
+                assert_eq!(Model { name: read.name.clone(), ..Model::find(&id).unwrap() }, read);
+                equal += 1;
+            }
+            Err(error) => {
+                assert!(error.to_string().contains("is not modelled"), "{error}");
+                assert!(Model::find(&id).is_err(), "{id}");
+            }
+        }
+    }
+    assert_eq!(equal, 66);
+}
+
+/// Marlin on the INT4 experts of Kimi K2.5. Only the B200's profile is fitted to these timings.
+#[test]
+#[ignore = "needs DRYSERVE_DATA"]
+fn int4_experts_follow_marlins_timings() {
+    for gpu in ["h100", "h200", "b200"] {
+        let path = format!("recent/kernels/ops/{gpu}_sxm/vllm-0.25.0/moe_int4.csv.gz");
+        let mut ratios = Vec::new();
+        for line in unzip(&data().join(path)).lines().skip(1) {
+            let cells: Vec<_> = line.split(',').collect();
+            let number = |at: usize| cells[at].parse::<f64>().unwrap();
+            let tensor = number(7) as u32;
+            if cells[9] != "power_law_1.01" || number(8) > 1.0 || !(4..=8).contains(&tensor) {
+                continue;
+            }
+            let deployment = deploy("kimi-k2.5", gpu, tensor);
+            let facts = EngineFacts { version: Version(0, 25, 0), ..facts(&deployment) };
+            let model = deployment.step_model(&facts).unwrap();
+            let parts = model.breakdown(&[crate::chunk(number(2) as u32, 0)]);
+            ratios.push(parts.experts.as_millis() * 1e3 / 60.0 / number(10));
+        }
+        let [low, median, high] = [0.1, 0.5, 0.9].map(|share| quantile(&ratios, share).unwrap());
+        println!("{gpu}: {low:.2}, {median:.2} and {high:.2} of {} timings", ratios.len());
+        assert!((median - 1.0).abs() < 0.14, "{gpu}: {median}");
     }
 }
 
@@ -55,10 +107,7 @@ fn skewed_and_mixed_attention_follow_the_layer_timings() {
         let deployment = deploy("llama-3.1-8b", gpu, 1).with_tuning(as_timed);
         let model = deployment.step_model(&facts(&deployment)).unwrap();
         let path = data().join(format!("kernels/layers/{folder}/Llama-3.1-8B/tp1/skew.csv.gz"));
-        let mut text = String::new();
-        flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap())
-            .read_to_string(&mut text)
-            .unwrap();
+        let text = unzip(&path);
         let mut errors = [Vec::new(), Vec::new()];
         for line in text.lines().skip(1) {
             let cells: Vec<f64> = line.split(',').map(|cell| cell.parse().unwrap_or(0.0)).collect();

@@ -9,14 +9,17 @@ use std::path::{Path, PathBuf};
 use layers::read_layers;
 use ops::read_ops;
 
-use super::{Row, fit_profile};
-use crate::{DataSheet, Error, Kernel, Profile};
+use super::{Row, Timing, fit_profile};
+use crate::precision::int4_bytes;
+use crate::{DataSheet, Error, Kernel, MoeBackend, Profile};
 
 const OPS_CREDIT: &str = "NVIDIA: the operator tables of AISimulate 0.13.0.dev (Apache-2.0)";
 const LAYERS_CREDIT: &str = "CASYS Lab, KAIST: the layer profiles of LLMServingSim (MIT)";
+/// The INT4 tables time the experts of Kimi K2.5, whose checkpoint has groups of this size.
+const TIMED_INT4_GROUP_SIZE: i64 = 32;
 
 /// Fits the built-in profile of `gpu` to the tables under `data`, which holds `kernels/` and
-/// `models/`. Operator tables are used where a GPU has them, but for what per-layer tables
+/// `recent/kernels/`. Operator tables are used where a GPU has them, but for what per-layer tables
 /// add to them.
 pub fn built_in_profile(data: &Path, gpu: &DataSheet) -> Result<Profile, Error> {
     let folder_in = |source: &str| -> Result<_, Error> {
@@ -42,13 +45,37 @@ pub fn built_in_profile(data: &Path, gpu: &DataSheet) -> Result<Profile, Error> 
         (None, None) => return Err(Error::file(data, format!("has no timings of {}", gpu.name))),
     };
     let timings: Result<Vec<_>, _> = rows.iter().map(Row::timing).collect();
-    let mut profile = fit_profile(gpu.clone(), &timings.map_err(|text| Error::file(data, text))?);
+    let mut timings = timings.map_err(|text| Error::file(data, text))?;
+    // Where Marlin was timed on mxfp4 experts, those many shapes stand in well for INT4.
+    if !timings.iter().any(|timing| timing.backend == Some(MoeBackend::Marlin)) {
+        timings.extend(int4_experts(data, &libraries)?);
+    }
+    let mut profile = fit_profile(gpu.clone(), &timings);
     profile.provenance.insert("measured_by".into(), credit);
     let names: Vec<_> = libraries.iter().map(|path| file_name(path)).collect();
     profile.provenance.insert("libraries".into(), names.join(", "));
     // An engine's older folder holds only what its newer one lacks, and comes first.
     profile.releases = libraries.iter().filter_map(|path| ops::engine_release(path)).collect();
     Ok(profile)
+}
+
+/// The timings of INT4 experts that `recent/` has for the folders of releases in `libraries`.
+fn int4_experts(data: &Path, libraries: &[PathBuf]) -> Result<Vec<Timing>, Error> {
+    let mut timings = Vec::new();
+    for library in libraries {
+        let Ok(within_data) = library.strip_prefix(data) else { continue };
+        let file = data.join("recent").join(within_data).join("moe_int4.csv.gz");
+        if !file.is_file() {
+            continue;
+        }
+        let engine = ops::engine_release(library).map(|(engine, _)| engine);
+        for row in ops::read_table(&file, engine, false)? {
+            let timing = row.timing().map_err(|text| Error::file(&file, text))?;
+            let call = timing.call.with_weight_bytes(int4_bytes(TIMED_INT4_GROUP_SIZE, false));
+            timings.push(Timing { call, ..timing });
+        }
+    }
+    Ok(timings)
 }
 
 /// The operator tables replay decode attention on one KV cache, part of which stays in the L2 cache.

@@ -73,42 +73,49 @@ pub fn read_ops(folder: &Path) -> Result<Vec<Row>, Error> {
     for release in entries(folder)? {
         let engine = engine_release(&release).map(|(engine, _)| engine);
         for file in entries(&release)? {
-            let kernel = match file_name(&file).split('.').next() {
-                Some("gemm") => Kernel::Gemm,
-                Some("moe") => Kernel::Experts,
-                Some("context_attention") => Kernel::PrefillAttention,
-                Some("generation_attention") => Kernel::DecodeAttention,
-                // SGLang's table times the absorbed form, which it does not use for a fresh prompt.
-                Some("context_mla") if engine != Some(Runtime::SgLang) => Kernel::PrefillMla,
-                Some("generation_mla") => Kernel::DecodeMla,
-                Some("custom_allreduce") => Kernel::AllReduce,
-                Some("nccl") => Kernel::AllGather,
-                _ => continue,
-            };
-            let mut lines = read_csv(&file, |line: Line| Ok(line))?;
-            // Where mxfp4 experts can take 8-bit inputs, engines give them those.
-            if lines.iter().any(|line| line.dtype == "w4a8_mxfp4_mxfp8") {
-                lines.retain(|line| line.dtype != "w4a16_mxfp4");
-            }
-            // Trained routers are nearer to balanced than to a power law, until every expert is busy.
-            if lines.iter().any(|line| line.distribution == "balanced") {
-                lines.retain(|line| {
-                    line.distribution == "balanced"
-                        || line.m * line.topk >= 128.0 * line.num_experts
-                });
-            }
-            remove_long_sorts(&mut lines);
-            let mut table: Vec<_> =
-                lines.iter().filter_map(|line| line.row(kernel, engine)).collect();
-            match kernel {
-                Kernel::Gemm => remove_input_quantization(&mut table),
-                Kernel::Experts => keep_served_experts(&mut table, is_hopper),
-                _ => {}
-            }
-            rows.append(&mut table);
+            rows.extend(read_table(&file, engine, is_hopper)?);
         }
     }
     Ok(rows)
+}
+
+/// Reads one table. A file of a kernel that is not modelled has no rows.
+pub(super) fn read_table(
+    file: &Path,
+    engine: Option<Runtime>,
+    is_hopper: bool,
+) -> Result<Vec<Row>, Error> {
+    let kernel = match file_name(file).split('.').next() {
+        Some("gemm") => Kernel::Gemm,
+        Some("moe" | "moe_int4") => Kernel::Experts,
+        Some("context_attention") => Kernel::PrefillAttention,
+        Some("generation_attention") => Kernel::DecodeAttention,
+        // SGLang's table times the absorbed form, which it does not use for a fresh prompt.
+        Some("context_mla") if engine != Some(Runtime::SgLang) => Kernel::PrefillMla,
+        Some("generation_mla") => Kernel::DecodeMla,
+        Some("custom_allreduce") => Kernel::AllReduce,
+        Some("nccl") => Kernel::AllGather,
+        _ => return Ok(Vec::new()),
+    };
+    let mut lines = read_csv(file, |line: Line| Ok(line))?;
+    // Where mxfp4 experts can take 8-bit inputs, engines give them those.
+    if lines.iter().any(|line| line.dtype == "w4a8_mxfp4_mxfp8") {
+        lines.retain(|line| line.dtype != "w4a16_mxfp4");
+    }
+    // Trained routers are nearer to balanced than to a power law, until every expert is busy.
+    if lines.iter().any(|line| line.distribution == "balanced") {
+        lines.retain(|line| {
+            line.distribution == "balanced" || line.m * line.topk >= 128.0 * line.num_experts
+        });
+    }
+    remove_long_sorts(&mut lines);
+    let mut table: Vec<_> = lines.iter().filter_map(|line| line.row(kernel, engine)).collect();
+    match kernel {
+        Kernel::Gemm => remove_input_quantization(&mut table),
+        Kernel::Experts => keep_served_experts(&mut table, is_hopper),
+        _ => {}
+    }
+    Ok(table)
 }
 
 /// The engine and the release that a folder such as `vllm-0.25.0` is named for.
@@ -124,6 +131,7 @@ impl Line {
         let dtype = match self.dtype.as_str() {
             "" | "half" => Precision::Bf16,
             "w4a16_mxfp4" | "w4a8_mxfp4_mxfp8" => Precision::Mxfp4,
+            "int4_wo" => Precision::Int4,
             name => Precision::of_weights(name).ok()?,
         };
         let row = Row {

@@ -1,0 +1,254 @@
+//! Finds what a checkpoint says about its quantization, and so the format of each module.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::modules::ModuleList;
+use super::weights::is_covered;
+use super::{Matrix, WeightFormat, formats};
+use crate::Precision;
+
+/// The keys under which a config, or one nested in it, keeps quantization settings.
+const SETTINGS_KEYS: [&str; 5] = [
+    "quantization_config",
+    "compression_config",
+    "quantization",
+    "quantize_config",
+    "quant_config",
+];
+/// The keys of the lists of modules that stay in 16 bits.
+const EXCLUSION_KEYS: [&str; 5] =
+    ["ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers", "exclude"];
+/// Nested configs whose keys start so are not of the language model.
+const OTHER_TOWERS: [&str; 3] = ["vision", "visual", "audio"];
+/// The values of `torch_dtype` that engines serve in 16 bits.
+const PLAIN_DTYPES: [&str; 5] = ["bfloat16", "float16", "float32", "half", "auto"];
+
+/// A format, and the modules that have it.
+struct Rule {
+    format: WeightFormat,
+    targets: Targets,
+}
+
+enum Targets {
+    /// What engines quantize when they load a model in that precision.
+    Usual,
+    /// Every matrix of the decoder layers.
+    EveryLinear,
+    Listed(ModuleList),
+}
+
+/// A checkpoint's quantization.
+pub(super) struct Quantization {
+    /// The first that selects a module counts. There are none for 16-bit weights.
+    rules: Vec<Rule>,
+    excluded: ModuleList,
+    pub kv_precision: Precision,
+}
+
+impl Quantization {
+    /// Reads a config, and the settings from files beside it, which come first.
+    pub fn read(config: &Value, beside: &[Value]) -> Result<Self, String> {
+        let mut all_settings: Vec<&Value> = beside.iter().collect();
+        find_settings(config, &mut all_settings);
+        let mut rules = Vec::new();
+        let mut excluded = Vec::new();
+        let mut kv_precision = None;
+        for settings in all_settings {
+            // All are read, so that a format that is not modelled is refused wherever it stands.
+            let stated = read_rules(settings)?;
+            if rules.is_empty() {
+                rules = stated;
+            }
+            excluded.extend(read_exclusions(settings)?);
+            kv_precision = kv_precision.or(formats::of_kv_cache(settings)?);
+        }
+        for json in [config, &config["text_config"]] {
+            check_dtype(json, "expert_dtype")?;
+            if rules.is_empty() {
+                check_dtype(json, "torch_dtype")?;
+                check_dtype(json, "dtype")?;
+            }
+        }
+        rules.sort_by_key(|rule| !matches!(rule.targets, Targets::Listed(_)));
+        Ok(Self {
+            rules,
+            excluded: ModuleList::new(&excluded)?,
+            kv_precision: kv_precision.unwrap_or_default(),
+        })
+    }
+
+    pub fn has_quantized_weights(&self) -> bool {
+        !self.rules.is_empty()
+    }
+
+    /// The format of the module that goes by `names`.
+    pub fn format_of(
+        &self,
+        matrix: Matrix,
+        names: &[String],
+        has_experts: bool,
+    ) -> Result<WeightFormat, String> {
+        if !self.excluded.selects(names)? {
+            for rule in &self.rules {
+                let is_target = match &rule.targets {
+                    Targets::Usual => is_covered(matrix, rule.format.precision, has_experts),
+                    Targets::EveryLinear => matrix != Matrix::Head,
+                    Targets::Listed(modules) => modules.selects(names)?,
+                };
+                if is_target {
+                    return Ok(rule.format);
+                }
+            }
+        }
+        Ok(Precision::Bf16.into())
+    }
+}
+
+/// Adds the settings of `config`, and then those of the configs nested in it.
+fn find_settings<'a>(config: &'a Value, found: &mut Vec<&'a Value>) {
+    for key in SETTINGS_KEYS {
+        if !config[key].is_null() {
+            found.push(&config[key]);
+        }
+    }
+    for (key, nested) in entries(config) {
+        if nested.is_object() && !OTHER_TOWERS.iter().any(|tower| key.starts_with(tower)) {
+            find_settings(nested, found);
+        }
+    }
+}
+
+fn read_rules(settings: &Value) -> Result<Vec<Rule>, String> {
+    if let Some(format) = settings["sparsity_config"]["format"].as_str()
+        && format != "dense"
+    {
+        return Err(format!("sparse weights (`{format}`) are not modelled"));
+    }
+    if settings["quantized_layers"].is_object() {
+        return rules_by_layer(&settings["quantized_layers"]);
+    }
+    let algorithm = settings["quant_algo"].as_str().or(settings.as_str());
+    let has_groups = entries(&settings["config_groups"]).next().is_some();
+    if has_groups && algorithm.is_none_or(|name| name == "MIXED_PRECISION") {
+        return rules_by_group(&settings["config_groups"]);
+    }
+    let method = algorithm.or(settings["quant_method"].as_str());
+    // These two tools also write checkpoints in which only the KV cache is quantized.
+    let is_kv_only = matches!(method, None | Some("modelopt" | "compressed-tensors"))
+        && formats::of_kv_cache(settings)?.is_some();
+    // Older compressed-tensors checkpoints keep the settings one level further down.
+    if is_kv_only || settings["quantization_config"].is_object() {
+        return Ok(Vec::new());
+    }
+    let Some(method) = method else {
+        return match entries(settings).find(|(key, _)| key.contains("bit")) {
+            Some((key, value)) => Err(formats::not_modelled(&format!("`{key}: {value}`"))),
+            None if entries(settings).all(|(_, value)| value.is_null()) => Ok(Vec::new()),
+            None => Err("its quantization has no `quant_method` or `quant_algo`".to_owned()),
+        };
+    };
+    let format = formats::of_method(method, settings)?;
+    let listed = strings(&settings["modules_in_block_to_quantize"])?;
+    let targets =
+        if listed.is_empty() { Targets::Usual } else { Targets::Listed(ModuleList::new(&listed)?) };
+    let mut rules = vec![Rule { format, targets }];
+    if settings["lm_head"] == true {
+        rules.push(Rule { format, targets: Targets::Listed(ModuleList::new(&["lm_head"])?) });
+    }
+    // GPTQModel overrides its settings for the modules that a regular expression matches.
+    for (expression, overrides) in entries(&settings["dynamic"]) {
+        if !expression.starts_with("-:") {
+            let mut merged = settings.clone();
+            for (key, value) in entries(overrides) {
+                merged[key] = value.clone();
+            }
+            let entry = format!("re:{}", expression.trim_start_matches("+:"));
+            let targets = Targets::Listed(ModuleList::new(&[entry])?);
+            rules.push(Rule { format: formats::of_method(method, &merged)?, targets });
+        }
+    }
+    Ok(rules)
+}
+
+/// Reads Model Optimizer's `quantized_layers`, which gives each module its own settings.
+fn rules_by_layer(layers: &Value) -> Result<Vec<Rule>, String> {
+    let mut modules_by_settings = BTreeMap::<String, Vec<&String>>::new();
+    for (module, settings) in entries(layers) {
+        modules_by_settings.entry(settings.to_string()).or_default().push(module);
+    }
+    let mut rules = Vec::new();
+    for modules in modules_by_settings.values() {
+        let settings = &layers[modules[0]];
+        let method = settings["quant_algo"].as_str();
+        let method = method.ok_or_else(|| format!("`{}` has no `quant_algo`", modules[0]))?;
+        let format = formats::of_method(method, settings)?;
+        rules.push(Rule { format, targets: Targets::Listed(ModuleList::new(modules)?) });
+    }
+    Ok(rules)
+}
+
+/// Reads the `config_groups` of compressed-tensors.
+fn rules_by_group(groups: &Value) -> Result<Vec<Rule>, String> {
+    let mut rules = Vec::new();
+    for (name, group) in entries(groups) {
+        if !group.is_object() {
+            return Err(formats::not_modelled(&format!("preset `{name}`")));
+        }
+        if group["weights"].is_null() {
+            continue;
+        }
+        let format = formats::of_group(group)?;
+        let listed = strings(&group["targets"])?;
+        if listed.is_empty() || listed.iter().any(|target| target == "Linear") {
+            rules.push(Rule { format, targets: Targets::EveryLinear });
+        }
+        let is_other_class =
+            |target: &&String| target.starts_with(char::is_uppercase) && *target != "Linear";
+        if let Some(class) = listed.iter().find(is_other_class) {
+            return Err(format!("quantizing the modules of class `{class}` is not modelled"));
+        }
+        rules.push(Rule { format, targets: Targets::Listed(ModuleList::new(&listed)?) });
+    }
+    Ok(rules)
+}
+
+fn read_exclusions(settings: &Value) -> Result<Vec<String>, String> {
+    let mut excluded = Vec::new();
+    for key in EXCLUSION_KEYS {
+        excluded.extend(strings(&settings[key])?);
+    }
+    for (expression, _) in entries(&settings["dynamic"]) {
+        if let Some(expression) = expression.strip_prefix("-:") {
+            excluded.push(format!("re:{expression}"));
+        }
+    }
+    Ok(excluded)
+}
+
+fn check_dtype(config: &Value, key: &str) -> Result<(), String> {
+    match config[key].as_str() {
+        Some(dtype) if !PLAIN_DTYPES.contains(&dtype.trim_start_matches("torch.")) => {
+            Err(formats::not_modelled(&format!("`{key}: {dtype}`")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The keys and values of an object. Anything else has none.
+fn entries(json: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    json.as_object().into_iter().flatten()
+}
+
+/// The names in a list of modules, which may be nested.
+fn strings(json: &Value) -> Result<Vec<String>, String> {
+    match json {
+        Value::Null => Ok(Vec::new()),
+        Value::String(name) => Ok(vec![name.clone()]),
+        Value::Array(items) => {
+            Ok(items.iter().map(strings).collect::<Result<Vec<_>, _>>()?.concat())
+        }
+        other => Err(format!("a list of modules holds {other}, which is not a name")),
+    }
+}
