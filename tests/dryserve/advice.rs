@@ -23,7 +23,7 @@ fn a_model_that_does_not_fit_says_what_would() {
     // Its heads split over one or two GPUs too, but it fits on neither.
     let error = error_of("run --model llama-3.1-70b --gpu l40s --tp 3").unwrap();
     assert_eq!(cures(&error), ["--tensor-parallel-size 4"]);
-    let error = error_of("run --gpu-memory-utilization 0.001").unwrap();
+    let error = error_of("run --gpu-memory-utilization 0.01 --model deepseek-v3").unwrap();
     assert!(error.contains("no other parallel size"), "{error}");
 }
 
@@ -59,7 +59,7 @@ fn every_advised_change_serves_the_load() {
         let Some(error) = error_of(&line) else { continue };
         for cure in cures(&error) {
             let run = crate::json_of(dryserve(&format!("{line} {cure}")));
-            assert_eq!(run["summary"]["completed"], 3, "{line} {cure}");
+            assert_eq!(run["completed"], 3, "{line} {cure}");
             followed += 1;
         }
     }
