@@ -52,9 +52,10 @@ impl Deployment {
         })
     }
 
-    /// The same deployment under recorded requests, which are text unless the options say otherwise.
-    pub fn under_trace(self) -> Self {
-        Self { prompt_content: self.prompt_content.or(Some(PromptContent::Text)), ..self }
+    /// The same deployment under a benchmark, which sends random tokens unless the options say
+    /// otherwise.
+    pub fn under_benchmark(self) -> Self {
+        Self { prompt_content: self.prompt_content.or(Some(PromptContent::Random)), ..self }
     }
 
     /// The same deployment as one side of prefill/decode disaggregation, which widens its error.
@@ -140,8 +141,8 @@ impl Deployment {
         notes.extend(kernels.map(|kernels| kernels.notes).unwrap_or_default());
         if self.model().experts.is_some() && self.prompt_content.is_none() {
             notes.push(
-                "Experts are priced for a benchmark's random tokens. Real text touches more of \
-                 them and is slower: pass --prompt-content text."
+                "Experts are priced for real text. A benchmark's random tokens touch fewer of \
+                 them, and are faster: to match one, pass --prompt-content random."
                     .to_owned(),
             );
         }

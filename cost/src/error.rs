@@ -14,8 +14,10 @@ pub enum Error {
     #[error(transparent)]
     Unknown(#[from] UnknownName),
     /// A name that is no built-in model's.
-    #[error("{0}. For another precision of one of these, add --quantization. For any other model, \
-         download its config.json and pass that path as --model")]
+    #[error(
+        "{0}. For another precision of one of these, add --quantization. For any other model, \
+         download its config.json and pass that path as --model"
+    )]
     UnknownModel(UnknownName),
     /// A Hugging Face id whose config is not built in.
     #[error(

@@ -48,8 +48,8 @@ pub struct DeploymentOptions {
     #[arg(long, value_name = "BACKEND", ignore_case = true)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moe_backend: Option<MoeBackend>,
-    /// What prompts hold, which decides how many experts a batch touches [default: text for a
-    /// trace, and otherwise random]
+    /// What prompts hold, which decides how many experts a batch touches [default: text, or
+    /// random for synthetic load with --ignore-eos]
     #[arg(long, value_name = "KIND", ignore_case = true)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt_content: Option<PromptContent>,
@@ -60,9 +60,9 @@ pub struct DeploymentOptions {
 #[serde(rename_all = "lowercase")]
 pub enum PromptContent {
     /// Random tokens, as benchmarks send. The answers are much alike, and crowd on few experts
-    #[default]
     Random,
     /// Real text
+    #[default]
     Text,
 }
 

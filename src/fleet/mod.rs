@@ -67,8 +67,8 @@ impl Fleet {
         registry: &Registry,
         traffic: Traffic,
     ) -> Result<Self, Error> {
-        let has_trace = !scenario.workload.inputs().is_empty();
-        let deployment = if has_trace { deployment.under_trace() } else { deployment };
+        let is_benchmark = scenario.workload.ignore_eos && scenario.workload.inputs().is_empty();
+        let deployment = if is_benchmark { deployment.under_benchmark() } else { deployment };
         let is_disaggregated = scenario.prefill_pool().is_some();
         let deployment = if is_disaggregated { deployment.disaggregated() } else { deployment };
         let context = Context {

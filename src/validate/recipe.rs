@@ -78,8 +78,8 @@ impl Recipe {
         let named = DeploymentOptions { moe_backend: flags.moe_backend(), ..usual.clone() };
         let mut deployment = named.resolve().or_else(|_| usual.resolve())?;
         // The prompts of a pool are made of random tokens, even where its arrivals were recorded.
-        if self.load == "trace" && self.length_dist != "prompt_pool" {
-            deployment = deployment.under_trace();
+        if self.load != "trace" || self.length_dist == "prompt_pool" {
+            deployment = deployment.under_benchmark();
         }
         let client = Client {
             over_http: !flags.has("no http") && !flags.has("trtllm_bench"),

@@ -66,8 +66,14 @@ pub fn fit_server(
         let named = |error| Error::Input(format!("{name}: {error}"));
         let loads = vec![Load { workload: workload(result).map_err(named)?, warm_up: 0 }];
         let client = Client { over_http: true, times_from_queue: false };
-        let case =
-            Case::new(deployment.clone(), policy, scenario.clone(), registry, loads, client)?;
+        let case = Case::new(
+            deployment.clone().under_benchmark(),
+            policy,
+            scenario.clone(),
+            registry,
+            loads,
+            client,
+        )?;
         let before = case.predict(case.tuning()).map_err(named)?;
         Ok((
             case,

@@ -190,7 +190,21 @@ fn a_report_states_the_error_of_its_kind_of_deployment() {
         notes("--gpu l40s --policy sglang")
             .contains("SGLang has not been validated with dense models on l40s")
     );
+    let disaggregated = notes("--prefill-replicas 1");
+    assert!(disaggregated.contains("not been validated with prefill/decode disaggregation"));
+    assert!(!disaggregated.contains("The measured error"), "{disaggregated}");
     assert_eq!(Fitted::built_in().engines.len(), 3);
+}
+
+#[test]
+fn experts_are_priced_for_real_text_unless_the_load_is_a_benchmark() {
+    let content = |flags: &str| {
+        let line = format!("run --json --model qwen3-30b-a3b {flags}");
+        json_of(dryserve(&line))["settings"]["prompt_content"].clone()
+    };
+    assert_eq!(content("--num-prompts 2"), "text");
+    assert_eq!(content("--num-prompts 2 --ignore-eos"), "random");
+    assert_eq!(content("--num-prompts 2 --ignore-eos --prompt-content text"), "text");
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn int4_experts_follow_marlins_timings() {
             if cells[9] != "power_law_1.01" || number(8) > 1.0 || !(4..=8).contains(&tensor) {
                 continue;
             }
-            let deployment = deploy("kimi-k2.5", gpu, tensor);
+            let deployment = deploy("kimi-k2.5", gpu, tensor).under_benchmark();
             let facts = EngineFacts { version: Version(0, 25, 0), ..facts(&deployment) };
             let model = deployment.step_model(&facts).unwrap();
             let parts = model.breakdown(&[crate::chunk(number(2) as u32, 0)]);

@@ -153,10 +153,10 @@ fn real_text_touches_more_experts_than_random_tokens() {
             .resolve()
             .unwrap()
     };
-    let (random, text) = (experts(with(None)), experts(with(Some(PromptContent::Text))));
+    let (random, text) = (experts(with(Some(PromptContent::Random))), experts(with(None)));
     assert!(text.as_millis() > 1.1 * random.as_millis(), "{text:?} and {random:?}");
-    assert_eq!(experts(with(None).under_trace()), text);
-    assert_eq!(experts(with(Some(PromptContent::Random)).under_trace()), random);
+    assert_eq!(experts(with(None).under_benchmark()), random);
+    assert_eq!(experts(with(Some(PromptContent::Text)).under_benchmark()), text);
 }
 
 #[test]
