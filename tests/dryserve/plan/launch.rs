@@ -66,7 +66,14 @@ fn a_policy_that_no_engine_ships_has_no_command() {
 #[cfg(unix)]
 #[test]
 fn a_model_name_stays_one_word() {
-    let model = "it's $HOME; \"`my` org\"/llama-3.1-8b";
+    let parent = tempfile::tempdir().unwrap();
+    let folder = parent.path().join("it's $HOME; \"`my` model\"");
+    let config = r#"{"model_type": "llama", "hidden_size": 512, "intermediate_size": 1024,
+        "num_hidden_layers": 4, "num_attention_heads": 8, "vocab_size": 1000,
+        "max_position_embeddings": 32768}"#;
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(folder.join("config.json"), config).unwrap();
+    let model = folder.to_str().unwrap();
     let command = command(&Scenario::from_args(["--model", model]).unwrap()).unwrap();
     let script = format!("vllm() {{ printf %s \"$2\"; }}\n{command}");
     let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
