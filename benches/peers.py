@@ -34,6 +34,8 @@ def main() -> None:
             deployment.write_text(f"{hardware}replicas = {replicas}\n")
             prefixes = [] if count else ["--prefixes"]
             run = [ours, "run", "--json", "--trace", trace, f"--replicas={replicas}"]
+            # The peer replays Mooncake's coarse times as they are.
+            run.append("--trace-exact-times")
             commands = [[peer, deployment, PEER / "workload.toml", trace, *prefixes]]
             commands += [[*run, *LIMITS.split(), "--policy", policy] for policy in policies]
             costs = least(commands, args.runs)

@@ -196,7 +196,7 @@ impl Evidence {
             |limit| scaled(&scenario, limit * PAST),
         );
         let slower = error.iter().map(|&slowdown| Job { slowdown, ..Job::new(&scenario) });
-        let seeds = if is_random(&scenario, &lab.load) { 1..SEEDS } else { 0..0 };
+        let seeds = if is_random(&scenario, lab.load) { 1..SEEDS } else { 0..0 };
         let reseeded: Vec<_> = reseeded(&scenario, seeds).collect();
         let jobs = [diagnosed(&scenario), diagnosed(&strained)]
             .into_iter()
