@@ -24,18 +24,21 @@ mod fleet;
 mod input;
 pub mod inspect;
 pub mod jobs;
+mod load;
 mod memory;
 pub mod plan;
 mod run;
 mod scenario;
 pub mod sweep;
 pub mod validate;
+pub mod verdict;
 
 pub use compare::{Comparison, compare, run};
 pub use dryserve_policies::Registry;
 pub use error::Error;
 pub use fleet::{Fleet, FleetOptions, Slowdown};
-pub use run::{Load, Run, Usage};
+pub use load::{Load, LoadForm};
+pub use run::{Run, Usage};
 pub use scenario::{Price, Scenario, from_keys};
 pub use {
     dryserve_calibrate as calibrate, dryserve_cost as cost, dryserve_policies as policies,

@@ -1,71 +1,13 @@
 //! One workload on one fleet.
 
-use dryserve_policies::Traffic;
-use dryserve_reports::text::{count, fixed, millis};
-use dryserve_reports::{Latency, RunView, Slo, Summary, Timeline, Verdict};
-
-use dryserve_sim::{Nanos, Observer, RunResult, Workload};
+use dryserve_reports::text::{count, fixed};
+use dryserve_reports::{RunView, Summary, Timeline};
+use dryserve_sim::{Observer, RunResult};
 use serde_json::{Map, Value, json};
 
 use crate::memory::MemoryWatch;
-use crate::{Error, Fleet, Scenario};
-
-/// A scenario's requests, which every policy meets alike, and the targets that they should meet.
-#[derive(Debug, Clone)]
-pub struct Load {
-    /// The requests.
-    pub workload: Workload,
-    /// What an operator would know of them.
-    pub traffic: Traffic,
-    /// The targets.
-    pub slos: Vec<Slo>,
-    /// The seed that made them.
-    pub seed: u64,
-    /// Whether another seed gives other requests.
-    pub is_random: bool,
-    /// If it replays traces with arrivals that no seed changes, how many windows each can give.
-    pub trace_windows: Option<u32>,
-    /// The `max_tokens` that was assumed for a trace that gives none.
-    pub assumed_max_tokens: Option<u32>,
-    /// The resolved settings that made them.
-    pub settings: Vec<(String, String)>,
-    /// What a reader should know about them.
-    pub notes: Vec<String>,
-}
-
-impl Load {
-    /// Reads or generates the scenario's requests.
-    pub fn new(scenario: &Scenario) -> Result<Self, Error> {
-        let seed = scenario.seed.unwrap_or(0);
-        let mut built = scenario.workload.build(seed)?;
-        built.settings.push(("seed".to_owned(), seed.to_string()));
-        // A policy that aims at targets aims at the loosest, which every request should meet.
-        let target = |latency| {
-            scenario
-                .slo
-                .iter()
-                .filter(|slo| slo.key.latency == latency)
-                .map(|slo| Nanos::from_millis(slo.limit_ms))
-                .max()
-        };
-        let traffic = Traffic {
-            ttft_target: target(Latency::Ttft),
-            tpot_target: target(Latency::Tpot),
-            ..Traffic::of(&built.workload)
-        };
-        Ok(Self {
-            workload: built.workload,
-            traffic,
-            slos: scenario.slo.clone(),
-            seed,
-            is_random: built.is_random,
-            assumed_max_tokens: built.assumed_max_tokens,
-            trace_windows: built.trace_windows.filter(|_| built.replays_trace),
-            settings: built.settings,
-            notes: built.notes,
-        })
-    }
-}
+use crate::verdict::{Judgement, SloVerdict};
+use crate::{Error, Fleet, Load};
 
 /// What a fleet whose size changed used, against a fixed fleet of its largest size.
 #[derive(Debug, Clone, Copy, PartialEq, serde::Serialize)]
@@ -106,15 +48,17 @@ pub struct Run {
     pub label: String,
     /// Its figures.
     pub summary: Summary,
-    /// How it did against each target.
-    pub verdicts: Vec<Verdict>,
+    /// Whether it meets its targets, and what makes its figures easy to misread.
+    pub judgement: Judgement,
+    /// How it did against each `--slo`.
+    pub verdicts: Vec<SloVerdict>,
     /// What it used, if its fleet could change size.
     pub usage: Option<Usage>,
     /// What its fleet costs an hour on average, if prices are given.
     pub usd_per_hour: Option<f64>,
     /// The name and the resolved value of each setting.
     pub settings: Vec<(String, String)>,
-    /// What a reader should know.
+    /// What else a reader should know.
     pub notes: Vec<String>,
     /// Each request's record.
     pub result: RunResult,
@@ -135,25 +79,37 @@ impl Run {
         all.extend(memory.as_mut().map(|watch| watch as &mut dyn Observer));
         let result = fleet.simulate(&load.workload, load.seed, &mut all);
         memory.map_or(Ok(()), MemoryWatch::conclude)?;
-        let result = result.map_err(|violation| Error::Violation {
-            policy: fleet.policy.to_string(),
-            violation,
-        })?;
+        let violated = |violation| Error::Violation { policy: fleet.policy.to_string(), violation };
+        let mut result = result.map_err(violated)?;
+
+        let summary = Summary::new(&load.workload, &result);
+        let mut judgement = Judgement::new(&load.targets, fleet, &load.workload, &result, &summary);
+        // A longer run could not undo a miss.
+        let may_pass = judgement.meets_targets() && !result.stopped_early;
+        if let Some(sustained) = load.sustained.as_ref().filter(|_| may_pass) {
+            let stopped = sustained.judge(fleet, load, observers, &mut judgement);
+            result.stopped_early = stopped.map_err(violated)?;
+        }
+        let mut notes =
+            [load.notes.clone(), fleet.notes(), fleet.run_notes(load, &result)].concat();
+        judgement.conclude(&load.targets, &mut notes);
+
         let usage = fleet.changes_size().then(|| Usage::new(fleet, &result)).flatten();
         let mut run = Self {
             usage,
             label: fleet.policy.to_string(),
-            summary: Summary::new(&load.workload, &result),
-            verdicts: load.slos.iter().map(|slo| slo.evaluate(&result)).collect(),
+            summary,
+            verdicts: judgement.slo_verdicts(&load.targets),
+            judgement,
             usd_per_hour: fleet.usd_per_hour_with(
                 usage.map_or(fleet.replicas.into(), |usage| usage.mean_replicas),
             ),
             settings: [fleet.settings(), load.settings.clone()].concat(),
-            notes: [load.notes.clone(), fleet.notes(), fleet.run_notes(load, &result)].concat(),
+            notes,
             result,
             timeline: Timeline::default(),
         };
-        run.notes.extend(run.findings(&load.workload, fleet));
+        run.notes.extend(run.findings(fleet));
         Ok(run)
     }
 
@@ -167,6 +123,10 @@ impl Run {
         let mut all: Vec<&mut dyn Observer> = vec![&mut checker];
         all.extend(observers.iter_mut().map(|observer| &mut **observer as &mut dyn Observer));
         let run = Self::new(fleet, load, &mut all);
+        // A run that another observer stopped has open requests, which break no invariant.
+        if run.as_ref().is_ok_and(|run| run.result.stopped_early) && !checker.wants_to_stop() {
+            return run;
+        }
         let outcome = if let Err(Error::Violation { violation, .. }) = &run {
             Err(violation.clone())
         } else {
@@ -183,7 +143,7 @@ impl Run {
 
     /// Whether it meets every target.
     pub fn meets_targets(&self) -> bool {
-        self.verdicts.iter().all(|verdict| verdict.met)
+        self.judgement.meets_targets()
     }
 
     /// What a million output tokens cost at its throughput.
@@ -195,7 +155,8 @@ impl Run {
     /// The run as reports see it.
     pub fn view(&self) -> RunView<'_> {
         let Self { label, summary, settings, notes, result, timeline, .. } = self;
-        RunView { label, settings, notes, summary, result, timeline }
+        let warnings = &self.judgement.warnings;
+        RunView { label, settings, warnings, notes, summary, result, timeline }
     }
 
     /// Its summary with its policy, costs, verdicts, settings and notes, as `--json` prints it.
@@ -213,6 +174,10 @@ impl Run {
                 json!(self.usd_per_million_output_tokens()),
             );
         }
+        if self.judgement.has_targets() {
+            object.insert("meets_targets".to_owned(), json!(self.meets_targets()));
+            object.insert("checks".to_owned(), json!(self.judgement.checks));
+        }
         if !self.verdicts.is_empty() {
             object.insert("slo".to_owned(), json!(self.verdicts));
         }
@@ -220,7 +185,10 @@ impl Run {
             "settings".to_owned(),
             self.settings.iter().map(|(key, value)| (key.clone(), json!(value))).collect(),
         );
-        object.insert("notes".to_owned(), json!(self.notes));
+        let warnings = &self.judgement.warnings;
+        object.insert("warnings".to_owned(), json!(warnings));
+        // A program that shows only the notes must not lose the warnings.
+        object.insert("notes".to_owned(), json!([&warnings[..], &self.notes].concat()));
         object
     }
 
@@ -242,51 +210,32 @@ impl Run {
         ]
     }
 
-    /// Sentences on cut answers, the fleet, targets and cost.
-    fn findings(&self, workload: &Workload, fleet: &Fleet) -> Vec<String> {
-        let requests = workload.requests.iter().zip(&self.result.records);
-        let cut = requests.filter(|(request, record)| {
-            record.outcome.is_completed()
-                && record.output_tokens < request.output_len.min(request.max_tokens)
-        });
-        let limit = count(fleet.facts().max_model_len.into());
-        let cut = Some(cut.count() as u64).filter(|&cut| cut > 0).map(|cut| {
-            format!("{} answers were cut short by the context limit of {limit} tokens.", count(cut))
-        });
-        let verdicts = self.verdicts.iter().map(|verdict| {
-            let value = verdict.value_ms.map_or("too few requests have one".to_owned(), millis);
-            format!(
-                "The target {} is {} ({value}).",
-                verdict.slo,
-                if verdict.met { "met" } else { "MISSED" }
-            )
-        });
-        let cost = self.usd_per_hour.zip(self.usd_per_million_output_tokens());
-        let cost = cost.map(|(hour, million)| {
-            format!(
+    /// Sentences on the fleet and its cost.
+    fn findings(&self, fleet: &Fleet) -> Vec<String> {
+        let mut findings = Vec::new();
+        for time in fleet.losses().iter().filter(|&&time| time > self.summary.duration) {
+            findings.push(format!("The run ended before the loss of a replica at {time} s."));
+        }
+        for (_, times, what) in self.fleet_counts() {
+            if times > 0 {
+                findings.push(format!("{} {what}", count(times)));
+            }
+        }
+        if let Some(usage) = self.usage {
+            findings.push(format!(
+                "It used {} GPU-hours, against {} for a fixed fleet of its largest size, {} replicas.",
+                fixed(usage.gpu_hours, 2),
+                fixed(usage.fixed_fleet_gpu_hours, 2),
+                usage.peak_replicas
+            ));
+        }
+        if let Some((hour, million)) = self.usd_per_hour.zip(self.usd_per_million_output_tokens()) {
+            findings.push(format!(
                 "It costs ${} an hour, or ${} for a million output tokens.",
                 fixed(hour, 2),
                 fixed(million, 3)
-            )
-        });
-        let counts = self
-            .fleet_counts()
-            .into_iter()
-            .filter(|&(_, times, _)| times > 0)
-            .map(|(_, times, what)| format!("{} {what}", count(times)));
-        let usage = self.usage.map(|usage| {
-            let [used, most] = [usage.gpu_hours, usage.fixed_fleet_gpu_hours].map(|hours| fixed(hours, 2));
-            format!("It used {used} GPU-hours, against {most} for a fixed fleet of its largest size, {} replicas.", usage.peak_replicas)
-        });
-        let too_late = fleet.losses().iter().filter(|&&time| time > self.summary.duration);
-        let too_late =
-            too_late.map(|time| format!("The run ended before the loss of a replica at {time} s."));
-        cut.into_iter()
-            .chain(too_late)
-            .chain(counts)
-            .chain(usage)
-            .chain(verdicts)
-            .chain(cost)
-            .collect()
+            ));
+        }
+        findings
     }
 }

@@ -17,7 +17,7 @@ mod timeline;
 pub mod write;
 
 pub use metrics::{
-    ClassSummary, Latency, LatencyKey, Sample, Slo, SloError, Statistic, Stats, Summary, Verdict,
+    ClassSummary, Latency, LatencyKey, Sample, Slo, SloError, Statistic, Stats, Summary,
 };
 pub use out_dir::{Draft, OutDir, OutError, OutFile};
 pub use page::{PAGE_FILE, Page, Table};

@@ -47,6 +47,21 @@ impl Histogram {
         self.sum += u128::from(sum) * u128::from(times);
     }
 
+    /// Counts all the values of `other` too.
+    pub fn merge(&mut self, other: &Self) {
+        for (ours, theirs) in self.octaves.iter_mut().zip(&other.octaves) {
+            let Some(theirs) = theirs else { continue };
+            let ours = ours.get_or_insert_with(|| Box::new([0; 1 << PRECISION_BITS]));
+            for (count, more) in ours.iter_mut().zip(theirs.iter()) {
+                *count += more;
+            }
+        }
+        self.count += other.count;
+        self.sum += other.sum;
+        self.least = self.least.min(other.least);
+        self.most = self.most.max(other.most);
+    }
+
     /// How many values it holds.
     pub fn count(&self) -> u64 {
         self.count

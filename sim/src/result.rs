@@ -1,5 +1,6 @@
 //! What a run leaves behind.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
@@ -12,6 +13,10 @@ pub struct RunResult {
     pub records: Vec<Record>,
     /// The gaps between successive outputs of each request, pooled.
     pub itl: Histogram,
+    /// The length of the windows in which those gaps are also kept apart, if they are.
+    pub itl_window: Option<Nanos>,
+    /// The gaps that start in each such window, by its place in the run.
+    pub itl_by_window: BTreeMap<u64, Histogram>,
     /// Counters summed over replicas.
     pub totals: Totals,
     /// For each replica but a prefill pool's: from when it was ordered until it was gone, or the run ended.
@@ -21,6 +26,35 @@ pub struct RunResult {
 }
 
 impl RunResult {
+    /// The gaps that start in the windows at these places.
+    pub fn itl_during(&self, places: Range<u64>) -> Histogram {
+        let mut gaps = Histogram::default();
+        for (_, window) in self.itl_by_window.range(places) {
+            gaps.merge(window);
+        }
+        gaps
+    }
+
+    /// Where a gap that starts at `time` is counted while the run goes on.
+    #[inline(always)]
+    pub(crate) fn gaps_from(&mut self, time: Nanos) -> &mut Histogram {
+        match self.itl_window {
+            None => &mut self.itl,
+            Some(length) => self.gaps_of_window(time.0 / length.0),
+        }
+    }
+
+    #[cold]
+    fn gaps_of_window(&mut self, place: u64) -> &mut Histogram {
+        self.itl_by_window.entry(place).or_default()
+    }
+
+    /// From when gaps are counted in another place than one that starts at `time`.
+    #[inline(always)]
+    pub(crate) fn next_itl_window(&self, time: Nanos) -> Nanos {
+        self.itl_window.map_or(Nanos::NEVER, |length| length * (time.0 / length.0 + 1))
+    }
+
     /// The hours of all [`rentals`](Self::rentals) together.
     pub fn replica_hours(&self) -> f64 {
         self.rentals.iter().map(|rental| (rental.end - rental.start).as_secs()).sum::<f64>()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Corpus, Nanos, SegmentId, Text};
+use crate::{Corpus, Nanos, Record, SegmentId, Text};
 
 /// A request's position in its [`Workload`].
 pub type RequestId = u32;
@@ -56,6 +56,24 @@ pub struct Class {
     pub tpot_target: Option<Nanos>,
     /// How long after sending a request its client gives up and aborts it.
     pub timeout: Option<Nanos>,
+}
+
+impl Class {
+    /// Whether it sets a limit on either latency.
+    pub fn has_targets(&self) -> bool {
+        self.ttft_target.is_some() || self.tpot_target.is_some()
+    }
+
+    /// Whether a request's first token came in time.
+    pub fn meets_ttft(&self, record: &Record) -> bool {
+        self.ttft_target.is_none_or(|target| record.ttft().is_some_and(|ttft| ttft <= target))
+    }
+
+    /// Whether its later tokens did. A request with one token has none to be late.
+    pub fn meets_tpot(&self, record: &Record) -> bool {
+        self.tpot_target
+            .is_none_or(|target| record.tpot_ms().is_none_or(|ms| ms <= target.as_millis()))
+    }
 }
 
 /// Events that a recorded case fixes for one request.

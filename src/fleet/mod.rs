@@ -12,10 +12,11 @@ use dryserve_cost::{Deployment, Profile, StepModel};
 use dryserve_policies::routers::RouterKind;
 use dryserve_policies::{Configured, Context, PolicySpec, Registry, Traffic};
 use dryserve_sim::check::{Checker, Contract, Evidence};
-use dryserve_sim::{Corpus, EngineFacts, KvRule, Offloading};
+use dryserve_sim::{Corpus, EngineFacts, KvRule, Nanos, Offloading};
 pub use options::FleetOptions;
 pub use simulate::Slowdown;
 
+use crate::verdict::Targets;
 use crate::{Error, Scenario};
 
 const MAX_RANKS: u64 = 1 << 17;
@@ -41,6 +42,7 @@ pub struct Fleet {
     pages: u32,
     cost: Arc<StepModel>,
     slowdown: Slowdown,
+    itl_window: Option<Nanos>,
 }
 
 impl Fleet {
@@ -106,6 +108,7 @@ impl Fleet {
             cost: Arc::new(deployment.step_model(facts)?),
             configured: Arc::new(configured),
             slowdown: Slowdown::default(),
+            itl_window: Targets::itl_window(scenario),
             deployment,
         };
         let keeps_kv = |pool: &Self| pool.facts().kv_rule != KvRule::NoCache;

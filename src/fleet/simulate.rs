@@ -66,6 +66,9 @@ impl Fleet {
         let prefill = self.prefill.as_deref().map(|pool| (pool, pool.adjusted()));
         let engines = (0..self.replicas).map(|_| self.engine(&adjusted)).collect();
         let mut simulation = Simulation::new(workload, engines).seed(seed);
+        if let Some(length) = self.itl_window {
+            simulation = simulation.itl_window(length);
+        }
         if options.max_replicas.unwrap_or(self.replicas) > 1 {
             simulation = simulation.router(self.new_router(seed));
         }

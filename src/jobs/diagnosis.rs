@@ -1,11 +1,12 @@
 //! Where a run's time went, and how it did in each part of its workload.
 
-use dryserve_reports::{Latency, Sample, Verdict};
+use dryserve_reports::{Latency, Sample, Slo};
 use dryserve_sim::{
-    BatchShape, CostModel, Detail, EngineFacts, Launch, Observer, Record, RunResult,
+    BatchShape, CostModel, Detail, EngineFacts, Histogram, Launch, Observer, Record,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::verdict::Check;
 use crate::{Fleet, Load, Run};
 
 /// A pool with less than this share of its pages free is full.
@@ -56,7 +57,7 @@ pub struct Window {
     /// When the last was.
     pub to_s: f64,
     /// How they did against each target but those on ITL, which is not kept by request.
-    pub verdicts: Vec<Verdict>,
+    pub checks: Vec<Check>,
 }
 
 /// Adds up the seconds behind the shares of a [`Diagnosis`].
@@ -143,12 +144,15 @@ fn windows(load: &Load, mut records: Vec<Record>) -> Vec<Window> {
     }
     records.sort_by_key(|record| record.sent);
     let window = |part: &[Record]| {
-        let result = RunResult { records: part.to_vec(), ..RunResult::default() };
-        let slos = load.slos.iter().filter(|slo| slo.key.latency != Latency::Itl);
+        let slos = load.targets.slos.iter().filter(|slo| slo.key.latency != Latency::Itl);
+        let check = |slo: &Slo| {
+            let served = part.iter().map(|record| record.outcome.is_completed().then_some(record));
+            Check::of_latency(slo, slo.value_ms(served, &Histogram::default()))
+        };
         Window {
             from_s: part[0].sent.as_secs(),
             to_s: part[part.len() - 1].sent.as_secs(),
-            verdicts: slos.map(|slo| slo.evaluate(&result)).collect(),
+            checks: slos.map(check).collect(),
         }
     };
     records.chunks(records.len().div_ceil(count)).map(window).collect()

@@ -4,6 +4,7 @@ use dryserve_reports::{Latency, Slo, Statistic};
 use dryserve_sim::{Detail, Observer, Record, RequestId, Workload};
 
 use crate::Load;
+use crate::verdict::{is_cut_short, is_too_long};
 
 /// The fewest of `count` values that put a percentile over a limit by being over it themselves.
 pub(crate) fn decisive_misses(count: usize, percent: f64) -> usize {
@@ -22,18 +23,21 @@ pub(super) struct GiveUp<'a> {
 }
 
 impl<'a> GiveUp<'a> {
-    pub fn new(load: &'a Load, attainment: &[f64]) -> Self {
+    pub fn new(load: &'a Load) -> Self {
         let requests = &load.workload.requests;
         let budget = |slo: &Slo| match slo.key.statistic {
             Statistic::Mean => slo.limit_ms * requests.len() as f64 * (1.0 + 1e-9),
             Statistic::Percentile(percent) => decisive_misses(requests.len(), percent) as f64 - 1.0,
         };
-        let mut classes = vec![1e-6; load.workload.classes.len()];
-        for request in requests {
-            let class = usize::from(request.class);
-            classes[class] += 1.0 - attainment.get(class).unwrap_or(&0.0);
+        let mut may_miss = vec![1.0; load.workload.classes.len()];
+        for goodput in &load.targets.goodputs {
+            may_miss[usize::from(goodput.index)] = 1.0 - goodput.share;
         }
-        let slos = load.slos.iter().map(|slo| (*slo, budget(slo))).collect();
+        let mut classes = vec![1e-6; may_miss.len()];
+        for request in requests {
+            classes[usize::from(request.class)] += may_miss[usize::from(request.class)];
+        }
+        let slos = load.targets.slos.iter().map(|slo| (*slo, budget(slo))).collect();
         Self { workload: &load.workload, slos, classes, hopeless: false, ended: 0 }
     }
 }
@@ -56,15 +60,14 @@ impl Observer for GiveUp<'_> {
             };
             self.hopeless |= *left < 0.0;
         }
-        let index = usize::from(self.workload.requests[id as usize].class);
+        let request = &self.workload.requests[id as usize];
+        let index = usize::from(request.class);
         let class = &self.workload.classes[index];
-        let late = [(Latency::Ttft, class.ttft_target), (Latency::Tpot, class.tpot_target)]
-            .into_iter()
-            .any(|(latency, target)| {
-                target.is_some_and(|limit| value(latency) > limit.as_millis())
-            });
-        self.classes[index] -= f64::from(late);
+        let is_good =
+            record.outcome.is_completed() && class.meets_ttft(record) && class.meets_tpot(record);
+        self.classes[index] -= f64::from(!is_good);
         self.hopeless |= self.classes[index] < 0.0;
+        self.hopeless |= is_cut_short(request, record) || is_too_long(record);
     }
 
     fn wants_to_stop(&self) -> bool {

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::diagnosis::Steps;
 use super::give_up::GiveUp;
 use super::{Executor, Figures, Job, Outcome, is_refusal};
-use crate::{Error, Fleet, Load, Run, Scenario};
+use crate::{Error, Fleet, Load, LoadForm, Run, Scenario};
 
 /// How many loads are kept for later jobs.
 const KEPT_LOADS: usize = 3;
@@ -49,7 +49,7 @@ pub struct Local {
     registry: Registry,
     cancel: Cancel,
     /// The most recently used comes last.
-    loads: Mutex<Vec<(Scenario, SharedLoad)>>,
+    loads: Mutex<Vec<((Scenario, LoadForm), SharedLoad)>>,
 }
 
 impl Local {
@@ -67,18 +67,19 @@ impl Local {
     pub fn run_one(&self, job: &Job) -> Result<Outcome, Error> {
         self.cancel.check()?;
         let scenario = Scenario::from_args(&job.args)?;
-        let load = self.load(&scenario)?;
+        let load = self.load(&scenario, job.form)?;
         let policy = scenario.policy.first().cloned().unwrap_or_else(|| PolicySpec::new("vllm"));
         let fleet = match Fleet::new(&scenario, &policy, &self.registry, load.traffic) {
             Err(error) if is_refusal(&error) => return Ok(Outcome::Refused(error.to_string())),
             fleet => fleet?.slowed(job.slowdown),
         };
         let (mut cancel, mut steps) = (self.cancel.clone(), Steps::new(fleet.facts()));
-        let mut give_up = job.give_up.then(|| GiveUp::new(&load, &job.attainment));
+        let mut give_up = job.give_up.then(|| GiveUp::new(&load));
         let mut observers: Vec<&mut dyn Observer> = vec![&mut cancel];
         observers.extend(give_up.as_mut().map(|rule| rule as &mut dyn Observer));
         observers.extend(job.diagnose.then_some(&mut steps as &mut dyn Observer));
-        let run = Run::new(&fleet, &load, &mut observers)?;
+        let serve = if job.check { Run::checked } else { Run::new };
+        let run = serve(&fleet, &load, &mut observers)?;
         self.cancel.check()?;
         if let Some(rule) = give_up.filter(|_| run.result.stopped_early) {
             return Ok(Outcome::GaveUp(rule.ended));
@@ -90,13 +91,13 @@ impl Local {
             unused_flags: fleet.unused_flags().iter().map(|&flag| flag.to_owned()).collect(),
             diagnosis: job.diagnose.then(|| steps.diagnose(&fleet, &load, &run)),
             summary: run.summary,
-            verdicts: run.verdicts,
+            judgement: run.judgement,
+            is_lengthened: load.is_lengthened,
         })))
     }
 
-    fn load(&self, scenario: &Scenario) -> Result<Arc<Load>, Error> {
-        let Scenario { seed, slo, workload, .. } = scenario.clone();
-        let key = Scenario { seed, slo, workload, ..Scenario::default() };
+    fn load(&self, scenario: &Scenario, form: LoadForm) -> Result<Arc<Load>, Error> {
+        let key = (scenario.question(), form);
         let shared = {
             let mut loads = self.loads.lock().unwrap_or_else(PoisonError::into_inner);
             let known = loads.iter().position(|(other, _)| *other == key);
@@ -110,7 +111,7 @@ impl Local {
         let mut load = shared.lock().unwrap_or_else(PoisonError::into_inner);
         match &*load {
             Some(load) => Ok(load.clone()),
-            None => Ok(load.insert(Arc::new(Load::new(scenario)?)).clone()),
+            None => Ok(load.insert(Arc::new(Load::in_form(scenario, form)?)).clone()),
         }
     }
 }

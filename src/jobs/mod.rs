@@ -32,13 +32,14 @@ mod give_up;
 mod local;
 
 pub use diagnosis::{Diagnosis, TtftParts, Window};
-use dryserve_reports::{Summary, Verdict};
+use dryserve_reports::Summary;
 pub(crate) use give_up::decisive_misses;
 pub use local::{Cancel, Local};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Error, Scenario, Slowdown};
+use crate::verdict::Judgement;
+use crate::{Error, LoadForm, Scenario, Slowdown};
 
 /// Runs batches of jobs.
 pub trait Executor: Sync {
@@ -60,8 +61,10 @@ pub struct Job {
     pub args: Vec<String>,
     /// Whether to stop once a target is sure to be missed.
     pub give_up: bool,
-    /// For giving up: the share of each class's requests that must meet the class's own targets.
-    pub attainment: Vec<f64>,
+    /// The form in which its load is sent.
+    pub form: LoadForm,
+    /// Whether to hold every batch to the invariants, which takes much longer.
+    pub check: bool,
     /// How much longer than predicted its steps take.
     pub slowdown: Slowdown,
     /// Whether to make a [`Diagnosis`], which takes longer.
@@ -99,8 +102,10 @@ impl Outcome {
 pub struct Figures {
     /// Its summary.
     pub summary: Summary,
-    /// How it did against each `--slo`.
-    pub verdicts: Vec<Verdict>,
+    /// Whether it meets its targets, and what makes its figures easy to misread.
+    pub judgement: Judgement,
+    /// Whether its load was longer than its arguments say, as [`LoadForm::Sustained`] may make it.
+    pub is_lengthened: bool,
     /// All that `dryserve run --json` prints.
     pub json: Map<String, Value>,
     /// What a reader should know about its load and its fleet.

@@ -4,8 +4,8 @@ use dryserve_reports::Latency;
 use dryserve_reports::text::{millis, percent};
 use serde::Serialize;
 
-use super::targets::{Check, QUEUE, tightest};
 use crate::jobs::{Diagnosis, TtftParts};
+use crate::verdict::{Check, tightest};
 
 /// A limit binds if it holds requests back for this share of the time.
 const OFTEN: f64 = 0.01;
@@ -32,7 +32,7 @@ impl Binding {
         has_two_pools: bool,
     ) -> Self {
         let Diagnosis { prefill, decode, host, kv_full, batch_full, .. } = *run;
-        let target = tightest(checks).map_or(QUEUE, |check| &check.name);
+        let target = tightest(checks).map_or("Queue", |check| &check.name);
         let TtftParts { front_end_ms, queue_ms, prefill_ms } = run.slowest_ttft;
         let slowest = format!(
             "the slowest 1% of requests wait {} behind other prompts, and their own prompts take {}",
@@ -44,7 +44,7 @@ impl Binding {
             percent(prefill),
             percent(decode)
         );
-        let latency = tightest(checks).and_then(|check| check.latency);
+        let latency = tightest(checks).and_then(Check::latency);
         let is_ttft = latency == Some(Latency::Ttft);
         let stalls = prefill > decode || target.starts_with("ITL p") && prefill > OFTEN;
         let (resource, evidence) = if kv_full > OFTEN && kv_full >= batch_full {

@@ -7,9 +7,9 @@ use dryserve_reports::text::{count, millis};
 use dryserve_reports::{Latency, Statistic};
 use dryserve_sim::{BatchShape, Chunk, CostModel, Nanos, Workload};
 
-use super::targets::Targets;
 use crate::Fleet;
 use crate::jobs::decisive_misses;
+use crate::verdict::{Goodput, Targets, longest_request};
 
 /// Fitted kernel times do not rise perfectly smoothly, so a bound counts at this share of itself.
 const SLACK: f64 = 0.85;
@@ -70,8 +70,8 @@ impl Demand {
                 &all,
             ));
         }
-        for (index, class, share) in targets.goodputs() {
-            let own = sorted(Some(index));
+        for Goodput { index, class, share } in &targets.goodputs {
+            let own = sorted(Some(usize::from(*index)));
             let misses = ((1.0 - share) * own[0].len() as f64 + 1e-6) as usize + 1;
             let rank =
                 format!("{} {}", class.name, Statistic::Percentile((share * 1e6).round() / 1e4));
@@ -90,17 +90,23 @@ impl Demand {
             needs,
             reusable: 1.0 - total(uncached) as f64 / prompt_tokens.max(1) as f64,
             span: requests.iter().map(|request| request.arrival).max().filter(|_| is_paced),
-            longest_context: requests
-                .iter()
-                .map(|r| r.prompt_len + r.output_len)
-                .max()
-                .unwrap_or(0),
+            longest_context: longest_request(workload),
         }
     }
 
     /// The worst that any target fares when its deciding request has a replica to itself: the
     /// latency over the limit, and a clause that says so.
-    pub fn floor(&self, fleet: &Fleet) -> Floor {
+    ///
+    /// No number of replicas passes if a request is over the fleet's `context_limit`.
+    pub fn floor(&self, fleet: &Fleet, context_limit: u32) -> Floor {
+        if context_limit < self.longest_context {
+            let reason = format!(
+                "the context limit of {} tokens is under the load's longest request, of {} tokens",
+                count(context_limit.into()),
+                count(self.longest_context.into())
+            );
+            return Floor { strain: f64::INFINITY, reason };
+        }
         let tokens_per_step = 1 + fleet.facts().drafts();
         let alone = BatchShape {
             tokens: 1,
@@ -112,11 +118,10 @@ impl Demand {
             ..BatchShape::default()
         };
         let token_ms = device_ms(fleet, alone) / f64::from(tokens_per_step);
-        let is_uncut = fleet.facts().max_model_len >= self.longest_context;
         let floor = |need: &Need| {
             let (rank, prompt_ms) =
                 (&need.rank, prompt_ms(fleet.prefill.as_deref().unwrap_or(fleet), need.prompt));
-            let answer_ms = token_ms * f64::from(need.output - 1) * f64::from(is_uncut);
+            let answer_ms = token_ms * f64::from(need.output - 1);
             let (ms, what) = match need.latency {
                 Latency::Tpot | Latency::Itl => {
                     (token_ms * f64::from(need.output > 1), "one token of one request".to_owned())

@@ -4,14 +4,19 @@ use dryserve_reports::text::number;
 use serde::Serialize;
 
 use super::kind::Kind;
-use super::rate::{self, MaxRate, scaled};
+use super::margins::{FIRST_UNUSED_SEED, Shortfall, Standard, worst_of};
+use super::rate::{MaxRate, RateSearch, rounded};
 use super::search::Search;
-use super::{Binding, Candidate, Check, Lab, Options, launch_command};
+use super::{Binding, Candidate, Lab, Options, launch_command};
 use crate::jobs::{Diagnosis, Figures, Job};
 use crate::sweep::{is_random, reseeded};
-use crate::{Error, Fleet, Scenario, Slowdown};
+use crate::verdict::{Check, all_met, faults};
+use crate::{Error, Fleet, LoadForm, Slowdown};
 
-const SEEDS: u32 = 5;
+/// The seeds on which the best fleet is tried last, and fewer for a load of many requests.
+const SEEDS: u32 = 10;
+const SEEDS_OF_LONG_LOAD: u32 = 3;
+const LONG_LOAD_REQUESTS: usize = 50_000;
 const GROWTH: [f64; 3] = [1.5, 2.0, 4.0];
 /// The loads at which curves are drawn, as shares of the highest that the best fleet sustains.
 const CURVE: [f64; 6] = [0.2, 0.4, 0.6, 0.8, 1.0, 1.2];
@@ -26,12 +31,15 @@ type Choice<'a> = (&'a Kind, u32);
 /// What is known of the best fleet, beyond its own run.
 #[derive(Debug, Clone, Serialize)]
 pub struct Evidence {
-    /// The most load that it sustains, if the load has a rate.
+    /// The most load that it sustains with every margin, if the load has a rate.
     pub max_rate: Option<MaxRate>,
-    /// How it does under each seed or, if nothing is random, in each window of the trace.
+    /// The same with no margin.
+    pub bare_max_rate: Option<MaxRate>,
+    /// How it does under seeds that the search did not use or, if nothing is random, in each of a
+    /// few windows of the run.
     pub spread: Vec<Sample>,
-    /// Whether it still passes if steps are slower than predicted.
-    pub model_error: Option<ModelError>,
+    /// How it does if steps are slower than predicted.
+    pub model_error: ModelError,
     /// How it does if one of several replicas is lost half way through, and not replaced.
     pub after_loss: Option<Vec<Check>>,
     /// What limits it.
@@ -65,16 +73,14 @@ pub struct Sample {
 pub struct ModelError {
     /// How much longer its steps were made.
     pub slowdown: Slowdown,
-    /// Whether that is the cost model's measured error, rather than `--model-error`.
+    /// Whether that is an error that was measured, rather than `--model-error`.
     pub measured: bool,
+    /// Whether it was measured on deployments of this kind. If not, it is the wider margin.
+    pub measured_on_this_kind: bool,
     /// Whether it still passes.
     pub survives: bool,
     /// How it does.
     pub checks: Vec<Check>,
-    /// If it does not pass, the best fleet that does. Its figures are those with slower steps.
-    pub fleet: Option<Candidate>,
-    /// With `--max-rate`, the highest rate with slower steps.
-    pub max_request_rate: Option<f64>,
 }
 
 /// The fleet that another case needs.
@@ -108,38 +114,76 @@ pub struct CurvePoint {
     pub ctx_phase_ratio: Option<f64>,
 }
 
+/// How a fleet does under seeds that no search uses. It is empty if nothing is random.
+pub(super) fn fresh_seeds(
+    lab: &Lab<'_>,
+    (kind, replicas): Choice<'_>,
+) -> Result<Result<Vec<Sample>, Shortfall>, Error> {
+    let scenario = kind.with_replicas(replicas);
+    let load = &lab.question.load;
+    let count = match load.workload.requests.len() {
+        _ if !is_random(&scenario, load) => 0,
+        ..LONG_LOAD_REQUESTS => SEEDS,
+        _ => SEEDS_OF_LONG_LOAD,
+    };
+    let seeded: Vec<_> =
+        reseeded(&scenario, FIRST_UNUSED_SEED..FIRST_UNUSED_SEED + count).collect();
+    let jobs = seeded.iter().map(|scenario| Job { form: LoadForm::Sample, ..Job::new(scenario) });
+    let mut samples = Vec::new();
+    for (scenario, run) in seeded.iter().zip(lab.finish(jobs)?) {
+        let name = format!("Seed {}", scenario.seed.unwrap_or(0));
+        samples.push(Sample { name, is_seed: true, checks: run.judgement.checks });
+    }
+    let worst = worst_of(samples.iter().map(|sample| sample.checks.clone()));
+    if all_met(&worst) {
+        return Ok(Ok(samples));
+    }
+    Ok(Err(Shortfall { reason: format!("under another seed, {}", faults(&worst)), checks: worst }))
+}
+
+/// The best fleet, and what is known of it already.
+pub(super) struct Winner<'a> {
+    /// The fleet under the load that the report is about.
+    pub fleet: Choice<'a>,
+    pub max_rate: Option<MaxRate>,
+    pub bare_max_rate: Option<MaxRate>,
+    /// What [`fresh_seeds`] found.
+    pub seeds: Vec<Sample>,
+}
+
 impl Evidence {
     /// For the first of the fleets that are `passing`, whose run lasts `duration_s`.
     pub(super) fn of_fleet(
         lab: &Lab<'_>,
         options: &Options,
         passing: &[Choice<'_>],
+        seeds: Vec<Sample>,
         duration_s: f64,
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
         let (kind, replicas) = passing[0];
-        let max_rate =
-            rate::highest(lab, &[kind.with_replicas(replicas)], Slowdown::default(), true)?
-                .remove(0);
+        let highest = |standard| {
+            RateSearch { lab, kind, replicas, standard, is_known_to_pass: true }.highest()
+        };
+        let winner = Winner {
+            fleet: passing[0],
+            max_rate: highest(Standard::WithMargins)?,
+            bare_max_rate: highest(Standard::Bare)?,
+            seeds,
+        };
+        let mut evidence = Self::new(lab, options, winner, notes)?;
         let mut leaders: Vec<Choice<'_>> = Vec::new();
         for &fleet in passing {
             if leaders.iter().all(|leader| leader.0.gpu != fleet.0.gpu) {
                 leaders.push(fleet);
             }
         }
-        let mut evidence =
-            Self::new(lab, options, passing[0], max_rate.map(|most| most.factor), notes)?;
-        evidence.max_rate = max_rate;
-        if let Some((most, rate)) = max_rate.zip(lab.rate) {
-            let fleets = leaders.iter().map(|&fleet| (fleet, rate, most.factor));
-            evidence.load_curves = curves(lab, fleets)?;
+        if let Some(most) = evidence.bare_max_rate {
+            evidence.load_curves = curves(lab, &leaders, most.factor)?;
         }
-        if let Some(error) = evidence.model_error.as_mut().filter(|error| !error.survives) {
-            error.fleet = survivor(lab, passing, error.slowdown)?;
-        }
-        evidence.what_if = what_if(lab, passing[0], &evidence.spread)?;
+        evidence.what_if = what_if(lab, passing[0])?;
         let mut losing = kind.clone();
-        losing.scenario.fleet.lose_replica_at.push(rate::rounded(duration_s / 2.0, 2));
+        losing.scenario.fleet.lose_replica_at.push(rounded(duration_s / 2.0, 2));
         if losing.allows(replicas) {
             evidence.after_loss =
                 lab.candidates(&[(&losing, replicas)])?.pop().map(|fleet| fleet.checks);
@@ -156,85 +200,62 @@ impl Evidence {
         Ok(evidence)
     }
 
-    /// For the first of `fleets`, whose scenarios are at their highest rates.
+    /// For the `winner` among `fleets`, whose scenarios are at their highest rates.
     pub(super) fn of_rate(
         lab: &Lab<'_>,
         options: &Options,
-        fleets: &[(Choice<'_>, MaxRate)],
+        winner: Winner<'_>,
+        fleets: &[Choice<'_>],
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
-        let (best, highest) = fleets[0];
-        let mut evidence = Self::new(lab, options, best, Some(1.0), notes)?;
-        evidence.max_rate = Some(highest);
-        evidence.load_curves =
-            curves(lab, fleets.iter().map(|&(fleet, most)| (fleet, most.request_rate, 1.0)))?;
-        if let Some(error) = &mut evidence.model_error {
-            let fleet = Scenario {
-                workload: lab.scenario.workload.clone(),
-                ..best.0.with_replicas(best.1)
-            };
-            let slower = rate::highest(lab, &[fleet], error.slowdown, false)?.remove(0);
-            error.max_request_rate = slower.map(|most| most.request_rate);
-        }
+        let own_factor = winner.fleet.0.rate_factor;
+        let mut evidence = Self::new(lab, options, winner, notes)?;
+        let limit = evidence.bare_max_rate.map_or(1.0, |most| most.factor / own_factor);
+        evidence.load_curves = curves(lab, fleets, limit)?;
         Ok(evidence)
     }
 
-    /// What both questions share. The fleet sustains `limit` times its scenario's load.
+    /// What both questions share.
     fn new(
         lab: &Lab<'_>,
         options: &Options,
-        (kind, replicas): Choice<'_>,
-        limit: Option<f64>,
+        winner: Winner<'_>,
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
+        let (kind, replicas) = winner.fleet;
         let scenario = kind.with_replicas(replicas);
-        let fleet = Fleet::new(&scenario, &scenario.policy[0], lab.registry, lab.load.traffic)?;
-        let error = model_error(options, &fleet);
-        let diagnosed = |scenario: &Scenario| Job { diagnose: true, ..Job::new(scenario) };
-        let strained = limit.map_or_else(
-            || kind.with_replicas(replicas - u32::from(kind.allows(replicas - 1))),
-            |limit| scaled(&scenario, limit * PAST),
-        );
-        let slower = error.iter().map(|&slowdown| Job { slowdown, ..Job::new(&scenario) });
-        let seeds = if is_random(&scenario, lab.load) { 1..SEEDS } else { 0..0 };
-        let reseeded: Vec<_> = reseeded(&scenario, seeds).collect();
-        let jobs = [diagnosed(&scenario), diagnosed(&strained)]
-            .into_iter()
-            .chain(reseeded.iter().map(Job::new));
-        let runs = lab.finish(jobs.chain(slower))?;
-        let [diagnosis, at_limit] =
-            [0, 1].map(|index| runs[index].diagnosis.clone().unwrap_or_default());
-        let checks = |run: &Figures| lab.targets.checks(run);
-        let spread = match &reseeded[..] {
-            [] => windows(&diagnosis),
-            others => {
-                let seeded =
-                    [(&scenario, &runs[0])].into_iter().chain(others.iter().zip(&runs[2..]));
-                let sample = |(scenario, run): (&Scenario, _)| Sample {
-                    name: format!("Seed {}", scenario.seed.unwrap_or(0)),
-                    is_seed: true,
-                    checks: checks(run),
-                };
-                seeded.map(sample).collect()
-            }
+        let traffic = lab.question.load.traffic;
+        let fleet = Fleet::new(&scenario, &scenario.policy[0], lab.registry, traffic)?;
+        let strained = match winner.bare_max_rate {
+            Some(most) => lab.question.at_rate(&scenario, most.factor * PAST),
+            None => kind.with_replicas(replicas - u32::from(kind.allows(replicas - 1))),
         };
-        let model_error = error.zip(runs.last()).map(|(slowdown, run)| ModelError {
-            slowdown,
-            measured: options.model_error.is_none(),
-            survives: lab.targets.are_met(run),
-            checks: checks(run),
-            fleet: None,
-            max_request_rate: None,
-        });
-        notes.extend(runs[0].notes.iter().cloned());
+        let runs = lab.finish([
+            Job { diagnose: true, form: LoadForm::Sample, ..Job::new(&scenario) },
+            Job { diagnose: true, ..lab.steady_job(&strained) },
+            Job { slowdown: kind.slowdown, ..lab.steady_job(&scenario) },
+        ])?;
+        let [own, at_limit, slower] = [&runs[0], &runs[1], &runs[2]];
+        notes.extend(own.notes.iter().cloned());
+
+        let diagnosis = own.diagnosis.clone().unwrap_or_default();
+        let measured = options.model_error.is_none();
         Ok(Self {
-            max_rate: None,
-            spread,
-            model_error,
+            max_rate: winner.max_rate,
+            bare_max_rate: winner.bare_max_rate,
+            spread: if winner.seeds.is_empty() { windows(&diagnosis) } else { winner.seeds },
+            model_error: ModelError {
+                slowdown: kind.slowdown,
+                measured,
+                measured_on_this_kind: measured
+                    && fleet.deployment.model_error(fleet.facts()).measured,
+                survives: all_met(&slower.judgement.checks),
+                checks: slower.judgement.checks.clone(),
+            },
             binds: Binding::of(
-                &at_limit,
-                runs[1].summary.preemptions,
-                &checks(&runs[1]),
+                &at_limit.diagnosis.clone().unwrap_or_default(),
+                at_limit.summary.preemptions,
+                &at_limit.judgement.checks,
                 fleet.prefill.is_some(),
             ),
             diagnosis,
@@ -242,119 +263,71 @@ impl Evidence {
             what_if: Vec::new(),
             load_curves: Vec::new(),
             neighbours: Vec::new(),
-            launch: launch_command(&scenario, lab.registry, lab.load.traffic)?,
+            launch: launch_command(&scenario, lab.registry, traffic)?,
         })
     }
-}
-
-/// How much steps are slowed: prompts by the error in TTFT, and decoding by that in TPOT.
-fn model_error(options: &Options, fleet: &Fleet) -> Option<Slowdown> {
-    let error = fleet.deployment.model_error(fleet.facts());
-    let shares = options.model_error.map(|share| [share; 2]).or(Some([error.ttft, error.tpot]));
-    shares.map(|[prefill, decode]| Slowdown { prefill, decode })
 }
 
 fn windows(diagnosis: &Diagnosis) -> Vec<Sample> {
     let in_minutes = diagnosis.windows.last().is_some_and(|last| last.to_s > 1200.0);
     let (unit, seconds) = if in_minutes { ("min", 60.0) } else { ("s", 1.0) };
     let time = |at: f64| if at / seconds < 0.5 { "0".to_owned() } else { number(at / seconds) };
-    let windows = diagnosis.windows.iter().filter(|window| !window.verdicts.is_empty());
+    let windows = diagnosis.windows.iter().filter(|window| !window.checks.is_empty());
     let sample = |window: &crate::jobs::Window| Sample {
         name: format!("{} to {} {unit}", time(window.from_s), time(window.to_s)),
         is_seed: false,
-        checks: window.verdicts.iter().map(Check::of).collect(),
+        checks: window.checks.clone(),
     };
     windows.map(sample).collect()
 }
 
-/// The curve of each fleet, given with its scenario's rate and the multiple of that which is its limit.
-fn curves<'a>(
-    lab: &Lab<'_>,
-    fleets: impl Iterator<Item = (Choice<'a>, f64, f64)>,
-) -> Result<Vec<Curve>, Error> {
-    let fleets: Vec<_> = fleets.take(CURVES).collect();
-    let (mut jobs, mut places) = (Vec::new(), Vec::new());
-    for share in CURVE {
-        for (index, &((kind, replicas), rate, limit)) in fleets.iter().enumerate() {
-            let factor = rate::rounded(share * limit, 4);
-            if rate * factor >= lab.least_factor() * lab.rate.unwrap_or(rate) {
-                jobs.push(Job::new(&scaled(&kind.with_replicas(replicas), factor)));
-                places.push((index, rate * factor));
-            }
+/// The curve of each fleet, up to a little past `limit` times its scenario's rate.
+fn curves(lab: &Lab<'_>, fleets: &[Choice<'_>], limit: f64) -> Result<Vec<Curve>, Error> {
+    let question = lab.question;
+    let mut curves = Vec::new();
+    for &(kind, replicas) in fleets.iter().take(CURVES) {
+        let mut factors = CURVE.map(|share| rounded(share * limit * kind.rate_factor, 4)).to_vec();
+        factors.retain(|&factor| factor >= question.least_factor());
+        let scenario = kind.with_replicas(replicas);
+        let jobs =
+            factors.iter().map(|&factor| lab.steady_job(&question.at_rate(&scenario, factor)));
+        let mut points = Vec::new();
+        for (factor, Figures { summary, .. }) in factors.iter().zip(lab.finish(jobs)?) {
+            points.push(CurvePoint {
+                request_rate: question.rate.unwrap_or(0.0) * factor,
+                p99_ttft_ms: summary.p99_ttft_ms,
+                p99_tpot_ms: summary.p99_tpot_ms,
+                ctx_phase_ratio: summary.ctx_phase_ratio,
+            });
         }
-    }
-    let name = |kind: &Kind, replicas| {
-        format!("{} × {}, {}", kind.size(replicas).gpus, kind.gpu, kind.scenario.policy[0])
-    };
-    let mut curves: Vec<_> = fleets
-        .iter()
-        .map(|&((kind, replicas), ..)| Curve { fleet: name(kind, replicas), points: Vec::new() })
-        .collect();
-    for ((index, request_rate), Figures { summary, .. }) in
-        places.into_iter().zip(lab.finish(jobs)?)
-    {
-        let dryserve_reports::Summary { p99_ttft_ms, p99_tpot_ms, ctx_phase_ratio, .. } = summary;
-        curves[index].points.push(CurvePoint {
-            request_rate,
-            p99_ttft_ms,
-            p99_tpot_ms,
-            ctx_phase_ratio,
-        });
+        let fleet = format!("{} × {}, {}", kind.size(replicas).gpus, kind.gpu, scenario.policy[0]);
+        curves.push(Curve { fleet, points });
     }
     Ok(curves)
 }
 
-/// The best of the `passing` kinds, with as many replicas as it needs when steps are slower.
-fn survivor(
-    lab: &Lab<'_>,
-    passing: &[Choice<'_>],
-    slowdown: Slowdown,
-) -> Result<Option<Candidate>, Error> {
-    let slowed =
-        |&(kind, replicas): &Choice<'_>| Kind { slowdown, ..kind.resized(replicas, replicas) };
-    let mut search = Search::new(lab, passing.iter().map(slowed).collect());
-    for index in 0..passing.len() {
-        let cheaper = search.passing().first().map_or(u64::MAX, |&best| search.size(best).cost - 1);
-        search.find_each(&[index], cheaper)?;
-    }
-    Ok(search.passing().first().and_then(|&best| search.candidate(best)))
-}
-
-/// The replicas that the kind needs for more traffic, to lose one, and under the seeds that it misses.
-fn what_if(
-    lab: &Lab<'_>,
-    (kind, replicas): Choice<'_>,
-    spread: &[Sample],
-) -> Result<Vec<WhatIf>, Error> {
+/// The replicas that the kind needs for more traffic, and to lose one, with every margin.
+fn what_if(lab: &Lab<'_>, (kind, replicas): Choice<'_>) -> Result<Vec<WhatIf>, Error> {
     let mut cases = Vec::new();
-    for factor in GROWTH.into_iter().filter(|_| lab.rate.is_some()) {
+    let mut kinds = Vec::new();
+    for factor in GROWTH.into_iter().filter(|_| lab.question.rate.is_some()) {
         let grown = |replicas: u32| (f64::from(replicas) * factor).ceil() as u32;
-        let mut scenario = rate::grown(lab, &kind.scenario, factor);
-        scenario.fleet.prefill_replicas = scenario.fleet.prefill_replicas.map(grown);
-        cases.push((
-            format!("{factor}× the traffic"),
-            Kind { scenario, ..kind.resized(replicas, grown(replicas)) },
-        ));
+        let mut busier = kind.at_rate(lab.question, factor);
+        let fleet = &mut busier.scenario.fleet;
+        fleet.prefill_replicas = fleet.prefill_replicas.map(grown);
+        cases.push(format!("{factor}× the traffic"));
+        kinds.push(busier.resized(replicas, grown(replicas)));
     }
     let mut spare = kind.resized(replicas + 1, replicas + 1);
     spare.scenario.fleet.lose_replica_at.push(0.0);
-    cases.push(("One replica down".to_owned(), spare));
-    let seeds = reseeded(&kind.scenario, 0..SEEDS).zip(spread);
-    for (scenario, sample) in
-        seeds.filter(|(_, seed)| seed.is_seed && seed.checks.iter().any(|check| !check.met))
-    {
-        cases.push((
-            sample.name.clone(),
-            Kind { scenario, ..kind.resized(replicas + 1, replicas + 1) },
-        ));
-    }
-    let (names, kinds): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
+    cases.push("One replica down".to_owned());
+    kinds.push(spare);
+
     let mut search = Search::new(lab, kinds);
-    search.find_each(&Vec::from_iter(0..names.len()), u64::MAX)?;
-    let fleet = |index: usize| search.candidate((index, search.smallest(index)?));
-    Ok(names
-        .into_iter()
-        .enumerate()
-        .map(|(index, case)| WhatIf { case, fleet: fleet(index) })
-        .collect())
+    search.find_each(&Vec::from_iter(0..cases.len()), u64::MAX)?;
+    let what_if = |(index, case)| {
+        let fleet = search.smallest(index).and_then(|replicas| search.candidate((index, replicas)));
+        WhatIf { case, fleet }
+    };
+    Ok(cases.into_iter().enumerate().map(what_if).collect())
 }

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::bounds::Floor;
+use super::question::Question;
 use crate::{Scenario, Slowdown};
 
 /// A choice of everything but the number of replicas.
@@ -25,8 +26,12 @@ pub(super) struct Kind {
     pub floor: Floor,
     /// Why its model does not fit.
     pub misfit: Option<String>,
-    /// How much slower than predicted it is taken to be.
+    /// The longest request that it can be launched for, if that is less than its model's.
+    pub context_limit: Option<u32>,
+    /// Its margin for the cost model's error.
     pub slowdown: Slowdown,
+    /// Its scenario's rate, as a multiple of the plan's own.
+    pub rate_factor: f64,
 }
 
 /// What some GPUs count and cost.
@@ -71,6 +76,15 @@ impl Kind {
 
     pub fn with_replicas(&self, replicas: u32) -> Scenario {
         Scenario { replicas: Some(replicas), ..self.scenario.clone() }
+    }
+
+    /// The same kind under `factor` times the plan's traffic.
+    pub fn at_rate(&self, question: &Question, factor: f64) -> Self {
+        Self {
+            scenario: question.at_rate(&self.scenario, factor),
+            rate_factor: factor,
+            ..self.clone()
+        }
     }
 
     /// The most replicas that cost no more than `cost`.

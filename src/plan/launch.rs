@@ -11,7 +11,7 @@ use dryserve_policies::{Context, EngineOptions, PolicySpec, Registry, Traffic};
 use dryserve_reports::text::printable;
 use dryserve_sim::{KvRule, Platform, Version};
 
-use super::candidate::plural;
+use super::layout::plural;
 use super::shell::{Args, command_line};
 use crate::{Error, Fleet, Scenario};
 
@@ -74,6 +74,23 @@ pub fn launch_command(
     Ok(pool(&prefill, PREFILL)?
         .zip(pool(scenario, "decode")?)
         .map(|(first, second)| format!("{first}\n\n{second}")))
+}
+
+/// The tokens of the longest request that a replica of `pool` takes, once it is launched.
+pub(super) fn context_limit(pool: &Fleet) -> u32 {
+    let facts = pool.facts();
+    let kv_tokens = pool.kv_tokens();
+    if facts.kv_rule == KvRule::NoCache || kv_tokens > facts.max_model_len.into() {
+        return facts.max_model_len;
+    }
+    if pool.policy.name.eq_ignore_ascii_case("vllm") {
+        // vLLM will not start unless its KV cache holds one request of the longest context. The
+        // limit leaves a tenth of the cache, in case the real one is smaller than predicted.
+        let tokens = (kv_tokens * 9 / 10) as u32;
+        return if tokens > 1024 { tokens - tokens % 1024 } else { tokens };
+    }
+    // Layers with a sliding window leave the others more than an equal share of the cache.
+    if facts.kv_groups.len() > 1 { facts.max_model_len } else { kv_tokens as u32 }
 }
 
 /// The command for one pool, which has a `role` if there are two.
@@ -142,14 +159,10 @@ impl Replica<'_> {
         if self.has_fp8_cache() {
             args.flag("--kv-cache-dtype", "fp8");
         }
-        // vLLM will not start unless its pool holds one request of the longest context.
-        if self.fleet.kv_tokens() <= self.fleet.facts().max_model_len.into() {
+        let limit = context_limit(self.fleet);
+        if limit < self.fleet.facts().max_model_len {
             self.options.retain(|(key, _)| *key != "max_model_len");
-            let tokens = self.fleet.kv_tokens() * 9 / 10;
-            self.options.push((
-                "max_model_len",
-                (tokens - if tokens > 1024 { tokens % 1024 } else { 0 }).to_string(),
-            ));
+            self.options.push(("max_model_len", limit.to_string()));
             self.comments.push(
                 "--max-model-len is cut to what the KV pool holds, or vLLM would not start."
                     .to_owned(),

@@ -1,4 +1,4 @@
-//! The cheapest fleet that meets the targets, and why.
+//! The cheapest fleet that meets the targets with margins to act on, and why.
 //!
 //! ```
 //! use dryserve::plan::{Options, plan};
@@ -20,43 +20,46 @@ mod evidence;
 mod kind;
 mod lab;
 mod launch;
+mod layout;
+mod margins;
 mod options;
 mod plots;
+mod question;
 mod rate;
 mod reach;
 mod report;
 mod search;
 mod shell;
 mod space;
-mod targets;
 mod words;
 
 pub use binding::Binding;
 pub use candidate::Candidate;
 pub use choices::Choices;
 use dryserve_policies::Registry;
-use dryserve_reports::text::count;
-use dryserve_sim::{Request, Workload};
 pub use evidence::{Curve, CurvePoint, Evidence, ModelError, Sample, WhatIf};
 pub use launch::launch_command;
-pub use options::{Attainment, Options};
+pub use options::Options;
 pub use rate::MaxRate;
 pub use reach::{Nearest, OutOfReach, RuledOut};
 pub use search::Tally;
 use serde::Serialize;
-pub use targets::Check;
 
 use self::bounds::Demand;
+use self::evidence::{Winner, fresh_seeds};
 use self::kind::Kind;
 use self::lab::Lab;
+use self::margins::Standard;
+use self::question::Question;
+use self::rate::{RateSearch, rounded};
 use self::search::{Choice, Search};
-use self::targets::Targets;
 use crate::jobs::{self, Executor};
 use crate::sweep::vary::with_flags;
-use crate::{Error, Load, Scenario, Slowdown};
+use crate::{Error, Scenario};
 
-/// The targets of a plan that is given none.
-const DEFAULT_TARGETS: [&str; 2] = ["p99_ttft_ms=1000", "p99_tpot_ms=50"];
+/// A highest rate at which a fresh seed misses is lowered by this factor, at most so many times.
+const RATE_RETREAT: f64 = 1.02;
+const MAX_RATE_RETREATS: usize = 50;
 /// Runners-up are sized for as long as they cost at most this many times the best.
 const RUNNER_UP_RANGE: u64 = 2;
 /// How many cheaper fleets that miss are run to the end, to show by how much.
@@ -67,8 +70,12 @@ const NEAR_MISSES: usize = 4;
 pub struct Plan {
     /// The answer, in a sentence or two.
     pub answer: String,
-    /// The cheapest fleet that passes or, without prices, the one with the fewest GPUs.
+    /// The fleet to buy: the cheapest that passes with every margin or, without prices, the one
+    /// with the fewest GPUs.
     pub best: Option<Candidate>,
+    /// The cheapest fleet that meets the targets in one run at the predicted speed. With
+    /// [`Options::max_rate`] it is the best fleet, at the highest rate that does so.
+    pub bare_minimum: Option<Candidate>,
     /// The fleets that were found to pass, each the smallest of its kind. The best comes first,
     /// and the first of each GPU type is the best of that type.
     pub candidates: Vec<Candidate>,
@@ -91,7 +98,11 @@ pub struct Plan {
     pub request_rate: Option<f64>,
     /// What became of the fleets that could have been chosen.
     pub search: Tally,
-    /// What a reader should know.
+    /// The windows in which the targets hold, in words.
+    pub windows: String,
+    /// What makes the figures of the best fleet, or else of the closest, easy to misread.
+    pub warnings: Vec<String>,
+    /// What else a reader should know.
     pub notes: Vec<String>,
 }
 
@@ -106,26 +117,18 @@ pub fn plan(
     let model = dryserve_cost::Model::find(
         scenario.resolved().deployment.model.as_deref().unwrap_or_default(),
     )?;
-    let (scenario, load, notes) = question(scenario, options)?;
-    let targets = Targets::new(&load, &options.attainment)?;
-    let (demand, rate) = (Demand::new(&load.workload, &targets), request_rate(&load.workload));
-    let lab = Lab {
-        scenario: &scenario,
-        load: &load,
-        demand: &demand,
-        targets,
-        rate,
-        registry,
-        executor,
-    };
+    let question = Question::new(scenario, options)?;
+    let demand = Demand::new(&question.load.workload, &question.load.targets);
+    let lab =
+        Lab { question: &question, demand: &demand, check: options.check, registry, executor };
     let kinds = space::kinds(&lab, options).map_err(|error| with_flags(error, &options.vary))?;
     let mut plan = Plan {
         title: format!("Capacity plan for {}", model.name),
-        load: describe(&scenario, &load),
-        targets: lab.targets.words(),
-        request_rate: rate,
+        targets: question.load.targets.words(),
+        windows: question.windows(),
+        request_rate: question.rate,
         ruled_out: reach::ruled_out(&kinds),
-        notes,
+        notes: question.notes.clone(),
         ..Plan::default()
     };
     if options.max_rate {
@@ -134,69 +137,16 @@ pub fn plan(
         plan.find_fleet(&lab, options, kinds)?;
     }
     plan.best = plan.candidates.first().cloned();
+    let sample = question.load.workload.requests.len() as u64;
+    plan.load = question.describe(plan.best.as_ref().map_or(sample, |best| best.requests));
+    if let Some(fleet) = plan.best.as_ref().or(plan.near_misses.first()) {
+        plan.warnings = fleet.warnings.clone();
+    }
+    if options.check {
+        plan.notes.push("Every batch was checked, and none breaks an invariant.".to_owned());
+    }
     plan.answer = plan.sentence();
     Ok(plan)
-}
-
-/// The scenario with what a plan needs filled in, its load, and notes on what was filled in.
-fn question(
-    scenario: &Scenario,
-    options: &Options,
-) -> Result<(Scenario, Load, Vec<String>), Error> {
-    let (mut scenario, mut notes) = (scenario.clone(), Vec::new());
-    let mut load = Load::new(&scenario)?;
-    if options.max_rate {
-        let searches = [("--pools", options.pools.is_some()), ("--exhaustive", options.exhaustive)];
-        if let Some((flag, _)) = searches.iter().find(|(_, given)| *given) {
-            return Err(Error::Input(format!(
-                "--max-rate takes the fleet as it is given; leave out {flag}"
-            )));
-        }
-        if load.workload.max_concurrency.is_some() || load.workload.requests.len() < 2 {
-            let cure = "--max-rate needs requests that arrive at their own pace; send several, without --max-concurrency";
-            return Err(Error::Input(cure.to_owned()));
-        }
-        if !load.workload.is_open_loop() {
-            scenario.workload.request_rate = Some(1.0);
-            load = Load::new(&scenario)?;
-        }
-    } else if Targets::new(&load, &options.attainment)?.words().is_empty() {
-        scenario.slo = DEFAULT_TARGETS.iter().filter_map(|slo| slo.parse().ok()).collect();
-        load.slos = scenario.slo.clone();
-        notes.push(format!(
-            "No --slo is given, so the targets are {}.",
-            DEFAULT_TARGETS.join(" and ")
-        ));
-    }
-    Ok((scenario, load, notes))
-}
-
-fn describe(scenario: &Scenario, load: &Load) -> String {
-    let requests = &load.workload.requests;
-    let mean = |tokens: fn(&Request) -> u32| {
-        count(
-            requests.iter().map(|request| u64::from(tokens(request))).sum::<u64>()
-                / requests.len().max(1) as u64,
-        )
-    };
-    let traces = scenario.workload.inputs().into_iter().filter_map(|path| path.file_name());
-    let traces: Vec<_> = traces.map(|name| name.to_string_lossy()).collect();
-    let source = if traces.is_empty() {
-        "synthetic requests".to_owned()
-    } else {
-        format!("requests from {}", traces.join(" and "))
-    };
-    let (input, output) = (mean(|request| request.prompt_len), mean(|request| request.output_len));
-    format!(
-        "{} {source}, with a mean of {input} tokens in and {output} out",
-        count(requests.len() as u64)
-    )
-}
-
-fn request_rate(workload: &Workload) -> Option<f64> {
-    let starts = workload.requests.iter().filter(|request| !request.follow_up);
-    let span = starts.map(|request| request.arrival).max().filter(|_| workload.is_open_loop())?;
-    Some(workload.requests.len() as f64 / span.as_secs())
 }
 
 impl Plan {
@@ -207,34 +157,26 @@ impl Plan {
         kinds: Vec<Kind>,
     ) -> Result<(), Error> {
         let mut search = Search::new(lab, kinds);
-        search.find_best(options.exhaustive)?;
-        if let Some(&best) = search.passing().first() {
-            search.find_each(
-                &rivals(&search.kinds, best.0),
-                search.size(best).cost.saturating_mul(RUNNER_UP_RANGE),
-            )?;
-        }
-        // The best fleet with one replica fewer is always seen to miss.
-        while let Some(&(kind, replicas)) = search.passing().first()
-            && search.kinds[kind].replicas.contains(&(replicas - 1))
-            && !search.is_tried((kind, replicas - 1))
-        {
-            search.run(&[(kind, replicas - 1)])?;
-        }
+        let seeds = find_winner(lab, options, &mut search)?;
         self.search = search.tally();
         let passing = search.passing();
         self.candidates = passing.iter().filter_map(|&choice| search.candidate(choice)).collect();
+        self.bare_minimum = bare_minimum(lab, options, &search)?;
         let Some(&best) = passing.first() else {
             self.out_of_reach = Some(OutOfReach::new(lab, &search, &mut self.near_misses)?);
             return Ok(());
         };
         let fleet = |&(kind, replicas): &Choice| (&search.kinds[kind], replicas);
-        self.near_misses =
-            lab.candidates(&near_misses(&search, best).iter().map(fleet).collect::<Vec<_>>())?;
+        let misses = near_misses(&search, best);
+        self.near_misses = lab.candidates(&misses.iter().map(fleet).collect::<Vec<_>>())?;
+        for (miss, &choice) in self.near_misses.iter_mut().zip(&misses) {
+            let shortfall = search.shortfall(choice).filter(|_| miss.meets_targets);
+            miss.shortfall = shortfall.map(|shortfall| shortfall.reason.clone());
+        }
         let passing: Vec<_> = passing.iter().map(fleet).collect();
         let duration_s = self.candidates[0].number("duration").unwrap_or(0.0);
         self.evidence =
-            Some(Evidence::of_fleet(lab, options, &passing, duration_s, &mut self.notes)?);
+            Some(Evidence::of_fleet(lab, options, &passing, seeds, duration_s, &mut self.notes)?);
         Ok(())
     }
 
@@ -245,53 +187,122 @@ impl Plan {
         kinds: Vec<Kind>,
     ) -> Result<(), Error> {
         let search = Search::new(lab, kinds);
-        let possible: Vec<_> = search.kinds.iter().filter(|kind| kind.is_possible()).collect();
-        let fleets: Vec<_> =
-            possible.iter().map(|kind| kind.with_replicas(*kind.replicas.start())).collect();
+        self.search = Tally::of_rates(&search.kinds);
         let mut found = Vec::new();
-        for (kind, highest) in
-            possible.iter().zip(rate::highest(lab, &fleets, Slowdown::default(), false)?)
-        {
-            found.extend(highest.map(|highest| {
-                (
-                    Kind {
-                        scenario: rate::scaled(&kind.scenario, highest.factor),
-                        ..(*kind).clone()
-                    },
-                    highest,
-                )
-            }));
+        for kind in search.kinds.iter().filter(|kind| kind.is_possible()) {
+            found.extend(FleetRate::find(lab, kind)?);
         }
-        let value = |(kind, highest): &(Kind, MaxRate)| {
-            highest.factor / kind.size(*kind.replicas.start()).cost as f64
-        };
-        found.sort_by(|a, b| value(b).total_cmp(&value(a)));
-        let fleets: Vec<_> = found.iter().map(|(kind, _)| (kind, *kind.replicas.start())).collect();
-        self.candidates = lab.candidates(&fleets)?;
-        for (candidate, (_, highest)) in self.candidates.iter_mut().zip(&found) {
-            candidate.max_request_rate = Some(highest.request_rate);
-        }
-        let (all, simulated) = (search.kinds.len() as u64, possible.len() as u64);
-        let pruned_by_memory =
-            search.kinds.iter().filter(|kind| kind.misfit.is_some()).count() as u64;
-        let (pruned, pruned_by_bounds) = (all - simulated, all - simulated - pruned_by_memory);
-        self.search = Tally {
-            fleets: all,
-            simulated,
-            pruned,
-            pruned_by_memory,
-            pruned_by_bounds,
-            ..Tally::default()
+        found.sort_by(|a, b| b.for_the_money().total_cmp(&a.for_the_money()));
+        let Some(best) = found.first() else {
+            self.out_of_reach = Some(OutOfReach::new(lab, &search, &mut self.near_misses)?);
+            return Ok(());
         };
         let fleets: Vec<_> =
-            fleets.into_iter().zip(found.iter().map(|(_, highest)| *highest)).collect();
-        match &fleets[..] {
-            [_, ..] => {
-                self.evidence = Some(Evidence::of_rate(lab, options, &fleets, &mut self.notes)?)
-            }
-            [] => self.out_of_reach = Some(OutOfReach::new(lab, &search, &mut self.near_misses)?),
+            found.iter().map(|fleet| (&fleet.at_highest, fleet.replicas)).collect();
+        self.candidates = lab.candidates(&fleets)?;
+        for (candidate, fleet) in self.candidates.iter_mut().zip(&found) {
+            candidate.max_request_rate = Some(fleet.highest.request_rate);
         }
+
+        let bare_rates = RateSearch {
+            lab,
+            kind: best.kind,
+            replicas: best.replicas,
+            standard: Standard::Bare,
+            is_known_to_pass: false,
+        };
+        let bare = bare_rates.highest()?.filter(|bare| bare.factor > best.highest.factor);
+        let bare = bare.unwrap_or(best.highest);
+        let at_bare = best.kind.at_rate(lab.question, bare.factor);
+        let mut candidate = lab.candidates(&[(&at_bare, best.replicas)])?.remove(0);
+        candidate.max_request_rate = Some(bare.request_rate);
+        candidate.shortfall =
+            reach::shortfall(lab, &at_bare, best.replicas)?.map(|shortfall| shortfall.reason);
+        self.bare_minimum = Some(candidate);
+
+        let winner = Winner {
+            fleet: fleets[0],
+            max_rate: Some(best.highest),
+            bare_max_rate: Some(bare),
+            seeds: best.seeds.clone(),
+        };
+        self.evidence = Some(Evidence::of_rate(lab, options, winner, &fleets, &mut self.notes)?);
         Ok(())
+    }
+}
+
+/// Searches until the best fleet also holds on fresh seeds, and returns how it does on them.
+fn find_winner(
+    lab: &Lab<'_>,
+    options: &Options,
+    search: &mut Search<'_>,
+) -> Result<Vec<Sample>, Error> {
+    loop {
+        search.find_best(options.exhaustive)?;
+        if let Some(&best) = search.passing().first() {
+            let most_cost = search.size(best).cost.saturating_mul(RUNNER_UP_RANGE);
+            search.find_each(&rivals(&search.kinds, best.0), most_cost)?;
+            search.shrink_best()?;
+        }
+        let Some(&best) = search.passing().first() else { return Ok(Vec::new()) };
+        match fresh_seeds(lab, (&search.kinds[best.0], best.1))? {
+            Ok(seeds) => return Ok(seeds),
+            Err(shortfall) => search.disqualify(best, shortfall),
+        }
+    }
+}
+
+/// The cheapest fleet that passes with no margin, which is the best of `search` if none is cheaper.
+fn bare_minimum(
+    lab: &Lab<'_>,
+    options: &Options,
+    search: &Search<'_>,
+) -> Result<Option<Candidate>, Error> {
+    let best = search.passing().first().copied();
+    let mut bare = Search::bare(lab, search.kinds.clone(), best.map(|best| search.size(best).cost));
+    bare.find_best(options.exhaustive)?;
+    let Some(&cheapest) = bare.passing().first() else {
+        return Ok(best.and_then(|best| search.candidate(best)));
+    };
+    let measured = reach::shortfall(lab, &bare.kinds[cheapest.0], cheapest.1)?;
+    let shortfall = measured.as_ref().or(search.shortfall(cheapest));
+    let shortfall = shortfall.map(|shortfall| shortfall.reason.clone());
+    Ok(bare.candidate(cheapest).map(|fleet| Candidate { shortfall, ..fleet }))
+}
+
+/// A fleet, and the highest rate that it sustains with every margin.
+struct FleetRate<'a> {
+    /// Its kind at the workload's own rate, and at the highest.
+    kind: &'a Kind,
+    at_highest: Kind,
+    replicas: u32,
+    highest: MaxRate,
+    seeds: Vec<Sample>,
+}
+
+impl<'a> FleetRate<'a> {
+    fn find(lab: &Lab<'_>, kind: &'a Kind) -> Result<Option<Self>, Error> {
+        let replicas = *kind.replicas.start();
+        let standard = Standard::WithMargins;
+        let rates = RateSearch { lab, kind, replicas, standard, is_known_to_pass: false };
+        let Some(mut highest) = rates.highest()? else { return Ok(None) };
+        let own_rate = highest.request_rate / highest.factor;
+        for retreats in 0..MAX_RATE_RETREATS {
+            let at_highest = kind.at_rate(lab.question, highest.factor);
+            if (retreats == 0 || rates.passes(highest.factor)?)
+                && let Ok(seeds) = fresh_seeds(lab, (&at_highest, replicas))?
+            {
+                return Ok(Some(Self { kind, at_highest, replicas, highest, seeds }));
+            }
+            highest.factor = rounded(highest.factor / RATE_RETREAT, 4);
+            highest.request_rate = own_rate * highest.factor;
+            highest.saturated = false;
+        }
+        Ok(None)
+    }
+
+    fn for_the_money(&self) -> f64 {
+        self.highest.factor / self.kind.size(self.replicas).cost as f64
     }
 }
 

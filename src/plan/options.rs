@@ -1,11 +1,9 @@
 //! The flags of `plan`, beside those of its scenario.
 
-use std::fmt;
-use std::str::FromStr;
-
 use serde::Serialize;
 
 use crate::sweep::Vary;
+use crate::verdict::parse_share;
 
 /// What a plan searches, and what it asks.
 #[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
@@ -20,11 +18,6 @@ pub struct Options {
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub max_rate: bool,
-    /// The share of a class's requests that must meet the class's own targets (goodput), for all
-    /// classes or for one; may repeat [default: 0.99]
-    #[arg(long, value_name = "[CLASS=]SHARE")]
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub attainment: Vec<Attainment>,
     /// Try these values of a flag or a policy's option, such as `quantization=bf16,fp8`, in place
     /// of the usual ones; may repeat
     #[arg(long, value_name = "KEY=V1,V2,...")]
@@ -42,51 +35,13 @@ pub struct Options {
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub exhaustive: bool,
-    /// See whether the answer survives steps that take this much longer than predicted, such as
-    /// 0.1 or 10% [default: the cost model's measured error]
-    #[arg(long, value_name = "SHARE", value_parser = share)]
+    /// The fleet must hold with steps that take this much longer than predicted, such as 0.1 or
+    /// 10%; 0 drops this margin [default: the cost model's measured error]
+    #[arg(long, value_name = "SHARE", value_parser = parse_share)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_error: Option<f64>,
-}
-
-/// The value of `--attainment`.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Attainment {
-    /// The class, or `None` for all.
-    pub class: Option<String>,
-    /// The share of its requests, above 0 and at most 1.
-    pub share: f64,
-}
-
-/// Reads `0.95` or `95%`.
-fn share(text: &str) -> Result<f64, String> {
-    let text = text.trim();
-    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
-    let share = number.trim().parse::<f64>().map(|number| number / whole);
-    share.ok().filter(|&share| share > 0.0 && share <= 1.0).ok_or_else(|| {
-        format!("`{text}` is not a share above 0 and at most 1; write it as 0.95 or 95%")
-    })
-}
-
-impl FromStr for Attainment {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (class, value) =
-            text.rsplit_once('=').map_or((None, text), |(class, value)| (Some(class), value));
-        Ok(Self { class: class.map(|class| class.trim().to_owned()), share: share(value)? })
-    }
-}
-
-impl fmt::Display for Attainment {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.class.iter().try_for_each(|class| write!(f, "{class}="))?;
-        write!(f, "{}", self.share)
-    }
-}
-
-impl Serialize for Attainment {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
+    /// Hold every batch of every run to the invariants, and fail at the first that breaks one
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub check: bool,
 }

@@ -34,7 +34,10 @@ pub(super) fn frontier(plan: &Plan, best: &Candidate, evidence: &Evidence) -> Op
         Some((fleet.usd_per_hour.unwrap_or(fleet.gpus.into()), fleet.number(&key.to_string())?))
     };
     let chosen = place(best).filter(|_| !evidence.neighbours.is_empty())?;
-    let fleets = || plan.candidates.iter().chain(&plan.near_misses).chain(&evidence.neighbours);
+    let fleets = || {
+        let cheaper = plan.bare_minimum.iter().chain(&plan.near_misses);
+        plan.candidates.iter().chain(cheaper).chain(&evidence.neighbours)
+    };
     let (title, x) =
         if best.usd_per_hour.is_some() { ("Cost", "Dollars an hour") } else { ("GPUs", "GPUs") };
     let mut chart = Chart::new(
@@ -43,9 +46,13 @@ pub(super) fn frontier(plan: &Plan, best: &Candidate, evidence: &Evidence) -> Op
         Axis::log(format!("{} (ms)", key.title())),
     );
     for (colour, leader) in plan.leaders().enumerate() {
+        // Any fleet that costs less than its type's best has failed a margin.
+        let holds = move |fleet: &Candidate| {
+            fleet.meets_targets && fleet.shortfall.is_none() && fleet.gpus >= leader.gpus
+        };
         let points = |passes: bool| {
-            let own = fleets()
-                .filter(move |fleet| fleet.gpu == leader.gpu && fleet.meets_targets == passes);
+            let own =
+                fleets().filter(move |fleet| fleet.gpu == leader.gpu && holds(fleet) == passes);
             own.filter_map(place).filter(|point| point.1 < FAR * chosen.1)
         };
         let line = pareto(points(true), f64::total_cmp);
@@ -54,7 +61,9 @@ pub(super) fn frontier(plan: &Plan, best: &Candidate, evidence: &Evidence) -> Op
             .series(Series::scatter("", points(false)).marker(Marker::Diamond).colour(colour))
             .series(Series::line(&leader.gpu, line).with_markers().colour(colour));
     }
-    let chart = chart.marker_key(Marker::Diamond, "misses a target").label(chosen, best.hardware());
+    let chart = chart
+        .marker_key(Marker::Diamond, "misses a target or a margin")
+        .label(chosen, best.hardware());
     let caption = "Each line joins the fleets of one GPU type that pass, and that no other of that type beats on both axes.";
     Some(with_target(chart, slos, &key.to_string()).figure(NAMES[0]).caption(caption))
 }

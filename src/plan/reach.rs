@@ -3,18 +3,21 @@
 use dryserve_reports::Slo;
 use serde::Serialize;
 
-use super::candidate::parallelism;
 use super::kind::Kind;
-use super::rate::{self, MaxRate, rounded};
+use super::layout::parallelism;
+use super::margins::{Shortfall, Standard, Trial};
+use super::rate::{MaxRate, RateSearch, rounded};
 use super::search::Search;
-use super::targets::Targets;
-use super::{Attainment, Candidate, Lab};
-use crate::{Error, Slowdown};
+use super::{Candidate, Lab};
+use crate::verdict::{Attainment, Check, Subject, Targets, faults};
+use crate::{Error, Fleet};
 
 /// How many of the fleets that held out longest are run to the end.
 const CONTENDERS: usize = 4;
 /// A fleet is doubled for as long as that brings it this much closer. A target is eased by as much.
 const GAIN: f64 = 1.03;
+/// How often targets are eased. Each time may bring another run to light that misses them.
+const MAX_EASINGS: usize = 12;
 
 /// A GPU type and a parallelism with which no number of replicas can pass.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -94,45 +97,61 @@ impl OutOfReach {
     ) -> Result<Self, Error> {
         let Some(promising) = most_promising(search.kinds.iter()) else {
             let largest = search.kinds.iter().max_by_key(|kind| kind.each.gpus);
-            let reason = largest.and_then(|kind| kind.misfit.clone()).unwrap_or_default();
+            let reason = largest.map(|kind| misfit_with_advice(lab, kind)).unwrap_or_default();
             return Ok(Self { reason, nearest: None, max_rate: None });
         };
-        let (kind, closest) = closest(lab, search, promising)?;
-        let rejections = closest.summary.get("rejections").and_then(|reasons| reasons.as_object());
-        let rejection =
-            rejections.and_then(|reasons| reasons.iter().max_by_key(|(_, count)| count.as_u64()));
-        let is_unserved = closest
-            .checks
-            .iter()
-            .any(|check| !check.met && !check.is_queue() && check.strain.is_infinite());
-        let reason = match rejection {
+        let (kind, mut closest) = closest(lab, search, promising)?;
+        if closest.meets_targets {
+            closest.shortfall = shortfall(lab, kind, closest.replicas)?.map(|short| short.reason);
+        }
+        let is_unserved = closest.checks.iter().any(|check| {
+            !check.met && check.subject != Subject::Queue && check.strain.is_infinite()
+        });
+        let reason = match &closest.shortfall {
             _ if promising.floor.is_out_of_reach() => {
-                format!(
-                    "on {} at {}, {}",
-                    promising.gpu,
-                    parallelism(&promising.scenario),
-                    promising.floor.reason
-                )
+                let layout = parallelism(&promising.scenario);
+                format!("on {} at {layout}, {}", promising.gpu, promising.floor.reason)
             }
-            Some((why, requests)) if is_unserved => {
-                format!("{requests} requests are rejected, because {why}")
+            Some(shortfall) => {
+                format!("{} meets them only with no margin: {shortfall}", closest.describe())
             }
-            _ => format!("the closest is {}, where {}", closest.describe(), closest.faults()),
+            None => {
+                format!("the closest is {}, where {}", closest.describe(), faults(&closest.checks))
+            }
         };
-        let max_rate = match promising.floor.is_out_of_reach() || is_unserved {
-            true => None,
-            false => rate::highest(
-                lab,
-                std::slice::from_ref(&closest.scenario),
-                Slowdown::default(),
-                false,
-            )?
-            .remove(0),
+        let rates = RateSearch {
+            lab,
+            kind,
+            replicas: closest.replicas,
+            standard: Standard::WithMargins,
+            is_known_to_pass: false,
         };
-        let nearest = nearest(lab, kind, &closest)?;
+        let is_hopeless = promising.floor.is_out_of_reach() || is_unserved;
+        let max_rate = if is_hopeless { None } else { rates.highest()? };
+        let nearest = nearest(lab, kind, closest.replicas)?;
         misses.push(closest);
         Ok(Self { reason, nearest, max_rate })
     }
+}
+
+/// Why the model does not fit `kind`, with a change that was checked to work.
+fn misfit_with_advice(lab: &Lab<'_>, kind: &Kind) -> String {
+    let scenario = kind.with_replicas(*kind.replicas.start());
+    let traffic = lab.question.load.traffic;
+    match Fleet::new(&scenario, &scenario.policy[0], lab.registry, traffic) {
+        Err(error) => error.to_string(),
+        Ok(_) => kind.misfit.clone().unwrap_or_default(),
+    }
+}
+
+/// Why a fleet does not pass with every margin, with the figures of the run that shows it.
+pub(super) fn shortfall(
+    lab: &Lab<'_>,
+    kind: &Kind,
+    replicas: u32,
+) -> Result<Option<Shortfall>, Error> {
+    let trial = Trial { gives_up: false, ..Trial::new(lab, kind, replicas, Standard::WithMargins) };
+    Ok(trial.run()?.err())
 }
 
 /// The fleet that misses by least: one that held out long, or an ample one of the `promising` layout.
@@ -173,45 +192,57 @@ fn closest<'a>(
     Ok((kind, closest))
 }
 
-/// The targets eased to what `closest` does, in round numbers, with the fewest replicas that meet them.
-fn nearest(lab: &Lab<'_>, kind: &Kind, closest: &Candidate) -> Result<Option<Nearest>, Error> {
-    if closest.strain().is_infinite() {
-        return Ok(None);
-    }
-    let (mut targets, mut checks): (Targets, _) = (lab.targets.clone(), closest.checks.iter());
-    for (slo, check) in targets.slos.iter_mut().zip(&mut checks).filter(|(_, check)| !check.met) {
-        let eased = slo.limit_ms * check.strain * GAIN;
-        let unit = 10f64.powf(eased.log10().floor() - 1.0);
-        slo.limit_ms = rounded((eased / unit).ceil() * unit, 3);
-    }
-    for (share, check) in targets.attainment.iter_mut().filter(|share| **share > 0.0).zip(checks) {
-        if !check.met {
-            *share = ((1.0 - check.strain * (1.0 - *share).max(1e-9)) * 1000.0).floor() / 1000.0;
-        }
-    }
-    if targets.goodputs().count() < lab.targets.goodputs().count() {
-        return Ok(None);
-    }
+/// The targets eased until so many `replicas` of `kind` pass, with the fewest replicas that do.
+fn nearest(lab: &Lab<'_>, kind: &Kind, replicas: u32) -> Result<Option<Nearest>, Error> {
     let mut kind = Kind {
         floor: Default::default(),
         fewest: 1,
         fewest_prefill: 0,
-        guess: closest.replicas,
+        guess: replicas,
+        replicas: *kind.replicas.start()..=replicas,
         ..kind.clone()
     };
-    kind.scenario.slo = targets.slos.clone();
-    kind.replicas = *kind.replicas.start()..=closest.replicas;
-    let lab = Lab { targets, ..lab.clone() };
-    let mut search = Search::new(&lab, vec![kind]);
+    let mut targets = lab.question.load.targets.clone();
+    for _ in 0..MAX_EASINGS {
+        let Some(shortfall) = shortfall(lab, &kind, replicas)? else { break };
+        if !ease(&mut targets, &shortfall.checks) {
+            return Ok(None);
+        }
+        kind.scenario.slo = targets.slos.clone();
+        for goodput in &targets.goodputs {
+            let class = Some(goodput.class.name.clone());
+            kind.scenario.attainment.retain(|given| given.class != class);
+            kind.scenario.attainment.push(Attainment { class, share: goodput.share });
+        }
+    }
+    let mut search = Search::new(lab, vec![kind]);
     search.find_each(&[0], u64::MAX)?;
-    let attainment = lab
-        .targets
-        .goodputs()
-        .map(|(_, class, share)| Attainment { class: Some(class.name.clone()), share });
-    Ok(search.passing().first().and_then(|&choice| search.candidate(choice)).map(|fleet| Nearest {
-        slo: lab.targets.slos.clone(),
-        attainment: attainment.collect(),
-        targets: lab.targets.words(),
+    let fleet = search.passing().first().and_then(|&choice| search.candidate(choice));
+    Ok(fleet.map(|fleet| Nearest {
+        slo: fleet.scenario.slo.clone(),
+        attainment: fleet.scenario.attainment.clone(),
+        targets: targets.words(),
         fleet,
     }))
+}
+
+/// Eases each target that `checks` miss to a round number that they would meet. Returns `false` if
+/// no target could make up for a miss.
+fn ease(targets: &mut Targets, checks: &[Check]) -> bool {
+    if checks.is_empty() || checks.iter().any(|check| check.strain.is_infinite()) {
+        return false;
+    }
+    let (of_slos, of_goodputs) = checks.split_at(targets.slos.len());
+    for (slo, check) in targets.slos.iter_mut().zip(of_slos).filter(|(_, check)| !check.met) {
+        let eased = slo.limit_ms * check.strain * GAIN;
+        let unit = 10f64.powf(eased.log10().floor() - 1.0);
+        slo.limit_ms = rounded((eased / unit).ceil() * unit, 3);
+    }
+    for (goodput, check) in targets.goodputs.iter_mut().zip(of_goodputs) {
+        if !check.met {
+            let missed = check.strain * (1.0 - goodput.share).max(1e-9) * GAIN;
+            goodput.share = ((1.0 - missed) * 1000.0).floor() / 1000.0;
+        }
+    }
+    targets.goodputs.iter().all(|goodput| goodput.share > 0.0)
 }

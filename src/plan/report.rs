@@ -3,10 +3,13 @@
 use dryserve_reports::text::{count, optional, percent, printable, remarks};
 use dryserve_reports::{OutFile, PAGE_FILE, Page, Table};
 
-use super::candidate::{dollars, router_name};
+use super::candidate::dollars;
+use super::layout::router_name;
+use super::margins::worst_of;
 use super::shell::command_line;
 use super::words::{binding, capitalised, floored, whole_percent};
-use super::{Candidate, Check, Evidence, Plan, plots};
+use super::{Candidate, Evidence, Plan, plots};
+use crate::verdict::Check;
 
 const SUMMARY_FILE: &str = "summary.md";
 /// The most fleets that pass which a table lists, beside the best of each GPU type.
@@ -50,9 +53,12 @@ impl Plan {
             .subject()
             .map(|fleet| command_line("dryserve run", &fleet.run_args).replace("\\\n  ", ""));
         [
-            format!("{}\n\n{}\n\n{findings}\n", printable(&self.title), printable(&self.answer)),
+            format!("{}\n\n{}\n", printable(&self.title), printable(&self.answer)),
+            self.bare_sentence().map(|bare| printable(&bare) + "\n").unwrap_or_default(),
+            format!("\n{findings}\n"),
             fleets.unwrap_or_default(),
             format!("{}\n", self.search.sentence()),
+            remarks("Warning", self.warnings.clone()),
             remarks("Note", self.notes.clone()),
             run.map(|run| format!("Reproduce: {}\n", printable(&run))).unwrap_or_default(),
         ]
@@ -103,7 +109,7 @@ impl Plan {
         if let Some((best, evidence)) = subject.filter(|(_, evidence)| !evidence.what_if.is_empty())
         {
             page.section("If things change").paragraph(
-                "The same kind of fleet, with the fewest replicas that still meet the targets.",
+                "The same kind of fleet, with the fewest replicas that still meet the targets with every margin.",
             );
             page.table(what_if_table(best, evidence));
         }
@@ -127,6 +133,12 @@ impl Plan {
     fn opening(&self) -> Page {
         let mut page = Page::new(&self.title);
         page.lead(&self.answer);
+        if let Some(bare) = self.bare_sentence() {
+            page.paragraph(bare);
+        }
+        for warning in &self.warnings {
+            page.warning(warning);
+        }
         if let Some(best) = &self.best {
             let most = self.evidence.as_ref().and_then(|evidence| evidence.max_rate);
             let tiles = [
@@ -162,7 +174,11 @@ impl Plan {
                 || self.leaders().any(|leader| leader == fleet)
         };
         let passing = self.candidates.iter().enumerate().filter(is_shown).map(|(_, fleet)| fleet);
-        for fleet in passing.chain(&self.near_misses) {
+        let bare = self.bare_minimum.iter().filter(|bare| {
+            let mut listed = self.candidates.iter().chain(&self.near_misses);
+            bare.max_request_rate.is_none() && listed.all(|fleet| fleet.run_args != bare.run_args)
+        });
+        for fleet in passing.chain(bare).chain(&self.near_misses) {
             let price =
                 fleet.usd_per_hour.map(|usd| format!(", {}/h", dollars(usd))).unwrap_or_default();
             table.row([
@@ -188,7 +204,7 @@ impl Plan {
                     fleet.policy
                 )),
                 (Some(command), _) if fleet.prefill_replicas.is_some() => page.paragraph(format!("Put a proxy for disaggregated serving in front of these, with a {router} router.")).code(command),
-(Some(command), 1) => page.code(command),
+                (Some(command), 1) => page.code(command),
                 (Some(command), replicas) => page
                     .paragraph(format!("Start {replicas} of these, behind a {router} router."))
                     .code(command),
@@ -205,19 +221,19 @@ fn sureness_table(best: &Candidate, evidence: &Evidence) -> Table {
         Table::new([""].into_iter().chain(best.checks.iter().map(|check| &*check.name)));
     let limit = |check: &Check| check.target.replace("at most", "≤").replace("at least", "≥");
     table.row(["Target".to_owned()].into_iter().chain(best.checks.iter().map(limit)));
-    let slower = evidence.model_error.iter().map(|error| ("Model error".to_owned(), &error.checks));
-    let lost = evidence.after_loss.iter().map(|checks| ("Lost replica".to_owned(), checks));
-    let whole = evidence
-        .spread
-        .first()
-        .is_none_or(|first| !first.is_seed)
-        .then(|| ("Whole run".to_owned(), &best.checks));
-    let samples = evidence.spread.iter().map(|sample| (sample.name.clone(), &sample.checks));
-    for (name, checks) in whole.into_iter().chain(samples).chain(slower).chain(lost) {
+    let mut rows = vec![("As predicted".to_owned(), best.checks.clone())];
+    let samples = evidence.spread.iter();
+    if evidence.spread.iter().any(|sample| sample.is_seed) {
+        let name = format!("Worst of {} other seeds", evidence.spread.len());
+        rows.push((name, worst_of(samples.map(|sample| sample.checks.clone()))));
+    } else {
+        rows.extend(samples.map(|sample| (sample.name.clone(), sample.checks.clone())));
+    }
+    rows.push(("Model error".to_owned(), evidence.model_error.checks.clone()));
+    rows.extend(evidence.after_loss.clone().map(|checks| ("Lost replica".to_owned(), checks)));
+    for (name, checks) in rows {
         let cell = |wanted: &Check| {
-            let check = checks
-                .iter()
-                .find(|check| (&check.name, &check.target) == (&wanted.name, &wanted.target));
+            let check = checks.iter().find(|check| check.has_same_target(wanted));
             optional(check, |check| {
                 format!("{}{}", if check.met { "" } else { "✗ " }, check.result)
             })

@@ -8,6 +8,7 @@ use dryserve_sim::KvRule;
 
 use super::bounds::Floor;
 use super::kind::{Kind, Size};
+use super::launch::context_limit;
 use super::{Lab, Options};
 use crate::compare::in_parallel;
 use crate::jobs::is_refusal;
@@ -29,25 +30,24 @@ const MAX_POINTS: usize = 2000;
 
 /// Every kind of fleet that the flags leave open, the plainest first.
 pub(super) fn kinds(lab: &Lab<'_>, options: &Options) -> Result<Vec<Kind>, Error> {
+    let given = &lab.question.scenario;
     let mut axes = options.vary.clone();
     let default = if options.max_rate { &ENGINES[..1] } else { &ENGINES };
-    let policy = vary::policies(lab.scenario, &mut axes, default)?;
+    let policy = vary::policies(given, &mut axes, default)?;
     policy.iter().try_for_each(|policy| lab.registry.find(&policy.name).map(drop))?;
-    let names_policies = !lab.scenario.policy.is_empty() || axes.len() < options.vary.len();
+    let names_policies = !given.policy.is_empty() || axes.len() < options.vary.len();
     if !axes.iter().any(|axis| axis.key == "gpu") {
-        axes.insert(0, vary::Vary { key: "gpu".to_owned(), values: gpus(lab.scenario, options) });
+        axes.insert(0, vary::Vary { key: "gpu".to_owned(), values: gpus(given, options) });
     } else if !options.gpus.is_empty() {
         return Err(Error::Input("list GPU types with --gpu or with --vary, not both".to_owned()));
     }
-    let points = vary::grid(&Scenario { policy, ..lab.scenario.clone() }, &axes)?;
+    let points = vary::grid(&Scenario { policy, ..given.clone() }, &axes)?;
     if points.len() > MAX_POINTS {
         return Err(Error::Input(format!(
             "GPUs, policies and --vary make over {MAX_POINTS} combinations; give fewer"
         )));
     }
-    let question =
-        |scenario: &Scenario| (scenario.workload.clone(), scenario.slo.clone(), scenario.seed);
-    if points.iter().any(|point| question(&point.scenario) != question(lab.scenario)) {
+    if points.iter().any(|point| point.scenario.question() != given.question()) {
         return Err(Error::Input(
             "a plan is for one load and one set of targets; use `sweep` to vary those".to_owned(),
         ));
@@ -208,6 +208,7 @@ impl Space<'_> {
         };
         let pinned = self
             .lab
+            .question
             .scenario
             .deployment
             .tensor_parallel_size
@@ -241,7 +242,10 @@ impl Space<'_> {
         match kind.scenario.replicas.or(self.options.max_rate.then_some(1)) {
             Some(pinned) if self.options.max_gpus.is_none() => pinned..=pinned,
             Some(pinned) => pinned..=pinned.min(most),
-            None => fewest..=most.min(fewest + self.lab.load.workload.requests.len() as u32 - 1),
+            None => {
+                fewest
+                    ..=most.min(fewest + self.lab.question.load.workload.requests.len() as u32 - 1)
+            }
         }
     }
 
@@ -251,7 +255,7 @@ impl Space<'_> {
         scenario: &Scenario,
         knobs: u8,
     ) -> Result<Result<(Kind, Option<Fleet>), Error>, Error> {
-        let Lab { registry, load, demand, .. } = self.lab;
+        let Lab { registry, question, demand, .. } = self.lab;
         let (policy, deployment) = match scenario.deployment.resolve().map_err(Error::from) {
             Err(error) if is_refusal(&error) => return Ok(Err(error)),
             deployment => (&scenario.policy[0], deployment?),
@@ -268,11 +272,14 @@ impl Space<'_> {
             guess: 1,
             floor: Floor::default(),
             misfit: None,
+            context_limit: None,
             slowdown: Slowdown::default(),
+            rate_factor: 1.0,
         };
         kind.replicas = self.replicas(&kind);
         let smallest = kind.with_replicas(*kind.replicas.start());
-        let fleet = match Fleet::on(deployment, &smallest, policy, registry, load.traffic) {
+        let fleet = match Fleet::on(deployment, &smallest, policy, registry, question.load.traffic)
+        {
             Err(Error::Cost(dryserve_cost::Error::DoesNotFit(reason))) => {
                 return Ok(Ok((Kind { misfit: Some(reason), ..kind }, None)));
             }
@@ -286,7 +293,12 @@ impl Space<'_> {
         }
         let one_of =
             |pool: &Fleet| Size::new(1, pool.usd_per_gpu_hour).times(pool.deployment.gpus());
-        (kind.each, kind.floor) = (one_of(&fleet), demand.floor(&fleet));
+        let prefill_limit = fleet.prefill.as_deref().map_or(u32::MAX, context_limit);
+        let limit = context_limit(&fleet).min(prefill_limit);
+        kind.context_limit = (limit < fleet.deployment.model().max_model_len).then_some(limit);
+        kind.each = one_of(&fleet);
+        kind.floor = demand.floor(&fleet, limit);
+        kind.slowdown = self.error_margin(&fleet);
         match &fleet.prefill {
             Some(pool) => {
                 (kind.each_prefill, kind.fewest_prefill) =
@@ -296,6 +308,17 @@ impl Space<'_> {
         }
         (kind.guess, kind.replicas) = (kind.fewest, self.replicas(&kind));
         Ok(Ok((kind, Some(fleet))))
+    }
+
+    /// How much a fleet's steps are slowed: prompts by the cost model's error in TTFT, and decoding
+    /// by that in TPOT.
+    fn error_margin(&self, fleet: &Fleet) -> Slowdown {
+        if let Some(share) = self.options.model_error {
+            return Slowdown { prefill: share, decode: share };
+        }
+        let error_of = |pool: &Fleet| pool.deployment.model_error(pool.facts());
+        let prefill_pool = fleet.prefill.as_deref().unwrap_or(fleet);
+        Slowdown { prefill: error_of(prefill_pool).ttft, decode: error_of(fleet).tpot }
     }
 
     /// `scenario` with other token budgets and sequence limits, each with its count of knobs.
@@ -321,7 +344,7 @@ impl Space<'_> {
         }
         let mut limits = vec![engine.max_num_seqs];
         if limits[0].is_none()
-            && self.lab.targets.limit_decoding()
+            && self.lab.question.load.targets.limit_decoding()
             && own.is_none_or(|own| own.1 > FEW_SEQS)
             && is_open(&["max_num_seqs", "max_batch_size", "max_running_requests", "slots"])
         {
@@ -342,7 +365,7 @@ impl Space<'_> {
     fn routers(&self, kind: &Kind) -> Vec<Kind> {
         let is_reusable = self.lab.demand.reusable > REUSABLE;
         let has_sessions =
-            self.lab.load.workload.requests.iter().any(|request| request.session > 0);
+            self.lab.question.load.workload.requests.iter().any(|request| request.session > 0);
         let routers = [
             (RouterKind::LeastLoaded, true),
             (RouterKind::CacheAware, is_reusable),

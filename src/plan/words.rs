@@ -2,9 +2,11 @@
 
 use dryserve_reports::text::{count, fixed, number, percent};
 
-use super::candidate::{dollars, plural};
-use super::targets::QUEUE;
+use super::candidate::dollars;
+use super::layout::plural;
 use super::{Binding, Candidate, Evidence, ModelError, OutOfReach, Plan, Tally};
+use crate::Slowdown;
+use crate::verdict::{all_met, faults};
 
 impl Plan {
     /// The answer.
@@ -19,7 +21,8 @@ impl Plan {
                 .map(|usd| format!(", or {} per million output tokens", dollars(usd)));
             format!(" at {} an hour{}", dollars(usd), tokens.unwrap_or_default())
         });
-        let (hardware, price) = (best.hardware(), price.unwrap_or_default());
+        let hardware = format!("{} ({})", best.hardware(), best.layout);
+        let price = price.unwrap_or_default();
         if let Some(rate) = best.max_request_rate {
             let within = if self.targets.is_empty() { "" } else { " within the targets" };
             return format!(
@@ -58,48 +61,46 @@ impl Plan {
         Some(most?.factor - 1.0)
     }
 
-    /// A line each on the layout, the targets, the doubts and the limit.
+    /// The answer with no margin, and what is wrong with it.
+    pub(super) fn bare_sentence(&self) -> Option<String> {
+        let bare = self.bare_minimum.as_ref()?;
+        let but = bare.shortfall.as_ref().map(|shortfall| format!(" But {shortfall}."));
+        let but = but.unwrap_or_default();
+        Some(match bare.max_request_rate {
+            Some(rate) => {
+                format!("With no margin it reaches {} requests a second.{but}", floored(rate))
+            }
+            None if self.best.as_ref() == Some(bare) => {
+                "The bare minimum, with no margin, is the same fleet.".to_owned()
+            }
+            None => format!("The bare minimum, with no margin, is {}.{but}", bare.describe()),
+        })
+    }
+
+    /// A line each on the load, the targets, the margins and the limit.
     pub(super) fn findings(&self) -> Vec<String> {
         let Some((best, evidence)) = self.best.as_ref().zip(self.evidence.as_ref()) else {
-            let asked = (!self.targets.is_empty())
-                .then(|| format!("Targets: {}.", self.targets.join("; ")));
-            return [format!("Load: {}.", self.load)]
-                .into_iter()
-                .chain(asked)
-                .chain(self.out_of_reach.iter().flat_map(|reach| self.ways_out(reach)))
-                .collect();
+            let mut lines = vec![format!("Load: {}.", self.load)];
+            if !self.targets.is_empty() {
+                lines.push(format!("Targets: {}.", self.targets.join("; ")));
+            }
+            lines.extend(self.out_of_reach.iter().flat_map(|reach| self.ways_out(reach)));
+            return lines;
         };
-        let results = best.checks.iter().filter(|check| !check.is_queue());
-        let results: Vec<_> = results
-            .map(|check| format!("{} is {} ({})", check.name, check.result, check.target))
-            .collect();
         let rate = self.request_rate.filter(|_| best.max_request_rate.is_none());
-        let full = evidence
-            .max_rate
-            .and_then(|most| most.full_throughput)
-            .filter(|&full| Some(full) < rate);
         let rate = rate.map(|rate| format!(", at {} a second", number(rate))).unwrap_or_default();
-        let lost = ["rejected", "aborted", "dropped"]
-            .iter()
-            .filter_map(|key| best.number(key))
-            .sum::<f64>();
-        let lines = [
-            Some(format!("Layout: {}.", best.layout)),
-Some(format!("Load: {}{rate}.", self.load)),
-            (!results.is_empty())
-                .then(|| format!("Targets: {}.", results.join("; "))),
-            (lost > 0.0).then(|| {
-                format!(
-                    "Not served: {} requests are rejected, are dropped or time out, which the targets allow.",
-                    count(lost as u64)
-                )
-            }),
-            full.map(|full| format!("Caution: this load is short. The fleet's full throughput is about {} requests a second, so it may fall behind on a longer one.", floored(full))),
-spread(evidence),
-            evidence.model_error.as_ref().map(model_error),
-            Some(format!("What binds: {}.", evidence.binds.resource)),
-        ];
-        lines.into_iter().flatten().collect()
+        let mut lines = vec![format!("Load: {}{rate}.", self.load)];
+        let mut results = Vec::new();
+        for check in best.checks.iter().filter(|check| check.latency().is_some()) {
+            results.push(format!("{} ({})", check.clause(), check.target));
+        }
+        if !results.is_empty() {
+            lines.push(format!("Targets, in {}: {}.", self.windows, results.join("; ")));
+        }
+        lines.push(model_error(&evidence.model_error));
+        lines.extend(spread(evidence));
+        lines.push(format!("What binds: {}.", evidence.binds.resource));
+        lines
     }
 
     fn ways_out(&self, reach: &OutOfReach) -> Vec<String> {
@@ -123,8 +124,11 @@ spread(evidence),
 
     /// Why a fleet won or lost.
     pub(super) fn outcome(&self, fleet: &Candidate) -> String {
+        if fleet.shortfall.is_some() {
+            return "Meets the targets, but with no margin".to_owned();
+        }
         let Some(best) = self.best.as_ref().filter(|_| fleet.meets_targets) else {
-            return format!("Misses: {}", fleet.faults());
+            return format!("Misses: {}", faults(&fleet.checks));
         };
         let extra =
             fleet.usd_per_hour.zip(best.usd_per_hour).map(|(ours, least)| ours / least - 1.0);
@@ -170,54 +174,40 @@ impl Tally {
 }
 
 fn spread(evidence: &Evidence) -> Option<String> {
-    let (first, all) = (evidence.spread.first()?, evidence.spread.len());
-    let held =
-        evidence.spread.iter().filter(|sample| sample.checks.iter().all(|check| check.met)).count();
-    let share = if held == all { format!("all {all}") } else { format!("{held} of {all}") };
-    if !first.is_seed {
-        return Some(format!(
-            "Spread: the targets hold over the whole run, and in {share} windows of it taken alone."
-        ));
+    let all = evidence.spread.len();
+    if evidence.spread.first()?.is_seed {
+        return Some(format!("Seeds: it holds on all {all} that the search did not use."));
     }
-    let needs = evidence
-        .what_if
-        .iter()
-        .filter(|case| evidence.spread.iter().any(|seed| seed.name == case.case));
-    let worst = needs.filter_map(|case| case.fleet.as_ref()).max_by_key(|fleet| fleet.gpus);
-    let worst = worst.map(|fleet| format!(" The worst needs {}.", fleet.hardware()));
-    Some(format!("Spread: the targets hold under {share} seeds.{}", worst.unwrap_or_default()))
+    let held = evidence.spread.iter().filter(|sample| all_met(&sample.checks)).count();
+    let advice = if held < all { " Give a shorter --slo-window to plan for those." } else { "" };
+    Some(format!("Shorter windows: it holds in {held} of {all} equal parts of the run.{advice}"))
 }
 
 fn model_error(error: &ModelError) -> String {
-    let outcome = match (&error.fleet, error.max_request_rate) {
-        (_, Some(rate)) => format!("it sustains {} requests a second", floored(rate)),
-        _ if error.survives => "it still meets the targets".to_owned(),
-        (Some(fleet), _) => format!("it misses. The fleet that does not is {}", fleet.describe()),
-        (None, _) => "it misses, and more replicas do not help".to_owned(),
-    };
-    let [prefill, decode] =
-        [error.slowdown.prefill, error.slowdown.decode].map(|share| whole_percent(share + 0.005));
+    if error.slowdown == Slowdown::default() {
+        return "Model error: there is no margin for it, since --model-error is 0.".to_owned();
+    }
+    let prefill = format!("{}%", fixed(error.slowdown.prefill * 100.0, 0));
+    let decode = format!("{}%", fixed(error.slowdown.decode * 100.0, 0));
     let slower = match prefill == decode {
         true => format!("steps take {decode} longer than predicted"),
-        false => format!("prompts take {prefill} longer than predicted and decoding {decode}"),
+        false => format!("prefill takes {prefill} longer than predicted and decoding {decode}"),
     };
-    let source = if error.measured { "the measured error" } else { "--model-error" };
-    format!("Model error: if {slower} ({source}), {outcome}.")
+    let source = match (error.measured, error.measured_on_this_kind) {
+        (true, true) => "the measured error",
+        (true, false) => "the wider margin, since this kind of deployment has no measured error",
+        (false, _) => "--model-error",
+    };
+    format!("Model error: it holds if {slower} ({source}).")
 }
 
 pub(super) fn binding(evidence: &Evidence) -> String {
     let Binding { resource, target, evidence: shown } = &evidence.binds;
-    let gives = match evidence.max_rate {
-        Some(most) if most.saturated => format!(
-            "At {} requests a second the fleet is at its full throughput",
-            floored(most.request_rate)
-        ),
-        Some(most) if target == QUEUE => {
-            format!("Past {} requests a second the queue keeps growing", floored(most.request_rate))
+    let gives = match evidence.bare_max_rate.map(|most| floored(most.request_rate)) {
+        Some(rate) if target == "Queue" => {
+            format!("With no margin, past {rate} requests a second the queue keeps growing")
         }
-        Some(most) => {
-            format!("Past {} requests a second, {target} gives way", floored(most.request_rate))
-        }
+        Some(rate) => format!("With no margin, past {rate} requests a second {target} gives way"),
         None => format!("{target} is the first to give way"),
     };
     format!("{}. {gives}: {shown}.", capitalised(resource))

@@ -19,6 +19,7 @@ pub use price::Price;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::verdict::Attainment;
 use crate::{Error, FleetOptions};
 
 /// A model, a fleet, policies and a workload. Each field is a flag, and a key of a scenario file.
@@ -37,6 +38,15 @@ pub struct Scenario {
     #[arg(long, value_name = "KEY=LIMIT")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub slo: Vec<Slo>,
+    /// The share of a class's requests that must meet the class's own targets (goodput), for all
+    /// classes or for one; may repeat. With 0, goodput is only measured [default: 0.99]
+    #[arg(long, value_name = "[CLASS=]SHARE")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attainment: Vec<Attainment>,
+    /// The targets must hold in every window of this length [default: 3600, an hour]
+    #[arg(long, value_name = "SECONDS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slo_window: Option<f64>,
     /// What a GPU costs, such as `h100=2.5`; may repeat
     #[arg(long, value_name = "GPU=USD_PER_HOUR")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -134,6 +144,12 @@ impl Scenario {
             .flatten()
             .map(Path::new);
         named.chain(self.workload.inputs()).map(Path::to_owned).collect()
+    }
+
+    /// Its load and its targets, without the fleet that should serve them.
+    pub(crate) fn question(&self) -> Self {
+        let Self { seed, slo, attainment, slo_window, workload, .. } = self.clone();
+        Self { seed, slo, attainment, slo_window, workload, ..Self::default() }
     }
 
     /// The prefill pool, if there is one, as a fleet of its own.

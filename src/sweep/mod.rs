@@ -5,7 +5,8 @@
 //! use dryserve::{Registry, Scenario, jobs::Local};
 //!
 //! let scenario = Scenario::from_args(["--num-prompts=50"])?;
-//! let options = Options { vary: vec!["request_rate=5,10".parse().unwrap()], repeats: Some(3) };
+//! let vary = vec!["request_rate=5,10".parse().unwrap()];
+//! let options = Options { vary, repeats: Some(3), ..Options::default() };
 //! let sweep = sweep(&scenario, &options, &Local::new(&Registry::default()))?;
 //! assert!(sweep.points[1].interval("p99_ttft_ms").unwrap().ci95.is_some());
 //! # Ok::<(), dryserve::Error>(())
@@ -49,6 +50,10 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeats: Option<u32>,
+    /// Hold every batch of every run to the invariants, and fail at the first that breaks one
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub check: bool,
 }
 
 /// The results of a sweep.
@@ -91,8 +96,7 @@ impl Point {
 
     /// Whether every repeat meets every target.
     pub fn meets_targets(&self) -> bool {
-        let mut verdicts = self.runs.iter().flat_map(|(_, run)| &run.verdicts);
-        self.refusal.is_none() && verdicts.all(|verdict| verdict.met)
+        self.refusal.is_none() && self.runs.iter().all(|(_, run)| run.judgement.meets_targets())
     }
 }
 
@@ -135,7 +139,8 @@ pub fn sweep(
     runs.sort_by_cached_key(|(_, repeat, scenario)| {
         (*repeat, scenario.seed, json!(scenario.workload).to_string())
     });
-    let jobs: Vec<_> = runs.iter().map(|(.., scenario)| Job::new(scenario)).collect();
+    let job = |scenario: &Scenario| Job { check: options.check, ..Job::new(scenario) };
+    let jobs: Vec<_> = runs.iter().map(|(.., scenario)| job(scenario)).collect();
     let outcomes =
         executor.run(&jobs, &|_, _| {}).map_err(|error| vary::with_flags(error, &axes))?;
     for ((index, _, scenario), outcome) in runs.iter().zip(outcomes) {
@@ -277,6 +282,6 @@ impl Sweep {
                 points.push(object);
             }
         }
-        json!({"runs": self.runs().collect::<Vec<_>>(), "points": points, "skipped": skipped})
+        json!({"runs": self.runs().collect::<Vec<_>>(), "points": points, "skipped": skipped, "warnings": self.warnings()})
     }
 }

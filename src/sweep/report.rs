@@ -3,12 +3,13 @@
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use dryserve_reports::plot::{Axis, Bars, Chart, Figure, Series};
+use dryserve_reports::plot::{Axis, Bars, Chart, Figure, Marker, Series};
 use dryserve_reports::text::{count, number, optional, printable, remarks};
 use dryserve_reports::{OutFile, PAGE_FILE, Page, Slo, Table};
 use serde_json::Value;
 
 use super::{Interval, Point, RepeatsOver, Sweep};
+use crate::verdict::Subject;
 
 /// The settings that are a load, which go on a plot's x axis before any other.
 const LOADS: [&str; 3] = ["request_rate", "rate_scale", "max_concurrency"];
@@ -26,6 +27,7 @@ const FRONTIERS: [usize; 2] = [0, 2];
 /// A plot with more lines or bars than this cannot be read.
 const MOST_LINES: usize = 12;
 const MOST_BARS: usize = 24;
+const MOST_WARNINGS: usize = 24;
 const RUNS_FILE: &str = "runs.csv";
 const POINTS_FILE: &str = "points.csv";
 
@@ -87,11 +89,26 @@ impl Sweep {
         legend
     }
 
-    fn warnings(&self) -> Vec<String> {
-        let skipped = self.points.iter().filter_map(|point| {
-            Some(format!("{} is left out: {}", self.label(point, None), point.refusal.as_ref()?))
-        });
-        skipped.take(MOST_LINES).collect()
+    /// The points that were left out, and then the warnings of each point's first run that has any.
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for point in &self.points {
+            if let Some(reason) = &point.refusal {
+                warnings.push(format!("{} is left out: {reason}", self.label(point, None)));
+            }
+        }
+        for point in &self.points {
+            let mut of_runs = point.runs.iter().map(|(_, run)| &run.judgement.warnings);
+            if let Some(own) = of_runs.find(|own| !own.is_empty()) {
+                warnings.push(format!("{}: {}", self.label(point, None), own.join(" ")));
+            }
+        }
+        if warnings.len() > MOST_WARNINGS {
+            let more = count((warnings.len() - MOST_WARNINGS) as u64);
+            warnings.truncate(MOST_WARNINGS);
+            warnings.push(format!("{more} more points have warnings. The table marks them all."));
+        }
+        warnings
     }
 
     /// The runs' notes, each once.
@@ -241,11 +258,8 @@ impl Sweep {
                 axis(key_of_x, values()),
                 self.y_axis(key, label),
             );
-            let series = lines
-                .iter()
-                .map(|(name, points)| series(name, points, |point| x_of(point, x), key));
-            with_target(chart.all_series(series), &self.scenario.slo, key)
-                .figure(&plot_name("", key))
+            let chart = with_lines(chart, &lines, |point| x_of(point, x), key);
+            with_target(chart, &self.scenario.slo, key).figure(&plot_name("", key))
         });
         let frontiers = FRONTIERS.iter().map(|&index| &PLOTS[index]).filter(is_defined);
         let frontiers =
@@ -262,14 +276,15 @@ impl Sweep {
         let all = self
             .points
             .iter()
+            .filter(|point| flaws(point).is_empty())
             .filter_map(|point| throughput(point).zip(Some(point.interval(key)?.mean)));
         let all = pareto(all, |a, b| b.total_cmp(a));
         let chart = Chart::new(
             format!("Throughput and {title}"),
             Axis::linear("Output tokens/s").without_zero(),
             self.y_axis(key, label),
-        )
-        .all_series(lines.iter().map(|(name, points)| series(name, points, throughput, key)));
+        );
+        let chart = with_lines(chart, lines, throughput, key);
         let chart = if lines.len() > 1 {
             chart.series(Series::line("frontier", all).dashed())
         } else {
@@ -277,7 +292,7 @@ impl Sweep {
         };
         let figure =
             with_target(chart, &self.scenario.slo, key).figure(&plot_name("frontier-", key));
-        figure.caption("Lower and further right is better. No point beats the frontier on both.")
+        figure.caption("Lower and further right is better. The frontier leaves out crossed points, and no other point beats it on both.")
     }
 
     fn y_axis(&self, key: &str, label: &str) -> Axis {
@@ -312,6 +327,26 @@ fn axis(label: &str, values: impl Iterator<Item = f64>) -> Axis {
     if least > 0.0 && most > 20.0 * least { Axis::log(label) } else { Axis::linear(label) }
 }
 
+/// `chart` with the figure `key` of each line, and a cross on each point that has a flaw.
+fn with_lines(
+    mut chart: Chart,
+    lines: &[(String, Vec<&Point>)],
+    x: impl Fn(&Point) -> Option<f64> + Copy,
+    key: &str,
+) -> Chart {
+    let mut has_flaws = false;
+    for (colour, (name, points)) in lines.iter().enumerate() {
+        let flawed = points.iter().filter(|point| !flaws(point).is_empty());
+        let crosses: Vec<_> =
+            flawed.filter_map(|point| Some((x(point)?, point.interval(key)?.mean))).collect();
+        has_flaws |= !crosses.is_empty();
+        chart = chart
+            .series(series(name, points, x, key).colour(colour))
+            .series(Series::scatter("", crosses).marker(Marker::Cross).colour(colour));
+    }
+    if has_flaws { chart.marker_key(Marker::Cross, "overloaded, or not all served") } else { chart }
+}
+
 fn series(name: &str, points: &[&Point], x: impl Fn(&Point) -> Option<f64>, key: &str) -> Series {
     let placed: Vec<_> =
         points.iter().filter_map(|point| x(point).zip(point.interval(key))).collect();
@@ -324,11 +359,15 @@ fn series(name: &str, points: &[&Point], x: impl Fn(&Point) -> Option<f64>, key:
 
 fn bars(key: &str, title: &str, label: &str, lines: &[(String, Vec<&Point>)]) -> Figure {
     let axis = if key == "ctx_phase_ratio" { Axis::percent(label) } else { Axis::linear(label) };
-    let values =
-        lines.iter().filter_map(|(name, points)| Some((name, points[0].interval(key)?.mean)));
-    let bars = values
-        .enumerate()
-        .fold(Bars::new(title, axis), |bars, (index, (name, value))| bars.bar(name, value, index));
+    let mut bars = Bars::new(title, axis);
+    for (colour, (name, points)) in lines.iter().enumerate() {
+        let Some(Interval { mean, .. }) = points[0].interval(key) else { continue };
+        let label = match &flaws(points[0])[..] {
+            [] => name.clone(),
+            flaws => format!("{name} ({})", flaws.join(", ")),
+        };
+        bars = bars.bar(label, mean, colour);
+    }
     bars.figure(&plot_name("", key))
 }
 
@@ -340,17 +379,33 @@ fn plot_name(prefix: &str, key: &str) -> String {
     format!("sweep-{prefix}{}", key.trim_end_matches("_ms").replace('_', "-"))
 }
 
+/// What makes a point's figures unfit to set against others', in a few words.
+fn flaws(point: &Point) -> Vec<&'static str> {
+    let runs = || point.runs.iter().map(|(_, run)| run);
+    let fails = |subject: Subject| {
+        let mut checks = runs().flat_map(|run| &run.judgement.checks);
+        checks.any(|check| check.subject == subject && !check.met)
+    };
+    let mut flaws = Vec::new();
+    if fails(Subject::Queue) {
+        flaws.push("overloaded");
+    }
+    if fails(Subject::ConcurrencyCap) {
+        flaws.push("held back");
+    }
+    if fails(Subject::RequestLength) || runs().any(|run| run.summary.not_served() > 0) {
+        flaws.push("not all served");
+    }
+    flaws
+}
+
 /// Whatever is wrong with a point, in a few words.
 fn state(point: &Point) -> String {
-    let any = |test: fn(&dryserve_reports::Summary) -> bool| {
-        point.runs.iter().any(|(_, run)| test(&run.summary))
-    };
-    let faults = [
-        ("overloaded", any(|summary| summary.overloaded == Some(true))),
-        ("not all served", any(|summary| summary.not_served() > 0)),
-        ("misses a target", !point.meets_targets()),
-    ];
-    faults.iter().filter(|fault| fault.1).map(|fault| fault.0).collect::<Vec<_>>().join(", ")
+    let mut faults = flaws(point);
+    if !point.meets_targets() {
+        faults.push("misses a target");
+    }
+    faults.join(", ")
 }
 
 /// `value` to two significant digits.

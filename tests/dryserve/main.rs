@@ -18,6 +18,7 @@ mod shortcuts;
 mod sweep;
 mod unfair_policies;
 mod validate;
+mod verdict;
 mod without_cuda;
 
 use std::io::Read;

@@ -111,6 +111,7 @@ fn an_interrupted_sweep_resumes_unless_its_trace_has_changed() {
     fs::write(&trace, "arrival_ms,input,output\n0,900,9\n5,800,9\n9,700,9\n").unwrap();
     let scenario = Scenario::from_args(["--trace", trace.to_str().unwrap()]).unwrap();
     let options = Options {
+        check: false,
         vary: vec!["max_num_batched_tokens=100:500:100".parse().unwrap()],
         repeats: None,
     };

@@ -282,6 +282,24 @@ fn a_false_promise_gives_the_same_result_whoever_watches() {
 }
 
 #[test]
+fn sweep_and_plan_take_a_check() {
+    let load =
+        "--num-prompts 40 --random-input-len 64 --random-output-len 120 --no-async-scheduling";
+    let plan = "plan --replicas 1 --tp 1 --max-num-seqs 64 --max-num-batched-tokens 512 \
+                --slo p99_ttft_ms=1e6";
+    for command in ["sweep --vary replicas=1", plan] {
+        let status = |flags: &str| {
+            let folder = tempfile::tempdir().unwrap();
+            let line = format!("{command} {load} {flags} --out");
+            dryserve::cli::run(line.split(' ').chain(folder.path().to_str()), &registry())
+        };
+        assert_eq!(status("--policy tricky:trick=promise"), 0, "{command}");
+        assert_eq!(status("--policy tricky:trick=promise --check"), 1, "{command}");
+        assert_eq!(status("--policy vllm --check"), 0, "{command}");
+    }
+}
+
+#[test]
 fn a_promise_that_is_broken_late_never_gives_two_results() {
     let flags = format!("{LONG_DECODES} --policy tricky:trick=late-promise");
     let unwatched = run(&flags).unwrap();

@@ -6,7 +6,8 @@ use std::str::FromStr;
 use dryserve_sim::{Nanos, Record, UnknownName};
 
 /// A latency, as `vllm bench serve` defines it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Latency {
     /// Time to first token.
     Ttft,

@@ -8,7 +8,7 @@ mod summary;
 
 pub use latency::{Latency, LatencyKey, Statistic};
 pub use sample::{Sample, Stats};
-pub use slo::{Slo, SloError, Verdict};
+pub use slo::{Slo, SloError};
 pub use summary::{ClassSummary, Summary};
 
 /// `part / whole`, which is undefined unless `whole` is positive.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use dryserve_sim::{Record, RunResult, UnknownName};
+use dryserve_sim::{Histogram, Record, UnknownName};
 use serde::{Deserialize, Serialize};
 
 use super::{Latency, LatencyKey, Sample, Statistic, ratio};
@@ -18,45 +18,44 @@ pub struct Slo {
     pub limit_ms: f64,
 }
 
-/// How a run did against an [`Slo`].
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Verdict {
-    /// The target.
-    pub slo: Slo,
-    /// Whether the run meets it.
-    pub met: bool,
-    /// The figure, with each request that did not complete taken as infinitely slow. It is `None`
-    /// if those decide it (a miss), or if no request has this latency (not a miss).
-    pub value_ms: Option<f64>,
-}
-
 impl Slo {
-    /// Judges a run. A request that did not complete, for whatever reason, is a miss.
-    pub fn evaluate(&self, result: &RunResult) -> Verdict {
-        let value = match self.key.latency {
-            Latency::Itl => self.pooled_value(result),
-            latency => {
-                let value_of = |record: &Record| match record.outcome.is_completed() {
-                    true => latency.of(record),
-                    false => Some(f64::INFINITY),
-                };
-                let mut sample = Sample::with_capacity(result.records.len());
-                sample.fill(result.records.iter().filter_map(value_of));
-                sample.statistic(self.key.statistic)
-            }
+    /// The figure that it limits, over some requests. A request given as `None` was not served, and
+    /// counts as infinitely slow. `itl` has the gaps between their outputs.
+    ///
+    /// The figure is `None` if no request has this latency.
+    pub fn value_ms<'a>(
+        &self,
+        requests: impl Iterator<Item = Option<&'a Record>>,
+        itl: &Histogram,
+    ) -> Option<f64> {
+        let latency = self.key.latency;
+        if latency == Latency::Itl {
+            return self.pooled_value_ms(requests, itl);
+        }
+        let value_of = |request: Option<&Record>| match request {
+            Some(record) => latency.of(record),
+            None => Some(f64::INFINITY),
         };
-        let met = value.is_none_or(|value| value <= self.limit_ms);
-        Verdict { slo: *self, met, value_ms: value.filter(|value| value.is_finite()) }
+        Sample::default().fill(requests.filter_map(value_of)).statistic(self.key.statistic)
     }
 
-    /// Requests that did not complete take their share of the pooled gaps, at the slow end.
-    fn pooled_value(&self, result: &RunResult) -> Option<f64> {
-        let completed = result.records.iter().filter(|record| record.outcome.is_completed());
-        let share = ratio(completed.count() as f64, result.records.len() as f64)?;
+    /// Requests that were not served take their share of the pooled gaps, at the slow end.
+    fn pooled_value_ms<'a>(
+        &self,
+        requests: impl Iterator<Item = Option<&'a Record>>,
+        itl: &Histogram,
+    ) -> Option<f64> {
+        let mut all = 0.0;
+        let mut served = 0.0;
+        for request in requests {
+            all += 1.0;
+            served += f64::from(request.is_some());
+        }
+        let share = ratio(served, all)?;
         match self.key.statistic {
-            Statistic::Mean if share == 1.0 => result.itl.mean_ms(),
+            Statistic::Mean if share == 1.0 => itl.mean_ms(),
             Statistic::Percentile(percent) if percent <= share * 100.0 => {
-                result.itl.percentile_ms((percent / share).min(100.0))
+                itl.percentile_ms((percent / share).min(100.0))
             }
             _ => Some(f64::INFINITY),
         }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::overload::is_overloaded;
 use super::{Latency, LatencyKey, Sample, Stats, ratio};
+use crate::text::count;
 
 /// The figures of a run, named and defined as in `vllm bench serve`. Undefined ones are `None`.
 ///
@@ -129,7 +130,7 @@ impl Summary {
         let [ttft, tpot, e2el] = [Latency::Ttft, Latency::Tpot, Latency::E2el]
             .map(|latency| stats(&mut sample, latency, result.records.iter()));
         let itl = Stats::of_histogram(&result.itl);
-        let good = workload.classes.iter().any(has_targets).then_some(tally.good as f64);
+        let good = workload.classes.iter().any(Class::has_targets).then_some(tally.good as f64);
         let totals = &result.totals;
         Self {
             completed: tally.completed(),
@@ -176,9 +177,39 @@ impl Summary {
         }
     }
 
+    /// All its requests.
+    pub fn requests(&self) -> u64 {
+        self.completed + self.not_served()
+    }
+
     /// Requests that ended without a whole output: the rejected, the aborted and the dropped.
     pub fn not_served(&self) -> u64 {
         self.rejected + self.aborted + self.dropped
+    }
+
+    /// Sentences on what makes its figures easy to misread: overload, and missing requests.
+    pub fn warnings(&self) -> Vec<String> {
+        let all = self.requests();
+        let share = |some: u64| format!("{} of {} requests", count(some), count(all));
+        let mut warnings = Vec::new();
+        if self.overloaded == Some(true) {
+            warnings.push(
+                "Overloaded. The backlog grew for as long as requests arrived, so a longer run \
+                 would have longer latencies."
+                    .to_owned(),
+            );
+        }
+        for (why, &rejected) in &self.rejections {
+            warnings.push(format!("Rejected {}: {why}.", share(rejected)));
+        }
+        if self.aborted > 0 {
+            warnings.push(format!("{} were aborted, and are in no latency.", share(self.aborted)));
+        }
+        if self.dropped > 0 {
+            let dropped = share(self.dropped);
+            warnings.push(format!("The policy dropped {dropped}, which are in no latency."));
+        }
+        warnings
     }
 
     /// The statistics of one latency.
@@ -222,7 +253,7 @@ fn class_summaries(
         let tally = Tally::new(ids.iter().map(row), &workload.classes);
         let [ttft, tpot] = [Latency::Ttft, Latency::Tpot]
             .map(|latency| stats(sample, latency, ids.iter().map(|id| row(id).1)));
-        let good = has_targets(class).then_some(tally.good as f64);
+        let good = class.has_targets().then_some(tally.good as f64);
         ClassSummary {
             name: class.name.clone(),
             requests: tally.requests,
@@ -247,17 +278,6 @@ fn stats<'a>(
 ) -> Stats {
     let completed = records.filter(|record| record.outcome.is_completed());
     sample.fill(completed.filter_map(|record| latency.of(record))).stats()
-}
-
-fn has_targets(class: &Class) -> bool {
-    class.ttft_target.is_some() || class.tpot_target.is_some()
-}
-
-fn meets_targets(class: &Class, record: &Record) -> bool {
-    class.ttft_target.is_none_or(|target| record.ttft().is_some_and(|ttft| ttft <= target))
-        && class.tpot_target.is_none_or(|target| {
-            record.tpot_ms().is_none_or(|tpot_ms| tpot_ms <= target.as_millis())
-        })
 }
 
 /// Counts over some requests.
@@ -293,8 +313,8 @@ impl Tally {
             if record.outcome.is_completed() {
                 tally.input_tokens += u64::from(request.prompt_len);
                 tally.output_tokens += u64::from(record.output_tokens);
-                tally.good +=
-                    u64::from(meets_targets(&classes[usize::from(request.class)], record));
+                let class = &classes[usize::from(request.class)];
+                tally.good += u64::from(class.meets_ttft(record) && class.meets_tpot(record));
             }
         }
         tally

@@ -58,6 +58,8 @@ pub(super) const COLOURS: usize = PALETTE.len();
 pub enum Marker {
     /// A disc.
     Circle,
+    /// A cross, which can be drawn over another marker to strike it out.
+    Cross,
     /// A square on its corner.
     Diamond,
     /// A square.
@@ -181,12 +183,19 @@ impl Canvas<'_> {
                 let r = r * 1.3;
                 self.polygon(&[(x - r, y), (x, y - r), (x + r, y), (x, y + r)], colour);
             }
+            Marker::Cross => {
+                let r = r * 1.6;
+                self.line(&[(x - r, y - r), (x + r, y + r)], colour, 2.0, false);
+                self.line(&[(x - r, y + r), (x + r, y - r)], colour, 2.0, false);
+            }
             Marker::Square => self.rectangle((x - r, y - r), (x + r, y + r), colour),
         };
         if marker == Marker::Dot {
             return shape(2.5, colour.mix(0.35));
         }
-        shape(5.5, PAPER.into());
+        if marker != Marker::Cross {
+            shape(5.5, PAPER.into());
+        }
         shape(4.5, colour.into());
     }
 

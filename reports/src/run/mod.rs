@@ -23,7 +23,9 @@ pub struct RunView<'a> {
     pub label: &'a str,
     /// The name and value of each of its settings.
     pub settings: &'a [(String, String)],
-    /// Sentences that its reader should know. One that all runs have is shown once.
+    /// Sentences on what makes its figures easy to misread.
+    pub warnings: &'a [String],
+    /// Other sentences that its reader should know. One that all runs have is shown once.
     pub notes: &'a [String],
     /// Its figures.
     pub summary: &'a Summary,

@@ -131,27 +131,9 @@ pub(super) fn completed_the_same(runs: &[RunView<'_>]) -> bool {
     })
 }
 
-/// Sentences on what makes the figures of `runs` easy to misread: overload, and missing requests.
+/// The warnings of `runs`, and one more if they cannot be compared.
 pub fn warnings(runs: &[RunView<'_>]) -> Vec<String> {
-    let of_run = |run: &RunView<'_>| {
-        let summary = run.summary;
-        let share =
-            |n| format!("{} of {} requests", count(n), count(run.result.records.len() as u64));
-        let overload = (summary.overloaded == Some(true)).then(|| {
-            "Overloaded. The backlog grew for as long as requests arrived, so a longer run would \
-             have longer latencies."
-                .to_owned()
-        });
-        let rejections = summary.rejections.iter();
-        let rejections = rejections.map(|(why, &n)| format!("Rejected {}: {why}.", share(n)));
-        let aborts = (summary.aborted > 0)
-            .then(|| format!("{} were aborted, and are in no latency.", share(summary.aborted)));
-        let drops = (summary.dropped > 0).then(|| {
-            format!("The policy dropped {}, which are in no latency.", share(summary.dropped))
-        });
-        overload.into_iter().chain(rejections).chain(aborts).chain(drops).collect()
-    };
-    let mut warnings = attributed(runs.iter().map(|run| (run.label, of_run(run))));
+    let mut warnings = attributed(runs.iter().map(|run| (run.label, run.warnings.to_vec())));
     if !completed_the_same(runs) {
         let text = "The runs completed different requests, so their figures do not rank them.";
         warnings.push(text.to_owned());

@@ -13,6 +13,7 @@ const HOSTILE: &str = "=1+1<script>alert(\"x\")</script>&'\u{1b}[2J";
 struct Finished {
     label: String,
     settings: Vec<(String, String)>,
+    warnings: Vec<String>,
     notes: Vec<String>,
     summary: Summary,
     run: Run,
@@ -32,12 +33,20 @@ impl Finished {
         let settings =
             [("policy", label), ("gpu", "h100")].map(|(k, v)| (k.into(), v.into())).into();
         let notes = vec![format!("Priced for {label}."), "Shared.".to_owned()];
-        Self { label: label.to_owned(), settings, notes, summary, run, timeline }
+        Self {
+            label: label.to_owned(),
+            settings,
+            warnings: summary.warnings(),
+            notes,
+            summary,
+            run,
+            timeline,
+        }
     }
 
     fn view(&self) -> RunView<'_> {
-        let Self { label, settings, notes, summary, run, timeline } = self;
-        RunView { label, settings, notes, summary, result: &run.result, timeline }
+        let Self { label, settings, warnings, notes, summary, run, timeline } = self;
+        RunView { label, settings, warnings, notes, summary, result: &run.result, timeline }
     }
 }
 

@@ -107,8 +107,15 @@ fn a_bad_result_names_the_cause() {
 fn a_comparison_has_the_error_of_each_shared_figure() {
     let summary = Summary { completed: 2, mean_ttft_ms: Some(220.0), ..Summary::default() };
     let (result, timeline) = (&Default::default(), &Default::default());
-    let run =
-        RunView { label: "vllm", settings: &[], notes: &[], summary: &summary, result, timeline };
+    let run = RunView {
+        label: "vllm",
+        settings: &[],
+        warnings: &[],
+        notes: &[],
+        summary: &summary,
+        result,
+        timeline,
+    };
     let accuracy = Accuracy::new(vec![read(VLLM)], &[run]);
     let errors = &accuracy.0[0].runs[0].errors;
     assert_close(errors["mean_ttft_ms"].as_f64(), 0.1);

@@ -65,13 +65,15 @@ fn selection_agrees_with_sorting_in_any_order_of_asking() {
 fn a_rejected_request_misses_every_target() {
     let mut run = four_requests();
     run.result.itl.add(Nanos::from_millis(10.0), 20);
-    let verdict = |text: &str| text.parse::<Slo>().unwrap().evaluate(&run.result);
-    assert_eq!(verdict("median_ttft_ms=400").value_ms, Some(400.0));
-    assert!(verdict("median_ttft_ms=400").met && !verdict("median_ttft_ms=399").met);
-    assert!(verdict("p70_itl_ms=10").met);
+    let value_ms = |key: &str| {
+        let records = run.result.records.iter();
+        let served = records.map(|record| record.outcome.is_completed().then_some(record));
+        format!("{key}=1").parse::<Slo>().unwrap().value_ms(served, &run.result.itl)
+    };
+    assert_eq!(value_ms("median_ttft_ms"), Some(400.0));
+    assert_eq!(value_ms("p70_itl_ms"), Some(10.0));
     for key in ["p99_ttft_ms", "mean_e2el_ms", "p90_tpot_ms", "p90_itl_ms", "mean_itl_ms"] {
-        let verdict = verdict(&format!("{key}=1e9"));
-        assert_eq!((verdict.met, verdict.value_ms), (false, None), "{key}");
+        assert_eq!(value_ms(key), Some(f64::INFINITY), "{key}");
     }
 }
 

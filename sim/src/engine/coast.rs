@@ -108,6 +108,7 @@ impl Replica<'_> {
     /// Takes at most `most` steps, and returns the price of the last.
     #[inline(always)]
     fn take_steps(&mut self, most: u32, until: Nanos, run: &mut Run<'_>) -> StepTime {
+        let until = until.min(run.result.next_itl_window(self.now));
         let overlap = !self.in_flight.is_empty();
         let (Some(batch), Clock::Priced(cost)) =
             (self.in_flight.back_mut().or(self.applied.last_mut()), self.engine.clock)
@@ -135,7 +136,7 @@ impl Replica<'_> {
             left -= 1;
             Some(Nanos(tokens_out.0 - std::mem::replace(&mut now, tokens_out).0))
         });
-        run.result.itl.add_each(gaps, clients);
+        run.result.gaps_from(self.now).add_each(gaps, clients);
         // Each step is scheduled by the end of the one before, so their times add up to the span.
         let steps = most - left;
         self.totals.add_steps(&batch.counts, steps, timing.end - batch.timing.end.max(self.now));

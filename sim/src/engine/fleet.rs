@@ -124,6 +124,9 @@ impl<'a> Fleet<'a> {
                     rental.start.min(end)..rental.end.max(replica.last_end).min(end)
                 }));
         }
+        for window in result.itl_by_window.values() {
+            result.itl.merge(window);
+        }
         Ok(result)
     }
 

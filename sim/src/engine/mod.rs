@@ -83,6 +83,7 @@ pub struct Simulation<'a> {
     losses: Vec<Nanos>,
     observers: Vec<&'a mut dyn Observer>,
     seed: u64,
+    itl_window: Option<Nanos>,
 }
 
 /// What all replicas share.
@@ -152,6 +153,7 @@ impl<'a> Simulation<'a> {
             losses: Vec::new(),
             observers: Vec::new(),
             seed: 0,
+            itl_window: None,
         }
     }
 
@@ -196,13 +198,29 @@ impl<'a> Simulation<'a> {
         Self { seed, ..self }
     }
 
+    /// Also keeps the gaps between outputs apart by windows of this length, which is above zero.
+    pub fn itl_window(self, length: Nanos) -> Self {
+        Self { itl_window: Some(length), ..self }
+    }
+
     /// Runs until every request has an outcome, or an observer asks to stop.
     pub fn run(self) -> Result<RunResult, RunError> {
-        let Self { workload, engines, router, prefill, autoscaler, losses, observers, seed } = self;
+        let Self {
+            workload,
+            engines,
+            router,
+            prefill,
+            autoscaler,
+            losses,
+            observers,
+            seed,
+            itl_window,
+        } = self;
         let detail =
             observers.iter().map(|observer| observer.detail()).max().unwrap_or(Detail::Requests);
         let result = RunResult {
             records: vec![Record::default(); workload.requests.len()],
+            itl_window,
             ..RunResult::default()
         };
         let senders = Senders::new(workload);

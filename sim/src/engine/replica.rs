@@ -347,7 +347,7 @@ impl<'a> Replica<'a> {
         self.engine.scheduler.update(&batch.outputs, &mut sampler);
         let Sampler { in_step, any, .. } = sampler;
         if in_step > 0 {
-            run.result.itl.add(self.now - self.last_tokens, in_step);
+            run.result.gaps_from(self.last_tokens).add(self.now - self.last_tokens, in_step);
         }
         if any || in_step > 0 {
             (self.last_tokens, self.fruitless_passes) = (self.now, 0);

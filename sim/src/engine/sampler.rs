@@ -89,7 +89,7 @@ impl Sampler<'_> {
         match last_token {
             Some(time) if requests > 0 => {
                 self.any = true;
-                self.result.itl.add(self.now - time, requests.into());
+                self.result.gaps_from(time).add(self.now - time, requests.into());
             }
             _ => self.in_step += u64::from(requests),
         }
@@ -116,7 +116,7 @@ impl Sampler<'_> {
         if last_token == Nanos::NEVER {
             self.result.records[id as usize].first_token = self.now;
         } else {
-            self.result.itl.add(self.now - last_token, 1);
+            self.result.gaps_from(last_token).add(self.now - last_token, 1);
         }
     }
 

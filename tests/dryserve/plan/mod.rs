@@ -1,6 +1,7 @@
 //! `plan`, as its users meet it.
 
 mod launch;
+mod margins;
 mod published;
 mod search;
 
@@ -39,15 +40,21 @@ fn rerun(candidate: &Value, more: &[&str]) -> (Option<i32>, Value) {
     (output.status.code(), serde_json::from_slice(&output.stdout).unwrap())
 }
 
+/// `run` gives the candidate's own figures, and finds that it meets the targets.
 #[track_caller]
-fn assert_is_smallest(best: &Value) {
-    let (status, summary) = rerun(best, &[]);
-    assert_eq!((status, &summary), (Some(0), &best["summary"]));
+fn assert_passes(fleet: &Value) {
+    let (status, summary) = rerun(fleet, &[]);
+    assert_eq!((status, &summary), (Some(0), &fleet["summary"]));
     assert_eq!(summary["overloaded"], false);
-    let fewer = (best["replicas"].as_u64().unwrap() - 1).to_string();
+}
+
+/// The candidate passes, and `run` finds that one replica fewer does not.
+#[track_caller]
+fn assert_is_smallest(fleet: &Value) {
+    assert_passes(fleet);
+    let fewer = (fleet["replicas"].as_u64().unwrap() - 1).to_string();
     if fewer != "0" {
-        let (status, summary) = rerun(best, &["--replicas", &fewer]);
-        assert!(status == Some(1) || summary["overloaded"] == true);
+        assert_eq!(rerun(fleet, &["--replicas", &fewer]).0, Some(1));
     }
 }
 
@@ -68,12 +75,13 @@ fn a_trace_is_priced_as_text_by_plan_and_by_run() {
 }
 
 #[test]
-fn the_winner_meets_every_target_and_one_replica_fewer_does_not() {
+fn the_winner_meets_every_target_and_one_replica_under_the_bare_minimum_does_not() {
     let flags = "--slo p99_ttft_ms=400 --slo p90_tpot_ms=40 --tp 1 --price h100=2.5 --price a100=2";
     let plan = json_of(dryserve(&format!("plan --json {BUSY} {flags}")));
     let (best, candidates) = (&plan["best"], plan["candidates"].as_array().unwrap());
     assert!(best["replicas"].as_u64() > Some(1));
-    assert_is_smallest(best);
+    assert_passes(best);
+    assert_is_smallest(&plan["bare_minimum"]);
     assert_eq!(best["usd_per_hour"], 2.5 * best["gpus"].as_f64().unwrap());
     assert!(
         candidates
@@ -107,7 +115,7 @@ fn without_prices_each_gpu_type_gets_its_smallest_fleet_and_none_is_called_cheap
         [&json!("b200"), &Value::Null]
     );
     let a100 = plan["candidates"].as_array().unwrap().iter().find(|fleet| fleet["gpu"] == "a100");
-    assert_is_smallest(a100.unwrap());
+    assert_passes(a100.unwrap());
     assert!(!plan["answer"].as_str().unwrap().contains("cheapest"));
 }
 
@@ -128,7 +136,7 @@ fn two_pools_win_where_prompts_must_never_hold_up_a_token() {
     let plan = plan(flags, &Options::default());
     let best = plan.best.unwrap();
     assert_eq!(best.gpus, best.replicas + best.prefill_replicas.unwrap());
-    assert_is_smallest(&json!(best));
+    assert_passes(&json!(best));
     let launch = plan.evidence.unwrap().launch.unwrap();
     assert!(launch.contains("kv_producer") && launch.contains("kv_consumer"), "{launch}");
 }
@@ -139,29 +147,13 @@ fn each_class_gets_its_own_share_within_its_own_targets() {
         "{BUSY} --tp 1 --policy vllm --class name=paid,ttft_ms=120 --class name=free,ttft_ms=5000"
     );
     let replicas = |share: f64| {
-        let attainment = vec![format!("paid={share}").parse().unwrap()];
-        let best = plan(&flags, &Options { attainment, pools: Some(1), ..Options::default() })
-            .best
-            .unwrap();
+        let flags = format!("{flags} --attainment paid={share}");
+        let best = plan(&flags, &Options { pools: Some(1), ..Options::default() }).best.unwrap();
         assert!(best.summary["classes"][0]["attainment"].as_f64() >= Some(share));
         assert!(best.summary["classes"][1]["attainment"].as_f64() >= Some(0.99));
         best.replicas
     };
     assert!(replicas(0.2) < replicas(0.99));
-}
-
-#[test]
-fn rejected_requests_count_as_misses() {
-    let flags = "--num-prompts 100 --request-rate 2 --random-range-ratio 0.5 --max-model-len 1500 --tp 1 --policy vllm";
-    let options = Options { max_gpus: Some(4), ..Options::default() };
-    let strict = plan(&format!("{flags} --slo p99_ttft_ms=1000"), &options);
-    assert!(
-        strict.best.is_none() && strict.answer.contains("rejected, because the prompt fills"),
-        "{}",
-        strict.answer
-    );
-    let loose = plan(&format!("{flags} --slo median_ttft_ms=1000"), &options);
-    assert!(loose.text().contains("Not served"));
 }
 
 #[test]
@@ -186,19 +178,11 @@ fn a_target_out_of_reach_gets_a_reason_and_the_nearest_that_can_be_met() {
     assert!(
         plan["answer"].as_str().unwrap().contains("the p99 prompt (30,000 tokens) alone takes")
     );
-    assert_is_smallest(&plan["out_of_reach"]["nearest"]["fleet"]);
+    assert_passes(&plan["out_of_reach"]["nearest"]["fleet"]);
 
     let output = dryserve("plan --model llama-3.1-70b --tp 1 --num-prompts 10");
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stdout).contains("does not fit on h100"));
-}
-
-#[test]
-fn a_fleet_that_model_error_would_break_is_shown_with_one_that_it_would_not() {
-    let flags = format!("{BUSY} --tp 1 --policy vllm --slo p99_ttft_ms=400");
-    let plan = plan(&flags, &Options { model_error: Some(0.6), ..Options::default() });
-    let error = plan.evidence.unwrap().model_error.unwrap();
-    assert!(!error.survives && error.fleet.unwrap().gpus > plan.best.unwrap().gpus);
 }
 
 #[test]
@@ -261,7 +245,7 @@ fn one_slot_and_100_ms_of_service_sustain_just_under_10_requests_a_second() {
     }]);
     let server = Elsewhere(Local::new(&registry), 100.0 / (step.host + step.device).as_millis());
 
-    let options = Options { max_rate: true, ..Options::default() };
+    let options = Options { max_rate: true, model_error: Some(0.0), ..Options::default() };
     for load in [
         "--num-prompts 2000",
         "--num-prompts 100 --request-rate 50",
@@ -291,7 +275,10 @@ fn the_highest_rate_meets_the_targets_and_a_little_more_does_not() {
     ));
     let (best, rate) = (&plan["best"], plan["max_rate"]["request_rate"].as_f64().unwrap());
     assert_eq!(rerun(best, &[]).0, Some(0));
-    assert_eq!(rerun(best, &["--request-rate", &(rate * 1.05).to_string()]).0, Some(1));
+    let bare_rate = plan["bare_max_rate"]["request_rate"].as_f64().unwrap();
+    assert!((0.8 * bare_rate..bare_rate).contains(&rate), "{rate} against {bare_rate}");
+    let faster = (bare_rate * 1.05).to_string();
+    assert_eq!(rerun(best, &["--request-rate", &faster, "--num-prompts", "10000"]).0, Some(1));
 }
 
 #[test]

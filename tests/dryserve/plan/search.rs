@@ -10,7 +10,7 @@ const MAX_GPUS: u32 = 6;
 
 fn passes(scenario: &Scenario) -> bool {
     let run = dryserve::run(scenario, &Registry::default());
-    run.is_ok_and(|run| run.meets_targets() && run.summary.overloaded != Some(true))
+    run.is_ok_and(|run| run.meets_targets())
 }
 
 /// The fewest GPUs that pass, of every fleet with one pool and no sequence limit that `plan` knows.
@@ -38,7 +38,7 @@ fn fewest_gpus(flags: &str, gpu: &str) -> Option<u32> {
 }
 
 #[test]
-fn it_finds_what_exhaustive_search_finds() {
+fn the_bare_minimum_is_what_exhaustive_search_finds() {
     let cases = [
         "--request-rate 40 --random-input-len 2000 --slo p99_ttft_ms=400",
         "--request-rate 25 --random-input-len 3000 --slo p90_tpot_ms=25 --slo p99_ttft_ms=2000",
@@ -48,26 +48,22 @@ fn it_finds_what_exhaustive_search_finds() {
         "--request-rate 3 --random-input-len 100 --slo p99_tpot_ms=5.5",
         "--random-input-len 2000 --slo p99_ttft_ms=2000",
     ];
-    let gpus = ["h100", "a100"].map(String::from);
-    let options = Options {
-        gpus: gpus.to_vec(),
-        max_gpus: Some(MAX_GPUS),
-        pools: Some(1),
-        ..Options::default()
-    };
     let mut answers = Vec::new();
     for (seed, case) in cases.iter().enumerate() {
         let flags = format!(
             "--num-prompts 80 --random-output-len 20 --random-range-ratio 0.8 --max-num-seqs 128 --seed {seed} {case}"
         );
-        let plan = plan(&flags, &options);
-        for gpu in &gpus {
-            let found =
-                plan.candidates.iter().find(|fleet| fleet.gpu == *gpu).map(|fleet| fleet.gpus);
+        for gpu in ["h100", "a100"] {
+            let options = Options {
+                gpus: vec![gpu.to_owned()],
+                max_gpus: Some(MAX_GPUS),
+                pools: Some(1),
+                ..Options::default()
+            };
+            let found = plan(&flags, &options).bare_minimum.map(|fleet| fleet.gpus);
             assert_eq!(found, fewest_gpus(&flags, gpu), "{gpu} {case}");
             answers.push(found);
         }
-        assert_eq!(plan.search.presumed_to_miss, 0);
     }
     assert!(
         answers.contains(&None) && answers.iter().flatten().filter(|&&gpus| gpus > 2).count() >= 3,

@@ -1,0 +1,277 @@
+//! A load as sustained traffic.
+//!
+//! A request rate describes traffic that goes on. A short sample of it ends before batches and
+//! queues have filled, so a fleet can ride it out at a rate that it could never keep up.
+
+use dryserve_sim::{Nanos, Request, Workload};
+use rustc_hash::FxHashMap;
+
+use crate::{Error, WorkloadOptions, edit};
+
+/// The time of an output token on a busy server. It only sizes a run, and prices nothing.
+const NOMINAL_TPOT_S: f64 = 0.05;
+/// A steady state needs a run this many times as long as its longest requests or sessions.
+const STEADY_LIFETIMES: f64 = 10.0;
+/// A load is never lengthened past a day, or past this many requests.
+const MAX_STEADY_S: f64 = 86_400.0;
+const MAX_STEADY_REQUESTS: f64 = 500_000.0;
+/// A load that lasts this share of the wanted time is long enough.
+const LONG_ENOUGH: f64 = 0.9;
+/// A recorded trace with fewer starts or seconds than these is one burst, and has no rate.
+const MIN_TRACE_STARTS: usize = 100;
+const MIN_TRACE_S: f64 = 10.0;
+
+/// How fast the requests of a workload arrive. Those that are sent all at once do not count.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Pace {
+    /// Requests a second, counting every turn of a session.
+    pub rate: f64,
+    /// When the last request or session starts.
+    pub span_s: f64,
+    /// About how long the longest requests or sessions stay open.
+    pub lifetime_s: f64,
+    /// Whether it stands for traffic that goes on. That is so for any rate that was asked for, and
+    /// for a recorded trace that is more than one burst.
+    pub is_sustained: bool,
+}
+
+impl Pace {
+    /// How long the load must last to reach a steady state and to hold `requests`.
+    pub fn steady_s(&self, requests: u32) -> f64 {
+        let for_requests = f64::from(requests) / self.rate;
+        let for_lifetimes = STEADY_LIFETIMES * self.lifetime_s;
+        let longest = MAX_STEADY_S.min(MAX_STEADY_REQUESTS / self.rate);
+        for_requests.max(for_lifetimes).min(longest)
+    }
+}
+
+/// The requests that come from one set of flags: the common load, or a class's own.
+struct Source<'a> {
+    options: &'a WorkloadOptions,
+    /// The class, if this is its own load.
+    class: Option<usize>,
+    requests: usize,
+    /// The requests that do not wait for an earlier turn.
+    starts: usize,
+    span_s: f64,
+}
+
+impl Source<'_> {
+    fn is_paced(&self) -> bool {
+        self.span_s > 0.0
+    }
+
+    fn is_synthetic(&self) -> bool {
+        self.options.trace.is_none()
+    }
+
+    fn is_sustained(&self, lifetime_s: f64) -> bool {
+        if self.is_synthetic() || self.options.request_rate.is_some() {
+            return true;
+        }
+        let has_sessions = self.starts < self.requests;
+        let sessions_outlast_it = has_sessions && lifetime_s > self.span_s;
+        self.starts >= MIN_TRACE_STARTS && self.span_s >= MIN_TRACE_S && !sessions_outlast_it
+    }
+}
+
+impl WorkloadOptions {
+    /// The pace of `workload`, which these options built. It is `None` if the requests are sent
+    /// all at once or in a closed loop.
+    pub fn pace(&self, workload: &Workload) -> Option<Pace> {
+        let mut sources = self.sources(workload);
+        sources.retain(Source::is_paced);
+        if sources.is_empty() {
+            return None;
+        }
+        let lifetime_s = lifetime_s(workload);
+        let has_ramp = sources.iter().any(|source| source.options.is_ramp());
+        let is_sustained = sources.iter().any(|source| source.is_sustained(lifetime_s));
+        Some(Pace {
+            rate: sources.iter().map(|source| source.requests as f64 / source.span_s).sum(),
+            span_s: sources.iter().map(|source| source.span_s).fold(0.0, f64::max),
+            lifetime_s,
+            is_sustained: is_sustained && !has_ramp,
+        })
+    }
+
+    /// Whether any paced part of `workload` has only the default number of synthetic requests.
+    pub fn has_default_length(&self, workload: &Workload) -> bool {
+        let sources = self.sources(workload);
+        sources.iter().any(|source| self.is_of_default_length(source))
+    }
+
+    /// Whether that is so for every part of it, so that one `--duration` can set them all.
+    pub fn has_only_default_lengths(&self, workload: &Workload) -> bool {
+        let sources = self.sources(workload);
+        sources.iter().all(|source| self.is_of_default_length(source))
+    }
+
+    /// `workload`, which these options built, with every paced part lasting at least `seconds` and
+    /// as long as the longest. It is `None` if they all do already.
+    ///
+    /// Synthetic load is drawn afresh. Anything else is repeated, in copies that share no text.
+    pub fn lengthened(
+        &self,
+        workload: &Workload,
+        seed: u64,
+        seconds: f64,
+    ) -> Result<Option<Workload>, Error> {
+        let sources = self.sources(workload);
+        let seconds = sources.iter().map(|source| source.span_s).fold(seconds, f64::max);
+        let is_short = |source: &Source<'_>| {
+            source.is_paced() && !source.options.is_ramp() && source.span_s < LONG_ENOUGH * seconds
+        };
+        if !sources.iter().any(is_short) {
+            return Ok(None);
+        }
+        let can_redraw = |source: &Source<'_>| {
+            source.is_synthetic()
+                && !source.options.is_ramp()
+                && source.options.rate_pattern.is_empty()
+        };
+        if self.rate_pattern.is_empty() && sources.iter().all(can_redraw) {
+            return Ok(Some(self.redrawn(&sources, seconds).build(seed)?.workload));
+        }
+        let mut whole = Workload {
+            classes: workload.classes.clone(),
+            max_concurrency: workload.max_concurrency,
+            ..Workload::default()
+        };
+        let mut sessions = 0;
+        for source in &sources {
+            let part = self.requests_of(source, workload);
+            if is_short(source) {
+                append_repeated(&mut whole, &part, seconds, &mut sessions)?;
+            } else {
+                edit::append(&mut whole, &part, Nanos::ZERO, &mut sessions);
+            }
+        }
+        edit::sort(&mut whole);
+        Ok(Some(whole))
+    }
+
+    /// The first `count` paced requests of `workload`, with nothing to wait for but the server.
+    pub fn backlog(&self, workload: &Workload, count: usize) -> Workload {
+        let sources = self.sources(workload);
+        let is_paced = |request: &&Request| {
+            let class = self.own_load_of(request);
+            sources.iter().any(|source| source.class == class && source.is_paced())
+        };
+        let requests: Vec<Request> =
+            workload.requests.iter().filter(is_paced).take(count).copied().collect();
+        let mut backlog = edit::extract(&requests, &workload.corpus);
+        for request in &mut backlog.requests {
+            request.arrival = Nanos::ZERO;
+        }
+        backlog.classes = workload.classes.clone();
+        for class in &mut backlog.classes {
+            class.timeout = None;
+        }
+        backlog
+    }
+
+    /// Whether any class has a load of its own.
+    pub fn is_mix_of_loads(&self) -> bool {
+        self.class.iter().any(|spec| spec.load.is_some())
+    }
+
+    /// The class of `request`, if that has a load of its own.
+    fn own_load_of(&self, request: &Request) -> Option<usize> {
+        let class = usize::from(request.class);
+        self.class.get(class)?.load.as_ref().map(|_| class)
+    }
+
+    /// The sources that have any requests in `workload`.
+    fn sources(&self, workload: &Workload) -> Vec<Source<'_>> {
+        let empty = |options, class| Source { options, class, requests: 0, starts: 0, span_s: 0.0 };
+        // The common load comes first, and then a place for each class.
+        let mut sources = vec![empty(self, None)];
+        for (class, spec) in self.class.iter().enumerate() {
+            sources.push(empty(spec.load.as_deref().unwrap_or(self), Some(class)));
+        }
+        for request in &workload.requests {
+            let source = &mut sources[self.own_load_of(request).map_or(0, |class| class + 1)];
+            source.requests += 1;
+            if !request.follow_up {
+                source.starts += 1;
+                source.span_s = source.span_s.max(request.arrival.as_secs());
+            }
+        }
+        sources.retain(|source| source.requests > 0);
+        sources
+    }
+
+    fn is_of_default_length(&self, source: &Source<'_>) -> bool {
+        let own = source.options;
+        let has_length = own.num_prompts.is_some() || own.duration.or(self.duration).is_some();
+        source.is_paced() && source.is_synthetic() && !own.is_ramp() && !has_length
+    }
+
+    /// These options with each paced source lasting `seconds`.
+    fn redrawn(&self, sources: &[Source<'_>], seconds: f64) -> Self {
+        let mut options = self.clone();
+        for source in sources {
+            let own = match source.class {
+                Some(class) => options.class[class].load.as_deref_mut(),
+                None => Some(&mut options),
+            };
+            let Some(own) = own else { continue };
+            if source.is_paced() {
+                own.num_prompts = None;
+                own.duration = Some(seconds);
+            } else {
+                // With a count of its own, a class does not take the common load's duration.
+                own.num_prompts = Some(source.requests as u32);
+            }
+        }
+        options
+    }
+
+    fn requests_of(&self, source: &Source<'_>, workload: &Workload) -> Workload {
+        let is_own = |request: &&Request| self.own_load_of(request) == source.class;
+        let requests: Vec<Request> = workload.requests.iter().filter(is_own).copied().collect();
+        edit::extract(&requests, &workload.corpus)
+    }
+}
+
+/// Adds copies of `part` to `whole`, end to end, until `seconds` are filled.
+fn append_repeated(
+    whole: &mut Workload,
+    part: &Workload,
+    seconds: f64,
+    sessions: &mut u32,
+) -> Result<(), Error> {
+    let period = edit::last_start(part);
+    let end = Nanos::from_secs(seconds);
+    let whole_copies = end.0 / period.0;
+    let rest = edit::count_before(part, Nanos(end.0 % period.0));
+    let added = part.requests.len().saturating_mul(whole_copies as usize).saturating_add(rest);
+    edit::reserve(whole, added).map_err(Error::Options)?;
+    for copy in 0..whole_copies {
+        edit::append(whole, part, period * copy, sessions);
+    }
+    let last_copy = edit::extract(&part.requests[..rest], &part.corpus);
+    edit::append(whole, &last_copy, period * whole_copies, sessions);
+    Ok(())
+}
+
+/// The p99 of how long a request, or a chain of turns with its think times, stays open.
+fn lifetime_s(workload: &Workload) -> f64 {
+    let mut lifetimes: Vec<f32> = Vec::new();
+    let mut open_chains: FxHashMap<u32, usize> = FxHashMap::default();
+    for request in &workload.requests {
+        let output_s = f64::from(request.output_len) * NOMINAL_TPOT_S;
+        match open_chains.get(&request.session).filter(|_| request.follow_up) {
+            Some(&chain) => lifetimes[chain] += (request.arrival.as_secs() + output_s) as f32,
+            None => {
+                if request.session > 0 {
+                    open_chains.insert(request.session, lifetimes.len());
+                }
+                lifetimes.push(output_s as f32);
+            }
+        }
+    }
+    let rank = lifetimes.len() * 99 / 100;
+    f64::from(*lifetimes.select_nth_unstable_by(rank, f32::total_cmp).1)
+}
