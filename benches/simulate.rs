@@ -27,7 +27,10 @@ const LOADS: [(&str, &str); 12] = [
         "long-outputs",
         "--num-prompts=200 --request-rate=0.2 --random-output-len=10000 --max-tokens=18000",
     ),
-    ("long-prompts", "--num-prompts=1000 --request-rate=0.1 --random-input-len=70000"),
+    (
+        "long-prompts",
+        "--num-prompts=1000 --request-rate=0.1 --random-input-len=70000",
+    ),
     ("page-size-1", "--block-size=1"),
     ("preemption", "--num-gpu-blocks-override=600"),
     ("idle-fleet", "--replicas=1000 --router=least-loaded"),
@@ -37,9 +40,16 @@ fn bench(criterion: &mut Criterion, group: &str, name: &str, flags: &str) {
     let scenario = Scenario::from_args(STEADY.split(' ').chain(flags.split(' '))).unwrap();
     let Comparison { load, fleets, .. } =
         Comparison::single(&scenario, &Registry::default()).unwrap();
-    let tokens = load.workload.requests.iter().map(|request| u64::from(request.output_len)).sum();
+    let tokens = load
+        .workload
+        .requests
+        .iter()
+        .map(|request| u64::from(request.output_len))
+        .sum();
     let mut group = criterion.benchmark_group(group);
-    group.sample_size(10).throughput(Throughput::Elements(tokens));
+    group
+        .sample_size(10)
+        .throughput(Throughput::Elements(tokens));
     group.bench_function(name, |bencher| {
         bencher.iter(|| Run::new(&fleets[0], &load, &mut []).unwrap())
     });
@@ -52,19 +62,32 @@ fn report(criterion: &mut Criterion) {
         let comparison =
             Comparison::single(&Scenario::from_args(flags).unwrap(), &Registry::default()).unwrap();
         let mut timeline = Timeline::default();
-        let run = Run::new(&comparison.fleets[0], &comparison.load, &mut [&mut timeline]).unwrap();
+        let run = Run::new(
+            &comparison.fleets[0],
+            &comparison.load,
+            &mut [&mut timeline],
+        )
+        .unwrap();
         (comparison, Run { timeline, ..run })
     });
-    criterion.benchmark_group("report").sample_size(10).bench_function("million", |bencher| {
-        let (comparison, run) = &*made;
-        bencher.iter(|| comparison.page(&[run.view()]).files())
-    });
+    criterion
+        .benchmark_group("report")
+        .sample_size(10)
+        .bench_function("million", |bencher| {
+            let (comparison, run) = &*made;
+            bencher.iter(|| comparison.page(&[run.view()]).files())
+        });
 }
 
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();
     for policy in Registry::default().policies() {
-        bench(&mut criterion, "policy", policy.name, &format!("--policy={}", policy.name));
+        bench(
+            &mut criterion,
+            "policy",
+            policy.name,
+            &format!("--policy={}", policy.name),
+        );
     }
     for (name, flags) in LOADS {
         bench(&mut criterion, "load", name, flags);

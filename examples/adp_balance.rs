@@ -48,9 +48,14 @@ fn length((mean, sigma, limit): (f64, f64, u32), draw: u64) -> u32 {
 }
 
 fn workload(seed: u64) -> Workload {
-    let mut workload = Workload { max_concurrency: Some(CLIENTS), ..Workload::default() };
+    let mut workload = Workload {
+        max_concurrency: Some(CLIENTS),
+        ..Workload::default()
+    };
     for request in seed * REQUESTS..(seed + 1) * REQUESTS {
-        let prompt = workload.corpus.append(Text::EMPTY, length(INPUT, 2 * request));
+        let prompt = workload
+            .corpus
+            .append(Text::EMPTY, length(INPUT, 2 * request));
         workload.push(Nanos::ZERO, prompt, length(OUTPUT, 2 * request + 1));
     }
     workload
@@ -61,14 +66,28 @@ fn serve(scenario: &Scenario, options: &str) -> Result<[f64; 3], Error> {
     let policy = format!("{POLICY}{options}").parse().map_err(Error::Input)?;
     let run = |seed| {
         let workload = workload(seed);
-        let fleet = Fleet::new(scenario, &policy, &Registry::default(), Traffic::of(&workload))?;
+        let fleet = Fleet::new(
+            scenario,
+            &policy,
+            &Registry::default(),
+            Traffic::of(&workload),
+        )?;
         let result = fleet.simulate(&workload, 0, &mut []);
-        let result = result
-            .map_err(|violation| Error::Violation { policy: policy.to_string(), violation })?;
+        let result = result.map_err(|violation| Error::Violation {
+            policy: policy.to_string(),
+            violation,
+        })?;
         let summary = Summary::new(&workload, &result);
-        Ok([summary.output_throughput, summary.balance_ratio, summary.mean_ttft_ms])
+        Ok([
+            summary.output_throughput,
+            summary.balance_ratio,
+            summary.mean_ttft_ms,
+        ])
     };
-    let runs: Vec<_> = (0..DRAWS).into_par_iter().map(run).collect::<Result<_, Error>>()?;
+    let runs: Vec<_> = (0..DRAWS)
+        .into_par_iter()
+        .map(run)
+        .collect::<Result<_, Error>>()?;
     Ok([0, 1, 2].map(|at| runs.iter().filter_map(|run| run[at]).sum::<f64>() / DRAWS as f64))
 }
 
@@ -86,11 +105,17 @@ fn main() -> Result<(), Error> {
     ];
     let mut table = Table::new(header);
     let mut speeds = Bars::new("Throughput over the baseline's", Axis::linear("Speed-up"));
-    let mut balances = Bars::new("Mean balance ratio", Axis::percent("Mean over fullest rank"));
+    let mut balances = Bars::new(
+        "Mean balance ratio",
+        Axis::percent("Mean over fullest rank"),
+    );
     let mut baseline = None;
     for (name, options, their_rate, their_balance) in SETTINGS {
         let [rate, balance, ttft_ms] = serve(&scenario, options)?;
-        let (ours, theirs) = (rate / *baseline.get_or_insert(rate), their_rate / SETTINGS[0].2);
+        let (ours, theirs) = (
+            rate / *baseline.get_or_insert(rate),
+            their_rate / SETTINGS[0].2,
+        );
         table.row([
             name.to_owned(),
             count(rate as u64),
@@ -104,16 +129,23 @@ fn main() -> Result<(), Error> {
         let [simulated, published] =
             ["dryserve", "published"].map(|source| format!("{name}, {source}"));
         speeds = speeds.bar(&simulated, ours, 0).bar(&published, theirs, 1);
-        balances = balances.bar(simulated, balance, 0).bar(published, their_balance, 1);
+        balances = balances
+            .bar(simulated, balance, 0)
+            .bar(published, their_balance, 1);
     }
 
     let mut page = Page::new("ADP balance, DeepSeek-V3 on eight B200s");
     page.paragraph("Ranks step together, so one rank's prompt stalls the other seven. Balance withholds prompts until every rank has one.");
-    page.table(table.clone()).figures([speeds.figure("speed_up"), balances.figure("balance")]);
+    page.table(table.clone())
+        .figures([speeds.figure("speed_up"), balances.figure("balance")]);
     page.paragraph("The published figures are NVIDIA's, on eight GB200s, with lengths and limits that are only partly known.");
     page.code(format!("{DEPLOYMENT}\n--policy={POLICY}"));
     let out = OutDir::new("dryserve-report-adp-balance", scenario.inputs());
     out.commit(&page.files(), Vec::new())?;
-    println!("{}\nReport: {}", table.text(), out.path(PAGE_FILE).display());
+    println!(
+        "{}\nReport: {}",
+        table.text(),
+        out.path(PAGE_FILE).display()
+    );
     Ok(())
 }

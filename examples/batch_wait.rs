@@ -45,15 +45,24 @@ fn main() -> Result<(), dryserve::Error> {
         let points = summaries().filter_map(|(wait, summary)| {
             Some((summary.ctx_phase_ratio.zip(value(summary))?, wait))
         });
-        points.fold(chart, |chart, (point, wait)| chart.label(point, wait.to_string()))
+        points.fold(chart, |chart, (point, wait)| {
+            chart.label(point, wait.to_string())
+        })
     };
     let ratio = || Axis::percent("Ctx-phase ratio").without_zero();
-    let ttft = Chart::new("TTFT at each wait, in iterations", ratio(), Axis::log("TTFT (ms)"))
-        .series(against_ratio("median", |summary| summary.median_ttft_ms))
-        .series(against_ratio("p99", |summary| summary.p99_ttft_ms));
-    let tpot =
-        Chart::new("TPOT at each wait, in iterations", ratio(), Axis::linear("Mean TPOT (ms)"))
-            .series(against_ratio("", |summary| summary.mean_tpot_ms));
+    let ttft = Chart::new(
+        "TTFT at each wait, in iterations",
+        ratio(),
+        Axis::log("TTFT (ms)"),
+    )
+    .series(against_ratio("median", |summary| summary.median_ttft_ms))
+    .series(against_ratio("p99", |summary| summary.p99_ttft_ms));
+    let tpot = Chart::new(
+        "TPOT at each wait, in iterations",
+        ratio(),
+        Axis::linear("Mean TPOT (ms)"),
+    )
+    .series(against_ratio("", |summary| summary.mean_tpot_ms));
     let (ttft, tpot) = (
         labelled(ttft, |summary| summary.p99_ttft_ms),
         labelled(tpot, |summary| summary.mean_tpot_ms),
@@ -61,9 +70,15 @@ fn main() -> Result<(), dryserve::Error> {
 
     let mut page = Page::new("TensorRT-LLM's batch wait, Llama-3.1-8B on one H100");
     page.paragraph("While requests are decoding, new prompts are withheld for up to batch_wait_timeout_iters iterations, and then run together.");
-    page.table(table.clone()).figures([ttft.figure("ttft"), tpot.figure("tpot")]).code(LOAD);
+    page.table(table.clone())
+        .figures([ttft.figure("ttft"), tpot.figure("tpot")])
+        .code(LOAD);
     let out = OutDir::new("dryserve-report-batch-wait", scenario.inputs());
     out.commit(&page.files(), Vec::new())?;
-    println!("{}\nReport: {}", table.text(), out.path(PAGE_FILE).display());
+    println!(
+        "{}\nReport: {}",
+        table.text(),
+        out.path(PAGE_FILE).display()
+    );
     Ok(())
 }

@@ -29,7 +29,9 @@ fn attainment(trace: &str, policy: &str, rate: f64) -> Result<f64, Error> {
         "--request-rate",
         &rate.to_string(),
     ])?;
-    let records = dryserve::run(&scenario, &Registry::default())?.result.records;
+    let records = dryserve::run(&scenario, &Registry::default())?
+        .result
+        .records;
     Ok(records.iter().filter(|record| is_good(record)).count() as f64 / records.len() as f64)
 }
 
@@ -38,7 +40,11 @@ fn highest_rate(trace: &str, policy: &str) -> Result<f64, Error> {
     let (mut good, mut bad) = (0.05f64, 100.0);
     while bad / good > 1.003 {
         let rate = (good * bad).sqrt();
-        *if attainment(trace, policy, rate)? >= GOAL { &mut good } else { &mut bad } = rate;
+        *if attainment(trace, policy, rate)? >= GOAL {
+            &mut good
+        } else {
+            &mut bad
+        } = rate;
     }
     Ok(good)
 }
@@ -46,16 +52,27 @@ fn highest_rate(trace: &str, policy: &str) -> Result<f64, Error> {
 fn main() -> Result<(), Error> {
     let traces: Vec<_> = std::env::args().skip(1).collect();
     if traces.is_empty() {
-        return Err(Error::Input("name the traces, such as Azure's two of 2023".to_owned()));
+        return Err(Error::Input(
+            "name the traces, such as Azure's two of 2023".to_owned(),
+        ));
     }
-    let mut table =
-        Table::new(["Trace", "Best budget", "vllm (requests/s)", "deadline (requests/s)", "Ratio"]);
+    let mut table = Table::new([
+        "Trace",
+        "Best budget",
+        "vllm (requests/s)",
+        "deadline (requests/s)",
+        "Ratio",
+    ]);
     let mut figures = Vec::new();
     for (index, trace) in traces.iter().enumerate() {
-        let name = std::path::Path::new(trace).file_name().unwrap_or_default().to_string_lossy();
+        let name = std::path::Path::new(trace)
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
         let vllm = |budget| format!("vllm:max_num_batched_tokens={budget}");
-        let rates =
-            BUDGETS.par_iter().map(|&budget| Ok((highest_rate(trace, &vllm(budget))?, budget)));
+        let rates = BUDGETS
+            .par_iter()
+            .map(|&budget| Ok((highest_rate(trace, &vllm(budget))?, budget)));
         let (best, budget) = rates
             .collect::<Result<Vec<_>, Error>>()?
             .into_iter()
@@ -89,6 +106,10 @@ fn main() -> Result<(), Error> {
     page.table(table.clone()).figures(figures);
     let out = OutDir::new("dryserve-report-deadline", &traces);
     out.commit(&page.files(), Vec::new())?;
-    println!("{}\nReport: {}", table.text(), out.path(PAGE_FILE).display());
+    println!(
+        "{}\nReport: {}",
+        table.text(),
+        out.path(PAGE_FILE).display()
+    );
     Ok(())
 }

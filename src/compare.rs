@@ -46,13 +46,18 @@ impl Comparison {
 
     /// Runs every fleet, in parallel if there are several.
     pub fn run(&self) -> Result<Vec<Run>, Error> {
-        in_parallel(self.fleets.iter().collect(), |fleet| Run::new(fleet, &self.load, &mut []))
+        in_parallel(self.fleets.iter().collect(), |fleet| {
+            Run::new(fleet, &self.load, &mut [])
+        })
     }
 
     /// The model, the GPUs and the number of requests.
     pub fn title(&self) -> String {
         let (fleet, requests) = (&self.fleets[0], self.load.workload.requests.len());
-        let (model, gpu) = (&fleet.deployment.model().name, &fleet.deployment.profile().gpu.name);
+        let (model, gpu) = (
+            &fleet.deployment.model().name,
+            &fleet.deployment.profile().gpu.name,
+        );
         let title = format!(
             "{model} on {} × {gpu}, {} requests",
             fleet.gpus(),
@@ -80,7 +85,10 @@ impl Comparison {
             scenario.policy = policies.iter().map(|name| PolicySpec::new(name)).collect();
         }
         // A wrong name should not have to wait for a long trace.
-        scenario.policy.iter().try_for_each(|policy| registry.find(&policy.name).map(drop))?;
+        scenario
+            .policy
+            .iter()
+            .try_for_each(|policy| registry.find(&policy.name).map(drop))?;
         Model::find(&scenario.resolved().deployment.model.unwrap_or_default())?;
         Profile::find(&scenario.resolved().deployment.gpu.unwrap_or_default())?;
         let load = Load::new(&scenario)?;
@@ -88,7 +96,11 @@ impl Comparison {
             .policy
             .iter()
             .map(|policy| Fleet::new(&scenario, policy, registry, load.traffic));
-        Ok(Self { fleets: fleets.collect::<Result<_, _>>()?, scenario, load })
+        Ok(Self {
+            fleets: fleets.collect::<Result<_, _>>()?,
+            scenario,
+            load,
+        })
     }
 }
 
@@ -129,5 +141,11 @@ pub(crate) fn in_parallel<T: Send, R: Send>(
     if items.len() < 2 {
         return items.into_iter().map(work).collect();
     }
-    items.into_par_iter().with_max_len(1).map(work).collect::<Vec<_>>().into_iter().collect()
+    items
+        .into_par_iter()
+        .with_max_len(1)
+        .map(work)
+        .collect::<Vec<_>>()
+        .into_iter()
+        .collect()
 }

@@ -44,7 +44,11 @@ pub enum Error {
 
 /// Refuses the input with `problem` unless `condition` holds.
 pub(crate) fn require(condition: bool, problem: &str) -> Result<(), Error> {
-    if condition { Ok(()) } else { Err(Error::Input(problem.to_owned())) }
+    if condition {
+        Ok(())
+    } else {
+        Err(Error::Input(problem.to_owned()))
+    }
 }
 
 impl Error {

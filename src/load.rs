@@ -128,7 +128,10 @@ impl Load {
     }
 
     fn lengthen(&mut self, scenario: &Scenario, seconds: f64) -> Result<(), Error> {
-        if let Some(longer) = scenario.workload.lengthened(&self.workload, self.seed, seconds)? {
+        if let Some(longer) = scenario
+            .workload
+            .lengthened(&self.workload, self.seed, seconds)?
+        {
             self.workload = longer;
             self.is_lengthened = true;
         }

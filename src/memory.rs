@@ -32,8 +32,14 @@ impl MemoryWatch {
         if requests.len() < SMALL {
             return Ok(None);
         }
-        let at_once = requests.iter().take_while(|request| request.arrival == Nanos::ZERO);
-        let sent = if workload.max_concurrency.is_some() { 0 } else { at_once.count() };
+        let at_once = requests
+            .iter()
+            .take_while(|request| request.arrival == Nanos::ZERO);
+        let sent = if workload.max_concurrency.is_some() {
+            0
+        } else {
+            at_once.count()
+        };
         if !has_room(requests.len() * REQUEST_BYTES + sent * SENT_BYTES) {
             let requests = count(requests.len() as u64);
             return Err(Error::Input(format!(
@@ -41,7 +47,12 @@ impl MemoryWatch {
             )));
         }
         let is_open = vec![false; requests.len()];
-        Ok(Some(Self { is_open, open: 0, next_look: SMALL, is_short: false }))
+        Ok(Some(Self {
+            is_open,
+            open: 0,
+            next_look: SMALL,
+            is_short: false,
+        }))
     }
 
     /// Fails if it has stopped the run.
@@ -96,9 +107,15 @@ mod tests {
         let scenario = Scenario::from_args(flags.split(' ')).unwrap();
         let Comparison { fleets, load, .. } =
             Comparison::single(&scenario, &Registry::default()).unwrap();
-        let mut watch =
-            MemoryWatch { is_open: vec![false; 40], open: 0, next_look: 41, is_short: false };
-        let result = fleets[0].simulate(&load.workload, 0, &mut [&mut watch]).unwrap();
+        let mut watch = MemoryWatch {
+            is_open: vec![false; 40],
+            open: 0,
+            next_look: 41,
+            is_short: false,
+        };
+        let result = fleets[0]
+            .simulate(&load.workload, 0, &mut [&mut watch])
+            .unwrap();
         assert!(result.totals.retries > 0);
         assert_eq!((watch.open, watch.next_look), (0, 41));
     }

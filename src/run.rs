@@ -25,10 +25,14 @@ pub struct Usage {
 impl Usage {
     fn new(fleet: &Fleet, result: &RunResult) -> Option<Self> {
         let sizes = result.fleet_sizes();
-        let hours =
-            sizes.last().map(|(end, _)| end.as_secs() / 3600.0).filter(|&hours| hours > 0.0)?;
-        let (peak_replicas, mean_replicas) =
-            (sizes.iter().map(|&(_, size)| size).max()?, result.replica_hours() / hours);
+        let hours = sizes
+            .last()
+            .map(|(end, _)| end.as_secs() / 3600.0)
+            .filter(|&hours| hours > 0.0)?;
+        let (peak_replicas, mean_replicas) = (
+            sizes.iter().map(|&(_, size)| size).max()?,
+            result.replica_hours() / hours,
+        );
         let prefill_gpus = f64::from(fleet.prefill.as_ref().map_or(0, |pool| pool.gpus()));
         let gpu_hours =
             |replicas: f64| hours * (replicas * f64::from(fleet.deployment.gpus()) + prefill_gpus);
@@ -74,12 +78,17 @@ impl Run {
         observers: &mut [&mut dyn Observer],
     ) -> Result<Self, Error> {
         let mut memory = MemoryWatch::new(&load.workload)?;
-        let mut all: Vec<_> =
-            observers.iter_mut().map(|observer| &mut **observer as &mut dyn Observer).collect();
+        let mut all: Vec<_> = observers
+            .iter_mut()
+            .map(|observer| &mut **observer as &mut dyn Observer)
+            .collect();
         all.extend(memory.as_mut().map(|watch| watch as &mut dyn Observer));
         let result = fleet.simulate(&load.workload, load.seed, &mut all);
         memory.map_or(Ok(()), MemoryWatch::conclude)?;
-        let violated = |violation| Error::Violation { policy: fleet.policy.to_string(), violation };
+        let violated = |violation| Error::Violation {
+            policy: fleet.policy.to_string(),
+            violation,
+        };
         let mut result = result.map_err(violated)?;
 
         let summary = Summary::new(&load.workload, &result);
@@ -90,11 +99,18 @@ impl Run {
             let stopped = sustained.judge(fleet, load, observers, &mut judgement);
             result.stopped_early = stopped.map_err(violated)?;
         }
-        let mut notes =
-            [load.notes.clone(), fleet.notes(), fleet.run_notes(load, &result)].concat();
+        let mut notes = [
+            load.notes.clone(),
+            fleet.notes(),
+            fleet.run_notes(load, &result),
+        ]
+        .concat();
         judgement.conclude(&load.targets, &mut notes);
 
-        let usage = fleet.changes_size().then(|| Usage::new(fleet, &result)).flatten();
+        let usage = fleet
+            .changes_size()
+            .then(|| Usage::new(fleet, &result))
+            .flatten();
         let mut run = Self {
             usage,
             label: fleet.policy.to_string(),
@@ -121,7 +137,11 @@ impl Run {
     ) -> Result<Self, Error> {
         let mut checker = fleet.checker(&load.workload.corpus);
         let mut all: Vec<&mut dyn Observer> = vec![&mut checker];
-        all.extend(observers.iter_mut().map(|observer| &mut **observer as &mut dyn Observer));
+        all.extend(
+            observers
+                .iter_mut()
+                .map(|observer| &mut **observer as &mut dyn Observer),
+        );
         let run = Self::new(fleet, load, &mut all);
         // A run that another observer stopped has open requests, which break no invariant.
         if run.as_ref().is_ok_and(|run| run.result.stopped_early) && !checker.wants_to_stop() {
@@ -133,11 +153,15 @@ impl Run {
             Ok(())
         };
         let outcome = checker.conclude(outcome);
-        outcome.and_then(|()| fleet.try_fast_forwarding(&load.workload, load.seed)).map_err(
-            |violation| Error::Violation { policy: fleet.policy.to_string(), violation },
-        )?;
+        outcome
+            .and_then(|()| fleet.try_fast_forwarding(&load.workload, load.seed))
+            .map_err(|violation| Error::Violation {
+                policy: fleet.policy.to_string(),
+                violation,
+            })?;
         let mut run = run?;
-        run.notes.push("Every batch was checked, and none breaks an invariant.".to_owned());
+        run.notes
+            .push("Every batch was checked, and none breaks an invariant.".to_owned());
         Ok(run)
     }
 
@@ -154,9 +178,25 @@ impl Run {
 
     /// The run as reports see it.
     pub fn view(&self) -> RunView<'_> {
-        let Self { label, summary, settings, notes, result, timeline, .. } = self;
+        let Self {
+            label,
+            summary,
+            settings,
+            notes,
+            result,
+            timeline,
+            ..
+        } = self;
         let warnings = &self.judgement.warnings;
-        RunView { label, settings, warnings, notes, summary, result, timeline }
+        RunView {
+            label,
+            settings,
+            warnings,
+            notes,
+            summary,
+            result,
+            timeline,
+        }
     }
 
     /// Its summary with its policy, costs, verdicts, settings and notes, as `--json` prints it.
@@ -165,7 +205,10 @@ impl Run {
         for part in [json!(self.summary), json!(self.usage)] {
             object.extend(part.as_object().cloned().unwrap_or_default());
         }
-        let counts = self.fleet_counts().into_iter().filter(|&(_, count, _)| count > 0);
+        let counts = self
+            .fleet_counts()
+            .into_iter()
+            .filter(|&(_, count, _)| count > 0);
         object.extend(counts.map(|(key, count, _)| (key.to_owned(), json!(count))));
         if self.usd_per_hour.is_some() {
             object.insert("usd_per_hour".to_owned(), json!(self.usd_per_hour));
@@ -183,12 +226,18 @@ impl Run {
         }
         object.insert(
             "settings".to_owned(),
-            self.settings.iter().map(|(key, value)| (key.clone(), json!(value))).collect(),
+            self.settings
+                .iter()
+                .map(|(key, value)| (key.clone(), json!(value)))
+                .collect(),
         );
         let warnings = &self.judgement.warnings;
         object.insert("warnings".to_owned(), json!(warnings));
         // A program that shows only the notes must not lose the warnings.
-        object.insert("notes".to_owned(), json!([&warnings[..], &self.notes].concat()));
+        object.insert(
+            "notes".to_owned(),
+            json!([&warnings[..], &self.notes].concat()),
+        );
         object
     }
 
@@ -196,7 +245,11 @@ impl Run {
     fn fleet_counts(&self) -> [(&'static str, u64, &'static str); 3] {
         let totals = &self.result.totals;
         [
-            ("retried", totals.retries, "requests started again after their replica was lost."),
+            (
+                "retried",
+                totals.retries,
+                "requests started again after their replica was lost.",
+            ),
             (
                 "host_hit_tokens",
                 totals.host_tokens,
@@ -213,8 +266,14 @@ impl Run {
     /// Sentences on the fleet and its cost.
     fn findings(&self, fleet: &Fleet) -> Vec<String> {
         let mut findings = Vec::new();
-        for time in fleet.losses().iter().filter(|&&time| time > self.summary.duration) {
-            findings.push(format!("The run ended before the loss of a replica at {time} s."));
+        for time in fleet
+            .losses()
+            .iter()
+            .filter(|&&time| time > self.summary.duration)
+        {
+            findings.push(format!(
+                "The run ended before the loss of a replica at {time} s."
+            ));
         }
         for (_, times, what) in self.fleet_counts() {
             if times > 0 {

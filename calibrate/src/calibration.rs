@@ -25,7 +25,11 @@ pub struct Calibration {
 impl Calibration {
     /// What `journal` holds already, of a GPU that `gpu` describes.
     pub fn new(gpu: DataSheet, journal: Journal) -> Self {
-        Self { gpu, journal, skipped: BTreeMap::new() }
+        Self {
+            gpu,
+            journal,
+            skipped: BTreeMap::new(),
+        }
     }
 
     /// Times the jobs of `plan` that `journal` lacks, and calls `done` after each job.
@@ -43,19 +47,28 @@ impl Calibration {
                     Ok(measurement) => journal.add(measurement)?,
                     Err(Error::Unsupported(reason)) => *skipped.entry(reason).or_default() += 1,
                     Err(Error::Cuda(problem)) => {
-                        return Err(Error::Cuda(format!("{problem}, while timing {:?}", job.work)));
+                        return Err(Error::Cuda(format!(
+                            "{problem}, while timing {:?}",
+                            job.work
+                        )));
                     }
                     Err(error) => return Err(error),
                 }
             }
             done(job);
         }
-        Ok(Self { gpu, journal, skipped })
+        Ok(Self {
+            gpu,
+            journal,
+            skipped,
+        })
     }
 
     /// The measurements that were made by `method`.
     pub fn by(&self, method: Method) -> impl Iterator<Item = &Measurement> {
-        self.journal.measurements().filter(move |measured| measured.job.method == method)
+        self.journal
+            .measurements()
+            .filter(move |measured| measured.job.method == method)
     }
 
     /// Why engines would be much faster than `measured`, if they would. It is then not fitted.
@@ -78,8 +91,12 @@ impl Calibration {
 
     /// The table of timings that the profile is fitted to.
     pub fn rows(&self) -> Vec<Row> {
-        let fitted = self.by(Method::Burst).filter(|measured| self.outdone(measured).is_none());
-        fitted.filter_map(|measured| measured.job.work.row(measured.time_us)).collect()
+        let fitted = self
+            .by(Method::Burst)
+            .filter(|measured| self.outdone(measured).is_none());
+        fitted
+            .filter_map(|measured| measured.job.work.row(measured.time_us))
+            .collect()
     }
 
     /// The calls in [`rows`](Self::rows).
@@ -91,10 +108,19 @@ impl Calibration {
     /// A large GEMM's time under sustained load, over its time in a burst.
     pub fn sustained_ratio(&self) -> Option<f64> {
         let ratio = |sustained: &Measurement| {
-            let burst = self.journal.get(&Job { method: Method::Burst, ..sustained.job })?;
+            let burst = self.journal.get(&Job {
+                method: Method::Burst,
+                ..sustained.job
+            })?;
             Some(sustained.time_us / burst.time_us)
         };
-        quantile(&self.by(Method::Sustained).filter_map(ratio).collect::<Vec<_>>(), 0.5)
+        quantile(
+            &self
+                .by(Method::Sustained)
+                .filter_map(ratio)
+                .collect::<Vec<_>>(),
+            0.5,
+        )
     }
 
     /// The mean time of a layer's small kernels for one token.
@@ -106,7 +132,9 @@ impl Calibration {
                 Norm { tokens: 1, .. } | Rope { tokens: 1, .. } | Activation { tokens: 1, .. }
             )
         };
-        let least = self.by(Method::Burst).filter(|measured| is_least(measured.job.work));
+        let least = self
+            .by(Method::Burst)
+            .filter(|measured| is_least(measured.job.work));
         let times: Vec<_> = least.map(|measured| measured.time_us).collect();
         (!times.is_empty()).then(|| times.iter().sum::<f64>() / times.len() as f64)
     }
@@ -135,18 +163,33 @@ impl Calibration {
         let origin = [
             ("card", card.name.as_str()),
             ("date", self.journal.date()),
-            ("measured_by", concat!("dryserve ", env!("CARGO_PKG_VERSION"))),
+            (
+                "measured_by",
+                concat!("dryserve ", env!("CARGO_PKG_VERSION")),
+            ),
         ];
-        profile.provenance.extend(origin.map(|(key, value)| (key.into(), value.into())));
+        profile
+            .provenance
+            .extend(origin.map(|(key, value)| (key.into(), value.into())));
         profile.provenance.extend(card.software.clone());
         Ok(profile)
     }
 
     /// What was skipped or left out of the fit, a sentence each.
     pub fn notes(&self) -> Vec<String> {
-        let mut outdone: Vec<_> = self.by(Method::Burst).filter_map(|m| self.outdone(m)).collect();
+        let mut outdone: Vec<_> = self
+            .by(Method::Burst)
+            .filter_map(|m| self.outdone(m))
+            .collect();
         outdone.dedup();
-        let skipped = self.skipped.iter().map(|(why, jobs)| format!("Skipped {jobs}: {why}."));
-        outdone.into_iter().map(String::from).chain(skipped).collect()
+        let skipped = self
+            .skipped
+            .iter()
+            .map(|(why, jobs)| format!("Skipped {jobs}: {why}."));
+        outdone
+            .into_iter()
+            .map(String::from)
+            .chain(skipped)
+            .collect()
     }
 }

@@ -49,12 +49,23 @@ pub struct Comparison {
 
 impl Comparison {
     fn new(name: &'static str, pairs: Vec<Pair>, median: f64, worst: Option<f64>) -> Self {
-        let sizes: Vec<_> = pairs.iter().map(|pair| pair.difference_pct().abs()).collect();
+        let sizes: Vec<_> = pairs
+            .iter()
+            .map(|pair| pair.difference_pct().abs())
+            .collect();
         let (median_pct, worst_pct) = (quantile(&sizes, 0.5), quantile(&sizes, 1.0));
         let passed = median_pct.is_some_and(|pct| pct < median)
             && worst.zip(worst_pct).is_none_or(|(limit, pct)| pct < limit);
         let (median_limit_pct, worst_limit_pct) = (median, worst);
-        Self { name, median_pct, worst_pct, median_limit_pct, worst_limit_pct, passed, pairs }
+        Self {
+            name,
+            median_pct,
+            worst_pct,
+            median_limit_pct,
+            worst_limit_pct,
+            passed,
+            pairs,
+        }
     }
 }
 
@@ -65,8 +76,18 @@ impl Calibration {
             return Vec::new();
         }
         let pairs = plan.published.iter().filter_map(|&(work, reference_us)| {
-            let time_us = self.journal.get(&Job { method: Method::Published, work })?.time_us;
-            Some(Pair { work, reference_us, time_us })
+            let time_us = self
+                .journal
+                .get(&Job {
+                    method: Method::Published,
+                    work,
+                })?
+                .time_us;
+            Some(Pair {
+                work,
+                reference_us,
+                time_us,
+            })
         });
         let (gemms, attention) = pairs.partition(|pair| matches!(pair.work, Work::Gemm { .. }));
         vec![
@@ -105,17 +126,31 @@ impl Calibration {
         };
         // It runs the very kernels that were timed, with nothing of an engine's around them.
         let mut bare = self.profile()?;
-        bare.kernels.iter_mut().for_each(|surface| surface.engine = Some(facts.runtime));
+        bare.kernels
+            .iter_mut()
+            .for_each(|surface| surface.engine = Some(facts.runtime));
         let deployment = deployment.with_profile(bare.into())?;
         let usual = deployment.tuning(facts.runtime);
         let small_kernel_us = self.small_kernel_us().unwrap_or(usual.small_kernel_us);
-        let tuning = Tuning { eager_layer_us: 0.0, floor_share: 1.0, small_kernel_us, ..usual };
+        let tuning = Tuning {
+            eager_layer_us: 0.0,
+            floor_share: 1.0,
+            small_kernel_us,
+            ..usual
+        };
         let model = deployment.with_tuning(tuning).step_model(&facts)?;
         let pairs = steps.filter_map(|(job, batch)| {
             let time_us = 1e3 * model.price(&[batch.shape()]).device.as_millis();
-            Some(Pair { work: job.work, reference_us: self.journal.get(job)?.time_us, time_us })
+            Some(Pair {
+                work: job.work,
+                reference_us: self.journal.get(job)?.time_us,
+                time_us,
+            })
         });
         let all = Comparison::new("Whole steps, predicted", pairs.collect(), 3.0, Some(10.0));
-        Ok(Some(Comparison { passed: all.passed && all.pairs.len() >= FEWEST_STEPS, ..all }))
+        Ok(Some(Comparison {
+            passed: all.passed && all.pairs.len() >= FEWEST_STEPS,
+            ..all
+        }))
     }
 }

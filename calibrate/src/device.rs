@@ -93,7 +93,10 @@ impl Card {
     pub fn data_sheet(&self) -> DataSheet {
         let memory_gib = (f64::from(self.memory_mib) / 102.4).floor() / 10.0;
         if let Ok(known) = Profile::find(&self.name) {
-            return DataSheet { memory_gib, ..known.gpu.clone() };
+            return DataSheet {
+                memory_gib,
+                ..known.gpu.clone()
+            };
         }
         let flops_per_sm_cycle = match self.capability {
             (8, 0) => 2048.0,

@@ -35,11 +35,23 @@ pub struct Journal {
 impl Journal {
     /// A journal without a file.
     pub fn new(card: &Card) -> Self {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        let date = chrono::DateTime::from_timestamp(now as i64, 0).unwrap_or_default().date_naive();
-        let header =
-            Header { dryserve_measurements: VERSION, date: date.to_string(), card: card.clone() };
-        Self { header, measurements: BTreeMap::new(), file: None }
+        let now = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs();
+        let date = chrono::DateTime::from_timestamp(now as i64, 0)
+            .unwrap_or_default()
+            .date_naive();
+        let header = Header {
+            dryserve_measurements: VERSION,
+            date: date.to_string(),
+            card: card.clone(),
+        };
+        Self {
+            header,
+            measurements: BTreeMap::new(),
+            file: None,
+        }
     }
 
     /// The journal at `path`, whichever machine wrote it. What is added to it is not saved.
@@ -57,7 +69,11 @@ impl Journal {
     fn resume(path: &Path, card: &Card) -> Result<Self, Problem> {
         const CURE: &str = "move it away, or give another --out";
         path.parent().map(fs::create_dir_all).transpose()?;
-        let mut file = OpenOptions::new().read(true).append(true).create(true).open(path)?;
+        let mut file = OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(path)?;
         let lines = whole_lines(&mut file, CURE)?;
         let journal = if file.metadata()?.len() == 0 {
             let journal = Self::new(card);
@@ -73,7 +89,10 @@ impl Journal {
             file.set_len(lines.len() as u64)?;
             journal
         };
-        Ok(Self { file: Some((path.into(), file)), ..journal })
+        Ok(Self {
+            file: Some((path.into(), file)),
+            ..journal
+        })
     }
 
     /// Keeps a measurement.
@@ -119,7 +138,12 @@ fn whole_lines(file: &mut File, cure: &str) -> Result<Vec<u8>, Problem> {
     }
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
-    bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+    bytes.truncate(
+        bytes
+            .iter()
+            .rposition(|&byte| byte == b'\n')
+            .map_or(0, |end| end + 1),
+    );
     Ok(bytes)
 }
 
@@ -129,14 +153,21 @@ fn parse(bytes: &[u8], cure: &str) -> Result<Journal, Problem> {
     let header = header.filter(|header| header.dryserve_measurements == VERSION);
     let header = header.ok_or(format!("is not a version {VERSION} journal; {cure}"))?;
     let mut measurements = BTreeMap::new();
-    for (number, line) in (2..).zip(lines).filter(|(_, line)| !line.trim_ascii().is_empty()) {
+    for (number, line) in (2..)
+        .zip(lines)
+        .filter(|(_, line)| !line.trim_ascii().is_empty())
+    {
         let read = serde_json::from_slice::<Measurement>(line).ok();
         let read = read
             .filter(|measurement| measurement.time_us > 0.0 && measurement.job.work.could_run());
         let read = read.ok_or_else(|| format!("line {number} is no measurement; delete it"))?;
         measurements.insert(read.job, read);
     }
-    Ok(Journal { header, measurements, file: None })
+    Ok(Journal {
+        header,
+        measurements,
+        file: None,
+    })
 }
 
 fn append(file: &mut File, line: &impl Serialize) -> std::io::Result<()> {

@@ -69,7 +69,11 @@ impl Job {
             }
             Method::Sustained => {
                 let is_step = matches!(self.work, Work::Step { .. });
-                let length = if is_step { SUSTAINED_STEP_US } else { SUSTAINED_KERNEL_US };
+                let length = if is_step {
+                    SUSTAINED_STEP_US
+                } else {
+                    SUSTAINED_KERNEL_US
+                };
                 let once = intervals_us(device, WARM_UPS, || Ok(()), replay)?[WARM_UPS - 1];
                 let half = ((length / 2.0 / once.max(GRAPH_US)) as usize).max(3);
                 intervals_us(device, 2 * half, || Ok(()), replay)?.split_off(half)

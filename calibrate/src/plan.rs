@@ -37,58 +37,106 @@ impl Plan {
         plan.add(Method::Burst, overheads());
         for tokens in [1, 16, 256, 4096, MOST_TOKENS] {
             let small = [
-                Work::Norm { tokens, width: hidden },
+                Work::Norm {
+                    tokens,
+                    width: hidden,
+                },
                 Work::Rope { tokens, heads },
-                Work::Activation { tokens, width: shapes.intermediate },
-                Work::Sample { tokens: tokens.min(MOST_SAMPLED), vocab: model.vocab },
+                Work::Activation {
+                    tokens,
+                    width: shapes.intermediate,
+                },
+                Work::Sample {
+                    tokens: tokens.min(MOST_SAMPLED),
+                    vocab: model.vocab,
+                },
             ];
             plan.add(Method::Burst, small);
         }
         let gemms = |dtype, (n, k), most| {
-            let counts = token_counts().into_iter().filter(move |&tokens| tokens <= most);
-            counts.map(move |tokens| Work::Gemm { dtype, tokens, n, k })
+            let counts = token_counts()
+                .into_iter()
+                .filter(move |&tokens| tokens <= most);
+            counts.map(move |tokens| Work::Gemm {
+                dtype,
+                tokens,
+                n,
+                k,
+            })
         };
-        for dtype in [Precision::Bf16, Precision::Fp8].into_iter().filter(|&d| gpu.computes_in(d)) {
+        for dtype in [Precision::Bf16, Precision::Fp8]
+            .into_iter()
+            .filter(|&d| gpu.computes_in(d))
+        {
             let linears = shapes.linears.iter();
-            plan.add(Method::Burst, linears.flat_map(|&linear| gemms(dtype, linear, MOST_TOKENS)));
+            plan.add(
+                Method::Burst,
+                linears.flat_map(|&linear| gemms(dtype, linear, MOST_TOKENS)),
+            );
         }
-        plan.add(Method::Burst, gemms(Precision::Bf16, shapes.head, MOST_SAMPLED));
+        plan.add(
+            Method::Burst,
+            gemms(Precision::Bf16, shapes.head, MOST_SAMPLED),
+        );
         if let Some((local, all)) = shapes.experts.zip(model.experts) {
             plan.add(Method::Burst, experts(local, all.top_k, hidden));
         }
         if model.attention.latent.is_none() {
             let batches = prefills().into_iter().chain(decodes());
-            plan.add(Method::Burst, batches.map(|batch| Work::Attention { heads, batch }));
+            plan.add(
+                Method::Burst,
+                batches.map(|batch| Work::Attention { heads, batch }),
+            );
         }
         plan.add(Method::Burst, collectives(gpus.min(deployment.gpus())));
-        if let Some(&(n, k)) =
-            shapes.linears.iter().max_by_key(|(n, k)| u64::from(*n) * u64::from(*k))
+        if let Some(&(n, k)) = shapes
+            .linears
+            .iter()
+            .max_by_key(|(n, k)| u64::from(*n) * u64::from(*k))
         {
-            let work = Work::Gemm { dtype: Precision::Bf16, tokens: SUSTAINED_TOKENS, n, k };
+            let work = Work::Gemm {
+                dtype: Precision::Bf16,
+                tokens: SUSTAINED_TOKENS,
+                n,
+                k,
+            };
             plan.add(Method::Sustained, [work]);
         }
-        Self { notes: untimed(deployment, gpus), ..plan }
+        Self {
+            notes: untimed(deployment, gpus),
+            ..plan
+        }
     }
 
     /// Adds whole forward steps, which check the profile and take no part in its fit.
     pub fn add_steps(&mut self, deployment: &Deployment) -> Result<()> {
         let model = Dense::of(deployment)?;
-        self.add(Method::Sustained, steps().map(|batch| Work::Step { model, batch }));
+        self.add(
+            Method::Sustained,
+            steps().map(|batch| Work::Step { model, batch }),
+        );
         Ok(())
     }
 
     /// Adds an even sample of vLLM's bf16 timings in `published`, at sizes that servers run.
     /// They go first, while the card is as cool as it was for those.
     pub fn add_published(&mut self, published: &[Row]) -> Result<()> {
-        let rows = published.iter().filter(|row| row.engine == Some(Runtime::Vllm));
-        let mut usual: Vec<_> = rows.filter_map(|row| Work::of_row(row).zip(row.time_us)).collect();
+        let rows = published
+            .iter()
+            .filter(|row| row.engine == Some(Runtime::Vllm));
+        let mut usual: Vec<_> = rows
+            .filter_map(|row| Work::of_row(row).zip(row.time_us))
+            .collect();
         usual.sort_by_key(|&(work, _)| work);
         usual.dedup_by_key(|&mut (work, _)| work);
-        for (kind, count) in
-            [PUBLISHED_GEMMS, PUBLISHED_ATTENTION, PUBLISHED_ATTENTION].into_iter().enumerate()
+        for (kind, count) in [PUBLISHED_GEMMS, PUBLISHED_ATTENTION, PUBLISHED_ATTENTION]
+            .into_iter()
+            .enumerate()
         {
-            let all: Vec<_> =
-                usual.iter().filter(|(work, _)| usual_kind(work) == Some(kind)).collect();
+            let all: Vec<_> = usual
+                .iter()
+                .filter(|(work, _)| usual_kind(work) == Some(kind))
+                .collect();
             // An odd stride, so that it does not fall in step with the grid's even sides.
             let stride = all.len().div_ceil(count) | 1;
             self.published.extend(all.into_iter().step_by(stride));
@@ -97,7 +145,10 @@ impl Plan {
             let problem = "the published tables have no bf16 GEMM or attention timings of vLLM";
             return Err(Error::Unsupported(problem.into()));
         }
-        let jobs = self.published.iter().map(|&(work, _)| Job { method: Method::Published, work });
+        let jobs = self.published.iter().map(|&(work, _)| Job {
+            method: Method::Published,
+            work,
+        });
         self.jobs.splice(0..0, jobs);
         Ok(())
     }
@@ -126,7 +177,13 @@ impl Dense {
         }
         let (layers, hidden, vocab) = (model.layers, model.hidden, model.vocab);
         let heads = deployment.shapes().heads.into();
-        Ok(Self { layers, hidden, intermediate: model.intermediate, vocab, heads })
+        Ok(Self {
+            layers,
+            hidden,
+            intermediate: model.intermediate,
+            vocab,
+            heads,
+        })
     }
 }
 
@@ -134,17 +191,28 @@ fn untimed(deployment: &Deployment, gpus: u32) -> Vec<String> {
     let model = deployment.model();
     let (weights, kv) = (model.precision, model.kv_precision);
     let gaps = [
-        (model.attention.latent.is_some(), "Latent attention is".into()),
-        (kv != Precision::Bf16, format!("Attention on an {kv} KV cache is")),
+        (
+            model.attention.latent.is_some(),
+            "Latent attention is".into(),
+        ),
+        (
+            kv != Precision::Bf16,
+            format!("Attention on an {kv} KV cache is"),
+        ),
         (weights > Precision::Fp8, format!("GEMMs in {weights} are")),
         (
             model.experts.is_some() && weights != Precision::Bf16,
             format!("Experts in {weights} are"),
         ),
-        (deployment.gpus() > 1 && gpus < 2, "With one GPU visible, collectives are".into()),
+        (
+            deployment.gpus() > 1 && gpus < 2,
+            "With one GPU visible, collectives are".into(),
+        ),
     ];
     let note = |what: String| format!("{what} not timed, and priced from the nearest timings.");
-    gaps.into_iter().filter_map(|(applies, what)| applies.then(|| note(what))).collect()
+    gaps.into_iter()
+        .filter_map(|(applies, what)| applies.then(|| note(what)))
+        .collect()
 }
 
 fn doubling(from: u32, to: u32) -> impl Iterator<Item = u32> {
@@ -160,9 +228,18 @@ fn pairs<const A: usize, const B: usize>(
 
 /// Close enough to show waves, and on both sides of the edges of tiles.
 fn token_counts() -> Vec<u32> {
-    let ranges = [(16, 256, 16), (256, 1024, 64), (1024, 4096, 256), (4096, MOST_TOKENS, 2048)];
+    let ranges = [
+        (16, 256, 16),
+        (256, 1024, 64),
+        (1024, 4096, 256),
+        (4096, MOST_TOKENS, 2048),
+    ];
     let mut counts = vec![1, 2, 4, 8, 17, 33, 65, 129, 193, 257, 385, 513, 769, 1025];
-    counts.extend(ranges.into_iter().flat_map(|(from, to, step)| (from..=to).step_by(step)));
+    counts.extend(
+        ranges
+            .into_iter()
+            .flat_map(|(from, to, step)| (from..=to).step_by(step)),
+    );
     counts.sort_unstable();
     counts.dedup();
     counts
@@ -180,8 +257,11 @@ fn overheads() -> impl Iterator<Item = Work> {
 fn experts((held, width): (u32, u32), top_k: u32, hidden: u32) -> Vec<Work> {
     let mut works = Vec::new();
     for experts in doubling(1, held).chain([held]) {
-        let most =
-            if experts == held { (MOST_TOKENS * top_k / held).clamp(4, MOST_TOKENS) } else { 4 };
+        let most = if experts == held {
+            (MOST_TOKENS * top_k / held).clamp(4, MOST_TOKENS)
+        } else {
+            4
+        };
         let top_k = top_k.min(experts);
         works.extend(doubling(1, most).map(|each| Work::Experts {
             experts,
@@ -211,16 +291,25 @@ fn decodes() -> impl Iterator<Item = Batch> {
     let even = pairs([1, 2, 4, 8, 16, 32, 64, 128, 256, 512], contexts);
     let skewed = pairs([8, 32, 128], [512, 2048, 8192]);
     even.map(|(decodes, context)| Batch::decode(decodes, context))
-        .chain(skewed.map(|(n, context)| Batch { skewed: true, ..Batch::decode(n, context) }))
+        .chain(skewed.map(|(n, context)| Batch {
+            skewed: true,
+            ..Batch::decode(n, context)
+        }))
         .filter(|batch| u64::from(batch.decodes * batch.context) <= MOST_CACHED)
 }
 
 fn collectives(most_gpus: u32) -> impl Iterator<Item = Work> {
-    [2, 4, 8].into_iter().filter(move |&gpus| gpus <= most_gpus).flat_map(|gpus| {
-        doubling(4 << 10, 256 << 20).flat_map(move |bytes| {
-            [Work::AllReduce { gpus, bytes }, Work::AllGather { gpus, bytes }]
+    [2, 4, 8]
+        .into_iter()
+        .filter(move |&gpus| gpus <= most_gpus)
+        .flat_map(|gpus| {
+            doubling(4 << 10, 256 << 20).flat_map(move |bytes| {
+                [
+                    Work::AllReduce { gpus, bytes },
+                    Work::AllGather { gpus, bytes },
+                ]
+            })
         })
-    })
 }
 
 /// Twelve each of decode, prefill and mixed batches, at sizes that lie off the fitted grid.
@@ -229,10 +318,11 @@ fn steps() -> impl Iterator<Item = Batch> {
         skewed: decodes >= 8 && context > 1000,
         ..Batch::decode(decodes, context)
     });
-    let prefill =
-        [(1, 200), (1, 900), (3, 600), (1, 3000), (6, 750), (1, 7000)].into_iter().flat_map(
-            |(prompts, chunk)| [0, 3000].map(|prefix| Batch::prefill(prompts, chunk, prefix)),
-        );
+    let prefill = [(1, 200), (1, 900), (3, 600), (1, 3000), (6, 750), (1, 7000)]
+        .into_iter()
+        .flat_map(|(prompts, chunk)| {
+            [0, 3000].map(|prefix| Batch::prefill(prompts, chunk, prefix))
+        });
     let mixed = pairs([12, 40, 104], [300, 700, 1900, 3900]).map(|(decodes, chunk)| Batch {
         decodes,
         context: 1300,
@@ -248,7 +338,15 @@ fn usual_kind(work: &Work) -> Option<usize> {
             let is_usual = |size| (2048..=16_384).contains(&size);
             (is_usual(n) && is_usual(k) && (1..=MOST_TOKENS).contains(&tokens)).then_some(0)
         }
-        Work::Attention { heads: HeadShape { query: 32 | 64, kv: 8, dim: 128 }, batch } => {
+        Work::Attention {
+            heads:
+                HeadShape {
+                    query: 32 | 64,
+                    kv: 8,
+                    dim: 128,
+                },
+            batch,
+        } => {
             let new = u64::from(batch.prompts) * u64::from(batch.chunk);
             let cached = u64::from(batch.decodes) * u64::from(batch.context);
             if batch.chunk >= 128 && (1..=MOST_TOKENS.into()).contains(&new) {

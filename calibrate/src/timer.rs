@@ -43,20 +43,29 @@ pub struct DeviceTimer<'a, C: Clock, M, R> {
 impl<'a, C: Clock, M, R: FnMut(Duration, M)> DeviceTimer<'a, C, M, R> {
     /// A timer of the work that is queued on `clock`.
     pub fn new(clock: &'a C, reporter: R) -> Self {
-        Self { clock, intervals: VecDeque::new(), reporter }
+        Self {
+            clock,
+            intervals: VecDeque::new(),
+            reporter,
+        }
     }
 
     /// Times what `work` queues, even if it then fails, and [drains](Self::drain).
     pub fn wrap<T>(&mut self, metadata: M, work: impl FnOnce() -> T) -> Result<T> {
         let start = self.clock.record()?;
         let outcome = work();
-        self.intervals.push_back((start, self.clock.record()?, metadata));
+        self.intervals
+            .push_back((start, self.clock.record()?, metadata));
         self.drain().map(|()| outcome)
     }
 
     /// Reports the intervals before the first that is unfinished. It never waits.
     pub fn drain(&mut self) -> Result<()> {
-        while self.intervals.front().is_some_and(|(_, end, _)| self.clock.has_passed(end)) {
+        while self
+            .intervals
+            .front()
+            .is_some_and(|(_, end, _)| self.clock.has_passed(end))
+        {
             self.report_oldest()?;
         }
         Ok(())

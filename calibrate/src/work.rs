@@ -11,9 +11,20 @@ use serde::{Deserialize, Serialize};
 #[allow(missing_docs, reason = "each variant's line explains its fields")]
 pub enum Work {
     /// `tokens` through a layer of `k` inputs and `n` outputs.
-    Gemm { dtype: Precision, tokens: u32, n: u32, k: u32 },
+    Gemm {
+        dtype: Precision,
+        tokens: u32,
+        n: u32,
+        k: u32,
+    },
     /// Gated MLPs of `width` that get `each` tokens apiece, of which every token visits `top_k`.
-    Experts { experts: u32, each: u32, top_k: u32, width: u32, hidden: u32 },
+    Experts {
+        experts: u32,
+        each: u32,
+        top_k: u32,
+        width: u32,
+        hidden: u32,
+    },
     /// One layer's attention, with its write to the KV cache.
     Attention { heads: HeadShape, batch: Batch },
     /// The residual sum and RMSNorm.
@@ -74,7 +85,11 @@ impl HeadShape {
 
 impl From<Heads> for HeadShape {
     fn from(heads: Heads) -> Self {
-        Self { query: heads.query as u32, kv: heads.kv as u32, dim: heads.dim as u32 }
+        Self {
+            query: heads.query as u32,
+            kv: heads.kv as u32,
+            dim: heads.dim as u32,
+        }
     }
 }
 
@@ -113,12 +128,21 @@ pub struct Batch {
 impl Batch {
     /// Only chunks.
     pub fn prefill(prompts: u32, chunk: u32, prefix: u32) -> Self {
-        Self { prompts, chunk, prefix, ..Self::default() }
+        Self {
+            prompts,
+            chunk,
+            prefix,
+            ..Self::default()
+        }
     }
 
     /// Only decoding requests, all as long.
     pub fn decode(decodes: u32, context: u32) -> Self {
-        Self { decodes, context, ..Self::default() }
+        Self {
+            decodes,
+            context,
+            ..Self::default()
+        }
     }
 
     /// Its new tokens.
@@ -141,7 +165,13 @@ impl Batch {
         let kv_tokens = cached().map(u64::from).sum();
         BatchShape {
             tokens: self.tokens(),
-            chunks: vec![Chunk { tokens: self.chunk, prefix: self.prefix }; self.prompts as usize],
+            chunks: vec![
+                Chunk {
+                    tokens: self.chunk,
+                    prefix: self.prefix
+                };
+                self.prompts as usize
+            ],
             decodes: self.decodes,
             kv_tokens,
             windowed_kv_tokens: kv_tokens,
@@ -170,7 +200,11 @@ impl Work {
     /// Its line in a timings table, if profiles have a surface for it.
     pub fn row(&self, time_us: f64) -> Option<Row> {
         let size = |size: u32| Some(f64::from(size));
-        let row = |kernel| Row { kernel: Some(kernel), time_us: Some(time_us), ..Row::default() };
+        let row = |kernel| Row {
+            kernel: Some(kernel),
+            time_us: Some(time_us),
+            ..Row::default()
+        };
         let attention = |kernel, heads: HeadShape, batch| Row {
             batch: size(batch),
             heads: size(heads.query),
@@ -178,17 +212,31 @@ impl Work {
             head_dim: size(heads.dim),
             ..row(kernel)
         };
-        let collective =
-            |kernel, gpus, bytes| Row { gpus: size(gpus), bytes: size(bytes), ..row(kernel) };
+        let collective = |kernel, gpus, bytes| Row {
+            gpus: size(gpus),
+            bytes: size(bytes),
+            ..row(kernel)
+        };
         Some(match *self {
-            Self::Gemm { dtype, tokens, n, k } => Row {
+            Self::Gemm {
+                dtype,
+                tokens,
+                n,
+                k,
+            } => Row {
                 dtype: Some(dtype),
                 tokens: size(tokens),
                 n: size(n),
                 k: size(k),
                 ..row(Kernel::Gemm)
             },
-            Self::Experts { experts, each, width, hidden, .. } => Row {
+            Self::Experts {
+                experts,
+                each,
+                width,
+                hidden,
+                ..
+            } => Row {
                 tokens: size(experts * each),
                 experts: size(experts),
                 n: size(width),
@@ -218,17 +266,31 @@ impl Work {
         let batch = match row.kernel? {
             Kernel::Gemm => {
                 let (tokens, n, k) = (size(row.tokens)?, size(row.n)?, size(row.k)?);
-                return Some(Self::Gemm { dtype, tokens, n, k });
+                return Some(Self::Gemm {
+                    dtype,
+                    tokens,
+                    n,
+                    k,
+                });
             }
-            Kernel::PrefillAttention => {
-                Batch::prefill(size(row.batch)?, size(row.tokens)?, size(row.cached).unwrap_or(0))
-            }
+            Kernel::PrefillAttention => Batch::prefill(
+                size(row.batch)?,
+                size(row.tokens)?,
+                size(row.cached).unwrap_or(0),
+            ),
             Kernel::DecodeAttention => {
                 Batch::decode(size(row.batch)?, size(row.cached)?.checked_add(1)?)
             }
             _ => return None,
         };
-        let heads = Heads { query: row.heads?, kv: row.kv_heads?, dim: row.head_dim? };
-        Some(Self::Attention { heads: heads.into(), batch })
+        let heads = Heads {
+            query: row.heads?,
+            kv: row.kv_heads?,
+            dim: row.head_dim?,
+        };
+        Some(Self::Attention {
+            heads: heads.into(),
+            batch,
+        })
     }
 }

@@ -7,7 +7,9 @@ use dryserve_cost::Profile;
 use dryserve_cost::fit::published::built_in_profile;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let data = std::env::args().nth(1).ok_or("name the folder that holds kernels/")?;
+    let data = std::env::args()
+        .nth(1)
+        .ok_or("name the folder that holds kernels/")?;
     let out = Path::new(env!("CARGO_MANIFEST_DIR")).join("data/profiles");
     for gpu in Profile::data_sheets() {
         let profile = built_in_profile(Path::new(&data), gpu)?;

@@ -55,17 +55,25 @@ impl Deployment {
     /// The same deployment under a benchmark, which sends random tokens unless the options say
     /// otherwise.
     pub fn under_benchmark(self) -> Self {
-        Self { prompt_content: self.prompt_content.or(Some(PromptContent::Random)), ..self }
+        Self {
+            prompt_content: self.prompt_content.or(Some(PromptContent::Random)),
+            ..self
+        }
     }
 
     /// The same deployment as one side of prefill/decode disaggregation, which widens its error.
     pub fn disaggregated(self) -> Self {
-        Self { is_disaggregated: true, ..self }
+        Self {
+            is_disaggregated: true,
+            ..self
+        }
     }
 
     /// `None` for a model whose speed does not depend on it.
     fn prompt_content(&self) -> Option<PromptContent> {
-        self.model().experts.map(|_| self.prompt_content.unwrap_or_default())
+        self.model()
+            .experts
+            .map(|_| self.prompt_content.unwrap_or_default())
     }
 
     fn kernels(&self, facts: &EngineFacts) -> Result<Kernels<'_>, Error> {
@@ -87,12 +95,20 @@ impl Deployment {
         self.moe_backend
             .map(|it| Kernels::check_backend(self.model(), &profile, it))
             .transpose()?;
-        Ok(Self { profile, ..self.clone() })
+        Ok(Self {
+            profile,
+            ..self.clone()
+        })
     }
 
     /// The GPUs of one replica.
     pub fn gpus(&self) -> u32 {
-        let Parallelism { tensor, pipeline, data, .. } = self.shard.parallelism;
+        let Parallelism {
+            tensor,
+            pipeline,
+            data,
+            ..
+        } = self.shard.parallelism;
         tensor * pipeline * data
     }
 
@@ -124,8 +140,12 @@ impl Deployment {
             ("kv_cache_dtype", model.kv_precision.to_string()),
             ("profile", self.profile.origin()),
         ];
-        let backend = self.moe_backend.map(|backend| ("moe_backend", backend.to_string()));
-        let content = self.prompt_content().map(|content| ("prompt_content", content.to_string()));
+        let backend = self
+            .moe_backend
+            .map(|backend| ("moe_backend", backend.to_string()));
+        let content = self
+            .prompt_content()
+            .map(|content| ("prompt_content", content.to_string()));
         settings
             .into_iter()
             .chain(backend)
@@ -168,12 +188,17 @@ impl Deployment {
     /// The end-to-end parameters for `runtime`: those set here, the profile's, or the built-in ones.
     pub fn tuning(&self, runtime: Runtime) -> Tuning {
         let calibrated = self.profile.engines.get(&runtime).copied();
-        self.tuning.or(calibrated).unwrap_or_else(|| Tuning::built_in(runtime))
+        self.tuning
+            .or(calibrated)
+            .unwrap_or_else(|| Tuning::built_in(runtime))
     }
 
     /// The same deployment, priced with other end-to-end parameters.
     pub fn with_tuning(&self, tuning: Tuning) -> Self {
-        Self { tuning: Some(tuning), ..self.clone() }
+        Self {
+            tuning: Some(tuning),
+            ..self.clone()
+        }
     }
 
     /// Tabulates the price of a step under this engine.

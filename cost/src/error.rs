@@ -44,7 +44,10 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
-        Self::File { path: path.to_owned(), problem: problem.to_string() }
+        Self::File {
+            path: path.to_owned(),
+            problem: problem.to_string(),
+        }
     }
 }
 
@@ -56,9 +59,18 @@ pub(crate) fn read_text(path: &Path, limit_mib: u64) -> Result<String, Error> {
         _ => Box::new(file),
     };
     let (mut text, limit) = (String::new(), limit_mib << 20);
-    reader.take(limit + 1).read_to_string(&mut text).map_err(|error| Error::file(path, error))?;
+    reader
+        .take(limit + 1)
+        .read_to_string(&mut text)
+        .map_err(|error| Error::file(path, error))?;
     if text.len() as u64 > limit {
-        return Err(Error::file(path, format!("is over the limit of {limit_mib} MiB")));
+        return Err(Error::file(
+            path,
+            format!("is over the limit of {limit_mib} MiB"),
+        ));
     }
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    Ok(text
+        .strip_prefix('\u{feff}')
+        .map(str::to_owned)
+        .unwrap_or(text))
 }

@@ -41,9 +41,18 @@ pub(crate) fn kv_pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> R
 
 /// `None` if the model does not fit.
 fn pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<u32> {
-    let Parallelism { tensor, pipeline, data, .. } = shard.parallelism;
+    let Parallelism {
+        tensor,
+        pipeline,
+        data,
+        ..
+    } = shard.parallelism;
     let (total, weights) = (gpu.memory_gib * GIB, weight_bytes(shard, facts));
-    let most_peers = if matches!(gpu.compute_capability as u32, 9 | 10) { 4 } else { 1 };
+    let most_peers = if matches!(gpu.compute_capability as u32, 9 | 10) {
+        4
+    } else {
+        1
+    };
     let buffers = PEER_BYTES * f64::from((tensor * pipeline * data - 1).min(most_peers));
     let in_use = weights + WORKSPACE_BYTES + buffers + activation_bytes(shard, gpu, facts);
     let pool = match facts.kv_rule {
@@ -54,7 +63,11 @@ fn pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<u32> {
         KvRule::NoCache => return (weights < total).then_some(0),
     };
     let model = &shard.model;
-    let layers = if facts.kv_groups.len() > 1 { model.layers_per_kv_group() } else { model.layers };
+    let layers = if facts.kv_groups.len() > 1 {
+        model.layers_per_kv_group()
+    } else {
+        model.layers
+    };
     let layers = f64::from(layers) * shard.stage_share() * (1.0 + drafter_share(shard, facts));
     let pages = (pool / (layers * shard.kv_bytes_per_layer() * f64::from(facts.page_size))) as u32;
     // Less than a page for each group, beside vLLM's null page, serves no request at all.
@@ -63,11 +76,13 @@ fn pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<u32> {
 
 /// The weights and KV cache of a drafter, as a share of the target model's.
 pub(crate) fn drafter_share(shard: &Shard, facts: &EngineFacts) -> f64 {
-    facts.speculation.map_or(0.0, |speculation| match speculation.method {
-        DraftMethod::Ngram => 0.0,
-        DraftMethod::Eagle => 1.0 / f64::from(shard.model.layers),
-        DraftMethod::DraftModel => speculation.draft_model_share,
-    })
+    facts
+        .speculation
+        .map_or(0.0, |speculation| match speculation.method {
+            DraftMethod::Ngram => 0.0,
+            DraftMethod::Eagle => 1.0 / f64::from(shard.model.layers),
+            DraftMethod::DraftModel => speculation.draft_model_share,
+        })
 }
 
 fn weight_bytes(shard: &Shard, facts: &EngineFacts) -> f64 {
@@ -78,9 +93,12 @@ fn weight_bytes(shard: &Shard, facts: &EngineFacts) -> f64 {
 fn activation_bytes(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> f64 {
     let model = &shard.model;
     let hidden = f64::from(model.hidden);
-    let routed = model.experts.zip(shard.experts()).map_or(0.0, |(experts, local)| {
-        f64::from(experts.top_k * shard.parallelism.data) * (hidden + local.width)
-    });
+    let routed = model
+        .experts
+        .zip(shard.experts())
+        .map_or(0.0, |(experts, local)| {
+            f64::from(experts.top_k * shard.parallelism.data) * (hidden + local.width)
+        });
     let of_batch = |values: f64| 2.0 * values * f64::from(facts.max_num_batched_tokens);
     let forward = of_batch(4.0 * hidden + routed.max(3.0 * shard.split(model.intermediate)));
     let rows = f64::from(facts.max_num_seqs.min(facts.max_num_batched_tokens));

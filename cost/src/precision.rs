@@ -30,7 +30,11 @@ pub(crate) const INT4_GROUP_SIZE: i64 = 128;
 /// Bytes for each INT4 weight. A `group_size` under 1 means one scale for a whole row.
 pub(crate) fn int4_bytes(group_size: i64, has_zero_points: bool) -> f64 {
     let bytes_per_group = if has_zero_points { 2.5 } else { 2.0 };
-    if group_size < 1 { 0.5 } else { 0.5 + bytes_per_group / group_size as f64 }
+    if group_size < 1 {
+        0.5
+    } else {
+        0.5 + bytes_per_group / group_size as f64
+    }
 }
 
 const WEIGHT_NAMES: &[(&str, Precision)] = &[
@@ -66,7 +70,10 @@ const KV_NAMES: &[(&str, Option<Precision>)] = &[
 
 fn look_up<T: Copy>(kind: &str, name: &str, names: &[(&str, T)]) -> Result<T, UnknownName> {
     let key = name.trim().to_lowercase().replace('-', "_");
-    let found = names.iter().find(|(known, _)| *known == key).map(|&(_, value)| value);
+    let found = names
+        .iter()
+        .find(|(known, _)| *known == key)
+        .map(|&(_, value)| value);
     found.ok_or_else(|| UnknownName::new(kind, name, names.iter().map(|(known, _)| known)))
 }
 

@@ -48,7 +48,12 @@ pub(crate) struct Shard {
 
 impl Shard {
     pub fn new(model: Model, parallelism: Parallelism) -> Result<Self, Error> {
-        let Parallelism { tensor, pipeline, data, expert } = parallelism;
+        let Parallelism {
+            tensor,
+            pipeline,
+            data,
+            expert,
+        } = parallelism;
         let (name, attention) = (&model.name, model.attention);
         let gpus = (u64::from(tensor) * u64::from(pipeline)).saturating_mul(data.into());
         let splits = |size: u32| {
@@ -58,7 +63,9 @@ impl Shard {
         let problem = if !(1..=MOST_GPUS).contains(&gpus) {
             format!("each parallel size must be at least 1, and their product at most {MOST_GPUS}")
         } else if !splits(tensor) {
-            let sizes = (1..=64).filter(|&size| splits(size)).map(|size| size.to_string());
+            let sizes = (1..=64)
+                .filter(|&size| splits(size))
+                .map(|size| size.to_string());
             format!(
                 "the {} attention heads of {name} do not split over {tensor} GPUs; \
                  an even split can be {} ways",
@@ -66,11 +73,21 @@ impl Shard {
                 sizes.collect::<Vec<_>>().join(", ")
             )
         } else if pipeline > model.layers {
-            format!("{name} has only {} layers for {pipeline} pipeline stages", model.layers)
+            format!(
+                "{name} has only {} layers for {pipeline} pipeline stages",
+                model.layers
+            )
         } else if expert && model.experts.is_none() {
             format!("{name} has no experts; leave out --enable-expert-parallel")
-        } else if expert && model.experts.is_some_and(|experts| experts.count < tensor * data) {
-            format!("{name} has fewer experts than the {} GPUs that would hold them", tensor * data)
+        } else if expert
+            && model
+                .experts
+                .is_some_and(|experts| experts.count < tensor * data)
+        {
+            format!(
+                "{name} has fewer experts than the {} GPUs that would hold them",
+                tensor * data
+            )
         } else {
             return Ok(Self { model, parallelism });
         };
@@ -93,7 +110,10 @@ impl Shard {
     }
 
     pub fn expert_layers(&self) -> f64 {
-        self.model.experts.map_or(0, |experts| experts.layers).into()
+        self.model
+            .experts
+            .map_or(0, |experts| experts.layers)
+            .into()
     }
 
     /// Every matrix of the decoder layers but the routed experts', once for each of its formats.
@@ -104,12 +124,21 @@ impl Shard {
         let mut linears = Vec::new();
         let mut add = |matrix, outputs: f64, inputs: f64| {
             for &WeightGroup { format, layers, .. } in model.groups_of(matrix) {
-                linears.push(Linear { outputs, inputs, format, layers: layers.into() });
+                linears.push(Linear {
+                    outputs,
+                    inputs,
+                    format,
+                    layers: layers.into(),
+                });
             }
         };
         match model.attention.latent {
             None => {
-                add(Matrix::Qkv, (heads.query + 2.0 * heads.kv) * heads.dim, hidden);
+                add(
+                    Matrix::Qkv,
+                    (heads.query + 2.0 * heads.kv) * heads.dim,
+                    hidden,
+                );
                 add(Matrix::AttentionOutput, hidden, heads.query * heads.dim);
             }
             Some(latent) => {
@@ -119,7 +148,11 @@ impl Shard {
                 let value = f64::from(latent.value_dim);
                 let query_inputs = if q_rank > 0.0 { q_rank } else { hidden };
                 add(Matrix::LatentDown, q_rank + kv_rank + rope, hidden);
-                add(Matrix::LatentQuery, heads.query * (heads.dim + rope), query_inputs);
+                add(
+                    Matrix::LatentQuery,
+                    heads.query * (heads.dim + rope),
+                    query_inputs,
+                );
                 // Decoding absorbs these two into the queries and outputs, at a like cost.
                 add(Matrix::LatentKv, heads.query * heads.dim, kv_rank);
                 add(Matrix::LatentKv, heads.query * value, kv_rank);
@@ -159,7 +192,11 @@ impl Shard {
     /// Experts are spread over the GPUs of all data-parallel ranks, whole or in slices.
     pub fn experts(&self) -> Option<LocalExperts> {
         let gpus = self.parallelism.tensor * self.parallelism.data;
-        let (groups, slices) = if self.parallelism.expert { (gpus, 1) } else { (1, gpus) };
+        let (groups, slices) = if self.parallelism.expert {
+            (gpus, 1)
+        } else {
+            (1, gpus)
+        };
         self.model.experts.map(|experts| LocalExperts {
             count: experts.count.div_ceil(groups).into(),
             width: experts.width.div_ceil(slices).into(),
@@ -183,7 +220,10 @@ impl Shard {
             }
         }
         let head = self.head();
-        let embedding = Linear { format: Precision::Bf16.into(), ..head };
+        let embedding = Linear {
+            format: Precision::Bf16.into(),
+            ..head
+        };
         let has_one_table = self.model.tied_embeddings || self.parallelism.pipeline > 1;
         let head_bytes = if has_one_table { 0.0 } else { head.bytes() };
         layer_bytes * self.stage_share() + embedding.bytes() + head_bytes

@@ -94,7 +94,11 @@ tuning! {
 impl Tuning {
     /// The values fitted to the published runs of `runtime`.
     pub fn built_in(runtime: Runtime) -> Self {
-        Fitted::built_in().engines.get(&runtime).copied().unwrap_or_default()
+        Fitted::built_in()
+            .engines
+            .get(&runtime)
+            .copied()
+            .unwrap_or_default()
     }
 
     /// The name and value of each parameter.

@@ -16,7 +16,12 @@ impl Batcher {
     pub fn new(facts: &EngineFacts) -> Self {
         let (token_budget, max_num_seqs) =
             (facts.max_num_batched_tokens, facts.max_num_seqs as usize);
-        Self { token_budget, max_num_seqs, running: Vec::new(), preempted: Vec::new() }
+        Self {
+            token_budget,
+            max_num_seqs,
+            running: Vec::new(),
+            preempted: Vec::new(),
+        }
     }
 
     /// The running requests, in order of admission.
@@ -31,7 +36,8 @@ impl Batcher {
 
     /// The tokens that the batch still has room for.
     pub fn room(&self, step: &Step<'_>) -> u32 {
-        self.token_budget.saturating_sub(step.batch().total_num_scheduled_tokens)
+        self.token_budget
+            .saturating_sub(step.batch().total_num_scheduled_tokens)
     }
 
     /// Schedules the running requests, oldest first, each with as many tokens as fit.
@@ -58,14 +64,17 @@ impl Batcher {
             0
         };
         while tokens > 0 && step.schedule(slot, tokens).is_err() {
-            let Some(victim) = self.running.pop_if(|_| is_running) else { return 0 };
+            let Some(victim) = self.running.pop_if(|_| is_running) else {
+                return 0;
+            };
             step.preempt(victim);
             self.preempted.push(victim);
             if victim == slot {
                 return 0;
             }
         }
-        self.running.extend((tokens > 0 && !is_running).then_some(slot));
+        self.running
+            .extend((tokens > 0 && !is_running).then_some(slot));
         tokens
     }
 
@@ -79,7 +88,9 @@ impl Batcher {
         loop {
             let affordable = self.running.len().min(index + self.room(step) as usize);
             index += step.schedule_decodes(self.running.get(index..affordable).unwrap_or_default());
-            let Some(&slot) = self.running.get(index) else { break };
+            let Some(&slot) = self.running.get(index) else {
+                break;
+            };
             if wanted(step[slot].status) {
                 self.run(step, slot, u32::MAX);
             }

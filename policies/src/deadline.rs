@@ -45,7 +45,8 @@ struct Deadline {
 impl Policy for Deadline {
     fn add(&mut self, sequence: &Sequence) {
         self.late.remove(sequence.slot);
-        self.on_time.insert(sequence.slot, (self.due(sequence), sequence.order));
+        self.on_time
+            .insert(sequence.slot, (self.due(sequence), sequence.order));
     }
 
     fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
@@ -74,10 +75,18 @@ impl Policy for Deadline {
 impl Deadline {
     /// When a request's next token is due. Time per token is a mean, so early tokens earn slack.
     fn due(&self, sequence: &Sequence) -> Nanos {
-        let or_default =
-            |target: Nanos, default| if target == Nanos::NEVER { default } else { target };
-        let first_token =
-            if sequence.generated > 0 { sequence.first_token } else { self.busy_until };
+        let or_default = |target: Nanos, default| {
+            if target == Nanos::NEVER {
+                default
+            } else {
+                target
+            }
+        };
+        let first_token = if sequence.generated > 0 {
+            sequence.first_token
+        } else {
+            self.busy_until
+        };
         match sequence.generated + sequence.promised.saturating_sub(1) {
             0 => sequence.sent + or_default(sequence.ttft_target, self.settings.ttft),
             gaps => {
@@ -98,11 +107,22 @@ impl Deadline {
 
     /// The most prompt tokens that keep every decode on time, but never so few as to stall prefill.
     fn affordable_tokens(&mut self, step: &Step<'_>, start: Nanos) -> u32 {
-        let dues = step.batch().scheduled.iter().map(|entry| self.due(&step[entry.slot]));
+        let dues = step
+            .batch()
+            .scheduled
+            .iter()
+            .map(|entry| self.due(&step[entry.slot]));
         // One that is late already cannot hold the others back.
-        let slack = dues.filter(|&due| due > start).min().unwrap_or(Nanos::NEVER) - start;
-        let prefix =
-            self.on_time.first().or(self.late.first()).map_or(0, |slot| step[slot].computed);
+        let slack = dues
+            .filter(|&due| due > start)
+            .min()
+            .unwrap_or(Nanos::NEVER)
+            - start;
+        let prefix = self
+            .on_time
+            .first()
+            .or(self.late.first())
+            .map_or(0, |slot| step[slot].computed);
         let (mut least, mut most) = (self.settings.min_chunk, self.batcher.room(step));
         while least < most {
             let tokens = (least + most).div_ceil(2);
@@ -140,17 +160,29 @@ impl Deadline {
     fn prefill(&mut self, step: &mut Step<'_>, mut tokens: u32) {
         let mut served = Vec::new();
         for slot in self.on_time.iter().chain(self.late.iter()) {
-            let given @ 1.. = self.batcher.run(step, slot, tokens) else { break };
+            let given @ 1.. = self.batcher.run(step, slot, tokens) else {
+                break;
+            };
             served.push(slot);
             tokens -= given;
         }
         let stalled =
             |slot: &Slot| step[*slot].status == Status::Prefilling && !served.contains(slot);
-        for slot in self.batcher.running().iter().copied().filter(stalled).collect::<Vec<_>>() {
+        for slot in self
+            .batcher
+            .running()
+            .iter()
+            .copied()
+            .filter(stalled)
+            .collect::<Vec<_>>()
+        {
             tokens -= self.batcher.run(step, slot, tokens);
             served.push(slot);
         }
-        for slot in served.into_iter().filter(|&slot| step[slot].status == Status::Decoding) {
+        for slot in served
+            .into_iter()
+            .filter(|&slot| step[slot].status == Status::Decoding)
+        {
             self.on_time.remove(slot);
             self.late.remove(slot);
         }
@@ -167,8 +199,10 @@ impl Deadline {
 fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     setup.ignore_priorities("under `deadline`, which goes by targets; give each class a ttft_ms");
     let millis = |target: Option<Nanos>, default| target.map_or(default, Nanos::as_millis);
-    let (ttft, tpot) =
-        (millis(setup.traffic.ttft_target, 1000.0), millis(setup.traffic.tpot_target, 50.0));
+    let (ttft, tpot) = (
+        millis(setup.traffic.ttft_target, 1000.0),
+        millis(setup.traffic.tpot_target, 50.0),
+    );
     let settings = Settings {
         ttft: Nanos::from_millis(setup.get(
             "ttft_ms",

@@ -30,7 +30,11 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         chunked,
         "Cut a prompt to fit what is left of the budget",
     )?;
-    let threshold = if is_new { facts.max_num_batched_tokens } else { 256 };
+    let threshold = if is_new {
+        facts.max_num_batched_tokens
+    } else {
+        256
+    };
     let threshold = setup.get(
         "long_prefill_token_threshold",
         0..=*COUNT.end(),
@@ -65,8 +69,12 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         ..BlockCacheConfig::new(&facts, 0)
     };
     let row_buckets = buckets(facts.max_num_seqs);
-    let mut blueprint = Paged { facts, cache, watermark: 0.0 }
-        .blueprint_with_buckets(row_buckets, move |_, _| Scheduler::new(rules));
+    let mut blueprint = Paged {
+        facts,
+        cache,
+        watermark: 0.0,
+    }
+    .blueprint_with_buckets(row_buckets, move |_, _| Scheduler::new(rules));
     blueprint.known_fault = rules.safety_margin.map(|_| "with token_safety_margin, a full pool leaves no budget, so nothing runs and nothing is preempted");
     Ok(blueprint.of_real_engine())
 }
@@ -74,7 +82,12 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
 fn facts(setup: &mut Setup<'_>, is_new: bool) -> Result<EngineFacts, SetupError> {
     const CONTEXT: u32 = 8192;
     let most = setup.platform.max_model_len;
-    let context = setup.traffic.longest_context.next_power_of_two().max(CONTEXT).min(most);
+    let context = setup
+        .traffic
+        .longest_context
+        .next_power_of_two()
+        .max(CONTEXT)
+        .min(most);
     if context > CONTEXT && !setup.is_given("max_model_len") && setup.flags.max_model_len.is_none()
     {
         setup.note(format!(
@@ -89,16 +102,30 @@ fn facts(setup: &mut Setup<'_>, is_new: bool) -> Result<EngineFacts, SetupError>
         .max_num_batched_tokens
         .take()
         .unwrap_or(max_num_seqs.max(2048).min(max_model_len));
-    let max_num_batched_tokens =
-        setup.get("max_num_batched_tokens", COUNT, budget, "The most tokens in a batch")?;
+    let max_num_batched_tokens = setup.get(
+        "max_num_batched_tokens",
+        COUNT,
+        budget,
+        "The most tokens in a batch",
+    )?;
     let block_size = setup.flags.block_size.take();
-    let page_size =
-        setup.get("page_size", PAGE_SIZE, block_size.unwrap_or(128), "Tokens in a page")?;
+    let page_size = setup.get(
+        "page_size",
+        PAGE_SIZE,
+        block_size.unwrap_or(128),
+        "Tokens in a page",
+    )?;
     let in_pages = |blocks| blocks_in_pages(blocks, block_size, page_size);
     setup.flags.num_gpu_blocks_override = setup.flags.num_gpu_blocks_override.map(in_pages);
     let problem =
         format!("--num-gpu-blocks-override must come to at least two pages of {page_size} tokens");
-    setup.require(setup.flags.num_gpu_blocks_override.is_none_or(|pages| pages >= 2), &problem)?;
+    setup.require(
+        setup
+            .flags
+            .num_gpu_blocks_override
+            .is_none_or(|pages| pages >= 2),
+        &problem,
+    )?;
     let kv_rule = vllm::pool(setup, "hbm_utilization", 0.85, "num_pages")?;
     let overlap = vllm::async_scheduling(setup, is_new)?;
     let token_buckets = buckets(max_model_len.max(max_num_batched_tokens));
@@ -114,12 +141,20 @@ fn facts(setup: &mut Setup<'_>, is_new: bool) -> Result<EngineFacts, SetupError>
         max_model_len,
         kv_rule,
         kv_groups: setup.platform.kv_groups.clone(),
-        graphs: Graphs { decode: token_buckets.clone(), context: token_buckets, padding: true },
+        graphs: Graphs {
+            decode: token_buckets.clone(),
+            context: token_buckets,
+            padding: true,
+        },
         speculation: None,
     })
 }
 
 /// The sizes that eSurge compiles: powers of two from 16, ending with `last`.
 pub fn buckets(last: u32) -> Vec<u32> {
-    (4..u32::BITS).map(|bits| 1 << bits).take_while(|&size| size < last).chain([last]).collect()
+    (4..u32::BITS)
+        .map(|bits| 1 << bits)
+        .take_while(|&size| size < last)
+        .chain([last])
+        .collect()
 }

@@ -36,18 +36,27 @@ struct Fair {
 impl Policy for Fair {
     fn add(&mut self, sequence: &Sequence) {
         let index = usize::from(sequence.tenant);
-        self.tenants.resize_with(self.tenants.len().max(index + 1), Tenant::default);
+        self.tenants
+            .resize_with(self.tenants.len().max(index + 1), Tenant::default);
         let tenant = &mut self.tenants[index];
         if tenant.waiting.is_empty() {
             // Time spent away earns no credit.
             tenant.charged = tenant.charged.max(self.level);
         }
-        let priority = if self.by_priority { sequence.priority } else { 0 };
-        tenant.waiting.insert(sequence.slot, (priority, sequence.order));
+        let priority = if self.by_priority {
+            sequence.priority
+        } else {
+            0
+        };
+        tenant
+            .waiting
+            .insert(sequence.slot, (priority, sequence.order));
     }
 
     fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
-        self.tenants[usize::from(sequence.tenant)].waiting.remove(sequence.slot);
+        self.tenants[usize::from(sequence.tenant)]
+            .waiting
+            .remove(sequence.slot);
         self.batcher.remove(sequence.slot);
     }
 
@@ -57,7 +66,11 @@ impl Policy for Fair {
             self.add(&step[slot]);
         }
         for entry in &step.batch().scheduled {
-            let weight = if entry.phase == Phase::Decode { self.output_token_weight } else { 1 };
+            let weight = if entry.phase == Phase::Decode {
+                self.output_token_weight
+            } else {
+                1
+            };
             self.tenants[usize::from(step[entry.slot].tenant)].charged +=
                 weight * u64::from(entry.tokens);
         }
@@ -67,12 +80,18 @@ impl Policy for Fair {
                 .iter_mut()
                 .filter_map(|tenant| Some((tenant.waiting.first()?, tenant)));
             let Some((slot, tenant)) = heads.min_by_key(|(slot, tenant)| {
-                let priority = if self.by_priority { step[*slot].priority } else { 0 };
+                let priority = if self.by_priority {
+                    step[*slot].priority
+                } else {
+                    0
+                };
                 (priority, tenant.charged, step[*slot].order)
             }) else {
                 break;
             };
-            let tokens @ 1.. = self.batcher.run(step, slot, u32::MAX) else { break };
+            let tokens @ 1.. = self.batcher.run(step, slot, u32::MAX) else {
+                break;
+            };
             self.level = tenant.charged;
             tenant.charged += u64::from(tokens);
             tenant.waiting.remove(slot);

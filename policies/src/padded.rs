@@ -36,15 +36,26 @@ impl Policy<NoCache> for Padded {
     }
 
     fn schedule(&mut self, step: &mut Step<'_, NoCache>) {
-        while let Some(slot) = self.waiting.first().filter(|_| self.rows.len() < self.slots) {
+        while let Some(slot) = self
+            .waiting
+            .first()
+            .filter(|_| self.rows.len() < self.slots)
+        {
             self.waiting.remove(slot);
             self.rows.push(slot);
         }
         // Widening and trimming keep the tensor as wide as its longest row.
-        step.pad_rows(self.rows.iter().map(|&slot| step[slot].tokens()).max().unwrap_or(0));
+        step.pad_rows(
+            self.rows
+                .iter()
+                .map(|&slot| step[slot].tokens())
+                .max()
+                .unwrap_or(0),
+        );
         for &slot in &self.rows {
             step.recompute(slot);
-            step.schedule(slot, step[slot].tokens()).expect("there are no pages to run out of");
+            step.schedule(slot, step[slot].tokens())
+                .expect("there are no pages to run out of");
         }
     }
 }
@@ -83,11 +94,21 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     };
     let mut blueprint = Blueprint::new(facts, move |facts, resources| {
         let rank = |_| {
-            (Padded { slots: slots as usize, rows: Vec::new(), waiting: Queue::default() }, NoCache)
+            (
+                Padded {
+                    slots: slots as usize,
+                    rows: Vec::new(),
+                    waiting: Queue::default(),
+                },
+                NoCache,
+            )
         };
         PolicyScheduler::new(facts, (0..resources.ranks).map(rank), FewestRequests)
     });
-    blueprint.contract.promises =
-        vec![Promise::NeverPreempts, Promise::FirstComeFirstServed, Promise::DecodesNeverStall];
+    blueprint.contract.promises = vec![
+        Promise::NeverPreempts,
+        Promise::FirstComeFirstServed,
+        Promise::DecodesNeverStall,
+    ];
     Ok(blueprint.of_real_engine())
 }

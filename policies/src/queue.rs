@@ -15,7 +15,11 @@ pub struct Queue<K> {
 
 impl<K> Default for Queue<K> {
     fn default() -> Self {
-        Self { first: None, rest: BTreeSet::new(), keys: Vec::new() }
+        Self {
+            first: None,
+            rest: BTreeSet::new(),
+            keys: Vec::new(),
+        }
     }
 }
 
@@ -23,10 +27,13 @@ impl<K: Ord + Copy> Queue<K> {
     /// Adds a request, or moves one that is there. Keys should differ: end them with `Sequence::order`.
     pub fn insert(&mut self, slot: Slot, key: K) {
         self.remove(slot);
-        self.keys.resize(self.keys.len().max(slot.index() + 1), None);
+        self.keys
+            .resize(self.keys.len().max(slot.index() + 1), None);
         self.keys[slot.index()] = Some(key);
         let entry = (key, slot);
-        if let Some(first) = self.first.replace(self.first.map_or(entry, |first| first.min(entry)))
+        if let Some(first) = self
+            .first
+            .replace(self.first.map_or(entry, |first| first.min(entry)))
         {
             self.rest.insert(first.max(entry));
         }

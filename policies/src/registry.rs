@@ -87,7 +87,10 @@ impl Blueprint {
     }
 
     pub(crate) fn with_fast_forwarding(self, fast_forwarding: FastForwarding) -> Self {
-        Self { fast_forwarding, ..self }
+        Self {
+            fast_forwarding,
+            ..self
+        }
     }
 
     /// The scheduler of one replica.
@@ -129,7 +132,10 @@ impl Default for Registry {
             fair::DEF,
             deadline::DEF,
         ];
-        Self { policies, configure: Arc::new(|policy, setup| (policy.configure)(setup)) }
+        Self {
+            policies,
+            configure: Arc::new(|policy, setup| (policy.configure)(setup)),
+        }
     }
 }
 
@@ -150,7 +156,10 @@ impl Registry {
         + Sync
         + 'static,
     ) -> Self {
-        Self { configure: Arc::new(configure), ..self }
+        Self {
+            configure: Arc::new(configure),
+            ..self
+        }
     }
 
     /// Every policy.
@@ -160,9 +169,16 @@ impl Registry {
 
     /// The policy with this name, in any letter case.
     pub fn find(&self, name: &str) -> Result<&PolicyDef, UnknownName> {
-        let found = self.policies.iter().find(|policy| policy.name.eq_ignore_ascii_case(name));
+        let found = self
+            .policies
+            .iter()
+            .find(|policy| policy.name.eq_ignore_ascii_case(name));
         found.ok_or_else(|| {
-            UnknownName::new("policy", name, self.policies.iter().map(|policy| policy.name))
+            UnknownName::new(
+                "policy",
+                name,
+                self.policies.iter().map(|policy| policy.name),
+            )
         })
     }
 

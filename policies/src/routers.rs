@@ -34,7 +34,10 @@ impl RouterKind {
             Self::LeastLoaded => Box::new(LeastLoaded::default()),
             Self::PowerOfTwo => Box::new(PowerOfTwo(random::stream(seed, "routing"))),
             Self::SessionAffinity => Box::new(SessionAffinity::default()),
-            Self::CacheAware => Box::new(CacheAware { pool_tokens, ..CacheAware::default() }),
+            Self::CacheAware => Box::new(CacheAware {
+                pool_tokens,
+                ..CacheAware::default()
+            }),
         }
     }
 }
@@ -89,10 +92,11 @@ struct SessionAffinity {
 
 impl Router for SessionAffinity {
     fn route(&mut self, request: &Routed<'_>, replicas: &[ReplicaLoad]) -> usize {
-        let home = self
-            .homes
-            .get(&request.session)
-            .and_then(|home| replicas.binary_search_by_key(home, |load| load.replica).ok());
+        let home = self.homes.get(&request.session).and_then(|home| {
+            replicas
+                .binary_search_by_key(home, |load| load.replica)
+                .ok()
+        });
         let index = home.unwrap_or_else(|| self.otherwise.route(request, replicas));
         if request.session > 0 {
             self.homes.insert(request.session, replicas[index].replica);
@@ -137,7 +141,11 @@ impl CacheAware {
             let sightings = self.sightings.entry(part.segment()).or_default();
             sightings
                 .retain(|sighting| sighting.replica != replica || sighting.tokens > part.tokens());
-            sightings.push(Sighting { replica, tokens: part.tokens(), written });
+            sightings.push(Sighting {
+                replica,
+                tokens: part.tokens(),
+                written,
+            });
         }
         let uncached = u64::from(request.prompt.tokens() - self.hits[replica as usize]);
         self.written[replica as usize] += uncached;
@@ -156,8 +164,10 @@ impl CacheAware {
 
 impl Router for CacheAware {
     fn route(&mut self, request: &Routed<'_>, replicas: &[ReplicaLoad]) -> usize {
-        let count =
-            replicas.last().map_or(0, |load| load.replica as usize + 1).max(self.written.len());
+        let count = replicas
+            .last()
+            .map_or(0, |load| load.replica as usize + 1)
+            .max(self.written.len());
         self.written.resize(count, 0);
         self.hits.clear();
         self.hits.resize(count, 0);
@@ -174,9 +184,9 @@ impl Router for CacheAware {
         let uncached = |load: &ReplicaLoad| {
             u64::from(request.prompt.tokens() - self.hits[load.replica as usize])
         };
-        let index = self
-            .picker
-            .cheapest(replicas, |load| uncached(load) + per_request * u64::from(load.requests));
+        let index = self.picker.cheapest(replicas, |load| {
+            uncached(load) + per_request * u64::from(load.requests)
+        });
         self.remember(request, replicas[index].replica);
         index
     }

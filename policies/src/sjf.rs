@@ -11,7 +11,10 @@ pub const DEF: PolicyDef = PolicyDef {
     name: "sjf",
     summary: "Shortest prompt first, with ageing, on vLLM's engine",
     configure,
-    trials: &[("ageing_tokens_per_s", &["0", "100"]), ("by_priority", &["true"])],
+    trials: &[
+        ("ageing_tokens_per_s", &["0", "100"]),
+        ("by_priority", &["true"]),
+    ],
 };
 
 struct ShortestFirst {
@@ -26,10 +29,18 @@ impl Policy for ShortestFirst {
     fn add(&mut self, sequence: &Sequence) {
         // All requests age alike, so a later arrival can pay its handicap once, up front.
         let handicap = sequence.sent.as_secs() * self.ageing_tokens_per_s;
-        let priority = if self.by_priority { sequence.priority } else { 0 };
+        let priority = if self.by_priority {
+            sequence.priority
+        } else {
+            0
+        };
         self.waiting.insert(
             sequence.slot,
-            (priority, u64::from(sequence.prompt_len) + handicap as u64, sequence.order),
+            (
+                priority,
+                u64::from(sequence.prompt_len) + handicap as u64,
+                sequence.order,
+            ),
         );
     }
 
@@ -43,8 +54,10 @@ impl Policy for ShortestFirst {
         while let Some(slot) = self.batcher.take_preempted() {
             self.add(&step[slot]);
         }
-        while let Some(slot) =
-            self.waiting.first().filter(|&slot| self.batcher.run(step, slot, u32::MAX) > 0)
+        while let Some(slot) = self
+            .waiting
+            .first()
+            .filter(|&slot| self.batcher.run(step, slot, u32::MAX) > 0)
         {
             self.waiting.remove(slot);
         }

@@ -39,7 +39,14 @@ impl Answer {
         files: impl Fn(Python<'_>) -> PyResult<Vec<OutFile>> + Send + Sync + 'static,
     ) -> Self {
         let (json, files) = (format!("{document:#}\n"), Box::new(files));
-        Self { json, text, ok: true, runs: Vec::new(), inputs: Vec::new(), files }
+        Self {
+            json,
+            text,
+            ok: true,
+            runs: Vec::new(),
+            inputs: Vec::new(),
+            files,
+        }
     }
 }
 
@@ -47,7 +54,9 @@ impl Answer {
 impl Answer {
     fn files<'py>(&self, py: Python<'py>) -> PyResult<Vec<(String, Bound<'py, PyBytes>)>> {
         let files = (self.files)(py)?.into_iter();
-        Ok(files.map(|file| (file.name, PyBytes::new(py, &file.contents))).collect())
+        Ok(files
+            .map(|file| (file.name, PyBytes::new(py, &file.contents)))
+            .collect())
     }
 
     pub fn save(&self, py: Python<'_>, folder: PathBuf) -> PyResult<()> {

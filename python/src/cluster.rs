@@ -23,19 +23,25 @@ impl Executor for Anywhere<'_> {
         jobs: &[Job],
         done: &(dyn Fn(usize, &Outcome) + Sync),
     ) -> Result<Vec<Outcome>, Error> {
-        let Some(remote) = self.remote else { return self.session.local.run(jobs, done) };
+        let Some(remote) = self.remote else {
+            return self.session.local.run(jobs, done);
+        };
         let mut inputs = Vec::<PathBuf>::new();
         for job in jobs {
             inputs.extend(Scenario::from_args(&job.args)?.inputs());
         }
         let jobs: Vec<_> = jobs.iter().map(|job| json!(job).to_string()).collect();
         let replies: Vec<String> = Python::attach(|py| {
-            let replies = remote.call1(py, (jobs, inputs)).and_then(|replies| replies.extract(py));
+            let replies = remote
+                .call1(py, (jobs, inputs))
+                .and_then(|replies| replies.extract(py));
             replies.map_err(|error| self.session.trouble.keep(py, error))
         })
         .map_err(|_| Error::Cancelled)?;
         let read = |(index, reply): (usize, &String)| {
-            serde_json::from_str(reply).inspect(|outcome| done(index, outcome)).map_err(garbled)
+            serde_json::from_str(reply)
+                .inspect(|outcome| done(index, outcome))
+                .map_err(garbled)
         };
         replies.iter().enumerate().map(read).collect()
     }
@@ -53,8 +59,12 @@ impl Worker {
     }
 
     fn run(&self, py: Python<'_>, job: &str) -> PyResult<String> {
-        let job: Job = serde_json::from_str(job).map_err(garbled).map_err(exception)?;
-        let outcome = self.0.supervise(py, Some(1), move |session| session.local.run_one(&job))?;
+        let job: Job = serde_json::from_str(job)
+            .map_err(garbled)
+            .map_err(exception)?;
+        let outcome = self
+            .0
+            .supervise(py, Some(1), move |session| session.local.run_one(&job))?;
         Ok(json!(outcome).to_string())
     }
 }

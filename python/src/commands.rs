@@ -67,10 +67,22 @@ pub fn call(py: Python<'_>, mut call: Call) -> PyResult<Answer> {
         "compare" => call.answer(py, |session, keys| serve(session, keys, false)),
         "check" => call.answer(py, find_violation),
         "sweep" => call.answer(py, move |session, keys| {
-            run_sweep(keys, &Anywhere { session, remote: remote.as_ref() })
+            run_sweep(
+                keys,
+                &Anywhere {
+                    session,
+                    remote: remote.as_ref(),
+                },
+            )
         }),
         "plan" => call.answer(py, move |session, keys| {
-            make_plan(keys, &Anywhere { session, remote: remote.as_ref() })
+            make_plan(
+                keys,
+                &Anywhere {
+                    session,
+                    remote: remote.as_ref(),
+                },
+            )
         }),
         _ => {
             let sources = std::mem::take(&mut call.files);
@@ -89,7 +101,11 @@ pub fn main(py: Python<'_>, args: Vec<OsString>, definitions: Vec<Definition>) -
 /// The names of the built-in policies.
 #[pyfunction]
 pub fn built_in() -> Vec<&'static str> {
-    dryserve::Registry::default().policies().iter().map(|policy| policy.name).collect()
+    dryserve::Registry::default()
+        .policies()
+        .iter()
+        .map(|policy| policy.name)
+        .collect()
 }
 
 impl Call {
@@ -121,13 +137,22 @@ fn serve(
     Both { scenario, options }: Both<Scenario, CompareOptions>,
     single: bool,
 ) -> Result<Answer, Error> {
-    let prepare = if single { Comparison::single } else { Comparison::new };
+    let prepare = if single {
+        Comparison::single
+    } else {
+        Comparison::new
+    };
     let comparison = Arc::new(prepare(&scenario, &session.registry)?);
     let one = |index| first_run(session, &comparison, index, options.check);
     let indices = 0..comparison.fleets.len();
     // The first error is in the policies' order, and no class runs once another has raised.
     let served: Vec<_> = match session.definitions.is_empty() {
-        true => indices.into_par_iter().map(one).collect::<Vec<_>>().into_iter().collect(),
+        true => indices
+            .into_par_iter()
+            .map(one)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect(),
         false => indices.map(one).collect::<Result<_, _>>(),
     }?;
     let (runs, watched): (Vec<_>, Vec<_>) = served.into_iter().unzip();
@@ -136,23 +161,36 @@ fn serve(
         None if is_slow => None,
         repeats => Noise::measure(&comparison, &runs, repeats, &session.local)?,
     };
-    Ok(Served::report(Served::all(&comparison, &Arc::new(runs), watched), single, noise))
+    Ok(Served::report(
+        Served::all(&comparison, &Arc::new(runs), watched),
+        single,
+        noise,
+    ))
 }
 
 fn find_violation(session: &Session, options: check::Options) -> Result<Answer, Error> {
     let report = options.run(&session.registry)?;
-    if report.violation.as_ref().is_some_and(|found| session.trouble.settle(&found.explanation)) {
+    if report
+        .violation
+        .as_ref()
+        .is_some_and(|found| session.trouble.settle(&found.explanation))
+    {
         // This becomes a note on the exception.
         return Err(Error::Input(report.to_string()));
     }
     let case = report.violation.as_ref().and_then(|violation| {
         let contents = format!("{}\n", json!(violation.case.as_ref()?));
-        Some(OutFile::new(format!("{}.case.json", violation.invariant), contents))
+        Some(OutFile::new(
+            format!("{}.case.json", violation.invariant),
+            contents,
+        ))
     });
     let files = move |_: Python<'_>| Ok(case.iter().cloned().collect());
     let mut answer = Answer::new(&report.to_json(), report.to_string(), files);
     answer.ok = report.violation.is_none();
-    answer.inputs.extend(options.case.into_iter().chain(options.steps));
+    answer
+        .inputs
+        .extend(options.case.into_iter().chain(options.steps));
     Ok(answer)
 }
 
@@ -168,10 +206,19 @@ fn run_sweep(
 }
 
 fn make_plan(
-    Both { scenario: choices, options }: Both<plan::Choices, plan::Options>,
+    Both {
+        scenario: choices,
+        options,
+    }: Both<plan::Choices, plan::Options>,
     executor: &Anywhere<'_>,
 ) -> Result<Answer, Error> {
-    let (scenario, options) = (choices.scenario, plan::Options { gpus: choices.gpus, ..options });
+    let (scenario, options) = (
+        choices.scenario,
+        plan::Options {
+            gpus: choices.gpus,
+            ..options
+        },
+    );
     let plan = plan::plan(&scenario, &options, &executor.session.registry, executor)?;
     let ok = plan.best.is_some();
     let mut answer = Answer::new(&json!(plan), plan.text(), move |_| Ok(plan.files()));

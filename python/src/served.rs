@@ -84,10 +84,16 @@ pub fn first_run(
     check: Option<bool>,
 ) -> Result<(Run, Option<Watched>), Error> {
     let name = &comparison.fleets[index].policy.name;
-    let class = session.definitions.iter().find(|own| own.name.eq_ignore_ascii_case(name));
+    let class = session
+        .definitions
+        .iter()
+        .find(|own| own.name.eq_ignore_ascii_case(name));
     let check = check.unwrap_or(class.is_some_and(|class| class.is_vllm));
     let mut watched = class.map(|_| Watched::default());
-    Ok((serve(session, comparison, index, check, watched.as_mut())?, watched))
+    Ok((
+        serve(session, comparison, index, check, watched.as_mut())?,
+        watched,
+    ))
 }
 
 impl Served {
@@ -99,7 +105,12 @@ impl Served {
     ) -> Vec<Self> {
         let served = |(index, watched): (usize, Option<Watched>)| {
             let watched = Arc::new(watched.map_or_else(OnceLock::new, OnceLock::from));
-            Self { comparison: comparison.clone(), runs: runs.clone(), index, watched }
+            Self {
+                comparison: comparison.clone(),
+                runs: runs.clone(),
+                index,
+                watched,
+            }
         };
         watched.into_iter().enumerate().map(served).collect()
     }
@@ -108,7 +119,11 @@ impl Served {
     pub fn report(served: Vec<Self>, single: bool, noise: Option<Noise>) -> Answer {
         let (comparison, runs) = (served[0].comparison.clone(), served.iter().map(Self::run));
         let documents: Vec<_> = runs.clone().map(Run::to_json).collect();
-        let mut document = if single { json!(documents[0]) } else { json!({"runs": documents}) };
+        let mut document = if single {
+            json!(documents[0])
+        } else {
+            json!({"runs": documents})
+        };
         let table = text_table(&runs.clone().map(Run::view).collect::<Vec<_>>());
         let mut text = format!("{}\n\n{table}", comparison.title());
         if let Some(noise) = &noise {
@@ -119,7 +134,10 @@ impl Served {
         let mut answer = Answer::new(&document, text, move |py| {
             let mut views = Vec::new();
             for one in &drawn {
-                views.push(RunView { timeline: &one.watched(py)?.timeline, ..one.run().view() });
+                views.push(RunView {
+                    timeline: &one.watched(py)?.timeline,
+                    ..one.run().view()
+                });
             }
             let mut page = comparison.page(&views);
             noise.iter().for_each(|noise| noise.add_to(&mut page));
@@ -161,7 +179,11 @@ fn serve(
     }
     let serve = if check { Run::checked } else { Run::new };
     let run = serve(&comparison.fleets[index], &comparison.load, &mut observers)?;
-    if run.result.stopped_early { Err(Error::Cancelled) } else { Ok(run) }
+    if run.result.stopped_early {
+        Err(Error::Cancelled)
+    } else {
+        Ok(run)
+    }
 }
 
 #[pymethods]
@@ -173,7 +195,9 @@ impl Served {
     fn requests<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (table, mut columns) = (PyDict::new(py), Vec::new());
         for row in request_rows(&self.comparison.load.workload, &self.run().result) {
-            let Value::Object(row) = json!(row) else { continue };
+            let Value::Object(row) = json!(row) else {
+                continue;
+            };
             for (index, (name, value)) in row.into_iter().enumerate() {
                 if index == columns.len() {
                     columns.push(PyList::empty(py));

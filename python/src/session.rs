@@ -37,7 +37,8 @@ impl Trouble {
     ///
     /// The latest is kept, since a check tries its smallest case last.
     pub fn keep(&self, py: Python<'_>, error: PyErr) -> String {
-        self.interrupted.fetch_or(!error.is_instance_of::<PyException>(py), Relaxed);
+        self.interrupted
+            .fetch_or(!error.is_instance_of::<PyException>(py), Relaxed);
         let words = format!("{RAISED} {error}");
         self.swap(Some(error));
         words
@@ -58,7 +59,10 @@ impl Trouble {
     }
 
     fn swap(&self, error: Option<PyErr>) -> Option<PyErr> {
-        std::mem::replace(&mut self.raised.lock().unwrap_or_else(PoisonError::into_inner), error)
+        std::mem::replace(
+            &mut self.raised.lock().unwrap_or_else(PoisonError::into_inner),
+            error,
+        )
     }
 }
 
@@ -76,7 +80,13 @@ impl Session {
         let (trouble, definitions) = (Arc::<Trouble>::default(), Arc::from(definitions));
         let registry = hosted::registry(&definitions, &trouble)?;
         let local = Local::new(&registry);
-        Ok(Arc::new(Self { registry, local, trouble, definitions, worker: AtomicU64::new(0) }))
+        Ok(Arc::new(Self {
+            registry,
+            local,
+            trouble,
+            definitions,
+            worker: AtomicU64::new(0),
+        }))
     }
 
     /// Does `work` on `threads` threads without the GIL, while this one watches for signals.
@@ -100,7 +110,9 @@ impl Session {
                 Ok(outcome) => return outcome,
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
-                    return Err(PyRuntimeError::new_err("dryserve panicked; please report it"));
+                    return Err(PyRuntimeError::new_err(
+                        "dryserve panicked; please report it",
+                    ));
                 }
             }
             if let Err(signal) = py.check_signals() {
@@ -123,9 +135,12 @@ impl Session {
             }
         };
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.into());
-        pool.stack_size(STACK_BYTES).panic_handler(drop).build().map_err(|error| {
-            InputError::new_err(format!("cannot start its threads ({error}); lower `jobs`"))
-        })
+        pool.stack_size(STACK_BYTES)
+            .panic_handler(drop)
+            .build()
+            .map_err(|error| {
+                InputError::new_err(format!("cannot start its threads ({error}); lower `jobs`"))
+            })
     }
 
     fn work<T: Send>(
@@ -133,7 +148,10 @@ impl Session {
         py: Python<'_>,
         work: impl FnOnce(&Self) -> Result<T, Error> + Send,
     ) -> PyResult<T> {
-        self.worker.store(py.import("_thread")?.call_method0("get_ident")?.extract()?, Relaxed);
+        self.worker.store(
+            py.import("_thread")?.call_method0("get_ident")?.extract()?,
+            Relaxed,
+        );
         let outcome = py.detach(|| work(self));
         self.worker.store(0, Relaxed);
         match (self.trouble.swap(None), outcome) {
@@ -151,7 +169,9 @@ impl Session {
         self.local.canceller().cancel();
         // It may be in Python code that never returns.
         let errors = py.import("dryserve._errors")?;
-        errors.call_method1("interrupt", (self.worker.load(Relaxed),)).map(drop)
+        errors
+            .call_method1("interrupt", (self.worker.load(Relaxed),))
+            .map(drop)
     }
 }
 

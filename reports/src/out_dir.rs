@@ -26,7 +26,10 @@ pub struct OutFile {
 impl OutFile {
     /// A file with this name and these bytes.
     pub fn new(name: impl Into<String>, contents: impl Into<Vec<u8>>) -> Self {
-        Self { name: name.into(), contents: contents.into() }
+        Self {
+            name: name.into(),
+            contents: contents.into(),
+        }
     }
 }
 
@@ -83,8 +86,15 @@ pub struct Draft {
 impl OutDir {
     /// Output into `folder`, by a command that reads `inputs`.
     pub fn new(folder: impl Into<PathBuf>, inputs: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        let inputs = inputs.into_iter().filter_map(|path| fs::canonicalize(path).ok()).collect();
-        Self { folder: folder.into(), inputs, streams: Vec::new() }
+        let inputs = inputs
+            .into_iter()
+            .filter_map(|path| fs::canonicalize(path).ok())
+            .collect();
+        Self {
+            folder: folder.into(),
+            inputs,
+            streams: Vec::new(),
+        }
     }
 
     /// The path of the file `name` in the folder.
@@ -96,7 +106,9 @@ impl OutDir {
     pub fn check(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<(), OutError> {
         let probe = tempfile::tempfile_in(existing_ancestor(&self.folder));
         probe.map_err(failed(&self.folder))?;
-        names.into_iter().try_for_each(|name| self.vet(&self.path(name.as_ref())).map(drop))
+        names
+            .into_iter()
+            .try_for_each(|name| self.vet(&self.path(name.as_ref())).map(drop))
     }
 
     /// Starts the file `name` in the folder.
@@ -119,7 +131,11 @@ impl OutDir {
             file
         };
         let file = BufWriter::with_capacity(1 << 16, file.map_err(failed(path))?);
-        Ok(Draft { path: path.to_owned(), file, direct })
+        Ok(Draft {
+            path: path.to_owned(),
+            file,
+            direct,
+        })
     }
 
     /// Puts `files` and `drafts` in place, or none of them if any is refused.
@@ -129,7 +145,10 @@ impl OutDir {
         let mut pending: Vec<(PathBuf, Box<dyn io::Read + '_>)> = Vec::new();
         for file in files {
             let path = self.path(&file.name);
-            if self.streams.contains(&resolve(&path).map_err(failed(&path))?) {
+            if self
+                .streams
+                .contains(&resolve(&path).map_err(failed(&path))?)
+            {
                 return Err(OutError::Twice(path));
             }
             if !holds(&path, &file.contents) {
@@ -137,7 +156,9 @@ impl OutDir {
             }
         }
         for Draft { path, file, direct } in drafts {
-            let mut file = file.into_inner().map_err(|error| failed(&path)(error.into_error()))?;
+            let mut file = file
+                .into_inner()
+                .map_err(|error| failed(&path)(error.into_error()))?;
             if !direct {
                 file.rewind().map_err(failed(&path))?;
                 pending.push((self.vet(&path)?, Box::new(file)));
@@ -148,7 +169,8 @@ impl OutDir {
             staged.push((stage(&target, contents).map_err(failed(&target))?, target));
         }
         for (file, target) in staged {
-            file.persist(&target).map_err(|error| failed(&target)(error.error))?;
+            file.persist(&target)
+                .map_err(|error| failed(&target)(error.error))?;
         }
         Ok(())
     }
@@ -167,7 +189,11 @@ impl OutDir {
             Err(error) if error.kind() == io::ErrorKind::NotFound => true,
             Err(error) => return Err(failed(path)(error)),
         };
-        if replaceable { Ok(target) } else { Err(OutError::Foreign(path.to_owned())) }
+        if replaceable {
+            Ok(target)
+        } else {
+            Err(OutError::Foreign(path.to_owned()))
+        }
     }
 }
 
@@ -203,7 +229,9 @@ fn folder_of(target: &Path) -> &Path {
 }
 
 fn existing_ancestor(path: &Path) -> &Path {
-    path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."))
+    path.ancestors()
+        .find(|ancestor| ancestor.exists())
+        .unwrap_or(Path::new("."))
 }
 
 /// `path` made absolute and free of links, though its last parts may not exist yet.
@@ -227,9 +255,16 @@ fn holds(path: &Path, contents: &[u8]) -> bool {
 /// Copies `contents` to `sink`, and gives the ledger's line for them at `target`.
 fn copy(target: &Path, contents: impl io::Read, sink: impl Write) -> io::Result<String> {
     let mut sink = CrcWriter::new(sink);
-    let bytes = io::copy(&mut io::BufReader::with_capacity(1 << 18, contents), &mut sink)?;
+    let bytes = io::copy(
+        &mut io::BufReader::with_capacity(1 << 18, contents),
+        &mut sink,
+    )?;
     let name = target.file_name().unwrap_or_default().to_string_lossy();
-    Ok(format!("v1 {:08x} {bytes} {}\n", sink.crc().sum(), name.escape_default()))
+    Ok(format!(
+        "v1 {:08x} {bytes} {}\n",
+        sink.crc().sum(),
+        name.escape_default()
+    ))
 }
 
 fn ledger_has(target: &Path, line: &str) -> bool {
@@ -250,7 +285,11 @@ fn stage(target: &Path, contents: impl io::Read) -> io::Result<NamedTempFile> {
     let line = copy(target, contents, &mut file)?;
     if !ledger_has(target, &line) {
         let ledger = target.with_file_name(LEDGER);
-        OpenOptions::new().create(true).append(true).open(ledger)?.write_all(line.as_bytes())?;
+        OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(ledger)?
+            .write_all(line.as_bytes())?;
     }
     Ok(file)
 }

@@ -18,7 +18,10 @@ pub fn number(value: f64) -> String {
         0.0 => "0".to_owned(),
         size if !(1e-5..1e15).contains(&size) => format!("{value:.2e}"),
         // The factor keeps 99.96 from becoming 100.0.
-        size => fixed(value, (2.0 - (size * 1.0005).log10().floor()).max(0.0) as usize),
+        size => fixed(
+            value,
+            (2.0 - (size * 1.0005).log10().floor()).max(0.0) as usize,
+        ),
     }
 }
 
@@ -39,7 +42,11 @@ pub fn percent(share: f64) -> String {
 
 /// Milliseconds with a unit that suits their size.
 pub fn millis(ms: f64) -> String {
-    if ms < 999.5 { format!("{} ms", number(ms)) } else { format!("{} s", number(ms / 1e3)) }
+    if ms < 999.5 {
+        format!("{} ms", number(ms))
+    } else {
+        format!("{} s", number(ms / 1e3))
+    }
 }
 
 /// `value` as `show` writes it, or [`UNDEFINED`].
@@ -52,22 +59,36 @@ pub fn fixed(value: f64, decimals: usize) -> String {
     let mut text = format!("{:.decimals$}", value.abs());
     let whole_digits = text.find('.').unwrap_or(text.len());
     (1..whole_digits.div_ceil(3)).for_each(|group| text.insert(whole_digits - 3 * group, ','));
-    if value < 0.0 && text.bytes().any(|digit| digit > b'0') { format!("-{text}") } else { text }
+    if value < 0.0 && text.bytes().any(|digit| digit > b'0') {
+        format!("-{text}")
+    } else {
+        text
+    }
 }
 
 /// `text` on one line, without the characters that a terminal obeys or XML forbids.
 pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
+    text.replace(
+        |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'),
+        " ",
+    )
 }
 
 /// `text` for a CSV cell, with a leading quote if a spreadsheet would run it as a formula.
 pub fn spreadsheet_text(text: &str) -> Cow<'_, str> {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
     let is_number = || text.parse().is_ok_and(f64::is_finite);
-    if is_formula && !is_number() { format!("'{text}").into() } else { text.into() }
+    if is_formula && !is_number() {
+        format!("'{text}").into()
+    } else {
+        text.into()
+    }
 }
 
 /// One line for each sentence, after the word `kind`.
 pub fn remarks(kind: &str, sentences: Vec<String>) -> String {
-    sentences.iter().map(|text| format!("{kind}: {}\n", printable(text))).collect()
+    sentences
+        .iter()
+        .map(|text| format!("{kind}: {}\n", printable(text)))
+        .collect()
 }

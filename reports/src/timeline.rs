@@ -58,7 +58,12 @@ pub enum Track {
 
 impl Default for Timeline {
     fn default() -> Self {
-        Self { windows: Vec::new(), shift: 16, end: Nanos::ZERO, replicas: 0 }
+        Self {
+            windows: Vec::new(),
+            shift: 16,
+            end: Nanos::ZERO,
+            replicas: 0,
+        }
     }
 }
 
@@ -82,7 +87,9 @@ impl Timeline {
         self.replicas = self.replicas.max(replica + 1);
         let mut from = (end - duration).0;
         while from < end.0 {
-            let until = (from | ((1 << self.shift) - 1)).saturating_add(1).min(end.0);
+            let until = (from | ((1 << self.shift) - 1))
+                .saturating_add(1)
+                .min(end.0);
             let nanos = (until - from) as i64 as f64;
             let window = &mut self.windows[(from >> self.shift) as usize];
             window.busy += nanos;
@@ -106,7 +113,8 @@ impl Timeline {
             self.shift += 1;
         }
         let needed = (end.0 >> self.shift) as usize + 1;
-        self.windows.resize(needed.max(self.windows.len()), Window::default());
+        self.windows
+            .resize(needed.max(self.windows.len()), Window::default());
     }
 
     /// When the last step ended.
@@ -121,7 +129,11 @@ impl Timeline {
 
     /// The data-parallel ranks of a replica, if there are several, and otherwise 0.
     pub fn ranks(&self) -> usize {
-        self.windows.iter().map(|window| window.rank_tokens.len()).max().unwrap_or(0)
+        self.windows
+            .iter()
+            .map(|window| window.rank_tokens.len())
+            .max()
+            .unwrap_or(0)
     }
 
     /// The middle of each window in seconds, and the time average of `track` in it.
@@ -134,11 +146,15 @@ impl Timeline {
                 Track::Waiting => (window.waiting, span.0 as f64),
                 Track::Running => (window.running, span.0 as f64),
                 Track::KvUse => (window.kv_use, span.0 as f64 * f64::from(self.replicas)),
-                Track::RankTokens(rank) => {
-                    (window.rank_tokens.get(rank).copied().unwrap_or(0.0), span.as_secs())
-                }
+                Track::RankTokens(rank) => (
+                    window.rank_tokens.get(rank).copied().unwrap_or(0.0),
+                    span.as_secs(),
+                ),
             };
-            (start.as_secs() + span.as_secs() / 2.0, ratio(part, whole).unwrap_or(f64::NAN))
+            (
+                start.as_secs() + span.as_secs() / 2.0,
+                ratio(part, whole).unwrap_or(f64::NAN),
+            )
         };
         (0..).zip(&self.windows).map(point).collect()
     }
@@ -162,7 +178,10 @@ impl Window {
         if self.rank_tokens.len() < tokens.len() {
             self.rank_tokens.resize(tokens.len(), 0.0);
         }
-        self.rank_tokens.iter_mut().zip(tokens).for_each(|(sum, tokens)| *sum += tokens);
+        self.rank_tokens
+            .iter_mut()
+            .zip(tokens)
+            .for_each(|(sum, tokens)| *sum += tokens);
     }
 }
 
@@ -178,7 +197,12 @@ impl Gauges {
             total += i64::from(load.total_pages);
         }
         let kv_use = (total - free) as f64 / total.max(1) as f64;
-        Self { context: launch.has_context(), waiting, running, kv_use }
+        Self {
+            context: launch.has_context(),
+            waiting,
+            running,
+            kv_use,
+        }
     }
 }
 
@@ -190,8 +214,17 @@ impl Observer for Timeline {
     #[inline]
     fn on_schedule(&mut self, launch: &Launch<'_>) {
         if launch.duration > Nanos::ZERO {
-            let tokens = launch.outputs.iter().map(|output| output.total_num_scheduled_tokens);
-            self.add(launch.replica, launch.end, launch.duration, Gauges::of(launch), tokens);
+            let tokens = launch
+                .outputs
+                .iter()
+                .map(|output| output.total_num_scheduled_tokens);
+            self.add(
+                launch.replica,
+                launch.end,
+                launch.duration,
+                Gauges::of(launch),
+                tokens,
+            );
         }
     }
 }

@@ -24,7 +24,12 @@ pub struct Acceptance(Vec<[u64; 4]>);
 
 impl Acceptance {
     pub fn new(speculation: Option<Speculation>) -> Self {
-        let Some(Speculation { tokens, acceptance_rate: rate, .. }) = speculation else {
+        let Some(Speculation {
+            tokens,
+            acceptance_rate: rate,
+            ..
+        }) = speculation
+        else {
             return Self::default();
         };
         let chances = std::iter::successors(Some(rate), |chance| Some(chance * rate));
@@ -44,7 +49,10 @@ impl Acceptance {
         let draw = mix(draws.0, round.into()) >> (u64::BITS - DRAW_BITS);
         let mut accepted = 0;
         for bounds in &self.0 {
-            accepted += bounds.iter().map(|&bound| u32::from(draw < bound)).sum::<u32>();
+            accepted += bounds
+                .iter()
+                .map(|&bound| u32::from(draw < bound))
+                .sum::<u32>();
             if draw >= bounds[3] {
                 break;
             }

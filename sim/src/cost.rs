@@ -98,7 +98,12 @@ impl BatchShape {
         let mut chunks = std::mem::take(&mut self.chunks);
         chunks.clear();
         let (window, dummy) = (sliding_window.unwrap_or(u32::MAX), u32::from(batch.dummy));
-        let Unlisted { drafts, longest_kv, kv_tokens, .. } = batch.unlisted;
+        let Unlisted {
+            drafts,
+            longest_kv,
+            kv_tokens,
+            ..
+        } = batch.unlisted;
         let mut shape = Self {
             padding_tokens: dummy,
             drafts,
@@ -118,14 +123,23 @@ impl BatchShape {
                 let tokens = entry.tokens.max(batch.row_width);
                 shape.padding_tokens = shape.padding_tokens.saturating_add(tokens - entry.tokens);
                 shape.sampled += u32::from(entry.samples);
-                chunks.push(Chunk { tokens, prefix: entry.num_computed_tokens });
+                chunks.push(Chunk {
+                    tokens,
+                    prefix: entry.num_computed_tokens,
+                });
             }
         }
         shape.decodes = (batch.requests() - chunks.len()) as u32 + dummy;
         shape.sampled += shape.decodes;
-        shape.copied_tokens =
-            batch.copies.iter().filter(|copy| copy.from_host).map(|copy| copy.tokens).sum();
-        shape.tokens = batch.total_num_scheduled_tokens.saturating_add(shape.padding_tokens);
+        shape.copied_tokens = batch
+            .copies
+            .iter()
+            .filter(|copy| copy.from_host)
+            .map(|copy| copy.tokens)
+            .sum();
+        shape.tokens = batch
+            .total_num_scheduled_tokens
+            .saturating_add(shape.padding_tokens);
         *self = Self { chunks, ..shape };
     }
 }

@@ -28,7 +28,11 @@ impl Fault {
     pub fn requests(&self) -> Vec<RequestId> {
         let mut requests = Vec::new();
         let mut follows_noun = false;
-        for word in self.explanation.split([' ', ',']).filter(|word| !word.is_empty()) {
+        for word in self
+            .explanation
+            .split([' ', ','])
+            .filter(|word| !word.is_empty())
+        {
             match word.parse() {
                 Ok(id) if follows_noun => requests.push(id),
                 _ => follows_noun = matches!(word, "request" | "requests:"),
@@ -41,10 +45,18 @@ impl Fault {
     pub(crate) fn stuck(invariant: Invariant, reason: &str, mut stuck: Vec<RequestId>) -> Self {
         const NAMED: usize = 8;
         stuck.sort_unstable();
-        let mut names = stuck.iter().take(NAMED).map(u32::to_string).collect::<Vec<_>>().join(", ");
+        let mut names = stuck
+            .iter()
+            .take(NAMED)
+            .map(u32::to_string)
+            .collect::<Vec<_>>()
+            .join(", ");
         if stuck.len() > NAMED {
             names += &format!(" and {} more", stuck.len() - NAMED);
         }
-        Self { invariant, explanation: format!("{reason}; stuck requests: {names}") }
+        Self {
+            invariant,
+            explanation: format!("{reason}; stuck requests: {names}"),
+        }
     }
 }

@@ -132,7 +132,11 @@ impl Graphs {
 
     /// The size of the graph that runs a batch of `tokens`, or `None` if it runs eagerly.
     pub fn size_for(&self, tokens: u32, has_context: bool) -> Option<u32> {
-        let sizes = if self.are_piecewise(has_context) { &self.context } else { &self.decode };
+        let sizes = if self.are_piecewise(has_context) {
+            &self.context
+        } else {
+            &self.decode
+        };
         sizes.last().filter(|&&largest| tokens <= largest)?;
         let size = sizes[sizes.partition_point(|&size| size < tokens)];
         (self.padding || size == tokens).then_some(size)
@@ -171,10 +175,17 @@ impl FromStr for Version {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let digits =
-            text.trim_start_matches('v').split(|c: char| c.is_ascii_alphabetic() || c == '+');
-        let numbers = digits.take(1).flat_map(|release| release.split_terminator('.'));
-        match numbers.map(str::parse).collect::<Result<Vec<u16>, _>>().as_deref() {
+        let digits = text
+            .trim_start_matches('v')
+            .split(|c: char| c.is_ascii_alphabetic() || c == '+');
+        let numbers = digits
+            .take(1)
+            .flat_map(|release| release.split_terminator('.'));
+        match numbers
+            .map(str::parse)
+            .collect::<Result<Vec<u16>, _>>()
+            .as_deref()
+        {
             Ok(&[major, minor]) => Ok(Self(major, minor, 0)),
             Ok(&[major, minor, patch, ..]) => Ok(Self(major, minor, patch)),
             _ => Err("expected a release such as 0.10.2".to_owned()),

@@ -19,7 +19,13 @@ pub struct Histogram {
 impl Default for Histogram {
     fn default() -> Self {
         let octaves = std::array::from_fn(|_| None);
-        Self { octaves, count: 0, sum: 0, least: Nanos::NEVER, most: Nanos::ZERO }
+        Self {
+            octaves,
+            count: 0,
+            sum: 0,
+            least: Nanos::NEVER,
+            most: Nanos::ZERO,
+        }
     }
 }
 
@@ -75,23 +81,31 @@ impl Histogram {
     /// The value at `percent` (0 to 100) in milliseconds, interpolated between ranks as NumPy does.
     pub fn percentile_ms(&self, percent: f64) -> Option<f64> {
         let position = self.count.checked_sub(1)? as f64 * percent / 100.0;
-        let (below, above) =
-            (self.at_rank(position.floor() as u64)?, self.at_rank(position.ceil() as u64)?);
+        let (below, above) = (
+            self.at_rank(position.floor() as u64)?,
+            self.at_rank(position.ceil() as u64)?,
+        );
         Some(below.as_millis() + (above - below).as_millis() * position.fract())
     }
 
     /// The middle of each bucket that is not empty, with its count, in ascending order.
     pub fn buckets(&self) -> impl Iterator<Item = (Nanos, u64)> + '_ {
-        self.octaves.iter().enumerate().flat_map(move |(octave, counts)| {
-            let (lead, shift) = (u64::from(octave > 0) << PRECISION_BITS, octave.saturating_sub(1));
-            (0..)
-                .zip(counts.iter().flat_map(|counts| counts.iter()))
-                .filter(|(_, count)| **count > 0)
-                .map(move |(bucket, &count)| {
-                    let middle = ((lead + bucket) << shift) + (1 << shift >> 1);
-                    (Nanos(middle).clamp(self.least, self.most), count)
-                })
-        })
+        self.octaves
+            .iter()
+            .enumerate()
+            .flat_map(move |(octave, counts)| {
+                let (lead, shift) = (
+                    u64::from(octave > 0) << PRECISION_BITS,
+                    octave.saturating_sub(1),
+                );
+                (0..)
+                    .zip(counts.iter().flat_map(|counts| counts.iter()))
+                    .filter(|(_, count)| **count > 0)
+                    .map(move |(bucket, &count)| {
+                        let middle = ((lead + bucket) << shift) + (1 << shift >> 1);
+                        (Nanos(middle).clamp(self.least, self.most), count)
+                    })
+            })
     }
 
     fn at_rank(&self, rank: u64) -> Option<Nanos> {
@@ -112,7 +126,9 @@ mod tests {
     fn percentiles_are_within_a_thousandth() {
         let values: Vec<u64> = (0..2001).map(|i| (1.012f64.powi(i)) as u64).collect();
         let mut histogram = Histogram::default();
-        values.iter().for_each(|&value| histogram.add(Nanos(value), 1));
+        values
+            .iter()
+            .for_each(|&value| histogram.add(Nanos(value), 1));
         for percent in 0..=100 {
             let exact = Nanos(values[percent * 20]).as_millis();
             let error = histogram.percentile_ms(percent as f64).unwrap() / exact - 1.0;
@@ -123,7 +139,10 @@ mod tests {
     #[test]
     fn one_repeated_value_is_exact_and_none_is_undefined() {
         let mut histogram = Histogram::default();
-        assert_eq!((histogram.mean_ms(), histogram.percentile_ms(50.0)), (None, None));
+        assert_eq!(
+            (histogram.mean_ms(), histogram.percentile_ms(50.0)),
+            (None, None)
+        );
         histogram.add(Nanos(7_000_123), 9);
         assert_eq!(histogram.percentile_ms(99.0), Some(7.000123));
     }

@@ -16,7 +16,11 @@ impl UnknownName {
     /// The error for `name`, which is not among `known`.
     pub fn new(kind: &str, name: &str, known: impl IntoIterator<Item: ToString>) -> Self {
         let known = known.into_iter().map(|name| name.to_string()).collect();
-        Self { kind: kind.to_owned(), name: name.to_owned(), known }
+        Self {
+            kind: kind.to_owned(),
+            name: name.to_owned(),
+            known,
+        }
     }
 
     /// The known name that looks most like the given one, if any is close.
@@ -36,7 +40,10 @@ impl UnknownName {
     fn advice(&self) -> String {
         match self.nearest() {
             Some(nearest) => {
-                format!("; did you mean `{nearest}`? Known: {}", self.known.join(", "))
+                format!(
+                    "; did you mean `{nearest}`? Known: {}",
+                    self.known.join(", ")
+                )
             }
             None if self.known.is_empty() => "; there are none".to_owned(),
             None => format!("; use one of: {}", self.known.join(", ")),

@@ -8,14 +8,19 @@ pub type Rng = rand_pcg::Pcg64;
 /// Drawing more from one stream never moves another, so every policy meets the same requests.
 pub fn stream(seed: u64, purpose: &str) -> Rng {
     let name = purpose.bytes().fold(0, |hash, byte| mix(hash, byte.into()));
-    Rng::new(u128::from(mix(seed, name)) << 64 | u128::from(seed), name.into())
+    Rng::new(
+        u128::from(mix(seed, name)) << 64 | u128::from(seed),
+        name.into(),
+    )
 }
 
 /// A well-spread value that depends only on its arguments (the SplitMix64 finaliser).
 ///
 /// It serves draws that must not depend on the order in which they are made.
 pub fn mix(a: u64, b: u64) -> u64 {
-    let mut z = (a.rotate_left(23) ^ b).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let mut z = (a.rotate_left(23) ^ b)
+        .wrapping_add(1)
+        .wrapping_mul(0x9e37_79b9_7f4a_7c15);
     z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     z ^ (z >> 31)

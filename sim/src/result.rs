@@ -52,19 +52,26 @@ impl RunResult {
     /// From when gaps are counted in another place than one that starts at `time`.
     #[inline(always)]
     pub(crate) fn next_itl_window(&self, time: Nanos) -> Nanos {
-        self.itl_window.map_or(Nanos::NEVER, |length| length * (time.0 / length.0 + 1))
+        self.itl_window
+            .map_or(Nanos::NEVER, |length| length * (time.0 / length.0 + 1))
     }
 
     /// The hours of all [`rentals`](Self::rentals) together.
     pub fn replica_hours(&self) -> f64 {
-        self.rentals.iter().map(|rental| (rental.end - rental.start).as_secs()).sum::<f64>()
+        self.rentals
+            .iter()
+            .map(|rental| (rental.end - rental.start).as_secs())
+            .sum::<f64>()
             / 3600.0
     }
 
     /// How many replicas are rented, at each time when that changes.
     pub fn fleet_sizes(&self) -> Vec<(Nanos, u32)> {
-        let mut changes: Vec<_> =
-            self.rentals.iter().flat_map(|rental| [(rental.start, 1), (rental.end, -1)]).collect();
+        let mut changes: Vec<_> = self
+            .rentals
+            .iter()
+            .flat_map(|rental| [(rental.start, 1), (rental.end, -1)])
+            .collect();
         changes.sort_unstable();
         let at_once = changes.chunk_by(|a, b| a.0 == b.0);
         let sizes = at_once.scan(0, |size: &mut i32, changes| {

@@ -33,7 +33,10 @@ pub struct Text {
 
 impl Text {
     /// The text with no tokens.
-    pub const EMPTY: Self = Self { segment: SegmentId::ROOT, tokens: 0 };
+    pub const EMPTY: Self = Self {
+        segment: SegmentId::ROOT,
+        tokens: 0,
+    };
 
     /// Its length.
     pub fn tokens(self) -> u32 {
@@ -72,7 +75,9 @@ pub struct Corpus {
 
 impl Default for Corpus {
     fn default() -> Self {
-        Self { parents: vec![Text::EMPTY] }
+        Self {
+            parents: vec![Text::EMPTY],
+        }
     }
 }
 
@@ -85,7 +90,10 @@ impl Corpus {
         let segment = SegmentId(self.parents.len() as u32);
         self.parents.push(text);
 
-        Text { segment, tokens: text.tokens.saturating_add(tokens) }
+        Text {
+            segment,
+            tokens: text.tokens.saturating_add(tokens),
+        }
     }
 
     /// The text that `segment` continues. Its length is where the segment starts.
@@ -95,7 +103,9 @@ impl Corpus {
 
     /// The first `tokens` tokens of `text`, or all of it if it is shorter.
     pub fn prefix(&self, text: Text, tokens: u32) -> Text {
-        let last = self.ancestors(text).find(|part| self.parent(part.segment).tokens < tokens);
+        let last = self
+            .ancestors(text)
+            .find(|part| self.parent(part.segment).tokens < tokens);
         last.map_or(Text::EMPTY, |part| Text {
             segment: part.segment,
             tokens: part.tokens.min(tokens),
@@ -106,7 +116,11 @@ impl Corpus {
     pub fn common_prefix(&self, mut a: Text, mut b: Text) -> u32 {
         // A parent is always older than its children, so the younger segment is the one to leave.
         while a.segment != b.segment {
-            let younger = if a.segment > b.segment { &mut a } else { &mut b };
+            let younger = if a.segment > b.segment {
+                &mut a
+            } else {
+                &mut b
+            };
             *younger = self.parent(younger.segment);
         }
         a.tokens.min(b.tokens)
@@ -122,10 +136,17 @@ impl Corpus {
     /// translates its segments.
     pub fn graft(&mut self, other: &Self) -> impl Fn(SegmentId) -> SegmentId + use<> {
         let offset = self.parents.len() as u32 - 1;
-        let moved =
-            move |id: SegmentId| if id == SegmentId::ROOT { id } else { SegmentId(id.0 + offset) };
-        let copies =
-            other.parents[1..].iter().map(|text| Text { segment: moved(text.segment), ..*text });
+        let moved = move |id: SegmentId| {
+            if id == SegmentId::ROOT {
+                id
+            } else {
+                SegmentId(id.0 + offset)
+            }
+        };
+        let copies = other.parents[1..].iter().map(|text| Text {
+            segment: moved(text.segment),
+            ..*text
+        });
         self.parents.extend(copies);
 
         moved
@@ -172,7 +193,10 @@ impl Path {
     /// Makes this the path of the request whose answer is `answer`, keeping its buffer.
     pub fn trace(&mut self, corpus: &Corpus, answer: SegmentId) {
         self.0.clear();
-        self.0.extend(corpus.ancestors(Text { segment: answer, tokens: u32::MAX }));
+        self.0.extend(corpus.ancestors(Text {
+            segment: answer,
+            tokens: u32::MAX,
+        }));
         self.0.reverse();
     }
 
@@ -205,15 +229,24 @@ impl Path {
         Self(
             parts
                 .iter()
-                .map(|part| Text { tokens: part.tokens.min(tokens.end), ..*part })
+                .map(|part| Text {
+                    tokens: part.tokens.min(tokens.end),
+                    ..*part
+                })
                 .collect(),
         )
     }
 
     /// The first position at which two paths differ or one ends, given that they agree before `start`.
     pub fn agreement(&self, other: &Self, start: u32) -> u32 {
-        let (ours, theirs) = (&self.0[self.index_at(start)..], &other.0[other.index_at(start)..]);
-        let shared = ours.iter().zip(theirs).take_while(|(a, b)| a.segment == b.segment);
+        let (ours, theirs) = (
+            &self.0[self.index_at(start)..],
+            &other.0[other.index_at(start)..],
+        );
+        let shared = ours
+            .iter()
+            .zip(theirs)
+            .take_while(|(a, b)| a.segment == b.segment);
         shared.last().map_or(start, |(a, b)| a.tokens.min(b.tokens))
     }
 

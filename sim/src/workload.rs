@@ -66,7 +66,8 @@ impl Class {
 
     /// Whether a request's first token came in time.
     pub fn meets_ttft(&self, record: &Record) -> bool {
-        self.ttft_target.is_none_or(|target| record.ttft().is_some_and(|ttft| ttft <= target))
+        self.ttft_target
+            .is_none_or(|target| record.ttft().is_some_and(|ttft| ttft <= target))
     }
 
     /// Whether its later tokens did. A request with one token has none to be late.
@@ -145,13 +146,19 @@ impl Workload {
 
     /// The longest `max_tokens` that was assumed for any request, or 0.
     pub(crate) fn longest_assumed_max_tokens(&self) -> u32 {
-        let assumed = self.requests.iter().filter(|request| request.max_tokens_is_assumed);
+        let assumed = self
+            .requests
+            .iter()
+            .filter(|request| request.max_tokens_is_assumed);
         assumed.map(|request| request.max_tokens).max().unwrap_or(0)
     }
 
     /// The cycle of accepted drafts that a recorded case fixes for a request, if any.
     pub(crate) fn scripted_acceptance(&self, id: RequestId) -> Option<&[u32]> {
-        self.scripts.get(&id).map(|script| &script.accepted[..]).filter(|cycle| !cycle.is_empty())
+        self.scripts
+            .get(&id)
+            .map(|script| &script.accepted[..])
+            .filter(|cycle| !cycle.is_empty())
     }
 
     /// The prompt of `request`.
@@ -162,7 +169,11 @@ impl Workload {
     /// Whether requests arrive over time at their own pace, however slow the server is. That is not
     /// so for a closed loop or for load sent all at once.
     pub fn is_open_loop(&self) -> bool {
-        let mut times = self.requests.iter().filter(|r| !r.follow_up).map(|r| r.arrival);
+        let mut times = self
+            .requests
+            .iter()
+            .filter(|r| !r.follow_up)
+            .map(|r| r.arrival);
         let first = times.next();
         self.max_concurrency.is_none() && times.any(|time| Some(time) != first)
     }

@@ -12,19 +12,39 @@ const PLATFORM_KEYS: [&str; 3] = ["kv_groups", "num_ranks", "pipeline_stages"];
 
 /// Each shared flag, and its keys in vLLM's, TensorRT-LLM's and SGLang's cases.
 const SPELLINGS: [(&str, &[&str]); 8] = [
-    ("--block-size", &["block_size", "tokens_per_block", "page_size"]),
-    ("--num-gpu-blocks-override", &["num_blocks", "max_total_tokens"]),
-    ("--max-num-seqs", &["max_num_seqs", "max_batch_size", "max_running_requests"]),
+    (
+        "--block-size",
+        &["block_size", "tokens_per_block", "page_size"],
+    ),
+    (
+        "--num-gpu-blocks-override",
+        &["num_blocks", "max_total_tokens"],
+    ),
+    (
+        "--max-num-seqs",
+        &["max_num_seqs", "max_batch_size", "max_running_requests"],
+    ),
     (
         "--max-num-batched-tokens",
-        &["max_num_batched_tokens", "max_num_tokens", "chunked_prefill_size"],
+        &[
+            "max_num_batched_tokens",
+            "max_num_tokens",
+            "chunked_prefill_size",
+        ],
     ),
     ("--max-model-len", &["max_model_len", "context_length"]),
     (
         "--enable-prefix-caching",
-        &["enable_prefix_caching", "enable_block_reuse", "disable_radix_cache"],
+        &[
+            "enable_prefix_caching",
+            "enable_block_reuse",
+            "disable_radix_cache",
+        ],
     ),
-    ("--async-scheduling", &["async_scheduling", "disable_overlap_schedule"]),
+    (
+        "--async-scheduling",
+        &["async_scheduling", "disable_overlap_schedule"],
+    ),
     ("--enable-chunked-prefill", &["enable_chunked_prefill"]),
 ];
 
@@ -58,35 +78,63 @@ impl Config {
             platform.kv_groups.len() as u32,
         ];
         if sizes.iter().any(|size| !(1..=1024).contains(size))
-            || platform.kv_groups.iter().flatten().any(|window| !(1..=MAX_TOKENS).contains(window))
+            || platform
+                .kv_groups
+                .iter()
+                .flatten()
+                .any(|window| !(1..=MAX_TOKENS).contains(window))
         {
             return Err(Error::Input("a case has 1 to 1024 ranks, stages and KV groups, and a window has at least one token".to_owned()));
         }
         let overridden = given.given();
         let replaced = |key: &str| {
-            SPELLINGS.iter().any(|(flag, keys)| overridden.contains(flag) && keys.contains(&key))
+            SPELLINGS
+                .iter()
+                .any(|(flag, keys)| overridden.contains(flag) && keys.contains(&key))
         };
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        };
         let options = config
             .iter()
             .filter(|(key, _)| !replaced(key))
             .map(|(key, value)| (key.clone(), text(value)))
             .collect();
-        Ok(Self { platform, flags: given.or(&flags(config)?), options })
+        Ok(Self {
+            platform,
+            flags: given.or(&flags(config)?),
+            options,
+        })
     }
 }
 
 fn flags(config: &Map<String, Value>) -> Result<EngineOptions, Error> {
-    let [page, pool, seqs, budget, context, caching, overlap, chunking] =
-        SPELLINGS.map(|(_, keys)| {
-            keys.iter().copied().find(|&key| config.contains_key(key)).unwrap_or_default()
-        });
+    let [
+        page,
+        pool,
+        seqs,
+        budget,
+        context,
+        caching,
+        overlap,
+        chunking,
+    ] = SPELLINGS.map(|(_, keys)| {
+        keys.iter()
+            .copied()
+            .find(|&key| config.contains_key(key))
+            .unwrap_or_default()
+    });
     let switch = |key: &str| {
         get::<bool>(config, key).map(|on| on.map(|on| on != key.starts_with("disable")))
     };
     let (block_size, blocks) = (get::<u32>(config, page)?, get::<u32>(config, pool)?);
-    let tokens_per_unit =
-        if pool == "max_total_tokens" { block_size.unwrap_or(1).max(1) } else { 1 };
+    let tokens_per_unit = if pool == "max_total_tokens" {
+        block_size.unwrap_or(1).max(1)
+    } else {
+        1
+    };
     Ok(EngineOptions {
         block_size,
         num_gpu_blocks_override: blocks.map(|blocks| blocks / tokens_per_unit),

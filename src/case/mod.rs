@@ -41,7 +41,10 @@ impl Replay {
             platform: &config.platform,
             flags: &config.flags,
             // A case says itself whether its engine orders requests by priority.
-            traffic: Traffic { has_priorities: false, ..Traffic::of(&workload) },
+            traffic: Traffic {
+                has_priorities: false,
+                ..Traffic::of(&workload)
+            },
             case: &config.options,
         };
         let configured = registry.configure(policy, context)?;
@@ -55,13 +58,25 @@ impl Replay {
                 ));
             }
         };
-        let cost = Arc::new(StepTime { host: Nanos::ZERO, device: Clock::STEP });
+        let cost = Arc::new(StepTime {
+            host: Nanos::ZERO,
+            device: Clock::STEP,
+        });
         let is_unused = |key: &String| {
             !is_shared(key) && !configured.settings.iter().any(|setting| setting.key == key)
         };
         Ok(Self {
-            unused_keys: config.options.into_iter().map(|(key, _)| key).filter(is_unused).collect(),
-            resources: Resources { pages, ranks: config.platform.data_parallel_size, cost },
+            unused_keys: config
+                .options
+                .into_iter()
+                .map(|(key, _)| key)
+                .filter(is_unused)
+                .collect(),
+            resources: Resources {
+                pages,
+                ranks: config.platform.data_parallel_size,
+                cost,
+            },
             workload,
             configured,
         })
@@ -69,9 +84,12 @@ impl Replay {
 
     /// The policy that a case was found with, or else the engine whose spelling its settings have.
     pub fn policy_of(case: &Case) -> Result<PolicySpec, Error> {
-        let spelled = [("tokens_per_block", "trtllm"), ("max_total_tokens", "sglang")]
-            .into_iter()
-            .find(|(key, _)| case.config.contains_key(*key));
+        let spelled = [
+            ("tokens_per_block", "trtllm"),
+            ("max_total_tokens", "sglang"),
+        ]
+        .into_iter()
+        .find(|(key, _)| case.config.contains_key(*key));
         case.policy
             .as_deref()
             .unwrap_or(spelled.map_or("vllm", |(_, name)| name))
@@ -81,7 +99,10 @@ impl Replay {
 
     /// The pages of each rank that requests can hold.
     pub fn usable_pages(&self) -> u32 {
-        self.configured.blueprint.build(&self.resources).free_pages(0)
+        self.configured
+            .blueprint
+            .build(&self.resources)
+            .free_pages(0)
     }
 
     /// Runs it.
@@ -118,7 +139,8 @@ impl Replay {
 
     /// Runs it, and gives each line of its recording to `sink`.
     pub fn record(&self, sink: impl FnMut(Line)) -> Result<(), RunError> {
-        self.run(&mut [&mut Recorder::new(&self.configured.blueprint.facts, sink)]).map(drop)
+        self.run(&mut [&mut Recorder::new(&self.configured.blueprint.facts, sink)])
+            .map(drop)
     }
 }
 

@@ -94,7 +94,11 @@ impl<F: FnMut(Line)> Drop for Recorder<F> {
 
 impl<F: FnMut(Line)> Observer for Recorder<F> {
     fn detail(&self) -> Detail {
-        if self.as_vllm { Detail::Pages } else { Detail::Steps }
+        if self.as_vllm {
+            Detail::Pages
+        } else {
+            Detail::Steps
+        }
     }
 
     fn on_schedule(&mut self, launch: &Launch<'_>) {
@@ -108,11 +112,19 @@ impl<F: FnMut(Line)> Observer for Recorder<F> {
     fn on_update(&mut self, update: &Update<'_>) {
         let step = step_at(update.at);
         if self.open.first().is_none_or(|line| line.step != step) {
-            self.start(step, if self.as_vllm { update.free_pages.len() } else { 0 });
+            self.start(
+                step,
+                if self.as_vllm {
+                    update.free_pages.len()
+                } else {
+                    0
+                },
+            );
         }
         for (rank, (line, &free)) in (0..).zip(self.open.iter_mut().zip(update.free_pages)) {
             let emitted = update.emitted.iter().filter(|emitted| emitted.rank == rank);
-            line.emitted.extend(emitted.map(|emitted| (emitted.id, emitted.tokens)));
+            line.emitted
+                .extend(emitted.map(|emitted| (emitted.id, emitted.tokens)));
             line.free_end = Some(free);
         }
     }
@@ -126,9 +138,12 @@ impl Line {
                 .get(index)
                 .filter(|groups| with_pages && groups.iter().any(|pages| !pages.is_empty()));
             self.scheduled.push((entry.id, entry.tokens));
-            self.spec.extend((entry.drafts > 0).then_some((entry.id, entry.drafts)));
+            self.spec
+                .extend((entry.drafts > 0).then_some((entry.id, entry.drafts)));
             match entry.phase {
-                Phase::New => self.new.push((entry.id, entry.num_computed_tokens, added.cloned())),
+                Phase::New => self
+                    .new
+                    .push((entry.id, entry.num_computed_tokens, added.cloned())),
                 phase => self.cached.push((
                     entry.id,
                     entry.num_computed_tokens,
@@ -137,12 +152,17 @@ impl Line {
                 )),
             }
         }
-        (self.preempted, self.finished) =
-            (output.preempted_req_ids.clone(), output.finished_req_ids.clone());
+        (self.preempted, self.finished) = (
+            output.preempted_req_ids.clone(),
+            output.finished_req_ids.clone(),
+        );
         self.preempted.sort_unstable();
         self.finished.sort_unstable();
         (self.free, self.free_end) = (Some(output.load.free_pages), Some(output.load.free_pages));
-        (self.running, self.waiting, self.dummy) =
-            (Some(output.load.running), Some(output.load.waiting), output.dummy);
+        (self.running, self.waiting, self.dummy) = (
+            Some(output.load.running),
+            Some(output.load.waiting),
+            output.dummy,
+        );
     }
 }

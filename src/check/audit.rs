@@ -61,7 +61,10 @@ impl Audit {
             derived,
         };
         let contract = self.contract(replay.as_ref(), &preview);
-        let mut report = Report { cases: 1, ..Report::new(self.steps.display().to_string()) };
+        let mut report = Report {
+            cases: 1,
+            ..Report::new(self.steps.display().to_string())
+        };
         for &invariant in Invariant::ALL {
             contract
                 .blind_spot(invariant, evidence)
@@ -69,7 +72,9 @@ impl Audit {
                 .for_each(|reason| report.unchecked.entry(reason).or_default().push(invariant));
         }
         let no_requests = Workload::default();
-        let workload = replay.as_ref().map_or(&no_requests, |replay| &replay.workload);
+        let workload = replay
+            .as_ref()
+            .map_or(&no_requests, |replay| &replay.workload);
         let mut player = Player::new(
             Checker::new(contract, &workload.corpus, evidence),
             workload,
@@ -77,8 +82,9 @@ impl Audit {
         );
         let (mut preview, mut outcome) = (preview.into_iter(), Ok(()));
         while outcome.is_ok() && player.checker.violation().is_none() {
-            let Some(pass) =
-                preview.next().map_or_else(|| stream.next_pass(), |pass| Ok(Some(pass)))?
+            let Some(pass) = preview
+                .next()
+                .map_or_else(|| stream.next_pass(), |pass| Ok(Some(pass)))?
             else {
                 break;
             };
@@ -108,7 +114,10 @@ impl Audit {
                 "eSurge's JSON has no step numbers to match a case's; leave out --case",
             ));
         }
-        let policy = self.policy.clone().map_or_else(|| Replay::policy_of(case), Ok)?;
+        let policy = self
+            .policy
+            .clone()
+            .map_or_else(|| Replay::policy_of(case), Ok)?;
         Replay::new(case, &policy, &self.flags, registry).map(Some)
     }
 
@@ -146,17 +155,25 @@ impl Audit {
 /// does. With several groups, their windows must be known too.
 fn infer_page_size(preview: &[Vec<Entry>], known_groups: usize) -> Option<u32> {
     let mut tables = Vec::new();
-    for line in
-        preview.iter().flatten().filter(|entry| entry.derived.is_some()).map(|entry| &entry.line)
+    for line in preview
+        .iter()
+        .flatten()
+        .filter(|entry| entry.derived.is_some())
+        .map(|entry| &entry.line)
     {
         for (id, computed, groups) in &line.new {
-            let groups = groups.as_ref().filter(|groups| groups.len() == known_groups.max(1))?;
+            let groups = groups
+                .as_ref()
+                .filter(|groups| groups.len() == known_groups.max(1))?;
             let (_, tokens) = line.scheduled.iter().find(|(other, _)| other == id)?;
             tables.push((computed.saturating_add(*tokens), groups[0].len() as u32));
         }
     }
     let fits = |size: &u32| {
-        2 * tables.iter().filter(|(end, pages)| end.div_ceil(*size) == *pages).count()
+        2 * tables
+            .iter()
+            .filter(|(end, pages)| end.div_ceil(*size) == *pages)
+            .count()
             > tables.len()
     };
     let sizes: Vec<_> = (0..=16).map(|bits| 1 << bits).filter(fits).collect();
@@ -168,8 +185,10 @@ fn with_names(explanation: &str, names: &[String]) -> String {
     let mut parts = explanation.split("request ");
     let first = parts.next().unwrap_or_default().to_owned();
     parts.fold(first, |text, part| {
-        let (number, rest) =
-            part.split_at(part.find(|c: char| !c.is_ascii_digit()).unwrap_or(part.len()));
+        let (number, rest) = part.split_at(
+            part.find(|c: char| !c.is_ascii_digit())
+                .unwrap_or(part.len()),
+        );
         match number
             .parse()
             .ok()
@@ -212,7 +231,9 @@ impl<'a> Player<'a> {
                     .is_none_or(|at| at > record.end || record.outcome != Outcome::Abort)
         });
         let refused: HashMap<_, _> = refused.map(|(id, _)| (id, false)).collect();
-        let served = (0..).zip(&workload.requests).filter(|(id, _)| !refused.contains_key(id));
+        let served = (0..)
+            .zip(&workload.requests)
+            .filter(|(id, _)| !refused.contains_key(id));
         let mut inputs: Vec<_> = served
             .flat_map(|(id, request)| {
                 [
@@ -223,8 +244,9 @@ impl<'a> Player<'a> {
             .flatten()
             .collect();
         inputs.sort_unstable_by(|a, b| b.cmp(a));
-        let depth =
-            replay.map_or(1, |replay| replay.configured.blueprint.facts.batches_in_flight());
+        let depth = replay.map_or(1, |replay| {
+            replay.configured.blueprint.facts.batches_in_flight()
+        });
         let pool = replay.map_or(0, Replay::usable_pages);
         Self {
             checker,
@@ -250,19 +272,28 @@ impl<'a> Player<'a> {
                 free: Some(self.pool),
                 ..Line::default()
             };
-            let idle: Vec<_> =
-                pass.iter().map(|entry| Entry { line: idle(entry), ..Entry::default() }).collect();
+            let idle: Vec<_> = pass
+                .iter()
+                .map(|entry| Entry {
+                    line: idle(entry),
+                    ..Entry::default()
+                })
+                .collect();
             self.next_step = step - 1;
             self.play(idle)?;
         }
         let at = Clock::STEP * step;
         self.deliver(at);
-        self.recent.extend(pass.iter().map(|entry| entry.line.clone()));
-        self.recent.drain(..self.recent.len().saturating_sub(LAST_STEPS));
+        self.recent
+            .extend(pass.iter().map(|entry| entry.line.clone()));
+        self.recent
+            .drain(..self.recent.len().saturating_sub(LAST_STEPS));
         let schedules = pass.iter().any(Entry::is_scheduling);
         if schedules {
-            let outputs =
-                pass.iter().map(|entry| self.read(entry, at)).collect::<Result<Vec<_>, _>>();
+            let outputs = pass
+                .iter()
+                .map(|entry| self.read(entry, at))
+                .collect::<Result<Vec<_>, _>>();
             let outputs = &outputs.map_err(|fault| RunError { replica, at, fault })?;
             self.checker.on_schedule(&Launch {
                 replica,
@@ -284,9 +315,14 @@ impl<'a> Player<'a> {
                 gap: None,
             })
         });
-        let emitted: Vec<_> = emitted.filter(|_| !self.workload.requests.is_empty()).collect();
+        let emitted: Vec<_> = emitted
+            .filter(|_| !self.workload.requests.is_empty())
+            .collect();
         if applies || !emitted.is_empty() {
-            let free_pages: Vec<_> = pass.iter().filter_map(|entry| entry.line.free_end).collect();
+            let free_pages: Vec<_> = pass
+                .iter()
+                .filter_map(|entry| entry.line.free_end)
+                .collect();
             self.checker.on_update(&Update {
                 replica,
                 at,
@@ -302,7 +338,13 @@ impl<'a> Player<'a> {
     /// A line's output, after the checks and events that only a stream needs.
     fn read(&mut self, entry: &Entry, at: Nanos) -> Result<dryserve_sim::SchedulerOutput, Fault> {
         let output = entry.output(self.pool)?;
-        for &id in entry.line.new.iter().map(|(id, ..)| id).chain(&entry.line.finished) {
+        for &id in entry
+            .line
+            .new
+            .iter()
+            .map(|(id, ..)| id)
+            .chain(&entry.line.finished)
+        {
             if let Some(arrived) = self.refused.get_mut(&id) {
                 if !std::mem::replace(arrived, true) {
                     self.input(at, false, id);
@@ -312,22 +354,32 @@ impl<'a> Player<'a> {
                 }
             }
         }
-        self.prompts
-            .extend(entry.derived.iter().flat_map(|derived| derived.prompts.iter().copied()));
+        self.prompts.extend(
+            entry
+                .derived
+                .iter()
+                .flat_map(|derived| derived.prompts.iter().copied()),
+        );
         for scheduled in &output.scheduled {
             let end = scheduled
                 .num_computed_tokens
                 .saturating_add(scheduled.tokens)
                 .saturating_sub(scheduled.drafts.into());
-            let Some(prompt) = self.prompts.remove(&scheduled.id) else { continue };
+            let Some(prompt) = self.prompts.remove(&scheduled.id) else {
+                continue;
+            };
             if end > prompt {
                 let explanation = format!(
                     "request {} runs to token {end}, but its prompt has {prompt}",
                     scheduled.id
                 );
-                return Err(Fault { invariant: Invariant::KnownTokens, explanation });
+                return Err(Fault {
+                    invariant: Invariant::KnownTokens,
+                    explanation,
+                });
             }
-            self.prompts.extend((end < prompt).then_some((scheduled.id, prompt)));
+            self.prompts
+                .extend((end < prompt).then_some((scheduled.id, prompt)));
         }
         Ok(output)
     }
@@ -341,8 +393,14 @@ impl<'a> Player<'a> {
 
     fn input(&mut self, at: Nanos, aborts: bool, id: RequestId) {
         if aborts {
-            self.checker
-                .on_finish(id, &Record { end: at, outcome: Outcome::Abort, ..Record::default() });
+            self.checker.on_finish(
+                id,
+                &Record {
+                    end: at,
+                    outcome: Outcome::Abort,
+                    ..Record::default()
+                },
+            );
         } else {
             self.checker.on_arrival(&Arrival {
                 replica: 0,

@@ -15,7 +15,9 @@ pub(super) fn check_drops(
     }
     let needless = (0..result.records.len())
         .filter(|&id| could_be_served(&workload.requests[id], &result.records[id], contract));
-    let Some(id) = needless.min_by_key(|&id| result.records[id].end) else { return Ok(()) };
+    let Some(id) = needless.min_by_key(|&id| result.records[id].end) else {
+        return Ok(());
+    };
     let request = &workload.requests[id];
     let record = &result.records[id];
     let what = match record.outcome {
@@ -33,8 +35,15 @@ pub(super) fn check_drops(
         "request {id} {what}, although it fits the KV cache. If the policy sheds load on purpose, \
          declare `admission_control`"
     );
-    let fault = Fault { invariant: Invariant::NoNeedlessDrops, explanation };
-    Err(RunError { replica: record.replica.into(), at: record.end, fault })
+    let fault = Fault {
+        invariant: Invariant::NoNeedlessDrops,
+        explanation,
+    };
+    Err(RunError {
+        replica: record.replica.into(),
+        at: record.end,
+        fault,
+    })
 }
 
 fn could_be_served(request: &Request, record: &Record, contract: &Contract) -> bool {

@@ -68,9 +68,15 @@ impl Translator {
 
     pub fn translate(&mut self, value: &Value) -> Result<Entry, serde_json::Error> {
         let output = Output::deserialize(value)?;
-        let step = self.last.map_or(0, |(step, rank)| step + u64::from(output.rank <= rank));
+        let step = self
+            .last
+            .map_or(0, |(step, rank)| step + u64::from(output.rank <= rank));
         self.last = Some((step, output.rank));
-        let mut line = Line { step, rank: output.rank, ..Line::default() };
+        let mut line = Line {
+            step,
+            rank: output.rank,
+            ..Line::default()
+        };
         let mut derived = Derived {
             total: output.total_num_scheduled_tokens,
             common_prefix_pages: output.num_common_prefix_pages,
@@ -78,13 +84,21 @@ impl Translator {
             remapped: output
                 .remapped_page_ids
                 .into_iter()
-                .map(|(name, first, pages)| Remap { id: self.number(&name), first, pages })
+                .map(|(name, first, pages)| Remap {
+                    id: self.number(&name),
+                    first,
+                    pages,
+                })
                 .collect(),
             prompts: Vec::new(),
             copies: output
                 .num_copied_tokens
                 .iter()
-                .map(|(name, &tokens)| KvCopy { id: self.number(name), tokens, from_host: false })
+                .map(|(name, &tokens)| KvCopy {
+                    id: self.number(name),
+                    tokens,
+                    from_host: false,
+                })
                 .collect(),
         };
         for new in output.scheduled_new_reqs {
@@ -95,7 +109,8 @@ impl Translator {
                     .or(new.prompt_token_ids_len)
                     .map(|tokens| (id, tokens)),
             );
-            line.new.push((id, new.num_computed_tokens, Some(new.page_ids)));
+            line.new
+                .push((id, new.num_computed_tokens, Some(new.page_ids)));
         }
         let cached = output.scheduled_cached_reqs;
         if [
@@ -117,20 +132,31 @@ impl Translator {
             ));
         }
         for (name, tokens) in &output.num_scheduled_tokens {
-            line.scheduled.push((self.number(name), u32::deserialize(tokens)?));
+            line.scheduled
+                .push((self.number(name), u32::deserialize(tokens)?));
         }
         for (name, drafts) in &output.scheduled_spec_decode_tokens {
             line.spec.push((
                 self.number(name),
-                Vec::<IgnoredAny>::deserialize(drafts)?.len().min(u8::MAX.into()) as u8,
+                Vec::<IgnoredAny>::deserialize(drafts)?
+                    .len()
+                    .min(u8::MAX.into()) as u8,
             ));
         }
-        line.finished = output.finished_req_ids.iter().map(|name| self.number(name)).collect();
+        line.finished = output
+            .finished_req_ids
+            .iter()
+            .map(|name| self.number(name))
+            .collect();
         line.preempted = match output.preempted_req_ids {
             Some(names) => names.iter().map(|name| self.number(name)).collect(),
             None => self.infer_preemptions(output.replica, &line),
         };
-        Ok(Entry { line, replica: output.replica, derived: Some(derived) })
+        Ok(Entry {
+            line,
+            replica: output.replica,
+            derived: Some(derived),
+        })
     }
 
     fn number(&mut self, name: &str) -> RequestId {
@@ -143,12 +169,21 @@ impl Translator {
     /// A running request has been preempted if it is resumed, or if it is absent from a batch in
     /// which one of its pages is added to a running request, or ends a newcomer's table.
     fn infer_preemptions(&mut self, replica: u32, line: &Line) -> Vec<RequestId> {
-        line.finished.iter().for_each(|id| _ = self.running.remove(id));
-        let mut lost: BTreeSet<_> =
-            line.cached.iter().filter(|entry| entry.3).map(|entry| entry.0).collect();
+        line.finished
+            .iter()
+            .for_each(|id| _ = self.running.remove(id));
+        let mut lost: BTreeSet<_> = line
+            .cached
+            .iter()
+            .filter(|entry| entry.3)
+            .map(|entry| entry.0)
+            .collect();
         let new = line.new.iter().map(|(id, _, pages)| (*id, pages, true));
-        for (id, groups, admitted) in
-            line.cached.iter().map(|(id, _, pages, resumed)| (*id, pages, *resumed)).chain(new)
+        for (id, groups, admitted) in line
+            .cached
+            .iter()
+            .map(|(id, _, pages, resumed)| (*id, pages, *resumed))
+            .chain(new)
         {
             for pages in groups.iter().flatten() {
                 for (index, &page) in pages.iter().enumerate() {
@@ -164,7 +199,10 @@ impl Translator {
                 }
             }
         }
-        let lost = lost.into_iter().filter(|id| self.running.remove(id)).collect();
+        let lost = lost
+            .into_iter()
+            .filter(|id| self.running.remove(id))
+            .collect();
         self.running.extend(line.scheduled.iter().map(|(id, _)| id));
         lost
     }

@@ -9,13 +9,21 @@ use crate::case::Replay;
 
 /// Fails if fast-forwarding changes the result of a case.
 pub(super) fn check_fast_forwarding(replay: &Replay) -> Result<(), RunError> {
-    let mut plain = StepLog { detail: Detail::Steps, steps: Vec::new() };
+    let mut plain = StepLog {
+        detail: Detail::Steps,
+        steps: Vec::new(),
+    };
     let plain_result = replay.run_timed(&mut [&mut plain])?;
     let fast_result = replay.run_timed(&mut []);
-    let Err(error) = compare_fast_forwarded(&plain_result, &fast_result) else { return Ok(()) };
+    let Err(error) = compare_fast_forwarded(&plain_result, &fast_result) else {
+        return Ok(());
+    };
 
     // An observer of loads sees the steps that are fast-forwarded too.
-    let mut fast = StepLog { detail: Detail::Loads, steps: Vec::new() };
+    let mut fast = StepLog {
+        detail: Detail::Loads,
+        steps: Vec::new(),
+    };
     if fast_result.is_err() || replay.run_timed(&mut [&mut fast]).is_err() {
         return Err(error);
     }
@@ -29,7 +37,10 @@ pub(super) fn check_fast_forwarding(replay: &Replay) -> Result<(), RunError> {
     );
 
     // Reports number steps by the case's step counter, on which an empty pass takes time too.
-    let mut counted = StepLog { detail: Detail::Steps, steps: Vec::new() };
+    let mut counted = StepLog {
+        detail: Detail::Steps,
+        steps: Vec::new(),
+    };
     replay.run(&mut [&mut counted])?;
     let at = counted.steps.get(pass).map_or(error.at, |step| step.at);
     Err(fast_forwarding_error(0, at, &difference))
@@ -65,7 +76,10 @@ impl Observer for StepLog {
             work.requests += output.requests();
             work.preempted.extend(&output.preempted_req_ids);
         }
-        self.steps.push(LoggedStep { at: launch.at, work });
+        self.steps.push(LoggedStep {
+            at: launch.at,
+            work,
+        });
     }
 }
 

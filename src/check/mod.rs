@@ -36,7 +36,10 @@ pub use starvation::Starvation;
 /// If it breaks an invariant, with the smallest case found and its last steps.
 #[track_caller]
 pub fn assert_policy(policy: PolicyDef) {
-    let search = Search { cases: 2000, ..Search::new(PolicySpec::new(policy.name)) };
+    let search = Search {
+        cases: 2000,
+        ..Search::new(PolicySpec::new(policy.name))
+    };
     match search.run(&Registry::default().with(policy)) {
         Ok(report) => assert!(report.violation.is_none(), "{report}"),
         Err(error) => panic!("{error}"),

@@ -53,15 +53,30 @@ impl Options {
             ));
         }
         if !self.kv_groups.is_empty() && (self.steps.is_none() || case.is_some()) {
-            return Err(Error::Input("--kv-groups is for --steps with no --case".to_owned()));
+            return Err(Error::Input(
+                "--kv-groups is for --steps with no --case".to_owned(),
+            ));
         }
         if let Some(steps) = self.steps.clone() {
-            let kv_groups =
-                self.kv_groups.iter().map(|&window| (window > 0).then_some(window)).collect();
-            return Audit { steps, case, policy: self.policy.clone(), flags, kv_groups, promises }
-                .run(registry);
+            let kv_groups = self
+                .kv_groups
+                .iter()
+                .map(|&window| (window > 0).then_some(window))
+                .collect();
+            return Audit {
+                steps,
+                case,
+                policy: self.policy.clone(),
+                flags,
+                kv_groups,
+                promises,
+            }
+            .run(registry);
         }
-        let of_case = || case.as_ref().map_or(Ok(PolicySpec::new("vllm")), Replay::policy_of);
+        let of_case = || {
+            case.as_ref()
+                .map_or(Ok(PolicySpec::new("vllm")), Replay::policy_of)
+        };
         let usual = Search::new(self.policy.clone().map_or_else(of_case, Ok)?);
         let search = Search {
             flags,
@@ -70,6 +85,9 @@ impl Options {
             seed: self.seed.unwrap_or(0),
             ..usual
         };
-        case.as_ref().map_or_else(|| search.run(registry), |case| search.try_case(case, registry))
+        case.as_ref().map_or_else(
+            || search.run(registry),
+            |case| search.try_case(case, registry),
+        )
     }
 }

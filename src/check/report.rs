@@ -64,10 +64,14 @@ impl Violation {
         if error.fault.invariant == Invariant::NoDeadlock {
             // It shows at the first of the empty steps that it ends in.
             let last_busy = lines.iter().rposition(|line| !line.scheduled.is_empty());
-            step = lines.get(last_busy.map_or(0, |index| index + 1)).map_or(step, |line| line.step);
+            step = lines
+                .get(last_busy.map_or(0, |index| index + 1))
+                .map_or(step, |line| line.step);
         }
         lines.retain(|line| line.step <= step);
-        let cause = case.as_ref().and_then(|case| find_cause(&error.fault, case, &lines, step));
+        let cause = case
+            .as_ref()
+            .and_then(|case| find_cause(&error.fault, case, &lines, step));
         let last_steps = telling_steps(lines, step, cause.as_ref().map(|cause| cause.step));
         Self {
             invariant: error.fault.invariant,
@@ -102,7 +106,10 @@ fn telling_steps(lines: Vec<Line>, step: u64, cause_step: Option<u64>) -> Vec<Li
 
 impl Report {
     pub(super) fn new(subject: String) -> Self {
-        let events = Coverage::default().counts().map(|(name, _)| (name, 0, 0)).to_vec();
+        let events = Coverage::default()
+            .counts()
+            .map(|(name, _)| (name, 0, 0))
+            .to_vec();
         Self {
             subject,
             cases: 0,
@@ -125,7 +132,11 @@ impl Report {
     pub(super) fn note_starvation(&mut self, found: Option<&Starvation>) {
         let Some(found) = found else { return };
         self.starved_cases += 1;
-        if self.starvation.as_ref().is_none_or(|worst| found.waited_steps > worst.waited_steps) {
+        if self
+            .starvation
+            .as_ref()
+            .is_none_or(|worst| found.waited_steps > worst.waited_steps)
+        {
             self.starvation = Some(found.clone());
         }
     }
@@ -142,7 +153,9 @@ impl Report {
             .map(|(name, times, cases)| (*name, json!({"times": times, "cases": cases})))
             .collect();
         let unchecked = self.unchecked.iter().flat_map(|(reason, invariants)| {
-            invariants.iter().map(move |invariant| (invariant.name(), *reason))
+            invariants
+                .iter()
+                .map(move |invariant| (invariant.name(), *reason))
         });
         json!({
             "cases": self.cases,
@@ -164,7 +177,11 @@ impl fmt::Display for Report {
             return write!(f, "{subject} {violation}");
         }
         let plural = if self.cases == 1 { "" } else { "s" };
-        write!(f, "{subject} breaks no invariant in {} case{plural}", count(self.cases))?;
+        write!(
+            f,
+            "{subject} breaks no invariant in {} case{plural}",
+            count(self.cases)
+        )?;
         match &self.starvation {
             Some(worst) => writeln!(
                 f,
@@ -206,7 +223,11 @@ impl fmt::Display for Report {
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "breaks `{}` at step {}: {}.", self.invariant, self.step, self.explanation,)?;
+        writeln!(
+            f,
+            "breaks `{}` at step {}: {}.",
+            self.invariant, self.step, self.explanation,
+        )?;
         if let Some(cause) = &self.cause {
             writeln!(f, "The cause: {cause}.")?;
         }
@@ -236,7 +257,13 @@ impl fmt::Display for Violation {
 
 fn list<T>(items: &[T], show: impl Fn(&T) -> String) -> String {
     let more = (items.len() > SHOWN).then(|| format!("and {} more", items.len() - SHOWN));
-    items.iter().take(SHOWN).map(show).chain(more).collect::<Vec<_>>().join(", ")
+    items
+        .iter()
+        .take(SHOWN)
+        .map(show)
+        .chain(more)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn requests_table(case: &Case) -> Table {
@@ -258,12 +285,16 @@ fn requests_table(case: &Case) -> Table {
         table.row([
             request.id.to_string(),
             request.arrival_step.to_string(),
-            list(&request.prompt, |(segment, tokens)| format!("{segment}:{tokens}")),
+            list(&request.prompt, |(segment, tokens)| {
+                format!("{segment}:{tokens}")
+            }),
             request.output_len.to_string(),
             request.max_tokens.to_string(),
             request.priority.to_string(),
             targets.join(", "),
-            request.abort_step.map_or(String::new(), |step| step.to_string()),
+            request
+                .abort_step
+                .map_or(String::new(), |step| step.to_string()),
         ]);
     }
     table
@@ -281,8 +312,11 @@ fn steps_table(lines: &[Line]) -> Table {
     .left_aligned();
     for line in lines {
         let entry = |&(id, tokens): &(u32, u32)| {
-            let new =
-                line.new.iter().find(|entry| entry.0 == id).map(|(_, start, pages)| (start, pages));
+            let new = line
+                .new
+                .iter()
+                .find(|entry| entry.0 == id)
+                .map(|(_, start, pages)| (start, pages));
             let cached = || {
                 line.cached
                     .iter()
@@ -301,7 +335,9 @@ fn steps_table(lines: &[Line]) -> Table {
             )
         };
         table.row([
-            line.rank.map_or(line.step.to_string(), |rank| format!("{} rank {rank}", line.step)),
+            line.rank.map_or(line.step.to_string(), |rank| {
+                format!("{} rank {rank}", line.step)
+            }),
             list(&line.scheduled, entry),
             list(&line.preempted, u32::to_string),
             list(&line.finished, u32::to_string),

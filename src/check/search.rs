@@ -116,8 +116,9 @@ impl Search {
         let mut report = Report::new(self.policy.to_string());
         for start in (0..self.cases).step_by(ROUND as usize) {
             let end = self.cases.min(start + ROUND);
-            let chunks =
-                (start..end).step_by(CHUNK as usize).map(|first| first..end.min(first + CHUNK));
+            let chunks = (start..end)
+                .step_by(CHUNK as usize)
+                .map(|first| first..end.min(first + CHUNK));
             let found = in_parallel(chunks.collect(), |numbers| {
                 self.try_cases(numbers, &trials, registry)
             })?;
@@ -129,8 +130,12 @@ impl Search {
                 report.count(&tried.coverage);
                 report.note_starvation(tried.starvation.as_ref());
             }
-            report.avoided.extend(found.iter().flat_map(|findings| &findings.avoided));
-            report.possible.extend(found.iter().flat_map(|findings| &findings.possible));
+            report
+                .avoided
+                .extend(found.iter().flat_map(|findings| &findings.avoided));
+            report
+                .possible
+                .extend(found.iter().flat_map(|findings| &findings.possible));
             if !failures.is_empty() {
                 report.violation = Some(self.explain(&failures, &trials, registry)?);
                 break;
@@ -142,17 +147,25 @@ impl Search {
     /// Checks one given case.
     pub fn try_case(&self, case: &Case, registry: &Registry) -> Result<Report, Error> {
         let replay = Replay::new(case, &self.policy, &self.flags, registry)?;
-        let case = Case { policy: Some(self.policy.to_string()), ..case.clone() };
+        let case = Case {
+            policy: Some(self.policy.to_string()),
+            ..case.clone()
+        };
         let mut lines = Vec::new();
         let facts = &replay.configured.blueprint.facts;
         let mut recorder = Recorder::new(facts, |line| lines.push(line));
         let tried = self.check(&case, &replay, Some(&mut recorder));
         drop(recorder);
-        let mut report = Report { cases: 1, ..Report::new(self.policy.to_string()) };
+        let mut report = Report {
+            cases: 1,
+            ..Report::new(self.policy.to_string())
+        };
         report.count(&tried.coverage);
         report.note_starvation(tried.starvation.as_ref());
-        report.violation =
-            tried.outcome.err().map(|error| Violation::new(error, Some(case), lines));
+        report.violation = tried
+            .outcome
+            .err()
+            .map(|error| Violation::new(error, Some(case), lines));
         Ok(report)
     }
 
@@ -167,10 +180,16 @@ impl Search {
         for number in numbers {
             let drawn = self.draw(number, &strategies, registry, &mut findings.avoided)?;
             let tried = self.check(&drawn.case, &drawn.replay, None);
-            findings.possible.extend(drawn.replay.configured.blueprint.known_fault);
+            findings
+                .possible
+                .extend(drawn.replay.configured.blueprint.known_fault);
             if let Err(error) = &tried.outcome {
                 let invariant = error.fault.invariant;
-                findings.failures.push(Failure { number, is_large: drawn.is_large, invariant });
+                findings.failures.push(Failure {
+                    number,
+                    is_large: drawn.is_large,
+                    invariant,
+                });
             }
             findings.cases.push(tried);
         }
@@ -185,20 +204,36 @@ impl Search {
         registry: &Registry,
         avoided: &mut BTreeSet<&'static str>,
     ) -> Result<Drawn, Error> {
-        let seed = [0, 1].map(|half| mix(mix(self.seed, number), half).to_le_bytes()).concat();
-        let config = Config { failure_persistence: None, ..Config::default() };
+        let seed = [0, 1]
+            .map(|half| mix(mix(self.seed, number), half).to_le_bytes())
+            .concat();
+        let config = Config {
+            failure_persistence: None,
+            ..Config::default()
+        };
         let mut runner =
             TestRunner::new_with_rng(config, TestRng::from_seed(RngAlgorithm::XorShift, &seed));
         let mut refusal = None;
         for attempt in 0..ATTEMPTS {
             let is_large = (number + 1).is_multiple_of(CASES_PER_LARGE) && attempt < LARGE_ATTEMPTS;
-            let strategy = if is_large { &strategies.large } else { &strategies.small };
+            let strategy = if is_large {
+                &strategies.large
+            } else {
+                &strategies.small
+            };
             let tree = strategy
                 .new_tree(&mut runner)
                 .map_err(|reason| Error::Input(reason.to_string()))?;
             let case = tree.current();
             match self.set_up(&case, registry) {
-                Ok(Ok(replay)) => return Ok(Drawn { tree, case, replay, is_large }),
+                Ok(Ok(replay)) => {
+                    return Ok(Drawn {
+                        tree,
+                        case,
+                        replay,
+                        is_large,
+                    });
+                }
                 Ok(Err(fault)) => _ = avoided.insert(fault),
                 Err(error) => _ = refusal.get_or_insert(error),
             }
@@ -215,14 +250,19 @@ impl Search {
         registry: &Registry,
     ) -> Result<Result<Replay, &'static str>, Error> {
         let replay = Replay::new(case, &self.policy, &self.flags, registry)?;
-        if self.promises.iter().any(|promise| matches!(promise, Promise::BoundedWait(_)))
+        if self
+            .promises
+            .iter()
+            .any(|promise| matches!(promise, Promise::BoundedWait(_)))
             && case.config["num_ranks"] != 1
         {
             return Err(Error::Input(
                 "bounded-wait is tested on one rank, since ranks overtake each other".to_owned(),
             ));
         }
-        let Some(fault) = replay.configured.blueprint.known_fault else { return Ok(Ok(replay)) };
+        let Some(fault) = replay.configured.blueprint.known_fault else {
+            return Ok(Ok(replay));
+        };
         let mut plain = case.clone();
         for (key, _) in registry.find(&self.policy.name)?.trials {
             plain.config.remove(*key);
@@ -253,7 +293,11 @@ impl Search {
         if let Some(starvation) = &mut starvation {
             starvation.case.policy = Some(self.policy.to_string());
         }
-        Tried { outcome, coverage: checker.coverage(), starvation }
+        Tried {
+            outcome,
+            coverage: checker.coverage(),
+            starvation,
+        }
     }
 
     /// The smallest violation that can be made of `failures`, of which there is at least one.
@@ -263,8 +307,9 @@ impl Search {
         trials: &Trials,
         registry: &Registry,
     ) -> Result<Violation, Error> {
-        let mut shrunk =
-            in_parallel(failures.to_vec(), |failure| self.shrink(failure, trials, registry))?;
+        let mut shrunk = in_parallel(failures.to_vec(), |failure| {
+            self.shrink(failure, trials, registry)
+        })?;
         shrunk.sort_by_key(|case| (case.requests.len(), tokens(case)));
         self.try_case(&shrunk[0], registry)?.violation.ok_or_else(|| {
             Error::Input(format!(
@@ -283,13 +328,18 @@ impl Search {
         registry: &Registry,
     ) -> Result<Case, Error> {
         let fails = |case: &Case| {
-            let Ok(Ok(replay)) = self.set_up(case, registry) else { return false };
+            let Ok(Ok(replay)) = self.set_up(case, registry) else {
+                return false;
+            };
             let outcome = self.check(case, &replay, None).outcome;
             outcome.is_err_and(|error| error.fault.invariant == failure.invariant)
         };
         let strategies = Strategies::new(trials);
-        let Drawn { mut tree, case: mut best, .. } =
-            self.draw(failure.number, &strategies, registry, &mut BTreeSet::new())?;
+        let Drawn {
+            mut tree,
+            case: mut best,
+            ..
+        } = self.draw(failure.number, &strategies, registry, &mut BTreeSet::new())?;
         let mut moved = tree.simplify();
         while moved {
             let case = tree.current();
@@ -310,7 +360,10 @@ fn most_telling(mut failures: Vec<Failure>) -> Vec<Failure> {
     let has_small = failures.iter().any(|failure| !failure.is_large);
     failures.retain(|failure| failure.is_large != has_small);
     let times_broken = |invariant: &Invariant| {
-        failures.iter().filter(|failure| failure.invariant == *invariant).count()
+        failures
+            .iter()
+            .filter(|failure| failure.invariant == *invariant)
+            .count()
     };
     let commonest = Invariant::ALL.iter().copied().max_by_key(times_broken);
     failures.retain(|failure| Some(failure.invariant) == commonest);
@@ -319,5 +372,8 @@ fn most_telling(mut failures: Vec<Failure>) -> Vec<Failure> {
 }
 
 fn tokens(case: &Case) -> u32 {
-    case.requests.iter().map(|request| request.prompt_len + request.output_len).sum()
+    case.requests
+        .iter()
+        .map(|request| request.prompt_len + request.output_len)
+        .sum()
 }

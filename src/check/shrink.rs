@@ -13,7 +13,11 @@ const UNUSED_SEGMENT: i64 = 99;
 
 /// A case that still `fails`, and is no larger than `case`.
 pub(super) fn shrink(case: Case, fails: impl Fn(&Case) -> bool) -> Case {
-    let mut shrinker = Shrinker { best: case, fails, tries_left: MOST_TRIES };
+    let mut shrinker = Shrinker {
+        best: case,
+        fails,
+        tries_left: MOST_TRIES,
+    };
     loop {
         let before = shrinker.best.clone();
         shrinker.simplify_settings();
@@ -127,7 +131,9 @@ fn without(case: &Case, removed: Range<usize>) -> Case {
     for (id, request) in (0..).zip(&mut case.requests) {
         request.id = id;
         for (segment, _) in &mut request.prompt {
-            let Ok(quoted) = usize::try_from(-1 - *segment) else { continue };
+            let Ok(quoted) = usize::try_from(-1 - *segment) else {
+                continue;
+            };
             if removed.contains(&quoted) {
                 *segment = UNUSED_SEGMENT;
             } else if quoted >= removed.end {

@@ -37,8 +37,9 @@ impl fmt::Display for Starvation {
             count(self.overtaken_by)
         )?;
         let drawn = self.case.config.iter().filter(|(key, _)| !is_shared(key));
-        let options: Vec<String> =
-            drawn.map(|(key, value)| format!("{key}={value}").replace('"', "")).collect();
+        let options: Vec<String> = drawn
+            .map(|(key, value)| format!("{key}={value}").replace('"', ""))
+            .collect();
         if !options.is_empty() {
             write!(f, " (with {})", options.join(", "))?;
         }
@@ -61,8 +62,11 @@ pub(super) struct StarvationWatch<'a> {
 
 impl<'a> StarvationWatch<'a> {
     pub fn new(case: &'a Case) -> Self {
-        let arrivals: Vec<u64> =
-            case.requests.iter().map(|request| request.arrival_step.into()).collect();
+        let arrivals: Vec<u64> = case
+            .requests
+            .iter()
+            .map(|request| request.arrival_step.into())
+            .collect();
         Self {
             case,
             first_arrival: arrivals.iter().copied().min().unwrap_or(0),
@@ -80,11 +84,18 @@ impl<'a> StarvationWatch<'a> {
         let spans_the_stream =
             since <= self.first_arrival + stream_steps / 4 && step >= self.last_arrival;
         let waited_steps = step - since;
-        let is_longest = self.worst.as_ref().is_none_or(|worst| waited_steps > worst.waited_steps);
+        let is_longest = self
+            .worst
+            .as_ref()
+            .is_none_or(|worst| waited_steps > worst.waited_steps);
         if stream_steps < SHORTEST_STREAM_STEPS || !spans_the_stream || !is_longest {
             return;
         }
-        let later = self.case.requests.iter().filter(|other| u64::from(other.arrival_step) > since);
+        let later = self
+            .case
+            .requests
+            .iter()
+            .filter(|other| u64::from(other.arrival_step) > since);
         let is_admitted = |other: RequestId| self.admitted_at[other as usize].is_some();
         let overtakers = later.clone().filter(|other| is_admitted(other.id)).count();
         if overtakers >= FEWEST_OVERTAKERS.max(later.count() / 2) {

@@ -65,7 +65,10 @@ impl<'a, R: BufRead> Stream<'a, R> {
     pub fn next_pass(&mut self) -> Result<Option<Vec<Entry>>, Error> {
         let mut pass: Vec<Entry> = self.ahead.take().into_iter().collect();
         while let Some(entry) = self.next_entry()? {
-            match pass.last().map(|last| (last.line.step, entry.line.rank > last.line.rank)) {
+            match pass
+                .last()
+                .map(|last| (last.line.step, entry.line.rank > last.line.rank))
+            {
                 None => pass.push(entry),
                 Some((step, true)) if step == entry.line.step => pass.push(entry),
                 Some((step, _)) if step < entry.line.step => {
@@ -88,7 +91,12 @@ impl<'a, R: BufRead> Stream<'a, R> {
         while self.text.trim().is_empty() {
             self.text.clear();
             self.line_number += 1;
-            match self.reader.by_ref().take(MAX_LINE_BYTES).read_line(&mut self.text) {
+            match self
+                .reader
+                .by_ref()
+                .take(MAX_LINE_BYTES)
+                .read_line(&mut self.text)
+            {
                 Ok(0) => return Ok(None),
                 Ok(_) => {}
                 Err(error) => return Err(self.error(error.to_string())),
@@ -97,7 +105,10 @@ impl<'a, R: BufRead> Stream<'a, R> {
         let entry = serde_json::from_str::<Value>(&self.text).and_then(|value| {
             match value.get("num_scheduled_tokens") {
                 Some(_) => self.translator.translate(&value),
-                None => Line::deserialize(&value).map(|line| Entry { line, ..Entry::default() }),
+                None => Line::deserialize(&value).map(|line| Entry {
+                    line,
+                    ..Entry::default()
+                }),
             }
         });
         let entry = entry.map_err(|error| {
@@ -131,10 +142,23 @@ impl Entry {
     /// The output that the line describes, in a pool of `total_pages`.
     pub fn output(&self, total_pages: u32) -> Result<SchedulerOutput, Fault> {
         let line = &self.line;
-        let new =
-            line.new.iter().map(|(id, computed, pages)| (*id, (*computed, pages, Phase::New)));
+        let new = line
+            .new
+            .iter()
+            .map(|(id, computed, pages)| (*id, (*computed, pages, Phase::New)));
         let cached = line.cached.iter().map(|(id, computed, pages, resumed)| {
-            (*id, (*computed, pages, if *resumed { Phase::Resumed } else { Phase::Decode }))
+            (
+                *id,
+                (
+                    *computed,
+                    pages,
+                    if *resumed {
+                        Phase::Resumed
+                    } else {
+                        Phase::Decode
+                    },
+                ),
+            )
         });
         let fault = |invariant, id: u32, what: &str| Fault {
             invariant,
@@ -143,20 +167,32 @@ impl Entry {
         let mut details = std::collections::BTreeMap::new();
         for (id, detail) in new.chain(cached) {
             details.insert(id, detail).map_or(Ok(()), |_| {
-                Err(fault(Invariant::OneEntry, id, "is described twice in one batch"))
+                Err(fault(
+                    Invariant::OneEntry,
+                    id,
+                    "is described twice in one batch",
+                ))
             })?;
         }
         let mut output = SchedulerOutput {
             finished_req_ids: line.finished.clone(),
             preempted_req_ids: line.preempted.clone(),
             dummy: line.dummy,
-            load: Load { free_pages: line.free.unwrap_or(0), total_pages, ..Load::default() },
+            load: Load {
+                free_pages: line.free.unwrap_or(0),
+                total_pages,
+                ..Load::default()
+            },
             ..SchedulerOutput::default()
         };
         let drafts: std::collections::BTreeMap<_, _> = line.spec.iter().copied().collect();
         for &(id, tokens) in &line.scheduled {
             let &(num_computed_tokens, pages, phase) = details.get(&id).ok_or_else(|| {
-                fault(Invariant::NewOnce, id, "is scheduled, but is neither new nor cached")
+                fault(
+                    Invariant::NewOnce,
+                    id,
+                    "is scheduled, but is neither new nor cached",
+                )
             })?;
             let drafts = drafts.get(&id).copied().unwrap_or(0);
             let phase = if phase == Phase::Decode && tokens > 1 + u32::from(drafts) {
@@ -188,14 +224,20 @@ impl Entry {
             ));
         }
         if let Some(&id) = drafts.keys().find(|id| !scheduled.contains(id)) {
-            return Err(fault(Invariant::Drafts, id, "has drafts, but is not in the batch"));
+            return Err(fault(
+                Invariant::Drafts,
+                id,
+                "has drafts, but is not in the batch",
+            ));
         }
         if let Some(derived) = &self.derived {
             output.copies.clone_from(&derived.copies);
             (output.total_num_scheduled_tokens, output.suggested_bucket) =
                 (derived.total, derived.bucket);
-            (output.num_common_prefix_pages, output.remapped) =
-                (derived.common_prefix_pages.clone(), derived.remapped.clone());
+            (output.num_common_prefix_pages, output.remapped) = (
+                derived.common_prefix_pages.clone(),
+                derived.remapped.clone(),
+            );
         }
         Ok(output)
     }

@@ -51,21 +51,29 @@ pub fn calibrate(args: &Args, registry: &Registry) -> Result<Answer, Error> {
         return measure::measure(&args.checks, &args.deployment, &args.engine, &args.common);
     }
     let gpu = check_inputs(args)?;
-    let out = args.common.out_dir(args.timings.iter().chain(&args.results));
+    let out = args
+        .common
+        .out_dir(args.timings.iter().chain(&args.results));
     if args.common.writes_files() {
         out.check([PROFILE_FILE, PAGE_FILE])?;
     }
     let base = Profile::find(gpu)?;
-    let kernels =
-        (!args.timings.is_empty()).then(|| fit_kernels(&base.gpu, &args.timings)).transpose()?;
-    let base = kernels.as_ref().map_or(base, |fit| Arc::new(fit.profile.clone()));
+    let kernels = (!args.timings.is_empty())
+        .then(|| fit_kernels(&base.gpu, &args.timings))
+        .transpose()?;
+    let base = kernels
+        .as_ref()
+        .map_or(base, |fit| Arc::new(fit.profile.clone()));
     let server = (!args.results.is_empty())
         .then(|| fit_results(args, base.clone(), registry))
         .transpose()?;
     let profile = server.as_ref().map_or(&*base, |fit| &fit.profile);
 
     let mut page = Page::new(format!("A profile of {}", profile.gpu.name));
-    let mut text: Vec<_> = kernels.iter().map(|fit| KernelFit::table(fit).text()).collect();
+    let mut text: Vec<_> = kernels
+        .iter()
+        .map(|fit| KernelFit::table(fit).text())
+        .collect();
     kernels.iter().try_for_each(|fit| fit.add_to(&mut page))?;
     if let Some(fit) = &server {
         server_page(fit, &mut page);
@@ -73,7 +81,11 @@ pub fn calibrate(args: &Args, registry: &Registry) -> Result<Answer, Error> {
     }
     if args.common.writes_files() {
         out.commit(
-            &[page.files(), vec![OutFile::new(PROFILE_FILE, profile.to_toml())]].concat(),
+            &[
+                page.files(),
+                vec![OutFile::new(PROFILE_FILE, profile.to_toml())],
+            ]
+            .concat(),
             Vec::new(),
         )?;
         text.push(format!(
@@ -83,13 +95,18 @@ pub fn calibrate(args: &Args, registry: &Registry) -> Result<Answer, Error> {
         ));
     }
     let document = || json!({"profile": profile, "server": server});
-    args.common.print(document, || text.join("\n")).map(|()| Answer::Yes)
+    args.common
+        .print(document, || text.join("\n"))
+        .map(|()| Answer::Yes)
 }
 
 /// The GPU, if the flags make sense together.
 fn check_inputs(args: &Args) -> Result<&str, Error> {
     let gpu = &args.deployment.gpu;
-    let only_gpu = DeploymentOptions { gpu: gpu.clone(), ..DeploymentOptions::default() };
+    let only_gpu = DeploymentOptions {
+        gpu: gpu.clone(),
+        ..DeploymentOptions::default()
+    };
     let describes_server = args.deployment != only_gpu || !args.engine.given().is_empty();
     let problem = match (args.results.is_empty(), gpu) {
         (_, None) => {
@@ -119,8 +136,10 @@ fn fit_results(
         };
         results.extend((1..).map(name).zip(runs));
     }
-    let mut served: Vec<_> =
-        results.iter().filter_map(|(_, result)| result.model_id.clone()).collect();
+    let mut served: Vec<_> = results
+        .iter()
+        .filter_map(|(_, result)| result.model_id.clone())
+        .collect();
     served.dedup();
     let model = match (&args.deployment.model, &served[..]) {
         (Some(model), _) | (None, [model]) => Some(model.clone()),
@@ -130,8 +149,11 @@ fn fit_results(
             ));
         }
     };
-    let deployment =
-        DeploymentOptions { model, ..args.deployment.clone() }.resolve_with(profile)?;
+    let deployment = DeploymentOptions {
+        model,
+        ..args.deployment.clone()
+    }
+    .resolve_with(profile)?;
     let shape = |model: &Model| (model.layers, model.hidden, model.intermediate, model.vocab);
     let is_other = |id: &&String| {
         Model::named(id).is_some_and(|named| shape(&named) != shape(deployment.model()))
@@ -142,8 +164,19 @@ fn fit_results(
             deployment.model().name
         )));
     }
-    let policy = args.policy.clone().unwrap_or_else(|| PolicySpec::new("vllm"));
-    let fleet = FleetOptions { kv_offloading_size: args.kv_offloading_size, ..Default::default() };
-    let scenario = Scenario { engine: args.engine.clone(), fleet, ..Scenario::default() };
-    args.common.with_jobs(|| fit_server(&deployment, &policy, &scenario, registry, &results))
+    let policy = args
+        .policy
+        .clone()
+        .unwrap_or_else(|| PolicySpec::new("vllm"));
+    let fleet = FleetOptions {
+        kv_offloading_size: args.kv_offloading_size,
+        ..Default::default()
+    };
+    let scenario = Scenario {
+        engine: args.engine.clone(),
+        fleet,
+        ..Scenario::default()
+    };
+    args.common
+        .with_jobs(|| fit_server(&deployment, &policy, &scenario, registry, &results))
 }

@@ -32,9 +32,14 @@ pub fn check(args: &Args, registry: &Registry) -> Result<Answer, Error> {
     if let Some((invariant, case)) =
         found.filter(|_| args.common.writes_files() && args.options.case.is_none())
     {
-        let (out, name) =
-            (args.common.out_dir(&args.options.case), format!("{invariant}.case.json"));
-        out.commit(&[OutFile::new(&name, format!("{}\n", json!(case)))], Vec::new())?;
+        let (out, name) = (
+            args.common.out_dir(&args.options.case),
+            format!("{invariant}.case.json"),
+        );
+        out.commit(
+            &[OutFile::new(&name, format!("{}\n", json!(case)))],
+            Vec::new(),
+        )?;
         text += &format!(
             "\nThe case is saved. To see all its steps: dryserve replay {}",
             out.path(&name).display()

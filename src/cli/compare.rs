@@ -46,15 +46,23 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, registry: &Registry) -> Result<Answer, Error> {
-    execute(args, registry, &Comparison::single(&args.scenario, registry)?, |runs| {
-        json!(runs[0].to_json())
-    })
+    execute(
+        args,
+        registry,
+        &Comparison::single(&args.scenario, registry)?,
+        |runs| json!(runs[0].to_json()),
+    )
 }
 
 pub fn compare(args: &Args, registry: &Registry) -> Result<Answer, Error> {
     let document =
         |runs: &[Run]| json!({"runs": runs.iter().map(Run::to_json).collect::<Vec<_>>()});
-    execute(args, registry, &Comparison::new(&args.scenario, registry)?, document)
+    execute(
+        args,
+        registry,
+        &Comparison::new(&args.scenario, registry)?,
+        document,
+    )
 }
 
 /// One run, and the files that it writes as it goes.
@@ -75,18 +83,26 @@ fn execute(
     let mut out = common.out_dir(args.scenario.inputs().iter().chain(&args.against.against));
     if common.writes_files() {
         out.check(
-            report_file_names(comparison.fleets.len()).into_iter().chain([JSON_FILE.to_owned()]),
+            report_file_names(comparison.fleets.len())
+                .into_iter()
+                .chain([JSON_FILE.to_owned()]),
         )?;
     }
     let jobs = (0..comparison.fleets.len())
         .map(|index| Job::new(args, comparison, index, &mut out))
         .collect::<Result<Vec<_>, _>>()?;
-    let progress = Progress::new((jobs.len() * load.workload.requests.len()) as u64, "requests");
+    let progress = Progress::new(
+        (jobs.len() * load.workload.requests.len()) as u64,
+        "requests",
+    );
     let done =
         common.with_jobs(|| in_parallel(jobs, |job| job.run(load, args.check, &progress)))?;
     drop(progress);
     let (runs, drafts): (Vec<_>, Vec<_>) = done.into_iter().unzip();
-    let (views, mut document) = (runs.iter().map(Run::view).collect::<Vec<_>>(), document(&runs));
+    let (views, mut document) = (
+        runs.iter().map(Run::view).collect::<Vec<_>>(),
+        document(&runs),
+    );
     let against = Accuracy::new(measured, &views);
     if !against.is_empty() {
         document["against"] = json!(against);
@@ -102,7 +118,9 @@ fn execute(
         noise.iter().for_each(|noise| noise.add_to(&mut page));
         files = report_files(against.add_to(&mut page), &views);
         files.push(OutFile::new(JSON_FILE, format!("{document:#}\n")));
-        files.push(super::output::resolved_file(comparison.scenario.resolved().to_toml()));
+        files.push(super::output::resolved_file(
+            comparison.scenario.resolved().to_toml(),
+        ));
     }
     out.commit(&files, drafts.into_iter().flatten().collect())?;
     common.print(
@@ -157,9 +175,16 @@ impl<'a> Job<'a> {
             };
             streams.push((*kind, draft));
         }
-        let requests_csv =
-            args.common.writes_files().then(|| out.stream(&name("requests.csv"))).transpose()?;
-        Ok(Self { fleet, streams, requests_csv })
+        let requests_csv = args
+            .common
+            .writes_files()
+            .then(|| out.stream(&name("requests.csv")))
+            .transpose()?;
+        Ok(Self {
+            fleet,
+            streams,
+            requests_csv,
+        })
     }
 
     fn run(
@@ -168,7 +193,11 @@ impl<'a> Job<'a> {
         checked: bool,
         progress: &Progress,
     ) -> Result<(Run, Vec<Draft>), Error> {
-        let paths: Vec<_> = self.streams.iter().map(|(_, draft)| draft.path().to_owned()).collect();
+        let paths: Vec<_> = self
+            .streams
+            .iter()
+            .map(|(_, draft)| draft.path().to_owned())
+            .collect();
         let mut emitters: Vec<_> = self
             .streams
             .iter_mut()
@@ -176,18 +205,31 @@ impl<'a> Job<'a> {
             .collect();
         let (mut timeline, mut finishes) = (Timeline::default(), progress.of_run());
         let mut observers: Vec<&mut dyn Observer> = vec![&mut finishes];
-        observers.extend(self.requests_csv.is_some().then_some(&mut timeline as &mut dyn Observer));
-        observers.extend(emitters.iter_mut().map(|emitter| &mut **emitter as &mut dyn Observer));
+        observers.extend(
+            self.requests_csv
+                .is_some()
+                .then_some(&mut timeline as &mut dyn Observer),
+        );
+        observers.extend(
+            emitters
+                .iter_mut()
+                .map(|emitter| &mut **emitter as &mut dyn Observer),
+        );
         let run = if checked {
             Run::checked(self.fleet, load, &mut observers)
         } else {
             Run::new(self.fleet, load, &mut observers)
         }?;
         let run = Run { timeline, ..run };
-        let finished =
-            Finished { workload: &load.workload, result: &run.result, summary: &run.summary };
+        let finished = Finished {
+            workload: &load.workload,
+            result: &run.result,
+            summary: &run.summary,
+        };
         for (emitter, path) in emitters.into_iter().zip(paths) {
-            emitter.finish(finished).map_err(|error| OutError::Io(path, error))?;
+            emitter
+                .finish(finished)
+                .map_err(|error| OutError::Io(path, error))?;
         }
         if let Some(draft) = &mut self.requests_csv {
             write_requests_csv(&mut *draft, &load.workload, &run.result)
@@ -195,7 +237,11 @@ impl<'a> Job<'a> {
         }
         Ok((
             run,
-            self.streams.into_iter().map(|(_, draft)| draft).chain(self.requests_csv).collect(),
+            self.streams
+                .into_iter()
+                .map(|(_, draft)| draft)
+                .chain(self.requests_csv)
+                .collect(),
         ))
     }
 }

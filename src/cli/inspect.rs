@@ -50,20 +50,32 @@ pub fn inspect(args: &Args) -> Result<Answer, Error> {
     let sources: Vec<_> = args.filename.iter().chain(&args.sources).cloned().collect();
     let (found, inputs) = inspect::inspect_any(&sources, &args.options)?;
     let as_script = args.csv || args.text_line || (args.filename.is_some() && !args.json);
-    let script = as_script.then(|| script_output(&found, args.csv, &inputs[0])).transpose()?;
+    let script = as_script
+        .then(|| script_output(&found, args.csv, &inputs[0]))
+        .transpose()?;
 
-    let folder = args.out.clone().or((!args.json && !as_script).then(|| DEFAULT_FOLDER.into()));
+    let folder = args
+        .out
+        .clone()
+        .or((!args.json && !as_script).then(|| DEFAULT_FOLDER.into()));
     let out = folder.map(|folder| OutDir::new(folder, &inputs));
     if let Some(out) = &out {
         let mut files = found.page(&title(&inputs)).files();
-        files.push(OutFile::new(JSON_FILE, format!("{:#}\n", serde_json::json!(found))));
+        files.push(OutFile::new(
+            JSON_FILE,
+            format!("{:#}\n", serde_json::json!(found)),
+        ));
         out.commit(&files, Vec::new())?;
     }
     match (script, out) {
         (Some(script), _) => print(&script),
         (None, Some(out)) if !args.json => {
             let (title, report) = (title(&inputs), out.path(PAGE_FILE));
-            print(&format!("{title}\n\n{}\nReport: {}", found.text(), report.display()))
+            print(&format!(
+                "{title}\n\n{}\nReport: {}",
+                found.text(),
+                report.display()
+            ))
         }
         _ => print_json(&found),
     }?;
@@ -73,11 +85,18 @@ pub fn inspect(args: &Args) -> Result<Answer, Error> {
 /// The script's outputs have no room for notes, which go to standard error.
 fn script_output(found: &Inspection, csv: bool, path: &Path) -> Result<String, Error> {
     let rounds = found.rounds();
-    let output = if csv { script_csv(rounds) } else { script_text(rounds) };
+    let output = if csv {
+        script_csv(rounds)
+    } else {
+        script_text(rounds)
+    };
     let output = output.map_err(|error| Error::file(path, error))?;
-    let notes = rounds
-        .iter()
-        .flat_map(|round| round.notes.iter().map(|note| format!("{}: {note}", round.label)));
+    let notes = rounds.iter().flat_map(|round| {
+        round
+            .notes
+            .iter()
+            .map(|note| format!("{}: {note}", round.label))
+    });
     remarks("Note", notes.collect()).lines().for_each(say);
     Ok(output)
 }

@@ -29,7 +29,12 @@ use crate::scenario::file;
 
 /// A dry run for LLM serving: simulate schedulers, check them, and plan capacity
 #[derive(Debug, Parser)]
-#[command(name = "dryserve", version, args_override_self = true, max_term_width = 110)]
+#[command(
+    name = "dryserve",
+    version,
+    args_override_self = true,
+    max_term_width = 110
+)]
 #[command(after_help = "Start with `dryserve compare`, which runs a demo.\n\
     Exit status: 0 for an answer, 1 for a violation or a missed target, 2 for bad input.")]
 struct Cli {
@@ -93,7 +98,10 @@ pub fn main(registry: Registry) -> ExitCode {
 
 /// Runs the command in `args`, which leave out the program's name, and returns its exit status.
 pub fn run(args: impl IntoIterator<Item: Into<OsString>>, registry: &Registry) -> u8 {
-    let mut args: Vec<_> = args.into_iter().map(|arg| file::respell(arg.into())).collect();
+    let mut args: Vec<_> = args
+        .into_iter()
+        .map(|arg| file::respell(arg.into()))
+        .collect();
     match pasted::sift(&mut args) {
         Ok(dropped) if dropped.is_empty() => {}
         Ok(dropped) => output::say(&format!(
@@ -123,8 +131,10 @@ pub fn run(args: impl IntoIterator<Item: Into<OsString>>, registry: &Registry) -
         Command::Policies(args) => policies::list(&args, registry),
         Command::Completions(args) => completions::print(&args, Cli::command()),
     };
-    answer
-        .map_or_else(|error| report(&error, scenario_file), |answer| u8::from(answer == Answer::No))
+    answer.map_or_else(
+        |error| report(&error, scenario_file),
+        |answer| u8::from(answer == Answer::No),
+    )
 }
 
 enum Usage {
@@ -149,20 +159,34 @@ fn parse(mut args: Vec<OsString>) -> Result<(Command, Option<PathBuf>), Usage> {
         args.splice(1..1, from_file.into_iter().map(OsString::from));
         matches = cli.try_get_matches_from_mut(&args).map_err(Usage::Flags)?;
     }
-    Ok((Cli::from_arg_matches(&matches).map_err(Usage::Flags)?.command, scenario_file))
+    Ok((
+        Cli::from_arg_matches(&matches)
+            .map_err(Usage::Flags)?
+            .command,
+        scenario_file,
+    ))
 }
 
 /// Prints an error, with the line of the scenario file that has a wrong name. Returns the exit status.
 fn report(error: &Error, scenario_file: Option<PathBuf>) -> u8 {
-    let place = error.unknown_name().zip(scenario_file).and_then(|(name, path)| {
-        let line = file::read_text(&path)
-            .ok()?
-            .lines()
-            .position(|line| line.contains(name) && !line.starts_with('#'))?;
-        Some(format!("{}, line {}: ", path.display(), line + 1))
-    });
-    let lines: Vec<_> =
-        format!("{}{error}", place.unwrap_or_default()).lines().map(printable).collect();
+    let place = error
+        .unknown_name()
+        .zip(scenario_file)
+        .and_then(|(name, path)| {
+            let line = file::read_text(&path)
+                .ok()?
+                .lines()
+                .position(|line| line.contains(name) && !line.starts_with('#'))?;
+            Some(format!("{}, line {}: ", path.display(), line + 1))
+        });
+    let lines: Vec<_> = format!("{}{error}", place.unwrap_or_default())
+        .lines()
+        .map(printable)
+        .collect();
     output::say(&format!("error: {}", lines.join("\n")));
-    if matches!(error, Error::Violation { .. }) { 1 } else { 2 }
+    if matches!(error, Error::Violation { .. }) {
+        1
+    } else {
+        2
+    }
 }

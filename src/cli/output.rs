@@ -54,9 +54,13 @@ impl Common {
         work: impl FnOnce() -> Result<T, Error> + Send,
     ) -> Result<T, Error> {
         let Some(jobs) = self.jobs else { return work() };
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs.into()).build();
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(jobs.into())
+            .build();
         pool.map_err(|error| {
-            Error::Input(format!("cannot start {jobs} threads ({error}); lower --jobs"))
+            Error::Input(format!(
+                "cannot start {jobs} threads ({error}); lower --jobs"
+            ))
         })?
         .install(work)
     }
@@ -67,7 +71,11 @@ impl Common {
         json: impl FnOnce() -> T,
         text: impl FnOnce() -> String,
     ) -> Result<(), Error> {
-        if self.json { print_json(&json()) } else { print(&text()) }
+        if self.json {
+            print_json(&json())
+        } else {
+            print(&text())
+        }
     }
 }
 

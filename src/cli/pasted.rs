@@ -30,10 +30,19 @@ const IRRELEVANT: [(&str, &[&str]); 19] = [
 const ELSEWHERE: [(&str, &str); 10] = [
     ("--enforce-eager", "--policy vllm:enforce_eager=true"),
     ("--scheduling-policy", "--policy vllm:policy=priority"),
-    ("--long-prefill-token-threshold", "--policy vllm:long_prefill_token_threshold=N"),
-    ("--max-cudagraph-capture-size", "--policy vllm:max_cudagraph_capture_size=N"),
+    (
+        "--long-prefill-token-threshold",
+        "--policy vllm:long_prefill_token_threshold=N",
+    ),
+    (
+        "--max-cudagraph-capture-size",
+        "--policy vllm:max_cudagraph_capture_size=N",
+    ),
     ("--compilation-config", "--policy vllm:cudagraph_mode=MODE"),
-    ("--speculative-config", "--policy vllm:spec_method=eagle,num_speculative_tokens=N"),
+    (
+        "--speculative-config",
+        "--policy vllm:spec_method=eagle,num_speculative_tokens=N",
+    ),
     ("--goodput", "--class name=all,share=1,ttft_ms=N,tpot_ms=N"),
     ("--dataset-name", "--trace FILE, or the --random- flags"),
     ("--dataset-path", "--trace FILE"),
@@ -43,16 +52,21 @@ const ELSEWHERE: [(&str, &str); 10] = [
 /// Takes the irrelevant flags out of `args`, and returns them. Fails on one that has another form.
 pub fn sift(args: &mut Vec<OsString>) -> Result<Vec<&'static str>, String> {
     let (mut index, mut dropped) = (0, Vec::new());
-    while let Some(arg) = args.get(index).map(|arg| arg.to_string_lossy().into_owned()) {
-        let (name, attached) =
-            arg.split_once('=').map_or((&*arg, None), |(name, value)| (name, Some(value)));
+    while let Some(arg) = args
+        .get(index)
+        .map(|arg| arg.to_string_lossy().into_owned())
+    {
+        let (name, attached) = arg
+            .split_once('=')
+            .map_or((&*arg, None), |(name, value)| (name, Some(value)));
         let value = attached.or(args.get(index + 1).and_then(|next| next.to_str()));
         let is_harmless = |values: &[&str]| {
             values.is_empty()
                 || value.is_some_and(|value| values == ["*"] || values.contains(&value))
         };
-        if let Some((flag, values)) =
-            IRRELEVANT.iter().find(|(flag, values)| *flag == name && is_harmless(values))
+        if let Some((flag, values)) = IRRELEVANT
+            .iter()
+            .find(|(flag, values)| *flag == name && is_harmless(values))
         {
             args.drain(index..=index + usize::from(attached.is_none() && !values.is_empty()));
             dropped.push(*flag);

@@ -29,12 +29,24 @@ pub struct Args {
 }
 
 pub fn plan(
-    Args { options, choices, common }: &Args,
+    Args {
+        options,
+        choices,
+        common,
+    }: &Args,
     registry: &Registry,
 ) -> Result<Answer, Error> {
-    let options = Options { gpus: choices.gpus.clone(), ..options.clone() };
-    let out = common
-        .out_dir(choices.scenario.inputs().into_iter().chain(options.gpus.iter().map(Into::into)));
+    let options = Options {
+        gpus: choices.gpus.clone(),
+        ..options.clone()
+    };
+    let out = common.out_dir(
+        choices
+            .scenario
+            .inputs()
+            .into_iter()
+            .chain(options.gpus.iter().map(Into::into)),
+    );
     if common.writes_files() {
         out.check(Plan::file_names().into_iter().chain([JSON_FILE.to_owned()]))?;
     }
@@ -50,7 +62,9 @@ pub fn plan(
         );
         out.commit(&files, Vec::new())?;
     }
-    common
-        .print(|| &plan, || format!("{}Report: {}", plan.text(), out.path(PAGE_FILE).display()))?;
+    common.print(
+        || &plan,
+        || format!("{}Report: {}", plan.text(), out.path(PAGE_FILE).display()),
+    )?;
     Ok(plan.best.is_some().into())
 }

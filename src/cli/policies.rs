@@ -30,7 +30,13 @@ pub fn list(args: &Args, registry: &Registry) -> Result<Answer, Error> {
         traffic: Traffic::default(),
         case: &[],
     };
-    let all = || registry.policies().iter().map(|policy| PolicySpec::new(policy.name)).collect();
+    let all = || {
+        registry
+            .policies()
+            .iter()
+            .map(|policy| PolicySpec::new(policy.name))
+            .collect()
+    };
     let (mut entries, mut text) = (
         Vec::new(),
         format!(
@@ -39,9 +45,22 @@ pub fn list(args: &Args, registry: &Registry) -> Result<Answer, Error> {
             deployment.profile().gpu.name
         ),
     );
-    for spec in if args.policies.is_empty() { all() } else { args.policies.clone() } {
-        let (policy, Configured { blueprint, settings, .. }) =
-            (registry.find(&spec.name)?, registry.configure(&spec, context)?);
+    for spec in if args.policies.is_empty() {
+        all()
+    } else {
+        args.policies.clone()
+    } {
+        let (
+            policy,
+            Configured {
+                blueprint,
+                settings,
+                ..
+            },
+        ) = (
+            registry.find(&spec.name)?,
+            registry.configure(&spec, context)?,
+        );
         let own = settings
             .iter()
             .find(|setting| setting.key == "version")
@@ -51,10 +70,19 @@ pub fn list(args: &Args, registry: &Registry) -> Result<Answer, Error> {
         settings
             .iter()
             .for_each(|setting| _ = table.row([setting.key, &setting.value, setting.help]));
-        text += &format!("\n{} ({version})\n{}\n\n{}", policy.name, policy.summary, table.text());
+        text += &format!(
+            "\n{} ({version})\n{}\n\n{}",
+            policy.name,
+            policy.summary,
+            table.text()
+        );
         let options: Value = settings.iter().map(|setting| json!({"key": setting.key, "default": setting.value, "help": setting.help})).collect();
         entries.push(json!({"name": policy.name, "version": version, "summary": policy.summary, "options": options}));
     }
-    if args.json { print_json(&json!({"policies": entries})) } else { print(&text) }
-        .map(|()| Answer::Yes)
+    if args.json {
+        print_json(&json!({"policies": entries}))
+    } else {
+        print(&text)
+    }
+    .map(|()| Answer::Yes)
 }

@@ -23,10 +23,17 @@ impl Progress {
         let style =
             ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} {msg}, {eta} left")
                 .ok();
-        Self(style.filter(|_| std::io::stderr().is_terminal()).map(|style| {
-            let bar = ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::hidden());
-            bar.with_style(style).with_message(unit).with_finish(ProgressFinish::AndClear)
-        }))
+        Self(
+            style
+                .filter(|_| std::io::stderr().is_terminal())
+                .map(|style| {
+                    let bar =
+                        ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::hidden());
+                    bar.with_style(style)
+                        .with_message(unit)
+                        .with_finish(ProgressFinish::AndClear)
+                }),
+        )
     }
 
     pub fn add(&self, done: u64) {
@@ -39,7 +46,10 @@ impl Progress {
 
     /// An observer that counts a run's requests as they end.
     pub fn of_run(&self) -> impl Observer + '_ {
-        Finishes { progress: self, count: 0 }
+        Finishes {
+            progress: self,
+            count: 0,
+        }
     }
 }
 

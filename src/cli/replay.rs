@@ -23,14 +23,20 @@ pub struct Args {
 
 pub fn replay(args: &Args, registry: &Registry) -> Result<Answer, Error> {
     let case = Case::read(&args.case)?;
-    let policy = args.policy.clone().map_or_else(|| Replay::policy_of(&case), Ok)?;
+    let policy = args
+        .policy
+        .clone()
+        .map_or_else(|| Replay::policy_of(&case), Ok)?;
     let replay =
         Replay::new(&case, &policy, &args.engine, registry).map_err(|error| match error {
             error if error.unknown_name().is_some() => error,
             error => Error::file(&args.case, error),
         })?;
     if !replay.unused_keys.is_empty() {
-        say(&format!("note: `{}` has no use for the case's {:?}", policy.name, replay.unused_keys));
+        say(&format!(
+            "note: `{}` has no use for the case's {:?}",
+            policy.name, replay.unused_keys
+        ));
     }
     let (mut out, mut written) = (BufWriter::new(io::stdout().lock()), Ok(()));
     let outcome = replay.record(|line| {
@@ -43,5 +49,8 @@ pub fn replay(args: &Args, registry: &Registry) -> Result<Answer, Error> {
     printed(written.and_then(|()| out.flush()))?;
     outcome
         .map(|()| Answer::Yes)
-        .map_err(|violation| Error::Violation { policy: policy.to_string(), violation })
+        .map_err(|violation| Error::Violation {
+            policy: policy.to_string(),
+            violation,
+        })
 }

@@ -27,22 +27,37 @@ pub struct Args {
 }
 
 pub fn sweep(
-    Args { options, scenario, common }: &Args,
+    Args {
+        options,
+        scenario,
+        common,
+    }: &Args,
     registry: &Registry,
 ) -> Result<Answer, Error> {
-    let varied = options.vary.iter().flat_map(|axis| &axis.values).map(Into::into);
+    let varied = options
+        .vary
+        .iter()
+        .flat_map(|axis| &axis.values)
+        .map(Into::into);
     let out = common.out_dir(scenario.inputs().into_iter().chain(varied));
     let local = WithProgress(Local::new(registry));
     let journal = Journal::new(out.path(JOURNAL_FILE), &local);
     let mut executor: &dyn Executor = &local;
     if common.writes_files() {
-        out.check(Sweep::file_names().into_iter().chain([JSON_FILE.to_owned()]))?;
+        out.check(
+            Sweep::file_names()
+                .into_iter()
+                .chain([JSON_FILE.to_owned()]),
+        )?;
         executor = &journal;
     }
     let sweep = common.with_jobs(|| crate::sweep::sweep(scenario, options, executor))?;
     let document = sweep.to_json();
     if journal.resumed() > 0 {
-        say(&format!("Resumed: {} runs were done already.", journal.resumed()));
+        say(&format!(
+            "Resumed: {} runs were done already.",
+            journal.resumed()
+        ));
     }
     if common.writes_files() {
         let mut files = sweep.files();

@@ -33,11 +33,16 @@ pub struct Args {
 pub fn validate(args: &Args) -> Result<Answer, Error> {
     let (common, out) = (&args.common, args.common.out_dir([&args.points]));
     if common.writes_files() {
-        out.check([PAGE_FILE, JSON_FILE].into_iter().chain(args.refit.then_some(FIT_FILE)))?;
+        out.check(
+            [PAGE_FILE, JSON_FILE]
+                .into_iter()
+                .chain(args.refit.then_some(FIT_FILE)),
+        )?;
     }
     let steps = args.steps.as_ref().zip(args.steps_gpu.as_ref());
-    let recordings =
-        steps.map_or(Ok(Vec::new()), |(folder, gpu)| validate::Recording::read_all(folder, gpu))?;
+    let recordings = steps.map_or(Ok(Vec::new()), |(folder, gpu)| {
+        validate::Recording::read_all(folder, gpu)
+    })?;
     let (validation, fit) = common.with_jobs(|| match args.refit {
         true => validate::refit(&args.points, &recordings)
             .map(|refit| (refit.held_out, Some(refit.fitted))),

@@ -19,7 +19,9 @@ pub struct TimeBreakdown<'a, W> {
 impl<'a, W> TimeBreakdown<'a, W> {
     /// An observer of a run of `fleet`.
     pub fn new(out: W, fleet: &'a Fleet) -> Self {
-        let parts = Breakdown::default().parts().map(|(name, zero)| (name, [zero; 2]));
+        let parts = Breakdown::default()
+            .parts()
+            .map(|(name, zero)| (name, [zero; 2]));
         Self { out, fleet, parts }
     }
 }
@@ -32,7 +34,12 @@ impl<W> Observer for TimeBreakdown<'_, W> {
         // The prefill pool's replicas are numbered after those that the fleet starts with.
         let in_pool =
             |pool: &&Fleet| launch.replica.wrapping_sub(self.fleet.replicas) < pool.replicas;
-        let pool = self.fleet.prefill.as_deref().filter(in_pool).unwrap_or(self.fleet);
+        let pool = self
+            .fleet
+            .prefill
+            .as_deref()
+            .filter(in_pool)
+            .unwrap_or(self.fleet);
         let mut breakdown = pool.step_model().breakdown(launch.shapes);
         // Only the host time that overlap did not hide is part of the step.
         breakdown.host = breakdown.host.min(launch.duration - launch.time.device);
@@ -44,7 +51,12 @@ impl<W> Observer for TimeBreakdown<'_, W> {
 
 impl<W: Write> Export for TimeBreakdown<'_, W> {
     fn finish(mut self: Box<Self>, _: Finished<'_>) -> io::Result<()> {
-        let total = self.parts.iter().flat_map(|(_, sums)| *sums).sum::<Nanos>().max(Nanos(1));
+        let total = self
+            .parts
+            .iter()
+            .flat_map(|(_, sums)| *sums)
+            .sum::<Nanos>()
+            .max(Nanos(1));
         writeln!(self.out, "part,context_steps_s,decode_steps_s,share")?;
         for (name, [context, decode]) in self.parts {
             let share = (context + decode).as_secs() / total.as_secs();

@@ -59,16 +59,31 @@ impl EmitKind {
             Self::SchedulerOutput | Self::SchedulerOutputTokens => {
                 let token_ids = self == Self::SchedulerOutputTokens;
                 let several = fleet.replicas > 1 || fleet.prefill.is_some() || fleet.changes_size();
-                Box::new(SchedulerOutputs::new(out, &load.workload, several, token_ids))
+                Box::new(SchedulerOutputs::new(
+                    out,
+                    &load.workload,
+                    several,
+                    token_ids,
+                ))
             }
             Self::TrtllmLog => Box::new(TrtllmLog::new(out)),
             Self::Prometheus => Box::new(Prometheus::new(out, model)),
             Self::BenchJson => {
-                let setting =
-                    |name| load.settings.iter().find(|(key, _)| key == name)?.1.parse().ok();
+                let setting = |name| {
+                    load.settings
+                        .iter()
+                        .find(|(key, _)| key == name)?
+                        .1
+                        .parse()
+                        .ok()
+                };
                 let (request_rate, burstiness) = (setting("request_rate"), setting("burstiness"));
-                let settings =
-                    BenchSettings { model_id: model.clone(), label, request_rate, burstiness };
+                let settings = BenchSettings {
+                    model_id: model.clone(),
+                    label,
+                    request_rate,
+                    burstiness,
+                };
                 Box::new(BenchJson::new(out, settings))
             }
             Self::Breakdown => Box::new(breakdown::TimeBreakdown::new(out, fleet)),
@@ -96,6 +111,9 @@ impl FromStr for EmitSpec {
             .filter_map(|kind| Some(kind.to_possible_value()?.get_name().to_owned()));
         let kind = EmitKind::from_str(&name.replace('_', "-"), true)
             .map_err(|_| UnknownName::new("stream", name, known))?;
-        Ok(Self { kind, file: (!file.is_empty()).then(|| file.into()) })
+        Ok(Self {
+            kind,
+            file: (!file.is_empty()).then(|| file.into()),
+        })
     }
 }

@@ -106,7 +106,10 @@ impl<'a, W: Write> SchedulerOutputs<'a, W> {
     /// Made-up ids for some of a request's tokens.
     fn tokens(&self, id: RequestId, positions: Range<u32>) -> Vec<u32> {
         let mut path = Path::default();
-        path.trace(&self.workload.corpus, self.workload.requests[id as usize].answer);
+        path.trace(
+            &self.workload.corpus,
+            self.workload.requests[id as usize].answer,
+        );
         positions
             .map(|position| {
                 (mix(path.segment_at(position).number().into(), position.into()) >> 33) as u32
@@ -156,7 +159,9 @@ impl<'a, W: Write> SchedulerOutputs<'a, W> {
                         .token_ids
                         .then(|| self.tokens(id, 0..request.prompt_len)),
                     prompt_token_ids_len: (!self.token_ids).then_some(request.prompt_len),
-                    sampling_params: SamplingParams { max_tokens: request.max_tokens },
+                    sampling_params: SamplingParams {
+                        max_tokens: request.max_tokens,
+                    },
                     page_ids,
                     num_computed_tokens: start,
                 });
@@ -166,13 +171,18 @@ impl<'a, W: Write> SchedulerOutputs<'a, W> {
                     request.prompt_len + self.generated[id as usize],
                 );
                 cached.req_ids.push(Id(id));
-                cached.resumed_from_preemption.push(entry.phase == Phase::Resumed);
-                cached.new_token_ids.push(self.tokens(id, start..drafts.start.min(known)));
+                cached
+                    .resumed_from_preemption
+                    .push(entry.phase == Phase::Resumed);
+                cached
+                    .new_token_ids
+                    .push(self.tokens(id, start..drafts.start.min(known)));
                 cached.new_page_ids.push(page_ids);
                 cached.num_computed_tokens.push(start);
             }
             if !drafts.is_empty() {
-                line.scheduled_spec_decode_tokens.push((Id(id), self.tokens(id, drafts)));
+                line.scheduled_spec_decode_tokens
+                    .push((Id(id), self.tokens(id, drafts)));
             }
         }
         line
@@ -192,15 +202,23 @@ impl<W: Write> Observer for SchedulerOutputs<'_, W> {
         if self.written.is_err() || (launch.is_empty() && !launch.outputs.iter().any(is_news)) {
             return;
         }
-        self.written = launch.outputs.iter().enumerate().try_for_each(|(rank, output)| {
-            let (replica, rank) = (
-                self.names_replica.then_some(launch.replica),
-                (launch.outputs.len() > 1).then_some(rank),
-            );
-            let line = Line { replica, rank, ..self.line(output) };
-            serde_json::to_writer(&mut self.out, &line)?;
-            self.out.write_all(b"\n")
-        });
+        self.written = launch
+            .outputs
+            .iter()
+            .enumerate()
+            .try_for_each(|(rank, output)| {
+                let (replica, rank) = (
+                    self.names_replica.then_some(launch.replica),
+                    (launch.outputs.len() > 1).then_some(rank),
+                );
+                let line = Line {
+                    replica,
+                    rank,
+                    ..self.line(output)
+                };
+                serde_json::to_writer(&mut self.out, &line)?;
+                self.out.write_all(b"\n")
+            });
     }
 
     fn on_update(&mut self, update: &Update<'_>) {

@@ -29,7 +29,10 @@ struct Setting {
 type Change = Vec<Setting>;
 
 fn setting(flag: &str, value: impl ToString) -> Setting {
-    Setting { flag: flag.to_owned(), value: value.to_string() }
+    Setting {
+        flag: flag.to_owned(),
+        value: value.to_string(),
+    }
 }
 
 /// A fleet that could not be built.
@@ -46,7 +49,10 @@ impl Attempt<'_> {
         match error {
             Error::Cost(DoesNotFit(problem)) => {
                 let kinds = [self.layouts(), self.precisions(), self.gpus()];
-                let cures: Vec<_> = kinds.iter().filter_map(|kind| self.first_cure(kind)).collect();
+                let cures: Vec<_> = kinds
+                    .iter()
+                    .filter_map(|kind| self.first_cure(kind))
+                    .collect();
                 let advice = if cures.is_empty() {
                     "no other parallel size, precision or built-in GPU is enough under these \
                      engine settings"
@@ -90,7 +96,9 @@ impl Attempt<'_> {
     /// The precisions that the GPU has tensor cores for, with the most exact first.
     fn precisions(&self) -> Vec<Change> {
         let gpu = self.scenario.resolved().deployment.gpu.unwrap_or_default();
-        let Ok(profile) = Profile::find(&gpu) else { return Vec::new() };
+        let Ok(profile) = Profile::find(&gpu) else {
+            return Vec::new();
+        };
         let mut changes = Vec::new();
         for precision in [Precision::Fp8, Precision::Nvfp4] {
             if profile.gpu.computes_in(precision) {
@@ -104,7 +112,10 @@ impl Attempt<'_> {
     fn gpus(&self) -> Vec<Change> {
         let mut sheets: Vec<_> = Profile::data_sheets().collect();
         sheets.sort_by(|a, b| a.memory_gib.total_cmp(&b.memory_gib));
-        sheets.iter().flat_map(|sheet| self.for_either_pool("gpu", &sheet.name)).collect()
+        sheets
+            .iter()
+            .flat_map(|sheet| self.for_either_pool("gpu", &sheet.name))
+            .collect()
     }
 
     /// The ways to set a flag that prefill replicas have their own version of.
@@ -114,13 +125,21 @@ impl Attempt<'_> {
             return vec![vec![decode]];
         }
         let prefill = setting(&format!("prefill-{flag}"), value);
-        vec![vec![decode.clone()], vec![prefill.clone()], vec![decode, prefill]]
+        vec![
+            vec![decode.clone()],
+            vec![prefill.clone()],
+            vec![decode, prefill],
+        ]
     }
 
     /// The first of `changes` that works, as its flags.
     fn first_cure(&self, changes: &[Change]) -> Option<String> {
-        let cure = changes.iter().find(|change| self.works_with(change).unwrap_or(false))?;
-        let flags = cure.iter().map(|Setting { flag, value }| format!("--{flag} {value}"));
+        let cure = changes
+            .iter()
+            .find(|change| self.works_with(change).unwrap_or(false))?;
+        let flags = cure
+            .iter()
+            .map(|Setting { flag, value }| format!("--{flag} {value}"));
         Some(flags.collect::<Vec<_>>().join(" "))
     }
 
@@ -131,10 +150,19 @@ impl Attempt<'_> {
             scenario = scenario.with(flag, value)?;
         }
         let deployment = scenario.deployment.resolve()?;
-        let others = self.scenario.policy.iter().filter(|&other| other != self.policy);
+        let others = self
+            .scenario
+            .policy
+            .iter()
+            .filter(|&other| other != self.policy);
         for policy in [self.policy].into_iter().chain(others) {
-            let fleet =
-                Fleet::on(deployment.clone(), &scenario, policy, self.registry, self.traffic)?;
+            let fleet = Fleet::on(
+                deployment.clone(),
+                &scenario,
+                policy,
+                self.registry,
+                self.traffic,
+            )?;
             let mut pools = [&fleet].into_iter().chain(fleet.prefill.as_deref());
             if !pools.all(|pool| self.has_usable_cache(pool)) {
                 return Ok(false);

@@ -92,7 +92,12 @@ impl Fleet {
         if !reserves {
             return false;
         }
-        let end_ns = result.records.iter().map(|record| record.end.0).max().unwrap_or(0);
+        let end_ns = result
+            .records
+            .iter()
+            .map(|record| record.end.0)
+            .max()
+            .unwrap_or(0);
         let step_ns = end_ns / INSTANTS as u64 + 1;
         let mut changes = vec![0_i64; INSTANTS + 1];
         for (request, record) in workload.requests.iter().zip(&result.records) {

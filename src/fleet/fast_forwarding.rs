@@ -45,14 +45,19 @@ impl Fleet {
             return self.simulate_once(workload, seed, observers);
         }
         if self.try_fast_forwarding(workload, seed).is_err() {
-            let mut every_step = Trial { detail: Detail::Steps, requests_left: usize::MAX };
+            let mut every_step = Trial {
+                detail: Detail::Steps,
+                requests_left: usize::MAX,
+            };
             let mut all: Vec<&mut dyn Observer> = vec![&mut every_step];
             for observer in observers {
                 all.push(&mut **observer);
             }
             return self.simulate_once(workload, seed, &mut all);
         }
-        let takes_every_step = observers.iter().any(|observer| observer.detail() >= Detail::Steps);
+        let takes_every_step = observers
+            .iter()
+            .any(|observer| observer.detail() >= Detail::Steps);
         let result = self.simulate_once(workload, seed, observers)?;
         if takes_every_step && !result.stopped_early {
             // A difference after the trial is an error, rather than a second answer.
@@ -72,13 +77,23 @@ impl Fleet {
         }
         let requests_left = TRIAL_REQUESTS.max(workload.requests.len() / 100);
         let run = |detail| {
-            self.simulate_once(workload, seed, &mut [&mut Trial { detail, requests_left }])
+            self.simulate_once(
+                workload,
+                seed,
+                &mut [&mut Trial {
+                    detail,
+                    requests_left,
+                }],
+            )
         };
         compare_fast_forwarded(&run(Detail::Steps)?, &run(Detail::Requests))
     }
 
     fn has_untested_fast_forwarding(&self) -> bool {
         self.configured.blueprint.fast_forwarding == FastForwarding::Untested
-            || self.prefill.as_deref().is_some_and(Self::has_untested_fast_forwarding)
+            || self
+                .prefill
+                .as_deref()
+                .is_some_and(Self::has_untested_fast_forwarding)
     }
 }

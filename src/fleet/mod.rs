@@ -55,9 +55,21 @@ impl Fleet {
         registry: &Registry,
         traffic: Traffic,
     ) -> Result<Self, Error> {
-        let build =
-            || Self::on(scenario.deployment.resolve()?, scenario, policy, registry, traffic);
-        let attempt = advice::Attempt { scenario, policy, registry, traffic };
+        let build = || {
+            Self::on(
+                scenario.deployment.resolve()?,
+                scenario,
+                policy,
+                registry,
+                traffic,
+            )
+        };
+        let attempt = advice::Attempt {
+            scenario,
+            policy,
+            registry,
+            traffic,
+        };
         build().map_err(|error| attempt.with_advice(error))
     }
 
@@ -70,9 +82,17 @@ impl Fleet {
         traffic: Traffic,
     ) -> Result<Self, Error> {
         let is_benchmark = scenario.workload.ignore_eos && scenario.workload.inputs().is_empty();
-        let deployment = if is_benchmark { deployment.under_benchmark() } else { deployment };
+        let deployment = if is_benchmark {
+            deployment.under_benchmark()
+        } else {
+            deployment
+        };
         let is_disaggregated = scenario.prefill_pool().is_some();
-        let deployment = if is_disaggregated { deployment.disaggregated() } else { deployment };
+        let deployment = if is_disaggregated {
+            deployment.disaggregated()
+        } else {
+            deployment
+        };
         let context = Context {
             platform: &deployment.platform(),
             flags: &scenario.engine,
@@ -81,7 +101,10 @@ impl Fleet {
         };
         let configured = registry.configure(policy, context)?;
         let facts = &configured.blueprint.facts;
-        let replicas = scenario.replicas.unwrap_or(1).clamp(1, dryserve_sim::MAX_REPLICAS);
+        let replicas = scenario
+            .replicas
+            .unwrap_or(1)
+            .clamp(1, dryserve_sim::MAX_REPLICAS);
         let options = scenario.fleet.resolve(replicas)?;
         if u64::from(options.max_replicas.unwrap_or(replicas))
             * u64::from(context.platform.data_parallel_size)
@@ -112,10 +135,18 @@ impl Fleet {
             deployment,
         };
         let keeps_kv = |pool: &Self| pool.facts().kv_rule != KvRule::NoCache;
-        let takes_tier =
-            |tokens| fleet.configured.blueprint.build(&fleet.resources()).add_host_tier(tokens);
+        let takes_tier = |tokens| {
+            fleet
+                .configured
+                .blueprint
+                .build(&fleet.resources())
+                .add_host_tier(tokens)
+        };
         if !fleet.host_tokens().is_none_or(takes_tier)
-            || fleet.prefill.as_deref().is_some_and(|pool| !keeps_kv(pool) || !keeps_kv(&fleet))
+            || fleet
+                .prefill
+                .as_deref()
+                .is_some_and(|pool| !keeps_kv(pool) || !keeps_kv(&fleet))
         {
             return Err(Error::Input(
                 "--kv-offloading-size and --prefill-replicas need policies that keep a KV cache"
@@ -128,7 +159,11 @@ impl Fleet {
 
     /// The same fleet, with steps that take longer than predicted.
     pub fn slowed(self, slowdown: Slowdown) -> Self {
-        Self { slowdown, prefill: self.prefill.map(|pool| Box::new(pool.slowed(slowdown))), ..self }
+        Self {
+            slowdown,
+            prefill: self.prefill.map(|pool| Box::new(pool.slowed(slowdown))),
+            ..self
+        }
     }
 
     /// The facts of its engine.
@@ -145,7 +180,10 @@ impl Fleet {
     pub fn checker<'a>(&self, corpus: &'a Corpus) -> Checker<'a> {
         let checker = Checker::new(self.contract().clone(), corpus, Evidence::ALL);
         self.prefill.iter().fold(checker, |checker, pool| {
-            checker.except(self.replicas..self.replicas + pool.replicas, pool.contract().clone())
+            checker.except(
+                self.replicas..self.replicas + pool.replicas,
+                pool.contract().clone(),
+            )
         })
     }
 
@@ -171,7 +209,10 @@ impl Fleet {
 
     /// The same with another mean number of replicas beside the prefill pool.
     pub(crate) fn usd_per_hour_with(&self, replicas: f64) -> Option<f64> {
-        let prefill = self.prefill.as_ref().map_or(Some(0.0), |pool| pool.usd_per_hour())?;
+        let prefill = self
+            .prefill
+            .as_ref()
+            .map_or(Some(0.0), |pool| pool.usd_per_hour())?;
         Some(self.usd_per_gpu_hour? * replicas * f64::from(self.deployment.gpus()) + prefill)
     }
 
@@ -193,45 +234,76 @@ impl Fleet {
 
     /// Whether a KV cache of a size that the user chose is more than the GPU's memory could hold.
     fn exceeds_memory(&self) -> bool {
-        let whole_memory =
-            EngineFacts { kv_rule: KvRule::StaticShare(1.0), ..self.facts().clone() };
+        let whole_memory = EngineFacts {
+            kv_rule: KvRule::StaticShare(1.0),
+            ..self.facts().clone()
+        };
         let is_fixed = matches!(self.facts().kv_rule, KvRule::Pages(_));
-        is_fixed && self.deployment.kv_pages(&whole_memory).is_ok_and(|most| most < self.pages)
+        is_fixed
+            && self
+                .deployment
+                .kv_pages(&whole_memory)
+                .is_ok_and(|most| most < self.pages)
     }
 
     /// The name and the resolved value of each of its settings.
     pub fn settings(&self) -> Vec<(String, String)> {
         let (facts, has_cache) = (self.facts(), self.facts().kv_rule != KvRule::NoCache);
-        let if_cache = |value: String| if has_cache { value } else { "no cache".to_owned() };
+        let if_cache = |value: String| {
+            if has_cache {
+                value
+            } else {
+                "no cache".to_owned()
+            }
+        };
         let shared = [
             ("policy", self.policy.name.to_lowercase()),
             ("replicas", self.replicas.to_string()),
-            ("router", serde_json::to_string(&self.router).unwrap_or_default().replace('"', "")),
+            (
+                "router",
+                serde_json::to_string(&self.router)
+                    .unwrap_or_default()
+                    .replace('"', ""),
+            ),
             ("token budget", facts.max_num_batched_tokens.to_string()),
             ("sequence limit", facts.max_num_seqs.to_string()),
             ("page size", if_cache(facts.page_size.to_string())),
-            ("KV tokens on each rank", if_cache(self.kv_tokens().to_string())),
+            (
+                "KV tokens on each rank",
+                if_cache(self.kv_tokens().to_string()),
+            ),
             ("overlap", facts.overlap.to_string()),
         ];
         let options = self.configured.settings.iter().map(|setting| {
             (
-                if setting.key == "policy" { "queue policy" } else { setting.key },
+                if setting.key == "policy" {
+                    "queue policy"
+                } else {
+                    setting.key
+                },
                 setting.value.clone(),
             )
         });
-        let own = shared.into_iter().chain(options).map(|(key, value)| (key.to_owned(), value));
+        let own = shared
+            .into_iter()
+            .chain(options)
+            .map(|(key, value)| (key.to_owned(), value));
         let mut settings: Vec<_> = self.deployment.settings().into_iter().chain(own).collect();
         let flags = serde_json::to_value(&self.options).unwrap_or_default();
-        let flags =
-            flags.as_object().into_iter().flatten().filter(|(key, _)| !key.starts_with("prefill"));
+        let flags = flags
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| !key.starts_with("prefill"));
         settings.extend(flags.map(|(key, value)| (key.clone(), value.to_string())));
         let of_prefill = self
             .prefill
             .iter()
             .flat_map(|pool| pool.settings())
             .filter(|setting| !settings.contains(setting) || setting.0 == "replicas");
-        let of_prefill: Vec<_> =
-            of_prefill.map(|(key, value)| (format!("prefill {key}"), value)).collect();
+        let of_prefill: Vec<_> = of_prefill
+            .map(|(key, value)| (format!("prefill {key}"), value))
+            .collect();
         [settings, of_prefill].concat()
     }
 
@@ -245,7 +317,9 @@ impl Fleet {
             "The KV pool that was asked for is larger than the GPU's memory could hold.".to_owned()
         }));
         let can_fill = self.facts().offloading() == Offloading::Pinned
-            && self.host_tokens().is_some_and(|tokens| u64::from(tokens) < self.kv_tokens());
+            && self
+                .host_tokens()
+                .is_some_and(|tokens| u64::from(tokens) < self.kv_tokens());
         let unused = unused.chain(can_fill.then(|| {
             "vLLM before 0.21 pins running requests' pages in host memory, which here holds fewer than the GPU. \
              Whenever they fill it, steps wait for the host; a larger --kv-offloading-size avoids that."
@@ -257,9 +331,14 @@ impl Fleet {
             .chain(self.idle_flag_notes())
             .chain(self.deployment.notes(self.facts()))
             .collect();
-        let of_prefill =
-            self.prefill.iter().flat_map(|pool| pool.notes()).filter(|note| !notes.contains(note));
-        let of_prefill: Vec<_> = of_prefill.map(|note| format!("Prefill pool: {note}")).collect();
+        let of_prefill = self
+            .prefill
+            .iter()
+            .flat_map(|pool| pool.notes())
+            .filter(|note| !notes.contains(note));
+        let of_prefill: Vec<_> = of_prefill
+            .map(|note| format!("Prefill pool: {note}"))
+            .collect();
         [notes, of_prefill].concat()
     }
 }

@@ -76,8 +76,14 @@ impl FleetOptions {
         );
         let of_prefill = self.prefill_gpu.is_some()
             || self.prefill_policy.is_some()
-            || self.prefill_tensor_parallel_size.or(self.prefill_data_parallel_size).is_some();
-        require(pools || !of_prefill, "the --prefill- flags need --prefill-replicas")?;
+            || self
+                .prefill_tensor_parallel_size
+                .or(self.prefill_data_parallel_size)
+                .is_some();
+        require(
+            pools || !of_prefill,
+            "the --prefill- flags need --prefill-replicas",
+        )?;
         let numbers = [
             (
                 "--kv-link-gb-per-s",
@@ -103,7 +109,14 @@ impl FleetOptions {
                 scales,
                 "--max-replicas",
             ),
-            ("--startup-delay", &mut options.startup_delay, 120.0, 0.0, scales, "--max-replicas"),
+            (
+                "--startup-delay",
+                &mut options.startup_delay,
+                120.0,
+                0.0,
+                scales,
+                "--max-replicas",
+            ),
             (
                 "--scale-down-delay",
                 &mut options.scale_down_delay,
@@ -122,7 +135,8 @@ impl FleetOptions {
             )?;
         }
         require(
-            self.kv_offloading_size.is_none_or(|gib| gib > 0.0 && gib <= 1e7),
+            self.kv_offloading_size
+                .is_none_or(|gib| gib > 0.0 && gib <= 1e7),
             "--kv-offloading-size must be above 0 and at most 10000000 GiB",
         )?;
         let most = self.max_replicas.unwrap_or(replicas);
@@ -132,13 +146,16 @@ impl FleetOptions {
         )?;
         let room = MAX_REPLICAS - most;
         require(
-            self.prefill_replicas.is_none_or(|count| (1..=room).contains(&count)),
+            self.prefill_replicas
+                .is_none_or(|count| (1..=room).contains(&count)),
             &format!(
                 "--prefill-replicas must be at least 1, and both pools at most {MAX_REPLICAS}"
             ),
         )?;
         require(
-            self.lose_replica_at.iter().all(|time| (0.0..=1e9).contains(time)),
+            self.lose_replica_at
+                .iter()
+                .all(|time| (0.0..=1e9).contains(time)),
             "--lose-replica-at must be a time in seconds from the start",
         )?;
         require(

@@ -37,12 +37,19 @@ impl CostModel for Adjusted<'_> {
     fn price(&self, ranks: &[BatchShape]) -> StepTime {
         let (time, tokens) = (
             self.model.price(ranks),
-            ranks.iter().map(|rank| rank.copied_tokens).max().unwrap_or(0),
+            ranks
+                .iter()
+                .map(|rank| rank.copied_tokens)
+                .max()
+                .unwrap_or(0),
         );
         let device = time.device + Nanos::from_nanos(self.nanos_per_token * f64::from(tokens));
         let slowdown = self.slowdown.of(ranks);
         let slowed = |time: Nanos| time + Nanos::from_nanos(time.0 as f64 * slowdown);
-        StepTime { host: slowed(time.host), device: slowed(device) }
+        StepTime {
+            host: slowed(time.host),
+            device: slowed(device),
+        }
     }
 
     fn sliding_window(&self) -> Option<u32> {
@@ -94,12 +101,17 @@ impl Fleet {
                 new_engine,
             });
         }
-        let simulation = options.lose_replica_at.iter().fold(simulation, |simulation, &time| {
-            simulation.lose_replica_at(Nanos::from_secs(time))
-        });
+        let simulation = options
+            .lose_replica_at
+            .iter()
+            .fold(simulation, |simulation, &time| {
+                simulation.lose_replica_at(Nanos::from_secs(time))
+            });
         observers
             .iter_mut()
-            .fold(simulation, |simulation, observer| simulation.observer(*observer))
+            .fold(simulation, |simulation, observer| {
+                simulation.observer(*observer)
+            })
             .run()
     }
 
@@ -121,8 +133,12 @@ impl Fleet {
 
     fn engine<'a>(&'a self, adjusted: &'a Option<Adjusted<'a>>) -> Engine<'a> {
         let mut scheduler = self.configured.blueprint.build(&self.resources());
-        self.host_tokens().into_iter().for_each(|tokens| _ = scheduler.add_host_tier(tokens));
-        let cost = adjusted.as_ref().map_or(&*self.cost as &dyn CostModel, |adjusted| adjusted);
+        self.host_tokens()
+            .into_iter()
+            .for_each(|tokens| _ = scheduler.add_host_tier(tokens));
+        let cost = adjusted
+            .as_ref()
+            .map_or(&*self.cost as &dyn CostModel, |adjusted| adjusted);
         Engine {
             scheduler,
             facts: self.facts(),
@@ -135,13 +151,21 @@ impl Fleet {
         // Each of a rank's GPUs copies its own part.
         let gpus = self.deployment.gpus() / self.resources().ranks;
         let bytes = self.deployment.kv_bytes_per_token() as f64 / f64::from(gpus);
-        let nanos_per_token = self.options.kv_offloading_gb_per_s.map_or(0.0, |rate| bytes / rate);
-        let adjusted = Adjusted { model: &self.cost, nanos_per_token, slowdown: self.slowdown };
+        let nanos_per_token = self
+            .options
+            .kv_offloading_gb_per_s
+            .map_or(0.0, |rate| bytes / rate);
+        let adjusted = Adjusted {
+            model: &self.cost,
+            nanos_per_token,
+            slowdown: self.slowdown,
+        };
         (nanos_per_token > 0.0 || self.slowdown != Slowdown::default()).then_some(adjusted)
     }
 
     fn new_router(&self, seed: u64) -> Box<dyn Router> {
         let cached_tokens = self.kv_tokens().max(self.host_tokens().unwrap_or(0).into());
-        self.router.build(seed, cached_tokens * u64::from(self.resources().ranks))
+        self.router
+            .build(seed, cached_tokens * u64::from(self.resources().ranks))
     }
 }

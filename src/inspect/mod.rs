@@ -105,9 +105,12 @@ impl Inspection {
     fn columns(&self) -> Vec<Round> {
         match self {
             Self::Trace { .. } => Vec::new(),
-            Self::Rounds { rounds, overall } => {
-                overall.as_deref().into_iter().chain(rounds).cloned().collect()
-            }
+            Self::Rounds { rounds, overall } => overall
+                .as_deref()
+                .into_iter()
+                .chain(rounds)
+                .cloned()
+                .collect(),
         }
     }
 }
@@ -118,7 +121,11 @@ pub fn inspect_any(
     options: &InspectOptions,
 ) -> Result<(Inspection, Vec<PathBuf>), Error> {
     let (found, trace) = match sources {
-        [path] if path.extension().is_some_and(|extension| extension == "toml") => {
+        [path]
+            if path
+                .extension()
+                .is_some_and(|extension| extension == "toml") =>
+        {
             let options = options.for_scenario(&Scenario::from_file(path)?)?;
             (inspect(&[], &options)?, options.trace)
         }
@@ -140,10 +147,14 @@ pub fn title(inputs: &[PathBuf]) -> String {
 /// scrape, or any number of logs, results and scrapes. Scrapes come in the order of their times.
 pub fn inspect(sources: &[PathBuf], options: &InspectOptions) -> Result<Inspection, Error> {
     let mut found = Found::default();
-    let (name, url) =
-        (options.trace.as_deref(), sources.iter().find_map(|source| poll::url(source)));
+    let (name, url) = (
+        options.trace.as_deref(),
+        sources.iter().find_map(|source| poll::url(source)),
+    );
     if sources.is_empty() && name.is_none() {
-        return Err(Error::Input("give a trace, a log, scrapes, a result or a URL".into()));
+        return Err(Error::Input(
+            "give a trace, a log, scrapes, a result or a URL".into(),
+        ));
     }
     let alone = sources.len() + usize::from(name.is_some()) == 1;
     require(
@@ -160,12 +171,16 @@ pub fn inspect(sources: &[PathBuf], options: &InspectOptions) -> Result<Inspecti
             "--elapsed is for scrape files; for a URL give --interval",
         )?;
         let (scrapes, note) = poll::poll(url, options)?;
-        (found.scrapes, found.note) =
-            (scrapes.into_iter().map(|scrape| vec![scrape]).collect(), note);
+        (found.scrapes, found.note) = (
+            scrapes.into_iter().map(|scrape| vec![scrape]).collect(),
+            note,
+        );
     } else if let Some(path) = name {
         found.trace = Some(options.facts(path)?);
     } else {
-        sources.iter().try_for_each(|path| found.add(path, alone, options))?;
+        sources
+            .iter()
+            .try_for_each(|path| found.add(path, alone, options))?;
     }
     found.finish(options)
 }
@@ -173,7 +188,13 @@ pub fn inspect(sources: &[PathBuf], options: &InspectOptions) -> Result<Inspecti
 /// What logs, scrapes and results measured, to lay beside a simulation. Scrapes, which are
 /// `elapsed` seconds apart, give one round together.
 pub fn measurements(sources: &[PathBuf], elapsed: Option<f64>) -> Result<Vec<Round>, Error> {
-    let (mut found, options) = (Found::default(), InspectOptions { elapsed, ..Default::default() });
+    let (mut found, options) = (
+        Found::default(),
+        InspectOptions {
+            elapsed,
+            ..Default::default()
+        },
+    );
     for path in sources {
         found.add(path, false, &options)?;
     }
@@ -202,7 +223,10 @@ impl InspectOptions {
     pub fn for_scenario(&self, scenario: &Scenario) -> Result<Self, Error> {
         let (mut options, load) = (self.clone(), &scenario.workload);
         options.trace = options.trace.or(load.trace.clone());
-        require(options.trace.is_some(), "the scenario names no trace to inspect")?;
+        require(
+            options.trace.is_some(),
+            "the scenario names no trace to inspect",
+        )?;
         options.trace_time_unit = options.trace_time_unit.or(load.trace_time_unit);
         options.trace_exact_times |= load.trace_exact_times;
         options.trace_block_size = options.trace_block_size.or(load.trace_block_size);
@@ -257,7 +281,10 @@ impl Found {
                     path.display()
                 ),
             )?;
-            require(path.is_file(), "give a trace that comes through a pipe as --trace FILE")?;
+            require(
+                path.is_file(),
+                "give a trace that comes through a pipe as --trace FILE",
+            )?;
             self.trace = Some(options.facts(path)?);
             return Ok(());
         }
@@ -335,7 +362,9 @@ impl Found {
         )?;
         let (sources, scrapes) = (self.scrapes.len(), self.series(options.elapsed)?);
         if let Some(trace) = self.trace {
-            return Ok(Inspection::Trace { trace: Box::new(trace) });
+            return Ok(Inspection::Trace {
+                trace: Box::new(trace),
+            });
         }
         let mut overall = None;
         match sources {
@@ -350,6 +379,9 @@ impl Found {
             .iter_mut()
             .chain(&mut overall)
             .for_each(|round| round.notes.extend(self.note.clone()));
-        Ok(Inspection::Rounds { rounds: self.rounds, overall: overall.map(Box::new) })
+        Ok(Inspection::Rounds {
+            rounds: self.rounds,
+            overall: overall.map(Box::new),
+        })
     }
 }

@@ -16,7 +16,9 @@ const MOST_SCRAPES: u32 = 10_000;
 
 /// `source` as a URL, if it is one.
 pub(super) fn url(source: &Path) -> Option<&str> {
-    source.to_str().filter(|text| text.starts_with("http://") || text.starts_with("https://"))
+    source
+        .to_str()
+        .filter(|text| text.starts_with("http://") || text.starts_with("https://"))
 }
 
 /// Scrapes `url` at an interval. If the server stops answering, what there is comes with a note.
@@ -24,7 +26,10 @@ pub(super) fn poll(
     url: &str,
     options: &InspectOptions,
 ) -> Result<(Vec<Scrape>, Option<String>), Error> {
-    let (interval, count) = (options.interval.unwrap_or(10.0), options.scrapes.unwrap_or(2));
+    let (interval, count) = (
+        options.interval.unwrap_or(10.0),
+        options.scrapes.unwrap_or(2),
+    );
     require(
         (0.001..LONGEST_INTERVAL_S).contains(&interval),
         "--interval must be seconds, from 0.001 to a year",
@@ -48,7 +53,10 @@ pub(super) fn poll(
             Ok(scrape) => scrapes.push(scrape),
             Err(error) if index < 2 => return Err(unreadable(Path::new(url), error)),
             Err(error) => {
-                return Ok((scrapes, Some(format!("Scraping stopped after {index}: {error}."))));
+                return Ok((
+                    scrapes,
+                    Some(format!("Scraping stopped after {index}: {error}.")),
+                ));
             }
         }
     }
@@ -57,10 +65,16 @@ pub(super) fn poll(
 
 fn scrape(url: &str, start: Instant) -> Result<Scrape, ReadError> {
     // Only the server that the user named is asked, so a redirect is not followed.
-    let request = minreq::get(url).with_follow_redirects(false).with_timeout(TIMEOUT_S);
-    let request = request.with_max_headers_size(1 << 16).with_max_status_line_length(1 << 12);
-    let response =
-        request.with_header("Accept", "text/plain").send_lazy().map_err(io::Error::other)?;
+    let request = minreq::get(url)
+        .with_follow_redirects(false)
+        .with_timeout(TIMEOUT_S);
+    let request = request
+        .with_max_headers_size(1 << 16)
+        .with_max_status_line_length(1 << 12);
+    let response = request
+        .with_header("Accept", "text/plain")
+        .send_lazy()
+        .map_err(io::Error::other)?;
     let at = Some(start.elapsed().as_secs_f64());
     if response.status_code != 200 {
         let status = response.status_code;
@@ -71,7 +85,9 @@ fn scrape(url: &str, start: Instant) -> Result<Scrape, ReadError> {
     let mut body = BufReader::new(response.take(LARGEST_BODY_MIB << 20));
     let scrapes = read_scrapes(&mut body);
     if body.get_ref().limit() == 0 {
-        return Err(ReadError::File(format!("its answer is over {LARGEST_BODY_MIB} MiB")));
+        return Err(ReadError::File(format!(
+            "its answer is over {LARGEST_BODY_MIB} MiB"
+        )));
     }
     let several =
         |_| ReadError::File("its values have different timestamps; scrape vLLM itself".to_owned());

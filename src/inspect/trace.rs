@@ -24,13 +24,24 @@ pub(super) fn page(title: &str, facts: &TraceFacts) -> Page {
     let tiles = [
         ("Requests", Some(count(facts.requests))),
         ("Requests/s", facts.request_rate.map(number)),
-        ("Median prompt (tokens)", Some(count(facts.input_len.median.into()))),
-        ("Median answer (tokens)", Some(count(facts.output_len.median.into()))),
+        (
+            "Median prompt (tokens)",
+            Some(count(facts.input_len.median.into())),
+        ),
+        (
+            "Median answer (tokens)",
+            Some(count(facts.output_len.median.into())),
+        ),
         ("Burstiness (1 is Poisson)", facts.burstiness.map(number)),
         ("Ideal prefix hit rate", facts.ideal_hit_rate.map(percent)),
     ];
-    page.tiles(tiles.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
-    page.section("Plots").figures(length_plots(facts).into_iter().chain(arrival_plots(facts)));
+    page.tiles(
+        tiles
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?))),
+    );
+    page.section("Plots")
+        .figures(length_plots(facts).into_iter().chain(arrival_plots(facts)));
     page.section("Facts").table(table(facts));
     if !facts.notes.is_empty() {
         page.section("Notes").list(&facts.notes);
@@ -42,8 +53,9 @@ fn table(facts: &TraceFacts) -> Table {
     let mut table = Table::new(["", facts.format]);
     let mut group = |heading: &str, rows: &[(&str, Option<String>)]| {
         table.heading(heading);
-        for (name, value) in
-            rows.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?)))
+        for (name, value) in rows
+            .iter()
+            .filter_map(|(name, value)| Some((*name, value.as_deref()?)))
         {
             table.row([name, value]);
         }
@@ -66,14 +78,27 @@ fn table(facts: &TraceFacts) -> Table {
         &[
             ("Duration (s)", facts.duration_s.map(number)),
             ("Requests/s", facts.request_rate.map(number)),
-            ("Burstiness (1 is Poisson, lower is burstier)", facts.burstiness.map(number)),
+            (
+                "Burstiness (1 is Poisson, lower is burstier)",
+                facts.burstiness.map(number),
+            ),
             ("Distinct times", facts.distinct_times.map(count)),
             ("Rows out of order", facts.backward_steps.and_then(if_any)),
         ],
     );
     let lengths = [
-        ("Prompt tokens", facts.input_tokens, facts.input_len, facts.max_input),
-        ("Answer tokens", facts.output_tokens, facts.output_len, facts.max_output),
+        (
+            "Prompt tokens",
+            facts.input_tokens,
+            facts.input_len,
+            facts.max_input,
+        ),
+        (
+            "Answer tokens",
+            facts.output_tokens,
+            facts.output_len,
+            facts.max_output,
+        ),
     ];
     for (heading, total, spread, most) in lengths {
         group(
@@ -103,8 +128,16 @@ fn length_plots(facts: &TraceFacts) -> [Figure; 2] {
     let requests = &facts.workload.requests;
     let row = |label, spread: Spread, length: fn(&Request) -> u32| {
         let (median, p99) = (Some(spread.median.into()), Some(spread.p99.into()));
-        let stats = Stats { median, p99, ..Stats::default() };
-        Distribution::new(label, stats, requests.iter().map(|request| length(request).into()))
+        let stats = Stats {
+            median,
+            p99,
+            ..Stats::default()
+        };
+        Distribution::new(
+            label,
+            stats,
+            requests.iter().map(|request| length(request).into()),
+        )
     };
     let rows = [
         row("Prompts", facts.input_len, |r| r.prompt_len),
@@ -113,8 +146,10 @@ fn length_plots(facts: &TraceFacts) -> [Figure; 2] {
     let lengths = Ridges::new("Lengths", "Tokens", |tokens| count(tokens as u64), rows);
 
     let stride = requests.len().div_ceil(MOST_POINTS).max(1);
-    let points =
-        requests.iter().step_by(stride).map(|r| (r.prompt_len.into(), r.output_len.into()));
+    let points = requests
+        .iter()
+        .step_by(stride)
+        .map(|r| (r.prompt_len.into(), r.output_len.into()));
     let pairs = Chart::new(
         "Answer against prompt",
         Axis::log("Prompt (tokens)"),
@@ -126,12 +161,20 @@ fn length_plots(facts: &TraceFacts) -> [Figure; 2] {
     } else {
         String::new()
     };
-    [lengths.figure("lengths"), pairs.figure("answer-against-prompt").caption(sampled)]
+    [
+        lengths.figure("lengths"),
+        pairs.figure("answer-against-prompt").caption(sampled),
+    ]
 }
 
 /// The plots of the requests that have times of their own.
 fn arrival_plots(facts: &TraceFacts) -> Vec<Figure> {
-    let timed: Vec<&Request> = facts.workload.requests.iter().filter(|r| !r.follow_up).collect();
+    let timed: Vec<&Request> = facts
+        .workload
+        .requests
+        .iter()
+        .filter(|r| !r.follow_up)
+        .collect();
     let span = timed.last().map_or(0.0, |last| last.arrival.as_secs());
     if span == 0.0 {
         return Vec::new();
@@ -139,8 +182,9 @@ fn arrival_plots(facts: &TraceFacts) -> Vec<Figure> {
     let windows = (timed.len() / REQUESTS_A_WINDOW).clamp(2, WINDOWS);
     let width = span / windows as f64;
     let rate = |amount: fn(&Request) -> u32| {
-        let mut points: Vec<_> =
-            (0..windows).map(|index| ((index as f64 + 0.5) * width, 0.0)).collect();
+        let mut points: Vec<_> = (0..windows)
+            .map(|index| ((index as f64 + 0.5) * width, 0.0))
+            .collect();
         for request in &timed {
             let window = ((request.arrival.as_secs() / width) as usize).min(windows - 1);
             points[window].1 += f64::from(amount(request)) / width;
@@ -151,9 +195,16 @@ fn arrival_plots(facts: &TraceFacts) -> Vec<Figure> {
     let caption = format!(
         "Means over windows of {} s.{}",
         number(width),
-        if waiting { " Turns that wait for an earlier answer are left out." } else { "" },
+        if waiting {
+            " Turns that wait for an earlier answer are left out."
+        } else {
+            ""
+        },
     );
-    let tokens = vec![("Prompts", rate(|r| r.prompt_len)), ("Answers", rate(|r| r.output_len))];
+    let tokens = vec![
+        ("Prompts", rate(|r| r.prompt_len)),
+        ("Answers", rate(|r| r.output_len)),
+    ];
     let rates = [
         over_time(
             "rate-over-time",
@@ -161,9 +212,17 @@ fn arrival_plots(facts: &TraceFacts) -> Vec<Figure> {
             Axis::linear("Requests/s"),
             vec![("", rate(|_| 1))],
         ),
-        over_time("tokens-over-time", "Tokens over time", Axis::linear("Tokens/s"), tokens),
+        over_time(
+            "tokens-over-time",
+            "Tokens over time",
+            Axis::linear("Tokens/s"),
+            tokens,
+        ),
     ];
-    let rates = rates.into_iter().flatten().map(|figure| figure.caption(&caption));
+    let rates = rates
+        .into_iter()
+        .flatten()
+        .map(|figure| figure.caption(&caption));
     rates.chain([peak_rates(&timed, span)]).collect()
 }
 
@@ -182,11 +241,15 @@ fn peak_rates(timed: &[&Request], span: f64) -> Figure {
     };
     let widths = std::iter::successors(Some(span), |seconds| Some(seconds / 3.0));
     let points = widths.take_while(|seconds| seconds * mean >= 1.0).map(peak);
-    Chart::new("Bursts", Axis::log("Length of the window (s)"), Axis::linear("Requests/s"))
-        .series(Series::line("Busiest window", points).with_markers())
-        .horizontal_rule(mean, "mean")
-        .figure("bursts")
-        .caption(
-            "The highest rate that is held for so long. A fleet must absorb it within its targets.",
-        )
+    Chart::new(
+        "Bursts",
+        Axis::log("Length of the window (s)"),
+        Axis::linear("Requests/s"),
+    )
+    .series(Series::line("Busiest window", points).with_markers())
+    .horizontal_rule(mean, "mean")
+    .figure("bursts")
+    .caption(
+        "The highest rate that is held for so long. A fleet must absorb it within its targets.",
+    )
 }

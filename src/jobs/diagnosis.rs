@@ -97,14 +97,24 @@ impl Observer for Steps {
 
 impl Steps {
     pub fn new(facts: &EngineFacts) -> Self {
-        Self { max_num_seqs: facts.max_num_seqs, seconds: Diagnosis::default() }
+        Self {
+            max_num_seqs: facts.max_num_seqs,
+            seconds: Diagnosis::default(),
+        }
     }
 
     pub fn diagnose(&self, fleet: &Fleet, load: &Load, run: &Run) -> Diagnosis {
         let sum = &self.seconds;
         let total = (sum.prefill + sum.decode + sum.host).max(f64::MIN_POSITIVE);
-        let ttfts = run.result.records.iter().filter_map(|record| Latency::Ttft.of(record));
-        let slow_ms = Sample::default().fill(ttfts).percentile(99.0).unwrap_or(0.0);
+        let ttfts = run
+            .result
+            .records
+            .iter()
+            .filter_map(|record| Latency::Ttft.of(record));
+        let slow_ms = Sample::default()
+            .fill(ttfts)
+            .percentile(99.0)
+            .unwrap_or(0.0);
         Diagnosis {
             prefill: sum.prefill / total,
             decode: sum.decode / total,
@@ -130,11 +140,17 @@ fn ttft_parts(fleet: &Fleet, load: &Load, records: &[Record], least_ms: f64) -> 
         let (intake, delivery) = (front_end.intake.as_millis(), front_end.delivery.as_millis());
         let queued = f64::from(record.queued_ms);
         let parts = [intake + delivery, queued - intake, ttft - queued - delivery];
-        sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part.max(0.0));
+        sums.iter_mut()
+            .zip(parts)
+            .for_each(|(sum, part)| *sum += part.max(0.0));
         count += 1.0;
     }
     let [front_end_ms, queue_ms, prefill_ms] = sums.map(|sum| sum / count.max(1.0));
-    TtftParts { front_end_ms, queue_ms, prefill_ms }
+    TtftParts {
+        front_end_ms,
+        queue_ms,
+        prefill_ms,
+    }
 }
 
 fn windows(load: &Load, mut records: Vec<Record>) -> Vec<Window> {
@@ -144,9 +160,15 @@ fn windows(load: &Load, mut records: Vec<Record>) -> Vec<Window> {
     }
     records.sort_by_key(|record| record.sent);
     let window = |part: &[Record]| {
-        let slos = load.targets.slos.iter().filter(|slo| slo.key.latency != Latency::Itl);
+        let slos = load
+            .targets
+            .slos
+            .iter()
+            .filter(|slo| slo.key.latency != Latency::Itl);
         let check = |slo: &Slo| {
-            let served = part.iter().map(|record| record.outcome.is_completed().then_some(record));
+            let served = part
+                .iter()
+                .map(|record| record.outcome.is_completed().then_some(record));
             Check::of_latency(slo, slo.value_ms(served, &Histogram::default()))
         };
         Window {
@@ -155,5 +177,8 @@ fn windows(load: &Load, mut records: Vec<Record>) -> Vec<Window> {
             checks: slos.map(check).collect(),
         }
     };
-    records.chunks(records.len().div_ceil(count)).map(window).collect()
+    records
+        .chunks(records.len().div_ceil(count))
+        .map(window)
+        .collect()
 }

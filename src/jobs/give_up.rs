@@ -37,8 +37,19 @@ impl<'a> GiveUp<'a> {
         for request in requests {
             classes[usize::from(request.class)] += may_miss[usize::from(request.class)];
         }
-        let slos = load.targets.slos.iter().map(|slo| (*slo, budget(slo))).collect();
-        Self { workload: &load.workload, slos, classes, hopeless: false, ended: 0 }
+        let slos = load
+            .targets
+            .slos
+            .iter()
+            .map(|slo| (*slo, budget(slo)))
+            .collect();
+        Self {
+            workload: &load.workload,
+            slos,
+            classes,
+            hopeless: false,
+            ended: 0,
+        }
     }
 }
 

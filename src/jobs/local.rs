@@ -26,7 +26,11 @@ impl Cancel {
     }
 
     fn check(&self) -> Result<(), Error> {
-        if self.wants_to_stop() { Err(Error::Cancelled) } else { Ok(()) }
+        if self.wants_to_stop() {
+            Err(Error::Cancelled)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -55,7 +59,11 @@ pub struct Local {
 impl Local {
     /// An executor that knows the policies in `registry`.
     pub fn new(registry: &Registry) -> Self {
-        Self { registry: registry.clone(), cancel: Cancel::default(), loads: Mutex::default() }
+        Self {
+            registry: registry.clone(),
+            cancel: Cancel::default(),
+            loads: Mutex::default(),
+        }
     }
 
     /// The switch that stops it.
@@ -68,7 +76,11 @@ impl Local {
         self.cancel.check()?;
         let scenario = Scenario::from_args(&job.args)?;
         let load = self.load(&scenario, job.form)?;
-        let policy = scenario.policy.first().cloned().unwrap_or_else(|| PolicySpec::new("vllm"));
+        let policy = scenario
+            .policy
+            .first()
+            .cloned()
+            .unwrap_or_else(|| PolicySpec::new("vllm"));
         let fleet = match Fleet::new(&scenario, &policy, &self.registry, load.traffic) {
             Err(error) if is_refusal(&error) => return Ok(Outcome::Refused(error.to_string())),
             fleet => fleet?.slowed(job.slowdown),
@@ -86,9 +98,17 @@ impl Local {
         }
         Ok(Outcome::Finished(Box::new(Figures {
             json: run.to_json(),
-            notes: [load.notes.clone(), fleet.notes(), fleet.run_notes(&load, &run.result)]
-                .concat(),
-            unused_flags: fleet.unused_flags().iter().map(|&flag| flag.to_owned()).collect(),
+            notes: [
+                load.notes.clone(),
+                fleet.notes(),
+                fleet.run_notes(&load, &run.result),
+            ]
+            .concat(),
+            unused_flags: fleet
+                .unused_flags()
+                .iter()
+                .map(|&flag| flag.to_owned())
+                .collect(),
             diagnosis: job.diagnose.then(|| steps.diagnose(&fleet, &load, &run)),
             summary: run.summary,
             judgement: run.judgement,
@@ -111,7 +131,9 @@ impl Local {
         let mut load = shared.lock().unwrap_or_else(PoisonError::into_inner);
         match &*load {
             Some(load) => Ok(load.clone()),
-            None => Ok(load.insert(Arc::new(Load::in_form(scenario, form)?)).clone()),
+            None => Ok(load
+                .insert(Arc::new(Load::in_form(scenario, form)?))
+                .clone()),
         }
     }
 }
@@ -124,7 +146,10 @@ impl Executor for Local {
     ) -> Result<Vec<Outcome>, Error> {
         // Threads take jobs in order, so neighbours share a load and none starts after an error.
         let failed = AtomicBool::new(false);
-        let waiting = jobs.iter().enumerate().take_while(|_| !failed.load(Ordering::Relaxed));
+        let waiting = jobs
+            .iter()
+            .enumerate()
+            .take_while(|_| !failed.load(Ordering::Relaxed));
         let run = |(index, job)| {
             let outcome = self.run_one(job).inspect(|outcome| done(index, outcome));
             failed.fetch_or(outcome.is_err(), Ordering::Relaxed);

@@ -74,7 +74,10 @@ pub struct Job {
 impl Job {
     /// A whole run of `scenario`.
     pub fn new(scenario: &Scenario) -> Self {
-        Self { args: scenario.to_args(), ..Self::default() }
+        Self {
+            args: scenario.to_args(),
+            ..Self::default()
+        }
     }
 }
 
@@ -93,7 +96,11 @@ pub enum Outcome {
 impl Outcome {
     /// Its figures, if it ran to the end.
     pub fn finished(&self) -> Option<&Figures> {
-        if let Self::Finished(figures) = self { Some(figures) } else { None }
+        if let Self::Finished(figures) = self {
+            Some(figures)
+        } else {
+            None
+        }
     }
 }
 
@@ -126,8 +133,15 @@ impl Figures {
 /// Refuses an input that can be read only once, such as a pipe, since each job reads its own.
 pub(crate) fn require_files(scenario: &Scenario) -> Result<(), Error> {
     let is_stream = |found: std::fs::Metadata| !found.is_file() && !found.is_dir();
-    match scenario.inputs().into_iter().find(|path| path.metadata().is_ok_and(is_stream)) {
-        Some(path) => Err(Error::file(&path, "many runs must read it; save it to a file first")),
+    match scenario
+        .inputs()
+        .into_iter()
+        .find(|path| path.metadata().is_ok_and(is_stream))
+    {
+        Some(path) => Err(Error::file(
+            &path,
+            "many runs must read it; save it to a file first",
+        )),
         None => Ok(()),
     }
 }

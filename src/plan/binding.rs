@@ -31,9 +31,20 @@ impl Binding {
         checks: &[Check],
         has_two_pools: bool,
     ) -> Self {
-        let Diagnosis { prefill, decode, host, kv_full, batch_full, .. } = *run;
+        let Diagnosis {
+            prefill,
+            decode,
+            host,
+            kv_full,
+            batch_full,
+            ..
+        } = *run;
         let target = tightest(checks).map_or("Queue", |check| &check.name);
-        let TtftParts { front_end_ms, queue_ms, prefill_ms } = run.slowest_ttft;
+        let TtftParts {
+            front_end_ms,
+            queue_ms,
+            prefill_ms,
+        } = run.slowest_ttft;
         let slowest = format!(
             "the slowest 1% of requests wait {} behind other prompts, and their own prompts take {}",
             millis(queue_ms),
@@ -56,7 +67,13 @@ impl Binding {
                 ),
             )
         } else if host > HOST_BOUND {
-            ("host time", format!("the GPUs wait for the host for {} of each step", percent(host)))
+            (
+                "host time",
+                format!(
+                    "the GPUs wait for the host for {} of each step",
+                    percent(host)
+                ),
+            )
         } else if batch_full > OFTEN {
             (
                 "queueing",
@@ -74,14 +91,28 @@ impl Binding {
                 ),
             )
         } else if is_ttft {
-            (if queue_ms > prefill_ms { "queueing" } else { "prefill compute" }, slowest)
+            (
+                if queue_ms > prefill_ms {
+                    "queueing"
+                } else {
+                    "prefill compute"
+                },
+                slowest,
+            )
         } else if has_two_pools && latency.is_none() {
             ("prefill compute", slowest)
         } else if stalls && !has_two_pools {
-            ("prefill compute", format!("prompts hold up the requests that are decoding: {time}"))
+            (
+                "prefill compute",
+                format!("prompts hold up the requests that are decoding: {time}"),
+            )
         } else {
             ("decode bandwidth", time)
         };
-        Self { resource, target: target.to_owned(), evidence }
+        Self {
+            resource,
+            target: target.to_owned(),
+            evidence,
+        }
     }
 }

@@ -70,14 +70,23 @@ impl Demand {
                 &all,
             ));
         }
-        for Goodput { index, class, share } in &targets.goodputs {
+        for Goodput {
+            index,
+            class,
+            share,
+        } in &targets.goodputs
+        {
             let own = sorted(Some(usize::from(*index)));
             let misses = ((1.0 - share) * own[0].len() as f64 + 1e-6) as usize + 1;
-            let rank =
-                format!("{} {}", class.name, Statistic::Percentile((share * 1e6).round() / 1e4));
-            for (latency, limit) in
-                [(Latency::Ttft, class.ttft_target), (Latency::Tpot, class.tpot_target)]
-            {
+            let rank = format!(
+                "{} {}",
+                class.name,
+                Statistic::Percentile((share * 1e6).round() / 1e4)
+            );
+            for (latency, limit) in [
+                (Latency::Ttft, class.ttft_target),
+                (Latency::Tpot, class.tpot_target),
+            ] {
                 needs.extend(limit.and_then(|limit| {
                     Need::new(latency, limit.as_millis(), rank.clone(), Some(misses), &own)
                 }));
@@ -89,7 +98,11 @@ impl Demand {
         Self {
             needs,
             reusable: 1.0 - total(uncached) as f64 / prompt_tokens.max(1) as f64,
-            span: requests.iter().map(|request| request.arrival).max().filter(|_| is_paced),
+            span: requests
+                .iter()
+                .map(|request| request.arrival)
+                .max()
+                .filter(|_| is_paced),
             longest_context: longest_request(workload),
         }
     }
@@ -105,7 +118,10 @@ impl Demand {
                 count(context_limit.into()),
                 count(self.longest_context.into())
             );
-            return Floor { strain: f64::INFINITY, reason };
+            return Floor {
+                strain: f64::INFINITY,
+                reason,
+            };
         }
         let tokens_per_step = 1 + fleet.facts().drafts();
         let alone = BatchShape {
@@ -119,22 +135,32 @@ impl Demand {
         };
         let token_ms = device_ms(fleet, alone) / f64::from(tokens_per_step);
         let floor = |need: &Need| {
-            let (rank, prompt_ms) =
-                (&need.rank, prompt_ms(fleet.prefill.as_deref().unwrap_or(fleet), need.prompt));
+            let (rank, prompt_ms) = (
+                &need.rank,
+                prompt_ms(fleet.prefill.as_deref().unwrap_or(fleet), need.prompt),
+            );
             let answer_ms = token_ms * f64::from(need.output - 1);
             let (ms, what) = match need.latency {
-                Latency::Tpot | Latency::Itl => {
-                    (token_ms * f64::from(need.output > 1), "one token of one request".to_owned())
-                }
-                Latency::E2el if answer_ms > prompt_ms => {
-                    (answer_ms, format!("the {rank} answer ({} tokens)", count(need.output.into())))
-                }
+                Latency::Tpot | Latency::Itl => (
+                    token_ms * f64::from(need.output > 1),
+                    "one token of one request".to_owned(),
+                ),
+                Latency::E2el if answer_ms > prompt_ms => (
+                    answer_ms,
+                    format!("the {rank} answer ({} tokens)", count(need.output.into())),
+                ),
                 Latency::Ttft | Latency::E2el => {
-                    let cached =
-                        if self.reusable > 0.01 { " that no cache could have" } else { "" };
+                    let cached = if self.reusable > 0.01 {
+                        " that no cache could have"
+                    } else {
+                        ""
+                    };
                     (
                         prompt_ms,
-                        format!("the {rank} prompt ({} tokens{cached})", count(need.prompt.into())),
+                        format!(
+                            "the {rank} prompt ({} tokens{cached})",
+                            count(need.prompt.into())
+                        ),
                     )
                 }
             };
@@ -144,7 +170,10 @@ impl Demand {
                 millis(ms),
                 millis(need.limit_ms)
             );
-            Floor { strain: ms / need.limit_ms, reason }
+            Floor {
+                strain: ms / need.limit_ms,
+                reason,
+            }
         };
         self.needs
             .iter()
@@ -160,14 +189,28 @@ impl Demand {
             .into_iter()
             .flat_map(|tokens| [(tokens, 128), (tokens, 1024)]);
         let per_token = batches.map(|(tokens, chunk): (u32, u32)| {
-            let chunks = vec![Chunk { tokens: chunk, prefix: 0 }; (tokens / chunk) as usize];
-            device_ms(fleet, BatchShape { tokens, chunks, ..BatchShape::default() })
-                / f64::from(tokens)
+            let chunks = vec![
+                Chunk {
+                    tokens: chunk,
+                    prefix: 0
+                };
+                (tokens / chunk) as usize
+            ];
+            device_ms(
+                fleet,
+                BatchShape {
+                    tokens,
+                    chunks,
+                    ..BatchShape::default()
+                },
+            ) / f64::from(tokens)
         });
         let lanes = fleet.facts().pipeline_stages * fleet.deployment.platform().data_parallel_size;
         let token_ms = SLACK * per_token.fold(f64::INFINITY, f64::min) / f64::from(lanes);
-        let needs =
-            self.needs.iter().filter(|need| matches!(need.latency, Latency::Ttft | Latency::E2el));
+        let needs = self
+            .needs
+            .iter()
+            .filter(|need| matches!(need.latency, Latency::Ttft | Latency::E2el));
         let replicas =
             needs.map(|need| need.work as f64 * token_ms / (span.as_millis() + need.limit_ms));
         replicas.fold(1.0, f64::max).ceil() as u32
@@ -212,7 +255,14 @@ impl Need {
                 0,
             ),
         };
-        Some(Self { latency, limit_ms, rank, prompt, output: output.max(1), work })
+        Some(Self {
+            latency,
+            limit_ms,
+            rank,
+            prompt,
+            output: output.max(1),
+            work,
+        })
     }
 }
 
@@ -229,14 +279,23 @@ fn prompt_ms(fleet: &Fleet, tokens: u32) -> f64 {
     let chunk_ms = |prefix: u32, tokens: u32| {
         device_ms(
             fleet,
-            BatchShape { tokens, chunks: vec![Chunk { tokens, prefix }], ..BatchShape::default() },
+            BatchShape {
+                tokens,
+                chunks: vec![Chunk { tokens, prefix }],
+                ..BatchShape::default()
+            },
         )
     };
     let chunked = |chunk: u32| {
         let prefixes = (0..tokens).step_by(chunk as usize);
-        prefixes.map(|prefix| chunk_ms(prefix, chunk.min(tokens - prefix))).sum::<f64>()
+        prefixes
+            .map(|prefix| chunk_ms(prefix, chunk.min(tokens - prefix)))
+            .sum::<f64>()
     };
-    let budget = fleet.contract().token_budget.map(|_| fleet.facts().max_num_batched_tokens);
+    let budget = fleet
+        .contract()
+        .token_budget
+        .map(|_| fleet.facts().max_num_batched_tokens);
     let largest = budget.unwrap_or(u32::MAX).max(CHUNKS.0);
     chunked(largest).min(chunked(largest.min(CHUNKS.1))) / f64::from(fleet.facts().pipeline_stages)
 }
@@ -256,7 +315,11 @@ fn uncached_tokens(workload: &Workload) -> Vec<u32> {
                 break;
             }
         }
-        if request.follow_up { 0 } else { request.prompt_len.saturating_sub(hit) }
+        if request.follow_up {
+            0
+        } else {
+            request.prompt_len.saturating_sub(hit)
+        }
     };
     workload.requests.iter().map(uncached).collect()
 }

@@ -63,8 +63,11 @@ impl Candidate {
         let scenario = kind.with_replicas(replicas);
         let usd_per_hour =
             (!scenario.price.is_empty()).then(|| kind.size(replicas).cost as f64 / 1e6);
-        let tokens_per_hour =
-            run.summary.output_throughput.map(|rate| rate * 3600.0).filter(|&rate| rate > 0.0);
+        let tokens_per_hour = run
+            .summary
+            .output_throughput
+            .map(|rate| rate * 3600.0)
+            .filter(|&rate| rate > 0.0);
         Self {
             gpu: kind.gpu.clone(),
             tensor_parallel_size: scenario.deployment.tensor_parallel_size.unwrap_or(1),
@@ -93,7 +96,11 @@ impl Candidate {
     pub fn hardware(&self) -> String {
         match &self.scenario.fleet.prefill_gpu {
             Some(other) if *other != self.gpu => {
-                format!("{} GPUs ({} and {other})", count(self.gpus.into()), self.gpu)
+                format!(
+                    "{} GPUs ({} and {other})",
+                    count(self.gpus.into()),
+                    self.gpu
+                )
             }
             _ => format!("{} × {}", count(self.gpus.into()), self.gpu),
         }
@@ -101,22 +108,36 @@ impl Candidate {
 
     /// Its GPUs, its layout and any price.
     pub fn describe(&self) -> String {
-        let price = self.usd_per_hour.map(|usd| format!(" at {} an hour", dollars(usd)));
-        format!("{} ({}){}", self.hardware(), self.layout, price.unwrap_or_default())
+        let price = self
+            .usd_per_hour
+            .map(|usd| format!(" at {} an hour", dollars(usd)));
+        format!(
+            "{} ({}){}",
+            self.hardware(),
+            self.layout,
+            price.unwrap_or_default()
+        )
     }
 
     /// Its tightest target, and how it did.
     pub(super) fn tightest(&self) -> String {
-        tightest(&self.checks).map(Check::clause).unwrap_or_default()
+        tightest(&self.checks)
+            .map(Check::clause)
+            .unwrap_or_default()
     }
 
     /// The most that it uses of any target's allowance.
     pub(super) fn strain(&self) -> f64 {
-        self.checks.iter().map(|check| check.strain).fold(0.0, f64::max)
+        self.checks
+            .iter()
+            .map(|check| check.strain)
+            .fold(0.0, f64::max)
     }
 
     pub(super) fn is_overloaded(&self) -> bool {
-        self.checks.iter().any(|check| check.subject == Subject::Queue && !check.met)
+        self.checks
+            .iter()
+            .any(|check| check.subject == Subject::Queue && !check.met)
     }
 
     /// The number in its summary that is called `key`.

@@ -19,7 +19,9 @@ impl clap::Args for Choices {
         let policy =
             "A policy to try, with its options; may repeat [default: vllm, trtllm and sglang]";
         Scenario::augment_args(command)
-            .mut_arg("gpu", |arg| arg.action(ArgAction::Append).value_delimiter(',').help(gpu))
+            .mut_arg("gpu", |arg| {
+                arg.action(ArgAction::Append).value_delimiter(',').help(gpu)
+            })
             .mut_arg("policy", |arg| arg.help(policy))
     }
 
@@ -30,8 +32,16 @@ impl clap::Args for Choices {
 
 impl FromArgMatches for Choices {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let gpus = matches.get_many("gpu").into_iter().flatten().cloned().collect();
-        Ok(Self { scenario: Scenario::from_arg_matches(matches)?, gpus })
+        let gpus = matches
+            .get_many("gpu")
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect();
+        Ok(Self {
+            scenario: Scenario::from_arg_matches(matches)?,
+            gpus,
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

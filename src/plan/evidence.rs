@@ -128,17 +128,27 @@ pub(super) fn fresh_seeds(
     };
     let seeded: Vec<_> =
         reseeded(&scenario, FIRST_UNUSED_SEED..FIRST_UNUSED_SEED + count).collect();
-    let jobs = seeded.iter().map(|scenario| Job { form: LoadForm::Sample, ..Job::new(scenario) });
+    let jobs = seeded.iter().map(|scenario| Job {
+        form: LoadForm::Sample,
+        ..Job::new(scenario)
+    });
     let mut samples = Vec::new();
     for (scenario, run) in seeded.iter().zip(lab.finish(jobs)?) {
         let name = format!("Seed {}", scenario.seed.unwrap_or(0));
-        samples.push(Sample { name, is_seed: true, checks: run.judgement.checks });
+        samples.push(Sample {
+            name,
+            is_seed: true,
+            checks: run.judgement.checks,
+        });
     }
     let worst = worst_of(samples.iter().map(|sample| sample.checks.clone()));
     if all_met(&worst) {
         return Ok(Ok(samples));
     }
-    Ok(Err(Shortfall { reason: format!("under another seed, {}", faults(&worst)), checks: worst }))
+    Ok(Err(Shortfall {
+        reason: format!("under another seed, {}", faults(&worst)),
+        checks: worst,
+    }))
 }
 
 /// The best fleet, and what is known of it already.
@@ -163,7 +173,14 @@ impl Evidence {
     ) -> Result<Self, Error> {
         let (kind, replicas) = passing[0];
         let highest = |standard| {
-            RateSearch { lab, kind, replicas, standard, is_known_to_pass: true }.highest()
+            RateSearch {
+                lab,
+                kind,
+                replicas,
+                standard,
+                is_known_to_pass: true,
+            }
+            .highest()
         };
         let winner = Winner {
             fleet: passing[0],
@@ -183,15 +200,25 @@ impl Evidence {
         }
         evidence.what_if = what_if(lab, passing[0])?;
         let mut losing = kind.clone();
-        losing.scenario.fleet.lose_replica_at.push(rounded(duration_s / 2.0, 2));
+        losing
+            .scenario
+            .fleet
+            .lose_replica_at
+            .push(rounded(duration_s / 2.0, 2));
         if losing.allows(replicas) {
-            evidence.after_loss =
-                lab.candidates(&[(&losing, replicas)])?.pop().map(|fleet| fleet.checks);
+            evidence.after_loss = lab
+                .candidates(&[(&losing, replicas)])?
+                .pop()
+                .map(|fleet| fleet.checks);
         }
         let mut neighbours = Vec::new();
         for &(kind, replicas) in &leaders {
-            let mut sizes =
-                vec![replicas - 1, replicas + 1, (3 * replicas).div_ceil(2), 2 * replicas];
+            let mut sizes = vec![
+                replicas - 1,
+                replicas + 1,
+                (3 * replicas).div_ceil(2),
+                2 * replicas,
+            ];
             sizes.dedup();
             let sizes = sizes.into_iter().filter(|size| kind.allows(*size));
             neighbours.extend(sizes.map(|size| (kind, size)));
@@ -210,7 +237,9 @@ impl Evidence {
     ) -> Result<Self, Error> {
         let own_factor = winner.fleet.0.rate_factor;
         let mut evidence = Self::new(lab, options, winner, notes)?;
-        let limit = evidence.bare_max_rate.map_or(1.0, |most| most.factor / own_factor);
+        let limit = evidence
+            .bare_max_rate
+            .map_or(1.0, |most| most.factor / own_factor);
         evidence.load_curves = curves(lab, fleets, limit)?;
         Ok(evidence)
     }
@@ -231,9 +260,19 @@ impl Evidence {
             None => kind.with_replicas(replicas - u32::from(kind.allows(replicas - 1))),
         };
         let runs = lab.finish([
-            Job { diagnose: true, form: LoadForm::Sample, ..Job::new(&scenario) },
-            Job { diagnose: true, ..lab.steady_job(&strained) },
-            Job { slowdown: kind.slowdown, ..lab.steady_job(&scenario) },
+            Job {
+                diagnose: true,
+                form: LoadForm::Sample,
+                ..Job::new(&scenario)
+            },
+            Job {
+                diagnose: true,
+                ..lab.steady_job(&strained)
+            },
+            Job {
+                slowdown: kind.slowdown,
+                ..lab.steady_job(&scenario)
+            },
         ])?;
         let [own, at_limit, slower] = [&runs[0], &runs[1], &runs[2]];
         notes.extend(own.notes.iter().cloned());
@@ -243,7 +282,11 @@ impl Evidence {
         Ok(Self {
             max_rate: winner.max_rate,
             bare_max_rate: winner.bare_max_rate,
-            spread: if winner.seeds.is_empty() { windows(&diagnosis) } else { winner.seeds },
+            spread: if winner.seeds.is_empty() {
+                windows(&diagnosis)
+            } else {
+                winner.seeds
+            },
             model_error: ModelError {
                 slowdown: kind.slowdown,
                 measured,
@@ -269,10 +312,26 @@ impl Evidence {
 }
 
 fn windows(diagnosis: &Diagnosis) -> Vec<Sample> {
-    let in_minutes = diagnosis.windows.last().is_some_and(|last| last.to_s > 1200.0);
-    let (unit, seconds) = if in_minutes { ("min", 60.0) } else { ("s", 1.0) };
-    let time = |at: f64| if at / seconds < 0.5 { "0".to_owned() } else { number(at / seconds) };
-    let windows = diagnosis.windows.iter().filter(|window| !window.checks.is_empty());
+    let in_minutes = diagnosis
+        .windows
+        .last()
+        .is_some_and(|last| last.to_s > 1200.0);
+    let (unit, seconds) = if in_minutes {
+        ("min", 60.0)
+    } else {
+        ("s", 1.0)
+    };
+    let time = |at: f64| {
+        if at / seconds < 0.5 {
+            "0".to_owned()
+        } else {
+            number(at / seconds)
+        }
+    };
+    let windows = diagnosis
+        .windows
+        .iter()
+        .filter(|window| !window.checks.is_empty());
     let sample = |window: &crate::jobs::Window| Sample {
         name: format!("{} to {} {unit}", time(window.from_s), time(window.to_s)),
         is_seed: false,
@@ -286,11 +345,14 @@ fn curves(lab: &Lab<'_>, fleets: &[Choice<'_>], limit: f64) -> Result<Vec<Curve>
     let question = lab.question;
     let mut curves = Vec::new();
     for &(kind, replicas) in fleets.iter().take(CURVES) {
-        let mut factors = CURVE.map(|share| rounded(share * limit * kind.rate_factor, 4)).to_vec();
+        let mut factors = CURVE
+            .map(|share| rounded(share * limit * kind.rate_factor, 4))
+            .to_vec();
         factors.retain(|&factor| factor >= question.least_factor());
         let scenario = kind.with_replicas(replicas);
-        let jobs =
-            factors.iter().map(|&factor| lab.steady_job(&question.at_rate(&scenario, factor)));
+        let jobs = factors
+            .iter()
+            .map(|&factor| lab.steady_job(&question.at_rate(&scenario, factor)));
         let mut points = Vec::new();
         for (factor, Figures { summary, .. }) in factors.iter().zip(lab.finish(jobs)?) {
             points.push(CurvePoint {
@@ -300,7 +362,12 @@ fn curves(lab: &Lab<'_>, fleets: &[Choice<'_>], limit: f64) -> Result<Vec<Curve>
                 ctx_phase_ratio: summary.ctx_phase_ratio,
             });
         }
-        let fleet = format!("{} × {}, {}", kind.size(replicas).gpus, kind.gpu, scenario.policy[0]);
+        let fleet = format!(
+            "{} × {}, {}",
+            kind.size(replicas).gpus,
+            kind.gpu,
+            scenario.policy[0]
+        );
         curves.push(Curve { fleet, points });
     }
     Ok(curves)
@@ -326,7 +393,9 @@ fn what_if(lab: &Lab<'_>, (kind, replicas): Choice<'_>) -> Result<Vec<WhatIf>, E
     let mut search = Search::new(lab, kinds);
     search.find_each(&Vec::from_iter(0..cases.len()), u64::MAX)?;
     let what_if = |(index, case)| {
-        let fleet = search.smallest(index).and_then(|replicas| search.candidate((index, replicas)));
+        let fleet = search
+            .smallest(index)
+            .and_then(|replicas| search.candidate((index, replicas)));
         WhatIf { case, fleet }
     };
     Ok(cases.into_iter().enumerate().map(what_if).collect())

@@ -51,15 +51,23 @@ impl Size {
     }
 
     pub fn times(self, count: u32) -> Self {
-        Self { cost: self.cost.saturating_mul(count.into()), gpus: self.gpus.saturating_mul(count) }
+        Self {
+            cost: self.cost.saturating_mul(count.into()),
+            gpus: self.gpus.saturating_mul(count),
+        }
     }
 }
 
 impl Kind {
     pub fn size(&self, replicas: u32) -> Size {
-        let (own, prefill) =
-            (self.each.times(replicas), self.each_prefill.times(self.prefill_replicas()));
-        Size { cost: own.cost.saturating_add(prefill.cost), gpus: own.gpus + prefill.gpus }
+        let (own, prefill) = (
+            self.each.times(replicas),
+            self.each_prefill.times(self.prefill_replicas()),
+        );
+        Size {
+            cost: own.cost.saturating_add(prefill.cost),
+            gpus: own.gpus + prefill.gpus,
+        }
     }
 
     /// Whether so many replicas can run at all, whatever the plan's flags pin.
@@ -75,7 +83,10 @@ impl Kind {
     }
 
     pub fn with_replicas(&self, replicas: u32) -> Scenario {
-        Scenario { replicas: Some(replicas), ..self.scenario.clone() }
+        Scenario {
+            replicas: Some(replicas),
+            ..self.scenario.clone()
+        }
     }
 
     /// The same kind under `factor` times the plan's traffic.
@@ -104,6 +115,11 @@ impl Kind {
     pub fn resized(&self, fewest: u32, guess: u32) -> Self {
         let most =
             (guess.saturating_mul(4) + 8).min(dryserve_sim::MAX_REPLICAS - self.prefill_replicas());
-        Self { replicas: fewest.min(most)..=most, fewest, guess, ..self.clone() }
+        Self {
+            replicas: fewest.min(most)..=most,
+            fewest,
+            guess,
+            ..self.clone()
+        }
     }
 }

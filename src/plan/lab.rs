@@ -26,7 +26,10 @@ impl Lab<'_> {
             Some(_) => LoadForm::Sustained(self.question.sustained_requests),
             None => LoadForm::Sample,
         };
-        Job { form, ..Job::new(scenario) }
+        Job {
+            form,
+            ..Job::new(scenario)
+        }
     }
 
     pub fn run(&self, mut jobs: Vec<Job>) -> Result<Vec<Outcome>, Error> {
@@ -44,16 +47,21 @@ impl Lab<'_> {
         let figures = |outcome| match outcome {
             Outcome::Finished(figures) => Ok(*figures),
             Outcome::Refused(reason) => Err(Error::Input(reason)),
-            Outcome::GaveUp(_) => {
-                Err(Error::Input("the executor stopped a run unasked".to_owned()))
-            }
+            Outcome::GaveUp(_) => Err(Error::Input(
+                "the executor stopped a run unasked".to_owned(),
+            )),
         };
-        self.run(jobs.into_iter().collect())?.into_iter().map(figures).collect()
+        self.run(jobs.into_iter().collect())?
+            .into_iter()
+            .map(figures)
+            .collect()
     }
 
     /// Runs each kind with so many replicas to the end, as `dryserve run` would.
     pub fn candidates(&self, fleets: &[(&Kind, u32)]) -> Result<Vec<Candidate>, Error> {
-        let jobs = fleets.iter().map(|(kind, replicas)| Job::new(&kind.with_replicas(*replicas)));
+        let jobs = fleets
+            .iter()
+            .map(|(kind, replicas)| Job::new(&kind.with_replicas(*replicas)));
         let runs = self.finish(jobs)?;
         let candidate = |(&(kind, replicas), run): (&(&Kind, u32), &Figures)| {
             Candidate::new(self.question, kind, replicas, run)

@@ -17,11 +17,19 @@ use crate::{Error, Fleet, Scenario};
 
 const PREFILL: &str = "prefill";
 /// Options that describe the simulation rather than the engine.
-const OURS: [&str; 5] =
-    ["version", "break_deadlocks", "ignore_eos", "acceptance_rate", "draft_model_share"];
+const OURS: [&str; 5] = [
+    "version",
+    "break_deadlocks",
+    "ignore_eos",
+    "acceptance_rate",
+    "draft_model_share",
+];
 /// Options whose defaults the engine works out from its limits, as dryserve does.
-const DERIVED: [&str; 3] =
-    ["max_cudagraph_capture_size", "cuda_graph_max_bs", "mem_fraction_static"];
+const DERIVED: [&str; 3] = [
+    "max_cudagraph_capture_size",
+    "cuda_graph_max_bs",
+    "mem_fraction_static",
+];
 /// The limits that are written out even at their defaults, which differ between releases.
 const LIMITS: [&str; 5] = [
     "max_num_seqs",
@@ -45,10 +53,20 @@ const SECTIONS: [(&str, &[&str]); 5] = [
     ),
     (
         "scheduler_config",
-        &["capacity_scheduler_policy", "context_chunking_policy", "waiting_queue_policy"],
+        &[
+            "capacity_scheduler_policy",
+            "context_chunking_policy",
+            "waiting_queue_policy",
+        ],
     ),
-    ("cuda_graph_config", &["cuda_graph_max_batch_size", "enable_padding"]),
-    ("attention_dp_config", &["enable_balance", "timeout_iters", "batching_wait_iters"]),
+    (
+        "cuda_graph_config",
+        &["cuda_graph_max_batch_size", "enable_padding"],
+    ),
+    (
+        "attention_dp_config",
+        &["enable_balance", "timeout_iters", "batching_wait_iters"],
+    ),
     ("cache_transceiver_config", &["backend"]),
 ];
 
@@ -62,11 +80,16 @@ pub fn launch_command(
     let Some(mut prefill) = scenario.prefill_pool() else {
         return command(scenario, None, registry, traffic);
     };
-    prefill.policy =
-        scenario.fleet.prefill_policy.clone().map_or(prefill.policy, |policy| vec![policy]);
+    prefill.policy = scenario
+        .fleet
+        .prefill_policy
+        .clone()
+        .map_or(prefill.policy, |policy| vec![policy]);
     let pool = |scenario: &Scenario, role: &'static str| {
-        let heading =
-            format!("# {}\n", plural(scenario.replicas.unwrap_or(1), &format!("{role} replica")));
+        let heading = format!(
+            "# {}\n",
+            plural(scenario.replicas.unwrap_or(1), &format!("{role} replica"))
+        );
         Ok::<_, Error>(
             command(scenario, Some(role), registry, traffic)?.map(|command| heading + &command),
         )
@@ -87,10 +110,18 @@ pub(super) fn context_limit(pool: &Fleet) -> u32 {
         // vLLM will not start unless its KV cache holds one request of the longest context. The
         // limit leaves a tenth of the cache, in case the real one is smaller than predicted.
         let tokens = (kv_tokens * 9 / 10) as u32;
-        return if tokens > 1024 { tokens - tokens % 1024 } else { tokens };
+        return if tokens > 1024 {
+            tokens - tokens % 1024
+        } else {
+            tokens
+        };
     }
     // Layers with a sliding window leave the others more than an equal share of the cache.
-    if facts.kv_groups.len() > 1 { facts.max_model_len } else { kv_tokens as u32 }
+    if facts.kv_groups.len() > 1 {
+        facts.max_model_len
+    } else {
+        kv_tokens as u32
+    }
 }
 
 /// The command for one pool, which has a `role` if there are two.
@@ -100,7 +131,11 @@ fn command(
     registry: &Registry,
     traffic: Traffic,
 ) -> Result<Option<String>, Error> {
-    let policy = scenario.policy.first().cloned().unwrap_or_else(|| PolicySpec::new("vllm"));
+    let policy = scenario
+        .policy
+        .first()
+        .cloned()
+        .unwrap_or_else(|| PolicySpec::new("vllm"));
     let write = match &*policy.name.to_lowercase() {
         "vllm" => Replica::vllm,
         "sglang" => Replica::sglang,
@@ -111,7 +146,15 @@ fn command(
     let (platform, no_flags) = (fleet.deployment.platform(), EngineOptions::default());
     let settings = |policy: &PolicySpec, flags, traffic| {
         registry
-            .configure(policy, Context { platform: &platform, flags, traffic, case: &[] })
+            .configure(
+                policy,
+                Context {
+                    platform: &platform,
+                    flags,
+                    traffic,
+                    case: &[],
+                },
+            )
             .map(|policy| policy.settings)
     };
     let bare = PolicySpec::new(&policy.name).with("version", fleet.facts().version);
@@ -123,7 +166,10 @@ fn command(
             || !(defaults.contains(own) || DERIVED.contains(&own.key));
         is_set && !OURS.contains(&own.key)
     });
-    let options = options.into_iter().map(|setting| (setting.key, setting.value)).collect();
+    let options = options
+        .into_iter()
+        .map(|setting| (setting.key, setting.value))
+        .collect();
     let mut replica = Replica {
         scenario,
         role,
@@ -133,7 +179,10 @@ fn command(
         comments: Vec::new(),
     };
     let command = write(&mut replica);
-    let comments = replica.comments.iter().map(|comment| format!("# {}\n", printable(comment)));
+    let comments = replica
+        .comments
+        .iter()
+        .map(|comment| format!("# {}\n", printable(comment)));
     Ok(Some(comments.chain([command]).collect()))
 }
 
@@ -151,10 +200,18 @@ impl Replica<'_> {
     fn vllm(&mut self) -> String {
         let mut args = Args(vec![self.model()]);
         args.flag("--tensor-parallel-size", self.platform.tensor_parallel_size);
-        args.size("--pipeline-parallel-size", self.platform.pipeline_parallel_size);
+        args.size(
+            "--pipeline-parallel-size",
+            self.platform.pipeline_parallel_size,
+        );
         args.size("--data-parallel-size", self.platform.data_parallel_size);
-        args.switch("--enable-expert-parallel", self.scenario.deployment.enable_expert_parallel);
-        self.moe_backend().iter().for_each(|(_, name)| args.flag("--moe-backend", name));
+        args.switch(
+            "--enable-expert-parallel",
+            self.scenario.deployment.enable_expert_parallel,
+        );
+        self.moe_backend()
+            .iter()
+            .for_each(|(_, name)| args.flag("--moe-backend", name));
         self.quantization(&mut args);
         if self.has_fp8_cache() {
             args.flag("--kv-cache-dtype", "fp8");
@@ -174,7 +231,9 @@ impl Replica<'_> {
             match (*key, &**value) {
                 ("policy", _) => args.flag("--scheduling-policy", value),
                 ("spec_method", method) => {
-                    let Some(speculation) = speculation else { continue };
+                    let Some(speculation) = speculation else {
+                        continue;
+                    };
                     let drafter = if method == "ngram" {
                         r#""prompt_lookup_max": 4"#
                     } else {
@@ -184,9 +243,10 @@ impl Replica<'_> {
                     args.flag("--speculative-config", format!(r#"{{"method": "{method}", {drafter}, "num_speculative_tokens": {tokens}}}"#));
                 }
                 ("num_speculative_tokens", _) => {}
-                ("cudagraph_mode", mode) => {
-                    args.flag("--compilation-config", format!(r#"{{"cudagraph_mode": "{mode}"}}"#))
-                }
+                ("cudagraph_mode", mode) => args.flag(
+                    "--compilation-config",
+                    format!(r#"{{"cudagraph_mode": "{mode}"}}"#),
+                ),
                 (_, "none") => args.flag(&format!("--{flag}"), "None"),
                 (_, "true") => args.switch(&format!("--{flag}"), true),
                 (_, "false") => args.switch(&format!("--no-{flag}"), true),
@@ -197,7 +257,11 @@ impl Replica<'_> {
             args.flag("--kv-offloading-size", gib);
         }
         if let Some(role) = self.role {
-            let role = if role == PREFILL { "kv_producer" } else { "kv_consumer" };
+            let role = if role == PREFILL {
+                "kv_producer"
+            } else {
+                "kv_consumer"
+            };
             args.flag(
                 "--kv-transfer-config",
                 format!(r#"{{"kv_connector": "NixlConnector", "kv_role": "{role}"}}"#),
@@ -213,14 +277,26 @@ impl Replica<'_> {
             data_parallel_size: ranks,
             ..
         } = *self.platform;
-        let (mut args, is_1_0) = (Args::default(), self.fleet.facts().version >= Version(1, 0, 0));
+        let (mut args, is_1_0) = (
+            Args::default(),
+            self.fleet.facts().version >= Version(1, 0, 0),
+        );
         args.flag("--model-path", self.model());
         args.flag("--tp-size", tensor_parallel_size * ranks);
         args.size("--pp-size", pipeline_parallel_size);
-        args.size(if is_1_0 { "--attn-dp-size" } else { "--dp-size" }, ranks);
+        args.size(
+            if is_1_0 {
+                "--attn-dp-size"
+            } else {
+                "--dp-size"
+            },
+            ranks,
+        );
         args.switch("--enable-dp-attention", ranks > 1 && !is_1_0);
         args.size("--ep-size", self.expert_gpus());
-        self.moe_backend().iter().for_each(|(_, name)| args.flag("--moe-runner-backend", name));
+        self.moe_backend()
+            .iter()
+            .for_each(|(_, name)| args.flag("--moe-runner-backend", name));
         self.quantization(&mut args);
         if self.has_fp8_cache() {
             args.flag("--kv-cache-dtype", "fp8_e4m3");
@@ -234,8 +310,10 @@ impl Replica<'_> {
             self.options.retain(|(key, value)| {
                 *key != "schedule_low_priority_values_first" || value != "true"
             });
-            let low_first =
-                self.options.iter().all(|(key, _)| *key != "schedule_low_priority_values_first");
+            let low_first = self
+                .options
+                .iter()
+                .all(|(key, _)| *key != "schedule_low_priority_values_first");
             args.switch("--schedule-low-priority-values-first", low_first);
         }
         for (key, value) in &self.options {
@@ -247,8 +325,11 @@ impl Replica<'_> {
                 }
                 ("disable_cuda_graph", _) if is_1_0 => {
                     args.0.extend(
-                        ["--disable-decode-cuda-graph", "--disable-prefill-cuda-graph"]
-                            .map(String::from),
+                        [
+                            "--disable-decode-cuda-graph",
+                            "--disable-prefill-cuda-graph",
+                        ]
+                        .map(String::from),
                     );
                 }
                 (_, "true") => args.switch(&flag, true),
@@ -259,9 +340,15 @@ impl Replica<'_> {
             args.switch("--enable-hierarchical-cache", true);
             args.flag("--hicache-size", bytes.div_ceil(1_000_000_000));
         }
-        self.role.iter().for_each(|role| args.flag("--disaggregation-mode", role));
+        self.role
+            .iter()
+            .for_each(|role| args.flag("--disaggregation-mode", role));
         command_line(
-            if is_1_0 { "sglang serve" } else { "python -m sglang.launch_server" },
+            if is_1_0 {
+                "sglang serve"
+            } else {
+                "python -m sglang.launch_server"
+            },
             &args.0,
         )
     }
@@ -275,18 +362,26 @@ impl Replica<'_> {
         args.size("--pp_size", self.platform.pipeline_parallel_size);
         args.size("--ep_size", self.expert_gpus());
         self.needs_checkpoint();
-        self.options.retain(|(key, _)| !["enable_attention_dp", "num_blocks"].contains(key));
+        self.options
+            .retain(|(key, _)| !["enable_attention_dp", "num_blocks"].contains(key));
         self.options.extend(
             (self.platform.data_parallel_size > 1)
                 .then(|| ("enable_attention_dp", "true".to_owned())),
         );
-        self.options.extend(self.has_fp8_cache().then(|| ("dtype", "fp8".to_owned())));
-        self.options.extend(self.host_bytes().map(|bytes| ("host_cache_size", bytes.to_string())));
-        self.options.extend(self.role.map(|_| ("backend", "DEFAULT".to_owned())));
+        self.options
+            .extend(self.has_fp8_cache().then(|| ("dtype", "fp8".to_owned())));
         self.options.extend(
-            self.moe_backend()
-                .map(|(name, _)| ("moe_config", format!("{{backend: {}}}", name.to_uppercase()))),
+            self.host_bytes()
+                .map(|bytes| ("host_cache_size", bytes.to_string())),
         );
+        self.options
+            .extend(self.role.map(|_| ("backend", "DEFAULT".to_owned())));
+        self.options.extend(self.moe_backend().map(|(name, _)| {
+            (
+                "moe_config",
+                format!("{{backend: {}}}", name.to_uppercase()),
+            )
+        }));
         self.fix_pool("max_tokens");
         if self.fleet.facts().graphs.decode.is_empty() {
             self.options.retain(|(key, _)| !SECTIONS[2].1.contains(key));
@@ -299,7 +394,9 @@ impl Replica<'_> {
                     args.flag(&format!("--{key}"), value)
                 }
                 Some((name, _)) => {
-                    let section = sections.entry(*name).or_insert_with(|| format!("{name}:\n"));
+                    let section = sections
+                        .entry(*name)
+                        .or_insert_with(|| format!("{name}:\n"));
                     *section += &format!("  {}: {value}\n", key.trim_start_matches("cuda_graph_"));
                 }
                 None => *sections.entry("").or_default() += &format!("{key}: {value}\n"),
@@ -311,12 +408,20 @@ impl Replica<'_> {
         let name = format!("dryserve-{}.yaml", self.role.unwrap_or("trtllm"));
         args.flag("--extra_llm_api_options", &name);
         let file: String = sections.into_values().collect();
-        format!("cat > {name} <<'EOF'\n{file}EOF\n{}", command_line("trtllm-serve", &args.0))
+        format!(
+            "cat > {name} <<'EOF'\n{file}EOF\n{}",
+            command_line("trtllm-serve", &args.0)
+        )
     }
 
     /// The model as an engine takes it: a Hugging Face id, or a folder.
     fn model(&mut self) -> String {
-        let given = self.scenario.resolved().deployment.model.unwrap_or_default();
+        let given = self
+            .scenario
+            .resolved()
+            .deployment
+            .model
+            .unwrap_or_default();
         let path = Path::new(&given);
         if path.exists() {
             let folder = path.parent().filter(|_| path.is_file()).unwrap_or(path);
@@ -334,8 +439,9 @@ impl Replica<'_> {
 
     /// The precision of the weights, if it is not the checkpoint's own.
     fn new_precision(&self) -> Option<Precision> {
-        let stored =
-            Model::find(self.scenario.resolved().deployment.model.as_deref()?).ok()?.precision;
+        let stored = Model::find(self.scenario.resolved().deployment.model.as_deref()?)
+            .ok()?
+            .precision;
         Some(self.fleet.deployment.model().precision).filter(|&served| served != stored)
     }
 
@@ -355,8 +461,12 @@ impl Replica<'_> {
 
     /// Any `--moe-backend`, as dryserve spells it and as vLLM and SGLang do.
     fn moe_backend(&self) -> Option<(String, String)> {
-        let (_, name) =
-            self.fleet.deployment.settings().into_iter().find(|(key, _)| key == "moe_backend")?;
+        let (_, name) = self
+            .fleet
+            .deployment
+            .settings()
+            .into_iter()
+            .find(|(key, _)| key == "moe_backend")?;
         let theirs = match &*name {
             "cutlass" | "trtllm" => format!("flashinfer_{name}"),
             other => other.replace("deepgemm", "deep_gemm"),
@@ -378,12 +488,19 @@ impl Replica<'_> {
 
     fn expert_gpus(&self) -> u32 {
         let gpus = self.platform.tensor_parallel_size * self.platform.data_parallel_size;
-        if self.scenario.deployment.enable_expert_parallel { gpus } else { 1 }
+        if self.scenario.deployment.enable_expert_parallel {
+            gpus
+        } else {
+            1
+        }
     }
 
     /// States in tokens a pool that was sized by a rule of vLLM's.
     fn fix_pool(&mut self, key: &'static str) {
-        if matches!(self.fleet.facts().kv_rule, KvRule::Pages(_) | KvRule::ShareOfTotal(_)) {
+        if matches!(
+            self.fleet.facts().kv_rule,
+            KvRule::Pages(_) | KvRule::ShareOfTotal(_)
+        ) {
             self.options.retain(|(other, _)| *other != key);
             self.options.push((key, self.fleet.kv_tokens().to_string()));
         }

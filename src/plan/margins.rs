@@ -22,10 +22,22 @@ struct Round {
 
 /// A fleet with much to spare passes after the first round. One near its limit needs more.
 const ROUNDS: [Round; 4] = [
-    Round { seeds: 4, deviations: 6.53 },
-    Round { seeds: 8, deviations: 3.71 },
-    Round { seeds: 16, deviations: 3.04 },
-    Round { seeds: 32, deviations: 2.79 },
+    Round {
+        seeds: 4,
+        deviations: 6.53,
+    },
+    Round {
+        seeds: 8,
+        deviations: 3.71,
+    },
+    Round {
+        seeds: 16,
+        deviations: 3.04,
+    },
+    Round {
+        seeds: 32,
+        deviations: 2.79,
+    },
 ];
 /// The seeds from this step on are never used to choose a fleet.
 pub(super) const FIRST_UNUSED_SEED: u32 = ROUNDS[ROUNDS.len() - 1].seeds + 1;
@@ -73,7 +85,13 @@ pub(super) type Passed = Result<Box<Figures>, Shortfall>;
 
 impl<'a> Trial<'a> {
     pub fn new(lab: &'a Lab<'a>, kind: &'a Kind, replicas: u32, standard: Standard) -> Self {
-        Self { lab, kind, replicas, standard, gives_up: true }
+        Self {
+            lab,
+            kind,
+            replicas,
+            standard,
+            gives_up: true,
+        }
     }
 
     /// The run that rules most fleets out.
@@ -81,7 +99,10 @@ impl<'a> Trial<'a> {
         let scenario = self.scenario();
         match self.standard {
             Standard::WithMargins => self.slowed(self.lab.steady_job(&scenario)),
-            Standard::Bare => Job { give_up: self.gives_up, ..Job::new(&scenario) },
+            Standard::Bare => Job {
+                give_up: self.gives_up,
+                ..Job::new(&scenario)
+            },
         }
     }
 
@@ -114,9 +135,15 @@ impl<'a> Trial<'a> {
             }
         }
 
-        let mut jobs = vec![Job { give_up: self.gives_up, ..Job::new(&scenario) }];
+        let mut jobs = vec![Job {
+            give_up: self.gives_up,
+            ..Job::new(&scenario)
+        }];
         if screened.is_lengthened {
-            jobs.push(self.slowed(Job { form: LoadForm::Sample, ..Job::new(&scenario) }));
+            jobs.push(self.slowed(Job {
+                form: LoadForm::Sample,
+                ..Job::new(&scenario)
+            }));
         }
         let backlog = self.backlog_job();
         jobs.extend(backlog.clone());
@@ -153,7 +180,11 @@ impl<'a> Trial<'a> {
         let per_rank = BACKLOG_PER_RANK.max(MIN_BACKLOG_PER_RANK * turns);
         let wanted = (per_rank * f64::from(ranks)).max(requests.len() as f64);
         let form = LoadForm::Backlog(wanted.min(MAX_BACKLOG_REQUESTS) as u32);
-        Some(Job { form, slowdown: self.kind.slowdown, ..Job::new(&scenario) })
+        Some(Job {
+            form,
+            slowdown: self.kind.slowdown,
+            ..Job::new(&scenario)
+        })
     }
 
     fn backlog_shortfall(&self, throughput: Option<f64>) -> Option<Shortfall> {
@@ -164,7 +195,10 @@ impl<'a> Trial<'a> {
             number(throughput),
             number(rate)
         );
-        Some(Shortfall { reason, checks: vec![Check::of_queue(true)] })
+        Some(Shortfall {
+            reason,
+            checks: vec![Check::of_queue(true)],
+        })
     }
 
     /// Runs further seeds until it is clear whether another one would pass.
@@ -178,7 +212,12 @@ impl<'a> Trial<'a> {
                 break;
             }
             let seeds = reseeded(&scenario, runs.len() as u32 + 1..round.seeds + 1);
-            let jobs = seeds.map(|seeded| self.slowed(Job { form, ..Job::new(&seeded) }));
+            let jobs = seeds.map(|seeded| {
+                self.slowed(Job {
+                    form,
+                    ..Job::new(&seeded)
+                })
+            });
             for outcome in self.lab.run(jobs.collect())? {
                 match passing(outcome, "under another seed") {
                     Ok(run) => {
@@ -196,12 +235,18 @@ impl<'a> Trial<'a> {
                 break;
             }
         }
-        let near = bounds.iter().filter(|check| !check.met).map(|check| &*check.name);
+        let near = bounds
+            .iter()
+            .filter(|check| !check.met)
+            .map(|check| &*check.name);
         let reason = format!(
             "{} varies so much between seeds that one may miss the target",
             near.collect::<Vec<_>>().join(" and ")
         );
-        Ok(Some(Shortfall { reason, checks: bounds }))
+        Ok(Some(Shortfall {
+            reason,
+            checks: bounds,
+        }))
     }
 
     /// Each target's check, with a strain that is so many standard deviations above the mean.
@@ -220,7 +265,11 @@ impl<'a> Trial<'a> {
             };
             let is_undefined = runs.iter().any(|checks| checks[index].value.is_none());
             let strain = if is_undefined { check.strain } else { strain };
-            bounds.push(Check { strain, met: strain <= 1.0 + 1e-9, ..check.clone() });
+            bounds.push(Check {
+                strain,
+                met: strain <= 1.0 + 1e-9,
+                ..check.clone()
+            });
         }
         bounds
     }
@@ -230,7 +279,11 @@ impl<'a> Trial<'a> {
     }
 
     fn slowed(&self, job: Job) -> Job {
-        Job { slowdown: self.kind.slowdown, give_up: self.gives_up, ..job }
+        Job {
+            slowdown: self.kind.slowdown,
+            give_up: self.gives_up,
+            ..job
+        }
     }
 
     /// How the screen differs from the plain run, in words.
@@ -253,12 +306,16 @@ impl<'a> Trial<'a> {
 /// The requests a second of a run of [`Trial::backlog_job`]. A policy that sheds load gives none.
 pub(super) fn backlog_throughput(outcome: &Outcome) -> Option<f64> {
     let summary = &outcome.finished()?.summary;
-    summary.request_throughput.filter(|_| summary.not_served() == 0)
+    summary
+        .request_throughput
+        .filter(|_| summary.not_served() == 0)
 }
 
 /// Whether a run ended with every check met.
 pub(super) fn passes(outcome: &Outcome) -> bool {
-    outcome.finished().is_some_and(|run| all_met(&run.judgement.checks))
+    outcome
+        .finished()
+        .is_some_and(|run| all_met(&run.judgement.checks))
 }
 
 /// The worst that each check fares in any of `runs`.
@@ -278,10 +335,14 @@ fn passing(outcome: Outcome, setting: &str) -> Passed {
             reason: format!("{setting}, {}", faults(&run.judgement.checks)),
             checks: run.judgement.checks,
         }),
-        Outcome::GaveUp(_) => {
-            Err(Shortfall { reason: format!("{setting}, it misses a target"), checks: Vec::new() })
-        }
-        Outcome::Refused(reason) => Err(Shortfall { reason, checks: Vec::new() }),
+        Outcome::GaveUp(_) => Err(Shortfall {
+            reason: format!("{setting}, it misses a target"),
+            checks: Vec::new(),
+        }),
+        Outcome::Refused(reason) => Err(Shortfall {
+            reason,
+            checks: Vec::new(),
+        }),
     }
 }
 

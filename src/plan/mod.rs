@@ -115,12 +115,22 @@ pub fn plan(
 ) -> Result<Plan, Error> {
     jobs::require_files(scenario)?;
     let model = dryserve_cost::Model::find(
-        scenario.resolved().deployment.model.as_deref().unwrap_or_default(),
+        scenario
+            .resolved()
+            .deployment
+            .model
+            .as_deref()
+            .unwrap_or_default(),
     )?;
     let question = Question::new(scenario, options)?;
     let demand = Demand::new(&question.load.workload, &question.load.targets);
-    let lab =
-        Lab { question: &question, demand: &demand, check: options.check, registry, executor };
+    let lab = Lab {
+        question: &question,
+        demand: &demand,
+        check: options.check,
+        registry,
+        executor,
+    };
     let kinds = space::kinds(&lab, options).map_err(|error| with_flags(error, &options.vary))?;
     let mut plan = Plan {
         title: format!("Capacity plan for {}", model.name),
@@ -143,7 +153,8 @@ pub fn plan(
         plan.warnings = fleet.warnings.clone();
     }
     if options.check {
-        plan.notes.push("Every batch was checked, and none breaks an invariant.".to_owned());
+        plan.notes
+            .push("Every batch was checked, and none breaks an invariant.".to_owned());
     }
     plan.answer = plan.sentence();
     Ok(plan)
@@ -160,7 +171,10 @@ impl Plan {
         let seeds = find_winner(lab, options, &mut search)?;
         self.search = search.tally();
         let passing = search.passing();
-        self.candidates = passing.iter().filter_map(|&choice| search.candidate(choice)).collect();
+        self.candidates = passing
+            .iter()
+            .filter_map(|&choice| search.candidate(choice))
+            .collect();
         self.bare_minimum = bare_minimum(lab, options, &search)?;
         let Some(&best) = passing.first() else {
             self.out_of_reach = Some(OutOfReach::new(lab, &search, &mut self.near_misses)?);
@@ -175,8 +189,14 @@ impl Plan {
         }
         let passing: Vec<_> = passing.iter().map(fleet).collect();
         let duration_s = self.candidates[0].number("duration").unwrap_or(0.0);
-        self.evidence =
-            Some(Evidence::of_fleet(lab, options, &passing, seeds, duration_s, &mut self.notes)?);
+        self.evidence = Some(Evidence::of_fleet(
+            lab,
+            options,
+            &passing,
+            seeds,
+            duration_s,
+            &mut self.notes,
+        )?);
         Ok(())
     }
 
@@ -197,8 +217,10 @@ impl Plan {
             self.out_of_reach = Some(OutOfReach::new(lab, &search, &mut self.near_misses)?);
             return Ok(());
         };
-        let fleets: Vec<_> =
-            found.iter().map(|fleet| (&fleet.at_highest, fleet.replicas)).collect();
+        let fleets: Vec<_> = found
+            .iter()
+            .map(|fleet| (&fleet.at_highest, fleet.replicas))
+            .collect();
         self.candidates = lab.candidates(&fleets)?;
         for (candidate, fleet) in self.candidates.iter_mut().zip(&found) {
             candidate.max_request_rate = Some(fleet.highest.request_rate);
@@ -211,7 +233,9 @@ impl Plan {
             standard: Standard::Bare,
             is_known_to_pass: false,
         };
-        let bare = bare_rates.highest()?.filter(|bare| bare.factor > best.highest.factor);
+        let bare = bare_rates
+            .highest()?
+            .filter(|bare| bare.factor > best.highest.factor);
         let bare = bare.unwrap_or(best.highest);
         let at_bare = best.kind.at_rate(lab.question, bare.factor);
         let mut candidate = lab.candidates(&[(&at_bare, best.replicas)])?.remove(0);
@@ -226,7 +250,13 @@ impl Plan {
             bare_max_rate: Some(bare),
             seeds: best.seeds.clone(),
         };
-        self.evidence = Some(Evidence::of_rate(lab, options, winner, &fleets, &mut self.notes)?);
+        self.evidence = Some(Evidence::of_rate(
+            lab,
+            options,
+            winner,
+            &fleets,
+            &mut self.notes,
+        )?);
         Ok(())
     }
 }
@@ -244,7 +274,9 @@ fn find_winner(
             search.find_each(&rivals(&search.kinds, best.0), most_cost)?;
             search.shrink_best()?;
         }
-        let Some(&best) = search.passing().first() else { return Ok(Vec::new()) };
+        let Some(&best) = search.passing().first() else {
+            return Ok(Vec::new());
+        };
         match fresh_seeds(lab, (&search.kinds[best.0], best.1))? {
             Ok(seeds) => return Ok(seeds),
             Err(shortfall) => search.disqualify(best, shortfall),
@@ -259,7 +291,11 @@ fn bare_minimum(
     search: &Search<'_>,
 ) -> Result<Option<Candidate>, Error> {
     let best = search.passing().first().copied();
-    let mut bare = Search::bare(lab, search.kinds.clone(), best.map(|best| search.size(best).cost));
+    let mut bare = Search::bare(
+        lab,
+        search.kinds.clone(),
+        best.map(|best| search.size(best).cost),
+    );
     bare.find_best(options.exhaustive)?;
     let Some(&cheapest) = bare.passing().first() else {
         return Ok(best.and_then(|best| search.candidate(best)));
@@ -267,7 +303,9 @@ fn bare_minimum(
     let measured = reach::shortfall(lab, &bare.kinds[cheapest.0], cheapest.1)?;
     let shortfall = measured.as_ref().or(search.shortfall(cheapest));
     let shortfall = shortfall.map(|shortfall| shortfall.reason.clone());
-    Ok(bare.candidate(cheapest).map(|fleet| Candidate { shortfall, ..fleet }))
+    Ok(bare
+        .candidate(cheapest)
+        .map(|fleet| Candidate { shortfall, ..fleet }))
 }
 
 /// A fleet, and the highest rate that it sustains with every margin.
@@ -284,15 +322,29 @@ impl<'a> FleetRate<'a> {
     fn find(lab: &Lab<'_>, kind: &'a Kind) -> Result<Option<Self>, Error> {
         let replicas = *kind.replicas.start();
         let standard = Standard::WithMargins;
-        let rates = RateSearch { lab, kind, replicas, standard, is_known_to_pass: false };
-        let Some(mut highest) = rates.highest()? else { return Ok(None) };
+        let rates = RateSearch {
+            lab,
+            kind,
+            replicas,
+            standard,
+            is_known_to_pass: false,
+        };
+        let Some(mut highest) = rates.highest()? else {
+            return Ok(None);
+        };
         let own_rate = highest.request_rate / highest.factor;
         for retreats in 0..MAX_RATE_RETREATS {
             let at_highest = kind.at_rate(lab.question, highest.factor);
             if (retreats == 0 || rates.passes(highest.factor)?)
                 && let Ok(seeds) = fresh_seeds(lab, (&at_highest, replicas))?
             {
-                return Ok(Some(Self { kind, at_highest, replicas, highest, seeds }));
+                return Ok(Some(Self {
+                    kind,
+                    at_highest,
+                    replicas,
+                    highest,
+                    seeds,
+                }));
             }
             highest.factor = rounded(highest.factor / RATE_RETREAT, 4);
             highest.request_rate = own_rate * highest.factor;
@@ -308,12 +360,16 @@ impl<'a> FleetRate<'a> {
 
 /// The plain kinds that differ from the kind `best` in the policy alone, or in all but that.
 fn rivals(kinds: &[Kind], best: usize) -> Vec<usize> {
-    let Scenario { policy, deployment, .. } = &kinds[best].scenario;
+    let Scenario {
+        policy, deployment, ..
+    } = &kinds[best].scenario;
     let is_rival = |kind: &Kind| {
         kind.knobs == 0
             && (kind.scenario.policy == *policy || kind.scenario.deployment == *deployment)
     };
-    (0..kinds.len()).filter(|&index| is_rival(&kinds[index])).collect()
+    (0..kinds.len())
+        .filter(|&index| is_rival(&kinds[index]))
+        .collect()
 }
 
 /// The best fleet with a replica fewer, and the cheaper fleet of each other layout that held out longest.
@@ -322,7 +378,9 @@ fn near_misses(search: &Search<'_>, best: Choice) -> Vec<Choice> {
     let mut misses: Vec<Choice> = Vec::from_iter(search.is_tried(fewer).then_some(fewer));
     let deployment = |choice: &Choice| &search.kinds[choice.0].scenario.deployment;
     for choice in search.missing() {
-        let is_new = misses.iter().all(|miss| deployment(miss) != deployment(&choice));
+        let is_new = misses
+            .iter()
+            .all(|miss| deployment(miss) != deployment(&choice));
         if is_new && search.size(choice).cost < search.size(best).cost && misses.len() < NEAR_MISSES
         {
             misses.push(choice);

@@ -64,7 +64,10 @@ impl Question {
 
     /// `--max-rate` needs a rate to start from.
     fn give_a_rate(&mut self, options: &Options) -> Result<(), Error> {
-        let searches = [("--pools", options.pools.is_some()), ("--exhaustive", options.exhaustive)];
+        let searches = [
+            ("--pools", options.pools.is_some()),
+            ("--exhaustive", options.exhaustive),
+        ];
         for (flag, is_given) in searches {
             require(
                 !is_given,
@@ -84,10 +87,14 @@ impl Question {
     }
 
     fn give_default_targets(&mut self) -> Result<(), Error> {
-        self.scenario.slo = DEFAULT_TARGETS.iter().filter_map(|slo| slo.parse().ok()).collect();
+        self.scenario.slo = DEFAULT_TARGETS
+            .iter()
+            .filter_map(|slo| slo.parse().ok())
+            .collect();
         self.load = Load::new(&self.scenario)?;
         let targets = DEFAULT_TARGETS.join(" and ");
-        self.notes.push(format!("No --slo is given, so the targets are {targets}."));
+        self.notes
+            .push(format!("No --slo is given, so the targets are {targets}."));
         Ok(())
     }
 
@@ -150,7 +157,10 @@ impl Question {
 
     /// `fleet` under `factor` times the traffic of the question.
     pub fn at_rate(&self, fleet: &Scenario, factor: f64) -> Scenario {
-        let mut scenario = Scenario { workload: self.scenario.workload.clone(), ..fleet.clone() };
+        let mut scenario = Scenario {
+            workload: self.scenario.workload.clone(),
+            ..fleet.clone()
+        };
         let workload = &mut scenario.workload;
         match workload.request_rate {
             _ if factor == 1.0 => {}
@@ -163,9 +173,13 @@ impl Question {
             }
         }
         match self.chosen_for {
-            Some(pace) => {
-                self.with_steady_length(scenario, Pace { rate: pace.rate * factor, ..pace })
-            }
+            Some(pace) => self.with_steady_length(
+                scenario,
+                Pace {
+                    rate: pace.rate * factor,
+                    ..pace
+                },
+            ),
             None => scenario,
         }
     }
@@ -191,11 +205,18 @@ impl Question {
     pub fn describe(&self, requests: u64) -> String {
         let sample = &self.load.workload.requests;
         let mean = |tokens: fn(&Request) -> u32| {
-            let total: u64 = sample.iter().map(|request| u64::from(tokens(request))).sum();
+            let total: u64 = sample
+                .iter()
+                .map(|request| u64::from(tokens(request)))
+                .sum();
             count(total / sample.len().max(1) as u64)
         };
-        let traces =
-            self.scenario.workload.inputs().into_iter().filter_map(|path| path.file_name());
+        let traces = self
+            .scenario
+            .workload
+            .inputs()
+            .into_iter()
+            .filter_map(|path| path.file_name());
         let traces: Vec<_> = traces.map(|name| name.to_string_lossy()).collect();
         let source = if traces.is_empty() {
             "synthetic requests".to_owned()

@@ -75,13 +75,25 @@ impl Bracket {
 impl RateSearch<'_> {
     /// The highest rate, or `None` if the load has no rate or none is low enough.
     pub fn highest(&self) -> Result<Option<MaxRate>, Error> {
-        let Some(rate) = self.lab.question.rate else { return Ok(None) };
+        let Some(rate) = self.lab.question.rate else {
+            return Ok(None);
+        };
         let full_throughput = self.full_throughput()?;
         let sustained_rate = self.lab.question.sustained_rate;
-        let full = full_throughput.zip(sustained_rate).map(|(full, rate)| full / rate);
+        let full = full_throughput
+            .zip(sustained_rate)
+            .map(|(full, rate)| full / rate);
         let known = self.is_known_to_pass.then_some(1.0);
-        let least = self.lab.question.least_factor().max(full.unwrap_or(1.0) / RANGE);
-        let mut bracket = Bracket { passes: known, misses: full, least };
+        let least = self
+            .lab
+            .question
+            .least_factor()
+            .max(full.unwrap_or(1.0) / RANGE);
+        let mut bracket = Bracket {
+            passes: known,
+            misses: full,
+            least,
+        };
 
         // The screen alone finds a rate that is nearly right, for one run a step.
         while let Some(factor) = bracket.next(2.0) {
@@ -110,7 +122,9 @@ impl RateSearch<'_> {
     /// Whether the fleet passes at this multiple of the workload's rate.
     pub fn passes(&self, factor: f64) -> Result<bool, Error> {
         let kind = self.kind.at_rate(self.lab.question, factor);
-        Ok(Trial::new(self.lab, &kind, self.replicas, self.standard).run()?.is_ok())
+        Ok(Trial::new(self.lab, &kind, self.replicas, self.standard)
+            .run()?
+            .is_ok())
     }
 
     fn screen(&self, factor: f64) -> Job {
@@ -118,14 +132,19 @@ impl RateSearch<'_> {
         let job = Trial::new(self.lab, &kind, self.replicas, self.standard).screen();
         // With no backlog to cap the rate, only a long run can show that it is too high.
         match (self.standard, self.lab.question.sustained_rate) {
-            (Standard::Bare, Some(_)) => Job { form: LoadForm::Sustained(TAIL_REQUESTS), ..job },
+            (Standard::Bare, Some(_)) => Job {
+                form: LoadForm::Sustained(TAIL_REQUESTS),
+                ..job
+            },
             _ => job,
         }
     }
 
     fn full_throughput(&self) -> Result<Option<f64>, Error> {
         let trial = Trial::new(self.lab, self.kind, self.replicas, self.standard);
-        let job = trial.backlog_job().filter(|_| self.standard == Standard::WithMargins);
+        let job = trial
+            .backlog_job()
+            .filter(|_| self.standard == Standard::WithMargins);
         let outcomes = self.lab.run(Vec::from_iter(job))?;
         Ok(outcomes.first().and_then(backlog_throughput))
     }

@@ -68,14 +68,19 @@ pub(super) fn ruled_out(kinds: &[Kind]) -> Vec<RuledOut> {
             None => layouts.push(vec![kind]),
         }
     }
-    let hopeless = layouts.iter().filter(|same| !same.iter().any(|kind| kind.is_possible()));
+    let hopeless = layouts
+        .iter()
+        .filter(|same| !same.iter().any(|kind| kind.is_possible()));
     let explain = |same: &Vec<&Kind>| {
         let kind = most_promising(same.iter().copied()).unwrap_or(same[0]);
         RuledOut {
             gpu: kind.gpu.clone(),
             parallelism: parallelism(&kind.scenario),
             fits: kind.misfit.is_none(),
-            reason: kind.misfit.clone().unwrap_or_else(|| kind.floor.reason.clone()),
+            reason: kind
+                .misfit
+                .clone()
+                .unwrap_or_else(|| kind.floor.reason.clone()),
         }
     };
     hopeless.map(explain).collect()
@@ -97,8 +102,14 @@ impl OutOfReach {
     ) -> Result<Self, Error> {
         let Some(promising) = most_promising(search.kinds.iter()) else {
             let largest = search.kinds.iter().max_by_key(|kind| kind.each.gpus);
-            let reason = largest.map(|kind| misfit_with_advice(lab, kind)).unwrap_or_default();
-            return Ok(Self { reason, nearest: None, max_rate: None });
+            let reason = largest
+                .map(|kind| misfit_with_advice(lab, kind))
+                .unwrap_or_default();
+            return Ok(Self {
+                reason,
+                nearest: None,
+                max_rate: None,
+            });
         };
         let (kind, mut closest) = closest(lab, search, promising)?;
         if closest.meets_targets {
@@ -110,13 +121,23 @@ impl OutOfReach {
         let reason = match &closest.shortfall {
             _ if promising.floor.is_out_of_reach() => {
                 let layout = parallelism(&promising.scenario);
-                format!("on {} at {layout}, {}", promising.gpu, promising.floor.reason)
+                format!(
+                    "on {} at {layout}, {}",
+                    promising.gpu, promising.floor.reason
+                )
             }
             Some(shortfall) => {
-                format!("{} meets them only with no margin: {shortfall}", closest.describe())
+                format!(
+                    "{} meets them only with no margin: {shortfall}",
+                    closest.describe()
+                )
             }
             None => {
-                format!("the closest is {}, where {}", closest.describe(), faults(&closest.checks))
+                format!(
+                    "the closest is {}, where {}",
+                    closest.describe(),
+                    faults(&closest.checks)
+                )
             }
         };
         let rates = RateSearch {
@@ -130,7 +151,11 @@ impl OutOfReach {
         let max_rate = if is_hopeless { None } else { rates.highest()? };
         let nearest = nearest(lab, kind, closest.replicas)?;
         misses.push(closest);
-        Ok(Self { reason, nearest, max_rate })
+        Ok(Self {
+            reason,
+            nearest,
+            max_rate,
+        })
     }
 }
 
@@ -150,7 +175,10 @@ pub(super) fn shortfall(
     kind: &Kind,
     replicas: u32,
 ) -> Result<Option<Shortfall>, Error> {
-    let trial = Trial { gives_up: false, ..Trial::new(lab, kind, replicas, Standard::WithMargins) };
+    let trial = Trial {
+        gives_up: false,
+        ..Trial::new(lab, kind, replicas, Standard::WithMargins)
+    };
     Ok(trial.run()?.err())
 }
 
@@ -168,16 +196,30 @@ fn closest<'a>(
             && ours.fleet == theirs.fleet
     };
     let ample = |kind: &'a Kind| {
-        (kind, (4 * kind.fewest).max(8).clamp(*kind.replicas.start(), *kind.replicas.end()))
+        (
+            kind,
+            (4 * kind.fewest)
+                .max(8)
+                .clamp(*kind.replicas.start(), *kind.replicas.end()),
+        )
     };
     let lasting = search
         .missing()
         .into_iter()
         .take(CONTENDERS)
         .map(|(kind, replicas)| (&search.kinds[kind], replicas));
-    let fleets: Vec<_> = search.kinds.iter().filter(is_alike).map(ample).chain(lasting).collect();
-    let mut runs: Vec<_> =
-        fleets.iter().map(|fleet| fleet.0).zip(lab.candidates(&fleets)?).collect();
+    let fleets: Vec<_> = search
+        .kinds
+        .iter()
+        .filter(is_alike)
+        .map(ample)
+        .chain(lasting)
+        .collect();
+    let mut runs: Vec<_> = fleets
+        .iter()
+        .map(|fleet| fleet.0)
+        .zip(lab.candidates(&fleets)?)
+        .collect();
     runs.sort_by(|a, b| a.1.strain().total_cmp(&b.1.strain()));
     // The promising kind is among its own likes, so there is a run.
     let (kind, mut closest) = runs.swap_remove(0);
@@ -204,20 +246,30 @@ fn nearest(lab: &Lab<'_>, kind: &Kind, replicas: u32) -> Result<Option<Nearest>,
     };
     let mut targets = lab.question.load.targets.clone();
     for _ in 0..MAX_EASINGS {
-        let Some(shortfall) = shortfall(lab, &kind, replicas)? else { break };
+        let Some(shortfall) = shortfall(lab, &kind, replicas)? else {
+            break;
+        };
         if !ease(&mut targets, &shortfall.checks) {
             return Ok(None);
         }
         kind.scenario.slo = targets.slos.clone();
         for goodput in &targets.goodputs {
             let class = Some(goodput.class.name.clone());
-            kind.scenario.attainment.retain(|given| given.class != class);
-            kind.scenario.attainment.push(Attainment { class, share: goodput.share });
+            kind.scenario
+                .attainment
+                .retain(|given| given.class != class);
+            kind.scenario.attainment.push(Attainment {
+                class,
+                share: goodput.share,
+            });
         }
     }
     let mut search = Search::new(lab, vec![kind]);
     search.find_each(&[0], u64::MAX)?;
-    let fleet = search.passing().first().and_then(|&choice| search.candidate(choice));
+    let fleet = search
+        .passing()
+        .first()
+        .and_then(|&choice| search.candidate(choice));
     Ok(fleet.map(|fleet| Nearest {
         slo: fleet.scenario.slo.clone(),
         attainment: fleet.scenario.attainment.clone(),
@@ -233,7 +285,12 @@ fn ease(targets: &mut Targets, checks: &[Check]) -> bool {
         return false;
     }
     let (of_slos, of_goodputs) = checks.split_at(targets.slos.len());
-    for (slo, check) in targets.slos.iter_mut().zip(of_slos).filter(|(_, check)| !check.met) {
+    for (slo, check) in targets
+        .slos
+        .iter_mut()
+        .zip(of_slos)
+        .filter(|(_, check)| !check.met)
+    {
         let eased = slo.limit_ms * check.strain * GAIN;
         let unit = 10f64.powf(eased.log10().floor() - 1.0);
         slo.limit_ms = rounded((eased / unit).ceil() * unit, 3);

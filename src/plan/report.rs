@@ -20,7 +20,11 @@ impl Plan {
     /// The names that [`files`](Self::files) may use.
     pub fn file_names() -> Vec<String> {
         let plots = plots::NAMES.map(|name| format!("{name}.svg"));
-        [PAGE_FILE, SUMMARY_FILE].map(String::from).into_iter().chain(plots).collect()
+        [PAGE_FILE, SUMMARY_FILE]
+            .map(String::from)
+            .into_iter()
+            .chain(plots)
+            .collect()
     }
 
     /// Its page, its plots and its Markdown summary.
@@ -37,15 +41,19 @@ impl Plan {
 
     /// The fleet that its report is about: the best, or else the one that meets the nearest targets.
     pub fn subject(&self) -> Option<&Candidate> {
-        self.best
+        self.best.as_ref().or(self
+            .out_of_reach
             .as_ref()
-            .or(self.out_of_reach.as_ref().and_then(|reach| Some(&reach.nearest.as_ref()?.fleet)))
+            .and_then(|reach| Some(&reach.nearest.as_ref()?.fleet)))
     }
 
     /// For a terminal.
     pub fn text(&self) -> String {
-        let findings: String =
-            self.findings().iter().map(|line| format!("  {}\n", printable(line))).collect();
+        let findings: String = self
+            .findings()
+            .iter()
+            .map(|line| format!("  {}\n", printable(line)))
+            .collect();
         let fleets = Some(self.fleet_table(str::to_owned))
             .filter(|table| !table.is_empty())
             .map(|table| table.text() + "\n");
@@ -53,14 +61,21 @@ impl Plan {
             .subject()
             .map(|fleet| command_line("dryserve run", &fleet.run_args).replace("\\\n  ", ""));
         [
-            format!("{}\n\n{}\n", printable(&self.title), printable(&self.answer)),
-            self.bare_sentence().map(|bare| printable(&bare) + "\n").unwrap_or_default(),
+            format!(
+                "{}\n\n{}\n",
+                printable(&self.title),
+                printable(&self.answer)
+            ),
+            self.bare_sentence()
+                .map(|bare| printable(&bare) + "\n")
+                .unwrap_or_default(),
             format!("\n{findings}\n"),
             fleets.unwrap_or_default(),
             format!("{}\n", self.search.sentence()),
             remarks("Warning", self.warnings.clone()),
             remarks("Note", self.notes.clone()),
-            run.map(|run| format!("Reproduce: {}\n", printable(&run))).unwrap_or_default(),
+            run.map(|run| format!("Reproduce: {}\n", printable(&run)))
+                .unwrap_or_default(),
         ]
         .concat()
     }
@@ -114,7 +129,8 @@ impl Plan {
             page.table(what_if_table(best, evidence));
         }
         self.add_launch(&mut page);
-        page.section("How this was found").paragraph(self.search.sentence());
+        page.section("How this was found")
+            .paragraph(self.search.sentence());
         if !self.notes.is_empty() {
             page.list(self.notes.clone());
         }
@@ -124,9 +140,15 @@ impl Plan {
     /// The best fleet of each GPU type.
     pub(super) fn leaders(&self) -> impl Iterator<Item = &Candidate> {
         let is_first = |&(index, fleet): &(usize, &Candidate)| {
-            self.candidates[..index].iter().all(|other| other.gpu != fleet.gpu)
+            self.candidates[..index]
+                .iter()
+                .all(|other| other.gpu != fleet.gpu)
         };
-        self.candidates.iter().enumerate().filter(is_first).map(|(_, fleet)| fleet)
+        self.candidates
+            .iter()
+            .enumerate()
+            .filter(is_first)
+            .map(|(_, fleet)| fleet)
     }
 
     /// The title, the answer and the few facts that whoever signs for it needs.
@@ -140,16 +162,27 @@ impl Plan {
             page.warning(warning);
         }
         if let Some(best) = &self.best {
-            let most = self.evidence.as_ref().and_then(|evidence| evidence.max_rate);
+            let most = self
+                .evidence
+                .as_ref()
+                .and_then(|evidence| evidence.max_rate);
             let tiles = [
                 ("Fleet", Some(best.hardware())),
                 ("Per hour", best.usd_per_hour.map(dollars)),
-                ("Per million output tokens", best.usd_per_million_output_tokens.map(dollars)),
+                (
+                    "Per million output tokens",
+                    best.usd_per_million_output_tokens.map(dollars),
+                ),
                 ("Headroom", self.headroom().map(whole_percent)),
-                ("Sustains", most.map(|most| format!("{} req/s", floored(most.request_rate)))),
+                (
+                    "Sustains",
+                    most.map(|most| format!("{} req/s", floored(most.request_rate))),
+                ),
             ];
             page.tiles(
-                tiles.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))),
+                tiles
+                    .into_iter()
+                    .filter_map(|(name, value)| Some((name.to_owned(), value?))),
             );
         }
         page.list(self.findings());
@@ -159,7 +192,11 @@ impl Plan {
     fn add_fleets(&self, page: &mut Page) {
         let table = self.fleet_table(unbroken);
         if !table.is_empty() || !self.ruled_out.is_empty() {
-            page.section(if self.best.is_some() { "The runners-up" } else { "What came closest" });
+            page.section(if self.best.is_some() {
+                "The runners-up"
+            } else {
+                "What came closest"
+            });
         }
         if !table.is_empty() {
             page.table(table);
@@ -173,14 +210,21 @@ impl Plan {
             index <= RUNNERS_UP && fleet.gpus <= 2 * self.candidates[0].gpus
                 || self.leaders().any(|leader| leader == fleet)
         };
-        let passing = self.candidates.iter().enumerate().filter(is_shown).map(|(_, fleet)| fleet);
+        let passing = self
+            .candidates
+            .iter()
+            .enumerate()
+            .filter(is_shown)
+            .map(|(_, fleet)| fleet);
         let bare = self.bare_minimum.iter().filter(|bare| {
             let mut listed = self.candidates.iter().chain(&self.near_misses);
             bare.max_request_rate.is_none() && listed.all(|fleet| fleet.run_args != bare.run_args)
         });
         for fleet in passing.chain(bare).chain(&self.near_misses) {
-            let price =
-                fleet.usd_per_hour.map(|usd| format!(", {}/h", dollars(usd))).unwrap_or_default();
+            let price = fleet
+                .usd_per_hour
+                .map(|usd| format!(", {}/h", dollars(usd)))
+                .unwrap_or_default();
             table.row([
                 name(&fleet.hardware()) + &price,
                 self.outcome(fleet),
@@ -217,10 +261,21 @@ impl Plan {
 
 /// Each target, and the result under each seed or window and with slower steps.
 fn sureness_table(best: &Candidate, evidence: &Evidence) -> Table {
-    let mut table =
-        Table::new([""].into_iter().chain(best.checks.iter().map(|check| &*check.name)));
-    let limit = |check: &Check| check.target.replace("at most", "≤").replace("at least", "≥");
-    table.row(["Target".to_owned()].into_iter().chain(best.checks.iter().map(limit)));
+    let mut table = Table::new(
+        [""].into_iter()
+            .chain(best.checks.iter().map(|check| &*check.name)),
+    );
+    let limit = |check: &Check| {
+        check
+            .target
+            .replace("at most", "≤")
+            .replace("at least", "≥")
+    };
+    table.row(
+        ["Target".to_owned()]
+            .into_iter()
+            .chain(best.checks.iter().map(limit)),
+    );
     let mut rows = vec![("As predicted".to_owned(), best.checks.clone())];
     let samples = evidence.spread.iter();
     if evidence.spread.iter().any(|sample| sample.is_seed) {
@@ -229,8 +284,16 @@ fn sureness_table(best: &Candidate, evidence: &Evidence) -> Table {
     } else {
         rows.extend(samples.map(|sample| (sample.name.clone(), sample.checks.clone())));
     }
-    rows.push(("Model error".to_owned(), evidence.model_error.checks.clone()));
-    rows.extend(evidence.after_loss.clone().map(|checks| ("Lost replica".to_owned(), checks)));
+    rows.push((
+        "Model error".to_owned(),
+        evidence.model_error.checks.clone(),
+    ));
+    rows.extend(
+        evidence
+            .after_loss
+            .clone()
+            .map(|checks| ("Lost replica".to_owned(), checks)),
+    );
     for (name, checks) in rows {
         let cell = |wanted: &Check| {
             let check = checks.iter().find(|check| check.has_same_target(wanted));
@@ -238,7 +301,11 @@ fn sureness_table(best: &Candidate, evidence: &Evidence) -> Table {
                 format!("{}{}", if check.met { "" } else { "✗ " }, check.result)
             })
         };
-        table.row([unbroken(&name)].into_iter().chain(best.checks.iter().map(cell)));
+        table.row(
+            [unbroken(&name)]
+                .into_iter()
+                .chain(best.checks.iter().map(cell)),
+        );
     }
     table
 }
@@ -246,11 +313,17 @@ fn sureness_table(best: &Candidate, evidence: &Evidence) -> Table {
 fn what_if_table(best: &Candidate, evidence: &Evidence) -> Table {
     let cost = best.usd_per_hour.map(|_| "Per hour");
     let mut table = Table::new(["", "Replicas", "GPUs"].into_iter().chain(cost));
-    let cases = evidence.what_if.iter().map(|case| (&*case.case, case.fleet.as_ref()));
+    let cases = evidence
+        .what_if
+        .iter()
+        .map(|case| (&*case.case, case.fleet.as_ref()));
     for (name, fleet) in [("As planned", Some(best))].into_iter().chain(cases) {
         let cells = fleet.map(|fleet| {
             [
-                fleet.prefill_replicas.map(|prefill| format!("{prefill} + ")).unwrap_or_default()
+                fleet
+                    .prefill_replicas
+                    .map(|prefill| format!("{prefill} + "))
+                    .unwrap_or_default()
                     + &count(fleet.replicas.into()),
                 count(fleet.gpus.into()),
                 optional(fleet.usd_per_hour, dollars),

@@ -104,7 +104,13 @@ impl<'a> Search<'a> {
     /// A search for fleets that pass with every margin.
     pub fn new(lab: &'a Lab<'a>, kinds: Vec<Kind>) -> Self {
         let standard = Standard::WithMargins;
-        Self { lab, kinds, standard, cost_limit: None, tried: BTreeMap::new() }
+        Self {
+            lab,
+            kinds,
+            standard,
+            cost_limit: None,
+            tried: BTreeMap::new(),
+        }
     }
 
     /// A search for the cheapest fleet that passes with no margin and costs less than any `cost`.
@@ -137,7 +143,11 @@ impl<'a> Search<'a> {
                 return self.shrink_best();
             }
             let stands = self.incumbents() == incumbents;
-            width = if stands { 2 * width.min(batch.len()) } else { width / 2 };
+            width = if stands {
+                2 * width.min(batch.len())
+            } else {
+                width / 2
+            };
             width = width.clamp(*BATCH.start(), *BATCH.end());
         }
     }
@@ -164,7 +174,10 @@ impl<'a> Search<'a> {
     pub fn find_each(&mut self, kinds: &[usize], cost: u64) -> Result<(), Error> {
         loop {
             let next = |&kind: &usize| {
-                Some((kind, self.next(kind, self.kinds[kind].most_within(cost), false)?))
+                Some((
+                    kind,
+                    self.next(kind, self.kinds[kind].most_within(cost), false)?,
+                ))
             };
             let batch: Vec<_> = kinds.iter().filter_map(next).collect();
             if batch.is_empty() {
@@ -176,8 +189,12 @@ impl<'a> Search<'a> {
 
     /// Tries these fleets, and returns the work that their screens took.
     fn run(&mut self, batch: &[Choice], goal: Goal) -> Result<u64, Error> {
-        let screens =
-            self.lab.run(batch.iter().map(|&choice| self.trial(choice).screen()).collect())?;
+        let screens = self.lab.run(
+            batch
+                .iter()
+                .map(|&choice| self.trial(choice).screen())
+                .collect(),
+        )?;
         let mut screened: Vec<(Choice, Outcome)> = batch.iter().copied().zip(screens).collect();
         // The best are confirmed first, since each that holds may make the rest needless.
         screened.sort_by_key(|(choice, outcome)| self.rank(*choice, outcome.finished()));
@@ -198,7 +215,14 @@ impl<'a> Search<'a> {
             }
             let stopped_early = matches!(outcome, Outcome::GaveUp(_));
             let passed = self.trial(choice).confirm(outcome)?;
-            self.tried.insert(choice, Tried { passed, lasted, stopped_early });
+            self.tried.insert(
+                choice,
+                Tried {
+                    passed,
+                    lasted,
+                    stopped_early,
+                },
+            );
         }
         Ok(work)
     }
@@ -231,7 +255,12 @@ impl<'a> Search<'a> {
     /// A fleet that passes.
     pub fn candidate(&self, choice: Choice) -> Option<Candidate> {
         let run = self.figures(choice)?;
-        Some(Candidate::new(self.lab.question, &self.kinds[choice.0], choice.1, run))
+        Some(Candidate::new(
+            self.lab.question,
+            &self.kinds[choice.0],
+            choice.1,
+            run,
+        ))
     }
 
     pub fn is_tried(&self, choice: Choice) -> bool {
@@ -240,7 +269,9 @@ impl<'a> Search<'a> {
 
     /// The fewest replicas of `kind` that are known to pass.
     pub fn smallest(&self, kind: usize) -> Option<u32> {
-        self.of_kind(kind).find(|(_, passes)| *passes).map(|(replicas, _)| replicas)
+        self.of_kind(kind)
+            .find(|(_, passes)| *passes)
+            .map(|(replicas, _)| replicas)
     }
 
     /// The smallest fleet of each kind that passes, the best first.
@@ -256,7 +287,14 @@ impl<'a> Search<'a> {
         let mut missed = Vec::new();
         for (&choice, tried) in self.tried.iter().filter(|(_, tried)| tried.passed.is_err()) {
             if let Some(lasted) = tried.lasted {
-                missed.push((if tried.stopped_early { lasted } else { u64::MAX }, choice));
+                missed.push((
+                    if tried.stopped_early {
+                        lasted
+                    } else {
+                        u64::MAX
+                    },
+                    choice,
+                ));
             }
         }
         missed.sort_by_key(|&(lasted, _)| std::cmp::Reverse(lasted));
@@ -282,7 +320,10 @@ impl<'a> Search<'a> {
                 } += 1;
             }
         }
-        Tally { pruned: tally.fleets - tally.simulated, ..tally }
+        Tally {
+            pruned: tally.fleets - tally.simulated,
+            ..tally
+        }
     }
 
     /// Each number of replicas of `kind` that was tried, rising, and whether it passes.
@@ -297,11 +338,17 @@ impl<'a> Search<'a> {
         let passing = self.passing();
         let best = passing.first().map(|&best| self.size(best).cost);
         if let (Standard::Bare, Some(cost)) = (self.standard, best.or(self.cost_limit)) {
-            return self.kinds.iter().map(|kind| (kind.gpu.clone(), cost)).collect();
+            return self
+                .kinds
+                .iter()
+                .map(|kind| (kind.gpu.clone(), cost))
+                .collect();
         }
         let mut incumbents = BTreeMap::new();
         for choice in passing {
-            incumbents.entry(self.kinds[choice.0].gpu.clone()).or_insert(self.size(choice).cost);
+            incumbents
+                .entry(self.kinds[choice.0].gpu.clone())
+                .or_insert(self.size(choice).cost);
         }
         incumbents
     }
@@ -309,11 +356,9 @@ impl<'a> Search<'a> {
     /// The most replicas of `kind` that are worth trying. The plainest kinds may win a tie.
     fn ceiling(&self, kind: usize, incumbents: &BTreeMap<String, u64>) -> u32 {
         let kind = &self.kinds[kind];
-        kind.most_within(
-            incumbents
-                .get(&kind.gpu)
-                .map_or(u64::MAX, |cost| cost.saturating_sub(u64::from(kind.knobs > 0))),
-        )
+        kind.most_within(incumbents.get(&kind.gpu).map_or(u64::MAX, |cost| {
+            cost.saturating_sub(u64::from(kind.knobs > 0))
+        }))
     }
 
     /// The next fleets that might beat an incumbent.
@@ -328,7 +373,10 @@ impl<'a> Search<'a> {
                 continue;
             };
             if climbs || self.smallest(index).is_some() {
-                leading.entry(&kind.gpu).or_default().push((index, replicas));
+                leading
+                    .entry(&kind.gpu)
+                    .or_default()
+                    .push((index, replicas));
             } else if has_incumbent || kind.prefill_replicas() == 0 || *kind.replicas.end() <= VAST
             {
                 others.push((index, replicas));
@@ -352,8 +400,10 @@ impl<'a> Search<'a> {
             .take_while(|(_, passes)| !passes)
             .last()
             .map(|(replicas, _)| replicas);
-        let low =
-            misses.map_or(0, |misses| misses + 1).max(kind.fewest).max(*kind.replicas.start());
+        let low = misses
+            .map_or(0, |misses| misses + 1)
+            .max(kind.fewest)
+            .max(*kind.replicas.start());
         let high = passes.map_or(ceiling, |passes| ceiling.min(passes - 1));
         let replicas = match passes {
             Some(_) => (low + high).div_ceil(2),
@@ -366,15 +416,25 @@ impl<'a> Search<'a> {
     /// The untried fleets that would beat an incumbent, those closest to it in cost first.
     fn doubtful(&self, incumbents: &BTreeMap<String, u64>, width: usize) -> Vec<Choice> {
         let largest = |(index, kind): (usize, &Kind)| {
-            let (fewest, ceiling) =
-                (kind.fewest.max(*kind.replicas.start()), self.ceiling(index, incumbents));
+            let (fewest, ceiling) = (
+                kind.fewest.max(*kind.replicas.start()),
+                self.ceiling(index, incumbents),
+            );
             let replicas =
                 (fewest..=ceiling).rfind(|&replicas| !self.is_tried((index, replicas)))?;
             Some((ceiling - replicas, (index, replicas)))
         };
-        let possible = self.kinds.iter().enumerate().filter(|(_, kind)| kind.is_possible());
+        let possible = self
+            .kinds
+            .iter()
+            .enumerate()
+            .filter(|(_, kind)| kind.is_possible());
         let mut doubtful: Vec<_> = possible.filter_map(largest).collect();
         doubtful.sort_unstable();
-        doubtful.into_iter().take(width).map(|(_, choice)| choice).collect()
+        doubtful
+            .into_iter()
+            .take(width)
+            .map(|(_, choice)| choice)
+            .collect()
     }
 }

@@ -12,9 +12,16 @@ fn quoted(text: &str) -> String {
 /// `program` and its arguments, with each flag on a line of its own.
 pub(super) fn command_line(program: &str, args: &[String]) -> String {
     let word = |arg: &String| {
-        format!(" {}{}", if arg.starts_with("--") { "\\\n  " } else { "" }, quoted(arg))
+        format!(
+            " {}{}",
+            if arg.starts_with("--") { "\\\n  " } else { "" },
+            quoted(arg)
+        )
     };
-    [program.to_owned()].into_iter().chain(args.iter().map(word)).collect()
+    [program.to_owned()]
+        .into_iter()
+        .chain(args.iter().map(word))
+        .collect()
 }
 
 /// Arguments, as they are put together.

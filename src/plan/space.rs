@@ -32,22 +32,45 @@ const MAX_POINTS: usize = 2000;
 pub(super) fn kinds(lab: &Lab<'_>, options: &Options) -> Result<Vec<Kind>, Error> {
     let given = &lab.question.scenario;
     let mut axes = options.vary.clone();
-    let default = if options.max_rate { &ENGINES[..1] } else { &ENGINES };
+    let default = if options.max_rate {
+        &ENGINES[..1]
+    } else {
+        &ENGINES
+    };
     let policy = vary::policies(given, &mut axes, default)?;
-    policy.iter().try_for_each(|policy| lab.registry.find(&policy.name).map(drop))?;
+    policy
+        .iter()
+        .try_for_each(|policy| lab.registry.find(&policy.name).map(drop))?;
     let names_policies = !given.policy.is_empty() || axes.len() < options.vary.len();
     if !axes.iter().any(|axis| axis.key == "gpu") {
-        axes.insert(0, vary::Vary { key: "gpu".to_owned(), values: gpus(given, options) });
+        axes.insert(
+            0,
+            vary::Vary {
+                key: "gpu".to_owned(),
+                values: gpus(given, options),
+            },
+        );
     } else if !options.gpus.is_empty() {
-        return Err(Error::Input("list GPU types with --gpu or with --vary, not both".to_owned()));
+        return Err(Error::Input(
+            "list GPU types with --gpu or with --vary, not both".to_owned(),
+        ));
     }
-    let points = vary::grid(&Scenario { policy, ..given.clone() }, &axes)?;
+    let points = vary::grid(
+        &Scenario {
+            policy,
+            ..given.clone()
+        },
+        &axes,
+    )?;
     if points.len() > MAX_POINTS {
         return Err(Error::Input(format!(
             "GPUs, policies and --vary make over {MAX_POINTS} combinations; give fewer"
         )));
     }
-    if points.iter().any(|point| point.scenario.question() != given.question()) {
+    if points
+        .iter()
+        .any(|point| point.scenario.question() != given.question())
+    {
         return Err(Error::Input(
             "a plan is for one load and one set of targets; use `sweep` to vary those".to_owned(),
         ));
@@ -88,16 +111,25 @@ pub(super) fn kinds(lab: &Lab<'_>, options: &Options) -> Result<Vec<Kind>, Error
 }
 
 fn gpus(scenario: &Scenario, options: &Options) -> Vec<String> {
-    let priced = scenario.price.iter().map(|price| price.gpu.clone()).collect();
-    let choices = [options.gpus.clone(), scenario.deployment.gpu.iter().cloned().collect(), priced];
-    let mut gpus =
-        choices.into_iter().find(|gpus| !gpus.is_empty()).unwrap_or(vec!["h100".to_owned()]);
+    let priced = scenario
+        .price
+        .iter()
+        .map(|price| price.gpu.clone())
+        .collect();
+    let choices = [
+        options.gpus.clone(),
+        scenario.deployment.gpu.iter().cloned().collect(),
+        priced,
+    ];
+    let mut gpus = choices
+        .into_iter()
+        .find(|gpus| !gpus.is_empty())
+        .unwrap_or(vec!["h100".to_owned()]);
     let mut seen = std::collections::BTreeSet::new();
     gpus.retain(|gpu| {
-        seen.insert(
-            Profile::find(gpu)
-                .map_or(gpu.clone(), |profile| format!("{} {:?}", profile.gpu.name, profile.path)),
-        )
+        seen.insert(Profile::find(gpu).map_or(gpu.clone(), |profile| {
+            format!("{} {:?}", profile.gpu.name, profile.path)
+        }))
     });
     gpus
 }
@@ -105,13 +137,31 @@ fn gpus(scenario: &Scenario, options: &Options) -> Vec<String> {
 /// The ways to spread the model over one replica's GPUs, each with its count of knobs.
 fn parallelisms(scenario: &Scenario, options: &Options) -> Result<Vec<(Scenario, u8)>, Error> {
     let given = &scenario.deployment;
-    let with = |deployment, knobs| (Scenario { deployment, ..scenario.clone() }, knobs);
-    let tensor = |size| DeploymentOptions { tensor_parallel_size: Some(size), ..given.clone() };
+    let with = |deployment, knobs| {
+        (
+            Scenario {
+                deployment,
+                ..scenario.clone()
+            },
+            knobs,
+        )
+    };
+    let tensor = |size| DeploymentOptions {
+        tensor_parallel_size: Some(size),
+        ..given.clone()
+    };
     if given.tensor_parallel_size.is_some() || options.max_rate {
-        return Ok(vec![with(tensor(given.tensor_parallel_size.unwrap_or(1)), 0)]);
+        return Ok(vec![with(
+            tensor(given.tensor_parallel_size.unwrap_or(1)),
+            0,
+        )]);
     }
     let mut layouts: Vec<_> = [1, 2, 4, 8].map(|size| with(tensor(size), 0)).into();
-    if given.pipeline_parallel_size.or(given.data_parallel_size).is_some() {
+    if given
+        .pipeline_parallel_size
+        .or(given.data_parallel_size)
+        .is_some()
+    {
         return Ok(layouts);
     }
     let whole = tensor(1).resolve()?;
@@ -121,11 +171,24 @@ fn parallelisms(scenario: &Scenario, options: &Options) -> Result<Vec<(Scenario,
         .into_iter()
         .filter(|&nodes| whole.weight_bytes() > node_bytes * u64::from(nodes) / 4);
     layouts.extend(nodes.map(|nodes| {
-        with(DeploymentOptions { pipeline_parallel_size: Some(nodes), ..tensor(8) }, 0)
+        with(
+            DeploymentOptions {
+                pipeline_parallel_size: Some(nodes),
+                ..tensor(8)
+            },
+            0,
+        )
     }));
     if whole.model().experts.is_some() {
-        let experts =
-            |deployment| with(DeploymentOptions { enable_expert_parallel: true, ..deployment }, 1);
+        let experts = |deployment| {
+            with(
+                DeploymentOptions {
+                    enable_expert_parallel: true,
+                    ..deployment
+                },
+                1,
+            )
+        };
         layouts.extend(
             [4, 8]
                 .into_iter()
@@ -133,7 +196,10 @@ fn parallelisms(scenario: &Scenario, options: &Options) -> Result<Vec<(Scenario,
                 .map(|size| experts(tensor(size))),
         );
         layouts.extend([4, 8, 16].map(|ranks| {
-            experts(DeploymentOptions { data_parallel_size: Some(ranks), ..tensor(1) })
+            experts(DeploymentOptions {
+                data_parallel_size: Some(ranks),
+                ..tensor(1)
+            })
         }));
     }
     Ok(layouts)
@@ -150,9 +216,15 @@ type Found = Result<Vec<Kind>, Error>;
 impl Space<'_> {
     /// The kinds with one GPU, parallelism and policy. The outer error ends the plan.
     fn kinds_of(&self, scenario: &Scenario, knobs: u8) -> Result<Found, Error> {
-        let Options { pools, max_rate, .. } = *self.options;
-        let FleetOptions { prefill_replicas, kv_offloading_size, kv_offloading_gb_per_s, .. } =
-            scenario.fleet;
+        let Options {
+            pools, max_rate, ..
+        } = *self.options;
+        let FleetOptions {
+            prefill_replicas,
+            kv_offloading_size,
+            kv_offloading_gb_per_s,
+            ..
+        } = scenario.fleet;
         let lose_replica_at = scenario.fleet.lose_replica_at.clone();
         let one_pool = FleetOptions {
             kv_offloading_size,
@@ -183,12 +255,19 @@ impl Space<'_> {
         };
         let mut tuned = vec![plain];
         for (scenario, extra) in self.settings(scenario, fleet.as_ref()) {
-            tuned.extend(self.kind(&scenario, knobs + extra)?.ok().map(|(kind, _)| kind));
+            tuned.extend(
+                self.kind(&scenario, knobs + extra)?
+                    .ok()
+                    .map(|(kind, _)| kind),
+            );
         }
         let routed: Vec<_> = tuned.iter().flat_map(|kind| self.routers(kind)).collect();
         let may_split = pools.is_none() && prefill_replicas.or(scenario.replicas).is_none();
         if may_split && fleet.is_some_and(|fleet| fleet.facts().kv_rule != KvRule::NoCache) {
-            tuned.extend(self.two_pools(scenario, knobs + TWO_POOL_KNOBS)?.unwrap_or_default());
+            tuned.extend(
+                self.two_pools(scenario, knobs + TWO_POOL_KNOBS)?
+                    .unwrap_or_default(),
+            );
         }
         Ok(Ok([tuned, routed].concat()))
     }
@@ -197,11 +276,13 @@ impl Space<'_> {
     fn two_pools(&self, scenario: &Scenario, knobs: u8) -> Result<Found, Error> {
         let (mut split, mut kinds) = (scenario.clone(), Vec::new());
         split.fleet.prefill_replicas = Some(1);
-        split.router.get_or_insert(if self.lab.demand.reusable > REUSABLE {
-            RouterKind::CacheAware
-        } else {
-            RouterKind::LeastLoaded
-        });
+        split
+            .router
+            .get_or_insert(if self.lab.demand.reusable > REUSABLE {
+                RouterKind::CacheAware
+            } else {
+                RouterKind::LeastLoaded
+            });
         let mut bases = match self.kind(&split, knobs)? {
             Ok((kind, _)) => vec![kind],
             Err(error) => return Ok(Err(error)),
@@ -215,7 +296,10 @@ impl Space<'_> {
             .or(split.fleet.prefill_tensor_parallel_size);
         if let (None, Some(tensor @ 2..)) = (pinned, split.deployment.tensor_parallel_size) {
             split.fleet.prefill_tensor_parallel_size = Some(tensor / 2);
-            let narrow = self.kind(&split, knobs + 1)?.ok().filter(|(_, fleet)| fleet.is_some());
+            let narrow = self
+                .kind(&split, knobs + 1)?
+                .ok()
+                .filter(|(_, fleet)| fleet.is_some());
             bases.extend(narrow.map(|(kind, _)| kind));
         }
         // 1, 2, 3, 4, 6, 8, 12 and so on.
@@ -225,7 +309,10 @@ impl Space<'_> {
         for size in sizes.take_while(|&size| size < self.max_gpus()) {
             for mut kind in bases.iter().cloned() {
                 kind.scenario.fleet.prefill_replicas = Some(size);
-                kinds.push(Kind { replicas: self.replicas(&kind), ..kind });
+                kinds.push(Kind {
+                    replicas: self.replicas(&kind),
+                    ..kind
+                });
             }
         }
         Ok(Ok(kinds))
@@ -239,7 +326,11 @@ impl Space<'_> {
     fn replicas(&self, kind: &Kind) -> RangeInclusive<u32> {
         let most = self.max_gpus().saturating_sub(kind.size(0).gpus) / kind.each.gpus;
         let fewest = kind.scenario.fleet.lose_replica_at.len() as u32 + 1;
-        match kind.scenario.replicas.or(self.options.max_rate.then_some(1)) {
+        match kind
+            .scenario
+            .replicas
+            .or(self.options.max_rate.then_some(1))
+        {
             Some(pinned) if self.options.max_gpus.is_none() => pinned..=pinned,
             Some(pinned) => pinned..=pinned.min(most),
             None => {
@@ -255,7 +346,12 @@ impl Space<'_> {
         scenario: &Scenario,
         knobs: u8,
     ) -> Result<Result<(Kind, Option<Fleet>), Error>, Error> {
-        let Lab { registry, question, demand, .. } = self.lab;
+        let Lab {
+            registry,
+            question,
+            demand,
+            ..
+        } = self.lab;
         let (policy, deployment) = match scenario.deployment.resolve().map_err(Error::from) {
             Err(error) if is_refusal(&error) => return Ok(Err(error)),
             deployment => (&scenario.policy[0], deployment?),
@@ -278,10 +374,21 @@ impl Space<'_> {
         };
         kind.replicas = self.replicas(&kind);
         let smallest = kind.with_replicas(*kind.replicas.start());
-        let fleet = match Fleet::on(deployment, &smallest, policy, registry, question.load.traffic)
-        {
+        let fleet = match Fleet::on(
+            deployment,
+            &smallest,
+            policy,
+            registry,
+            question.load.traffic,
+        ) {
             Err(Error::Cost(dryserve_cost::Error::DoesNotFit(reason))) => {
-                return Ok(Ok((Kind { misfit: Some(reason), ..kind }, None)));
+                return Ok(Ok((
+                    Kind {
+                        misfit: Some(reason),
+                        ..kind
+                    },
+                    None,
+                )));
             }
             Err(error) if is_refusal(&error) => return Ok(Err(error)),
             fleet => fleet?,
@@ -314,19 +421,29 @@ impl Space<'_> {
     /// by that in TPOT.
     fn error_margin(&self, fleet: &Fleet) -> Slowdown {
         if let Some(share) = self.options.model_error {
-            return Slowdown { prefill: share, decode: share };
+            return Slowdown {
+                prefill: share,
+                decode: share,
+            };
         }
         let error_of = |pool: &Fleet| pool.deployment.model_error(pool.facts());
         let prefill_pool = fleet.prefill.as_deref().unwrap_or(fleet);
-        Slowdown { prefill: error_of(prefill_pool).ttft, decode: error_of(fleet).tpot }
+        Slowdown {
+            prefill: error_of(prefill_pool).ttft,
+            decode: error_of(fleet).tpot,
+        }
     }
 
     /// `scenario` with other token budgets and sequence limits, each with its count of knobs.
     fn settings(&self, scenario: &Scenario, fleet: Option<&Fleet>) -> Vec<(Scenario, u8)> {
         let (engine, policy) = (&scenario.engine, &scenario.policy[0]);
         let is_open = |keys: &[&str]| keys.iter().all(|key| policy.option(key).is_none());
-        let own =
-            fleet.map(|fleet| (fleet.facts().max_num_batched_tokens, fleet.facts().max_num_seqs));
+        let own = fleet.map(|fleet| {
+            (
+                fleet.facts().max_num_batched_tokens,
+                fleet.facts().max_num_seqs,
+            )
+        });
         let mut budgets = vec![engine.max_num_batched_tokens];
         if budgets[0].is_none()
             && engine.enable_chunked_prefill != Some(false)
@@ -346,7 +463,12 @@ impl Space<'_> {
         if limits[0].is_none()
             && self.lab.question.load.targets.limit_decoding()
             && own.is_none_or(|own| own.1 > FEW_SEQS)
-            && is_open(&["max_num_seqs", "max_batch_size", "max_running_requests", "slots"])
+            && is_open(&[
+                "max_num_seqs",
+                "max_batch_size",
+                "max_running_requests",
+                "slots",
+            ])
         {
             limits.push(Some(FEW_SEQS));
         }
@@ -354,7 +476,10 @@ impl Space<'_> {
         for (b, &budget) in budgets.iter().enumerate() {
             for (l, &limit) in limits.iter().enumerate().filter(|(l, _)| b + l > 0) {
                 let mut tuned = scenario.clone();
-                (tuned.engine.max_num_batched_tokens, tuned.engine.max_num_seqs) = (budget, limit);
+                (
+                    tuned.engine.max_num_batched_tokens,
+                    tuned.engine.max_num_seqs,
+                ) = (budget, limit);
                 settings.push((tuned, u8::from(b > 0) + u8::from(l > 0)));
             }
         }
@@ -364,17 +489,27 @@ impl Space<'_> {
     /// `kind` behind each other router that could help. One replica needs none.
     fn routers(&self, kind: &Kind) -> Vec<Kind> {
         let is_reusable = self.lab.demand.reusable > REUSABLE;
-        let has_sessions =
-            self.lab.question.load.workload.requests.iter().any(|request| request.session > 0);
+        let has_sessions = self
+            .lab
+            .question
+            .load
+            .workload
+            .requests
+            .iter()
+            .any(|request| request.session > 0);
         let routers = [
             (RouterKind::LeastLoaded, true),
             (RouterKind::CacheAware, is_reusable),
             (RouterKind::SessionAffinity, is_reusable && has_sessions),
         ];
-        let routers =
-            routers.into_iter().filter(|(_, helps)| *helps && kind.scenario.router.is_none());
+        let routers = routers
+            .into_iter()
+            .filter(|(_, helps)| *helps && kind.scenario.router.is_none());
         let routed = routers.map(|(router, _)| Kind {
-            scenario: Scenario { router: Some(router), ..kind.scenario.clone() },
+            scenario: Scenario {
+                router: Some(router),
+                ..kind.scenario.clone()
+            },
             knobs: kind.knobs + 1,
             replicas: (*kind.replicas.start()).max(2)..=*kind.replicas.end(),
             ..kind.clone()

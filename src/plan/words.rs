@@ -24,7 +24,11 @@ impl Plan {
         let hardware = format!("{} ({})", best.hardware(), best.layout);
         let price = price.unwrap_or_default();
         if let Some(rate) = best.max_request_rate {
-            let within = if self.targets.is_empty() { "" } else { " within the targets" };
+            let within = if self.targets.is_empty() {
+                ""
+            } else {
+                " within the targets"
+            };
             return format!(
                 "{hardware} sustains {} requests a second{within}{}.",
                 floored(rate),
@@ -53,27 +57,36 @@ impl Plan {
 
     /// How much more traffic the best fleet takes, as a share.
     pub(super) fn headroom(&self) -> Option<f64> {
-        let most = self
-            .evidence
-            .as_ref()?
-            .max_rate
-            .filter(|_| self.best.as_ref().is_some_and(|best| best.max_request_rate.is_none()));
+        let most = self.evidence.as_ref()?.max_rate.filter(|_| {
+            self.best
+                .as_ref()
+                .is_some_and(|best| best.max_request_rate.is_none())
+        });
         Some(most?.factor - 1.0)
     }
 
     /// The answer with no margin, and what is wrong with it.
     pub(super) fn bare_sentence(&self) -> Option<String> {
         let bare = self.bare_minimum.as_ref()?;
-        let but = bare.shortfall.as_ref().map(|shortfall| format!(" But {shortfall}."));
+        let but = bare
+            .shortfall
+            .as_ref()
+            .map(|shortfall| format!(" But {shortfall}."));
         let but = but.unwrap_or_default();
         Some(match bare.max_request_rate {
             Some(rate) => {
-                format!("With no margin it reaches {} requests a second.{but}", floored(rate))
+                format!(
+                    "With no margin it reaches {} requests a second.{but}",
+                    floored(rate)
+                )
             }
             None if self.best.as_ref() == Some(bare) => {
                 "The bare minimum, with no margin, is the same fleet.".to_owned()
             }
-            None => format!("The bare minimum, with no margin, is {}.{but}", bare.describe()),
+            None => format!(
+                "The bare minimum, with no margin, is {}.{but}",
+                bare.describe()
+            ),
         })
     }
 
@@ -84,18 +97,30 @@ impl Plan {
             if !self.targets.is_empty() {
                 lines.push(format!("Targets: {}.", self.targets.join("; ")));
             }
-            lines.extend(self.out_of_reach.iter().flat_map(|reach| self.ways_out(reach)));
+            lines.extend(
+                self.out_of_reach
+                    .iter()
+                    .flat_map(|reach| self.ways_out(reach)),
+            );
             return lines;
         };
-        let rate = self.request_rate.filter(|_| best.max_request_rate.is_none());
-        let rate = rate.map(|rate| format!(", at {} a second", number(rate))).unwrap_or_default();
+        let rate = self
+            .request_rate
+            .filter(|_| best.max_request_rate.is_none());
+        let rate = rate
+            .map(|rate| format!(", at {} a second", number(rate)))
+            .unwrap_or_default();
         let mut lines = vec![format!("Load: {}{rate}.", self.load)];
         let mut results = Vec::new();
         for check in best.checks.iter().filter(|check| check.latency().is_some()) {
             results.push(format!("{} ({})", check.clause(), check.target));
         }
         if !results.is_empty() {
-            lines.push(format!("Targets, in {}: {}.", self.windows, results.join("; ")));
+            lines.push(format!(
+                "Targets, in {}: {}.",
+                self.windows,
+                results.join("; ")
+            ));
         }
         lines.push(model_error(&evidence.model_error));
         lines.extend(spread(evidence));
@@ -111,14 +136,17 @@ impl Plan {
                 nearest.fleet.describe()
             )
         });
-        let slower = reach.max_rate.zip(self.near_misses.first()).map(|(most, fleet)| {
-            format!(
-                "{} meets them up to {} requests a second, {} of this load.",
-                fleet.hardware(),
-                floored(most.request_rate),
-                whole_percent(most.factor)
-            )
-        });
+        let slower = reach
+            .max_rate
+            .zip(self.near_misses.first())
+            .map(|(most, fleet)| {
+                format!(
+                    "{} meets them up to {} requests a second, {} of this load.",
+                    fleet.hardware(),
+                    floored(most.request_rate),
+                    whole_percent(most.factor)
+                )
+            });
         nearest.into_iter().chain(slower).collect()
     }
 
@@ -130,14 +158,20 @@ impl Plan {
         let Some(best) = self.best.as_ref().filter(|_| fleet.meets_targets) else {
             return format!("Misses: {}", faults(&fleet.checks));
         };
-        let extra =
-            fleet.usd_per_hour.zip(best.usd_per_hour).map(|(ours, least)| ours / least - 1.0);
+        let extra = fleet
+            .usd_per_hour
+            .zip(best.usd_per_hour)
+            .map(|(ours, least)| ours / least - 1.0);
         match (fleet.max_request_rate, extra) {
             (Some(rate), _) => format!("Sustains {} requests a second", floored(rate)),
             _ if fleet == best => "Chosen".to_owned(),
             (_, Some(extra @ 1e-9..)) => format!(
                 "Costs {} more",
-                if extra < 0.01 { percent(extra) } else { format!("{}%", fixed(extra * 100.0, 0)) }
+                if extra < 0.01 {
+                    percent(extra)
+                } else {
+                    format!("{}%", fixed(extra * 100.0, 0))
+                }
             ),
             _ if fleet.gpus > best.gpus => {
                 format!("Needs {} more", plural(fleet.gpus - best.gpus, "GPU"))
@@ -156,15 +190,21 @@ impl Tally {
             (self.pruned_by_memory, "do not fit in memory"),
             (self.pruned_by_bounds, "break a physical bound"),
             (self.pruned_by_cost, "are no better than one that passes"),
-            (self.presumed_to_miss, "are smaller than one of their kind that misses"),
+            (
+                self.presumed_to_miss,
+                "are smaller than one of their kind that misses",
+            ),
         ];
         let reasons: Vec<_> = reasons
             .iter()
             .filter(|(n, _)| *n > 0)
             .map(|(n, why)| format!("{} {why}", count(*n)))
             .collect();
-        let reasons =
-            if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join("; ")) };
+        let reasons = if reasons.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", reasons.join("; "))
+        };
         let [fleets, simulated, stopped, pruned] =
             [self.fleets, self.simulated, self.stopped_early, self.pruned].map(count);
         format!(
@@ -176,11 +216,23 @@ impl Tally {
 fn spread(evidence: &Evidence) -> Option<String> {
     let all = evidence.spread.len();
     if evidence.spread.first()?.is_seed {
-        return Some(format!("Seeds: it holds on all {all} that the search did not use."));
+        return Some(format!(
+            "Seeds: it holds on all {all} that the search did not use."
+        ));
     }
-    let held = evidence.spread.iter().filter(|sample| all_met(&sample.checks)).count();
-    let advice = if held < all { " Give a shorter --slo-window to plan for those." } else { "" };
-    Some(format!("Shorter windows: it holds in {held} of {all} equal parts of the run.{advice}"))
+    let held = evidence
+        .spread
+        .iter()
+        .filter(|sample| all_met(&sample.checks))
+        .count();
+    let advice = if held < all {
+        " Give a shorter --slo-window to plan for those."
+    } else {
+        ""
+    };
+    Some(format!(
+        "Shorter windows: it holds in {held} of {all} equal parts of the run.{advice}"
+    ))
 }
 
 fn model_error(error: &ModelError) -> String {
@@ -202,8 +254,15 @@ fn model_error(error: &ModelError) -> String {
 }
 
 pub(super) fn binding(evidence: &Evidence) -> String {
-    let Binding { resource, target, evidence: shown } = &evidence.binds;
-    let gives = match evidence.bare_max_rate.map(|most| floored(most.request_rate)) {
+    let Binding {
+        resource,
+        target,
+        evidence: shown,
+    } = &evidence.binds;
+    let gives = match evidence
+        .bare_max_rate
+        .map(|most| floored(most.request_rate))
+    {
         Some(rate) if target == "Queue" => {
             format!("With no margin, past {rate} requests a second the queue keeps growing")
         }
@@ -226,5 +285,10 @@ pub(super) fn whole_percent(share: f64) -> String {
 
 pub(super) fn capitalised(text: &str) -> String {
     let mut chars = text.chars();
-    chars.next().into_iter().flat_map(char::to_uppercase).chain(chars).collect()
+    chars
+        .next()
+        .into_iter()
+        .flat_map(char::to_uppercase)
+        .chain(chars)
+        .collect()
 }

@@ -35,7 +35,11 @@ pub fn read(
             "{}; a scenario is TOML, with lines such as model = \"llama-3.1-8b\"",
             error.message()
         );
-        Error::at(path, line(error.span().map_or(0, |span| span.start)), problem)
+        Error::at(
+            path,
+            line(error.span().map_or(0, |span| span.start)),
+            problem,
+        )
     })?;
     let (mut args, mut seen) = (Vec::new(), Vec::new());
     for (key, value) in &table {
@@ -49,11 +53,16 @@ pub fn read(
         }
         let arg = find(command, key.get_ref()).map_err(|unknown| error(format!("{unknown}")))?;
         if seen.contains(&arg.get_id()) {
-            return Err(error(format!("`{}` is set twice; remove one", arg.get_id())));
+            return Err(error(format!(
+                "`{}` is set twice; remove one",
+                arg.get_id()
+            )));
         }
         seen.push(arg.get_id());
         let folder = path.parent().unwrap_or(Path::new(""));
-        let value = relocate(arg.get_id().as_str(), json(value), |file| Some(folder.join(file)));
+        let value = relocate(arg.get_id().as_str(), json(value), |file| {
+            Some(folder.join(file))
+        });
         let own = arguments(arg, &value).map_err(error)?;
         args.extend(own.into_iter().filter(|_| wanted(arg)));
     }
@@ -70,8 +79,12 @@ pub fn arguments(arg: &Arg, value: &Value) -> Result<Vec<String>, String> {
     if own.len() > 1 && !matches!(arg.get_action(), ArgAction::Append) {
         return Err(format!("`{}` takes one value", arg.get_id()));
     }
-    let alone = Command::new("dryserve").no_binary_name(true).arg(arg.clone());
-    alone.try_get_matches_from(&own).map_err(|problem| message(&problem))?;
+    let alone = Command::new("dryserve")
+        .no_binary_name(true)
+        .arg(arg.clone());
+    alone
+        .try_get_matches_from(&own)
+        .map_err(|problem| message(&problem))?;
     Ok(own)
 }
 
@@ -83,7 +96,10 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
         .read_to_string(&mut text)
         .map_err(|error| Error::file(path, error))?;
     if text.len() as u64 > MAX_BYTES {
-        return Err(Error::file(path, "a scenario has at most 1 MiB; a trace goes after --trace"));
+        return Err(Error::file(
+            path,
+            "a scenario has at most 1 MiB; a trace goes after --trace",
+        ));
     }
     Ok(text)
 }
@@ -103,17 +119,24 @@ pub fn write(table: Map<String, Value>) -> String {
 /// The flag that `key` names, in any letter case and with dashes or underscores.
 pub fn find<'a>(command: &'a Command, key: &str) -> Result<&'a Arg, UnknownName> {
     let name = key.trim_start_matches('-').to_lowercase().replace('_', "-");
-    let flags =
-        || command.get_arguments().filter(|arg| arg.get_long().is_some_and(|long| long != "help"));
+    let flags = || {
+        command
+            .get_arguments()
+            .filter(|arg| arg.get_long().is_some_and(|long| long != "help"))
+    };
     let found = flags().find(|arg| {
         arg.get_long() == Some(&name)
-            || arg.get_all_aliases().is_some_and(|aliases| aliases.contains(&&*name))
+            || arg
+                .get_all_aliases()
+                .is_some_and(|aliases| aliases.contains(&&*name))
     });
     found.ok_or_else(|| {
         UnknownName::new(
             "key",
             key,
-            flags().filter_map(Arg::get_long).map(|long| long.replace('-', "_")),
+            flags()
+                .filter_map(Arg::get_long)
+                .map(|long| long.replace('-', "_")),
         )
     })
 }
@@ -143,8 +166,11 @@ pub fn joined((flag, value): Flag) -> String {
 
 /// Turns vLLM's other spellings of a flag into ours: underscores, `--no-X` and `-tp`.
 pub fn respell(arg: OsString) -> OsString {
-    const NEGATABLE: [&str; 3] =
-        ["enable-prefix-caching", "async-scheduling", "enable-chunked-prefill"];
+    const NEGATABLE: [&str; 3] = [
+        "enable-prefix-caching",
+        "async-scheduling",
+        "enable-chunked-prefill",
+    ];
     let Some(text) = arg.to_str() else { return arg };
     let (flag, value) = text.split_at(text.find('=').unwrap_or(text.len()));
     let flag = flag.replace('_', "-");
@@ -176,9 +202,10 @@ pub fn message(error: &clap::Error) -> String {
 fn json(value: &toml::Value) -> Value {
     match value {
         toml::Value::Array(items) => items.iter().map(json).collect(),
-        toml::Value::Table(entries) => {
-            entries.iter().map(|(key, value)| (key.clone(), json(value))).collect()
-        }
+        toml::Value::Table(entries) => entries
+            .iter()
+            .map(|(key, value)| (key.clone(), json(value)))
+            .collect(),
         toml::Value::String(text) => text.clone().into(),
         toml::Value::Boolean(switch) => (*switch).into(),
         other => other.to_string().trim_end_matches(".0").into(),
@@ -197,9 +224,10 @@ fn relocate(
             .map_or(file.to_owned(), |path| path.to_string_lossy().into_owned())
     };
     match (key, value) {
-        (_, Value::Array(items)) => {
-            items.into_iter().map(|item| relocate(key, item, place)).collect()
-        }
+        (_, Value::Array(items)) => items
+            .into_iter()
+            .map(|item| relocate(key, item, place))
+            .collect(),
         ("trace" | "model" | "gpu" | "prefill_gpu" | "against", Value::String(file)) => {
             moved(&file).into()
         }

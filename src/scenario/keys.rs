@@ -26,7 +26,9 @@ pub fn from_keys<A: Args>(path: Option<&Path>, keys: &Map<String, Value>) -> Res
         given.push(arg.get_id());
     }
     if let Some(path) = path {
-        args.extend(file::read(path, &command, |arg| !given.contains(&arg.get_id()))?);
+        args.extend(file::read(path, &command, |arg| {
+            !given.contains(&arg.get_id())
+        })?);
     }
     let matches = command.try_get_matches_from(args);
     matches

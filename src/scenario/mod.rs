@@ -56,7 +56,12 @@ pub struct Scenario {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<u32>,
     /// How requests are spread over replicas [default: round-robin]
-    #[arg(long, value_name = "ROUTER", help_heading = "Fleet", ignore_case = true)]
+    #[arg(
+        long,
+        value_name = "ROUTER",
+        help_heading = "Fleet",
+        ignore_case = true
+    )]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub router: Option<RouterKind>,
     /// A prefill pool, a host-memory tier, losses and autoscaling.
@@ -94,7 +99,10 @@ impl Scenario {
 
     /// The flags that give this scenario, each followed by its value.
     pub fn to_args(&self) -> Vec<String> {
-        let flags = self.table().into_iter().flat_map(|(key, value)| file::flags(&key, &value));
+        let flags = self
+            .table()
+            .into_iter()
+            .flat_map(|(key, value)| file::flags(&key, &value));
         flags
             .flat_map(|(flag, value)| match value {
                 Some(value) if value == "false" || value.starts_with('-') => {
@@ -116,14 +124,20 @@ impl Scenario {
         };
         table.insert(arg.get_id().to_string(), value);
         Self::from_args(
-            table.iter().flat_map(|(key, value)| file::flags(key, value)).map(file::joined),
+            table
+                .iter()
+                .flat_map(|(key, value)| file::flags(key, value))
+                .map(file::joined),
         )
     }
 
     /// This scenario with the defaults that name things spelled out.
     pub fn resolved(&self) -> Self {
         let mut scenario = self.clone();
-        scenario.deployment.model.get_or_insert("llama-3.1-8b".to_owned());
+        scenario
+            .deployment
+            .model
+            .get_or_insert("llama-3.1-8b".to_owned());
         scenario.deployment.gpu.get_or_insert("h100".to_owned());
         scenario.deployment.tensor_parallel_size.get_or_insert(1);
         scenario.seed.get_or_insert(0);
@@ -139,17 +153,38 @@ impl Scenario {
 
     /// The files that it reads.
     pub fn inputs(&self) -> Vec<PathBuf> {
-        let named = [&self.deployment.model, &self.deployment.gpu, &self.fleet.prefill_gpu]
-            .into_iter()
-            .flatten()
-            .map(Path::new);
-        named.chain(self.workload.inputs()).map(Path::to_owned).collect()
+        let named = [
+            &self.deployment.model,
+            &self.deployment.gpu,
+            &self.fleet.prefill_gpu,
+        ]
+        .into_iter()
+        .flatten()
+        .map(Path::new);
+        named
+            .chain(self.workload.inputs())
+            .map(Path::to_owned)
+            .collect()
     }
 
     /// Its load and its targets, without the fleet that should serve them.
     pub(crate) fn question(&self) -> Self {
-        let Self { seed, slo, attainment, slo_window, workload, .. } = self.clone();
-        Self { seed, slo, attainment, slo_window, workload, ..Self::default() }
+        let Self {
+            seed,
+            slo,
+            attainment,
+            slo_window,
+            workload,
+            ..
+        } = self.clone();
+        Self {
+            seed,
+            slo,
+            attainment,
+            slo_window,
+            workload,
+            ..Self::default()
+        }
     }
 
     /// The prefill pool, if there is one, as a fleet of its own.
@@ -157,13 +192,22 @@ impl Scenario {
         let (fleet, own) = (&self.fleet, &self.deployment);
         let deployment = DeploymentOptions {
             gpu: fleet.prefill_gpu.clone().or(own.gpu.clone()),
-            tensor_parallel_size: fleet.prefill_tensor_parallel_size.or(own.tensor_parallel_size),
+            tensor_parallel_size: fleet
+                .prefill_tensor_parallel_size
+                .or(own.tensor_parallel_size),
             data_parallel_size: fleet.prefill_data_parallel_size.or(own.data_parallel_size),
             ..own.clone()
         };
-        let FleetOptions { kv_offloading_size, kv_offloading_gb_per_s, .. } = *fleet;
-        let tier =
-            FleetOptions { kv_offloading_size, kv_offloading_gb_per_s, ..FleetOptions::default() };
+        let FleetOptions {
+            kv_offloading_size,
+            kv_offloading_gb_per_s,
+            ..
+        } = *fleet;
+        let tier = FleetOptions {
+            kv_offloading_size,
+            kv_offloading_gb_per_s,
+            ..FleetOptions::default()
+        };
         Some(Self {
             replicas: Some(fleet.prefill_replicas?),
             fleet: tier,
@@ -183,10 +227,18 @@ impl Scenario {
 
     /// The settings that are set.
     fn table(&self) -> Map<String, Value> {
-        let trace =
-            self.workload.trace.as_ref().map(|path| path.to_string_lossy().into_owned().into());
-        let unicode =
-            Self { workload: WorkloadOptions { trace, ..self.workload.clone() }, ..self.clone() };
+        let trace = self
+            .workload
+            .trace
+            .as_ref()
+            .map(|path| path.to_string_lossy().into_owned().into());
+        let unicode = Self {
+            workload: WorkloadOptions {
+                trace,
+                ..self.workload.clone()
+            },
+            ..self.clone()
+        };
         match serde_json::to_value(unicode) {
             Ok(Value::Object(table)) => table,
             _ => unreachable!("a scenario is a table of strings and numbers"),

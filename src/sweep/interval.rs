@@ -3,7 +3,9 @@
 use serde::Serialize;
 
 /// Student's t at 97.5%, for 1 to 10 degrees of freedom.
-const T: [f64; 10] = [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228];
+const T: [f64; 10] = [
+    12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228,
+];
 
 /// The mean of some values, and the 95% confidence interval of that mean.
 ///
@@ -28,8 +30,14 @@ impl Interval {
         let ci95 = freedom.checked_sub(1).map(|index| {
             let freedom = freedom as f64;
             // Past the table, Fisher's expansion is good to three digits.
-            let t = T.get(index).copied().unwrap_or(1.96 + (2.372 + 3.05 / freedom) / freedom);
-            let squares: f64 = values.iter().map(|value| (value - mean) * (value - mean)).sum();
+            let t = T
+                .get(index)
+                .copied()
+                .unwrap_or(1.96 + (2.372 + 3.05 / freedom) / freedom);
+            let squares: f64 = values
+                .iter()
+                .map(|value| (value - mean) * (value - mean))
+                .sum();
             t * (squares / freedom / count).sqrt()
         });
         Some(Self { mean, ci95 })

@@ -28,7 +28,11 @@ pub struct Journal<'a> {
 impl<'a> Journal<'a> {
     /// A journal at `path`, in front of `executor`. The file appears with the first outcome.
     pub fn new(path: PathBuf, executor: &'a dyn Executor) -> Self {
-        Self { path, executor, resumed: AtomicUsize::new(0) }
+        Self {
+            path,
+            executor,
+            resumed: AtomicUsize::new(0),
+        }
     }
 
     /// How many outcomes came from the file.
@@ -53,7 +57,9 @@ impl<'a> Journal<'a> {
         let lines = text.split(|&byte| byte == b'\n');
         let entries =
             lines.filter_map(|line| serde_json::from_slice::<(u64, Job, Outcome)>(line).ok());
-        Ok(entries.map(|(stamp, job, outcome)| ((stamp, format!("{job:?}")), outcome)).collect())
+        Ok(entries
+            .map(|(stamp, job, outcome)| ((stamp, format!("{job:?}")), outcome))
+            .collect())
     }
 
     fn append(&self, file: &mut Option<File>, line: &str) -> io::Result<()> {
@@ -61,8 +67,15 @@ impl<'a> Journal<'a> {
             Some(file) => file,
             None => {
                 fs::create_dir_all(self.path.parent().unwrap_or(Path::new("")))?;
-                let mut opened = OpenOptions::new().create(true).append(true).open(&self.path)?;
-                let start = if opened.metadata()?.len() == 0 { HEADER } else { "\n" };
+                let mut opened = OpenOptions::new()
+                    .create(true)
+                    .append(true)
+                    .open(&self.path)?;
+                let start = if opened.metadata()?.len() == 0 {
+                    HEADER
+                } else {
+                    "\n"
+                };
                 opened.write_all(start.as_bytes())?;
                 file.insert(opened)
             }
@@ -78,21 +91,29 @@ impl Executor for Journal<'_> {
         done: &(dyn Fn(usize, &Outcome) + Sync),
     ) -> Result<Vec<Outcome>, Error> {
         let (saved, mut digests) = (self.read()?, BTreeMap::new());
-        let stamps =
-            jobs.iter().map(|job| stamp(job, &mut digests)).collect::<Result<Vec<_>, _>>()?;
+        let stamps = jobs
+            .iter()
+            .map(|job| stamp(job, &mut digests))
+            .collect::<Result<Vec<_>, _>>()?;
         let look_up =
             |(job, &stamp): (&Job, &u64)| saved.get(&(stamp, format!("{job:?}"))).cloned();
         let known: Vec<_> = jobs.iter().zip(&stamps).map(look_up).collect();
         let mut missing = Vec::new();
         for (index, outcome) in known.iter().enumerate() {
-            outcome.as_ref().map_or_else(|| missing.push(index), |outcome| done(index, outcome));
+            outcome
+                .as_ref()
+                .map_or_else(|| missing.push(index), |outcome| done(index, outcome));
         }
-        self.resumed.fetch_add(jobs.len() - missing.len(), Ordering::Relaxed);
+        self.resumed
+            .fetch_add(jobs.len() - missing.len(), Ordering::Relaxed);
 
         let writer = Mutex::new((None, Ok(())));
         let save = |position: usize, outcome: &Outcome| {
             let index = missing[position];
-            let line = format!("{}\n", serde_json::json!([stamps[index], jobs[index], outcome]));
+            let line = format!(
+                "{}\n",
+                serde_json::json!([stamps[index], jobs[index], outcome])
+            );
             let (file, written) = &mut *writer.lock().unwrap_or_else(PoisonError::into_inner);
             if written.is_ok() {
                 *written = self.append(file, &line);
@@ -103,7 +124,10 @@ impl Executor for Journal<'_> {
         let mut fresh = self.executor.run(&left, &save)?.into_iter();
         let (_, written) = writer.into_inner().unwrap_or_else(PoisonError::into_inner);
         written.map_err(|error| OutError::Io(self.path.clone(), error))?;
-        Ok(known.into_iter().filter_map(|outcome| outcome.or_else(|| fresh.next())).collect())
+        Ok(known
+            .into_iter()
+            .filter_map(|outcome| outcome.or_else(|| fresh.next()))
+            .collect())
     }
 }
 
@@ -121,7 +145,9 @@ fn stamp(job: &Job, digests: &mut BTreeMap<PathBuf, u64>) -> Result<u64, Error> 
         ];
         for path in files {
             hasher.write_u64(
-                *digests.entry(path).or_insert_with_key(|path| digest(path).unwrap_or(0)),
+                *digests
+                    .entry(path)
+                    .or_insert_with_key(|path| digest(path).unwrap_or(0)),
             );
         }
     }

@@ -86,17 +86,30 @@ impl Point {
     /// The mean over its repeats of the figure called `key`. Identical runs give no interval.
     pub fn interval(&self, key: &str) -> Option<Interval> {
         let interval = Interval::of(self.runs.iter().map(|(_, run)| run.number(key)))?;
-        Some(if self.runs_differ() { interval } else { Interval { ci95: None, ..interval } })
+        Some(if self.runs_differ() {
+            interval
+        } else {
+            Interval {
+                ci95: None,
+                ..interval
+            }
+        })
     }
 
     /// Whether any two of its repeats came out differently.
     pub fn runs_differ(&self) -> bool {
-        self.runs.windows(2).any(|pair| pair[0].1.summary != pair[1].1.summary)
+        self.runs
+            .windows(2)
+            .any(|pair| pair[0].1.summary != pair[1].1.summary)
     }
 
     /// Whether every repeat meets every target.
     pub fn meets_targets(&self) -> bool {
-        self.refusal.is_none() && self.runs.iter().all(|(_, run)| run.judgement.meets_targets())
+        self.refusal.is_none()
+            && self
+                .runs
+                .iter()
+                .all(|(_, run)| run.judgement.meets_targets())
     }
 }
 
@@ -109,11 +122,17 @@ pub fn sweep(
     jobs::require_files(scenario)?;
     let mut axes = options.vary.clone();
     let policy = vary::policies(scenario, &mut axes, &["vllm"])?;
-    let scenario = Scenario { policy, ..scenario.clone() };
+    let scenario = Scenario {
+        policy,
+        ..scenario.clone()
+    };
     if options.vary.is_empty() {
         axes.push(load_axis(&scenario)?);
     }
-    let (grid, repeats) = (vary::grid(&scenario, &axes)?, options.repeats.unwrap_or(1).max(1));
+    let (grid, repeats) = (
+        vary::grid(&scenario, &axes)?,
+        options.repeats.unwrap_or(1).max(1),
+    );
     if grid.len().saturating_mul(repeats as usize) > vary::MAX_POINTS {
         return Err(Error::Input(format!(
             "a sweep has at most {} runs; lower --repeats",
@@ -139,10 +158,14 @@ pub fn sweep(
     runs.sort_by_cached_key(|(_, repeat, scenario)| {
         (*repeat, scenario.seed, json!(scenario.workload).to_string())
     });
-    let job = |scenario: &Scenario| Job { check: options.check, ..Job::new(scenario) };
+    let job = |scenario: &Scenario| Job {
+        check: options.check,
+        ..Job::new(scenario)
+    };
     let jobs: Vec<_> = runs.iter().map(|(.., scenario)| job(scenario)).collect();
-    let outcomes =
-        executor.run(&jobs, &|_, _| {}).map_err(|error| vary::with_flags(error, &axes))?;
+    let outcomes = executor
+        .run(&jobs, &|_, _| {})
+        .map_err(|error| vary::with_flags(error, &axes))?;
     for ((index, _, scenario), outcome) in runs.iter().zip(outcomes) {
         match outcome {
             Outcome::Finished(run) => points[*index].runs.push((scenario.seed.unwrap_or(0), *run)),
@@ -150,7 +173,10 @@ pub fn sweep(
             Outcome::GaveUp(_) => {}
         }
     }
-    let mut finished = points.iter().flat_map(|point| &point.runs).map(|(_, run)| run);
+    let mut finished = points
+        .iter()
+        .flat_map(|point| &point.runs)
+        .map(|(_, run)| run);
     let Some(first) = finished.next() else {
         return Err(Error::Input(points[0].refusal.clone().unwrap_or_default()));
     };
@@ -160,7 +186,11 @@ pub fn sweep(
             "{flag} does not apply to any of these runs; leave it out"
         )));
     }
-    Ok(Sweep { scenario, axes, points })
+    Ok(Sweep {
+        scenario,
+        axes,
+        points,
+    })
 }
 
 /// The runs of a point, and what makes them differ if there are several.
@@ -171,8 +201,10 @@ struct PointRuns {
 
 /// The runs of each point. One whose repeats could not differ runs once, unless all are so.
 fn point_runs(grid: &[vary::Point], repeats: u32) -> Result<Vec<PointRuns>, Error> {
-    let once =
-        |point: &vary::Point| PointRuns { over: None, scenarios: vec![point.scenario.clone()] };
+    let once = |point: &vary::Point| PointRuns {
+        over: None,
+        scenarios: vec![point.scenario.clone()],
+    };
     if repeats == 1 {
         return Ok(grid.iter().map(once).collect());
     }
@@ -187,7 +219,10 @@ fn point_runs(grid: &[vary::Point], repeats: u32) -> Result<Vec<PointRuns>, Erro
         };
         variations.insert(workload, variation);
         match variation.repeats(&point.scenario, repeats) {
-            Ok(found) => all.push(PointRuns { over: Some(found.over), scenarios: found.scenarios }),
+            Ok(found) => all.push(PointRuns {
+                over: Some(found.over),
+                scenarios: found.scenarios,
+            }),
             Err(error) => {
                 obstacle = Some(error);
                 all.push(once(point));
@@ -206,7 +241,9 @@ fn load_axis(scenario: &Scenario) -> Result<Vary, Error> {
         let scale = scenario.workload.rate_scale.unwrap_or(1.0);
         (
             "rate_scale",
-            [0.25, 0.5, 0.75, 1.0, 1.5, 2.0].map(|step| (step * scale).to_string()).into(),
+            [0.25, 0.5, 0.75, 1.0, 1.5, 2.0]
+                .map(|step| (step * scale).to_string())
+                .into(),
         )
     } else {
         let most = scenario.workload.max_concurrency.unwrap_or(256);
@@ -215,18 +252,29 @@ fn load_axis(scenario: &Scenario) -> Result<Vary, Error> {
         clients.reverse();
         ("max_concurrency", clients)
     };
-    Ok(Vary { key: key.to_owned(), values })
+    Ok(Vary {
+        key: key.to_owned(),
+        values,
+    })
 }
 
 impl Sweep {
     /// A point's policy and varied settings. A setting named like a figure gets `_setting` added.
     fn settings(&self, point: &Point) -> Map<String, Value> {
-        let name =
-            |key: &str| if key == "duration" { format!("{key}_setting") } else { key.to_owned() };
+        let name = |key: &str| {
+            if key == "duration" {
+                format!("{key}_setting")
+            } else {
+                key.to_owned()
+            }
+        };
         let values = self.axes.iter().zip(&point.values);
         let varied =
             values.map(|(axis, value)| (name(&axis.key), json!(value.as_deref().map(vary::typed))));
-        [("policy".to_owned(), json!(point.policy))].into_iter().chain(varied).collect()
+        [("policy".to_owned(), json!(point.policy))]
+            .into_iter()
+            .chain(varied)
+            .collect()
     }
 
     /// One object for each run: its settings and its seed, and then what `run --json` prints.
@@ -262,7 +310,10 @@ impl Sweep {
 
     /// A scenario file with which `sweep` gives these results again.
     pub fn scenario_toml(&self, options: &Options) -> String {
-        let options = Options { vary: self.axes.clone(), ..options.clone() };
+        let options = Options {
+            vary: self.axes.clone(),
+            ..options.clone()
+        };
         self.scenario.to_toml() + &toml::to_string(&options).unwrap_or_default()
     }
 
@@ -277,7 +328,9 @@ impl Sweep {
             } else if point.runs.len() > 1 {
                 object.insert("repeats_over".to_owned(), json!(point.repeats_over));
                 object.extend(
-                    names.iter().map(|&name| (name.to_owned(), json!(point.interval(name)))),
+                    names
+                        .iter()
+                        .map(|&name| (name.to_owned(), json!(point.interval(name)))),
                 );
                 points.push(object);
             }

@@ -89,7 +89,11 @@ impl Noise {
             Err(error) => return Err(error),
         };
         let mut differences = Vec::new();
-        let baselines = if runs.len() > ALL_PAIRS { 1 } else { runs.len() };
+        let baselines = if runs.len() > ALL_PAIRS {
+            1
+        } else {
+            runs.len()
+        };
         for baseline in 0..baselines {
             for other in baseline + 1..runs.len() {
                 let ours = &samples[other];
@@ -106,7 +110,11 @@ impl Noise {
         if differences.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Self { repeats: count, repeats_over: repeated.over, differences }))
+        Ok(Some(Self {
+            repeats: count,
+            repeats_over: repeated.over,
+            differences,
+        }))
     }
 
     fn heading(&self) -> String {
@@ -144,7 +152,9 @@ impl Noise {
 
     /// Adds its section to a report.
     pub fn add_to(&self, page: &mut Page) {
-        page.section("Is it noise?").paragraph(self.heading() + ".").table(self.table());
+        page.section("Is it noise?")
+            .paragraph(self.heading() + ".")
+            .table(self.table());
     }
 }
 
@@ -168,18 +178,27 @@ fn run_repeats(
     let done = usize::from(repeats.over == RepeatsOver::Seeds);
     let mut samples = Vec::new();
     for run in runs {
-        let own = (done > 0).then(|| Sample { summary: run.summary.clone(), json: run.to_json() });
+        let own = (done > 0).then(|| Sample {
+            summary: run.summary.clone(),
+            json: run.to_json(),
+        });
         samples.push(Vec::from_iter(own));
     }
     let mut jobs = Vec::new();
     for scenario in &repeats.scenarios[done..] {
         for policy in &scenario.policy {
-            jobs.push(Job::new(&Scenario { policy: vec![policy.clone()], ..scenario.clone() }));
+            jobs.push(Job::new(&Scenario {
+                policy: vec![policy.clone()],
+                ..scenario.clone()
+            }));
         }
     }
     for (index, outcome) in executor.run(&jobs, &|_, _| {})?.iter().enumerate() {
         if let Some(run) = outcome.finished() {
-            let sample = Sample { summary: run.summary.clone(), json: run.json.clone() };
+            let sample = Sample {
+                summary: run.summary.clone(),
+                json: run.json.clone(),
+            };
             samples[index % runs.len()].push(sample);
         }
     }
@@ -192,7 +211,10 @@ fn are_comparable(ours: &[Sample], theirs: &[Sample], count: u32) -> bool {
         a.summary.completed == b.summary.completed
             && a.summary.total_output_tokens == b.summary.total_output_tokens
     };
-    let differ = |runs: &[Sample]| runs.windows(2).any(|pair| pair[0].summary != pair[1].summary);
+    let differ = |runs: &[Sample]| {
+        runs.windows(2)
+            .any(|pair| pair[0].summary != pair[1].summary)
+    };
     ours.len() == count as usize
         && theirs.len() == count as usize
         && ours.iter().zip(theirs).all(served_alike)

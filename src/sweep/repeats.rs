@@ -44,7 +44,10 @@ pub(crate) struct Repeats {
 
 impl Variation {
     pub(crate) fn of(load: &Load) -> Self {
-        Self { is_random: load.is_random, trace_windows: load.trace_windows }
+        Self {
+            is_random: load.is_random,
+            trace_windows: load.trace_windows,
+        }
     }
 
     /// `count` repeats of a scenario with this load, or why they could not differ.
@@ -59,11 +62,17 @@ impl Variation {
                 window.workload.trace_part = Some(whole.narrowed(part));
                 scenarios.push(window);
             }
-            return Ok(Repeats { over: RepeatsOver::Windows, scenarios });
+            return Ok(Repeats {
+                over: RepeatsOver::Windows,
+                scenarios,
+            });
         }
         if is_random {
             let scenarios = reseeded(scenario, 0..count).collect();
-            return Ok(Repeats { over: RepeatsOver::Seeds, scenarios });
+            return Ok(Repeats {
+                over: RepeatsOver::Seeds,
+                scenarios,
+            });
         }
         Err(Error::Input(match self.trace_windows {
             Some(most @ 2..) => format!(
@@ -96,5 +105,8 @@ fn fleet_draws(scenario: &Scenario) -> bool {
 /// `scenario` with each of these steps added to its seed.
 pub(crate) fn reseeded(scenario: &Scenario, steps: Range<u32>) -> impl Iterator<Item = Scenario> {
     let seed = |step: u32| Some(scenario.seed.unwrap_or(0).wrapping_add(step.into()));
-    steps.map(move |step| Scenario { seed: seed(step), ..scenario.clone() })
+    steps.map(move |step| Scenario {
+        seed: seed(step),
+        ..scenario.clone()
+    })
 }

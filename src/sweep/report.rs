@@ -37,15 +37,23 @@ impl Sweep {
         let plots = PLOTS.map(|plot| plot_name("", plot.0));
         let frontiers = FRONTIERS.map(|index| plot_name("frontier-", PLOTS[index].0));
         let plots = plots.into_iter().chain(frontiers).map(|name| name + ".svg");
-        [PAGE_FILE, RUNS_FILE, POINTS_FILE].map(String::from).into_iter().chain(plots).collect()
+        [PAGE_FILE, RUNS_FILE, POINTS_FILE]
+            .map(String::from)
+            .into_iter()
+            .chain(plots)
+            .collect()
     }
 
     /// Its report, its plots, and its runs and points as CSV.
     pub fn files(&self) -> Vec<OutFile> {
         let mut page = Page::new(self.title());
-        self.warnings().into_iter().for_each(|warning| _ = page.warning(warning));
+        self.warnings()
+            .into_iter()
+            .for_each(|warning| _ = page.warning(warning));
         page.section("Plots").figures(self.figures());
-        page.section("Results").paragraph(self.legend()).table(self.table());
+        page.section("Results")
+            .paragraph(self.legend())
+            .table(self.table());
         if !self.notes().is_empty() {
             page.section("Notes").list(self.notes());
         }
@@ -59,17 +67,32 @@ impl Sweep {
     /// For a terminal.
     pub fn text(&self) -> String {
         let remarks = remarks("Warning", self.warnings()) + &remarks("Note", self.notes());
-        format!("{}\n\n{}\n{}\n{remarks}", self.title(), self.table().text(), self.legend())
+        format!(
+            "{}\n\n{}\n{}\n{remarks}",
+            self.title(),
+            self.table().text(),
+            self.legend()
+        )
     }
 
     fn title(&self) -> String {
         let keys: Vec<_> = self.axes.iter().map(|axis| &*axis.key).collect();
-        let keys = if keys.is_empty() { "policies".to_owned() } else { keys.join(", ") };
-        printable(&format!("A sweep of {keys}, in {} runs", count(self.all_runs().count() as u64)))
+        let keys = if keys.is_empty() {
+            "policies".to_owned()
+        } else {
+            keys.join(", ")
+        };
+        printable(&format!(
+            "A sweep of {keys}, in {} runs",
+            count(self.all_runs().count() as u64)
+        ))
     }
 
     fn all_runs(&self) -> impl Iterator<Item = &crate::jobs::Figures> {
-        self.points.iter().flat_map(|point| &point.runs).map(|(_, run)| run)
+        self.points
+            .iter()
+            .flat_map(|point| &point.runs)
+            .map(|(_, run)| run)
     }
 
     fn legend(&self) -> String {
@@ -83,7 +106,11 @@ impl Sweep {
                 );
             }
         }
-        if self.points.iter().any(|point| point.runs.len() > 1 && !point.runs_differ()) {
+        if self
+            .points
+            .iter()
+            .any(|point| point.runs.len() > 1 && !point.runs_differ())
+        {
             legend += " Repeats that came out identical give no interval.";
         }
         legend
@@ -106,7 +133,9 @@ impl Sweep {
         if warnings.len() > MOST_WARNINGS {
             let more = count((warnings.len() - MOST_WARNINGS) as u64);
             warnings.truncate(MOST_WARNINGS);
-            warnings.push(format!("{more} more points have warnings. The table marks them all."));
+            warnings.push(format!(
+                "{more} more points have warnings. The table marks them all."
+            ));
         }
         warnings
     }
@@ -119,7 +148,10 @@ impl Sweep {
             .iter()
             .filter_map(|point| point.runs.first())
             .flat_map(|(_, run)| &run.notes);
-        all.filter(|note| seen.insert(*note)).take(MOST_LINES).cloned().collect()
+        all.filter(|note| seen.insert(*note))
+            .take(MOST_LINES)
+            .cloned()
+            .collect()
     }
 
     /// A point's name, leaving out the axis `but`.
@@ -154,11 +186,16 @@ impl Sweep {
             if alone.is_none() && last.replace(&point.policy) != Some(&point.policy) {
                 table.heading(&policy);
             }
-            let values = point.values.iter().map(|value| optional(value.clone(), |value| value));
+            let values = point
+                .values
+                .iter()
+                .map(|value| optional(value.clone(), |value| value));
             let figures = columns.iter().map(|(key, ..)| {
                 optional(point.interval(key), |Interval { mean, ci95 }| {
                     number(mean)
-                        + &ci95.map(|half| format!(" ± {}", rough(half))).unwrap_or_default()
+                        + &ci95
+                            .map(|half| format!(" ± {}", rough(half)))
+                            .unwrap_or_default()
                 })
             });
             table.row(
@@ -183,27 +220,42 @@ impl Sweep {
             }
         }
         let mut table = Table::new(names.iter().copied());
-        runs.iter().for_each(|run| _ = table.row(names.iter().map(|&name| cell(run.get(name)))));
+        runs.iter()
+            .for_each(|run| _ = table.row(names.iter().map(|&name| cell(run.get(name)))));
         table.csv()
     }
 
     /// One row for each point and figure.
     fn points_csv(&self) -> Vec<u8> {
-        let keys = self.settings(&self.points[0]).into_iter().map(|(key, _)| key);
+        let keys = self
+            .settings(&self.points[0])
+            .into_iter()
+            .map(|(key, _)| key);
         let mut table = Table::new(
             keys.chain(["figure", "repeats", "mean", "ci95_low", "ci95_high"].map(String::from)),
         );
         let names = self.figure_names();
         for point in &self.points {
-            let settings: Vec<_> =
-                self.settings(point).values().map(|value| cell(Some(value))).collect();
+            let settings: Vec<_> = self
+                .settings(point)
+                .values()
+                .map(|value| cell(Some(value)))
+                .collect();
             for &name in &names {
-                let Some(Interval { mean, ci95 }) = point.interval(name) else { continue };
+                let Some(Interval { mean, ci95 }) = point.interval(name) else {
+                    continue;
+                };
                 let [low, high] = [-1.0, 1.0].map(|side| {
-                    ci95.map(|half| (mean + side * half).to_string()).unwrap_or_default()
+                    ci95.map(|half| (mean + side * half).to_string())
+                        .unwrap_or_default()
                 });
-                let own =
-                    [name.to_owned(), point.runs.len().to_string(), mean.to_string(), low, high];
+                let own = [
+                    name.to_owned(),
+                    point.runs.len().to_string(),
+                    mean.to_string(),
+                    low,
+                    high,
+                ];
                 table.row(settings.iter().cloned().chain(own));
             }
         }
@@ -213,7 +265,11 @@ impl Sweep {
     /// The axis that plots have along the bottom: a load, or else the last with numbers.
     fn x_axis(&self) -> Option<usize> {
         let is_plottable = |&index: &usize| {
-            let numbers = self.points.iter().filter_map(|point| x_of(point, index)).count();
+            let numbers = self
+                .points
+                .iter()
+                .filter_map(|point| x_of(point, index))
+                .count();
             self.axes[index].values.len() > 1 && 2 * numbers > self.points.len()
         };
         let indices = (0..self.axes.len()).filter(is_plottable);
@@ -250,7 +306,9 @@ impl Sweep {
         let is_defined =
             |plot: &&(&str, _, _)| self.all_runs().any(|run| run.number(plot.0).is_some());
         let plots = PLOTS.iter().filter(is_defined).map(|&(key, title, label)| {
-            let Some(x) = x else { return bars(key, title, label, &lines) };
+            let Some(x) = x else {
+                return bars(key, title, label, &lines);
+            };
             let key_of_x = &self.axes[x].key;
             let values = || self.points.iter().filter_map(|point| x_of(point, x));
             let chart = Chart::new(
@@ -261,10 +319,16 @@ impl Sweep {
             let chart = with_lines(chart, &lines, |point| x_of(point, x), key);
             with_target(chart, &self.scenario.slo, key).figure(&plot_name("", key))
         });
-        let frontiers = FRONTIERS.iter().map(|&index| &PLOTS[index]).filter(is_defined);
+        let frontiers = FRONTIERS
+            .iter()
+            .map(|&index| &PLOTS[index])
+            .filter(is_defined);
         let frontiers =
             frontiers.map(|plot| self.frontier(plot, &lines[..lines.len().min(MOST_LINES)]));
-        plots.map(|figure| figure.caption(&caption)).chain(frontiers).collect()
+        plots
+            .map(|figure| figure.caption(&caption))
+            .chain(frontiers)
+            .collect()
     }
 
     fn frontier(
@@ -306,7 +370,9 @@ impl Sweep {
 /// `chart` with a line at each target on the figure `key`.
 pub(crate) fn with_target(chart: Chart, slos: &[Slo], key: &str) -> Chart {
     let slos = slos.iter().filter(|slo| slo.key.to_string() == key);
-    slos.fold(chart, |chart, slo| chart.horizontal_rule(slo.limit_ms, "target"))
+    slos.fold(chart, |chart, slo| {
+        chart.horizontal_rule(slo.limit_ms, "target")
+    })
 }
 
 /// The points that no other beats on both axes. A lower y is better, and so is an x that `order` puts first.
@@ -322,9 +388,14 @@ pub(crate) fn pareto(
 
 /// A linear axis, or a logarithmic one if `values` span much.
 fn axis(label: &str, values: impl Iterator<Item = f64>) -> Axis {
-    let (least, most) =
-        values.fold((f64::INFINITY, 0.0f64), |(least, most), v| (least.min(v), most.max(v)));
-    if least > 0.0 && most > 20.0 * least { Axis::log(label) } else { Axis::linear(label) }
+    let (least, most) = values.fold((f64::INFINITY, 0.0f64), |(least, most), v| {
+        (least.min(v), most.max(v))
+    });
+    if least > 0.0 && most > 20.0 * least {
+        Axis::log(label)
+    } else {
+        Axis::linear(label)
+    }
 }
 
 /// `chart` with the figure `key` of each line, and a cross on each point that has a flaw.
@@ -337,31 +408,50 @@ fn with_lines(
     let mut has_flaws = false;
     for (colour, (name, points)) in lines.iter().enumerate() {
         let flawed = points.iter().filter(|point| !flaws(point).is_empty());
-        let crosses: Vec<_> =
-            flawed.filter_map(|point| Some((x(point)?, point.interval(key)?.mean))).collect();
+        let crosses: Vec<_> = flawed
+            .filter_map(|point| Some((x(point)?, point.interval(key)?.mean)))
+            .collect();
         has_flaws |= !crosses.is_empty();
         chart = chart
             .series(series(name, points, x, key).colour(colour))
-            .series(Series::scatter("", crosses).marker(Marker::Cross).colour(colour));
+            .series(
+                Series::scatter("", crosses)
+                    .marker(Marker::Cross)
+                    .colour(colour),
+            );
     }
-    if has_flaws { chart.marker_key(Marker::Cross, "overloaded, or not all served") } else { chart }
+    if has_flaws {
+        chart.marker_key(Marker::Cross, "overloaded, or not all served")
+    } else {
+        chart
+    }
 }
 
 fn series(name: &str, points: &[&Point], x: impl Fn(&Point) -> Option<f64>, key: &str) -> Series {
-    let placed: Vec<_> =
-        points.iter().filter_map(|point| x(point).zip(point.interval(key))).collect();
+    let placed: Vec<_> = points
+        .iter()
+        .filter_map(|point| x(point).zip(point.interval(key)))
+        .collect();
     // No figure is below zero, though its interval may reach there.
     let bars = placed.iter().filter_map(|&(x, Interval { mean, ci95 })| {
         Some((x, (mean - ci95?).max(mean / 10.0), mean + ci95?))
     });
-    Series::line(name, placed.iter().map(|(x, y)| (*x, y.mean))).with_markers().intervals(bars)
+    Series::line(name, placed.iter().map(|(x, y)| (*x, y.mean)))
+        .with_markers()
+        .intervals(bars)
 }
 
 fn bars(key: &str, title: &str, label: &str, lines: &[(String, Vec<&Point>)]) -> Figure {
-    let axis = if key == "ctx_phase_ratio" { Axis::percent(label) } else { Axis::linear(label) };
+    let axis = if key == "ctx_phase_ratio" {
+        Axis::percent(label)
+    } else {
+        Axis::linear(label)
+    };
     let mut bars = Bars::new(title, axis);
     for (colour, (name, points)) in lines.iter().enumerate() {
-        let Some(Interval { mean, .. }) = points[0].interval(key) else { continue };
+        let Some(Interval { mean, .. }) = points[0].interval(key) else {
+            continue;
+        };
         let label = match &flaws(points[0])[..] {
             [] => name.clone(),
             flaws => format!("{name} ({})", flaws.join(", ")),
@@ -372,11 +462,18 @@ fn bars(key: &str, title: &str, label: &str, lines: &[(String, Vec<&Point>)]) ->
 }
 
 fn x_of(point: &Point, axis: usize) -> Option<f64> {
-    point.values[axis].as_ref()?.parse().ok().filter(|value: &f64| value.is_finite())
+    point.values[axis]
+        .as_ref()?
+        .parse()
+        .ok()
+        .filter(|value: &f64| value.is_finite())
 }
 
 fn plot_name(prefix: &str, key: &str) -> String {
-    format!("sweep-{prefix}{}", key.trim_end_matches("_ms").replace('_', "-"))
+    format!(
+        "sweep-{prefix}{}",
+        key.trim_end_matches("_ms").replace('_', "-")
+    )
 }
 
 /// What makes a point's figures unfit to set against others', in a few words.

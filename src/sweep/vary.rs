@@ -36,10 +36,20 @@ impl FromStr for Vary {
     fn from_str(text: &str) -> Result<Self, String> {
         let form = "write it as KEY=V1,V2,..., such as request_rate=2,4,8 or replicas=1:4";
         let (key, list) = text.split_once('=').ok_or(form)?;
-        let key = key.trim().trim_start_matches('-').to_lowercase().replace('-', "_");
-        let items = list.trim().trim_start_matches('[').trim_end_matches(']').split(',');
+        let key = key
+            .trim()
+            .trim_start_matches('-')
+            .to_lowercase()
+            .replace('-', "_");
+        let items = list
+            .trim()
+            .trim_start_matches('[')
+            .trim_end_matches(']')
+            .split(',');
         let mut values = Vec::new();
-        for item in items.map(|item| item.trim().trim_matches('"')).filter(|item| !item.is_empty())
+        for item in items
+            .map(|item| item.trim().trim_matches('"'))
+            .filter(|item| !item.is_empty())
         {
             values.extend(range(item)?.unwrap_or_else(|| vec![item.to_owned()]));
             if values.len() > MAX_POINTS {
@@ -58,7 +68,12 @@ impl FromStr for Vary {
 
 /// The values of a range, or `None` if `item` is a plain value.
 fn range(item: &str) -> Result<Option<Vec<String>>, String> {
-    let number = |text: &str| text.trim().parse::<f64>().ok().filter(|number| number.is_finite());
+    let number = |text: &str| {
+        text.trim()
+            .parse::<f64>()
+            .ok()
+            .filter(|number| number.is_finite())
+    };
     let parts: Vec<_> = item.splitn(3, ':').collect();
     let (Some(first), Some(last)) = (number(parts[0]), parts.get(1).and_then(|end| number(end)))
     else {
@@ -66,8 +81,12 @@ fn range(item: &str) -> Result<Option<Vec<String>>, String> {
     };
     let step = parts.get(2).map_or("1", |step| step.trim());
     let next = match step.strip_prefix('x') {
-        Some(factor) => number(factor).filter(|&f| f > 1.0 && first > 0.0).map(|f| (f, 0.0)),
-        None => number(step).filter(|&step| step > 0.0).map(|step| (1.0, step)),
+        Some(factor) => number(factor)
+            .filter(|&f| f > 1.0 && first > 0.0)
+            .map(|f| (f, 0.0)),
+        None => number(step)
+            .filter(|&step| step > 0.0)
+            .map(|step| (1.0, step)),
     };
     let Some((factor, step)) = next.filter(|_| first <= last) else {
         return Err(format!(
@@ -77,7 +96,9 @@ fn range(item: &str) -> Result<Option<Vec<String>>, String> {
     // Twelve digits hide the error that the steps gather.
     let values = std::iter::successors(Some(first), |value| Some(value * factor + step))
         .map(|value| format!("{value:.11e}").parse().unwrap_or(value));
-    let values = values.take_while(|&value| value <= last).take(MAX_POINTS + 1);
+    let values = values
+        .take_while(|&value| value <= last)
+        .take(MAX_POINTS + 1);
     Ok(Some(values.map(|value| value.to_string()).collect()))
 }
 
@@ -112,7 +133,10 @@ impl Vary {
                 Ok(scenario) => return Ok(Some(scenario)),
             },
         };
-        Ok(Some(Scenario { policy: vec![policy.clone().with(option, value)], ..scenario.clone() }))
+        Ok(Some(Scenario {
+            policy: vec![policy.clone().with(option, value)],
+            ..scenario.clone()
+        }))
     }
 }
 
@@ -134,8 +158,11 @@ pub(crate) fn policies(
 ) -> Result<Vec<PolicySpec>, Error> {
     let mut policies = scenario.policy.clone();
     let varied: Vec<_> = axes.extract_if(.., |axis| axis.key == "policy").collect();
-    let mut names: Vec<_> =
-        varied.iter().flat_map(|axis| &axis.values).map(|name| &**name).collect();
+    let mut names: Vec<_> = varied
+        .iter()
+        .flat_map(|axis| &axis.values)
+        .map(|name| &**name)
+        .collect();
     if names.is_empty() && policies.is_empty() {
         names = default.to_vec();
     }
@@ -147,8 +174,9 @@ pub(crate) fn policies(
 
 /// Every combination of the scenario's policies and the values of `axes`. The last axis moves fastest.
 pub(crate) fn grid(scenario: &Scenario, axes: &[Vary]) -> Result<Vec<Point>, Error> {
-    let size =
-        axes.iter().fold(scenario.policy.len(), |n, axis| n.saturating_mul(axis.values.len()));
+    let size = axes.iter().fold(scenario.policy.len(), |n, axis| {
+        n.saturating_mul(axis.values.len())
+    });
     if size > MAX_POINTS {
         return Err(Error::Input(format!(
             "the grid has over {MAX_POINTS} points; vary less at once"
@@ -157,7 +185,10 @@ pub(crate) fn grid(scenario: &Scenario, axes: &[Vary]) -> Result<Vec<Point>, Err
     let start = |policy: &PolicySpec| Point {
         policy: policy.to_string(),
         values: Vec::new(),
-        scenario: Scenario { policy: vec![policy.clone()], ..scenario.clone() },
+        scenario: Scenario {
+            policy: vec![policy.clone()],
+            ..scenario.clone()
+        },
     };
     let mut points: Vec<_> = scenario.policy.iter().map(start).collect();
     for (index, axis) in axes.iter().enumerate() {
@@ -174,7 +205,11 @@ pub(crate) fn grid(scenario: &Scenario, axes: &[Vary]) -> Result<Vec<Point>, Err
                 let applies = varied.is_some();
                 let values = [&point.values[..], &[applies.then(|| value.clone())]].concat();
                 let scenario = varied.unwrap_or_else(|| point.scenario.clone());
-                next.push(Point { policy: point.policy.clone(), values, scenario });
+                next.push(Point {
+                    policy: point.policy.clone(),
+                    values,
+                    scenario,
+                });
                 if !applies {
                     break;
                 }
@@ -194,13 +229,17 @@ pub(crate) fn grid(scenario: &Scenario, axes: &[Vary]) -> Result<Vec<Point>, Err
 /// A value as JSON: a number or a switch where it reads as one.
 pub(crate) fn typed(value: &str) -> Value {
     let parsed = serde_json::from_str::<Value>(value).ok();
-    parsed.filter(|value| value.is_number() || value.is_boolean()).unwrap_or_else(|| value.into())
+    parsed
+        .filter(|value| value.is_number() || value.is_boolean())
+        .unwrap_or_else(|| value.into())
 }
 
 /// A key that is no flag is taken for a policy's option. If it is not that either, this makes the
 /// error list both.
 pub(crate) fn with_flags(error: Error, axes: &[Vary]) -> Error {
-    let Error::Policy(SetupError::Unknown(option)) = &error else { return error };
+    let Error::Policy(SetupError::Unknown(option)) = &error else {
+        return error;
+    };
     match Scenario::default().with(&option.name, "") {
         Err(Error::Unknown(flag)) if axes.iter().any(|axis| axis.key == option.name) => {
             let known: BTreeSet<_> = flag.known.iter().chain(&option.known).collect();

@@ -72,7 +72,14 @@ impl Case {
         });
         let traffic = traffic.unwrap_or_default();
         let fleet = Fleet::on(deployment, &scenario, policy, registry, traffic)?;
-        Ok(Self { fleet, scenario, registry: registry.clone(), traffic, loads, client })
+        Ok(Self {
+            fleet,
+            scenario,
+            registry: registry.clone(),
+            traffic,
+            loads,
+            client,
+        })
     }
 
     /// Its model and GPUs.
@@ -96,12 +103,21 @@ impl Case {
             (tuning.intake_token_us, tuning.delivery_us) = (0.0, 0.0);
         }
         let (deployment, policy) = (self.deployment().with_tuning(tuning), &self.fleet.policy);
-        let fleet = Fleet::on(deployment, &self.scenario, policy, &self.registry, self.traffic)?;
+        let fleet = Fleet::on(
+            deployment,
+            &self.scenario,
+            policy,
+            &self.registry,
+            self.traffic,
+        )?;
         let run = |load: &Load| {
             let mut queued = Queued(vec![Nanos::ZERO; load.workload.requests.len()]);
             let result = fleet.simulate(&load.workload, 0, &mut [&mut queued]);
             let mut records = result
-                .map_err(|violation| Error::Violation { policy: policy.to_string(), violation })?
+                .map_err(|violation| Error::Violation {
+                    policy: policy.to_string(),
+                    violation,
+                })?
                 .records;
             if self.client.times_from_queue {
                 records
@@ -111,7 +127,9 @@ impl Case {
             }
             figures(&records[load.warm_up..])
         };
-        Ok(Figures::mean(&self.loads.iter().map(run).collect::<Result<Vec<_>, _>>()?))
+        Ok(Figures::mean(
+            &self.loads.iter().map(run).collect::<Result<Vec<_>, _>>()?,
+        ))
     }
 }
 
@@ -128,31 +146,63 @@ impl Subject for Case {
         let abridge = |Load { workload, warm_up }: &Load| {
             let kept = workload
                 .max_concurrency
-                .map_or(ABRIDGED_REQUESTS, |clients| ABRIDGED_ROUNDS * clients as usize);
-            let requests = workload.requests[*warm_up..].iter().take(kept).copied().collect();
-            Load { workload: Workload { requests, ..workload.clone() }, warm_up: 0 }
+                .map_or(ABRIDGED_REQUESTS, |clients| {
+                    ABRIDGED_ROUNDS * clients as usize
+                });
+            let requests = workload.requests[*warm_up..]
+                .iter()
+                .take(kept)
+                .copied()
+                .collect();
+            Load {
+                workload: Workload {
+                    requests,
+                    ..workload.clone()
+                },
+                warm_up: 0,
+            }
         };
-        Box::new(Self { loads: self.loads.iter().take(1).map(abridge).collect(), ..self.clone() })
+        Box::new(Self {
+            loads: self.loads.iter().take(1).map(abridge).collect(),
+            ..self.clone()
+        })
     }
 }
 
 /// Latencies are those of completed requests, and the run lasts until the last request ends.
 fn figures(records: &[Record]) -> Result<Figures, Error> {
-    let completed = || records.iter().filter(|record| record.outcome.is_completed());
+    let completed = || {
+        records
+            .iter()
+            .filter(|record| record.outcome.is_completed())
+    };
     if completed().next().is_none() {
-        return Err(Error::Input(match records.first().map(|record| record.outcome) {
-            Some(Outcome::Rejected(reason)) => format!("no request completes: {reason}"),
-            _ => "no request completes".to_owned(),
-        }));
+        return Err(Error::Input(
+            match records.first().map(|record| record.outcome) {
+                Some(Outcome::Rejected(reason)) => format!("no request completes: {reason}"),
+                _ => "no request completes".to_owned(),
+            },
+        ));
     }
     let mean = |value: fn(&Record) -> Option<f64>| {
-        let (sum, count) =
-            completed().filter_map(value).fold((0.0, 0.0), |(sum, n), v| (sum + v, n + 1.0));
+        let (sum, count) = completed()
+            .filter_map(value)
+            .fold((0.0, 0.0), |(sum, n), v| (sum + v, n + 1.0));
         (count > 0.0).then_some(sum / count)
     };
-    let start = records.iter().map(|record| record.sent).min().unwrap_or_default();
-    let end = records.iter().map(|record| record.end).max().unwrap_or_default();
-    let tokens: f64 = completed().map(|record| f64::from(record.output_tokens)).sum();
+    let start = records
+        .iter()
+        .map(|record| record.sent)
+        .min()
+        .unwrap_or_default();
+    let end = records
+        .iter()
+        .map(|record| record.end)
+        .max()
+        .unwrap_or_default();
+    let tokens: f64 = completed()
+        .map(|record| f64::from(record.output_tokens))
+        .sum();
     Ok(Figures::from_fn(|metric| match metric {
         Metric::Tpot => mean(Record::tpot_ms),
         Metric::Ttft => mean(|record| record.ttft().map(Nanos::as_millis)),

@@ -20,8 +20,11 @@ const LONGEST_MOVE: f64 = 1.0;
 const DISCOUNTING_ROUNDS: usize = 2;
 
 /// The metrics that are fitted, each with the error that counts as one standard deviation.
-const TOLERANCES: [(Metric, f64); 3] =
-    [(Metric::Tpot, 0.03), (Metric::Ttft, 0.10), (Metric::Throughput, 0.03)];
+const TOLERANCES: [(Metric, f64); 3] = [
+    (Metric::Tpot, 0.03),
+    (Metric::Ttft, 0.10),
+    (Metric::Throughput, 0.03),
+];
 
 /// How a residual counts once it is past its tolerance.
 #[derive(Debug, Clone, Copy)]
@@ -77,7 +80,11 @@ fn log_ratio(a: &Figures, b: &Figures, metric: Metric) -> Option<f64> {
 
 impl Estimate {
     pub fn new(centres: BTreeMap<Runtime, Tuning>, breadth: f64) -> Self {
-        Self { offsets: vec![0.0; (centres.len() + 1) * PARAMETERS], centres, breadth }
+        Self {
+            offsets: vec![0.0; (centres.len() + 1) * PARAMETERS],
+            centres,
+            breadth,
+        }
     }
 
     fn moved(&self, mut tuning: Tuning, offset: impl Fn(usize) -> f64) -> Tuning {
@@ -121,7 +128,10 @@ impl Estimate {
     /// The slopes of every trial, by one more abridged simulation for each parameter.
     fn slopes(&self, trials: &[Trial], probe: f64) -> Result<Vec<Slopes>, Error> {
         let slopes = |trial: &Trial| {
-            let (case, tuning) = (trial.subject.abridged(), self.tuning(trial.subject.runtime()));
+            let (case, tuning) = (
+                trial.subject.abridged(),
+                self.tuning(trial.subject.runtime()),
+            );
             let here = case.predict(tuning)?;
             let mut slopes = [[0.0; PARAMETERS]; TOLERANCES.len()];
             for index in 0..PARAMETERS {
@@ -164,7 +174,9 @@ impl Estimate {
                         continue;
                     };
                     let terms = || {
-                        (0..PARAMETERS).chain(block..block + PARAMETERS).zip(slopes.iter().cycle())
+                        (0..PARAMETERS)
+                            .chain(block..block + PARAMETERS)
+                            .zip(slopes.iter().cycle())
                     };
                     let after = residual + terms().map(|(at, slope)| slope * step[at]).sum::<f64>();
                     let weight = trial.weight * loss.weight(after, tolerance);
@@ -176,7 +188,9 @@ impl Estimate {
             }
             step = solve(system);
         }
-        let longest = step.iter().fold(LONGEST_MOVE, |longest, step| step.abs().max(longest));
+        let longest = step
+            .iter()
+            .fold(LONGEST_MOVE, |longest, step| step.abs().max(longest));
         self.offsets
             .iter_mut()
             .zip(step)
@@ -190,9 +204,17 @@ impl Estimate {
             // Queues make slopes noisy, so they are averaged over rounds, from both sides in turn.
             let fresh = self.slopes(trials, if round % 2 == 0 { PROBE } else { -PROBE })?;
             let share = 2.0 / (round + 2) as f64;
-            let pairs = slopes.iter_mut().flatten().flatten().zip(fresh.iter().flatten().flatten());
+            let pairs = slopes
+                .iter_mut()
+                .flatten()
+                .flatten()
+                .zip(fresh.iter().flatten().flatten());
             pairs.for_each(|(slope, fresh)| *slope += share * (fresh - *slope));
-            let loss = if round + DISCOUNTING_ROUNDS < rounds { Loss::Huber } else { Loss::Cauchy };
+            let loss = if round + DISCOUNTING_ROUNDS < rounds {
+                Loss::Huber
+            } else {
+                Loss::Cauchy
+            };
             self.improve(trials, &self.predictions(trials)?, &slopes, loss);
         }
         Ok(slopes)
@@ -202,10 +224,15 @@ impl Estimate {
 /// Solves a positive definite system, whose rows end in their right-hand sides.
 fn solve(mut system: Vec<Vec<f64>>) -> Vec<f64> {
     for at in 0..system.len() {
-        let pivot: Vec<_> = system[at].iter().map(|entry| entry / system[at][at]).collect();
+        let pivot: Vec<_> = system[at]
+            .iter()
+            .map(|entry| entry / system[at][at])
+            .collect();
         for row in &mut system {
             let factor = row[at];
-            row.iter_mut().zip(&pivot).for_each(|(entry, pivot)| *entry -= factor * pivot);
+            row.iter_mut()
+                .zip(&pivot)
+                .for_each(|(entry, pivot)| *entry -= factor * pivot);
         }
         system[at] = pivot;
     }
@@ -216,6 +243,9 @@ fn solve(mut system: Vec<Vec<f64>>) -> Vec<f64> {
 mod tests {
     #[test]
     fn solves_a_small_system() {
-        assert_eq!(super::solve(vec![vec![4.0, 2.0, 8.0], vec![2.0, 3.0, 8.0]]), [1.0, 2.0]);
+        assert_eq!(
+            super::solve(vec![vec![4.0, 2.0, 8.0], vec![2.0, 3.0, 8.0]]),
+            [1.0, 2.0]
+        );
     }
 }

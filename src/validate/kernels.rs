@@ -24,34 +24,51 @@ pub fn fit_kernels(gpu: &DataSheet, sources: &[PathBuf]) -> Result<KernelFit, Er
     let mut timings = Vec::new();
     for path in sources {
         timings.extend(if path.is_dir() {
-            let converted: Result<_, _> =
-                published::read_folder(path)?.iter().map(Row::timing).collect();
+            let converted: Result<_, _> = published::read_folder(path)?
+                .iter()
+                .map(Row::timing)
+                .collect();
             converted.map_err(|problem| Error::file(path, problem))?
         } else {
             read_table(path)?
         });
     }
     let mut fit = KernelFit::new(gpu, timings);
-    let names: Vec<_> =
-        sources.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy()).collect();
-    fit.profile.provenance.insert("timings".into(), names.join(", "));
+    let names: Vec<_> = sources
+        .iter()
+        .map(|path| path.file_name().unwrap_or_default().to_string_lossy())
+        .collect();
+    fit.profile
+        .provenance
+        .insert("timings".into(), names.join(", "));
     Ok(fit)
 }
 
 impl KernelFit {
     /// Fits a profile of `gpu` to `timings`.
     pub fn new(gpu: &DataSheet, timings: Vec<Timing>) -> Self {
-        Self { profile: fit_profile(gpu.clone(), &timings), timings }
+        Self {
+            profile: fit_profile(gpu.clone(), &timings),
+            timings,
+        }
     }
 
     /// Each surface, with its error on shapes that a trial fit did not see.
     pub fn table(&self) -> Table {
-        let mut table =
-            Table::new(["Kernel", "Timings", "Median error, left out", "p90 error, left out"]);
+        let mut table = Table::new([
+            "Kernel",
+            "Timings",
+            "Median error, left out",
+            "p90 error, left out",
+        ]);
         for surface in &self.profile.kernels {
             let error = |pct| optional(pct, |pct: f64| format!("{pct:.1}%"));
             let errors = [surface.median_error_pct, surface.p90_error_pct].map(error);
-            table.row([surface.name(), count(surface.timings.into())].into_iter().chain(errors));
+            table.row(
+                [surface.name(), count(surface.timings.into())]
+                    .into_iter()
+                    .chain(errors),
+            );
         }
         table
     }
@@ -60,14 +77,22 @@ impl KernelFit {
     pub fn add_to(&self, page: &mut Page) -> Result<(), Error> {
         let mut series = BTreeMap::<Kernel, Vec<Series>>::new();
         for surface in &self.profile.kernels {
-            let own = self.timings.iter().filter(|timing| timing.belongs_to(surface));
+            let own = self
+                .timings
+                .iter()
+                .filter(|timing| timing.belongs_to(surface));
             let (calls, measured): (Vec<_>, Vec<_>) =
                 own.map(|timing| (timing.call, timing.time_us)).unzip();
-            let fitted = surface.times_us(&self.profile.gpu, &calls).map_err(Error::Input)?;
+            let fitted = surface
+                .times_us(&self.profile.gpu, &calls)
+                .map_err(Error::Input)?;
             series
                 .entry(surface.kernel)
                 .or_default()
-                .push(Series::scatter(surface.name(), measured.into_iter().zip(fitted)));
+                .push(Series::scatter(
+                    surface.name(),
+                    measured.into_iter().zip(fitted),
+                ));
         }
         let figures = series.into_iter().map(|(kernel, series)| {
             let chart = Chart::new(
@@ -77,7 +102,9 @@ impl KernelFit {
             );
             chart.all_series(series).figure(&kernel.to_string())
         });
-        page.section("Fit to the kernel timings").table(self.table()).figures(figures);
+        page.section("Fit to the kernel timings")
+            .table(self.table())
+            .figures(figures);
         Ok(())
     }
 }

@@ -57,12 +57,25 @@ impl Recipe {
             ..WorkloadOptions::default()
         };
         let is_drawn = rate.is_some() || self.length_dist.starts_with("uniform");
-        let repeats = if is_drawn { ENOUGH_REQUESTS.div_ceil(count).min(MOST_REPEATS) } else { 1 };
+        let repeats = if is_drawn {
+            ENOUGH_REQUESTS.div_ceil(count).min(MOST_REPEATS)
+        } else {
+            1
+        };
         let run = |seed: u32| {
             let paced = pacing.build(seed.into())?.workload.requests;
-            let workload =
-                self.requests(paced.iter().map(|request| request.arrival), None, seed.into())?;
-            Ok(Load { workload: Workload { max_concurrency: concurrency, ..workload }, warm_up: 0 })
+            let workload = self.requests(
+                paced.iter().map(|request| request.arrival),
+                None,
+                seed.into(),
+            )?;
+            Ok(Load {
+                workload: Workload {
+                    max_concurrency: concurrency,
+                    ..workload
+                },
+                warm_up: 0,
+            })
         };
         (0..repeats).map(run).collect()
     }
@@ -99,14 +112,18 @@ impl Recipe {
         if ["", "fixed", "prompt_pool"].contains(&self.length_dist.as_str()) {
             return Ok((1.0, 1.0));
         }
-        let ends =
-            self.length_dist.strip_prefix("uniform_").and_then(|ends| ends.split_once("_to_"));
-        ends.and_then(|(low, high)| Some((low.parse().ok()?, high.parse().ok()?))).ok_or_else(
-            || {
+        let ends = self
+            .length_dist
+            .strip_prefix("uniform_")
+            .and_then(|ends| ends.split_once("_to_"));
+        ends.and_then(|(low, high)| Some((low.parse().ok()?, high.parse().ok()?)))
+            .ok_or_else(|| {
                 let known = "fixed, prompt_pool, or such as uniform_0.8_to_1.0";
-                Error::Input(format!("`length_dist` is `{}`; it can be {known}", self.length_dist))
-            },
-        )
+                Error::Input(format!(
+                    "`length_dist` is `{}`; it can be {known}",
+                    self.length_dist
+                ))
+            })
     }
 
     /// The prompts that are reused, if any are.
@@ -118,7 +135,9 @@ impl Recipe {
         let shared = self.shared_prefix_len.unwrap_or(0).min(length);
         let groups = self.prefix_groups.unwrap_or(POOL_GROUPS).min(prompts) as usize;
         let corpus = &mut workload.corpus;
-        let prefixes: Vec<_> = (0..groups).map(|_| corpus.append(Text::EMPTY, shared)).collect();
+        let prefixes: Vec<_> = (0..groups)
+            .map(|_| corpus.append(Text::EMPTY, shared))
+            .collect();
         let prompt = |index| corpus.append(prefixes[index % groups], length - shared);
         (0..prompts as usize).map(prompt).collect()
     }
@@ -126,14 +145,24 @@ impl Recipe {
     fn recorded(&self) -> Result<Load, Error> {
         let folder = self.folder.join(&self.case_dir);
         let find = |names: [&str; 2]| {
-            names.map(|name| folder.join(name)).into_iter().find(|path| path.is_file())
+            names
+                .map(|name| folder.join(name))
+                .into_iter()
+                .find(|path| path.is_file())
         };
         if let Some(path) = find(["workload.jsonl.gz", "workload.jsonl"]) {
-            return Ok(Load { workload: read_token_ids(&path)?, warm_up: 0 });
+            return Ok(Load {
+                workload: read_token_ids(&path)?,
+                warm_up: 0,
+            });
         }
         let path = find(["requests.csv.gz", "requests.csv"]);
-        let missing =
-            || Error::file(&folder, "`case_dir` has no workload.jsonl.gz or requests.csv.gz");
+        let missing = || {
+            Error::file(
+                &folder,
+                "`case_dir` has no workload.jsonl.gz or requests.csv.gz",
+            )
+        };
         self.staged(&path.ok_or_else(missing)?)
     }
 
@@ -144,7 +173,10 @@ impl Recipe {
         while table.next_row()? {
             let row = Row(&table);
             let arrival = Nanos::from_micros(row.need("arrival_us")?);
-            stages.entry(row.need("stage")? as u64).or_default().push(arrival);
+            stages
+                .entry(row.need("stage")? as u64)
+                .or_default()
+                .push(arrival);
             inputs.extend(row.positive("input_tokens")?);
         }
         let stages: Vec<_> = stages.into_values().collect();
@@ -157,7 +189,10 @@ impl Recipe {
         let input = (!inputs.is_empty()).then(|| inputs.iter().sum::<f64>() / inputs.len() as f64);
         let mut workload = self.requests(stages[..=stage].iter().flatten().copied(), input, 0)?;
         workload.classes[0].timeout = Some(Nanos::from_secs(INFERENCE_PERF_TIMEOUT_S));
-        Ok(Load { warm_up: workload.requests.len() - stages[stage].len(), workload })
+        Ok(Load {
+            warm_up: workload.requests.len() - stages[stage].len(),
+            workload,
+        })
     }
 }
 
@@ -172,19 +207,27 @@ fn read_token_ids(path: &Path) -> Result<Workload, Error> {
     let mut workload = Workload::default();
     let mut prompts = BTreeMap::<Vec<u32>, Text>::new();
     for line in serde_json::Deserializer::from_reader(crate::input::open(path)?).into_iter() {
-        let Line { arrival_time_ns, output_toks, input_tok_ids: ids } =
-            line.map_err(|error| Error::file(path, error))?;
+        let Line {
+            arrival_time_ns,
+            output_toks,
+            input_tok_ids: ids,
+        } = line.map_err(|error| Error::file(path, error))?;
         // The longest shared prefix is with a neighbour in sorted order.
-        let (before, after) =
-            (prompts.range(..ids.clone()).next_back(), prompts.range(ids.clone()..).next());
+        let (before, after) = (
+            prompts.range(..ids.clone()).next_back(),
+            prompts.range(ids.clone()..).next(),
+        );
         let shared = before.into_iter().chain(after).map(|(other, &text)| {
             let same = other.iter().zip(&ids).take_while(|(a, b)| a == b).count();
             workload.corpus.prefix(text, same as u32)
         });
-        let shared = shared.max_by_key(|text| text.tokens()).unwrap_or(Text::EMPTY);
-        let prompt = workload
-            .corpus
-            .append(shared, tokens(ids.len() as f64).saturating_sub(shared.tokens()));
+        let shared = shared
+            .max_by_key(|text| text.tokens())
+            .unwrap_or(Text::EMPTY);
+        let prompt = workload.corpus.append(
+            shared,
+            tokens(ids.len() as f64).saturating_sub(shared.tokens()),
+        );
         workload.push(Nanos(arrival_time_ns), prompt, tokens(output_toks.into()));
         prompts.insert(ids, prompt);
     }

@@ -33,9 +33,19 @@ use crate::Error;
 /// `recordings`, and scores the predictions.
 pub fn validate(path: &Path, recordings: &[Recording]) -> Result<Validation, Error> {
     let predict = |point: Point| {
-        let figures = point.recipe.case().and_then(|case| case.predict(case.tuning()));
-        Prediction { point, figures: figures.map_err(|error| error.to_string()) }
+        let figures = point
+            .recipe
+            .case()
+            .and_then(|case| case.predict(case.tuning()));
+        Prediction {
+            point,
+            figures: figures.map_err(|error| error.to_string()),
+        }
     };
     let steps = Recording::errors(recordings, Recording::tuning)?;
-    Validation::new(path, read_points(path)?.into_par_iter().map(predict).collect(), steps)
+    Validation::new(
+        path,
+        read_points(path)?.into_par_iter().map(predict).collect(),
+        steps,
+    )
 }

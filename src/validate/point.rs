@@ -27,7 +27,12 @@ impl Metric {
 
     /// Its column in a points file.
     pub fn key(self) -> &'static str {
-        ["tpot_mean_ms", "ttft_mean_ms", "e2e_mean_ms", "output_tok_s"][self as usize]
+        [
+            "tpot_mean_ms",
+            "ttft_mean_ms",
+            "e2e_mean_ms",
+            "output_tok_s",
+        ][self as usize]
     }
 
     /// Its name in tables.
@@ -54,7 +59,10 @@ impl Figures {
     /// The mean of each metric over those of `all` that have it.
     pub fn mean(all: &[Self]) -> Self {
         Self::from_fn(|metric| {
-            let values: Vec<_> = all.iter().filter_map(|figures| figures.get(metric)).collect();
+            let values: Vec<_> = all
+                .iter()
+                .filter_map(|figures| figures.get(metric))
+                .collect();
             (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
         })
     }
@@ -131,11 +139,18 @@ pub(super) struct Row<'a>(pub &'a Table);
 
 impl Row<'_> {
     pub fn text(&self, name: &str) -> String {
-        self.0.header().column(name).map_or_else(String::new, |at| self.0.text(at).into_owned())
+        self.0
+            .header()
+            .column(name)
+            .map_or_else(String::new, |at| self.0.text(at).into_owned())
     }
 
     pub fn number(&self, name: &str) -> Result<Option<f64>, Error> {
-        let value = self.0.header().column(name).map_or(Ok(None), |at| self.0.number(at))?;
+        let value = self
+            .0
+            .header()
+            .column(name)
+            .map_or(Ok(None), |at| self.0.number(at))?;
         match value {
             Some(value) if value < 0.0 => Err(self.0.error(format!("`{name}` is negative")).into()),
             _ => Ok(value),
@@ -143,7 +158,8 @@ impl Row<'_> {
     }
 
     pub fn need(&self, name: &str) -> Result<f64, Error> {
-        self.number(name)?.ok_or_else(|| self.0.error(format!("`{name}` is empty")).into())
+        self.number(name)?
+            .ok_or_else(|| self.0.error(format!("`{name}` is empty")).into())
     }
 
     /// A number that is unknown where it is 0.
@@ -155,7 +171,9 @@ impl Row<'_> {
         match self.positive(name)? {
             Some(value) if value.fract() != 0.0 || value > MAX_TOKENS.into() => Err(self
                 .0
-                .error(format!("`{name}` must be a whole number up to {MAX_TOKENS}"))
+                .error(format!(
+                    "`{name}` must be a whole number up to {MAX_TOKENS}"
+                ))
                 .into()),
             value => Ok(value.map(|value| value as u32)),
         }
@@ -175,9 +193,15 @@ impl Row<'_> {
         // A spread is about the nominal length, and a pool's outputs were recounted from their text.
         let fixed = ["", "fixed"].contains(&word("length_dist").as_str());
         let length = |name: &str| -> Result<_, Error> {
-            let (counted, nominal) =
-                (self.positive(&format!("{name}_measured"))?, self.positive(name)?);
-            Ok(if fixed { counted.or(nominal) } else { nominal.or(counted) })
+            let (counted, nominal) = (
+                self.positive(&format!("{name}_measured"))?,
+                self.positive(name)?,
+            );
+            Ok(if fixed {
+                counted.or(nominal)
+            } else {
+                nominal.or(counted)
+            })
         };
         Ok(Recipe {
             folder: folder.to_owned(),
@@ -237,5 +261,9 @@ pub fn read_points(path: &Path) -> Result<Vec<Point>, Error> {
             measured: row.measured()?,
         });
     }
-    if points.is_empty() { Err(Error::file(path, "has no points")) } else { Ok(points) }
+    if points.is_empty() {
+        Err(Error::file(path, "has no points"))
+    } else {
+        Ok(points)
+    }
 }

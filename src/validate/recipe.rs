@@ -18,13 +18,21 @@ impl Flags {
         let words = text
             .split([' ', ';', ',', '=', ':', '{', '}', '"', '\''])
             .map(|word| word.trim_start_matches('_'));
-        Self(words.filter(|word| !word.is_empty()).map(str::to_owned).collect())
+        Self(
+            words
+                .filter(|word| !word.is_empty())
+                .map(str::to_owned)
+                .collect(),
+        )
     }
 
     /// Where the words of `phrase` end.
     fn find(&self, phrase: &str) -> Option<usize> {
         let words: Vec<_> = phrase.split(' ').collect();
-        self.0.windows(words.len()).position(|window| window == words).map(|at| at + words.len())
+        self.0
+            .windows(words.len())
+            .position(|window| window == words)
+            .map(|at| at + words.len())
     }
 
     fn has(&self, phrase: &str) -> bool {
@@ -48,18 +56,35 @@ impl Flags {
 
     /// The size of the engine's own tier of KV in host memory. A bare number is in GiB.
     fn offloaded_gib(&self) -> Option<f64> {
-        let at = ["kv_offloading_size", "kv offload"].iter().find_map(|name| self.find(name))?;
-        let size = self.0.get(at..)?.iter().take(2).cloned().collect::<Vec<_>>().join(" ");
-        let (number, unit) = size
-            .split_at(size.find(|c: char| c != '.' && !c.is_ascii_digit()).unwrap_or(size.len()));
-        let gib =
-            number.parse::<f64>().ok()? / if unit.trim().starts_with("mib") { 1024.0 } else { 1.0 };
+        let at = ["kv_offloading_size", "kv offload"]
+            .iter()
+            .find_map(|name| self.find(name))?;
+        let size = self
+            .0
+            .get(at..)?
+            .iter()
+            .take(2)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" ");
+        let (number, unit) = size.split_at(
+            size.find(|c: char| c != '.' && !c.is_ascii_digit())
+                .unwrap_or(size.len()),
+        );
+        let gib = number.parse::<f64>().ok()?
+            / if unit.trim().starts_with("mib") {
+                1024.0
+            } else {
+                1.0
+            };
         (gib > 0.0 && !self.has("lmcache")).then_some(gib)
     }
 
     fn graph_mode(&self) -> Option<String> {
         let mode = self.0.get(self.find("cudagraph_mode")?)?.to_uppercase();
-        ["FULL_AND_PIECEWISE", "FULL_DECODE_ONLY", "PIECEWISE"].contains(&&*mode).then_some(mode)
+        ["FULL_AND_PIECEWISE", "FULL_DECODE_ONLY", "PIECEWISE"]
+            .contains(&&*mode)
+            .then_some(mode)
     }
 
     /// The setting of a switch, by its name with or without `no`.
@@ -75,7 +100,10 @@ impl Recipe {
         let flags = Flags::new(&self.flags);
         let usual = self.deployment()?;
         // A backend that was never timed is priced as the usual one.
-        let named = DeploymentOptions { moe_backend: flags.moe_backend(), ..usual.clone() };
+        let named = DeploymentOptions {
+            moe_backend: flags.moe_backend(),
+            ..usual.clone()
+        };
         let mut deployment = named.resolve().or_else(|_| usual.resolve())?;
         // The prompts of a pool are made of random tokens, even where its arrivals were recorded.
         if self.load != "trace" || self.length_dist == "prompt_pool" {
@@ -87,7 +115,10 @@ impl Recipe {
         };
         let scenario = Scenario {
             engine: self.limits(&flags, deployment.model().max_model_len),
-            fleet: FleetOptions { kv_offloading_size: flags.offloaded_gib(), ..Default::default() },
+            fleet: FleetOptions {
+                kv_offloading_size: flags.offloaded_gib(),
+                ..Default::default()
+            },
             ..Scenario::default()
         };
         Case::new(
@@ -102,20 +133,29 @@ impl Recipe {
 
     /// The model's name in groups: its config's folder, or else its own name.
     pub fn model_name(&self) -> &str {
-        if self.model_config.is_empty() { &self.model } else { &self.model_config }
+        if self.model_config.is_empty() {
+            &self.model
+        } else {
+            &self.model_config
+        }
     }
 
     fn deployment(&self) -> Result<DeploymentOptions, Error> {
         let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         let quantization = given(&self.dtype.replace("16bit", "bf16"));
         // TensorRT-LLM serves these from NVIDIA's Model Optimizer checkpoints, whose KV is fp8.
-        let weights = quantization.as_deref().and_then(|name| Precision::of_weights(name).ok());
+        let weights = quantization
+            .as_deref()
+            .and_then(|name| Precision::of_weights(name).ok());
         let fp8_kv =
             self.engine == "trtllm" && matches!(weights, Some(Precision::Fp8 | Precision::Nvfp4));
         let unset = ["", "auto"].contains(&self.kv_dtype.as_str());
         Ok(DeploymentOptions {
             model: Some(self.find_model()?),
-            gpu: Some(self.beside(&self.gpu, &["."]).unwrap_or_else(|| self.gpu.clone())),
+            gpu: Some(
+                self.beside(&self.gpu, &["."])
+                    .unwrap_or_else(|| self.gpu.clone()),
+            ),
             tensor_parallel_size: self.tp,
             pipeline_parallel_size: self.pp,
             data_parallel_size: self.dp,
@@ -133,19 +173,28 @@ impl Recipe {
 
     /// The path of `name` in the first of `places` near the points file that has it.
     fn beside(&self, name: &str, places: &[&str]) -> Option<String> {
-        let paths = places.iter().map(|place| self.folder.join(place).join(name));
+        let paths = places
+            .iter()
+            .map(|place| self.folder.join(place).join(name));
         let exists = |path: &Path| path.is_file() || path.join("config.json").is_file();
-        paths.filter(|path| exists(path)).find_map(|path| path.to_str().map(str::to_owned))
+        paths
+            .filter(|path| exists(path))
+            .find_map(|path| path.to_str().map(str::to_owned))
     }
 
     fn find_model(&self) -> Result<String, Error> {
-        let names = [&self.model_config, &self.model].into_iter().filter(|name| !name.is_empty());
+        let names = [&self.model_config, &self.model]
+            .into_iter()
+            .filter(|name| !name.is_empty());
         let found = names.clone().find_map(|name| {
             let built_in = || Model::named(name).map(|_| name.clone());
-            self.beside(name, &["../models", "models", "."]).or_else(built_in)
+            self.beside(name, &["../models", "models", "."])
+                .or_else(built_in)
         });
         let missing = || Error::Input("neither `model` nor `model_config` is given".into());
-        found.or_else(|| names.into_iter().next().cloned()).ok_or_else(missing)
+        found
+            .or_else(|| names.into_iter().next().cloned())
+            .ok_or_else(missing)
     }
 
     fn limits(&self, flags: &Flags, longest: u32) -> EngineOptions {
@@ -156,7 +205,9 @@ impl Recipe {
             max_num_batched_tokens: self.max_batched_tokens,
             max_model_len: context.map(|tokens| tokens.min(longest)),
             num_gpu_blocks_override: self.kv_tokens.map(|tokens| tokens / 16),
-            enable_prefix_caching: self.prefix_caching.or(flags.switch("enable_prefix_caching")),
+            enable_prefix_caching: self
+                .prefix_caching
+                .or(flags.switch("enable_prefix_caching")),
             async_scheduling: flags.switch("async_scheduling"),
             enable_chunked_prefill: flags.switch("enable_chunked_prefill"),
             ..EngineOptions::default()
@@ -168,7 +219,9 @@ impl Recipe {
             |key: &'static str| (key, flags.number::<f64>(key).map(|value| value.to_string()));
         let on = |key, is_on: bool| (key, is_on.then(|| "true".to_owned()));
         let share = self.gpu_mem_util.or(flags.number("kv memory fraction"));
-        let share = share.filter(|_| self.kv_tokens.is_none()).map(|share| share.to_string());
+        let share = share
+            .filter(|_| self.kv_tokens.is_none())
+            .map(|share| share.to_string());
         let text = |count: Option<u32>| count.map(|count| count.to_string());
         let options = match self.engine.as_str() {
             "vllm" => vec![
@@ -216,11 +269,19 @@ impl Recipe {
                 return Err(unknown.into());
             }
         };
-        let version =
-            ("version", Some(self.engine_version.clone()).filter(|text| !text.is_empty()));
-        let given =
-            options.into_iter().chain([version]).filter_map(|(key, value)| Some((key, value?)));
-        Ok(given.fold(PolicySpec::new(&self.engine), |spec, (key, value)| spec.with(key, value)))
+        let version = (
+            "version",
+            Some(self.engine_version.clone()).filter(|text| !text.is_empty()),
+        );
+        let given = options
+            .into_iter()
+            .chain([version])
+            .filter_map(|(key, value)| Some((key, value?)));
+        Ok(
+            given.fold(PolicySpec::new(&self.engine), |spec, (key, value)| {
+                spec.with(key, value)
+            }),
+        )
     }
 }
 
@@ -248,7 +309,10 @@ mod tests {
         assert_eq!(gib("--kv-offloading-size 4 --max-model-len 100"), Some(4.0));
         assert_eq!(gib("KV offload 32GiB"), Some(32.0));
         assert_eq!(gib("KV offload: 512 MiB"), Some(0.5));
-        assert_eq!(gib("--kv-offloading-size 8 --kv-offloading-backend lmcache"), None);
+        assert_eq!(
+            gib("--kv-offloading-size 8 --kv-offloading-backend lmcache"),
+            None
+        );
         assert_eq!(gib("CPU KV offload; tracing on"), None);
         assert_eq!(gib("--kv-offloading-size 0 --cpu-offload-gb 4"), None);
     }

@@ -49,7 +49,14 @@ pub fn refit(path: &Path, recordings: &[Recording]) -> Result<Refit, Error> {
     let cases: Vec<_> = cases.collect();
     let weight = RECORDINGS_WORTH / recordings.len() as f64;
     let recorded = recordings.iter().map(|subject| {
-        (pair(&subject.recipe), Trial { subject, measured: Recording::target(), weight })
+        (
+            pair(&subject.recipe),
+            Trial {
+                subject,
+                measured: Recording::target(),
+                weight,
+            },
+        )
     });
     let (owners, mut trials): (Vec<_>, Vec<_>) =
         trials(&points, &cases).into_iter().chain(recorded).unzip();
@@ -57,7 +64,10 @@ pub fn refit(path: &Path, recordings: &[Recording]) -> Result<Refit, Error> {
         return Err(Error::file(path, "has no measurement to fit to"));
     }
     let runtimes = [Runtime::Vllm, Runtime::TrtLlm, Runtime::SgLang];
-    let mut all = Estimate::new(runtimes.map(|runtime| (runtime, Tuning::default())).into(), 1.0);
+    let mut all = Estimate::new(
+        runtimes.map(|runtime| (runtime, Tuning::default())).into(),
+        1.0,
+    );
     let slopes = all.fit(&trials, ROUNDS)?;
 
     let predictions = all.predictions(&trials)?;
@@ -70,24 +80,44 @@ pub fn refit(path: &Path, recordings: &[Recording]) -> Result<Refit, Error> {
         let mut estimate = all.clone();
         estimate.improve(&trials, &predictions, &slopes, Loss::Cauchy);
         for _ in 1..HELD_OUT_ITERATIONS {
-            estimate.improve(&trials, &estimate.predictions(&trials)?, &slopes, Loss::Cauchy);
+            estimate.improve(
+                &trials,
+                &estimate.predictions(&trials)?,
+                &slopes,
+                Loss::Cauchy,
+            );
         }
         without.insert(left_out, estimate);
     }
     let predict = |(point, case): (&Point, &Result<Case, Error>)| {
         let estimate = without.get(&pair(&point.recipe)).unwrap_or(&all);
         let figures = case.as_ref().map_err(Error::to_string).and_then(|case| {
-            case.predict(estimate.rounded(case.facts().runtime)).map_err(|error| error.to_string())
+            case.predict(estimate.rounded(case.facts().runtime))
+                .map_err(|error| error.to_string())
         });
-        Prediction { point: point.clone(), figures }
+        Prediction {
+            point: point.clone(),
+            figures,
+        }
     };
     let steps = Recording::errors(recordings, |recording| {
         without[&pair(&recording.recipe)].rounded(recording.runtime())
     })?;
-    let held_out =
-        Validation::new(path, points.par_iter().zip(&cases).map(predict).collect(), steps)?;
-    let engines = runtimes.map(|runtime| (runtime, all.rounded(runtime))).into();
-    Ok(Refit { fitted: Fitted { engines, validated: validated(&held_out, &cases) }, held_out })
+    let held_out = Validation::new(
+        path,
+        points.par_iter().zip(&cases).map(predict).collect(),
+        steps,
+    )?;
+    let engines = runtimes
+        .map(|runtime| (runtime, all.rounded(runtime)))
+        .into();
+    Ok(Refit {
+        fitted: Fitted {
+            engines,
+            validated: validated(&held_out, &cases),
+        },
+        held_out,
+    })
 }
 
 /// What may be fitted to, each with its GPU and model.
@@ -102,7 +132,10 @@ fn trials<'a>(
             Figures::from_fn(|metric| point.measured.get(metric).filter(|_| allowed(metric)));
         if let (Ok(case), true) = (case, measured != Figures::default()) {
             let key = (pair(&point.recipe), &point.recipe.engine, point.known_setup);
-            groups.entry(key).or_default().push((case as &dyn Subject, measured));
+            groups
+                .entry(key)
+                .or_default()
+                .push((case as &dyn Subject, measured));
         }
     }
     let weigh = |((pair, _, known), group): ((_, _, bool), Vec<_>)| {
@@ -112,10 +145,22 @@ fn trials<'a>(
             .zip(group)
             .filter(|(at, _)| dryserve_sim::random::mix(0, *at).is_multiple_of(stride));
         let kept: Vec<_> = kept.map(|(_, trial)| trial).collect();
-        let worth = if known { GROUP_WORTH } else { PARTIAL_GROUP_WORTH };
+        let worth = if known {
+            GROUP_WORTH
+        } else {
+            PARTIAL_GROUP_WORTH
+        };
         let weight = (worth / kept.len() as f64).min(worth / 2.0);
-        kept.into_iter()
-            .map(move |(case, measured)| (pair, Trial { subject: case, measured, weight }))
+        kept.into_iter().map(move |(case, measured)| {
+            (
+                pair,
+                Trial {
+                    subject: case,
+                    measured,
+                    weight,
+                },
+            )
+        })
     };
     groups.into_iter().flat_map(weigh).collect()
 }
@@ -133,14 +178,21 @@ fn validated(held_out: &Validation, cases: &[Result<Case, Error>]) -> Vec<Valida
                 members.push(case);
             }
         }
-        let error = |metric| group.mape.get(metric).map(|pct| (pct * 10.0).round() / 10.0);
+        let error = |metric| {
+            group
+                .mape
+                .get(metric)
+                .map(|pct| (pct * 10.0).round() / 10.0)
+        };
         let (Some(case), Some(tpot_pct), Some(ttft_pct)) =
             (members.first(), error(Metric::Tpot), error(Metric::Ttft))
         else {
             continue;
         };
-        let precisions: BTreeSet<_> =
-            members.iter().map(|case| case.deployment().model().precision).collect();
+        let precisions: BTreeSet<_> = members
+            .iter()
+            .map(|case| case.deployment().model().precision)
+            .collect();
         entries.push(Validated {
             engine: case.facts().runtime,
             version: case.facts().version.to_string(),

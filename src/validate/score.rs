@@ -68,7 +68,13 @@ impl Score {
     /// Scores each point's `predicted` figures against its measured ones.
     pub fn new<'a>(predicted: impl IntoIterator<Item = (&'a Point, Figures)>) -> Self {
         let mut errors = BTreeMap::<_, Vec<Figures>>::new();
-        for (Point { recipe, measured, .. }, figures) in predicted {
+        for (
+            Point {
+                recipe, measured, ..
+            },
+            figures,
+        ) in predicted
+        {
             let error = figures.errors_pct(measured);
             if error != Figures::default() {
                 errors
@@ -77,13 +83,15 @@ impl Score {
                     .push(error);
             }
         }
-        let groups = errors.into_iter().map(|((gpu, model, engine), errors)| Group {
-            gpu: gpu.clone(),
-            model: model.to_owned(),
-            engine: engine.clone(),
-            points: errors.len(),
-            mape: Figures::mean(&errors),
-        });
+        let groups = errors
+            .into_iter()
+            .map(|((gpu, model, engine), errors)| Group {
+                gpu: gpu.clone(),
+                model: model.to_owned(),
+                engine: engine.clone(),
+                points: errors.len(),
+                mape: Figures::mean(&errors),
+            });
         let groups: Vec<_> = groups.collect();
         Self {
             mape: Figures::mean(&groups.iter().map(|group| group.mape).collect::<Vec<_>>()),
@@ -139,8 +147,9 @@ impl Validation {
         steps: Vec<PhaseError>,
     ) -> Result<Self, Error> {
         let predicted = |known: bool| {
-            let points =
-                points.iter().filter(move |prediction| prediction.point.known_setup == known);
+            let points = points
+                .iter()
+                .filter(move |prediction| prediction.point.known_setup == known);
             points.filter_map(|prediction| {
                 Some((&prediction.point, *prediction.figures.as_ref().ok()?))
             })
@@ -185,11 +194,15 @@ fn read_peers(path: &Path) -> Result<BTreeMap<String, PeerFigures>, Error> {
     let mut table = Table::open(path, &["id", "peer", "metric", "predicted"])?;
     while table.next_row()? {
         let row = Row(&table);
-        if let Some(metric) =
-            Metric::ALL.into_iter().find(|metric| metric.key() == row.text("metric"))
+        if let Some(metric) = Metric::ALL
+            .into_iter()
+            .find(|metric| metric.key() == row.text("metric"))
         {
-            let figures =
-                peers.entry(row.text("peer")).or_default().entry(row.text("id")).or_default();
+            let figures = peers
+                .entry(row.text("peer"))
+                .or_default()
+                .entry(row.text("id"))
+                .or_default();
             figures[metric as usize] = row.number("predicted")?;
         }
     }

@@ -64,8 +64,14 @@ pub fn fit_server(
 ) -> Result<ServerFit, Error> {
     let prepare = |(name, result): &(String, BenchResult)| {
         let named = |error| Error::Input(format!("{name}: {error}"));
-        let loads = vec![Load { workload: workload(result).map_err(named)?, warm_up: 0 }];
-        let client = Client { over_http: true, times_from_queue: false };
+        let loads = vec![Load {
+            workload: workload(result).map_err(named)?,
+            warm_up: 0,
+        }];
+        let client = Client {
+            over_http: true,
+            times_from_queue: false,
+        };
         let case = Case::new(
             deployment.clone().under_benchmark(),
             policy,
@@ -77,21 +83,38 @@ pub fn fit_server(
         let before = case.predict(case.tuning()).map_err(named)?;
         Ok((
             case,
-            Benchmark { name: name.clone(), measured: measured(result), before, held_out: None },
+            Benchmark {
+                name: name.clone(),
+                measured: measured(result),
+                before,
+                held_out: None,
+            },
         ))
     };
     let (cases, mut results): (Vec<_>, Vec<_>) =
         results.iter().map(prepare).collect::<Result<_, Error>>()?;
-    let first = cases.first().ok_or_else(|| Error::Input("there is no result to fit to".into()))?;
+    let first = cases
+        .first()
+        .ok_or_else(|| Error::Input("there is no result to fit to".into()))?;
     let (runtime, before) = (first.facts().runtime, first.tuning());
     let measured: Vec<_> = results.iter().map(|result| result.measured).collect();
     let fit = |is_used: &dyn Fn(usize) -> bool| {
-        let used = cases.iter().zip(&measured).enumerate().filter(|(at, _)| is_used(*at));
+        let used = cases
+            .iter()
+            .zip(&measured)
+            .enumerate()
+            .filter(|(at, _)| is_used(*at));
         let trials: Vec<_> = used
-            .map(|(_, (case, &measured))| Trial { subject: case, measured, weight: RUN_WORTH })
+            .map(|(_, (case, &measured))| Trial {
+                subject: case,
+                measured,
+                weight: RUN_WORTH,
+            })
             .collect();
         let mut estimate = Estimate::new([(runtime, before)].into(), BREADTH);
-        estimate.fit(&trials, ROUNDS).map(|_| estimate.rounded(runtime))
+        estimate
+            .fit(&trials, ROUNDS)
+            .map(|_| estimate.rounded(runtime))
     };
     let folds = cases.len().min(MOST_FOLDS);
     for fold in (0..folds).filter(|_| folds > 1) {
@@ -106,12 +129,16 @@ pub fn fit_server(
             .filter_map(|result| Some(predicted(result)?.errors_pct(&result.measured)));
         Figures::mean(&errors.collect::<Vec<_>>())
     };
-    let (mape_before, mape_held_out) =
-        (mape(|result| Some(result.before)), mape(|result| result.held_out));
+    let (mape_before, mape_held_out) = (
+        mape(|result| Some(result.before)),
+        mape(|result| result.held_out),
+    );
     let (after, mut profile) = (fit(&|_| true)?, deployment.profile().clone());
     profile.engines.insert(runtime, after);
     let error = |metric| {
-        mape_held_out.get(metric).map_or("not measured".into(), |pct| format!("{pct:.1}%"))
+        mape_held_out
+            .get(metric)
+            .map_or("not measured".into(), |pct| format!("{pct:.1}%"))
     };
     let account = format!(
         "{} results of {} on {} GPUs; on results left out, TPOT error {}, TTFT error {}",
@@ -121,8 +148,17 @@ pub fn fit_server(
         error(Metric::Tpot),
         error(Metric::Ttft),
     );
-    profile.provenance.insert(Profile::calibration_key(runtime), account);
-    Ok(ServerFit { profile, before, after, results, mape_before, mape_held_out })
+    profile
+        .provenance
+        .insert(Profile::calibration_key(runtime), account);
+    Ok(ServerFit {
+        profile,
+        before,
+        after,
+        results,
+        mape_before,
+        mape_held_out,
+    })
 }
 
 fn measured(result: &BenchResult) -> Figures {
@@ -131,9 +167,9 @@ fn measured(result: &BenchResult) -> Figures {
             Metric::Tpot => result.latency("mean_tpot_ms"),
             Metric::Ttft => result.latency("mean_ttft_ms"),
             Metric::E2e => result.latency("mean_e2el_ms"),
-            Metric::Throughput => {
-                result.total_output_tokens.map(|tokens| tokens as f64 / result.duration)
-            }
+            Metric::Throughput => result
+                .total_output_tokens
+                .map(|tokens| tokens as f64 / result.duration),
         };
         value.filter(|value| value.is_normal())
     })
@@ -143,10 +179,16 @@ fn measured(result: &BenchResult) -> Figures {
 fn workload(result: &BenchResult) -> Result<Workload, Error> {
     let totals = result.total_input_tokens.zip(result.total_output_tokens);
     let Some((inputs, outputs)) = totals.filter(|_| result.completed > 0) else {
-        return Err(Error::Input("it has no completed request with token counts to fit to".into()));
+        return Err(Error::Input(
+            "it has no completed request with token counts to fit to".into(),
+        ));
     };
     let detailed = !result.input_lens.is_empty();
-    let count = if detailed { result.input_lens.len() as u64 } else { result.completed };
+    let count = if detailed {
+        result.input_lens.len() as u64
+    } else {
+        result.completed
+    };
     let pacing = WorkloadOptions {
         num_prompts: Some(count.try_into().unwrap_or(u32::MAX)),
         request_rate: Some(result.request_rate.unwrap_or(f64::INFINITY)),
@@ -156,23 +198,40 @@ fn workload(result: &BenchResult) -> Result<Workload, Error> {
         ..WorkloadOptions::default()
     };
     // Under a limit on concurrency, starts follow from the server's own speed.
-    let starts = result.max_concurrency.map_or(&result.start_times[..], |_| &[]);
-    let mut workload = Workload { max_concurrency: result.max_concurrency, ..Workload::default() };
+    let starts = result
+        .max_concurrency
+        .map_or(&result.start_times[..], |_| &[]);
+    let mut workload = Workload {
+        max_concurrency: result.max_concurrency,
+        ..Workload::default()
+    };
     // Equal lengths keep a closed loop's clients in step, which multiplies their TTFT.
-    let spread = if outputs.is_multiple_of(result.completed) { 0.0 } else { LENGTH_SPREAD };
+    let spread = if outputs.is_multiple_of(result.completed) {
+        0.0
+    } else {
+        LENGTH_SPREAD
+    };
     for (index, paced) in pacing.build(0)?.workload.requests.iter().enumerate() {
         let length = |recorded: &[u32], total: u64| {
             // Each pair of requests lies as far above the mean as below it.
             let share = random::share(total, index as u64 / 2);
             let factor = 1.0 + spread * if index % 2 == 0 { share } else { -share };
             let drawn = (factor * total as f64 / result.completed as f64).round() as u32;
-            recorded.get(index).copied().unwrap_or(drawn).min(MAX_TOKENS / 2)
+            recorded
+                .get(index)
+                .copied()
+                .unwrap_or(drawn)
+                .min(MAX_TOKENS / 2)
         };
         let output = length(&result.output_lens, outputs);
         if output > 0 {
-            let prompt = workload.corpus.append(Text::EMPTY, length(&result.input_lens, inputs));
+            let prompt = workload
+                .corpus
+                .append(Text::EMPTY, length(&result.input_lens, inputs));
             workload.push(
-                starts.get(index).map_or(paced.arrival, |&at| Nanos::from_secs(at)),
+                starts
+                    .get(index)
+                    .map_or(paced.arrival, |&at| Nanos::from_secs(at)),
                 prompt,
                 output,
             );

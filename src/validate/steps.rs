@@ -49,19 +49,37 @@ impl Recording {
     /// Reads the runs of vLLM on `gpu` in `folder`. Each is a folder named `MODEL-tpN`, with
     /// Dynamo's per-step metrics in `steps.csv.gz` and the engine's `engine_config.json`.
     pub fn read_all(folder: &Path, gpu: &str) -> Result<Vec<Self>, Error> {
-        let entries = folder.read_dir().map_err(|error| Error::file(folder, error))?;
-        let mut runs: Vec<_> =
-            entries.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
+        let entries = folder
+            .read_dir()
+            .map_err(|error| Error::file(folder, error))?;
+        let mut runs: Vec<_> = entries
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| path.is_dir())
+            .collect();
         runs.sort();
         if runs.is_empty() {
-            return Err(Error::file(folder, "has no folder of a run, such as qwen3-32b-tp2"));
+            return Err(Error::file(
+                folder,
+                "has no folder of a run, such as qwen3-32b-tp2",
+            ));
         }
-        Ok(runs.iter().map(|run| Self::read(run, gpu)).collect::<Result<Vec<_>, _>>()?.concat())
+        Ok(runs
+            .iter()
+            .map(|run| Self::read(run, gpu))
+            .collect::<Result<Vec<_>, _>>()?
+            .concat())
     }
 
     fn read(folder: &Path, gpu: &str) -> Result<Vec<Self>, Error> {
-        let run = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let named = run.rsplit_once("-tp").and_then(|(model, tp)| Some((model, tp.parse().ok()?)));
+        let run = folder
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        let named = run
+            .rsplit_once("-tp")
+            .and_then(|(model, tp)| Some((model, tp.parse().ok()?)));
         let (model, tp) = named.ok_or_else(|| Error::file(folder, "must be named MODEL-tpN"))?;
         let path = folder.join("engine_config.json");
         let config: serde_json::Value = serde_json::from_reader(crate::input::open(&path)?)
@@ -73,7 +91,9 @@ impl Recording {
             gpu: gpu.into(),
             model: model.into(),
             tp: Some(tp),
-            max_seqs: config["scheduler_config.max_num_seqs"].as_u64().map(|seqs| seqs as u32),
+            max_seqs: config["scheduler_config.max_num_seqs"]
+                .as_u64()
+                .map(|seqs| seqs as u32),
             load: "burst".into(),
             num_requests: Some(1),
             input_len: Some(1.0),
@@ -107,12 +127,20 @@ impl Recording {
     /// Each step's price over its measured time.
     fn ratios(&self, tuning: Tuning) -> Result<Vec<f64>, Error> {
         let facts = self.case.facts();
-        let model = self.case.deployment().with_tuning(tuning).step_model(facts)?;
+        let model = self
+            .case
+            .deployment()
+            .with_tuning(tuning)
+            .step_model(facts)?;
         let ratio = |(shape, measured_ms): &(BatchShape, f64)| {
             let time = model.price(std::slice::from_ref(shape));
             // The host's work is hidden only behind a step that was already running.
             let hidden = facts.overlap && shape.decodes > 0;
-            let period = if hidden { time.device.max(time.host) } else { time.device + time.host };
+            let period = if hidden {
+                time.device.max(time.host)
+            } else {
+                time.device + time.host
+            };
             period.as_millis() / measured_ms
         };
         Ok(self.steps.iter().map(ratio).collect())
@@ -136,7 +164,11 @@ impl Recording {
             errors.push(score(&recording.run, &recording.phase, &ratios));
             pooled.entry(&recording.phase).or_default().extend(ratios);
         }
-        errors.extend(pooled.iter().map(|(phase, ratios)| score("all", phase, ratios)));
+        errors.extend(
+            pooled
+                .iter()
+                .map(|(phase, ratios)| score("all", phase, ratios)),
+        );
         Ok(errors)
     }
 
@@ -153,7 +185,9 @@ impl Subject for Recording {
 
     fn predict(&self, tuning: Tuning) -> Result<Figures, Error> {
         let ratio = median(self.ratios(tuning)?);
-        Ok(Figures::from_fn(|metric| Self::target().get(metric).map(|_| ratio)))
+        Ok(Figures::from_fn(|metric| {
+            Self::target().get(metric).map(|_| ratio)
+        }))
     }
 
     fn abridged(&self) -> Box<dyn Subject> {
@@ -164,9 +198,14 @@ impl Subject for Recording {
 /// The table has sums and variances only. The first chunk gets the whole cached prefix, as a
 /// part-done prompt does, and the longest context is put two standard deviations above the mean.
 fn shape(row: &Row) -> Result<BatchShape, Error> {
-    let (prompts, context) = (row.need("num_prefill_requests")?, row.need("sum_prefill_tokens")?);
-    let (decodes, kv_tokens) =
-        (row.need("num_decode_requests")?, row.need("sum_decode_kv_tokens")?);
+    let (prompts, context) = (
+        row.need("num_prefill_requests")?,
+        row.need("sum_prefill_tokens")?,
+    );
+    let (decodes, kv_tokens) = (
+        row.need("num_decode_requests")?,
+        row.need("sum_decode_kv_tokens")?,
+    );
     let cached = row.need("sum_prefill_kv_tokens")? as u32;
     let chunk = |index| Chunk {
         tokens: (context / prompts) as u32,
@@ -174,7 +213,9 @@ fn shape(row: &Row) -> Result<BatchShape, Error> {
     };
     Ok(BatchShape {
         tokens: (context + decodes) as u32,
-        chunks: (0..prompts.min(context).min(4096.0) as u32).map(chunk).collect(),
+        chunks: (0..prompts.min(context).min(4096.0) as u32)
+            .map(chunk)
+            .collect(),
         decodes: decodes as u32,
         kv_tokens: kv_tokens as u64,
         windowed_kv_tokens: kv_tokens as u64,

@@ -84,7 +84,11 @@ impl Check {
 
     /// Whether the backlog drains.
     pub(crate) fn of_queue(is_overloaded: bool) -> Self {
-        let result = if is_overloaded { "keeps growing" } else { "drains" };
+        let result = if is_overloaded {
+            "keeps growing"
+        } else {
+            "drains"
+        };
         Self::of_condition(Subject::Queue, "Queue", "drains", result, !is_overloaded)
     }
 
@@ -149,22 +153,35 @@ pub(crate) fn all_met(checks: &[Check]) -> bool {
 
 /// The checks that are missed, as clauses in a list.
 pub(crate) fn faults(checks: &[Check]) -> String {
-    let mut clauses: Vec<_> = checks.iter().filter(|check| !check.met).map(Check::clause).collect();
+    let mut clauses: Vec<_> = checks
+        .iter()
+        .filter(|check| !check.met)
+        .map(Check::clause)
+        .collect();
     let last = clauses.pop().unwrap_or_default();
-    if clauses.is_empty() { last } else { format!("{} and {last}", clauses.join(", ")) }
+    if clauses.is_empty() {
+        last
+    } else {
+        format!("{} and {last}", clauses.join(", "))
+    }
 }
 
 /// The check that is furthest over its target, or else closest to it. The user's targets come
 /// before the conditions that they rest on.
 pub(crate) fn tightest(checks: &[Check]) -> Option<&Check> {
     let key = |check: &Check| (!check.met, check.latency().is_some(), check.strain);
-    checks.iter().reduce(|most, check| if key(check) > key(most) { check } else { most })
+    checks
+        .iter()
+        .reduce(|most, check| if key(check) > key(most) { check } else { most })
 }
 
 /// Replaces each of `checks` by its like in `others` if that is worse, and adds those without one.
 pub(crate) fn keep_worst(checks: &mut Vec<Check>, others: impl IntoIterator<Item = Check>) {
     for other in others {
-        match checks.iter_mut().find(|check| check.has_same_target(&other)) {
+        match checks
+            .iter_mut()
+            .find(|check| check.has_same_target(&other))
+        {
             Some(check) if other.strain > check.strain => *check = other,
             Some(_) => {}
             None => checks.push(other),

@@ -57,8 +57,10 @@ impl Judgement {
         summary: &Summary,
     ) -> Self {
         let served = Served::new(workload, result);
-        let mut judgement =
-            Self { checks: served.target_checks(targets), warnings: summary.warnings() };
+        let mut judgement = Self {
+            checks: served.target_checks(targets),
+            warnings: summary.warnings(),
+        };
         if let Some(is_overloaded) = summary.overloaded {
             judgement.checks.push(Check::of_queue(is_overloaded));
         }
@@ -79,7 +81,9 @@ impl Judgement {
 
     /// The first condition that fails. No target counts as met then, whatever its figure.
     fn broken_condition(&self) -> Option<&Check> {
-        self.checks.iter().find(|check| check.latency().is_none() && !check.met)
+        self.checks
+            .iter()
+            .find(|check| check.latency().is_none() && !check.met)
     }
 
     /// The verdict on each of the `targets` that this judges.
@@ -102,10 +106,12 @@ impl Judgement {
             let result = check.scoped_result();
             match &broken {
                 None if check.met => notes.push(format!("The target {target} is met ({result}).")),
-                Some(fault) if check.met => {
-                    self.warnings.push(format!("The target {target} is MISSED, because {fault}."))
-                }
-                _ => self.warnings.push(format!("The target {target} is MISSED ({result}).")),
+                Some(fault) if check.met => self
+                    .warnings
+                    .push(format!("The target {target} is MISSED, because {fault}.")),
+                _ => self
+                    .warnings
+                    .push(format!("The target {target} is MISSED ({result}).")),
             }
         }
     }
@@ -120,7 +126,13 @@ impl Judgement {
         let result = format!("holds back {} of {} requests", count(held), count(all));
         let met = held as f64 <= MAX_HELD_BACK * all as f64;
         let subject = Subject::ConcurrencyCap;
-        self.checks.push(Check::of_condition(subject, "Client", "sends on time", &result, met));
+        self.checks.push(Check::of_condition(
+            subject,
+            "Client",
+            "sends on time",
+            &result,
+            met,
+        ));
         if held > 0 {
             self.warnings.push(format!(
                 "--max-concurrency {cap} {result}, and {} a second are served. The wait for a free \
@@ -143,19 +155,25 @@ impl Judgement {
                 true => format!("the context limit of {} tokens", count(limit.into())),
                 false => "the policy, or the size of the KV cache".to_owned(),
             };
-            self.warnings.push(format!("{} answers were cut short by {cause}.", count(cut)));
+            self.warnings
+                .push(format!("{} answers were cut short by {cause}.", count(cut)));
         }
         if cut + rejected > 0 {
             let result = format!("{} cut short, {} rejected", count(cut), count(rejected));
             let subject = Subject::RequestLength;
-            self.checks.push(Check::of_condition(subject, "Requests", "all fit", &result, false));
+            self.checks.push(Check::of_condition(
+                subject, "Requests", "all fit", &result, false,
+            ));
         }
     }
 }
 
 /// The tokens of the longest prompt together with its output.
 pub(crate) fn longest_request(workload: &Workload) -> u32 {
-    let lengths = workload.requests.iter().map(|request| request.prompt_len + request.output_len);
+    let lengths = workload
+        .requests
+        .iter()
+        .map(|request| request.prompt_len + request.output_len);
     lengths.max().unwrap_or(0)
 }
 
@@ -187,14 +205,21 @@ impl<'a> Served<'a> {
         let has_own_time = |request: &Request| !request.follow_up && request.arrival > Nanos::ZERO;
         let is_capped =
             workload.max_concurrency.is_some() && workload.requests.iter().any(has_own_time);
-        Self { workload, result, held_back: is_capped.then(|| held_back(workload, result)) }
+        Self {
+            workload,
+            result,
+            held_back: is_capped.then(|| held_back(workload, result)),
+        }
     }
 
     /// The record of a request, unless it is a miss whatever its latencies.
     fn record(&self, id: RequestId) -> Option<&'a Record> {
         let index = id as usize;
         let record = &self.result.records[index];
-        let is_held = self.held_back.as_ref().is_some_and(|held_back| held_back[index]);
+        let is_held = self
+            .held_back
+            .as_ref()
+            .is_some_and(|held_back| held_back[index]);
         let is_whole =
             record.outcome.is_completed() && !is_cut_short(&self.workload.requests[index], record);
         (is_whole && !is_held).then_some(record)
@@ -212,7 +237,10 @@ impl<'a> Served<'a> {
             let in_window = self.checks_over(targets, window.requests.iter().copied(), &itl);
             for (check, own) in checks.iter_mut().zip(in_window) {
                 if own.strain > check.strain {
-                    *check = Check { scope: Some(window.scope(targets.window)), ..own };
+                    *check = Check {
+                        scope: Some(window.scope(targets.window)),
+                        ..own
+                    };
                 }
             }
         }
@@ -244,14 +272,28 @@ impl<'a> Served<'a> {
         let mut late_tpot = 0u64;
         for id in ids.filter(|&id| self.workload.requests[id as usize].class == goodput.index) {
             members += 1;
-            let Some(record) = self.record(id) else { continue };
+            let Some(record) = self.record(id) else {
+                continue;
+            };
             late_ttft += u64::from(!class.meets_ttft(record));
             late_tpot += u64::from(!class.meets_tpot(record));
             good += u64::from(class.meets_ttft(record) && class.meets_tpot(record));
         }
-        let attained = if members == 0 { 1.0 } else { good as f64 / members as f64 };
+        let attained = if members == 0 {
+            1.0
+        } else {
+            good as f64 / members as f64
+        };
         let is_tpot = late_tpot > late_ttft || class.ttft_target.is_none();
-        Check::of_goodput(goodput, attained, if is_tpot { Latency::Tpot } else { Latency::Ttft })
+        Check::of_goodput(
+            goodput,
+            attained,
+            if is_tpot {
+                Latency::Tpot
+            } else {
+                Latency::Ttft
+            },
+        )
     }
 }
 

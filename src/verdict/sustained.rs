@@ -43,7 +43,12 @@ impl SustainedLoad {
             && !options.is_mix_of_loads()
             && sample.requests.iter().all(|request| !request.follow_up);
         let backlog = (is_plain && !judges_targets).then(|| options.backlog(sample, usize::MAX));
-        Ok(Some(Self { workload, rate: pace.rate, judges_targets, backlog }))
+        Ok(Some(Self {
+            workload,
+            rate: pace.rate,
+            judges_targets,
+            backlog,
+        }))
     }
 
     /// Adds what the long run shows to the `judgement` of the sample in `load`.
@@ -59,7 +64,9 @@ impl SustainedLoad {
         let mut stop = StopOnly(observers);
         if let Some(backlog) = &self.backlog {
             let result = fleet.simulate(backlog, load.seed, &mut [&mut stop])?;
-            let throughput = Summary::new(backlog, &result).request_throughput.unwrap_or(0.0);
+            let throughput = Summary::new(backlog, &result)
+                .request_throughput
+                .unwrap_or(0.0);
             if result.stopped_early || self.rate < PLAINLY_ENOUGH * throughput {
                 return Ok(result.stopped_early);
             }
@@ -76,7 +83,10 @@ impl SustainedLoad {
         checks.retain(|check| self.judges_targets || is_about_rate(check));
 
         let requests = count(self.workload.requests.len() as u64);
-        if let Some(check) = checks.iter().find(|check| is_about_rate(check) && !check.met) {
+        if let Some(check) = checks
+            .iter()
+            .find(|check| is_about_rate(check) && !check.met)
+        {
             judgement.warnings.push(format!(
                 "Overloaded. The fleet cannot keep up with {} requests a second. This run is too \
                  short to show it, but in a run of {requests} requests {}.",

@@ -46,23 +46,40 @@ impl Targets {
         let mut goodputs = Vec::new();
         for (index, class) in (0..).zip(classes) {
             let given_for = |name: Option<&String>| {
-                scenario.attainment.iter().rfind(|wanted| wanted.class.as_ref() == name)
+                scenario
+                    .attainment
+                    .iter()
+                    .rfind(|wanted| wanted.class.as_ref() == name)
             };
             let given = given_for(Some(&class.name)).or(given_for(None));
             let share = given.map_or(DEFAULT_ATTAINMENT, |wanted| wanted.share);
             if class.has_targets() && share > 0.0 {
-                goodputs.push(Goodput { index, class: class.clone(), share });
+                goodputs.push(Goodput {
+                    index,
+                    class: class.clone(),
+                    share,
+                });
             }
         }
         let window = window(scenario);
-        require(window >= MIN_WINDOW, "--slo-window must be at least 1 second")?;
-        Ok(Self { slos: scenario.slo.clone(), goodputs, window })
+        require(
+            window >= MIN_WINDOW,
+            "--slo-window must be at least 1 second",
+        )?;
+        Ok(Self {
+            slos: scenario.slo.clone(),
+            goodputs,
+            window,
+        })
     }
 
     /// The windows by which a run of `scenario` must keep the gaps between outputs apart. No
     /// record has those gaps, so this is needed only for a target on them.
     pub(crate) fn itl_window(scenario: &Scenario) -> Option<Nanos> {
-        let limits_itl = scenario.slo.iter().any(|slo| slo.key.latency == Latency::Itl);
+        let limits_itl = scenario
+            .slo
+            .iter()
+            .any(|slo| slo.key.latency == Latency::Itl);
         limits_itl.then(|| window(scenario).max(MIN_WINDOW))
     }
 
@@ -73,15 +90,24 @@ impl Targets {
 
     /// Whether any target is on the time between tokens.
     pub(crate) fn limit_decoding(&self) -> bool {
-        self.slos.iter().any(|slo| matches!(slo.key.latency, Latency::Tpot | Latency::Itl))
-            || self.goodputs.iter().any(|goodput| goodput.class.tpot_target.is_some())
+        self.slos
+            .iter()
+            .any(|slo| matches!(slo.key.latency, Latency::Tpot | Latency::Itl))
+            || self
+                .goodputs
+                .iter()
+                .any(|goodput| goodput.class.tpot_target.is_some())
     }
 
     /// Each target in words.
     pub fn words(&self) -> Vec<String> {
         let mut words = Vec::new();
         for slo in &self.slos {
-            words.push(format!("{} at most {}", slo.key.title(), millis(slo.limit_ms)));
+            words.push(format!(
+                "{} at most {}",
+                slo.key.title(),
+                millis(slo.limit_ms)
+            ));
         }
         for goodput in &self.goodputs {
             words.push(goodput.words());
@@ -103,7 +129,10 @@ impl Goodput {
     /// Such as `chat within TTFT 500 ms and TPOT 50 ms`.
     pub(crate) fn name(&self) -> String {
         let mut limits = Vec::new();
-        for (name, limit) in [("TTFT", self.class.ttft_target), ("TPOT", self.class.tpot_target)] {
+        for (name, limit) in [
+            ("TTFT", self.class.ttft_target),
+            ("TPOT", self.class.tpot_target),
+        ] {
             if let Some(limit) = limit {
                 limits.push(format!("{name} {}", millis(limit.as_millis())));
             }
@@ -146,7 +175,9 @@ pub(crate) fn parse_share(text: &str) -> Result<f64, String> {
     };
     match share {
         Ok(share) if (0.0..=1.0).contains(&share) => Ok(share),
-        _ => Err(format!("`{text}` is not a share from 0 to 1; write it as 0.95 or 95%")),
+        _ => Err(format!(
+            "`{text}` is not a share from 0 to 1; write it as 0.95 or 95%"
+        )),
     }
 }
 
@@ -155,10 +186,14 @@ impl FromStr for Attainment {
 
     fn from_str(text: &str) -> Result<Self, String> {
         Ok(match text.rsplit_once('=') {
-            Some((class, share)) => {
-                Self { class: Some(class.trim().to_owned()), share: parse_share(share)? }
-            }
-            None => Self { class: None, share: parse_share(text)? },
+            Some((class, share)) => Self {
+                class: Some(class.trim().to_owned()),
+                share: parse_share(share)?,
+            },
+            None => Self {
+                class: None,
+                share: parse_share(text)?,
+            },
         })
     }
 }

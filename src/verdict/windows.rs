@@ -27,7 +27,10 @@ pub(super) fn windows(records: &[Record], length: Nanos) -> Vec<Window> {
     let mut windows: Vec<Window> = Vec::new();
     for requests in in_order.chunk_by(|&a, &b| place_of(a) == place_of(b)) {
         let place = place_of(requests[0]);
-        let window = Window { places: place..place + 1, requests: requests.to_vec() };
+        let window = Window {
+            places: place..place + 1,
+            requests: requests.to_vec(),
+        };
         match windows.last_mut() {
             Some(last) if last.requests.len() < MIN_REQUESTS => last.join(window),
             _ => windows.push(window),
@@ -38,7 +41,11 @@ pub(super) fn windows(records: &[Record], length: Nanos) -> Vec<Window> {
     {
         before.join(quiet);
     }
-    if windows.len() < 2 { Vec::new() } else { windows }
+    if windows.len() < 2 {
+        Vec::new()
+    } else {
+        windows
+    }
 }
 
 impl Window {
@@ -50,11 +57,23 @@ impl Window {
     /// Such as `from 2 h to 3 h`.
     pub fn scope(&self, length: Nanos) -> String {
         let length_s = length.as_secs();
-        let (unit, unit_s) = if length_s % 3600.0 == 0.0 { ("h", 3600.0) } else { ("s", 1.0) };
+        let (unit, unit_s) = if length_s % 3600.0 == 0.0 {
+            ("h", 3600.0)
+        } else {
+            ("s", 1.0)
+        };
         let time = |place: u64| {
             let time = place as f64 * length_s / unit_s;
-            if time.fract() == 0.0 { time.to_string() } else { number(time) }
+            if time.fract() == 0.0 {
+                time.to_string()
+            } else {
+                number(time)
+            }
         };
-        format!("from {} {unit} to {} {unit}", time(self.places.start), time(self.places.end))
+        format!(
+            "from {} {unit} to {} {unit}",
+            time(self.places.start),
+            time(self.places.end)
+        )
     }
 }

@@ -13,13 +13,22 @@ fn error_of(line: &str) -> Option<String> {
 }
 
 fn cures(error: &str) -> Vec<&str> {
-    error.split_once(ADVICE).map_or(Vec::new(), |(_, cures)| cures.split(", or with ").collect())
+    error
+        .split_once(ADVICE)
+        .map_or(Vec::new(), |(_, cures)| cures.split(", or with ").collect())
 }
 
 #[test]
 fn a_model_that_does_not_fit_says_what_would() {
     let error = error_of("run --model llama-3.1-70b").unwrap();
-    assert_eq!(cures(&error), ["--tensor-parallel-size 2", "--quantization fp8", "--gpu b200"]);
+    assert_eq!(
+        cures(&error),
+        [
+            "--tensor-parallel-size 2",
+            "--quantization fp8",
+            "--gpu b200"
+        ]
+    );
     // Its heads split over one or two GPUs too, but it fits on neither.
     let error = error_of("run --model llama-3.1-70b --gpu l40s --tp 3").unwrap();
     assert_eq!(cures(&error), ["--tensor-parallel-size 4"]);
@@ -56,7 +65,9 @@ fn every_advised_change_serves_the_load() {
             pick(2, &["vllm", "trtllm", "sglang"]),
             pick(3, &extras),
         );
-        let Some(error) = error_of(&line) else { continue };
+        let Some(error) = error_of(&line) else {
+            continue;
+        };
         for cure in cures(&error) {
             let run = crate::json_of(dryserve(&format!("{line} {cure}")));
             assert_eq!(run["completed"], 3, "{line} {cure}");

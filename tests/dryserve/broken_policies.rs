@@ -33,21 +33,57 @@ enum Bug {
 /// Each bug, and the invariant that it breaks.
 const BUGS: [(&str, Bug, Invariant); 16] = [
     ("budget", Bug::IgnoresTheBudget, Invariant::TokenBudget),
-    ("sequences", Bug::IgnoresTheSequenceLimit, Invariant::SequenceLimit),
+    (
+        "sequences",
+        Bug::IgnoresTheSequenceLimit,
+        Invariant::SequenceLimit,
+    ),
     ("twice", Bug::SchedulesTwice, Invariant::OneEntry),
-    ("cached", Bug::SchedulesNothingOfACachedPrompt, Invariant::NoZeroTokens),
-    ("early-count", Bug::CountsTokensBeforeTheHit, Invariant::KnownTokens),
+    (
+        "cached",
+        Bug::SchedulesNothingOfACachedPrompt,
+        Invariant::NoZeroTokens,
+    ),
+    (
+        "early-count",
+        Bug::CountsTokensBeforeTheHit,
+        Invariant::KnownTokens,
+    ),
     ("old-hit", Bug::TrustsAnOldHit, Invariant::TokenBudget),
-    ("finished", Bug::KeepsFinishedRequests, Invariant::LiveRequest),
-    ("preempts-twice", Bug::PreemptsTwice, Invariant::PreemptRunning),
-    ("withdraws", Bug::WithdrawsWhatOthersHit, Invariant::HitComputed),
+    (
+        "finished",
+        Bug::KeepsFinishedRequests,
+        Invariant::LiveRequest,
+    ),
+    (
+        "preempts-twice",
+        Bug::PreemptsTwice,
+        Invariant::PreemptRunning,
+    ),
+    (
+        "withdraws",
+        Bug::WithdrawsWhatOthersHit,
+        Invariant::HitComputed,
+    ),
     ("too-large", Bug::QueuesWhatCannotFit, Invariant::NoDeadlock),
-    ("first-chunk", Bug::AdmitsOnTheFirstChunk, Invariant::NoEndlessPreemption),
+    (
+        "first-chunk",
+        Bug::AdmitsOnTheFirstChunk,
+        Invariant::NoEndlessPreemption,
+    ),
     ("skips", Bug::SkipsPasses, Invariant::NoIdling),
     ("preempts", Bug::Preempts, Invariant::NeverPreempts),
-    ("newest", Bug::ServesTheNewestFirst, Invariant::FirstComeFirstServed),
+    (
+        "newest",
+        Bug::ServesTheNewestFirst,
+        Invariant::FirstComeFirstServed,
+    ),
     ("prefills", Bug::PrefillsFirst, Invariant::DecodesNeverStall),
-    ("longest-hit", Bug::ServesTheLongestHitFirst, Invariant::BoundedWait),
+    (
+        "longest-hit",
+        Bug::ServesTheLongestHitFirst,
+        Invariant::BoundedWait,
+    ),
 ];
 
 /// The invariants that these policies cover.
@@ -69,9 +105,14 @@ struct Buggy {
 
 impl Policy for Buggy {
     fn add(&mut self, sequence: &Sequence) {
-        let place = if self.bug == Bug::ServesTheNewestFirst { 0 } else { self.waiting.len() };
+        let place = if self.bug == Bug::ServesTheNewestFirst {
+            0
+        } else {
+            self.waiting.len()
+        };
         self.waiting.insert(place, sequence.slot);
-        self.estimates.resize(self.estimates.len().max(sequence.slot.index() + 1), None);
+        self.estimates
+            .resize(self.estimates.len().max(sequence.slot.index() + 1), None);
         self.estimates[sequence.slot.index()] = None;
     }
 
@@ -103,14 +144,19 @@ impl Policy for Buggy {
 
     fn output_room(&self, prompt_len: u32, cache: &BlockCache) -> Result<u32, Rejection> {
         let fits = cache.output_room(prompt_len);
-        let accepts_all = matches!(self.bug, Bug::QueuesWhatCannotFit | Bug::AdmitsOnTheFirstChunk);
-        fits.or(accepts_all.then_some(u32::MAX)).ok_or(Rejection::KvPool)
+        let accepts_all = matches!(
+            self.bug,
+            Bug::QueuesWhatCannotFit | Bug::AdmitsOnTheFirstChunk
+        );
+        fits.or(accepts_all.then_some(u32::MAX))
+            .ok_or(Rejection::KvPool)
     }
 }
 
 impl Buggy {
     fn room(&self, step: &Step<'_>) -> u32 {
-        self.budget.saturating_sub(step.batch().total_num_scheduled_tokens)
+        self.budget
+            .saturating_sub(step.batch().total_num_scheduled_tokens)
             + u32::from(self.bug == Bug::IgnoresTheBudget)
     }
 
@@ -171,7 +217,12 @@ impl Buggy {
 
 fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     let bug = setup
-        .get("bug", Some(BUGS.map(|(name, bug, _)| (name, bug))), None, "What it does wrong")?
+        .get(
+            "bug",
+            Some(BUGS.map(|(name, bug, _)| (name, bug))),
+            None,
+            "What it does wrong",
+        )?
         .unwrap_or(Bug::None);
     let mut engine = Paged::configure(setup)?;
     match bug {
@@ -182,8 +233,10 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
                 "a first chunk must always fit",
             )?;
         }
-        Bug::QueuesWhatCannotFit => setup
-            .require(engine.facts.kv_groups == [None], "with windows the bug takes another form")?,
+        Bug::QueuesWhatCannotFit => setup.require(
+            engine.facts.kv_groups == [None],
+            "with windows the bug takes another form",
+        )?,
         _ => {}
     }
     let mut blueprint = engine.blueprint(move |facts, _| {
@@ -199,12 +252,16 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         }
     });
     let one_rank = setup.platform.data_parallel_size == 1;
-    blueprint.contract.promise_if(bug == Bug::Preempts, Promise::NeverPreempts);
+    blueprint
+        .contract
+        .promise_if(bug == Bug::Preempts, Promise::NeverPreempts);
     blueprint.contract.promise_if(
         matches!(bug, Bug::None | Bug::ServesTheNewestFirst),
         Promise::FirstComeFirstServed,
     );
-    blueprint.contract.promise_if(bug == Bug::PrefillsFirst, Promise::DecodesNeverStall);
+    blueprint
+        .contract
+        .promise_if(bug == Bug::PrefillsFirst, Promise::DecodesNeverStall);
     blueprint.contract.promise_if(
         one_rank && matches!(bug, Bug::None | Bug::ServesTheLongestHitFirst),
         Promise::BoundedWait(1),
@@ -212,19 +269,32 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     Ok(blueprint)
 }
 
-const BUGGY: PolicyDef =
-    PolicyDef { name: "buggy", summary: "Wrong on purpose", configure, trials: &[] };
+const BUGGY: PolicyDef = PolicyDef {
+    name: "buggy",
+    summary: "Wrong on purpose",
+    configure,
+    trials: &[],
+};
 
 fn check(policy: &str, promises: Vec<Promise>) -> Report {
-    Search { promises, ..Search::new(policy.parse().unwrap()) }
-        .run(&Registry::default().with(BUGGY))
-        .unwrap()
+    Search {
+        promises,
+        ..Search::new(policy.parse().unwrap())
+    }
+    .run(&Registry::default().with(BUGGY))
+    .unwrap()
 }
 
 fn assert_found(report: &Report, invariant: Invariant) {
-    let violation = report.violation.as_ref().unwrap_or_else(|| panic!("{report}"));
+    let violation = report
+        .violation
+        .as_ref()
+        .unwrap_or_else(|| panic!("{report}"));
     let case = violation.case.as_ref().unwrap();
-    assert!(violation.invariant == invariant && case.requests.len() <= 4, "{report}");
+    assert!(
+        violation.invariant == invariant && case.requests.len() <= 4,
+        "{report}"
+    );
 }
 
 #[test]
@@ -259,10 +329,19 @@ fn the_one_call_panics_with_the_report() {
 
 #[test]
 fn the_engines_own_faults_are_found() {
-    assert_found(&check("esurge:token_safety_margin=4", Vec::new()), Invariant::NoDeadlock);
-    assert_found(&check("sglang:break_deadlocks=false", Vec::new()), Invariant::NoDeadlock);
+    assert_found(
+        &check("esurge:token_safety_margin=4", Vec::new()),
+        Invariant::NoDeadlock,
+    );
+    assert_found(
+        &check("sglang:break_deadlocks=false", Vec::new()),
+        Invariant::NoDeadlock,
+    );
     let lpm = "sglang:schedule_policy=lpm";
-    assert_found(&check(lpm, vec![Promise::BoundedWait(1)]), Invariant::BoundedWait);
+    assert_found(
+        &check(lpm, vec![Promise::BoundedWait(1)]),
+        Invariant::BoundedWait,
+    );
 }
 
 #[test]
@@ -281,7 +360,10 @@ fn each_documented_fault_has_a_case_that_shows_it() {
             promises: vec![Promise::BoundedWait(1)],
             ..Search::new(Replay::policy_of(&case).unwrap())
         };
-        assert_found(&search.try_case(&case, &Registry::default()).unwrap(), invariant);
+        assert_found(
+            &search.try_case(&case, &Registry::default()).unwrap(),
+            invariant,
+        );
     }
 }
 
@@ -290,7 +372,12 @@ fn the_real_vllm_hits_blocks_that_were_never_computed() {
     let case =
         Case::read(&repository().join("examples/faults/vllm-withdrawn-blocks.case.json")).unwrap();
     let steps = repository().join("examples/faults/vllm-withdrawn-blocks.steps.jsonl");
-    let report =
-        Audit { steps, case: Some(case), ..Audit::default() }.run(&Registry::default()).unwrap();
+    let report = Audit {
+        steps,
+        case: Some(case),
+        ..Audit::default()
+    }
+    .run(&Registry::default())
+    .unwrap();
     assert_eq!(report.violation.unwrap().invariant, Invariant::HitComputed);
 }

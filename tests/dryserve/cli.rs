@@ -17,7 +17,12 @@ fn words(line: &str) -> Vec<&str> {
 fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap());
     entries
-        .map(|entry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap()))
+        .map(|entry| {
+            (
+                entry.file_name().into_string().unwrap(),
+                fs::read(entry.path()).unwrap(),
+            )
+        })
         .collect()
 }
 
@@ -34,9 +39,22 @@ pub fn assert_refused(output: std::process::Output, message: &str) {
 fn the_demo_names_the_report_that_it_wrote() {
     let folder = tempfile::tempdir().unwrap();
     let stdout = String::from_utf8(dryserve_in(folder.path(), &["compare"]).stdout).unwrap();
-    let report = stdout.lines().last().unwrap().strip_prefix("Report: ").unwrap();
-    assert!(fs::read_to_string(folder.path().join(report)).unwrap().contains("<svg"));
-    assert!(["vllm", "trtllm", "sglang"].iter().all(|policy| stdout.contains(policy)));
+    let report = stdout
+        .lines()
+        .last()
+        .unwrap()
+        .strip_prefix("Report: ")
+        .unwrap();
+    assert!(
+        fs::read_to_string(folder.path().join(report))
+            .unwrap()
+            .contains("<svg")
+    );
+    assert!(
+        ["vllm", "trtllm", "sglang"]
+            .iter()
+            .all(|policy| stdout.contains(policy))
+    );
 }
 
 #[test]
@@ -47,7 +65,11 @@ fn json_is_one_document_and_writes_no_files() {
         &words("run --json --num-prompts 10 --random-output-len 1"),
     ));
     assert_eq!(
-        [&summary["completed"], &summary["total_input_tokens"], &summary["total_output_tokens"]],
+        [
+            &summary["completed"],
+            &summary["total_input_tokens"],
+            &summary["total_output_tokens"]
+        ],
         [10, 10_240, 10]
     );
     assert!(
@@ -65,7 +87,10 @@ fn the_same_bytes_come_from_any_process_and_any_number_of_threads() {
         let args = format!(
             "compare {SMALL} --replicas 2 --router power-of-two --jobs {jobs} --json --out report"
         );
-        (dryserve_in(folder.path(), &words(&args)).stdout, files(&folder.path().join("report")))
+        (
+            dryserve_in(folder.path(), &words(&args)).stdout,
+            files(&folder.path().join("report")),
+        )
     });
     assert!(written[0].1.len() > 8 && written.iter().all(|other| *other == written[0]));
     assert_ne!(
@@ -85,7 +110,10 @@ fn a_report_changes_no_figure_and_its_scenario_reproduces_it() {
     let args = "compare --trace trace.csv --no-enable-prefix-caching --max_num_seqs 4 --slo p99_ttft_ms=900 --price h100=2.5 --json";
     let runs = json_of(dryserve_in(folder.path(), &words(args)))["runs"].clone();
     assert_eq!(
-        json_of(dryserve_in(folder.path(), &words(&format!("{args} --out a"))))["runs"],
+        json_of(dryserve_in(
+            folder.path(),
+            &words(&format!("{args} --out a"))
+        ))["runs"],
         runs
     );
     let again = json_of(dryserve_in(
@@ -93,7 +121,10 @@ fn a_report_changes_no_figure_and_its_scenario_reproduces_it() {
         &words("compare scenario.toml --json --out ."),
     ));
     for key in ["mean_ttft_ms", "steps", "slo", "usd_per_hour"] {
-        assert!(!runs[2][key].is_null() && again["runs"][2][key] == runs[2][key], "{key}");
+        assert!(
+            !runs[2][key].is_null() && again["runs"][2][key] == runs[2][key],
+            "{key}"
+        );
     }
 }
 
@@ -106,7 +137,11 @@ fn flags_override_a_scenario_file() {
         &words("run s.toml --num-prompts 7 --policy padded --json"),
     ));
     assert_eq!(
-        [&run["policy"], &run["total_output_tokens"], &run["slo"][0]["met"]],
+        [
+            &run["policy"],
+            &run["total_output_tokens"],
+            &run["slo"][0]["met"]
+        ],
         [&json!("padded"), &json!(21), &json!(true)]
     );
 }
@@ -118,7 +153,10 @@ fn a_wrong_scenario_names_the_line_and_the_cure() {
             "seed = 1\nmax_num_seq = 4\n",
             "s.toml, line 2: unknown key `max_num_seq`; did you mean `max_num_seqs`?",
         ),
-        ("\n\npolicy = 'vlm'\n", "s.toml, line 3: unknown policy `vlm`; did you mean `vllm`?"),
+        (
+            "\n\npolicy = 'vlm'\n",
+            "s.toml, line 3: unknown policy `vlm`; did you mean `vllm`?",
+        ),
         ("replicas = -2\n", "s.toml, line 1: invalid value '-2'"),
         ("seed = 1\nmodel = llama\n", "s.toml, line 2:"),
         ("format = 2\n", "needs a newer dryserve"),
@@ -137,10 +175,22 @@ fn a_wrong_name_suggests_the_nearest() {
         dryserve("run --policy trtllm:max_batchsize=4"),
         "did you mean `max_batch_size`?",
     );
-    assert_refused(dryserve("run --model lama-3.1-8b"), "did you mean `llama-3.1-8b`?");
-    assert_refused(dryserve("run --emit scheduler_outputs"), "did you mean `scheduler-output`?");
-    assert_refused(dryserve("run --policy vllm:max_num_seqs=0"), "max_num_seqs must be from 1 to");
-    assert_refused(dryserve("run --model llama-3.1-70b"), "--tensor-parallel-size");
+    assert_refused(
+        dryserve("run --model lama-3.1-8b"),
+        "did you mean `llama-3.1-8b`?",
+    );
+    assert_refused(
+        dryserve("run --emit scheduler_outputs"),
+        "did you mean `scheduler-output`?",
+    );
+    assert_refused(
+        dryserve("run --policy vllm:max_num_seqs=0"),
+        "max_num_seqs must be from 1 to",
+    );
+    assert_refused(
+        dryserve("run --model llama-3.1-70b"),
+        "--tensor-parallel-size",
+    );
 }
 
 #[test]
@@ -152,23 +202,37 @@ fn a_flag_that_cannot_apply_is_an_error_in_run_and_marked_in_compare() {
     let runs = json_of(dryserve(
         "compare --num-prompts 2 --policy padded --policy vllm --block-size 16 --json",
     ));
-    let marked = [0, 1]
-        .map(|run| runs["runs"][run]["notes"].to_string().contains("--block-size does not apply"));
+    let marked = [0, 1].map(|run| {
+        runs["runs"][run]["notes"]
+            .to_string()
+            .contains("--block-size does not apply")
+    });
     assert_eq!(marked, [true, false]);
 }
 
 #[test]
 fn a_missed_target_or_a_violation_exits_with_1() {
-    assert_eq!(dryserve(&format!("run {SMALL} --json --slo p99_ttft_ms=1")).status.code(), Some(1));
+    assert_eq!(
+        dryserve(&format!("run {SMALL} --json --slo p99_ttft_ms=1"))
+            .status
+            .code(),
+        Some(1)
+    );
     let folder = tempfile::tempdir().unwrap();
     let found = dryserve_in(
         folder.path(),
         &words("check --policy sglang --promise never-preempts --out found"),
     );
     assert_eq!(found.status.code(), Some(1));
-    let steps = dryserve_in(folder.path(), &words("replay found/never-preempts.case.json"));
+    let steps = dryserve_in(
+        folder.path(),
+        &words("replay found/never-preempts.case.json"),
+    );
     assert!(
-        steps.status.success() && String::from_utf8(steps.stdout).unwrap().contains("preempted")
+        steps.status.success()
+            && String::from_utf8(steps.stdout)
+                .unwrap()
+                .contains("preempted")
     );
 }
 
@@ -207,8 +271,14 @@ fn a_pasted_vllm_command_runs_or_says_what_to_use() {
         [&run["completed"], &run["settings"]["max_model_len"]],
         [&json!(5), &json!("32768")]
     );
-    assert_refused(dryserve("run --enforce-eager"), "--policy vllm:enforce_eager=true");
-    assert_refused(dryserve("run --compilation-config={}"), "--policy vllm:cudagraph_mode=");
+    assert_refused(
+        dryserve("run --enforce-eager"),
+        "--policy vllm:enforce_eager=true",
+    );
+    assert_refused(
+        dryserve("run --compilation-config={}"),
+        "--policy vllm:cudagraph_mode=",
+    );
     assert_refused(dryserve("run --dataset-name sharegpt"), "--trace FILE");
 }
 
@@ -219,7 +289,9 @@ fn overload_is_neither_a_short_runs_noise_nor_hidden_by_clients_that_give_up() {
         false
     );
     assert_eq!(
-        json_of(dryserve("run --json --num-prompts 2000 --request-rate 200 --client-timeout 2"))["overloaded"],
+        json_of(dryserve(
+            "run --json --num-prompts 2000 --request-rate 200 --client-timeout 2"
+        ))["overloaded"],
         true
     );
 }
@@ -227,11 +299,16 @@ fn overload_is_neither_a_short_runs_noise_nor_hidden_by_clients_that_give_up() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_run_that_memory_cannot_hold_is_refused() {
-    for (requests, message) in [(4_000_000, "to simulate 4,000,000"), (1_000_000, "for a backlog")]
-    {
+    for (requests, message) in [
+        (4_000_000, "to simulate 4,000,000"),
+        (1_000_000, "for a backlog"),
+    ] {
         let script = format!("ulimit -v 450000 && exec \"$0\" run --json --num-prompts {requests}");
         let mut shell = std::process::Command::new("sh");
         shell.args(["-c", &script, env!("CARGO_BIN_EXE_dryserve")]);
-        assert_refused(shell.output().unwrap(), &format!("not enough memory {message}"));
+        assert_refused(
+            shell.output().unwrap(),
+            &format!("not enough memory {message}"),
+        );
     }
 }

@@ -23,47 +23,107 @@ fn case() -> Case {
 
 fn audit(lines: &[Value], audit: Audit) -> Report {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, lines.iter().map(|line| format!("{line}\n")).collect::<String>())
-        .unwrap();
-    Audit { steps: file.path().to_owned(), ..audit }.run(&Registry::default()).unwrap()
+    std::fs::write(
+        &file,
+        lines
+            .iter()
+            .map(|line| format!("{line}\n"))
+            .collect::<String>(),
+    )
+    .unwrap();
+    Audit {
+        steps: file.path().to_owned(),
+        ..audit
+    }
+    .run(&Registry::default())
+    .unwrap()
 }
 
 fn broken(report: Report) -> Option<(Invariant, u64)> {
-    report.violation.map(|violation| (violation.invariant, violation.step))
+    report
+        .violation
+        .map(|violation| (violation.invariant, violation.step))
 }
 
 /// Sets keys of one line.
 fn corrupt(lines: &[Value], index: usize, changes: Value) -> Vec<Value> {
     let mut lines = lines.to_vec();
-    lines[index].as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    lines[index]
+        .as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
     lines
 }
 
 /// A corruption of the recording: the invariant that it breaks, the step, and the keys that change.
 fn corruptions() -> Vec<(Invariant, usize, Value)> {
     vec![
-        (Invariant::NoZeroTokens, 1, json!({"scheduled": [[0, 2], [1, 0]]})),
-        (Invariant::KnownTokens, 1, json!({"scheduled": [[0, 2], [1, 4]]})),
-        (Invariant::ContextLimit, 1, json!({"new": [[1, 18, [[1, 4]]]]})),
-        (Invariant::ComputedTokens, 1, json!({"cached": [[0, 7, [[3]], false]]})),
+        (
+            Invariant::NoZeroTokens,
+            1,
+            json!({"scheduled": [[0, 2], [1, 0]]}),
+        ),
+        (
+            Invariant::KnownTokens,
+            1,
+            json!({"scheduled": [[0, 2], [1, 4]]}),
+        ),
+        (
+            Invariant::ContextLimit,
+            1,
+            json!({"new": [[1, 18, [[1, 4]]]]}),
+        ),
+        (
+            Invariant::ComputedTokens,
+            1,
+            json!({"cached": [[0, 7, [[3]], false]]}),
+        ),
         (
             Invariant::NewOnce,
             1,
             json!({"cached": [], "new": [[0, 8, [[1, 2, 3]]], [1, 4, [[1, 4]]]]}),
         ),
-        (Invariant::ResumedFlag, 1, json!({"cached": [[0, 8, [[3]], true]]})),
-        (Invariant::LiveRequest, 0, json!({"scheduled": [[2, 5]], "new": [[2, 0, [[1, 2]]]]})),
+        (
+            Invariant::ResumedFlag,
+            1,
+            json!({"cached": [[0, 8, [[3]], true]]}),
+        ),
+        (
+            Invariant::LiveRequest,
+            0,
+            json!({"scheduled": [[2, 5]], "new": [[2, 0, [[1, 2]]]]}),
+        ),
         (Invariant::OneOutcome, 2, json!({"finished": [1]})),
-        (Invariant::OutputConserved, 1, json!({"emitted": [[0, 2], [1, 1]]})),
+        (
+            Invariant::OutputConserved,
+            1,
+            json!({"emitted": [[0, 2], [1, 1]]}),
+        ),
         (Invariant::OutputConserved, 1, json!({"emitted": [[0, 1]]})),
         // The next chunk is scheduled with no page for it.
-        (Invariant::TokenHasSlot, 1, json!({"cached": [[0, 8, null, false]]})),
+        (
+            Invariant::TokenHasSlot,
+            1,
+            json!({"cached": [[0, 8, null, false]]}),
+        ),
         (Invariant::OneWriter, 1, json!({"new": [[1, 4, [[1, 3]]]]})),
-        (Invariant::EqualPrefix, 1, json!({"new": [[1, 4, [[2, 4]]]]})),
-        (Invariant::HitComputed, 1, json!({"new": [[1, 4, [[5, 4]]]]})),
+        (
+            Invariant::EqualPrefix,
+            1,
+            json!({"new": [[1, 4, [[2, 4]]]]}),
+        ),
+        (
+            Invariant::HitComputed,
+            1,
+            json!({"new": [[1, 4, [[5, 4]]]]}),
+        ),
         // A failed admission keeps a page.
         (Invariant::PageCount, 2, json!({"free": 0})),
-        (Invariant::Drafts, 2, json!({"scheduled": [[0, 2], [1, 1]], "spec": [[0, 1]]})),
+        (
+            Invariant::Drafts,
+            2,
+            json!({"scheduled": [[0, 2], [1, 1]], "spec": [[0, 1]]}),
+        ),
     ]
 }
 
@@ -77,7 +137,13 @@ fn recording() -> (Vec<Value>, Audit) {
     )
     .unwrap();
     replay.record(|line| lines.push(json!(line))).unwrap();
-    (lines, Audit { case: Some(case()), ..Audit::default() })
+    (
+        lines,
+        Audit {
+            case: Some(case()),
+            ..Audit::default()
+        },
+    )
 }
 
 #[test]
@@ -86,7 +152,11 @@ fn each_corruption_trips_its_invariant_at_its_step() {
     assert_eq!(broken(audit(&lines, with_case.clone())), None);
     for (invariant, step, changes) in corruptions() {
         let report = audit(&corrupt(&lines, step, changes), with_case.clone());
-        assert_eq!(broken(report.clone()), Some((invariant, step as u64)), "{report}");
+        assert_eq!(
+            broken(report.clone()),
+            Some((invariant, step as u64)),
+            "{report}"
+        );
     }
 }
 
@@ -94,9 +164,14 @@ fn each_corruption_trips_its_invariant_at_its_step() {
 fn the_end_of_a_stream_shows_leaks_and_unserved_requests() {
     let (lines, with_case) = recording();
     let leaked = corrupt(&lines, lines.len() - 1, json!({"free_end": 4}));
-    assert_eq!(broken(audit(&leaked, with_case.clone())), Some((Invariant::Drained, 31)));
     assert_eq!(
-        broken(audit(&lines[..lines.len() - 2], with_case)).unwrap().0,
+        broken(audit(&leaked, with_case.clone())),
+        Some((Invariant::Drained, 31))
+    );
+    assert_eq!(
+        broken(audit(&lines[..lines.len() - 2], with_case))
+            .unwrap()
+            .0,
         Invariant::NoDeadlock
     );
 }
@@ -107,7 +182,13 @@ fn without_its_case_a_stream_says_what_it_cannot_show() {
     assert!(report.violation.is_none());
     assert!(report.unchecked["no case"].contains(&Invariant::KnownTokens));
     assert!(report.unchecked["no page size"].contains(&Invariant::OneWriter));
-    assert!(!report.unchecked.values().flatten().any(|&invariant| invariant == Invariant::NewOnce));
+    assert!(
+        !report
+            .unchecked
+            .values()
+            .flatten()
+            .any(|&invariant| invariant == Invariant::NewOnce)
+    );
 }
 
 /// eSurge's JSON from a run that preempts.
@@ -116,7 +197,9 @@ fn esurge_stream() -> Vec<Value> {
         --num-gpu-blocks-override 120 --json --emit scheduler-output=steps.jsonl";
     let folder = tempfile::tempdir().unwrap();
     assert!(
-        dryserve_in(folder.path(), &args.split_whitespace().collect::<Vec<_>>()).status.success()
+        dryserve_in(folder.path(), &args.split_whitespace().collect::<Vec<_>>())
+            .status
+            .success()
     );
     json_lines(&std::fs::read_to_string(folder.path().join("steps.jsonl")).unwrap())
 }
@@ -131,27 +214,45 @@ const DERIVED: [(Invariant, &str); 3] = [
 fn esurge_json_is_audited_with_its_derived_fields() {
     let mut lines = esurge_stream();
     let with_limits = Audit {
-        flags: EngineOptions { max_num_seqs: Some(256), ..EngineOptions::default() },
+        flags: EngineOptions {
+            max_num_seqs: Some(256),
+            ..EngineOptions::default()
+        },
         ..Audit::default()
     };
     assert_eq!(broken(audit(&lines, with_limits.clone())), None);
     for (invariant, key) in DERIVED {
-        let wrong = if lines[3][key].is_array() { json!([7]) } else { json!(7) };
+        let wrong = if lines[3][key].is_array() {
+            json!([7])
+        } else {
+            json!(7)
+        };
         assert_eq!(
-            broken(audit(&corrupt(&lines, 3, json!({key: wrong})), with_limits.clone())),
+            broken(audit(
+                &corrupt(&lines, 3, json!({key: wrong})),
+                with_limits.clone()
+            )),
             Some((invariant, 3))
         );
     }
     // Release 0.2 does not list preemptions.
-    assert!(lines.iter().any(|line| line["preempted_req_ids"] != json!([])));
-    lines.iter_mut().for_each(|line| _ = line.as_object_mut().unwrap().remove("preempted_req_ids"));
+    assert!(
+        lines
+            .iter()
+            .any(|line| line["preempted_req_ids"] != json!([]))
+    );
+    lines
+        .iter_mut()
+        .for_each(|line| _ = line.as_object_mut().unwrap().remove("preempted_req_ids"));
     assert_eq!(broken(audit(&lines, with_limits)), None);
 }
 
 #[test]
 fn every_invariant_is_tripped_somewhere_and_documented() {
-    let corrupted =
-        corruptions().into_iter().map(|(invariant, ..)| invariant).chain([Invariant::Drained]);
+    let corrupted = corruptions()
+        .into_iter()
+        .map(|(invariant, ..)| invariant)
+        .chain([Invariant::Drained]);
     let tripped: Vec<_> = corrupted
         .chain(DERIVED.map(|(invariant, _)| invariant))
         .chain(broken_policies::covered())

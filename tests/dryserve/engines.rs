@@ -20,7 +20,11 @@ impl Observer for Batches {
     fn on_schedule(&mut self, launch: &Launch<'_>) {
         if !launch.is_empty() {
             self.entries.push(
-                launch.outputs[0].scheduled.iter().map(|entry| (entry.id, entry.tokens)).collect(),
+                launch.outputs[0]
+                    .scheduled
+                    .iter()
+                    .map(|entry| (entry.id, entry.tokens))
+                    .collect(),
             );
             self.tokens.push(launch.shapes[0].tokens);
         }
@@ -37,9 +41,12 @@ fn batches(policy: &str, workload: &Workload) -> Batches {
 fn every_policy_keeps_the_invariants_under_real_stress() {
     let registry = Registry::default();
     for policy in registry.policies() {
-        let report = Search { cases: 600, ..Search::new(PolicySpec::new(policy.name)) }
-            .run(&registry)
-            .unwrap();
+        let report = Search {
+            cases: 600,
+            ..Search::new(PolicySpec::new(policy.name))
+        }
+        .run(&registry)
+        .unwrap();
         assert!(report.violation.is_none(), "{report}");
         let stresses = if policy.name == "padded" {
             &["aborts"][..]
@@ -48,7 +55,10 @@ fn every_policy_keeps_the_invariants_under_real_stress() {
         };
         for stress in stresses {
             assert!(
-                report.events.iter().any(|(name, times, _)| name == stress && *times > 0),
+                report
+                    .events
+                    .iter()
+                    .any(|(name, times, _)| name == stress && *times > 0),
                 "{} saw no {stress}",
                 policy.name
             );
@@ -60,8 +70,14 @@ fn every_policy_keeps_the_invariants_under_real_stress() {
 fn padded_follows_hibachis_example() {
     let workload = requests(&[(0, 5, 2), (0, 3, 4), (0, 2, 1)]);
     assert_eq!(batches("padded:slots=2", &workload).tokens, [10, 12, 10, 6]);
-    let summary = Summary::new(&workload, &Server::new("padded:slots=2", PerToken).run(&workload));
-    assert_eq!((summary.padding_share, summary.ctx_phase_ratio), (Some(7.0 / 38.0), Some(1.0)));
+    let summary = Summary::new(
+        &workload,
+        &Server::new("padded:slots=2", PerToken).run(&workload),
+    );
+    assert_eq!(
+        (summary.padding_share, summary.ctx_phase_ratio),
+        (Some(7.0 / 38.0), Some(1.0))
+    );
 }
 
 #[test]
@@ -70,7 +86,11 @@ fn trtllm_cuts_chunks_by_either_policy() {
     let policy = "trtllm:enable_chunked_prefill=true,max_num_tokens=100";
     assert_eq!(batches(policy, &workload).entries[0], [(0, 70), (2, 20)]);
     assert_eq!(
-        batches(&format!("{policy},context_chunking_policy=EQUAL_PROGRESS"), &workload).entries[0],
+        batches(
+            &format!("{policy},context_chunking_policy=EQUAL_PROGRESS"),
+            &workload
+        )
+        .entries[0],
         [(0, 32), (1, 32), (2, 20)]
     );
 }
@@ -83,14 +103,20 @@ fn trtllm_lets_a_duplicate_prefix_wait_for_the_cache() {
         let prompt = workload.corpus.append(opening, 10);
         workload.push(ms(0), prompt, 1);
     }
-    assert_eq!(batches("trtllm", &workload).entries, [vec![(0, 74), (2, 10)], vec![(1, 10)]]);
+    assert_eq!(
+        batches("trtllm", &workload).entries,
+        [vec![(0, 74), (2, 10)], vec![(1, 10)]]
+    );
 }
 
 #[test]
 fn trtllm_foresees_an_end_by_length_but_not_a_stop_token() {
     let mut workload = requests(&[(0, 8, 2)]);
     assert_eq!(batches("trtllm", &workload).tokens, [8, 1]);
-    assert_eq!(batches("trtllm:version=1.1.0rc2", &workload).tokens, [8, 1, 1]);
+    assert_eq!(
+        batches("trtllm:version=1.1.0rc2", &workload).tokens,
+        [8, 1, 1]
+    );
     workload.requests[0].max_tokens = 9;
     assert_eq!(batches("trtllm", &workload).tokens, [8, 1, 1]);
 }
@@ -107,15 +133,20 @@ fn trtllm_waits_for_arrivals_in_every_iteration() {
 
 #[test]
 fn trtllm_pads_decodes_to_a_graph() {
-    let totals =
-        Server::new("trtllm:enable_padding=true", PerToken).run(&requests(&[(0, 8, 3); 5])).totals;
+    let totals = Server::new("trtllm:enable_padding=true", PerToken)
+        .run(&requests(&[(0, 8, 3); 5]))
+        .totals;
     assert_eq!((totals.tokens, totals.padding_tokens), (40 + 2 * 8, 2 * 3));
 }
 
 #[test]
 fn trtllm_chunks_a_long_prompt_unless_told_not_to() {
-    let outcome =
-        |policy| Server::new(policy, PerToken).run(&requests(&[(0, 200, 1)])).records[0].outcome;
+    let outcome = |policy| {
+        Server::new(policy, PerToken)
+            .run(&requests(&[(0, 200, 1)]))
+            .records[0]
+            .outcome
+    };
     assert_eq!(outcome("trtllm:max_num_tokens=128"), Outcome::Length);
     assert_eq!(
         outcome("trtllm:max_num_tokens=128,enable_chunked_prefill=false"),
@@ -184,7 +215,10 @@ fn sjf_runs_short_prompts_first_until_a_long_one_has_aged() {
 #[test]
 fn fair_serves_a_quiet_tenant_ahead_of_a_flood() {
     let mut workload = requests(&[(0, 100, 1); 21]);
-    workload.classes.push(Class { tenant: 1, ..Class::default() });
+    workload.classes.push(Class {
+        tenant: 1,
+        ..Class::default()
+    });
     workload.requests[20].class = 1;
     let first_token = |policy| Server::new(policy, PerToken).run(&workload).records[20].first_token;
     assert_eq!(first_token("vllm:max_num_batched_tokens=100"), ms(21 * 110));
@@ -198,22 +232,42 @@ fn deadline_sacrifices_the_longest_prompt_and_sizes_chunks_by_slack() {
     let result =
         Server::new("deadline:ttft_ms=1100,max_num_batched_tokens=300", PerToken).run(&workload);
     assert_eq!(
-        result.records.iter().map(|record| record.first_token <= ms(1100)).collect::<Vec<_>>(),
+        result
+            .records
+            .iter()
+            .map(|record| record.first_token <= ms(1100))
+            .collect::<Vec<_>>(),
         [false, true, true, true]
     );
 
     // A decode has 50 ms for each token: 10 for the step, 1 for itself, and 39 for the chunk.
     let policy = "deadline:tpot_ms=50,min_chunk_tokens=1,async_scheduling=false";
-    assert_eq!(batches(policy, &requests(&[(0, 1, 9), (5, 100, 1)])).tokens[..4], [1, 40, 40, 23]);
+    assert_eq!(
+        batches(policy, &requests(&[(0, 1, 9), (5, 100, 1)])).tokens[..4],
+        [1, 40, 40, 23]
+    );
 }
 
 #[test]
 fn a_release_has_its_own_defaults() {
     let workload = requests(&[(0, 8, 4)]);
     let end = |policy| {
-        times(&Server::new(policy, StepTime { host: ms(3), device: ms(10) }).run(&workload))[0].1
+        times(
+            &Server::new(
+                policy,
+                StepTime {
+                    host: ms(3),
+                    device: ms(10),
+                },
+            )
+            .run(&workload),
+        )[0]
+        .1
     };
-    assert_eq!((end("vllm:version=0.12.0"), end("vllm:version=0.15.1")), (52.0, 43.0));
+    assert_eq!(
+        (end("vllm:version=0.12.0"), end("vllm:version=0.15.1")),
+        (52.0, 43.0)
+    );
     assert_eq!(
         batches("sglang", &workload).tokens.len() + 1,
         batches("sglang:version=0.5.9", &workload).tokens.len()

@@ -15,7 +15,10 @@ const SYNC: &str = "vllm:async_scheduling=false";
 fn routed(kind: RouterKind, workload: &Workload) -> Vec<u16> {
     let server = Server::new(SYNC, PerToken);
     let blueprint = server.blueprint(workload);
-    let simulation = Simulation::new(workload, (0..2).map(|_| server.engine(&blueprint)).collect());
+    let simulation = Simulation::new(
+        workload,
+        (0..2).map(|_| server.engine(&blueprint)).collect(),
+    );
     simulation
         .router(kind.build(0, 10_000))
         .run()
@@ -32,7 +35,10 @@ fn load_aware_routers_avoid_a_busy_replica() {
     assert_eq!(routed(RouterKind::RoundRobin, &workload), [0, 1, 0, 1]);
     for kind in [RouterKind::LeastLoaded, RouterKind::PowerOfTwo] {
         let replicas = routed(kind, &workload);
-        assert!(replicas[1..].iter().all(|&replica| replica != replicas[0]), "{kind:?}");
+        assert!(
+            replicas[1..].iter().all(|&replica| replica != replicas[0]),
+            "{kind:?}"
+        );
     }
 }
 
@@ -40,12 +46,19 @@ fn load_aware_routers_avoid_a_busy_replica() {
 fn affinity_follows_the_session_and_the_cache_aware_router_the_text() {
     let mut workload = requests(&[(0, 200, 500), (100, 200, 1)]);
     for (time, quoted) in [(1000, 0), (2000, 1), (3000, 0)] {
-        let prompt = workload.corpus.append(workload.prompt(&workload.requests[quoted]), 10);
+        let prompt = workload
+            .corpus
+            .append(workload.prompt(&workload.requests[quoted]), 10);
         workload.push(ms(time), prompt, 1);
     }
     assert_eq!(routed(RouterKind::CacheAware, &workload), [1, 0, 1, 0, 1]);
-    [0, 3].into_iter().for_each(|id| workload.requests[id].session = 7);
-    assert_eq!(routed(RouterKind::SessionAffinity, &workload), [1, 0, 0, 1, 0]);
+    [0, 3]
+        .into_iter()
+        .for_each(|id| workload.requests[id].session = 7);
+    assert_eq!(
+        routed(RouterKind::SessionAffinity, &workload),
+        [1, 0, 0, 1, 0]
+    );
 }
 
 /// One prefill and one decode replica, with a link that takes half a millisecond for each token.
@@ -57,7 +70,10 @@ fn two_pools(prefill: &str, decode: &str, workload: &Workload) -> RunResult {
         router: Box::new(RoundRobin::default()),
         link_nanos_per_token: 5e5,
     };
-    Simulation::new(workload, vec![decode.engine(&blueprints[1])]).prefill_pool(pool).run().unwrap()
+    Simulation::new(workload, vec![decode.engine(&blueprints[1])])
+        .prefill_pool(pool)
+        .run()
+        .unwrap()
 }
 
 #[test]
@@ -65,13 +81,18 @@ fn transfers_share_the_link_and_come_before_the_first_token() {
     // 0-90: both prompts. 90-110 and 110-130: the transfers. Each then takes a step of 11 ms.
     let result = two_pools(SYNC, SYNC, &requests(&[(0, 40, 1), (0, 40, 2)]));
     assert_eq!(times(&result), [(121.0, 121.0), (141.0, 152.0)]);
-    assert_eq!((result.totals.transferred_tokens, result.totals.prefix_hits), (80, 0));
+    assert_eq!(
+        (result.totals.transferred_tokens, result.totals.prefix_hits),
+        (80, 0)
+    );
 }
 
 #[test]
 fn a_transfer_holds_pages_on_both_sides() {
-    let (workload, small) =
-        (requests(&[(0, 40, 3), (0, 40, 3)]), format!("{SYNC},num_gpu_blocks_override=4"));
+    let (workload, small) = (
+        requests(&[(0, 40, 3), (0, 40, 3)]),
+        format!("{SYNC},num_gpu_blocks_override=4"),
+    );
     // The second prompt cannot start until the first has left at 70. It ends at 120, and is sent by 140.
     assert_eq!(times(&two_pools(&small, SYNC, &workload))[1].0, 151.0);
     // The second transfer cannot start until the first request has ended at 143.
@@ -92,7 +113,10 @@ fn the_host_tier_brings_back_an_evicted_prefix() {
         let mut engine = server.engine(&blueprint);
         assert!(engine.scheduler.add_host_tier(host_tokens));
         let result = Simulation::new(&workload, vec![engine]).run().unwrap();
-        assert_eq!((result.records[2].cached_tokens, result.totals.host_tokens), (hit, hit.into()));
+        assert_eq!(
+            (result.records[2].cached_tokens, result.totals.host_tokens),
+            (hit, hit.into())
+        );
     }
 }
 
@@ -101,7 +125,10 @@ struct PerScannedPage;
 
 impl CostModel for PerScannedPage {
     fn price(&self, ranks: &[BatchShape]) -> StepTime {
-        StepTime { host: ms(ranks[0].scanned_host_pages.into()), device: ms(10) }
+        StepTime {
+            host: ms(ranks[0].scanned_host_pages.into()),
+            device: ms(10),
+        }
     }
 }
 
@@ -119,10 +146,19 @@ fn offloaded(version: &str, workload: &Workload) -> RunResult {
 fn an_older_vllm_scans_a_pinned_host_tier_in_every_step() {
     // The second request's two pages find room only once the first has ended, after five steps.
     let workload = requests(&[(0, 32, 5), (0, 32, 8)]);
-    assert_eq!(times(&offloaded("0.20.2", &workload)), [(13.0, 65.0), (13.0, 95.0)]);
-    assert_eq!(times(&offloaded("0.21.0", &workload)), [(10.0, 50.0), (10.0, 80.0)]);
+    assert_eq!(
+        times(&offloaded("0.20.2", &workload)),
+        [(13.0, 65.0), (13.0, 95.0)]
+    );
+    assert_eq!(
+        times(&offloaded("0.21.0", &workload)),
+        [(10.0, 50.0), (10.0, 80.0)]
+    );
     // The fourth page fills in step 17 of 20, and is asked for again in each step after.
-    assert_eq!(times(&offloaded("0.20.2", &requests(&[(0, 48, 20)]))), [(10.0, 212.0)]);
+    assert_eq!(
+        times(&offloaded("0.20.2", &requests(&[(0, 48, 20)]))),
+        [(10.0, 212.0)]
+    );
 }
 
 #[test]
@@ -136,7 +172,14 @@ fn a_pinned_page_is_held_once_and_read_only_after_its_writer_has_ended() {
     }
     for (version, hits) in [("0.20.2", [0, 0, 0, 32]), ("0.21.0", [0, 32, 32, 32])] {
         let result = offloaded(version, &workload);
-        assert!(result.records.iter().map(|record| record.cached_tokens).eq(hits), "{version}");
+        assert!(
+            result
+                .records
+                .iter()
+                .map(|record| record.cached_tokens)
+                .eq(hits),
+            "{version}"
+        );
         assert_eq!(times(&result)[0], (10.0, 50.0));
     }
 }
@@ -144,7 +187,9 @@ fn a_pinned_page_is_held_once_and_read_only_after_its_writer_has_ended() {
 #[test]
 fn vllm_offloads_no_answers_from_0_23() {
     let mut workload = requests(&[(0, 20, 20)]);
-    let next_turn = workload.corpus.append(Text::new(workload.requests[0].answer, 40), 5);
+    let next_turn = workload
+        .corpus
+        .append(Text::new(workload.requests[0].answer, 40), 5);
     workload.push(ms(1000), next_turn, 1);
     let hit = |version| offloaded(version, &workload).records[1].cached_tokens;
     assert_eq!(["0.20.2", "0.22.0", "0.23.0"].map(hit), [32, 32, 16]);
@@ -156,9 +201,15 @@ fn a_pinning_tier_that_can_fill_is_noted() {
         let run = json_of(dryserve(&format!("run --json --num-prompts 3 {flags}")));
         run["notes"].to_string().contains("pins")
     };
-    assert!(is_noted("--policy vllm:version=0.19.0 --kv-offloading-size 8"));
-    assert!(!is_noted("--policy vllm:version=0.19.0 --kv-offloading-size 100"));
-    assert!(!is_noted("--policy vllm:version=0.21.0 --kv-offloading-size 8"));
+    assert!(is_noted(
+        "--policy vllm:version=0.19.0 --kv-offloading-size 8"
+    ));
+    assert!(!is_noted(
+        "--policy vllm:version=0.19.0 --kv-offloading-size 100"
+    ));
+    assert!(!is_noted(
+        "--policy vllm:version=0.21.0 --kv-offloading-size 8"
+    ));
 }
 
 #[test]
@@ -173,7 +224,10 @@ fn copies_from_host_memory_take_time() {
             &Registry::default(),
         )
         .unwrap();
-        (run.summary.mean_ttft_ms.unwrap() * 40.0, run.result.totals.host_tokens as f64)
+        (
+            run.summary.mean_ttft_ms.unwrap() * 40.0,
+            run.result.totals.host_tokens as f64,
+        )
     };
     let ((slow, tokens), (fast, _)) = (ttft_ms(10), ttft_ms(20));
     assert!(
@@ -185,15 +239,29 @@ fn copies_from_host_memory_take_time() {
 #[test]
 fn a_lost_replicas_requests_start_again() {
     let (server, workload) = (
-        Server::new(SYNC, StepTime { host: Nanos::ZERO, device: ms(10) }),
+        Server::new(
+            SYNC,
+            StepTime {
+                host: Nanos::ZERO,
+                device: ms(10),
+            },
+        ),
         requests(&[(0, 8, 2), (0, 8, 5), (100, 8, 1), (100, 8, 1)]),
     );
     let blueprint = server.blueprint(&workload);
-    let simulation =
-        Simulation::new(&workload, (0..2).map(|_| server.engine(&blueprint)).collect());
+    let simulation = Simulation::new(
+        &workload,
+        (0..2).map(|_| server.engine(&blueprint)).collect(),
+    );
     let result = simulation.lose_replica_at(ms(25)).run().unwrap();
-    assert_eq!(times(&result), [(10.0, 20.0), (40.0, 80.0), (110.0, 110.0), (110.0, 110.0)]);
-    assert_eq!((result.totals.retries, result.records[1].output_tokens), (1, 5));
+    assert_eq!(
+        times(&result),
+        [(10.0, 20.0), (40.0, 80.0), (110.0, 110.0), (110.0, 110.0)]
+    );
+    assert_eq!(
+        (result.totals.retries, result.records[1].output_tokens),
+        (1, 5)
+    );
     assert_eq!(result.rentals, [ms(0)..ms(110), ms(0)..ms(25)]);
 }
 
@@ -202,10 +270,23 @@ fn the_autoscaler_pays_for_start_up_and_shrinks_after_its_delay() {
     // Six requests stay open for 50 s, and a last one comes at 200 s.
     let list: Vec<_> = [(0, 8, 50); 6]
         .into_iter()
-        .chain([(30_000, 8, 1), (40_000, 8, 1), (40_000, 8, 1), (200_000, 8, 1)])
+        .chain([
+            (30_000, 8, 1),
+            (40_000, 8, 1),
+            (40_000, 8, 1),
+            (200_000, 8, 1),
+        ])
         .collect();
-    let (server, workload) =
-        (Server::new(SYNC, StepTime { host: Nanos::ZERO, device: ms(1000) }), requests(&list));
+    let (server, workload) = (
+        Server::new(
+            SYNC,
+            StepTime {
+                host: Nanos::ZERO,
+                device: ms(1000),
+            },
+        ),
+        requests(&list),
+    );
     let blueprint = server.blueprint(&workload);
     let new_engine = Box::new(|| server.engine(&blueprint));
     let autoscaler = Autoscaler {
@@ -220,9 +301,15 @@ fn the_autoscaler_pays_for_start_up_and_shrinks_after_its_delay() {
         .run()
         .unwrap();
     // It is ordered at 15 s, serves from 35 s, and was last wanted at 45 s.
-    assert_eq!(result.rentals, [ms(0)..ms(201_000), ms(15_000)..ms(105_000)]);
     assert_eq!(
-        result.records[6..9].iter().map(|record| record.replica).collect::<Vec<_>>(),
+        result.rentals,
+        [ms(0)..ms(201_000), ms(15_000)..ms(105_000)]
+    );
+    assert_eq!(
+        result.records[6..9]
+            .iter()
+            .map(|record| record.replica)
+            .collect::<Vec<_>>(),
         [0, 1, 0]
     );
 }

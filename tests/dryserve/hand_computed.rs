@@ -9,7 +9,9 @@ use dryserve::{Load, Scenario};
 use crate::{PerToken, Server, ms, requests};
 
 const SYNC: &str = "vllm:async_scheduling=false";
-const ENGINES: [&str; 7] = ["vllm", "trtllm", "sglang", "esurge", "sjf", "fair", "deadline"];
+const ENGINES: [&str; 7] = [
+    "vllm", "trtllm", "sglang", "esurge", "sjf", "fair", "deadline",
+];
 
 /// Each request's (first token, end) in milliseconds.
 pub fn times(result: &RunResult) -> Vec<(f64, f64)> {
@@ -21,7 +23,10 @@ pub fn times(result: &RunResult) -> Vec<(f64, f64)> {
 }
 
 fn fixed(host: u64, device: u64) -> StepTime {
-    StepTime { host: ms(host), device: ms(device) }
+    StepTime {
+        host: ms(host),
+        device: ms(device),
+    }
 }
 
 #[test]
@@ -41,17 +46,32 @@ fn an_arrival_joins_the_next_step() {
 #[test]
 fn overlap_hides_the_shorter_of_host_and_device() {
     let workload = requests(&[(0, 8, 4)]);
-    assert_eq!(times(&Server::new(SYNC, fixed(3, 10)).run(&workload)), [(13.0, 52.0)]);
-    assert_eq!(times(&Server::new("vllm", fixed(3, 10)).run(&workload)), [(13.0, 43.0)]);
+    assert_eq!(
+        times(&Server::new(SYNC, fixed(3, 10)).run(&workload)),
+        [(13.0, 52.0)]
+    );
+    assert_eq!(
+        times(&Server::new("vllm", fixed(3, 10)).run(&workload)),
+        [(13.0, 43.0)]
+    );
     // A batch's tokens wait for the launch of the next; the last has none to wait for.
-    assert_eq!(times(&Server::new("vllm", fixed(10, 3)).run(&workload)), [(20.0, 43.0)]);
+    assert_eq!(
+        times(&Server::new("vllm", fixed(10, 3)).run(&workload)),
+        [(20.0, 43.0)]
+    );
 }
 
 #[test]
 fn under_overlap_an_arrival_misses_the_batch_that_is_already_fixed() {
     let workload = requests(&[(0, 8, 9), (25, 8, 1)]);
-    assert_eq!(times(&Server::new(SYNC, fixed(0, 10)).run(&workload))[1].0, 40.0);
-    assert_eq!(times(&Server::new("vllm", fixed(0, 10)).run(&workload))[1].0, 50.0);
+    assert_eq!(
+        times(&Server::new(SYNC, fixed(0, 10)).run(&workload))[1].0,
+        40.0
+    );
+    assert_eq!(
+        times(&Server::new("vllm", fixed(0, 10)).run(&workload))[1].0,
+        50.0
+    );
 }
 
 #[test]
@@ -70,7 +90,10 @@ fn the_front_end_takes_one_request_at_a_time() {
             fixed(0, 1)
         }
         fn front_end(&self, _: u32) -> FrontEnd {
-            FrontEnd { intake: ms(5), delivery: ms(2) }
+            FrontEnd {
+                intake: ms(5),
+                delivery: ms(2),
+            }
         }
     }
     assert_eq!(
@@ -81,15 +104,27 @@ fn the_front_end_takes_one_request_at_a_time() {
 
 #[test]
 fn one_output_token_takes_one_step_and_has_no_tpot() {
-    for policy in ENGINES.into_iter().filter(|&policy| policy != "esurge").chain(["padded"]) {
+    for policy in ENGINES
+        .into_iter()
+        .filter(|&policy| policy != "esurge")
+        .chain(["padded"])
+    {
         let workload = requests(&[(0, 20, 1)]);
         let summary = Summary::new(&workload, &Server::new(policy, PerToken).run(&workload));
         assert_eq!(
-            (summary.steps, summary.total_output_tokens, summary.mean_ttft_ms),
+            (
+                summary.steps,
+                summary.total_output_tokens,
+                summary.mean_ttft_ms
+            ),
             (1, 1, Some(30.0)),
             "{policy}"
         );
-        assert_eq!((summary.mean_tpot_ms, summary.mean_itl_ms), (None, None), "{policy}");
+        assert_eq!(
+            (summary.mean_tpot_ms, summary.mean_itl_ms),
+            (None, None),
+            "{policy}"
+        );
     }
 }
 
@@ -104,7 +139,11 @@ fn preemption_counts_no_token_and_no_ttft_twice() {
     assert_eq!(times(&result), [(18.0, 51.0), (18.0, 88.0)]);
     let summary = Summary::new(&workload, &result);
     assert_eq!(
-        (summary.preemptions, summary.total_input_tokens, summary.total_output_tokens),
+        (
+            summary.preemptions,
+            summary.total_input_tokens,
+            summary.total_output_tokens
+        ),
         (1, 8, 8)
     );
     assert_eq!((result.itl.count(), result.totals.prefix_queries), (6, 8));
@@ -129,7 +168,12 @@ fn a_request_larger_than_the_pool_is_rejected_and_the_next_completes() {
         let too_large = Outcome::Rejected(Rejection::KvPool);
         assert_eq!(
             outcomes,
-            [too_large, too_large, Outcome::Length, Outcome::Rejected(Rejection::ContextLimit)],
+            [
+                too_large,
+                too_large,
+                Outcome::Length,
+                Outcome::Rejected(Rejection::ContextLimit)
+            ],
             "{policy}"
         );
     }
@@ -142,9 +186,12 @@ fn a_fully_cached_prompt_still_computes_a_token() {
     workload.push(ms(0), prompt, 1);
     workload.push(ms(1000), prompt, 1);
     // Whole pages are reused, short of the last token's.
-    for (policy, computed) in
-        [("vllm", 16), ("vllm:block_size=1", 1), ("trtllm", 32), ("sglang", 1)]
-    {
+    for (policy, computed) in [
+        ("vllm", 16),
+        ("vllm:block_size=1", 1),
+        ("trtllm", 32),
+        ("sglang", 1),
+    ] {
         let second = Server::new(policy, PerToken).run(&workload).records[1];
         assert_eq!(
             (second.cached_tokens, second.ttft()),
@@ -160,9 +207,19 @@ fn requests_end_by_stop_length_and_abort() {
     workload.requests[0].max_tokens = 50;
     workload.classes[0].timeout = Some(ms(55));
     let result = Server::new(SYNC, fixed(0, 10)).run(&workload);
-    let ends: Vec<_> =
-        result.records.iter().map(|record| (record.outcome, record.output_tokens)).collect();
-    assert_eq!(ends, [(Outcome::Stop, 3), (Outcome::Length, 3), (Outcome::Abort, 6)]);
+    let ends: Vec<_> = result
+        .records
+        .iter()
+        .map(|record| (record.outcome, record.output_tokens))
+        .collect();
+    assert_eq!(
+        ends,
+        [
+            (Outcome::Stop, 3),
+            (Outcome::Length, 3),
+            (Outcome::Abort, 6)
+        ]
+    );
 }
 
 #[test]
@@ -188,7 +245,10 @@ fn a_closed_loop_sends_on_each_completion_and_a_follow_up_after_its_think_time()
 
 #[test]
 fn replicas_take_turns() {
-    let server = Server { replicas: 2, ..Server::new(SYNC, PerToken) };
+    let server = Server {
+        replicas: 2,
+        ..Server::new(SYNC, PerToken)
+    };
     let result = server.run(&requests(&[(0, 10, 1), (0, 20, 1), (0, 30, 1)]));
     assert_eq!(times(&result), [(50.0, 50.0), (30.0, 30.0), (50.0, 50.0)]);
 }
@@ -201,7 +261,9 @@ fn single_server(rate: f64, count: u32) -> Summary {
         "--random-output-len=1".into(),
         "--random-input-len=8".into(),
     ];
-    let workload = Load::new(&Scenario::from_args(args).unwrap()).unwrap().workload;
+    let workload = Load::new(&Scenario::from_args(args).unwrap())
+        .unwrap()
+        .workload;
     Summary::new(
         &workload,
         &Server::new(&format!("{SYNC},max_num_seqs=1"), fixed(0, 100)).run(&workload),
@@ -232,7 +294,10 @@ fn twice_the_capacity_is_overloaded_however_long_it_lasts() {
 #[test]
 fn an_empty_workload_takes_no_time() {
     assert_eq!(
-        Server::new("vllm", PerToken).run(&Workload::default()).totals.step_time,
+        Server::new("vllm", PerToken)
+            .run(&Workload::default())
+            .totals
+            .step_time,
         Nanos::ZERO
     );
 }

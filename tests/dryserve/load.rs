@@ -5,7 +5,10 @@ use dryserve_sim::random::share;
 use tempfile::NamedTempFile;
 
 fn try_run(flags: &str) -> Result<Run, dryserve::Error> {
-    dryserve::run(&Scenario::from_args(flags.split_whitespace())?, &Registry::default())
+    dryserve::run(
+        &Scenario::from_args(flags.split_whitespace())?,
+        &Registry::default(),
+    )
 }
 
 fn p99_ttft_ms(run: &Run) -> f64 {
@@ -23,7 +26,10 @@ fn trace(tick_s: f64, last_row: &str) -> NamedTempFile {
     for index in 0..1500 {
         let input = 200.0 + 1800.0 * share(index, 1);
         let output = 20.0 + 400.0 * share(index, 2);
-        text += &format!("{:.6},{input:.0},{output:.0}\n", (now_s / tick_s).floor() * tick_s);
+        text += &format!(
+            "{:.6},{input:.0},{output:.0}\n",
+            (now_s / tick_s).floor() * tick_s
+        );
         now_s -= 0.16 * share(index, 3).ln();
     }
     let file = NamedTempFile::new().unwrap();
@@ -58,8 +64,14 @@ fn one_long_output_does_not_make_every_request_reserve_for_it() {
 
     let small_cache = "--policy trtllm --num-prompts 200 --num-gpu-blocks-override 500";
     let plain = trace(1e-6, "");
-    assert!(says(&replay(&plain, small_cache), "was assumed from its longest outputs"));
-    assert!(!says(&replay(&plain, &format!("{small_cache} --max-tokens 500")), "was assumed"));
+    assert!(says(
+        &replay(&plain, small_cache),
+        "was assumed from its longest outputs"
+    ));
+    assert!(!says(
+        &replay(&plain, &format!("{small_cache} --max-tokens 500")),
+        "was assumed"
+    ));
     assert!(!says(&usual, "was assumed"));
 }
 
@@ -73,8 +85,13 @@ fn urgent_share_of_ttft(policy: &str) -> (f64, Run) {
     let requests = scenario.workload.build(0).unwrap().workload.requests;
     let run = try_run(&flags).unwrap();
     let mean_ttft = |class| {
-        let own = requests.iter().zip(&run.result.records).filter(|(r, _)| r.class == class);
-        let ttfts: Vec<f64> = own.map(|(_, record)| record.ttft().unwrap().as_secs()).collect();
+        let own = requests
+            .iter()
+            .zip(&run.result.records)
+            .filter(|(r, _)| r.class == class);
+        let ttfts: Vec<f64> = own
+            .map(|(_, record)| record.ttft().unwrap().as_secs())
+            .collect();
         ttfts.iter().sum::<f64>() / ttfts.len() as f64
     };
     (mean_ttft(0) / mean_ttft(1), run)
@@ -85,7 +102,10 @@ fn a_classs_priority_takes_effect_by_default_or_a_note_says_that_it_cannot() {
     for policy in ["vllm", "sglang", "trtllm", "esurge", "sjf", "fair"] {
         let (share, run) = urgent_share_of_ttft(policy);
         assert!(share < 0.5, "{policy}: {share}");
-        assert!(says(&run, "is turned on, since the classes differ in priority"), "{policy}");
+        assert!(
+            says(&run, "is turned on, since the classes differ in priority"),
+            "{policy}"
+        );
     }
     for policy in [
         "vllm:policy=fcfs",
@@ -98,31 +118,55 @@ fn a_classs_priority_takes_effect_by_default_or_a_note_says_that_it_cannot() {
         assert!(share > 0.75, "{policy}: {share}");
         assert!(says(&run, "priority has no effect"), "{policy}");
     }
-    assert!(!says(&try_run("--num-prompts 5 --class name=a,priority=3").unwrap(), "priority"));
+    assert!(!says(
+        &try_run("--num-prompts 5 --class name=a,priority=3").unwrap(),
+        "priority"
+    ));
 }
 
 #[test]
 fn a_fleet_flag_with_no_effect_gets_a_message() {
     let run = |flags: &str| try_run(&format!("--num-prompts 5 {flags}"));
     for (flags, message) in [
-        ("--model qwen3-30b-a3b --ep", "--enable-expert-parallel (--ep) has no effect"),
-        ("--kv-offloading-size 9 --no-enable-prefix-caching", "Prefix caching is off"),
-        ("--kv-offloading-size 9", "--kv-offloading-size saved no prefill"),
+        (
+            "--model qwen3-30b-a3b --ep",
+            "--enable-expert-parallel (--ep) has no effect",
+        ),
+        (
+            "--kv-offloading-size 9 --no-enable-prefix-caching",
+            "Prefix caching is off",
+        ),
+        (
+            "--kv-offloading-size 9",
+            "--kv-offloading-size saved no prefill",
+        ),
         ("--router least-loaded", "--router has no effect"),
         ("--max-replicas 1", "--max-replicas has no effect"),
-        ("--class name=a,share=3 --class name=b,num_prompts=2", "its share has no effect"),
+        (
+            "--class name=a,share=3 --class name=b,num_prompts=2",
+            "its share has no effect",
+        ),
     ] {
         assert!(says(&run(flags).unwrap(), message), "{flags}");
     }
-    assert!(!says(&run("--model qwen3-30b-a3b --ep --tp 2").unwrap(), "has no effect"));
+    assert!(!says(
+        &run("--model qwen3-30b-a3b --ep --tp 2").unwrap(),
+        "has no effect"
+    ));
     for (flags, message) in [
         ("--ep", "has no experts"),
         (
             "--policy sglang --kv-offloading-size 9 --no-enable-prefix-caching",
             "needs prefix caching",
         ),
-        ("--policy trtllm:enable_block_reuse=false --kv-offloading-size 9", "needs prefix caching"),
+        (
+            "--policy trtllm:enable_block_reuse=false --kv-offloading-size 9",
+            "needs prefix caching",
+        ),
     ] {
-        assert!(run(flags).unwrap_err().to_string().contains(message), "{flags}");
+        assert!(
+            run(flags).unwrap_err().to_string().contains(message),
+            "{flags}"
+        );
     }
 }

@@ -36,17 +36,28 @@ use serde_json::Value;
 
 /// Runs the command in `folder`.
 fn dryserve_in(folder: &Path, args: &[&str]) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_dryserve")).current_dir(folder).args(args).output().unwrap()
+    Command::new(env!("CARGO_BIN_EXE_dryserve"))
+        .current_dir(folder)
+        .args(args)
+        .output()
+        .unwrap()
 }
 
 /// Runs a command, written with spaces, in an empty folder.
 fn dryserve(line: &str) -> Output {
-    dryserve_in(tempfile::tempdir().unwrap().path(), &line.split(' ').collect::<Vec<_>>())
+    dryserve_in(
+        tempfile::tempdir().unwrap().path(),
+        &line.split(' ').collect::<Vec<_>>(),
+    )
 }
 
 /// The JSON of a command that must succeed.
 fn json_of(output: Output) -> Value {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
@@ -70,7 +81,9 @@ fn unzip(path: &Path) -> String {
 }
 
 fn json_lines(text: &str) -> Vec<Value> {
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 fn ms(millis: u64) -> Nanos {
@@ -94,7 +107,12 @@ impl CostModel for PerToken {
     fn price(&self, ranks: &[BatchShape]) -> StepTime {
         StepTime {
             host: Nanos::ZERO,
-            device: ms(10 + ranks.iter().map(|rank| u64::from(rank.tokens)).max().unwrap()),
+            device: ms(10
+                + ranks
+                    .iter()
+                    .map(|rank| u64::from(rank.tokens))
+                    .max()
+                    .unwrap()),
         }
     }
 }
@@ -118,7 +136,12 @@ impl Server {
             max_model_len: 4096,
             kv_groups: vec![None],
         };
-        Self { policy: policy.to_owned(), cost: Arc::new(cost), platform, replicas: 1 }
+        Self {
+            policy: policy.to_owned(),
+            cost: Arc::new(cost),
+            platform,
+            replicas: 1,
+        }
     }
 
     fn run(&self, workload: &Workload) -> RunResult {
@@ -132,14 +155,23 @@ impl Server {
             traffic: Traffic::of(workload),
             case: &[],
         };
-        Registry::default().configure(&self.policy.parse().unwrap(), context).unwrap().blueprint
+        Registry::default()
+            .configure(&self.policy.parse().unwrap(), context)
+            .unwrap()
+            .blueprint
     }
 
     fn engine<'a>(&'a self, blueprint: &'a Blueprint) -> Engine<'a> {
-        let pages =
-            if let KvRule::Pages(pages) = blueprint.facts.kv_rule { pages } else { 100_000 };
-        let resources =
-            Resources { pages, ranks: self.platform.data_parallel_size, cost: self.cost.clone() };
+        let pages = if let KvRule::Pages(pages) = blueprint.facts.kv_rule {
+            pages
+        } else {
+            100_000
+        };
+        let resources = Resources {
+            pages,
+            ranks: self.platform.data_parallel_size,
+            cost: self.cost.clone(),
+        };
         Engine {
             scheduler: blueprint.build(&resources),
             facts: &blueprint.facts,
@@ -152,11 +184,15 @@ impl Server {
         let blueprint = self.blueprint(workload);
         let simulation = Simulation::new(
             workload,
-            (0..self.replicas).map(|_| self.engine(&blueprint)).collect(),
+            (0..self.replicas)
+                .map(|_| self.engine(&blueprint))
+                .collect(),
         );
         observers
             .iter_mut()
-            .fold(simulation, |simulation, observer| simulation.observer(*observer))
+            .fold(simulation, |simulation, observer| {
+                simulation.observer(*observer)
+            })
             .run()
             .unwrap()
     }

@@ -53,13 +53,15 @@ fn companions(policy: &str, key: &str) -> (&'static str, &'static str) {
         (_, "enable_chunked_prefill") => ("max_model_len=2048,max_num_batched_tokens=2048", ""),
         (_, "scheduler_reserve_full_isl") => ("max_num_batched_tokens=256", ""),
         (_, "batch_wait_timeout_iters") => ("batch_wait_max_tokens_ratio=0.9", ""),
-        (_, "batch_wait_max_tokens_ratio") => {
-            ("batch_wait_timeout_iters=50,batch_wait_max_tokens_ratio=0.9", "")
-        }
+        (_, "batch_wait_max_tokens_ratio") => (
+            "batch_wait_timeout_iters=50,batch_wait_max_tokens_ratio=0.9",
+            "",
+        ),
         (_, "enable_balance") => ("", "--model=qwen3-30b-a3b --data-parallel-size=2"),
-        (_, "timeout_iters" | "batching_wait_iters") => {
-            ("enable_balance=true", "--model=qwen3-30b-a3b --data-parallel-size=2")
-        }
+        (_, "timeout_iters" | "batching_wait_iters") => (
+            "enable_balance=true",
+            "--model=qwen3-30b-a3b --data-parallel-size=2",
+        ),
         (_, "max_prefill_tokens") => ("chunked_prefill_size=-1", ""),
         (_, "schedule_low_priority_values_first" | "priority_scheduling_preemption_threshold") => {
             ("enable_priority_scheduling=true,max_running_requests=8", "")
@@ -79,16 +81,29 @@ fn outcome(policy: &PolicySpec, flags: &str, key: &str) -> Result<Vec<Record>, d
         "free_gpu_memory_fraction",
     ]
     .contains(&key);
-    let pool =
-        if sizes_pool || policy.name == "padded" { "" } else { "--num-gpu-blocks-override=1500" };
+    let pool = if sizes_pool || policy.name == "padded" {
+        ""
+    } else {
+        "--num-gpu-blocks-override=1500"
+    };
     let load = "--num-prompts=150 --request-rate=25 --burstiness=0.2 --random-input-len=700 --random-output-len=150 \
         --random-range-ratio=0.95 --random-prefix-len=400 --random-num-prefixes=30 --max-tokens=300";
     let scenario = Scenario::from_args([load, pool, flags].join(" ").split_whitespace())?;
     let mut load = Load::new(&scenario)?;
-    load.workload.classes.push(Class { tenant: 1, priority: 50, ..Class::default() });
-    load.workload.requests.iter_mut().step_by(3).for_each(|request| request.class = 1);
+    load.workload.classes.push(Class {
+        tenant: 1,
+        priority: 50,
+        ..Class::default()
+    });
+    load.workload
+        .requests
+        .iter_mut()
+        .step_by(3)
+        .for_each(|request| request.class = 1);
     let fleet = Fleet::new(&scenario, policy, &Registry::default(), load.traffic)?;
-    Ok(fleet.simulate(&load.workload, 0, &mut []).map_or(Vec::new(), |result| result.records))
+    Ok(fleet
+        .simulate(&load.workload, 0, &mut [])
+        .map_or(Vec::new(), |result| result.records))
 }
 
 #[test]
@@ -97,8 +112,10 @@ fn every_listed_option_has_an_effect() {
     for policy in listing["policies"].as_array().unwrap() {
         let name = policy["name"].as_str().unwrap();
         for option in policy["options"].as_array().unwrap() {
-            let (key, default) =
-                (option["key"].as_str().unwrap(), option["default"].as_str().unwrap());
+            let (key, default) = (
+                option["key"].as_str().unwrap(),
+                option["default"].as_str().unwrap(),
+            );
             if key == "break_deadlocks" {
                 // It matters only where the engine would hang, which `broken_policies` shows.
                 continue;
@@ -128,7 +145,9 @@ fn an_option_without_what_it_needs_is_an_error() {
         "trtllm:enable_balance=true",
         "sglang:enable_mixed_chunk=true,chunked_prefill_size=-1",
     ] {
-        let error = outcome(&policy.parse().unwrap(), "", "").unwrap_err().to_string();
+        let error = outcome(&policy.parse().unwrap(), "", "")
+            .unwrap_err()
+            .to_string();
         assert!(error.contains("has no effect without"), "{error}");
     }
 }

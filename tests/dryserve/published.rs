@@ -6,8 +6,9 @@ use crate::{data, dryserve_in, json_of, repository};
 
 fn on_trace(command: &str, trace: &str, flags: &str) -> Value {
     let trace = data(trace);
-    let args =
-        [command, "--json", "--trace", trace.to_str().unwrap()].into_iter().chain(flags.split(' '));
+    let args = [command, "--json", "--trace", trace.to_str().unwrap()]
+        .into_iter()
+        .chain(flags.split(' '));
     json_of(dryserve_in(repository(), &args.collect::<Vec<_>>()))
 }
 

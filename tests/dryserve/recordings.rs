@@ -35,18 +35,30 @@ fn recordings(engine: &str) -> Vec<(PathBuf, PathBuf)> {
         .map(|file| file.unwrap().path().to_str().unwrap().to_owned())
         .filter(|path| path.ends_with(".case.json.gz"));
     cases
-        .map(|case| (case.clone().into(), case.replace(".case.json", ".steps.jsonl").into()))
+        .map(|case| {
+            (
+                case.clone().into(),
+                case.replace(".case.json", ".steps.jsonl").into(),
+            )
+        })
         .collect()
 }
 
 fn assert_replays_match(engine: &str, count: usize) {
     assert_eq!(recordings(engine).len(), count);
     for (case, steps) in recordings(engine) {
-        let output =
-            dryserve_in(repository(), &["replay", case.to_str().unwrap(), "--policy", engine]);
-        assert!(output.status.success() && output.stderr.is_empty(), "{case:?}: {output:?}");
-        let (ours, theirs) =
-            (json_lines(std::str::from_utf8(&output.stdout).unwrap()), json_lines(&unzip(&steps)));
+        let output = dryserve_in(
+            repository(),
+            &["replay", case.to_str().unwrap(), "--policy", engine],
+        );
+        assert!(
+            output.status.success() && output.stderr.is_empty(),
+            "{case:?}: {output:?}"
+        );
+        let (ours, theirs) = (
+            json_lines(std::str::from_utf8(&output.stdout).unwrap()),
+            json_lines(&unzip(&steps)),
+        );
         ours.iter()
             .zip(&theirs)
             .for_each(|(ours, theirs)| assert_eq!(matched(ours), matched(theirs), "{case:?}"));
@@ -71,8 +83,9 @@ fn sglang_matches() {
 
 #[test]
 fn vllm_matches_random_cases() {
-    let recordings =
-        json_lines(&unzip(&repository().join("tests/recordings/vllm-random.jsonl.gz")));
+    let recordings = json_lines(&unzip(
+        &repository().join("tests/recordings/vllm-random.jsonl.gz"),
+    ));
     assert_eq!(recordings.len(), 200);
     for recording in recordings {
         let case: Case = serde_json::from_value(recording["case"].clone()).unwrap();
@@ -102,7 +115,10 @@ fn vllm_matches_random_cases() {
 fn recordings_pass_the_audit_with_and_without_their_cases() {
     for engine in ["vllm", "trtllm", "sglang"] {
         for (case, steps) in recordings(engine) {
-            let alone = Audit { steps, ..Audit::default() };
+            let alone = Audit {
+                steps,
+                ..Audit::default()
+            };
             let whole = Audit {
                 case: Some(Case::read(&case).unwrap()),
                 policy: Some(PolicySpec::new(engine)),

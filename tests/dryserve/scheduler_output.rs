@@ -32,7 +32,10 @@ fn lines_have_esurges_fields_and_no_token_ids_of_prompts() {
         [&json!([[[2]]]), &json!([128])]
     );
     assert_eq!(cached["new_token_ids"][0].as_array().unwrap().len(), 1);
-    assert_eq!((lines.len(), &lines[2]["finished_req_ids"]), (3, &json!(["0"])));
+    assert_eq!(
+        (lines.len(), &lines[2]["finished_req_ids"]),
+        (3, &json!(["0"]))
+    );
 }
 
 #[test]
@@ -41,10 +44,15 @@ fn token_ids_are_equal_just_where_prompts_are() {
         "scheduler-output-tokens",
         "--num-prompts 2 --random-prefix-len 32 --random-input-len 8 --random-output-len 1",
     );
-    let new: Vec<_> =
-        lines.iter().flat_map(|line| line["scheduled_new_reqs"].as_array().unwrap()).collect();
+    let new: Vec<_> = lines
+        .iter()
+        .flat_map(|line| line["scheduled_new_reqs"].as_array().unwrap())
+        .collect();
     let [first, second] = [0, 1].map(|index| new[index]["prompt_token_ids"].as_array().unwrap());
-    assert_eq!(first.iter().zip(second).take_while(|(a, b)| a == b).count(), 32);
+    assert_eq!(
+        first.iter().zip(second).take_while(|(a, b)| a == b).count(),
+        32
+    );
 }
 
 #[test]
@@ -54,7 +62,13 @@ fn drafts_are_listed_and_counted() {
         "--policy vllm:spec_method=ngram,num_speculative_tokens=2 --num-prompts 1",
     );
     assert_eq!(lines[1]["num_scheduled_tokens"]["0"], 3);
-    assert_eq!(lines[1]["scheduled_spec_decode_tokens"]["0"].as_array().unwrap().len(), 2);
+    assert_eq!(
+        lines[1]["scheduled_spec_decode_tokens"]["0"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
 }
 
 #[test]

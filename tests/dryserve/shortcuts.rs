@@ -17,8 +17,11 @@ use dryserve::sim::{
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-const ROUTERS: [RouterKind; 3] =
-    [RouterKind::RoundRobin, RouterKind::LeastLoaded, RouterKind::PowerOfTwo];
+const ROUTERS: [RouterKind; 3] = [
+    RouterKind::RoundRobin,
+    RouterKind::LeastLoaded,
+    RouterKind::PowerOfTwo,
+];
 
 /// Prices that depend on every field of a shape, so that a wrong one shows.
 struct Sensitive {
@@ -48,7 +51,10 @@ impl CostModel for Sensitive {
     }
 
     fn front_end(&self, prompt_len: u32) -> FrontEnd {
-        FrontEnd { intake: Nanos(u64::from(prompt_len % 2) * 300_000), delivery: Nanos(100) }
+        FrontEnd {
+            intake: Nanos(u64::from(prompt_len % 2) * 300_000),
+            delivery: Nanos(100),
+        }
     }
 }
 
@@ -97,8 +103,12 @@ impl Scheduler for Counted<'_> {
     fn schedule(&mut self, pass: &mut Pass, outputs: &mut [SchedulerOutput]) {
         self.0.schedule(pass, outputs);
         for output in outputs {
-            self.1.unlisted.fetch_add(output.unlisted.requests.into(), Ordering::Relaxed);
-            self.1.unlisted_drafts.fetch_add(output.unlisted.drafts.into(), Ordering::Relaxed);
+            self.1
+                .unlisted
+                .fetch_add(output.unlisted.requests.into(), Ordering::Relaxed);
+            self.1
+                .unlisted_drafts
+                .fetch_add(output.unlisted.drafts.into(), Ordering::Relaxed);
         }
     }
     fn update(&mut self, outputs: &[SchedulerOutput], sampler: &mut Sampler<'_>) {
@@ -143,8 +153,10 @@ impl Observer for Loads {
     }
 
     fn on_schedule(&mut self, launch: &Launch<'_>) {
-        let ranks =
-            launch.outputs.iter().map(|output| (output.load, output.total_num_scheduled_tokens));
+        let ranks = launch
+            .outputs
+            .iter()
+            .map(|output| (output.load, output.total_num_scheduled_tokens));
         let seen = (
             [launch.at, launch.end, launch.duration],
             launch.time,
@@ -175,15 +187,25 @@ fn run(
     tally: &Tally,
 ) -> (RunResult, Loads) {
     let blueprint = &replay.configured.blueprint;
-    let pages = if let KvRule::Pages(pages) = blueprint.facts.kv_rule { pages } else { 0 };
+    let pages = if let KvRule::Pages(pages) = blueprint.facts.kv_rule {
+        pages
+    } else {
+        0
+    };
     let resources = Resources {
         pages,
         ranks: case.config["num_ranks"].as_u64().unwrap() as u32,
-        cost: Arc::new(Sensitive { window: shape.window }),
+        cost: Arc::new(Sensitive {
+            window: shape.window,
+        }),
     };
     let engine = |_| {
         let mut scheduler = blueprint.build(&resources);
-        assert!(shape.host_tokens.is_none_or(|tokens| scheduler.add_host_tier(tokens)));
+        assert!(
+            shape
+                .host_tokens
+                .is_none_or(|tokens| scheduler.add_host_tier(tokens))
+        );
         Engine {
             scheduler: Box::new(Counted(scheduler, tally)),
             facts: &blueprint.facts,
@@ -192,12 +214,18 @@ fn run(
         }
     };
     let mut loads = Loads::default();
-    let mut checker =
-        Checker::new(blueprint.contract.clone(), &replay.workload.corpus, Evidence::ALL);
+    let mut checker = Checker::new(
+        blueprint.contract.clone(),
+        &replay.workload.corpus,
+        Evidence::ALL,
+    );
     let mut simulation =
         Simulation::new(&replay.workload, (0..shape.replicas).map(engine).collect()).router(router);
     if let Some(count) = shape.prefill_replicas {
-        let (engines, router) = ((0..count).map(engine).collect(), Box::new(RoundRobin::default()));
+        let (engines, router) = (
+            (0..count).map(engine).collect(),
+            Box::new(RoundRobin::default()),
+        );
         simulation = simulation.prefill_pool(PrefillPool {
             engines,
             router,
@@ -207,14 +235,18 @@ fn run(
     let simulation = shape
         .loss_at_ms
         .into_iter()
-        .fold(simulation, |simulation, time| simulation.lose_replica_at(crate::ms(time)));
+        .fold(simulation, |simulation, time| {
+            simulation.lose_replica_at(crate::ms(time))
+        });
     let simulation = match detail {
         Detail::Requests => simulation,
         Detail::Loads => simulation.observer(&mut loads),
         _ => simulation.observer(&mut loads).observer(&mut checker),
     };
     let result = simulation.run();
-    checker.conclude(result.as_ref().map(drop).map_err(Clone::clone)).unwrap();
+    checker
+        .conclude(result.as_ref().map(drop).map_err(Clone::clone))
+        .unwrap();
     (result.unwrap(), loads)
 }
 
@@ -222,7 +254,11 @@ fn run(
 fn small_cases(
     trials: Vec<(&'static str, &'static [&'static str])>,
 ) -> impl Strategy<Value = Case> {
-    let parts = (strategies::cases(trials), strategies::requests(24), prop::option::of(1..6u32));
+    let parts = (
+        strategies::cases(trials),
+        strategies::requests(24),
+        prop::option::of(1..6u32),
+    );
     parts.prop_map(|(mut case, requests, stretch)| {
         case.requests = requests;
         let Some(stretch) = stretch else { return case };
@@ -253,15 +289,20 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
             prop::option::weighted(0.2, 0..300u64),
             prop::option::weighted(0.3, 2..20u32),
         )
-            .prop_map(|(replicas, prefill_replicas, host_tokens, loss_at_ms, window)| Shape {
-                replicas,
-                prefill_replicas,
-                host_tokens,
-                loss_at_ms,
-                window,
-            });
-        let fleets =
-            (shapes, prop::option::weighted(0.3, 1..5u32), prop::sample::select(&ROUTERS[..]));
+            .prop_map(
+                |(replicas, prefill_replicas, host_tokens, loss_at_ms, window)| Shape {
+                    replicas,
+                    prefill_replicas,
+                    host_tokens,
+                    loss_at_ms,
+                    window,
+                },
+            );
+        let fleets = (
+            shapes,
+            prop::option::weighted(0.3, 1..5u32),
+            prop::sample::select(&ROUTERS[..]),
+        );
         let strategy = (small_cases(policy.trials.to_vec()), fleets);
         let mut runner = TestRunner::new(Config {
             cases,
@@ -270,9 +311,12 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
             ..Config::default()
         });
         let outcome = runner.run(&strategy, |(case, (shape, concurrency, kind))| {
-            let Ok(mut replay) =
-                Replay::new(&case, &PolicySpec::new(name), &EngineOptions::default(), &registry)
-            else {
+            let Ok(mut replay) = Replay::new(
+                &case,
+                &PolicySpec::new(name),
+                &EngineOptions::default(),
+                &registry,
+            ) else {
                 return Ok(());
             };
             if replay.configured.blueprint.known_fault.is_some() {
@@ -291,7 +335,10 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
         });
         outcome.unwrap_or_else(|failure| panic!("{name}: {failure}"));
         assert!(tally.skipped.into_inner() > 1000, "{name} hardly skipped");
-        assert!(name == "sjf" || tally.unlisted.into_inner() > 1000, "{name} hardly cruised");
+        assert!(
+            name == "sjf" || tally.unlisted.into_inner() > 1000,
+            "{name} hardly cruised"
+        );
         assert!(
             name != "vllm" || tally.unlisted_drafts.into_inner() > 1000,
             "drafts hardly cruised"

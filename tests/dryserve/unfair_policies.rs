@@ -105,7 +105,11 @@ impl Policy for Tricky {
 
     fn output_room(&self, prompt_len: u32, cache: &BlockCache) -> Result<u32, Rejection> {
         let room = cache.output_room(prompt_len).ok_or(Rejection::KvPool)?;
-        Ok(if self.trick == Trick::LimitsOutputs { room.min(2048) } else { room })
+        Ok(if self.trick == Trick::LimitsOutputs {
+            room.min(2048)
+        } else {
+            room
+        })
     }
 
     fn repeats(&self, _: &BlockCache) -> u32 {
@@ -179,7 +183,12 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
 }
 
 fn registry() -> Registry {
-    let tricky = PolicyDef { name: "tricky", summary: "Unfair on purpose", configure, trials: &[] };
+    let tricky = PolicyDef {
+        name: "tricky",
+        summary: "Unfair on purpose",
+        configure,
+        trials: &[],
+    };
     Registry::default().with(tricky)
 }
 
@@ -202,7 +211,11 @@ impl Observer for Watcher {
 
 fn watched_run(flags: &str, detail: Detail) -> Result<Run, Error> {
     let comparison = Comparison::single(&scenario(flags), &registry()).unwrap();
-    Run::new(&comparison.fleets[0], &comparison.load, &mut [&mut Watcher(detail)])
+    Run::new(
+        &comparison.fleets[0],
+        &comparison.load,
+        &mut [&mut Watcher(detail)],
+    )
 }
 
 fn broken_invariant(outcome: Result<Run, Error>) -> Invariant {
@@ -222,7 +235,11 @@ fn check(trick: &str) -> Report {
 
 fn violation(trick: &str, invariant: Invariant) -> Violation {
     let report = check(trick);
-    assert_eq!(report.violation.as_ref().map(|found| found.invariant), Some(invariant), "{report}");
+    assert_eq!(
+        report.violation.as_ref().map(|found| found.invariant),
+        Some(invariant),
+        "{report}"
+    );
     report.violation.unwrap()
 }
 
@@ -237,7 +254,12 @@ fn the_limits_hold_in_every_command_without_a_check() {
     for (trick, invariant) in tricks {
         let flags = format!("{load} --policy tricky:trick={trick}");
         assert_eq!(broken_invariant(run(&flags)), invariant);
-        for command in ["run", "compare --policy vllm", "sweep --vary replicas=1,2", "plan"] {
+        for command in [
+            "run",
+            "compare --policy vllm",
+            "sweep --vary replicas=1,2",
+            "plan",
+        ] {
             let folder = tempfile::tempdir().unwrap();
             let line = format!("{command} {flags} --out");
             let args = line.split(' ').chain(folder.path().to_str());
@@ -249,15 +271,29 @@ fn the_limits_hold_in_every_command_without_a_check() {
 #[test]
 fn the_sequence_limit_counts_running_requests_outside_the_batch() {
     let error = run("--num-prompts 20 --max-num-seqs 4 --policy tricky:trick=turns").unwrap_err();
-    assert!(error.to_string().ends_with("5 requests are running, and the limit is 4"), "{error}");
+    assert!(
+        error
+            .to_string()
+            .ends_with("5 requests are running, and the limit is 4"),
+        "{error}"
+    );
 }
 
 #[test]
 fn check_fails_a_policy_that_fast_forwarding_changes() {
     for trick in ["promise", "skip"] {
         let found = violation(trick, Invariant::FastForwarding);
-        assert!(found.explanation.starts_with("it preempts request"), "{found}");
-        assert!(found.last_steps.iter().any(|line| !line.preempted.is_empty()), "{found}");
+        assert!(
+            found.explanation.starts_with("it preempts request"),
+            "{found}"
+        );
+        assert!(
+            found
+                .last_steps
+                .iter()
+                .any(|line| !line.preempted.is_empty()),
+            "{found}"
+        );
         // One long output shows the false promise, so the large case that found it is shrunk.
         assert!(trick != "promise" || found.case.unwrap().requests.len() == 1);
     }
@@ -273,7 +309,10 @@ fn a_false_promise_gives_the_same_result_whoever_watches() {
         let plain = watched_run(&flags, Detail::Steps).unwrap();
         assert!(trick != "promise" || plain.summary.preemptions == 2 * 250);
         for detail in [Detail::Requests, Detail::Loads] {
-            assert!(watched_run(&flags, detail).unwrap().result == plain.result, "{trick}");
+            assert!(
+                watched_run(&flags, detail).unwrap().result == plain.result,
+                "{trick}"
+            );
         }
         let comparison = Comparison::single(&scenario(&flags), &registry()).unwrap();
         let checked = Run::checked(&comparison.fleets[0], &comparison.load, &mut []);
@@ -294,7 +333,11 @@ fn sweep_and_plan_take_a_check() {
             dryserve::cli::run(line.split(' ').chain(folder.path().to_str()), &registry())
         };
         assert_eq!(status("--policy tricky:trick=promise"), 0, "{command}");
-        assert_eq!(status("--policy tricky:trick=promise --check"), 1, "{command}");
+        assert_eq!(
+            status("--policy tricky:trick=promise --check"),
+            1,
+            "{command}"
+        );
         assert_eq!(status("--policy vllm --check"), 0, "{command}");
     }
 }
@@ -304,7 +347,10 @@ fn a_promise_that_is_broken_late_never_gives_two_results() {
     let flags = format!("{LONG_DECODES} --policy tricky:trick=late-promise");
     let unwatched = run(&flags).unwrap();
     assert!(watched_run(&flags, Detail::Loads).unwrap().result == unwatched.result);
-    assert_eq!(broken_invariant(watched_run(&flags, Detail::Steps)), Invariant::FastForwarding);
+    assert_eq!(
+        broken_invariant(watched_run(&flags, Detail::Steps)),
+        Invariant::FastForwarding
+    );
 }
 
 #[test]
@@ -313,18 +359,27 @@ fn a_drop_is_its_own_outcome_and_a_miss() {
         let load = "--num-prompts 50 --request-rate 5 --slo p99_e2el_ms=100000";
         let run = run(&format!("{load} --policy tricky:trick={trick}")).unwrap();
         let summary = &run.summary;
-        assert_eq!([summary.dropped, summary.aborted, summary.completed], [50, 0, 0]);
+        assert_eq!(
+            [summary.dropped, summary.aborted, summary.completed],
+            [50, 0, 0]
+        );
         assert_eq!(run.result.records[0].outcome.name(), "dropped");
         assert!(!run.meets_targets());
         let table = dryserve::reports::text_table(&[run.view()]);
-        assert!(table.contains("The policy dropped 50 of 50 requests"), "{table}");
+        assert!(
+            table.contains("The policy dropped 50 of 50 requests"),
+            "{table}"
+        );
     }
 }
 
 #[test]
 fn a_policys_own_output_limit_is_not_blamed_on_the_kv_cache() {
     let run = run("--num-prompts 2 --random-output-len 3000 --policy tricky:trick=limits").unwrap();
-    assert_eq!(run.result.records[0].outcome, Outcome::Rejected(Rejection::Policy));
+    assert_eq!(
+        run.result.records[0].outcome,
+        Outcome::Rejected(Rejection::Policy)
+    );
 }
 
 #[test]
@@ -332,7 +387,10 @@ fn check_fails_needless_drops_unless_admission_control_is_declared() {
     for trick in ["drops", "drops-long", "drops-late", "stops", "limits"] {
         let found = violation(trick, Invariant::NoNeedlessDrops);
         assert!(found.case.unwrap().requests.len() <= 2, "{trick}");
-        let declared = Search { cases: 1000, ..search(&format!("{trick},declares=true")) };
+        let declared = Search {
+            cases: 1000,
+            ..search(&format!("{trick},declares=true"))
+        };
         let report = declared.run(&registry()).unwrap();
         assert!(report.violation.is_none(), "{report}");
     }
@@ -342,7 +400,10 @@ fn check_fails_needless_drops_unless_admission_control_is_declared() {
 fn check_finds_a_fault_that_needs_a_crowd() {
     let report = check("crowd");
     let found = report.violation.as_ref().unwrap();
-    assert!([Invariant::NoDeadlock, Invariant::NoIdling].contains(&found.invariant), "{report}");
+    assert!(
+        [Invariant::NoDeadlock, Invariant::NoIdling].contains(&found.invariant),
+        "{report}"
+    );
     assert!(found.case.as_ref().unwrap().requests.len() > 200);
     assert!(report.to_string().lines().count() < 40, "{report}");
 }
@@ -351,10 +412,26 @@ fn check_finds_a_fault_that_needs_a_crowd() {
 fn starvation_is_reported_and_fails_only_a_promise() {
     let report = check("newest");
     assert!(report.violation.is_none(), "{report}");
-    assert!(report.to_string().lines().next().unwrap().contains("STARVES"), "{report}");
-    assert!(report.to_json()["starvation"]["overtaken_by"].as_u64().unwrap() >= 50);
+    assert!(
+        report
+            .to_string()
+            .lines()
+            .next()
+            .unwrap()
+            .contains("STARVES"),
+        "{report}"
+    );
+    assert!(
+        report.to_json()["starvation"]["overtaken_by"]
+            .as_u64()
+            .unwrap()
+            >= 50
+    );
 
-    let promised = Search { promises: vec![Promise::BoundedWait(40)], ..search("newest") };
+    let promised = Search {
+        promises: vec![Promise::BoundedWait(40)],
+        ..search("newest")
+    };
     let broken = promised.run(&registry()).unwrap().violation.unwrap();
     assert_eq!(broken.invariant, Invariant::BoundedWait);
 }
@@ -362,13 +439,20 @@ fn starvation_is_reported_and_fails_only_a_promise() {
 #[test]
 fn a_sound_policy_neither_fails_nor_starves() {
     let report = check("none");
-    assert!(report.violation.is_none() && report.starvation.is_none(), "{report}");
+    assert!(
+        report.violation.is_none() && report.starvation.is_none(),
+        "{report}"
+    );
 }
 
 #[test]
 fn a_failure_shows_the_preemption_that_caused_it() {
     let found = check("forgets").violation.unwrap();
-    let line = found.last_steps.iter().find(|line| !line.preempted.is_empty()).unwrap();
+    let line = found
+        .last_steps
+        .iter()
+        .find(|line| !line.preempted.is_empty())
+        .unwrap();
     let cause = format!("was preempted at step {}, and has not run since", line.step);
     assert!(found.to_string().contains(&cause), "{found}");
 }
@@ -377,7 +461,13 @@ fn a_failure_shows_the_preemption_that_caused_it() {
 fn ends_with_and_without_peeking(load: &str) -> [Vec<Nanos>; 2] {
     ["peeks", "none"].map(|trick| {
         let flags = format!("{load} --max-num-seqs 4 --policy tricky:trick={trick}");
-        run(&flags).unwrap().result.records.iter().map(|record| record.end).collect()
+        run(&flags)
+            .unwrap()
+            .result
+            .records
+            .iter()
+            .map(|record| record.end)
+            .collect()
     })
 }
 
@@ -398,7 +488,13 @@ fn max_tokens_tells_a_policy_nothing_unless_exact_lengths_are_asked_for() {
 
 #[test]
 fn an_engine_replays_synthetic_load_as_a_benchmark_with_exact_lengths() {
-    for policy in ["vllm", "trtllm", "sglang", "sglang:schedule_policy=lof", "esurge"] {
+    for policy in [
+        "vllm",
+        "trtllm",
+        "sglang",
+        "sglang:schedule_policy=lof",
+        "esurge",
+    ] {
         let flags = format!(
             "--num-prompts 100 --random-range-ratio 0.8 --num-gpu-blocks-override 600 --policy {policy}"
         );

@@ -33,16 +33,25 @@ fn a_point_is_predicted_as_run_would_and_measurements_only_score_it() {
     let run = json_of(dryserve(
         "run --json --max-concurrency 4 --num-prompts 12 --random-input-len 500 --random-output-len 40",
     ));
-    let (predicted, number) =
-        (&blind["points"][0]["predicted"], |value: &Value| value.as_f64().unwrap());
+    let (predicted, number) = (&blind["points"][0]["predicted"], |value: &Value| {
+        value.as_f64().unwrap()
+    });
     for (ours, theirs) in [
         ("tpot_mean_ms", "mean_tpot_ms"),
         ("ttft_mean_ms", "mean_ttft_ms"),
         ("output_tok_s", "output_throughput"),
     ] {
-        assert!((number(&predicted[ours]) / number(&run[theirs]) - 1.0).abs() < 1e-6, "{ours}");
+        assert!(
+            (number(&predicted[ours]) / number(&run[theirs]) - 1.0).abs() < 1e-6,
+            "{ours}"
+        );
     }
-    assert!(blind["points"][2]["skipped"].as_str().unwrap().contains("unknown GPU `MI300X`"));
+    assert!(
+        blind["points"][2]["skipped"]
+            .as_str()
+            .unwrap()
+            .contains("unknown GPU `MI300X`")
+    );
 
     // Measured at twice and at five quarters of the prediction, the errors are 50% and 20%.
     let tpot = |at: usize| number(&blind["points"][at]["predicted"]["tpot_mean_ms"]);
@@ -59,10 +68,20 @@ fn a_refit_scores_each_pair_without_its_own_measurements() {
     let held_out = |first_ms: f64| {
         let path = folder.path().join("points.csv");
         let other = "other,vllm,h200,qwen3-8b,1,closed,4,12,500,40,6";
-        fs::write(&path, format!("{HEADER},tpot_mean_ms\n{},{first_ms}\n{other}", POINTS[0]))
-            .unwrap();
+        fs::write(
+            &path,
+            format!("{HEADER},tpot_mean_ms\n{},{first_ms}\n{other}", POINTS[0]),
+        )
+        .unwrap();
         let points = refit(&path, &[]).unwrap().held_out.points;
-        [0, 1].map(|at| points[at].figures.as_ref().unwrap().get(Metric::Tpot).unwrap())
+        [0, 1].map(|at| {
+            points[at]
+                .figures
+                .as_ref()
+                .unwrap()
+                .get(Metric::Tpot)
+                .unwrap()
+        })
     };
     let (fast, slow) = (held_out(7.0), held_out(8.5));
     assert!(
@@ -76,7 +95,12 @@ fn calibrating_recovers_a_slower_server_on_results_left_out() {
     let folder = tempfile::tempdir().unwrap();
     let (path, usual) = (folder.path(), Tuning::built_in(Runtime::Vllm));
     let mut slow = Profile::find("h100").unwrap().as_ref().clone();
-    let tuning = Tuning { memory_scale: 1.12, compute_scale: 1.25, delivery_us: 12_000.0, ..usual };
+    let tuning = Tuning {
+        memory_scale: 1.12,
+        compute_scale: 1.25,
+        delivery_us: 12_000.0,
+        ..usual
+    };
     slow.engines.insert(Runtime::Vllm, tuning);
     fs::write(path.join("slow.toml"), slow.to_toml()).unwrap();
     let load = |clients: u32| {
@@ -99,15 +123,32 @@ fn calibrating_recovers_a_slower_server_on_results_left_out() {
         "calibrate --json --gpu h100 --results c1.json c4.json c16.json c48.json --out mine",
     );
     let error = |when: &str| fit["server"][when]["tpot_mean_ms"].as_f64().unwrap();
-    assert!(error("mape_before") > 8.0 && error("mape_held_out") < 2.0, "{}", fit["server"]);
-    let wrong =
-        dryserve_in(path, &["calibrate", "--gpu=h100", "--model=qwen3-8b", "--results=c1.json"]);
+    assert!(
+        error("mape_before") > 8.0 && error("mape_held_out") < 2.0,
+        "{}",
+        fit["server"]
+    );
+    let wrong = dryserve_in(
+        path,
+        &[
+            "calibrate",
+            "--gpu=h100",
+            "--model=qwen3-8b",
+            "--results=c1.json",
+        ],
+    );
     assert!(String::from_utf8_lossy(&wrong.stderr).contains("is of llama-3.1-8b, not of qwen3-8b"));
     let [real, mine] = ["slow.toml", "mine"]
         .map(|gpu| json_in(path, &format!("run --json --gpu {gpu} {}", load(8))));
     let ratio = mine["mean_e2el_ms"].as_f64().unwrap() / real["mean_e2el_ms"].as_f64().unwrap();
     assert!((ratio - 1.0).abs() < 0.02, "{ratio}");
-    assert!(mine["notes"].to_string().contains("Calibrated to 4 results"), "{}", mine["notes"]);
+    assert!(
+        mine["notes"]
+            .to_string()
+            .contains("Calibrated to 4 results"),
+        "{}",
+        mine["notes"]
+    );
 }
 
 #[test]
@@ -116,10 +157,18 @@ fn calibrating_knows_of_offloaded_kv() {
     let server = "--json --gpu h100 --policy vllm:version=0.19.0 --kv-offloading-size 8";
     let load =
         "--num-prompts 64 --max-concurrency 64 --random-input-len 3000 --random-output-len 60";
-    json_in(folder.path(), &format!("run {server} {load} --emit bench-json=bench.json"));
+    json_in(
+        folder.path(),
+        &format!("run {server} {load} --emit bench-json=bench.json"),
+    );
     let error_pct = |server: &str| {
-        let fit = json_in(folder.path(), &format!("calibrate {server} --results bench.json"));
-        fit["server"]["mape_before"]["tpot_mean_ms"].as_f64().unwrap()
+        let fit = json_in(
+            folder.path(),
+            &format!("calibrate {server} --results bench.json"),
+        );
+        fit["server"]["mape_before"]["tpot_mean_ms"]
+            .as_f64()
+            .unwrap()
     };
     assert!(error_pct(server) < 0.1);
     assert!(error_pct(&server.replace(" --kv-offloading-size 8", "")) > 0.5);
@@ -136,7 +185,9 @@ fn a_result_whose_totals_show_unequal_lengths_is_not_simulated_in_lockstep() {
         fs::write(folder.path().join("bench.json"), result.to_string()).unwrap();
         let line = "calibrate --json --gpu h100 --model llama-3.1-8b --results bench.json";
         let fit = json_in(folder.path(), line);
-        fit["server"]["results"][0]["before"]["ttft_mean_ms"].as_f64().unwrap()
+        fit["server"]["results"][0]["before"]["ttft_mean_ms"]
+            .as_f64()
+            .unwrap()
     });
     assert!(equal > 1.5 * unequal, "{equal} and {unequal}");
 }
@@ -145,13 +196,19 @@ fn a_result_whose_totals_show_unequal_lengths_is_not_simulated_in_lockstep() {
 fn calibrating_needs_something_to_fit_to() {
     let faults = [
         ("calibrate --timings t.csv", "name the GPU"),
-        ("calibrate --gpu h100 --timings t.csv --tp 2", "describe the server"),
+        (
+            "calibrate --gpu h100 --timings t.csv --tp 2",
+            "describe the server",
+        ),
         ("calibrate --gpu h100 --timings t.csv", "t.csv"),
     ];
     for (line, named) in faults {
         let output = dryserve(line);
         let stderr = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(2) && stderr.contains(named), "{line}: {stderr}");
+        assert!(
+            output.status.code() == Some(2) && stderr.contains(named),
+            "{line}: {stderr}"
+        );
     }
 }
 
@@ -192,7 +249,10 @@ fn a_report_states_the_error_of_its_kind_of_deployment() {
     );
     let disaggregated = notes("--prefill-replicas 1");
     assert!(disaggregated.contains("not been validated with prefill/decode disaggregation"));
-    assert!(!disaggregated.contains("The measured error"), "{disaggregated}");
+    assert!(
+        !disaggregated.contains("The measured error"),
+        "{disaggregated}"
+    );
     assert_eq!(Fitted::built_in().engines.len(), 3);
 }
 
@@ -204,7 +264,10 @@ fn experts_are_priced_for_real_text_unless_the_load_is_a_benchmark() {
     };
     assert_eq!(content("--num-prompts 2"), "text");
     assert_eq!(content("--num-prompts 2 --ignore-eos"), "random");
-    assert_eq!(content("--num-prompts 2 --ignore-eos --prompt-content text"), "text");
+    assert_eq!(
+        content("--num-prompts 2 --ignore-eos --prompt-content text"),
+        "text"
+    );
 }
 
 #[test]
@@ -221,21 +284,42 @@ fn the_published_points_are_predicted_as_well_as_the_docs_say() {
     ];
     let document = json_of(dryserve_in(tempfile::tempdir().unwrap().path(), &args));
     assert!(
-        document["points"].as_array().unwrap().iter().all(|point| point.get("skipped").is_none())
+        document["points"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|point| point.get("skipped").is_none())
     );
-    let (errors, list) =
-        (&document["errors"], |key: &str| document["errors"][key].as_array().unwrap());
-    let peer = list("peers").iter().find(|peer| peer["name"] == "aisimulate-0.13").unwrap();
-    for (key, limit) in [("tpot_mean_ms", 4.1), ("ttft_mean_ms", 8.8), ("output_tok_s", 3.3)] {
-        assert!(errors["known_setup"]["mape"][key].as_f64().unwrap() < limit, "{key}");
+    let (errors, list) = (&document["errors"], |key: &str| {
+        document["errors"][key].as_array().unwrap()
+    });
+    let peer = list("peers")
+        .iter()
+        .find(|peer| peer["name"] == "aisimulate-0.13")
+        .unwrap();
+    for (key, limit) in [
+        ("tpot_mean_ms", 4.1),
+        ("ttft_mean_ms", 8.8),
+        ("output_tok_s", 3.3),
+    ] {
+        assert!(
+            errors["known_setup"]["mape"][key].as_f64().unwrap() < limit,
+            "{key}"
+        );
         assert!(
             peer["ours"][key].as_f64().unwrap() < peer["theirs"][key].as_f64().unwrap(),
             "{key}"
         );
     }
-    let phases: Vec<_> = list("steps").iter().filter(|error| error["run"] == "all").collect();
+    let phases: Vec<_> = list("steps")
+        .iter()
+        .filter(|error| error["run"] == "all")
+        .collect();
     assert!(
-        phases.len() == 3 && phases.iter().all(|error| error["median_pct"].as_f64().unwrap() < 5.0),
+        phases.len() == 3
+            && phases
+                .iter()
+                .all(|error| error["median_pct"].as_f64().unwrap() < 5.0),
         "{phases:?}"
     );
 }
@@ -247,16 +331,25 @@ fn llmservingsims_runs_are_replayed_with_their_own_layer_timings() {
     let points = read_points(&data("truth/points.csv")).unwrap();
     // The limits on TPOT, TTFT and end-to-end latency, in percent.
     let limits = [2.0, 10.0, 2.0];
-    let runs: Vec<_> = points.into_iter().filter(|point| point.id.starts_with("lss-")).collect();
+    let runs: Vec<_> = points
+        .into_iter()
+        .filter(|point| point.id.starts_with("lss-"))
+        .collect();
     assert_eq!(runs.len(), 4);
     for mut point in runs {
         let id = &point.id;
-        let layers = data(&format!("kernels/layers/{}", point.recipe.gpu.replace('-', "")));
+        let layers = data(&format!(
+            "kernels/layers/{}",
+            point.recipe.gpu.replace('-', "")
+        ));
         let fit = fit_kernels(&Profile::find(&point.recipe.gpu).unwrap().gpu, &[layers]).unwrap();
         point.recipe.gpu = folder.path().join("layers.toml").display().to_string();
         fs::write(&point.recipe.gpu, fit.profile.to_toml()).unwrap();
         let case = point.recipe.case().unwrap();
-        let errors = case.predict(case.tuning()).unwrap().errors_pct(&point.measured);
+        let errors = case
+            .predict(case.tuning())
+            .unwrap()
+            .errors_pct(&point.measured);
         println!("{id}: {errors:.1?}");
         for (metric, limit) in Metric::ALL.into_iter().zip(limits) {
             assert!(errors.get(metric).unwrap() < limit, "{id}: {errors:?}");

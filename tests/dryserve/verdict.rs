@@ -42,7 +42,10 @@ fn assert_all_miss(load: &str, words: &str) {
     for command in commands {
         let said = say(&format!("{command} --policy vllm {load}"));
         assert_eq!(said.status, Some(1), "{command}: {}", said.text);
-        let warnings = said.json.get("warnings").unwrap_or(&said.json["runs"][0]["warnings"]);
+        let warnings = said
+            .json
+            .get("warnings")
+            .unwrap_or(&said.json["runs"][0]["warnings"]);
         for form in [&said.text, &said.html, &warnings.to_string()] {
             assert!(form.contains(words), "{command}: {form}");
         }
@@ -52,7 +55,10 @@ fn assert_all_miss(load: &str, words: &str) {
 
 #[test]
 fn an_overloaded_run_misses_however_loose_its_targets() {
-    assert_all_miss("--request-rate 40 --num-prompts 2000 --slo p99_ttft_ms=60000", "Overloaded.");
+    assert_all_miss(
+        "--request-rate 40 --num-prompts 2000 --slo p99_ttft_ms=60000",
+        "Overloaded.",
+    );
 }
 
 #[test]
@@ -63,7 +69,10 @@ fn a_sample_too_short_to_show_its_overload_misses_too() {
         &format!("{load} --slo p99_ttft_ms=60000"),
         "cannot keep up with 30.0 requests",
     );
-    assert_eq!(say(&format!("run {load} --replicas 3 --slo p99_ttft_ms=60000")).status, Some(0));
+    assert_eq!(
+        say(&format!("run {load} --replicas 3 --slo p99_ttft_ms=60000")).status,
+        Some(0)
+    );
 }
 
 #[test]
@@ -79,21 +88,39 @@ fn targets_on_a_load_of_the_default_length_are_judged_in_a_steady_state() {
 #[test]
 fn requests_that_a_concurrency_cap_holds_back_are_misses() {
     let load = "--request-rate 100 --num-prompts 300 --max-concurrency 8";
-    assert_all_miss(&format!("{load} --slo p99_ttft_ms=60000"), "--max-concurrency 8 holds back");
+    assert_all_miss(
+        &format!("{load} --slo p99_ttft_ms=60000"),
+        "--max-concurrency 8 holds back",
+    );
     let without_targets = say(&format!("run {load}"));
     assert_eq!(without_targets.status, Some(0));
-    assert!(without_targets.text.contains("Warning: --max-concurrency 8 holds back"));
+    assert!(
+        without_targets
+            .text
+            .contains("Warning: --max-concurrency 8 holds back")
+    );
     // A closed loop has no rate to fall behind, and a generous cap holds nothing back.
-    for load in ["--max-concurrency 8", "--request-rate 2 --max-concurrency 80"] {
-        let said = say(&format!("run --num-prompts 300 {load} --slo p99_ttft_ms=60000"));
-        assert_eq!((said.status, &said.json["warnings"]), (Some(0), &serde_json::json!([])));
+    for load in [
+        "--max-concurrency 8",
+        "--request-rate 2 --max-concurrency 80",
+    ] {
+        let said = say(&format!(
+            "run --num-prompts 300 {load} --slo p99_ttft_ms=60000"
+        ));
+        assert_eq!(
+            (said.status, &said.json["warnings"]),
+            (Some(0), &serde_json::json!([]))
+        );
     }
 }
 
 #[test]
 fn an_output_that_is_cut_short_is_a_miss() {
     let load = "--request-rate 2 --num-prompts 50 --max-model-len 1100 --slo p99_ttft_ms=60000";
-    assert_all_miss(load, "50 answers were cut short by the context limit of 1,100 tokens");
+    assert_all_miss(
+        load,
+        "50 answers were cut short by the context limit of 1,100 tokens",
+    );
 }
 
 #[test]
@@ -101,7 +128,10 @@ fn a_classs_own_targets_count_unless_its_attainment_is_zero() {
     let load = "--request-rate 2 --num-prompts 50 --class name=chat,ttft_ms=5";
     assert_all_miss(load, "of chat within TTFT 5.00 ms is MISSED");
     let measured = say(&format!("run {load} --attainment 0"));
-    assert_eq!((measured.status, &measured.json["attainment"]), (Some(0), &0.0.into()));
+    assert_eq!(
+        (measured.status, &measured.json["attainment"]),
+        (Some(0), &0.0.into())
+    );
 }
 
 #[test]
@@ -112,7 +142,10 @@ fn each_kind_of_target_must_hold_in_the_busiest_hour() {
     for index in 0..11 * 60 {
         let together = if (180..240).contains(&index) { 3 } else { 1 };
         for place in 0..together {
-            rows += &format!("{},4000,4\n", f64::from(index) * 60.013 + f64::from(place) * 0.02);
+            rows += &format!(
+                "{},4000,4\n",
+                f64::from(index) * 60.013 + f64::from(place) * 0.02
+            );
         }
     }
     let trace = folder.path().join("day.csv");
@@ -150,11 +183,19 @@ fn keeping_gaps_by_window_changes_no_figure() {
 #[test]
 fn a_sweeps_plots_mark_the_points_that_were_overloaded_or_did_not_serve_everything() {
     let is_marked = |flags: &str, mark: &str| {
-        say(&format!("sweep --num-prompts 1000 {flags}")).html.contains(mark)
+        say(&format!("sweep --num-prompts 1000 {flags}"))
+            .html
+            .contains(mark)
     };
     let key = "overloaded, or not all served";
     assert!(!is_marked("--vary request_rate=5,10", key));
     assert!(is_marked("--vary request_rate=5,100", key));
-    assert!(is_marked("--request-rate 5 --vary client_timeout=0.5,60", key));
-    assert!(is_marked("--request-rate 100 --vary gpu=h100,b200", "gpu=h100 (overloaded)"));
+    assert!(is_marked(
+        "--request-rate 5 --vary client_timeout=0.5,60",
+        key
+    ));
+    assert!(is_marked(
+        "--request-rate 100 --vary gpu=h100,b200",
+        "gpu=h100 (overloaded)"
+    ));
 }

@@ -11,8 +11,15 @@ const H100: &str = "calibrate/measured/h100";
 fn refusal(flags: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_dryserve"));
-    command.current_dir(&folder).env("CUDA_VISIBLE_DEVICES", "").env_remove("LD_LIBRARY_PATH");
-    let output = command.arg("calibrate").args(flags.split(' ')).output().unwrap();
+    command
+        .current_dir(&folder)
+        .env("CUDA_VISIBLE_DEVICES", "")
+        .env_remove("LD_LIBRARY_PATH");
+    let output = command
+        .arg("calibrate")
+        .args(flags.split(' '))
+        .output()
+        .unwrap();
     assert_eq!((output.status.code(), &*output.stdout), (Some(2), &b""[..]));
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     String::from_utf8(output.stderr).unwrap()
@@ -28,10 +35,19 @@ fn it_says_what_is_missing_and_writes_nothing() {
 #[test]
 fn flags_that_would_do_nothing_are_refused_before_cuda_is_looked_for() {
     for (flags, problem) in [
-        ("--kv-cache-dtype fp8", "leave out --quantization, --kv-cache-dtype"),
+        (
+            "--kv-cache-dtype fp8",
+            "leave out --quantization, --kv-cache-dtype",
+        ),
         ("--max-num-seqs 8", "scheduler flags"),
-        ("--model mixtral-8x7b --prompt-content text", "the load of --results"),
-        ("--check-steps --model mixtral-8x7b", "leave out --check-steps"),
+        (
+            "--model mixtral-8x7b --prompt-content text",
+            "the load of --results",
+        ),
+        (
+            "--check-steps --model mixtral-8x7b",
+            "leave out --check-steps",
+        ),
         ("--check-steps --timings timings.csv", "cannot be used with"),
         ("--check-published tables", "tables"),
         ("--measurements absent.jsonl", "absent.jsonl"),
@@ -49,7 +65,12 @@ fn recheck(flags: &[&str]) -> Vec<(bool, usize)> {
     assert_eq!(found["notes"], serde_json::json!([]));
     let checks = found["checks"].as_array().unwrap().iter();
     checks
-        .map(|check| (check["passed"] == true, check["pairs"].as_array().unwrap().len()))
+        .map(|check| {
+            (
+                check["passed"] == true,
+                check["pairs"].as_array().unwrap().len(),
+            )
+        })
         .collect()
 }
 
@@ -71,10 +92,16 @@ fn the_kernels_of_a_real_h100_are_near_the_published_ones() {
 #[test]
 fn the_stored_profile_of_a_real_h100_agrees_with_the_built_in_one() {
     let stored = format!("{H100}/profile.toml");
-    let own = json_of(dryserve_in(repository(), &["run", "--json", "--gpu", &stored]));
+    let own = json_of(dryserve_in(
+        repository(),
+        &["run", "--json", "--gpu", &stored],
+    ));
     let built_in = json_of(dryserve("run --json --gpu h100"));
     let [own, built_in] = [own, built_in].map(|run| run["mean_tpot_ms"].as_f64().unwrap());
-    assert!(own != built_in && (own / built_in - 1.0).abs() < 0.1, "{own} and {built_in}");
+    assert!(
+        own != built_in && (own / built_in - 1.0).abs() < 0.1,
+        "{own} and {built_in}"
+    );
 }
 
 #[test]
@@ -85,8 +112,16 @@ fn an_unfinished_journal_says_what_it_lacks_and_an_empty_one_is_refused() {
     let refit = |lines| {
         let text: String = whole.split_inclusive('\n').take(lines).collect();
         std::fs::write(folder.path().join("m.jsonl"), text).unwrap();
-        dryserve_in(folder.path(), &["calibrate", "--json", "--measurements=m.jsonl"])
+        dryserve_in(
+            folder.path(),
+            &["calibrate", "--json", "--measurements=m.jsonl"],
+        )
     };
-    assert!(json_of(refit(400))["notes"][0].as_str().unwrap().ends_with("were never timed."));
+    assert!(
+        json_of(refit(400))["notes"][0]
+            .as_str()
+            .unwrap()
+            .ends_with("were never timed.")
+    );
     assert_refused(refit(1), "has none of this model's shapes");
 }

@@ -35,18 +35,30 @@ pub(crate) fn pace(
         }
     }
     if let Some(rate) = finite_rate {
-        let (from, to) = (last_start(workload).as_secs(), workload.requests.len() as f64 / rate);
-        retime(workload, |time| Nanos::from_secs(time.as_secs() / from * to));
+        let (from, to) = (
+            last_start(workload).as_secs(),
+            workload.requests.len() as f64 / rate,
+        );
+        retime(workload, |time| {
+            Nanos::from_secs(time.as_secs() / from * to)
+        });
     }
     if let (Some(first), Some(last)) = (options.ramp_up_start_rps, options.ramp_up_end_rps) {
-        ramp(workload, options.ramp_up_strategy.unwrap_or(RampStrategy::Linear), first, last);
+        ramp(
+            workload,
+            options.ramp_up_strategy.unwrap_or(RampStrategy::Linear),
+            first,
+            last,
+        );
     }
     Ok(is_random)
 }
 
 /// Spaces the requests by gamma-distributed gaps with a mean of one second.
 fn draw_gaps(workload: &mut Workload, shape: f64, seed: u64) {
-    let gamma = Gamma::new(shape, 1.0 / shape).ok().filter(|_| shape.is_finite());
+    let gamma = Gamma::new(shape, 1.0 / shape)
+        .ok()
+        .filter(|_| shape.is_finite());
     let mut rng = stream(seed, "arrivals");
     let mut now = Nanos(1);
     retime(workload, |_| {

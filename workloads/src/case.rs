@@ -128,14 +128,21 @@ impl Case {
             head.as_slice().chain(rest).take(MAX_CASE_BYTES),
         ))
         .map_err(|error| {
-            Error::file(path, format!("this is not a case of up to 256 MiB: {error}"))
+            Error::file(
+                path,
+                format!("this is not a case of up to 256 MiB: {error}"),
+            )
         })?;
-        case.problem().map_or(Ok(case), |problem| Err(Error::file(path, problem)))
+        case.problem()
+            .map_or(Ok(case), |problem| Err(Error::file(path, problem)))
     }
 
     /// Its requests, timed by [`Clock::Steps`].
     pub fn workload(&self) -> Workload {
-        let mut workload = Workload { classes: Vec::new(), ..Workload::default() };
+        let mut workload = Workload {
+            classes: Vec::new(),
+            ..Workload::default()
+        };
         let (mut segments, mut classes) = (FxHashMap::default(), FxHashMap::default());
         for request in &self.requests {
             let mut follow = |text: Text, &(label, tokens): &(i64, u32)| {
@@ -150,10 +157,12 @@ impl Case {
                 .filter(|(_, tokens)| *tokens > 0)
                 .fold(Text::EMPTY, &mut follow);
             let answer = follow(prompt, &(-1 - i64::from(request.id), 1)).segment();
-            let class = *classes.entry(ClassKey::of(request)).or_insert_with_key(|key| {
-                workload.classes.push(key.class());
-                (workload.classes.len() - 1) as u16
-            });
+            let class = *classes
+                .entry(ClassKey::of(request))
+                .or_insert_with_key(|key| {
+                    workload.classes.push(key.class());
+                    (workload.classes.len() - 1) as u16
+                });
             workload.requests.push(Request {
                 arrival: Clock::STEP * request.arrival_step.into(),
                 prompt_len: request.prompt_len,
@@ -166,17 +175,26 @@ impl Case {
                 follow_up: false,
             });
             let abort_at = request.abort_step.map(|step| Clock::STEP * step.into());
-            workload
-                .scripts
-                .insert(request.id, Script { abort_at, accepted: request.accepted.clone() });
+            workload.scripts.insert(
+                request.id,
+                Script {
+                    abort_at,
+                    accepted: request.accepted.clone(),
+                },
+            );
         }
-        workload.classes.resize(workload.classes.len().max(1), Class::default());
+        workload
+            .classes
+            .resize(workload.classes.len().max(1), Class::default());
         workload
     }
 
     fn problem(&self) -> Option<String> {
         if self.format > FORMAT {
-            return Some(format!("it has format {}, which needs a newer dryserve", self.format));
+            return Some(format!(
+                "it has format {}, which needs a newer dryserve",
+                self.format
+            ));
         }
         let classes: rustc_hash::FxHashSet<_> = self.requests.iter().map(ClassKey::of).collect();
         if classes.len() > usize::from(u16::MAX) {
@@ -186,9 +204,16 @@ impl Case {
             ));
         }
         (0..).zip(&self.requests).find_map(|(index, request)| {
-            let length: u64 = request.prompt.iter().map(|&(_, tokens)| u64::from(tokens)).sum();
+            let length: u64 = request
+                .prompt
+                .iter()
+                .map(|&(_, tokens)| u64::from(tokens))
+                .sum();
             let problem = if request.id != index {
-                format!("has id {}; number the requests 0, 1, 2 and so on", request.id)
+                format!(
+                    "has id {}; number the requests 0, 1, 2 and so on",
+                    request.id
+                )
             } else if length != u64::from(request.prompt_len) {
                 format!(
                     "has prompt_len {}, but its segments add up to {length}",

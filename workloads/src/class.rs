@@ -32,11 +32,20 @@ impl FromStr for ClassSpec {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let class = Class::default();
-        let mut spec = Self { text: text.to_owned(), class, tenant: None, share: None, load: None };
+        let mut spec = Self {
+            text: text.to_owned(),
+            class,
+            tenant: None,
+            share: None,
+            load: None,
+        };
         let mut load_keys = Vec::new();
         let mut seen = Vec::new();
         for (key, value) in pairs(text) {
-            require!(key == "trace_column" || !seen.contains(&key), "`{key}` is given twice");
+            require!(
+                key == "trace_column" || !seen.contains(&key),
+                "`{key}` is given twice"
+            );
             seen.push(key.clone());
             match key.as_str() {
                 "name" => spec.class.name = value,
@@ -60,9 +69,15 @@ impl FromStr for ClassSpec {
         }
         if !load_keys.is_empty() {
             spec.load = Some(Box::new(parse_load(&load_keys)?));
-            require!(spec.share.is_none(), "a class has a `share` or a load of its own, not both");
+            require!(
+                spec.share.is_none(),
+                "a class has a `share` or a load of its own, not both"
+            );
         }
-        require!(!spec.class.name.is_empty(), "a class needs a name, such as `name=chat`");
+        require!(
+            !spec.class.name.is_empty(),
+            "a class needs a name, such as `name=chat`"
+        );
         Ok(spec)
     }
 }
@@ -88,7 +103,10 @@ fn pairs(text: &str) -> Vec<(String, String)> {
 }
 
 fn positive(key: &str, value: &str) -> Result<f64, Error> {
-    let number = value.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0);
+    let number = value
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite() && *number > 0.0);
     number.ok_or_else(|| Error::Options(format!("`{key}` must be a number above 0, not `{value}`")))
 }
 
@@ -96,10 +114,16 @@ fn positive(key: &str, value: &str) -> Result<f64, Error> {
 fn parse_load(pairs: &[(String, String)]) -> Result<WorkloadOptions, Error> {
     let command = WorkloadOptions::augment_args(Command::new("class").no_binary_name(true));
     let flags = command.get_arguments().map(|arg| arg.get_id().as_str());
-    let known: Vec<&str> = OWN_KEYS.into_iter().chain(flags.filter(|&id| id != "class")).collect();
+    let known: Vec<&str> = OWN_KEYS
+        .into_iter()
+        .chain(flags.filter(|&id| id != "class"))
+        .collect();
     let mut arguments = Vec::new();
     for (key, value) in pairs {
-        require!(key != "max_concurrency", "--max-concurrency limits the whole mix, not a class");
+        require!(
+            key != "max_concurrency",
+            "--max-concurrency limits the whole mix, not a class"
+        );
         match (key.as_str(), value.as_str()) {
             (key, "" | "true") if SWITCHES.contains(&key) => arguments.push(flag(key)),
             (key, "false") if SWITCHES.contains(&key) => {}
@@ -113,7 +137,13 @@ fn parse_load(pairs: &[(String, String)]) -> Result<WorkloadOptions, Error> {
     let load = matches.and_then(|matches| WorkloadOptions::from_arg_matches(&matches));
     let load = load.map_err(|error| {
         let message = error.to_string();
-        Error::Options(message.lines().next().unwrap_or_default().replace("error: ", ""))
+        Error::Options(
+            message
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .replace("error: ", ""),
+        )
     })?;
     require!(
         !load.source_flags().is_empty(),

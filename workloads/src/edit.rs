@@ -29,7 +29,9 @@ pub(crate) fn reserve_with(
     let requests = &mut workload.requests;
     let total = requests.len().saturating_add(more);
     if total > MAX_REQUESTS {
-        return Err(format!("a workload may have at most {MAX_REQUESTS} requests: use a part"));
+        return Err(format!(
+            "a workload may have at most {MAX_REQUESTS} requests: use a part"
+        ));
     }
     if total <= requests.capacity() {
         return Ok(());
@@ -47,7 +49,11 @@ pub(crate) fn reserve_with(
 
 /// Changes the arrival of every request that is not a follow-up, in order.
 pub(crate) fn retime(workload: &mut Workload, mut change: impl FnMut(Nanos) -> Nanos) {
-    for request in workload.requests.iter_mut().filter(|request| !request.follow_up) {
+    for request in workload
+        .requests
+        .iter_mut()
+        .filter(|request| !request.follow_up)
+    {
         request.arrival = change(request.arrival);
     }
 }
@@ -60,17 +66,29 @@ pub(crate) fn last_start(workload: &Workload) -> Nanos {
 
 /// How many requests have an arrival time of their own.
 pub(crate) fn start_count(workload: &Workload) -> usize {
-    workload.requests.iter().filter(|request| !request.follow_up).count()
+    workload
+        .requests
+        .iter()
+        .filter(|request| !request.follow_up)
+        .count()
 }
 
 /// Moves the first start to time zero.
 pub(crate) fn rewind(workload: &mut Workload) {
-    let first = workload.requests.first().map_or(Nanos::ZERO, |request| request.arrival);
+    let first = workload
+        .requests
+        .first()
+        .map_or(Nanos::ZERO, |request| request.arrival);
     retime(workload, |time| time - first);
 }
 
 fn session_count(workload: &Workload) -> u32 {
-    workload.requests.iter().map(|request| request.session).max().unwrap_or(0)
+    workload
+        .requests
+        .iter()
+        .map(|request| request.session)
+        .max()
+        .unwrap_or(0)
 }
 
 /// Puts requests in order of start. Ties keep their order.
@@ -79,13 +97,20 @@ pub(crate) fn sort(workload: &mut Workload) {
         let mut starts = vec![Nanos::ZERO; session_count(workload) as usize + 1];
         let with_start = |request: &Request| {
             let start = &mut starts[request.session as usize];
-            *start = if request.follow_up { *start } else { request.arrival };
+            *start = if request.follow_up {
+                *start
+            } else {
+                request.arrival
+            };
             (*start, *request)
         };
         let mut keyed: Vec<_> = workload.requests.iter().map(with_start).collect();
         keyed.sort_by_key(|&(start, _)| start);
         workload.requests = keyed.into_iter().map(|(_, request)| request).collect();
-    } else if !workload.requests.is_sorted_by_key(|request| request.arrival) {
+    } else if !workload
+        .requests
+        .is_sorted_by_key(|request| request.arrival)
+    {
         workload.requests.sort_by_key(|request| request.arrival);
     }
 }
@@ -98,14 +123,22 @@ pub(crate) fn count_before(workload: &Workload, time: Nanos) -> usize {
 
 /// The time from one copy's first start to the next copy's: its span and one mean gap.
 pub(crate) fn period(workload: &Workload) -> Nanos {
-    let gaps = workload.requests.iter().skip(1).filter(|request| !request.follow_up).count();
+    let gaps = workload
+        .requests
+        .iter()
+        .skip(1)
+        .filter(|request| !request.follow_up)
+        .count();
     let span = last_start(workload);
     span + Nanos(span.0 / gaps.max(1) as u64)
 }
 
 /// A workload of `requests` alone, with only the text and the session numbers that they use.
 pub(crate) fn extract(requests: &[Request], corpus: &Corpus) -> Workload {
-    let mut part = Workload { requests: requests.to_vec(), ..Workload::default() };
+    let mut part = Workload {
+        requests: requests.to_vec(),
+        ..Workload::default()
+    };
     let mut moved = FxHashMap::from_iter([(SegmentId::ROOT, SegmentId::ROOT)]);
     let mut sessions = FxHashMap::from_iter([(0, 0)]);
     let mut missing = Vec::new();
@@ -144,11 +177,21 @@ pub(crate) fn resize(workload: Workload, count: usize) -> Result<Workload, Strin
 /// Adds `part` to `whole`, `delay` later, with its own text. `sessions` counts those in `whole`.
 pub(crate) fn append(whole: &mut Workload, part: &Workload, delay: Nanos, sessions: &mut u32) {
     let moved = whole.corpus.graft(&part.corpus);
-    whole.requests.extend(part.requests.iter().map(|request| Request {
-        arrival: if request.follow_up { request.arrival } else { request.arrival + delay },
-        answer: moved(request.answer),
-        session: if request.session == 0 { 0 } else { request.session + *sessions },
-        ..*request
-    }));
+    whole
+        .requests
+        .extend(part.requests.iter().map(|request| Request {
+            arrival: if request.follow_up {
+                request.arrival
+            } else {
+                request.arrival + delay
+            },
+            answer: moved(request.answer),
+            session: if request.session == 0 {
+                0
+            } else {
+                request.session + *sessions
+            },
+            ..*request
+        }));
     *sessions += session_count(part);
 }

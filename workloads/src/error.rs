@@ -27,11 +27,19 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn file(path: &Path, message: impl ToString) -> Self {
-        Self::File { path: path.to_owned(), line: None, message: message.to_string() }
+        Self::File {
+            path: path.to_owned(),
+            line: None,
+            message: message.to_string(),
+        }
     }
 
     pub(crate) fn at(path: &Path, line: u64, message: impl ToString) -> Self {
-        Self::File { path: path.to_owned(), line: Some(line), message: message.to_string() }
+        Self::File {
+            path: path.to_owned(),
+            line: Some(line),
+            message: message.to_string(),
+        }
     }
 }
 
@@ -56,5 +64,10 @@ pub(crate) fn quote(text: impl AsRef<[u8]>) -> String {
 
 /// The first few of `names`, quoted.
 pub(crate) fn quote_all(names: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
-    names.into_iter().take(16).map(quote).collect::<Vec<_>>().join(", ")
+    names
+        .into_iter()
+        .take(16)
+        .map(quote)
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -15,7 +15,9 @@ const CHUNK_BYTES: usize = 64 << 10;
 
 /// Opens any text file as a trace is opened. Gives its start, and a reader of all that follows.
 pub fn open_text(path: &Path) -> Result<(Vec<u8>, Box<dyn Read>), Error> {
-    let Input { mut buffer, rest, .. } = Input::open(path)?;
+    let Input {
+        mut buffer, rest, ..
+    } = Input::open(path)?;
     if rest.is_none() {
         // The last line end is not the file's own.
         buffer.pop();
@@ -36,10 +38,18 @@ pub(crate) struct Input {
 impl Input {
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
         let rest = Some(decode(path).map_err(|error| Error::file(path, error))?);
-        let mut input = Self { path: path.to_owned(), line: 1, buffer: Vec::new(), start: 0, rest };
+        let mut input = Self {
+            path: path.to_owned(),
+            line: 1,
+            buffer: Vec::new(),
+            start: 0,
+            rest,
+        };
         input.read_more(CHUNK_BYTES, "")?;
         let start = &input.buffer[..input.buffer.len().min(1024)];
-        let controls = start.iter().filter(|b| b.is_ascii_control() && !b.is_ascii_whitespace());
+        let controls = start
+            .iter()
+            .filter(|b| b.is_ascii_control() && !b.is_ascii_whitespace());
         if controls.count() * 20 > start.len() {
             let cure = "this is a binary file: save it as CSV or JSON in UTF-8, plain or gzipped";
             return Err(Error::file(path, cure));
@@ -72,9 +82,14 @@ impl Input {
         if held >= limit {
             return Err(self.error(format!("{what} runs past the limit of {} MiB", limit >> 20)));
         }
-        let Some(rest) = &mut self.rest else { return Ok(false) };
+        let Some(rest) = &mut self.rest else {
+            return Ok(false);
+        };
         let wanted = (3 * held).max(CHUNK_BYTES).min(limit - held);
-        let room = self.buffer.try_reserve_exact(wanted + 1).map_err(io::Error::from);
+        let room = self
+            .buffer
+            .try_reserve_exact(wanted + 1)
+            .map_err(io::Error::from);
         let read = room.and_then(|()| rest.take(wanted as u64).read_to_end(&mut self.buffer));
         if read.map_err(|error| Error::file(&self.path, error))? < wanted {
             self.rest = None;
@@ -92,11 +107,19 @@ impl Input {
 fn decode(path: &Path) -> io::Result<Box<dyn Read>> {
     let mut file = BufReader::new(File::open(path)?.take(u64::MAX));
     let bytes: Box<dyn Read> = if file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
-        Box::new(Inflater { gzip: MultiGzDecoder::new(file), inflated: 0 })
+        Box::new(Inflater {
+            gzip: MultiGzDecoder::new(file),
+            inflated: 0,
+        })
     } else {
         Box::new(file)
     };
-    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
+    Ok(Box::new(
+        DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(bytes),
+    ))
 }
 
 /// A gzip stream that fails once it has inflated further than any real trace does.

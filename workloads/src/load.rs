@@ -42,15 +42,26 @@ pub(crate) struct Source {
 impl Source {
     /// Reads what `options` describe, leaving classes aside.
     pub(crate) fn read(options: &WorkloadOptions, seed: u64) -> Result<Self, Error> {
-        let mut options = WorkloadOptions { class: Vec::new(), ..options.clone() };
+        let mut options = WorkloadOptions {
+            class: Vec::new(),
+            ..options.clone()
+        };
         let Some(path) = options.trace.clone() else {
             // In a mix, it is for the classes that have traces.
             options.trace_part = None;
-            return Ok(Self { options: synthetic::with_defaults(options), trace: None, seed });
+            return Ok(Self {
+                options: synthetic::with_defaults(options),
+                trace: None,
+                seed,
+            });
         };
         let mut trace = trace::read(&path, &options)?;
         adopt_client(&path, &mut trace, &mut options)?;
-        Ok(Self { options, trace: Some(trace), seed })
+        Ok(Self {
+            options,
+            trace: Some(trace),
+            seed,
+        })
     }
 
     /// How long it sends requests at its mean rate, in seconds.
@@ -66,7 +77,11 @@ impl Source {
 
     /// Makes its requests, and shapes them as its options say.
     pub(crate) fn build(self) -> Result<Built, Error> {
-        let Self { mut options, trace, seed } = self;
+        let Self {
+            mut options,
+            trace,
+            seed,
+        } = self;
         if let Some(duration) = options.duration {
             pattern::fit_period(&mut options, duration);
         }
@@ -92,13 +107,20 @@ impl Source {
 /// The requests of a trace, cut or repeated.
 fn replay(trace: Trace, options: &WorkloadOptions) -> Result<Built, Error> {
     let path = trace.path;
-    let Trace { mut workload, mut notes, .. } = trace;
+    let Trace {
+        mut workload,
+        mut notes,
+        ..
+    } = trace;
     let mut settings = vec![("trace_format".to_owned(), trace.format.to_owned())];
     if let (Some(tokens), None) = (trace.block_tokens, options.trace_block_size) {
         settings.push(("trace_block_size".to_owned(), tokens.to_string()));
     }
     if options.trace_start.is_some() || options.trace_end.is_some() {
-        require!(trace.timed, "--trace-start and --trace-end need a trace with arrival times");
+        require!(
+            trace.timed,
+            "--trace-start and --trace-end need a trace with arrival times"
+        );
         workload = window(&workload, options)?;
     }
     if let Some(part) = options.trace_part {
@@ -132,7 +154,14 @@ fn replay(trace: Trace, options: &WorkloadOptions) -> Result<Built, Error> {
         }
     }
     let workload = edit::resize(workload, count).map_err(Error::Options)?;
-    Ok(Built { workload, notes, settings, trace_windows, assumed_max_tokens, ..Built::default() })
+    Ok(Built {
+        workload,
+        notes,
+        settings,
+        trace_windows,
+        assumed_max_tokens,
+        ..Built::default()
+    })
 }
 
 /// Takes over the load settings that a benchmark recorded, unless flags replace them.
@@ -162,8 +191,9 @@ fn adopt_client(
     } else if !trace.timed && !has_rate {
         if let Some(rate) = client.request_rate {
             options.request_rate = Some(rate);
-            options.burstiness =
-                options.burstiness.or(client.burstiness.filter(|_| rate.is_finite()));
+            options.burstiness = options
+                .burstiness
+                .or(client.burstiness.filter(|_| rate.is_finite()));
             trace.notes.push(format!(
                 "{}: it has no start times, so arrivals are drawn at its --request-rate of {rate}",
                 path.display()
@@ -184,7 +214,10 @@ fn adopt_client(
         } else {
             format!("grows with --rate-scale, to {scaled}")
         };
-        trace.notes.push(format!("{}: its --max-concurrency of {open} {effect}", path.display()));
+        trace.notes.push(format!(
+            "{}: its --max-concurrency of {open} {effect}",
+            path.display()
+        ));
     }
     options.check()
 }
@@ -225,7 +258,10 @@ fn requested_count(options: &WorkloadOptions, trace: Option<&Workload>) -> Resul
             return Err(Error::Options(cure.to_owned()));
         }
     };
-    require!(count > 0, "no request arrives within a --duration of {duration} s: lengthen it");
+    require!(
+        count > 0,
+        "no request arrives within a --duration of {duration} s: lengthen it"
+    );
     Ok(count)
 }
 
@@ -238,11 +274,18 @@ fn declare_limits(built: &mut Built, options: &WorkloadOptions) {
         }
     }
     if options.ignore_eos {
-        requests.iter_mut().for_each(|request| request.max_tokens = request.output_len);
+        requests
+            .iter_mut()
+            .for_each(|request| request.max_tokens = request.output_len);
     } else if let Some(limit) = options.max_tokens {
-        let cut = requests.iter().filter(|request| request.output_len > limit).count();
+        let cut = requests
+            .iter()
+            .filter(|request| request.output_len > limit)
+            .count();
         if cut > 0 {
-            built.notes.push(format!("--max-tokens {limit} cuts {cut} of the answers short"));
+            built.notes.push(format!(
+                "--max-tokens {limit} cuts {cut} of the answers short"
+            ));
         }
         for request in requests {
             (request.max_tokens, request.output_len) = (limit, request.output_len.min(limit));

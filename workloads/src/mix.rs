@@ -21,7 +21,11 @@ impl WorkloadOptions {
     /// Reads or generates the requests. The same options and seed give the same workload.
     pub fn build(&self, seed: u64) -> Result<Built, Error> {
         self.check()?;
-        if self.class.is_empty() { Source::read(self, seed)?.build() } else { self.build_mix(seed) }
+        if self.class.is_empty() {
+            Source::read(self, seed)?.build()
+        } else {
+            self.build_mix(seed)
+        }
     }
 
     fn build_mix(&self, seed: u64) -> Result<Built, Error> {
@@ -44,27 +48,53 @@ impl WorkloadOptions {
                 spec.class.name
             ));
         }
-        let mut sessions = whole.workload.requests.iter().map(|r| r.session).max().unwrap_or(0);
+        let mut sessions = whole
+            .workload
+            .requests
+            .iter()
+            .map(|r| r.session)
+            .max()
+            .unwrap_or(0);
         for (index, (spec, source)) in self.class.iter().zip(sources.own).enumerate() {
             let name = &spec.class.name;
-            whole.settings.push((format!("class {name}"), spec.to_string()));
+            whole
+                .settings
+                .push((format!("class {name}"), spec.to_string()));
             let Some(source) = source else { continue };
             let mut part = source.build().map_err(|error| in_class(name, error))?;
             require!(
                 self.max_concurrency.is_some() || part.workload.max_concurrency.is_none(),
                 "class `{name}` was recorded in a closed loop: give the mix a --max-concurrency"
             );
-            part.workload.requests.iter_mut().for_each(|request| request.class = index as u16);
+            part.workload
+                .requests
+                .iter_mut()
+                .for_each(|request| request.class = index as u16);
             edit::reserve(&mut whole.workload, part.workload.requests.len())
                 .map_err(Error::Options)?;
-            edit::append(&mut whole.workload, &part.workload, Nanos::ZERO, &mut sessions);
+            edit::append(
+                &mut whole.workload,
+                &part.workload,
+                Nanos::ZERO,
+                &mut sessions,
+            );
             whole.is_random |= part.is_random;
             whole.assumed_max_tokens = whole.assumed_max_tokens.max(part.assumed_max_tokens);
             whole.replays_trace |= part.replays_trace;
-            whole.trace_windows = whole.trace_windows.into_iter().chain(part.trace_windows).min();
-            whole.notes.extend(part.notes.iter().map(|note| format!("class `{name}`: {note}")));
+            whole.trace_windows = whole
+                .trace_windows
+                .into_iter()
+                .chain(part.trace_windows)
+                .min();
+            whole.notes.extend(
+                part.notes
+                    .iter()
+                    .map(|note| format!("class `{name}`: {note}")),
+            );
             let settings = part.settings.into_iter();
-            whole.settings.extend(settings.map(|(key, value)| (format!("{name}.{key}"), value)));
+            whole
+                .settings
+                .extend(settings.map(|(key, value)| (format!("{name}.{key}"), value)));
         }
         edit::sort(&mut whole.workload);
         whole.workload.classes = classes;
@@ -74,33 +104,61 @@ impl WorkloadOptions {
 
     /// The classes, with tenants numbered as they appear. By default each is its own tenant.
     fn classes(&self) -> Result<Vec<Class>, Error> {
-        require!(self.class.len() <= MAX_CLASSES, "a mix may have at most {MAX_CLASSES} classes");
+        require!(
+            self.class.len() <= MAX_CLASSES,
+            "a mix may have at most {MAX_CLASSES} classes"
+        );
         let mut tenants = Vec::new();
         let mut classes: Vec<Class> = Vec::new();
         for spec in &self.class {
             let name = &spec.class.name;
-            require!(classes.iter().all(|c| c.name != *name), "two classes are named `{name}`");
+            require!(
+                classes.iter().all(|c| c.name != *name),
+                "two classes are named `{name}`"
+            );
             let tenant = spec.tenant.as_ref().unwrap_or(name);
-            let number = tenants.iter().position(|&known| known == tenant).unwrap_or(tenants.len());
+            let number = tenants
+                .iter()
+                .position(|&known| known == tenant)
+                .unwrap_or(tenants.len());
             if number == tenants.len() {
                 tenants.push(tenant);
             }
-            let timeout = spec.class.timeout.or(self.client_timeout.map(Nanos::from_secs));
-            classes.push(Class { tenant: number as u16, timeout, ..spec.class.clone() });
+            let timeout = spec
+                .class
+                .timeout
+                .or(self.client_timeout.map(Nanos::from_secs));
+            classes.push(Class {
+                tenant: number as u16,
+                timeout,
+                ..spec.class.clone()
+            });
         }
         Ok(classes)
     }
 
     /// The index and the weight of each class that has no load of its own.
     fn shares(&self) -> Vec<(u16, f64)> {
-        let sharing = self.class.iter().enumerate().filter(|(_, spec)| spec.load.is_none());
-        sharing.map(|(index, spec)| (index as u16, spec.share.unwrap_or(1.0))).collect()
+        let sharing = self
+            .class
+            .iter()
+            .enumerate()
+            .filter(|(_, spec)| spec.load.is_none());
+        sharing
+            .map(|(index, spec)| (index as u16, spec.share.unwrap_or(1.0)))
+            .collect()
     }
 
     fn read_sources(&self, seed: u64) -> Result<Sources, Error> {
-        let mut sources = Sources { common: None, own: Vec::new() };
+        let mut sources = Sources {
+            common: None,
+            own: Vec::new(),
+        };
         if self.shares().is_empty() {
-            let unused = self.source_flags().into_iter().find(|flag| flag != "--max-concurrency");
+            let unused = self
+                .source_flags()
+                .into_iter()
+                .find(|flag| flag != "--max-concurrency");
             require!(
                 unused.is_none(),
                 "every class has a load of its own, so {} applies to none: move it into a --class",
@@ -123,7 +181,9 @@ impl WorkloadOptions {
             let options = self.handed_down_to(options);
             let seed = stream(seed, &format!("class {name}")).next_u64();
             let source = options.check().and_then(|()| Source::read(&options, seed));
-            sources.own.push(Some(source.map_err(|error| in_class(name, error))?));
+            sources
+                .own
+                .push(Some(source.map_err(|error| in_class(name, error))?));
         }
         Ok(sources)
     }
@@ -131,7 +191,9 @@ impl WorkloadOptions {
     /// A flag that was given for the whole mix, and that the load of every class replaces.
     fn replaced_flag(&self) -> Option<&'static str> {
         let all = |replaces: fn(&Self) -> bool| {
-            self.class.iter().all(|spec| spec.load.as_deref().is_some_and(replaces))
+            self.class
+                .iter()
+                .all(|spec| spec.load.as_deref().is_some_and(replaces))
         };
         let has_length =
             all(|own| own.num_prompts.is_some() || own.repeat.is_some() || own.duration.is_some());
@@ -141,15 +203,23 @@ impl WorkloadOptions {
             ("--duration", self.duration.is_some() && has_length),
             ("--max-tokens", self.max_tokens.is_some() && has_limit),
             ("--ignore-eos", self.ignore_eos && has_limit),
-            ("--rate-pattern", !self.rate_pattern.is_empty() && has_pattern),
+            (
+                "--rate-pattern",
+                !self.rate_pattern.is_empty() && has_pattern,
+            ),
         ];
-        flags.into_iter().find_map(|(flag, is_replaced)| is_replaced.then_some(flag))
+        flags
+            .into_iter()
+            .find_map(|(flag, is_replaced)| is_replaced.then_some(flag))
     }
 
     /// Makes patterns with no period span the longest load, so that the classes peak together.
     fn share_period(sources: &mut Sources) -> Result<(), Error> {
-        let mut all: Vec<&mut Source> =
-            sources.common.iter_mut().chain(sources.own.iter_mut().flatten()).collect();
+        let mut all: Vec<&mut Source> = sources
+            .common
+            .iter_mut()
+            .chain(sources.own.iter_mut().flatten())
+            .collect();
         let needs_period = |source: &&mut Source| {
             !source.options.rate_pattern.is_empty() && source.options.rate_period.is_none()
         };
@@ -182,7 +252,11 @@ impl WorkloadOptions {
         if let (Some(_), Some(outer)) = (&own.trace, self.trace_part) {
             own.trace_part = Some(own.trace_part.unwrap_or(TracePart::WHOLE).narrowed(outer));
         }
-        own.rate_scale = own.rate_scale.into_iter().chain(self.rate_scale).reduce(|a, b| a * b);
+        own.rate_scale = own
+            .rate_scale
+            .into_iter()
+            .chain(self.rate_scale)
+            .reduce(|a, b| a * b);
         own.max_concurrency = self.max_concurrency;
         own
     }

@@ -40,26 +40,45 @@ impl TimeUnit {
 pub(crate) fn leading_digits(text: &[u8]) -> Option<(u64, &[u8])> {
     let (mut value, mut rest) = (0u64, text);
     while let [digit @ b'0'..=b'9', after @ ..] = rest {
-        (value, rest) = (value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0')), after);
+        (value, rest) = (
+            value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0')),
+            after,
+        );
     }
-    (1..=19).contains(&(text.len() - rest.len())).then_some((value, rest))
+    (1..=19)
+        .contains(&(text.len() - rest.len()))
+        .then_some((value, rest))
 }
 
 /// The value of up to 19 digits, and of nothing else.
 #[inline]
 pub(crate) fn digits(text: &[u8]) -> Option<u64> {
-    leading_digits(text).filter(|(_, rest)| rest.is_empty()).map(|(value, _)| value)
+    leading_digits(text)
+        .filter(|(_, rest)| rest.is_empty())
+        .map(|(value, _)| value)
 }
 
 /// Up to 19 digits with an optional fraction, times 10 to the `shift` (at most 9) and rounded, and
 /// their length. Any of `marks` may start the fraction.
 #[inline]
 pub(crate) fn leading_decimal(text: &[u8], marks: &[u8], shift: usize) -> Option<(u64, usize)> {
-    const POWERS: [u64; 10] =
-        [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
+    const POWERS: [u64; 10] = [
+        1,
+        10,
+        100,
+        1000,
+        10_000,
+        100_000,
+        1_000_000,
+        10_000_000,
+        100_000_000,
+        1_000_000_000,
+    ];
     let (whole, rest) = leading_digits(text)?;
     let value = whole.checked_mul(POWERS[shift])?;
-    let Some((_, rest)) = rest.split_first().filter(|(mark, _)| marks.iter().any(|m| m == *mark))
+    let Some((_, rest)) = rest
+        .split_first()
+        .filter(|(mark, _)| marks.iter().any(|m| m == *mark))
     else {
         return Some((value, text.len() - rest.len()));
     };
@@ -91,7 +110,12 @@ pub(crate) fn scaled(text: &[u8], shift: i32) -> Option<(u64, bool)> {
             b'.' if !fraction => fraction = true,
             b'+' if index == 0 => {}
             b'e' | b'E' => {
-                shift += i64::from(str::from_utf8(&text[index + 1..]).ok()?.parse::<i16>().ok()?);
+                shift += i64::from(
+                    str::from_utf8(&text[index + 1..])
+                        .ok()?
+                        .parse::<i16>()
+                        .ok()?,
+                );
                 break;
             }
             _ => return None,
@@ -153,7 +177,10 @@ impl Notation {
     fn unusual_tokens(self, cell: &[u8]) -> Result<u32, String> {
         match scaled(&self.plain(cell, true)?, 0) {
             Some((count, true)) if count <= MAX_TOKENS.into() => Ok(count as u32),
-            _ => Err(format!("{} is not a whole number from 0 to {MAX_TOKENS}", quote(cell))),
+            _ => Err(format!(
+                "{} is not a whole number from 0 to {MAX_TOKENS}",
+                quote(cell)
+            )),
         }
     }
 
@@ -193,12 +220,17 @@ fn respell(text: &str, mark: char) -> Option<String> {
     let (number, exponent) = text.split_at(text.find(['e', 'E']).unwrap_or(text.len()));
     let (whole, fraction) = number.split_once(mark).unwrap_or((number, ""));
     let (sign, whole) = whole.split_at(usize::from(whole.starts_with(['-', '+'])));
-    let groups: Vec<&str> = whole.split(['.', ',', ' ', '\'', '’', '\u{a0}', '\u{202f}']).collect();
+    let groups: Vec<&str> = whole
+        .split(['.', ',', ' ', '\'', '’', '\u{a0}', '\u{202f}'])
+        .collect();
     let grouped = (1..=3).contains(&groups[0].len())
         && !groups[0].starts_with('0')
         && groups[1..].iter().all(|group| group.len() == 3);
     let point = if fraction.is_empty() { "" } else { "." };
     let plain = format!("{sign}{}{point}{fraction}{exponent}", groups.concat());
-    let numeric = groups.iter().chain([&fraction]).all(|s| s.bytes().all(|b| b.is_ascii_digit()));
+    let numeric = groups
+        .iter()
+        .chain([&fraction])
+        .all(|s| s.bytes().all(|b| b.is_ascii_digit()));
     ((groups.len() == 1 || grouped) && numeric && plain.parse::<f64>().is_ok()).then_some(plain)
 }

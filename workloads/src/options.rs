@@ -27,12 +27,18 @@ pub struct WorkloadOptions {
     /// Mean requests a second, or `inf` for all at once. A trace keeps its bursts [default: inf, or
     /// the trace's own]
     #[arg(long, value_name = "PER_SECOND")]
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "number_or_inf")]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        serialize_with = "number_or_inf"
+    )]
     pub request_rate: Option<f64>,
     /// Shape of the gamma-distributed gaps: 1 is Poisson, lower is burstier, `inf` is even. It
     /// replaces a trace's own gaps [default: 1]
     #[arg(long, value_name = "SHAPE")]
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "number_or_inf")]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        serialize_with = "number_or_inf"
+    )]
     pub burstiness: Option<f64>,
     /// The most requests that clients keep open; with no rate, a closed loop
     #[arg(long, value_name = "N")]
@@ -175,7 +181,10 @@ impl WorkloadOptions {
     /// The files that [`build`](Self::build) reads.
     pub fn inputs(&self) -> Vec<&Path> {
         let classes = self.class.iter().filter_map(|class| class.load.as_deref());
-        std::iter::once(self).chain(classes).filter_map(|load| load.trace.as_deref()).collect()
+        std::iter::once(self)
+            .chain(classes)
+            .filter_map(|load| load.trace.as_deref())
+            .collect()
     }
 
     pub(crate) fn is_ramp(&self) -> bool {
@@ -192,16 +201,27 @@ impl WorkloadOptions {
             }
         }
         // A path that is not Unicode is the only thing that would not serialise.
-        let trace = self.trace.as_ref().map(|path| path.display().to_string().into());
-        let flags = serde_json::to_value(Self { trace, ..self.clone() }).unwrap_or_default();
+        let trace = self
+            .trace
+            .as_ref()
+            .map(|path| path.display().to_string().into());
+        let flags = serde_json::to_value(Self {
+            trace,
+            ..self.clone()
+        })
+        .unwrap_or_default();
         let flags = flags.as_object().into_iter().flatten();
-        flags.map(|(key, value)| (key.clone(), text(value))).collect()
+        flags
+            .map(|(key, value)| (key.clone(), text(value)))
+            .collect()
     }
 
     /// Those of the flags that are set which describe one load.
     pub(crate) fn source_flags(&self) -> Vec<String> {
         let keys = self.settings().into_iter().map(|(key, _)| key);
-        keys.filter(|key| !MODIFIERS.contains(&key.as_str())).map(|key| flag(&key)).collect()
+        keys.filter(|key| !MODIFIERS.contains(&key.as_str()))
+            .map(|key| flag(&key))
+            .collect()
     }
 
     /// Refuses a value out of range, and a flag that could have no effect.
@@ -219,7 +239,11 @@ impl WorkloadOptions {
             self.trace_part.is_none() || !self.inputs().is_empty(),
             "--trace-part needs --trace"
         );
-        let lengths = [self.num_prompts.is_some(), self.duration.is_some(), self.repeat.is_some()];
+        let lengths = [
+            self.num_prompts.is_some(),
+            self.duration.is_some(),
+            self.repeat.is_some(),
+        ];
         require!(
             lengths.into_iter().filter(|&given| given).count() <= 1,
             "--num-prompts, --duration and --repeat each set the length: give only one"
@@ -256,12 +280,37 @@ impl WorkloadOptions {
             ("num_prompts", whole(self.num_prompts), 1.0, requests),
             ("request_rate", self.request_rate, 1e-6, f64::INFINITY),
             ("burstiness", self.burstiness, 1e-3, f64::INFINITY),
-            ("max_concurrency", whole(self.max_concurrency), 1.0, f64::INFINITY),
-            ("random_input_len", whole(self.random_input_len), 1.0, tokens),
-            ("random_output_len", whole(self.random_output_len), 1.0, tokens),
+            (
+                "max_concurrency",
+                whole(self.max_concurrency),
+                1.0,
+                f64::INFINITY,
+            ),
+            (
+                "random_input_len",
+                whole(self.random_input_len),
+                1.0,
+                tokens,
+            ),
+            (
+                "random_output_len",
+                whole(self.random_output_len),
+                1.0,
+                tokens,
+            ),
             ("random_range_ratio", self.random_range_ratio, 0.0, 1.0),
-            ("random_prefix_len", whole(self.random_prefix_len), 0.0, tokens),
-            ("random_num_prefixes", whole(self.random_num_prefixes), 1.0, 1e6),
+            (
+                "random_prefix_len",
+                whole(self.random_prefix_len),
+                0.0,
+                tokens,
+            ),
+            (
+                "random_num_prefixes",
+                whole(self.random_num_prefixes),
+                1.0,
+                1e6,
+            ),
             ("max_tokens", whole(self.max_tokens), 1.0, tokens),
             ("duration", self.duration, 1e-6, seconds),
             ("repeat", whole(self.repeat), 1.0, requests),
@@ -272,9 +321,17 @@ impl WorkloadOptions {
             ("client_timeout", self.client_timeout, 1e-6, seconds),
             ("trace_start", self.trace_start, 0.0, seconds),
             ("trace_end", self.trace_end, 1e-6, seconds),
-            ("trace_block_size", whole(self.trace_block_size), 1.0, tokens),
+            (
+                "trace_block_size",
+                whole(self.trace_block_size),
+                1.0,
+                tokens,
+            ),
         ];
-        let weights = self.rate_pattern.iter().map(|&w| ("rate_pattern", Some(w), 0.0, 1e12));
+        let weights = self
+            .rate_pattern
+            .iter()
+            .map(|&w| ("rate_pattern", Some(w), 0.0, 1e12));
         for (key, value, least, most) in ranges.into_iter().chain(weights) {
             let Some(value) = value else { continue };
             require!(

@@ -34,7 +34,10 @@ impl TracePart {
     /// The window `inner` of this window.
     pub fn narrowed(self, inner: Self) -> Self {
         Self {
-            index: self.index.saturating_mul(inner.count).saturating_add(inner.index),
+            index: self
+                .index
+                .saturating_mul(inner.count)
+                .saturating_add(inner.index),
             count: self.count.saturating_mul(inner.count),
         }
     }
@@ -80,10 +83,13 @@ impl FromStr for TracePart {
     fn from_str(text: &str) -> Result<Self, Error> {
         let (number, count) = text.split_once('/').unwrap_or_default();
         match (number.trim().parse::<u32>(), count.trim().parse::<u32>()) {
-            (Ok(number), Ok(count)) if (1..=count).contains(&number) => {
-                Ok(Self { index: number - 1, count })
-            }
-            _ => Err(Error::Options("a part is K/N with K from 1 to N, such as `2/5`".to_owned())),
+            (Ok(number), Ok(count)) if (1..=count).contains(&number) => Ok(Self {
+                index: number - 1,
+                count,
+            }),
+            _ => Err(Error::Options(
+                "a part is K/N with K from 1 to N, such as `2/5`".to_owned(),
+            )),
         }
     }
 }

@@ -31,9 +31,13 @@ pub(crate) fn apply(built: &mut Built, options: &mut WorkloadOptions) -> Result<
     let flat_span_s = own_span_s / options.rate_scale.unwrap_or(1.0);
     fit_period(options, flat_span_s);
     let warp = Warp::new(options);
-    retime(&mut built.workload, |time| Nanos::from_secs(warp.to_run(time.as_secs())));
+    retime(&mut built.workload, |time| {
+        Nanos::from_secs(warp.to_run(time.as_secs()))
+    });
 
-    let run_s = options.duration.unwrap_or(last_start(&built.workload).as_secs());
+    let run_s = options
+        .duration
+        .unwrap_or(last_start(&built.workload).as_secs());
     let is_one_period = options.duration.is_none() && flat_span_s == warp.period_s;
     let share_of_rate = warp.to_own(run_s) / warp.scale / run_s;
     if !is_one_period && (share_of_rate - 1.0).abs() > RATE_TOLERANCE {
@@ -58,8 +62,11 @@ pub(crate) struct Warp {
 
 impl Warp {
     pub(crate) fn new(options: &WorkloadOptions) -> Self {
-        let weights =
-            if options.rate_pattern.is_empty() { &[1.0] } else { &options.rate_pattern[..] };
+        let weights = if options.rate_pattern.is_empty() {
+            &[1.0]
+        } else {
+            &options.rate_pattern[..]
+        };
         let mut sums = vec![0.0];
         for weight in weights {
             sums.push(sums[sums.len() - 1] + weight);

@@ -18,7 +18,13 @@ pub(crate) struct Record {
 
 impl Record {
     pub(crate) fn new(delimiter: u8) -> Self {
-        Self { delimiter, cells: Vec::new(), quoted: false, unquoted: Vec::new(), parser: None }
+        Self {
+            delimiter,
+            cells: Vec::new(),
+            quoted: false,
+            unquoted: Vec::new(),
+            parser: None,
+        }
     }
 
     /// Splits the row that starts `text`, and returns its bytes and its lines if it ends there.
@@ -70,7 +76,8 @@ impl Record {
         while read < text.len() {
             let (result, input, output) =
                 parser.read_field(&text[read..], &mut self.unquoted[written..]);
-            self.cells.push(trim(&self.unquoted, written..written + output));
+            self.cells
+                .push(trim(&self.unquoted, written..written + output));
             (read, written) = (read + input, written + output);
             if result == (ReadFieldResult::Field { record_end: true }) {
                 return Some(read - 1);
@@ -87,14 +94,19 @@ impl Record {
     /// The cells up to the last one that is not empty.
     #[inline]
     pub(crate) fn filled_len(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+        self.cells
+            .iter()
+            .rposition(|cell| !cell.is_empty())
+            .map_or(0, |last| last + 1)
     }
 
     /// A cell of the row that starts `text`. Past the row's end it is empty.
     #[inline]
     pub(crate) fn cell<'a>(&'a self, text: &'a [u8], column: usize) -> &'a [u8] {
         let text = if self.quoted { &self.unquoted } else { text };
-        self.cells.get(column).map_or(&[], |cell| &text[cell.clone()])
+        self.cells
+            .get(column)
+            .map_or(&[], |cell| &text[cell.clone()])
     }
 }
 
@@ -102,7 +114,9 @@ impl Record {
 /// and of a few that are not. Cells are too short for `memchr` to pay.
 #[inline]
 fn candidates(text: &[u8], delimiter: u8) -> u64 {
-    let Some(&bytes) = text.first_chunk() else { return repeated(0x80) };
+    let Some(&bytes) = text.first_chunk() else {
+        return repeated(0x80);
+    };
     let word = u64::from_le_bytes(bytes);
     let below = |word: u64, bound| word.wrapping_sub(repeated(bound)) & !word & repeated(0x80);
     below(word, b'"' + 1) | below(word ^ repeated(delimiter), 1)

@@ -88,8 +88,14 @@ impl WorkloadOptions {
         let has_ramp = sources.iter().any(|source| source.options.is_ramp());
         let is_sustained = sources.iter().any(|source| source.is_sustained(lifetime_s));
         Some(Pace {
-            rate: sources.iter().map(|source| source.requests as f64 / source.span_s).sum(),
-            span_s: sources.iter().map(|source| source.span_s).fold(0.0, f64::max),
+            rate: sources
+                .iter()
+                .map(|source| source.requests as f64 / source.span_s)
+                .sum(),
+            span_s: sources
+                .iter()
+                .map(|source| source.span_s)
+                .fold(0.0, f64::max),
             lifetime_s,
             is_sustained: is_sustained && !has_ramp,
         })
@@ -98,13 +104,17 @@ impl WorkloadOptions {
     /// Whether any paced part of `workload` has only the default number of synthetic requests.
     pub fn has_default_length(&self, workload: &Workload) -> bool {
         let sources = self.sources(workload);
-        sources.iter().any(|source| self.is_of_default_length(source))
+        sources
+            .iter()
+            .any(|source| self.is_of_default_length(source))
     }
 
     /// Whether that is so for every part of it, so that one `--duration` can set them all.
     pub fn has_only_default_lengths(&self, workload: &Workload) -> bool {
         let sources = self.sources(workload);
-        sources.iter().all(|source| self.is_of_default_length(source))
+        sources
+            .iter()
+            .all(|source| self.is_of_default_length(source))
     }
 
     /// `workload`, which these options built, with every paced part lasting at least `seconds` and
@@ -118,7 +128,10 @@ impl WorkloadOptions {
         seconds: f64,
     ) -> Result<Option<Workload>, Error> {
         let sources = self.sources(workload);
-        let seconds = sources.iter().map(|source| source.span_s).fold(seconds, f64::max);
+        let seconds = sources
+            .iter()
+            .map(|source| source.span_s)
+            .fold(seconds, f64::max);
         let is_short = |source: &Source<'_>| {
             source.is_paced() && !source.options.is_ramp() && source.span_s < LONG_ENOUGH * seconds
         };
@@ -156,10 +169,17 @@ impl WorkloadOptions {
         let sources = self.sources(workload);
         let is_paced = |request: &&Request| {
             let class = self.own_load_of(request);
-            sources.iter().any(|source| source.class == class && source.is_paced())
+            sources
+                .iter()
+                .any(|source| source.class == class && source.is_paced())
         };
-        let requests: Vec<Request> =
-            workload.requests.iter().filter(is_paced).take(count).copied().collect();
+        let requests: Vec<Request> = workload
+            .requests
+            .iter()
+            .filter(is_paced)
+            .take(count)
+            .copied()
+            .collect();
         let mut backlog = edit::extract(&requests, &workload.corpus);
         for request in &mut backlog.requests {
             request.arrival = Nanos::ZERO;
@@ -184,7 +204,13 @@ impl WorkloadOptions {
 
     /// The sources that have any requests in `workload`.
     fn sources(&self, workload: &Workload) -> Vec<Source<'_>> {
-        let empty = |options, class| Source { options, class, requests: 0, starts: 0, span_s: 0.0 };
+        let empty = |options, class| Source {
+            options,
+            class,
+            requests: 0,
+            starts: 0,
+            span_s: 0.0,
+        };
         // The common load comes first, and then a place for each class.
         let mut sources = vec![empty(self, None)];
         for (class, spec) in self.class.iter().enumerate() {
@@ -246,7 +272,11 @@ fn append_repeated(
     let end = Nanos::from_secs(seconds);
     let whole_copies = end.0 / period.0;
     let rest = edit::count_before(part, Nanos(end.0 % period.0));
-    let added = part.requests.len().saturating_mul(whole_copies as usize).saturating_add(rest);
+    let added = part
+        .requests
+        .len()
+        .saturating_mul(whole_copies as usize)
+        .saturating_add(rest);
     edit::reserve(whole, added).map_err(Error::Options)?;
     for copy in 0..whole_copies {
         edit::append(whole, part, period * copy, sessions);
@@ -262,7 +292,10 @@ fn lifetime_s(workload: &Workload) -> f64 {
     let mut open_chains: FxHashMap<u32, usize> = FxHashMap::default();
     for request in &workload.requests {
         let output_s = f64::from(request.output_len) * NOMINAL_TPOT_S;
-        match open_chains.get(&request.session).filter(|_| request.follow_up) {
+        match open_chains
+            .get(&request.session)
+            .filter(|_| request.follow_up)
+        {
             Some(&chain) => lifetimes[chain] += (request.arrival.as_secs() + output_s) as f32,
             None => {
                 if request.session > 0 {

@@ -49,19 +49,26 @@ pub(crate) fn generate(options: &WorkloadOptions, count: usize, seed: u64) -> Re
     let mut workload = Workload::default();
     edit::reserve(&mut workload, count).map_err(Error::Options)?;
     let prefix_count = options.random_num_prefixes.unwrap_or(1);
-    let prefixes: Vec<Text> =
-        (0..prefix_count).map(|_| workload.corpus.append(Text::EMPTY, prefix_len)).collect();
+    let prefixes: Vec<Text> = (0..prefix_count)
+        .map(|_| workload.corpus.append(Text::EMPTY, prefix_len))
+        .collect();
     let [mut inputs, mut outputs, mut choices] =
         ["input lengths", "output lengths", "prefixes"].map(|purpose| stream(seed, purpose));
     for _ in 0..count {
         let prefix = prefixes[choices.random_range(0..prefix_count) as usize];
-        let prompt = workload.corpus.append(prefix, inputs.random_range(input.clone()));
+        let prompt = workload
+            .corpus
+            .append(prefix, inputs.random_range(input.clone()));
         let request = workload.push(Nanos::ZERO, prompt, outputs.random_range(output.clone()));
         request.max_tokens_is_assumed = true;
     }
     let is_random =
         input.start() < input.end() || output.start() < output.end() || prefix_count > 1;
-    Ok(Built { workload, is_random, ..Built::default() })
+    Ok(Built {
+        workload,
+        is_random,
+        ..Built::default()
+    })
 }
 
 fn spread(tokens: u32, ratio: f64) -> RangeInclusive<u32> {

@@ -18,7 +18,10 @@ const SAMPLE_ROWS: usize = 200;
 
 /// A name without its letter case, spaces and punctuation, which files vary freely.
 pub(crate) fn key(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .filter(|c| c.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 /// The column names of a [`Table`].
@@ -36,8 +39,14 @@ impl Header {
     }
 
     fn of(record: &Record, text: &[u8]) -> Self {
-        let name = |column| String::from_utf8_lossy(record.cell(text, column)).trim().to_owned();
-        Self { names: (0..record.filled_len()).map(name).collect() }
+        let name = |column| {
+            String::from_utf8_lossy(record.cell(text, column))
+                .trim()
+                .to_owned()
+        };
+        Self {
+            names: (0..record.filled_len()).map(name).collect(),
+        }
     }
 }
 
@@ -73,8 +82,14 @@ impl Table {
     pub fn open(path: &Path, required: &[&str]) -> Result<Self, Error> {
         let is_header = |header: &Header| required.iter().all(|name| header.column(name).is_some());
         Self::find(Input::open(path)?, is_header, |closest| {
-            let missing = required.iter().filter(|name| closest.column(name).is_none());
-            format!("found no column {} among {}", quote_all(missing), quote_all(&closest.names))
+            let missing = required
+                .iter()
+                .filter(|name| closest.column(name).is_none());
+            format!(
+                "found no column {} among {}",
+                quote_all(missing),
+                quote_all(&closest.names)
+            )
         })
     }
 
@@ -87,16 +102,27 @@ impl Table {
         let mut widest = Header::default();
         while input.line <= TITLE_LINES {
             let text = input.unread();
-            let Some(end) = memchr::memchr2(b'\n', b'\r', text) else { break };
-            for delimiter in
-                DELIMITERS.into_iter().filter(|d| *d == b',' || text[..end].contains(d))
+            let Some(end) = memchr::memchr2(b'\n', b'\r', text) else {
+                break;
+            };
+            for delimiter in DELIMITERS
+                .into_iter()
+                .filter(|d| *d == b',' || text[..end].contains(d))
             {
                 let mut row = Record::new(delimiter);
-                let Some(extent) = row.split(text) else { continue };
+                let Some(extent) = row.split(text) else {
+                    continue;
+                };
                 let header = Header::of(&row, text);
                 if is_header(&header) {
                     let notation = find_notation(&text[extent.0..], delimiter);
-                    return Ok(Self { input, header, notation, row, extent });
+                    return Ok(Self {
+                        input,
+                        header,
+                        notation,
+                        row,
+                        extent,
+                    });
                 }
                 if header.names.len() > widest.names.len() {
                     widest = header;
@@ -147,7 +173,10 @@ impl Table {
                 self.extent = extent;
                 return Ok(true);
             }
-            if !self.input.read_more(MAX_ROW_BYTES, "this row, or a quote that is never closed,")? {
+            if !self
+                .input
+                .read_more(MAX_ROW_BYTES, "this row, or a quote that is never closed,")?
+            {
                 let is_over = self.input.unread().is_empty();
                 return if is_over {
                     Ok(false)
@@ -180,8 +209,14 @@ impl Table {
         if cell.is_empty() {
             return Ok(None);
         }
-        let plain = self.notation.plain(cell, false).map_err(|e| self.cell_error(column, &e))?;
-        let number = String::from_utf8_lossy(&plain).parse().ok().filter(|n: &f64| n.is_finite());
+        let plain = self
+            .notation
+            .plain(cell, false)
+            .map_err(|e| self.cell_error(column, &e))?;
+        let number = String::from_utf8_lossy(&plain)
+            .parse()
+            .ok()
+            .filter(|n: &f64| n.is_finite());
         let fault = || self.cell_error(column, &format!("{} is not a number", quote(cell)));
         number.map(Some).ok_or_else(fault)
     }
@@ -192,7 +227,10 @@ impl Table {
     }
 
     pub(crate) fn cell_error(&self, column: usize, message: &str) -> Error {
-        self.error(format!("column {}: {message}", quote(&self.header.names[column])))
+        self.error(format!(
+            "column {}: {message}",
+            quote(&self.header.names[column])
+        ))
     }
 }
 
@@ -201,7 +239,9 @@ fn is_total(cell: &[u8]) -> bool {
     let word = cell.strip_suffix(b":").unwrap_or(cell);
     let labels = ["total", "totals", "grand total", "subtotal", "sum"];
     word.first() > Some(&b'9')
-        && labels.iter().any(|label| label.as_bytes().eq_ignore_ascii_case(word))
+        && labels
+            .iter()
+            .any(|label| label.as_bytes().eq_ignore_ascii_case(word))
 }
 
 /// The decimal mark that the first rows show, or else the point if commas separate them.
@@ -212,7 +252,9 @@ fn find_notation(mut rows: &[u8], delimiter: u8) -> Notation {
     }
     let (mut marks, mut row) = (Vec::new(), Record::new(delimiter));
     for _ in 0..SAMPLE_ROWS {
-        let Some((bytes, _)) = row.split(rows) else { break };
+        let Some((bytes, _)) = row.split(rows) else {
+            break;
+        };
         let cells = (0..row.len()).map(|column| String::from_utf8_lossy(row.cell(rows, column)));
         marks.extend(cells.filter_map(|cell| Notation::shown_by(&cell)));
         rows = &rows[bytes..];

@@ -45,8 +45,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let config = ModelConfig::from_file(deployment)?
         .deployment(None)?
         .with_workload(WorkloadConfig::from_file(workload)?);
-    let topology =
-        Topology::aggregated(config.cluster(), config.model.clone(), config.scheduler.clone())?;
+    let topology = Topology::aggregated(
+        config.cluster(),
+        config.model.clone(),
+        config.scheduler.clone(),
+    )?;
     let mut engine = Engine::new(topology.with_routers(&config.router, config.decode_router()));
 
     let mut rows = serde_json::Deserializer::from_reader(BufReader::new(File::open(trace)?))
@@ -60,8 +63,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         if let Some((id, row)) =
             rows.next_if(|(_, row)| next_event.is_none_or(|at| row.seconds() <= at))
         {
-            let mut request =
-                Request::new(id.to_string(), 0, row.seconds(), row.input_length, row.output_length);
+            let mut request = Request::new(
+                id.to_string(),
+                0,
+                row.seconds(),
+                row.input_length,
+                row.output_length,
+            );
             if prefixes {
                 request.prompt_block_hashes = row.page_hashes();
             }

@@ -35,13 +35,29 @@ impl Tiling {
 
     /// Lone warps with many reads in flight, since decoding is bound by memory.
     fn decode(dim: u32) -> Self {
-        Self { warps: 1, rows: 16, keys: if dim > 128 { 16 } else { 32 }, stages: 4 }
+        Self {
+            warps: 1,
+            rows: 16,
+            keys: if dim > 128 { 16 } else { 32 },
+            stages: 4,
+        }
     }
 
     fn defines(self, name: &str) -> String {
-        let Self { warps, rows, keys, stages } = self;
-        let all = [("WARPS", warps), ("ROWS", rows), ("KEYS", keys), ("STAGES", stages)];
-        all.map(|(key, value)| format!("#define {name}_{key} {value}\n")).concat()
+        let Self {
+            warps,
+            rows,
+            keys,
+            stages,
+        } = self;
+        let all = [
+            ("WARPS", warps),
+            ("ROWS", rows),
+            ("KEYS", keys),
+            ("STAGES", stages),
+        ];
+        all.map(|(key, value)| format!("#define {name}_{key} {value}\n"))
+            .concat()
     }
 
     fn shared_bytes(self, dim: u32) -> u32 {
@@ -50,8 +66,10 @@ impl Tiling {
 }
 
 pub(super) fn source(dim: u32) -> String {
-    let (prefill, decode) =
-        (Tiling::prefill(dim).defines("PREFILL"), Tiling::decode(dim).defines("DECODE"));
+    let (prefill, decode) = (
+        Tiling::prefill(dim).defines("PREFILL"),
+        Tiling::decode(dim).defines("DECODE"),
+    );
     let text = include_str!("../../kernels/attention.cu");
     format!("#define HEAD_DIM {dim}\n#define PAGE {PAGE}\n{prefill}{decode}{text}")
 }
@@ -92,14 +110,22 @@ impl Gpu {
         let HeadShape { query, kv, dim } = heads;
         if !HEAD_DIMS.contains(&dim) || query == 0 || !query.is_multiple_of(kv) {
             let shape = format!("{query} heads of {dim} on {kv} KV heads");
-            return Err(Error::Unsupported(format!("no attention kernel has {shape}")));
+            return Err(Error::Unsupported(format!(
+                "no attention kernel has {shape}"
+            )));
         }
         let module = Module::new(&self.stream, &source(dim), self.card.capability)?;
         let load = |uses_cudnn| -> Result<_> {
             let prefill = module.kernel("prefill", Tiling::prefill(dim).shared_bytes(dim))?;
             let decode = module.kernel("decode", Tiling::decode(dim).shared_bytes(dim))?;
             let merge = module.kernel("merge", 0)?;
-            let kernels = Rc::new(Attention { heads, prefill, decode, merge, uses_cudnn });
+            let kernels = Rc::new(Attention {
+                heads,
+                prefill,
+                decode,
+                merge,
+                uses_cudnn,
+            });
             self.check_attention(&kernels).map(|()| kernels)
         };
         let own = load(false)?;
@@ -130,8 +156,11 @@ impl Gpu {
         let wave = self.card.sm_count * kernels.decode.blocks_per_sm(32 * tiling.warps)?;
         let (decodes, splits) = layout.decode_tiles(group, tiling.rows, wave / heads.kv);
         let prefills = layout.prefill_tiles(group, Tiling::prefill(heads.dim).rows);
-        let list =
-            |tiles: &[Tile]| memory.table(tiles.as_flattened()).map(|at| (at, tiles.len() as u32));
+        let list = |tiles: &[Tile]| {
+            memory
+                .table(tiles.as_flattened())
+                .map(|at| (at, tiles.len() as u32))
+        };
         let parts = splits.iter().map(|&[.., parts]| parts as u64).sum::<u64>();
         let splits = (memory.table(splits.as_flattened())?, splits.len() as u32);
         Ok(Planned {
@@ -142,7 +171,9 @@ impl Gpu {
             tokens: layout.batch.tokens(),
             places: memory.table(layout.places().as_flattened())?,
             pages: memory.table(&layout.pages)?,
-            parts: memory.tables.take(4 * parts * u64::from(heads.query_width()))?,
+            parts: memory
+                .tables
+                .take(4 * parts * u64::from(heads.query_width()))?,
             weights: memory.tables.take(4 * parts * u64::from(heads.query))?,
             qkv,
             out,
@@ -152,20 +183,46 @@ impl Gpu {
 
 impl Planned<'_> {
     pub fn library(&self) -> Library {
-        if self.sdpa.is_some() { Library::Cudnn } else { Library::Dryserve }
+        if self.sdpa.is_some() {
+            Library::Cudnn
+        } else {
+            Library::Dryserve
+        }
     }
 
     pub fn run(&self, cache: Cache) -> Result<()> {
-        let Self { pages, qkv, out, parts, weights, .. } = *self;
+        let Self {
+            pages,
+            qkv,
+            out,
+            parts,
+            weights,
+            ..
+        } = *self;
         let (kernels, [prefills, decodes, splits]) = (&self.kernels, self.lists);
         let HeadShape { query, kv, dim } = kernels.heads;
         let attend = |kernel: &Kernel<10>, tiling: Tiling, (tiles, count): (Address, u32)| {
             let Cache { keys, values } = cache;
-            let all =
-                [tiles, pages, qkv, keys, values, out, parts, weights, query.into(), kv.into()];
-            if count == 0 { Ok(()) } else { kernel.launch(count * kv, 32 * tiling.warps, all) }
+            let all = [
+                tiles,
+                pages,
+                qkv,
+                keys,
+                values,
+                out,
+                parts,
+                weights,
+                query.into(),
+                kv.into(),
+            ];
+            if count == 0 {
+                Ok(())
+            } else {
+                kernel.launch(count * kv, 32 * tiling.warps, all)
+            }
         };
-        self.small.store([qkv, self.places], cache, self.tokens, kernels.heads)?;
+        self.small
+            .store([qkv, self.places], cache, self.tokens, kernels.heads)?;
         match &self.sdpa {
             Some(sdpa) => sdpa.run([qkv, cache.keys, cache.values, out])?,
             None => attend(&kernels.prefill, Tiling::prefill(dim), prefills)?,
@@ -174,7 +231,9 @@ impl Planned<'_> {
         match splits {
             (_, 0) => Ok(()),
             (at, count) => {
-                kernels.merge.launch(count * query, 32, [at, parts, weights, out, query.into()])
+                kernels
+                    .merge
+                    .launch(count * query, 32, [at, parts, weights, out, query.into()])
             }
         }
     }

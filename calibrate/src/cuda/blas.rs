@@ -60,7 +60,11 @@ pub(super) struct Gemm<'a> {
 impl Blas {
     pub fn new(stream: &Arc<CudaStream>, workspace: Address) -> Result<Self> {
         let handle = Owned(result::create_handle()?, result::destroy_handle);
-        Ok(Self { handle, stream: stream.clone(), workspace })
+        Ok(Self {
+            handle,
+            stream: stream.clone(),
+            workspace,
+        })
     }
 
     /// Plans `groups` GEMMs, whose operands lie one after another. The output is bf16.
@@ -95,13 +99,23 @@ impl Blas {
             if dtype == Precision::Fp8 {
                 set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, from_ref(&1i8).cast(), 1)?;
             }
-            let (name, most) = (CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES as u64);
+            let (name, most) = (
+                CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                WORKSPACE_BYTES as u64,
+            );
             result::set_matmul_pref_attribute(preference.0, name, from_ref(&most).cast(), 8)?;
             result::get_matmul_algo_heuristic(self.handle.0, operation.0, a, b, c, c, preference.0)?
         };
         let weight_bytes = bytes * u64::from(groups) * u64::from(n) * u64::from(k);
         let scale = (k as f32).sqrt().recip();
-        Ok(Gemm { blas: self, operation, layouts, algorithm: best.algo, scale, weight_bytes })
+        Ok(Gemm {
+            blas: self,
+            operation,
+            layouts,
+            algorithm: best.algo,
+            scale,
+            weight_bytes,
+        })
     }
 }
 
@@ -120,8 +134,16 @@ fn layout(
             let set = |name, value, size| {
                 result::set_matrix_layout_attribute(layout.0, name, value, size)
             };
-            set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, from_ref(&count).cast(), 4)?;
-            set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, from_ref(&stride).cast(), 8)?;
+            set(
+                CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+                from_ref(&count).cast(),
+                4,
+            )?;
+            set(
+                CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                from_ref(&stride).cast(),
+                8,
+            )?;
         }
     }
     Ok(layout)

@@ -14,8 +14,14 @@ use crate::{Batch, Error, HeadShape, Library, Result};
 /// Sizes that are no multiple of a tile or a block, so that every edge is met.
 const ROWS: u32 = 5;
 const WIDTH: u32 = 8 * 1100;
-const MIXED: Batch =
-    Batch { prompts: 2, chunk: 75, prefix: 40, decodes: 9, context: 150, skewed: true };
+const MIXED: Batch = Batch {
+    prompts: 2,
+    chunk: 75,
+    prefix: 40,
+    decodes: 9,
+    context: 150,
+    skewed: true,
+};
 
 /// Activations on the device, and the values that they were given.
 struct Matrix {
@@ -41,10 +47,14 @@ impl Gpu {
     /// Outputs start random too, so that a kernel that writes nothing cannot pass.
     fn random(&self, rows: u32, width: u32) -> Result<Matrix> {
         let (at, count) = (self.memory.matrix(rows, width)?, (rows * width) as usize);
-        let bits =
-            self.memory.download::<u16>(self.memory.weights.cycle(bf16(rows, width))?, count)?;
+        let bits = self
+            .memory
+            .download::<u16>(self.memory.weights.cycle(bf16(rows, width))?, count)?;
         self.memory.upload(at, &bits)?;
-        Ok(Matrix { at, values: bits.into_iter().map(from_bf16).collect() })
+        Ok(Matrix {
+            at,
+            values: bits.into_iter().map(from_bf16).collect(),
+        })
     }
 
     fn expect(&self, kernel: &str, at: Address, wanted: &[f32]) -> Result<()> {
@@ -54,15 +64,25 @@ impl Gpu {
 
     fn check_memory(&self) -> Result<()> {
         let Matrix { at, values } = self.random(ROWS, WIDTH)?;
-        agree("the variance of fill", [mean_square(&values)].into_iter(), &[1.0])?;
+        agree(
+            "the variance of fill",
+            [mean_square(&values)].into_iter(),
+            &[1.0],
+        )?;
         self.read((at, bf16(ROWS, WIDTH)))?;
         let checksum = |at, words| -> Result<i32> {
-            Ok(self.memory.download::<i32>(at, words)?.into_iter().fold(0, |sum, word| sum ^ word))
+            Ok(self
+                .memory
+                .download::<i32>(at, words)?
+                .into_iter()
+                .fold(0, |sum, word| sum ^ word))
         };
         if checksum(self.memory.workspace, self.small.checksums())?
             != checksum(at, values.len() / 2)?
         {
-            return Err(Error::Wrong("scan's checksum differs from the CPU's".into()));
+            return Err(Error::Wrong(
+                "scan's checksum differs from the CPU's".into(),
+            ));
         }
         Ok(())
     }
@@ -70,25 +90,47 @@ impl Gpu {
     fn check_norm(&self) -> Result<()> {
         let (stream, residual) = (self.random(ROWS, WIDTH)?, self.random(ROWS, WIDTH)?);
         let gains = self.random(1, WIDTH)?;
-        self.small.norm([stream.at, residual.at, gains.at], ROWS, WIDTH)?;
-        let sums: Vec<_> = stream.values.iter().zip(&residual.values).map(|(a, b)| a + b).collect();
+        self.small
+            .norm([stream.at, residual.at, gains.at], ROWS, WIDTH)?;
+        let sums: Vec<_> = stream
+            .values
+            .iter()
+            .zip(&residual.values)
+            .map(|(a, b)| a + b)
+            .collect();
         let normed = sums.chunks(WIDTH as usize).flat_map(|row| {
             let size = (mean_square(row) + 1e-5).sqrt();
-            row.iter().zip(&gains.values).map(move |(value, gain)| value / size * gain)
+            row.iter()
+                .zip(&gains.values)
+                .map(move |(value, gain)| value / size * gain)
         });
         self.expect("RMSNorm's residual", residual.at, &sums)?;
         self.expect("RMSNorm", stream.at, &normed.collect::<Vec<_>>())
     }
 
     fn check_rope(&self) -> Result<()> {
-        let (heads, layout) = (HeadShape { query: 6, kv: 2, dim: 128 }, Layout::new(MIXED));
-        let (places, mut qkv) = (layout.places(), self.random(MIXED.tokens(), heads.qkv_width())?);
+        let (heads, layout) = (
+            HeadShape {
+                query: 6,
+                kv: 2,
+                dim: 128,
+            },
+            Layout::new(MIXED),
+        );
+        let (places, mut qkv) = (
+            layout.places(),
+            self.random(MIXED.tokens(), heads.qkv_width())?,
+        );
         let operands = [qkv.at, self.memory.table(places.as_flattened())?];
         self.small.rope(operands, MIXED.tokens(), heads)?;
-        for (token, [position, _]) in qkv.values.chunks_mut(heads.qkv_width() as usize).zip(places)
+        for (token, [position, _]) in qkv
+            .values
+            .chunks_mut(heads.qkv_width() as usize)
+            .zip(places)
         {
-            let rotated =
-                token.chunks_mut(heads.dim as usize).take((heads.query + heads.kv) as usize);
+            let rotated = token
+                .chunks_mut(heads.dim as usize)
+                .take((heads.query + heads.kv) as usize);
             rotated.for_each(|head| rotate(head, position as f32));
         }
         self.expect("RoPE", qkv.at, &qkv.values)
@@ -99,14 +141,20 @@ impl Gpu {
         self.small.activation([out.at, both.at], ROWS, WIDTH)?;
         let wanted = both.values.chunks(2 * WIDTH as usize).flat_map(|row| {
             let (gates, ups) = row.split_at(WIDTH as usize);
-            gates.iter().zip(ups).map(|(gate, up)| gate / (1.0 + (-gate).exp()) * up)
+            gates
+                .iter()
+                .zip(ups)
+                .map(|(gate, up)| gate / (1.0 + (-gate).exp()) * up)
         });
         self.expect("the activation", out.at, &wanted.collect::<Vec<_>>())
     }
 
     fn check_gather(&self) -> Result<()> {
-        let (out, from, picks) =
-            (self.random(3, WIDTH)?, self.random(ROWS, WIDTH)?, [[4, 0], [2, 2], [1, 3]]);
+        let (out, from, picks) = (
+            self.random(3, WIDTH)?,
+            self.random(ROWS, WIDTH)?,
+            [[4, 0], [2, 2], [1, 3]],
+        );
         self.small.gather(
             [out.at, from.at, self.memory.table(picks.as_flattened())?],
             2,
@@ -115,29 +163,44 @@ impl Gpu {
         )?;
         let rows: Vec<_> = from.values.chunks(WIDTH as usize).collect();
         let wanted = picks.into_iter().flat_map(|[a, b]| {
-            rows[a as usize].iter().zip(rows[b as usize]).map(|(a, b)| (a + b) / 2.0)
+            rows[a as usize]
+                .iter()
+                .zip(rows[b as usize])
+                .map(|(a, b)| (a + b) / 2.0)
         });
         self.expect("gather", out.at, &wanted.collect::<Vec<_>>())
     }
 
     /// Near ties may fall either way, so the drawn token's score is compared, not its number.
     fn check_sample(&self) -> Result<()> {
-        let (logits, drawn) = (self.random(ROWS, WIDTH)?, self.memory.table(&[-1; ROWS as usize])?);
+        let (logits, drawn) = (
+            self.random(ROWS, WIDTH)?,
+            self.memory.table(&[-1; ROWS as usize])?,
+        );
         self.small.sample([drawn, logits.at], ROWS, WIDTH)?;
-        let scores: Vec<_> =
-            (0..).zip(&logits.values).map(|(at, logit)| logit + gumbel(at)).collect();
+        let scores: Vec<_> = (0..)
+            .zip(&logits.values)
+            .map(|(at, logit)| logit + gumbel(at))
+            .collect();
         let rows = || scores.chunks(WIDTH as usize);
         let drawn = self.memory.download::<i32>(drawn, ROWS as usize)?;
-        let found =
-            rows().zip(drawn).map(|(row, token)| *row.get(token as usize).unwrap_or(&f32::NAN));
-        let best: Vec<_> = rows().map(|row| row.iter().copied().fold(f32::MIN, f32::max)).collect();
+        let found = rows()
+            .zip(drawn)
+            .map(|(row, token)| *row.get(token as usize).unwrap_or(&f32::NAN));
+        let best: Vec<_> = rows()
+            .map(|row| row.iter().copied().fold(f32::MIN, f32::max))
+            .collect();
         agree("sampling", found, &best)
     }
 
     /// The kernels are NVIDIA's, but a wrong layout would have them time another shape.
     fn check_gemms(&self) -> Result<()> {
         let [tokens, n, k] = [19, 48, 272];
-        for (dtype, groups) in [(Precision::Bf16, 1), (Precision::Bf16, 3), (Precision::Fp8, 1)] {
+        for (dtype, groups) in [
+            (Precision::Bf16, 1),
+            (Precision::Bf16, 3),
+            (Precision::Fp8, 1),
+        ] {
             let is_fp8 = dtype == Precision::Fp8;
             if is_fp8 && self.card.capability < (8, 9) {
                 continue;
@@ -151,18 +214,28 @@ impl Gpu {
                 true => {
                     let at = self.memory.fp8.cycle((rows * k).into())?;
                     let bits = self.memory.download(at, (rows * k) as usize)?;
-                    Ok(Matrix { at, values: bits.into_iter().map(from_fp8).collect() })
+                    Ok(Matrix {
+                        at,
+                        values: bits.into_iter().map(from_fp8).collect(),
+                    })
                 }
             };
-            let (input, weights, out) =
-                (operand(tokens)?, operand(n)?, self.random(groups * tokens, n)?);
+            let (input, weights, out) = (
+                operand(tokens)?,
+                operand(n)?,
+                self.random(groups * tokens, n)?,
+            );
             gemm.run(out.at, input.at, weights.at)?;
             let [tokens, n, k] = [tokens, n, k].map(|size| size as usize);
             let wanted = input.values.chunks(k).enumerate().flat_map(|(index, row)| {
                 let own = weights.values.chunks(k).skip(index / tokens * n).take(n);
                 own.map(move |weights| dot(row, weights) / (k as f32).sqrt())
             });
-            self.expect(&format!("the {dtype} GEMM"), out.at, &wanted.collect::<Vec<_>>())?;
+            self.expect(
+                &format!("the {dtype} GEMM"),
+                out.at,
+                &wanted.collect::<Vec<_>>(),
+            )?;
         }
         Ok(())
     }
@@ -175,13 +248,22 @@ impl Gpu {
             let layout = Layout::new(batch);
             let rows = |width| self.random(batch.tokens(), width);
             let half = || self.random(layout.slots(), heads.kv_width());
-            let (qkv, out, mut keys, mut values) =
-                (rows(heads.qkv_width())?, rows(heads.query_width())?, half()?, half()?);
+            let (qkv, out, mut keys, mut values) = (
+                rows(heads.qkv_width())?,
+                rows(heads.query_width())?,
+                half()?,
+                half()?,
+            );
             let planned = self.plan_attention(kernels, &layout, [qkv.at, out.at])?;
             if kernels.uses_cudnn && planned.library() != Library::Cudnn {
-                return Err(Error::Unsupported("it refused the shapes that check it".into()));
+                return Err(Error::Unsupported(
+                    "it refused the shapes that check it".into(),
+                ));
             }
-            planned.run(Cache { keys: keys.at, values: values.at })?;
+            planned.run(Cache {
+                keys: keys.at,
+                values: values.at,
+            })?;
             let width = heads.kv_width() as usize;
             for (cache, from) in [(&mut keys, 0), (&mut values, width)] {
                 let tokens = qkv.values.chunks(heads.qkv_width() as usize);
@@ -202,7 +284,11 @@ impl Gpu {
 fn agree(kernel: &str, found: impl Iterator<Item = f32>, wanted: &[f32]) -> Result<()> {
     let slack = 0.03 * mean_square(wanted).sqrt();
     let is_close = |found: f32, wanted: f32| (found - wanted).abs() <= slack + 0.02 * wanted.abs();
-    match found.zip(wanted).enumerate().find(|&(_, (found, &wanted))| !is_close(found, wanted)) {
+    match found
+        .zip(wanted)
+        .enumerate()
+        .find(|&(_, (found, &wanted))| !is_close(found, wanted))
+    {
         None => Ok(()),
         Some((at, (found, wanted))) => Err(Error::Wrong(format!(
             "{kernel} gave {found} at index {at}, where the CPU gives {wanted}"
@@ -218,7 +304,10 @@ fn attend(
     values: &[f32],
 ) -> Vec<f32> {
     let (dim, mut out) = (heads.dim as usize, Vec::new());
-    let tokens = layout.sequences.iter().flat_map(|&s| (s.cached..s.keys()).map(move |at| (s, at)));
+    let tokens = layout
+        .sequences
+        .iter()
+        .flat_map(|&s| (s.cached..s.keys()).map(move |at| (s, at)));
     for ((sequence, position), token) in tokens.zip(qkv.chunks(heads.qkv_width() as usize)) {
         for (head, query) in (0..heads.query).zip(token.chunks(dim)) {
             let (mut sums, mut total) = (vec![0.0; dim], 0.0);
@@ -278,14 +367,25 @@ mod tests {
     fn rounding_agrees_but_a_wrong_value_or_a_nan_does_not() {
         let judge = |found: [f32; 3]| agree("it", found.into_iter(), &[1.0, -2.0, 0.0]);
         assert!(judge([1.004, -2.008, 0.004]).is_ok());
-        assert!(judge([1.0, -2.0, 0.1]).unwrap_err().to_string().contains("0.1 at index 2"));
+        assert!(
+            judge([1.0, -2.0, 0.1])
+                .unwrap_err()
+                .to_string()
+                .contains("0.1 at index 2")
+        );
         assert!(judge([f32::NAN, -2.0, 0.0]).is_err());
     }
 
     #[test]
     fn with_equal_scores_attention_averages_the_values_that_a_token_may_see() {
-        let (heads, layout) =
-            (HeadShape { query: 2, kv: 1, dim: 1 }, Layout::new(Batch::prefill(1, 2, 1)));
+        let (heads, layout) = (
+            HeadShape {
+                query: 2,
+                kv: 1,
+                dim: 1,
+            },
+            Layout::new(Batch::prefill(1, 2, 1)),
+        );
         assert_eq!(
             attend(&layout, heads, &[0.0; 8], &[1.0; 3], &[2.0, 4.0, 9.0]),
             [3.0, 3.0, 5.0, 5.0]
@@ -294,6 +394,9 @@ mod tests {
 
     #[test]
     fn number_formats_are_read() {
-        assert_eq!([from_bf16(0xc040), from_fp8(0x38), from_fp8(0xbf)], [-3.0, 1.0, -1.875]);
+        assert_eq!(
+            [from_bf16(0xc040), from_fp8(0x38), from_fp8(0xbf)],
+            [-3.0, 1.0, -1.875]
+        );
     }
 }

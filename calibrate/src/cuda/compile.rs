@@ -23,7 +23,10 @@ pub struct Compiled {
 pub fn compile_kernels(capability: (u32, u32)) -> Result<Vec<Compiled>> {
     libraries::require_nvrtc()?;
     let sources = attention::HEAD_DIMS.map(attention::source).into_iter();
-    sources.chain([small::SOURCE.into()]).map(|source| compile(&source, capability)).collect()
+    sources
+        .chain([small::SOURCE.into()])
+        .map(|source| compile(&source, capability))
+        .collect()
 }
 
 /// Machine code, not PTX, so that a driver older than NVRTC can load it.
@@ -31,7 +34,12 @@ fn compile(source: &str, (major, minor): (u32, u32)) -> Result<Compiled> {
     let source = CString::new([include_str!("../../kernels/ptx.cuh"), source].concat());
     let source = source.expect("the kernels' text has no NUL");
     let architecture = format!("--gpu-architecture=sm_{major}{minor}");
-    let options = [&architecture, "--std=c++17", "--use_fast_math", "--ptxas-options=-v"];
+    let options = [
+        &architecture,
+        "--std=c++17",
+        "--use_fast_math",
+        "--ptxas-options=-v",
+    ];
     let nvrtc = |error: result::NvrtcError| failed("NVRTC", error.0);
     let program = result::create_program(&source, None).map_err(nvrtc)?;
     // SAFETY: `program` is live until it is destroyed here, and `cubin` has the size that NVRTC gave.
@@ -40,13 +48,21 @@ fn compile(source: &str, (major, minor): (u32, u32)) -> Result<Compiled> {
             let mut size = 0;
             sys::nvrtcGetCUBINSize(program, &mut size).result()?;
             let mut cubin = vec![0u8; size];
-            sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result().map(|()| cubin)
+            sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast())
+                .result()
+                .map(|()| cubin)
         });
         let log = result::get_program_log(program).unwrap_or_default();
         _ = result::destroy_program(program);
-        (cubin, log.into_iter().map(|byte| byte as u8).collect::<Vec<_>>())
+        (
+            cubin,
+            log.into_iter().map(|byte| byte as u8).collect::<Vec<_>>(),
+        )
     };
-    let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into_owned();
+    let log = CStr::from_bytes_until_nul(&log)
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
     match cubin {
         Ok(cubin) => Ok(Compiled { cubin, log }),
         Err(error) => Err(Error::Cuda(format!("{}:\n{log}", nvrtc(error)))),
@@ -67,7 +83,11 @@ impl Module {
         let function = self.0.load_function(name)?;
         let limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         function.set_attribute(limit, shared_bytes as i32)?;
-        Ok(Kernel { function, stream: self.1.clone(), shared_bytes })
+        Ok(Kernel {
+            function,
+            stream: self.1.clone(),
+            shared_bytes,
+        })
     }
 }
 
@@ -81,9 +101,15 @@ pub(super) struct Kernel<const N: usize> {
 impl<const N: usize> Kernel<N> {
     pub fn launch(&self, blocks: u32, threads: u32, arguments: [u64; N]) -> Result<()> {
         let mut builder = self.stream.launch_builder(&self.function);
-        arguments.iter().for_each(|argument| _ = builder.arg(argument));
+        arguments
+            .iter()
+            .for_each(|argument| _ = builder.arg(argument));
         let (grid_dim, block_dim) = ((blocks, 1, 1), (threads, 1, 1));
-        let config = LaunchConfig { grid_dim, block_dim, shared_mem_bytes: self.shared_bytes };
+        let config = LaunchConfig {
+            grid_dim,
+            block_dim,
+            shared_mem_bytes: self.shared_bytes,
+        };
         // SAFETY: the driver reads at most 8 bytes for each of the N parameters. CUDA's hosts are
         // little-endian, so an `int` is the first four of them.
         unsafe { builder.launch(config) }?;
@@ -93,6 +119,8 @@ impl<const N: usize> Kernel<N> {
     /// The blocks of `threads` that one SM can hold.
     pub fn blocks_per_sm(&self, threads: u32) -> Result<u32> {
         let bytes = self.shared_bytes as usize;
-        Ok(self.function.occupancy_max_active_blocks_per_multiprocessor(threads, bytes, None)?)
+        Ok(self
+            .function
+            .occupancy_max_active_blocks_per_multiprocessor(threads, bytes, None)?)
     }
 }

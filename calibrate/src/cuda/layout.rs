@@ -34,7 +34,17 @@ impl Sequence {
 
     fn tile(self, row: u32, begin: u32, end: u32, part: i32) -> Tile {
         let part = part as u32;
-        [self.token, self.tokens, self.cached, self.page, row, begin, end, part].map(|n| n as i32)
+        [
+            self.token,
+            self.tokens,
+            self.cached,
+            self.page,
+            row,
+            begin,
+            end,
+            part,
+        ]
+        .map(|n| n as i32)
     }
 }
 
@@ -51,7 +61,12 @@ impl Layout {
         let prompts = (0..batch.prompts).map(|_| (batch.chunk, batch.prefix));
         let (mut token, mut page) = (0, 0);
         let place = |(tokens, cached)| {
-            let sequence = Sequence { token, tokens, cached, page };
+            let sequence = Sequence {
+                token,
+                tokens,
+                cached,
+                page,
+            };
             token += tokens;
             page += sequence.keys().div_ceil(PAGE);
             sequence
@@ -61,7 +76,11 @@ impl Layout {
         let ordered = batch.prompts * (batch.prefix + batch.chunk).div_ceil(PAGE);
         let mut pages: Vec<_> = (0..page as i32).collect();
         pages[ordered as usize..].sort_unstable_by_key(|page| page.wrapping_mul(SCATTER));
-        Self { batch, sequences, pages }
+        Self {
+            batch,
+            sequences,
+            pages,
+        }
     }
 
     /// The tokens that the cache has room for.
@@ -103,7 +122,9 @@ impl Layout {
         let (mut tiles, mut splits, mut used) = (Vec::new(), Vec::new(), 0);
         for sequence in &self.sequences[self.batch.prompts as usize..] {
             let keys = sequence.keys();
-            let each = keys.div_ceil(keys.div_ceil(most)).next_multiple_of(2 * PAGE);
+            let each = keys
+                .div_ceil(keys.div_ceil(most))
+                .next_multiple_of(2 * PAGE);
             let parts = keys.div_ceil(each) as i32;
             for (part, begin) in (used..).zip((0..keys).step_by(each as usize)) {
                 let (end, part) = (keys.min(begin + each), if parts > 1 { part } else { -1 });
@@ -128,13 +149,23 @@ fn longest_first(mut tiles: Vec<Tile>) -> Vec<Tile> {
 mod tests {
     use super::*;
 
-    const MIXED: Batch =
-        Batch { prompts: 2, chunk: 75, prefix: 40, decodes: 9, context: 301, skewed: true };
+    const MIXED: Batch = Batch {
+        prompts: 2,
+        chunk: 75,
+        prefix: 40,
+        decodes: 9,
+        context: 301,
+        skewed: true,
+    };
 
     #[test]
     fn every_key_has_a_slot_of_its_own() {
         let layout = Layout::new(MIXED);
-        let of = |&s: &Sequence| (0..s.keys()).map(|at| layout.slot(s, at)).collect::<Vec<_>>();
+        let of = |&s: &Sequence| {
+            (0..s.keys())
+                .map(|at| layout.slot(s, at))
+                .collect::<Vec<_>>()
+        };
         let mut slots: Vec<_> = layout.sequences.iter().flat_map(of).collect();
         assert!(slots[..230].is_sorted() && !slots.is_sorted());
         slots.sort_unstable();
@@ -162,8 +193,10 @@ mod tests {
                     assert_eq!(begin % PAGE as i32, 0);
                 }
             }
-            let visible =
-                layout.places().into_iter().flat_map(|[at, _]| vec![at + 1; group as usize]);
+            let visible = layout
+                .places()
+                .into_iter()
+                .flat_map(|[at, _]| vec![at + 1; group as usize]);
             assert_eq!(seen, visible.collect::<Vec<_>>());
         }
     }

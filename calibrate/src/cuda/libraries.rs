@@ -28,27 +28,41 @@ const DRIVER: Needed = (
     "install it for CUDA 12.8 or later, or start the container with --gpus",
     driver::sys::is_culib_present,
 );
-const NVRTC: Needed =
-    ("NVRTC (libnvrtc)", "pip package nvidia-cuda-nvrtc", nvrtc::sys::is_culib_present);
-const CUBLAS: Needed =
-    ("cuBLASLt (libcublasLt)", "pip package nvidia-cublas", cublaslt::sys::is_culib_present);
+const NVRTC: Needed = (
+    "NVRTC (libnvrtc)",
+    "pip package nvidia-cuda-nvrtc",
+    nvrtc::sys::is_culib_present,
+);
+const CUBLAS: Needed = (
+    "cuBLASLt (libcublasLt)",
+    "pip package nvidia-cublas",
+    cublaslt::sys::is_culib_present,
+);
 const CUDNN: Needed = (
     "cuDNN (libcudnn)",
     "pip package nvidia-cudnn-cu13, 9.6 or later",
     cudnn::sys::is_culib_present,
 );
-const NCCL: Needed = ("NCCL (libnccl)", "pip package nvidia-nccl-cu13, for several GPUs", || {
-    Nccl::version().is_some()
-});
+const NCCL: Needed = (
+    "NCCL (libnccl)",
+    "pip package nvidia-nccl-cu13, for several GPUs",
+    || Nccl::version().is_some(),
+);
 
 fn require(libraries: &[Needed]) -> Result<()> {
     // SAFETY: this loads NVIDIA's libraries by their usual names, whose initialisers are sound.
-    let missing = libraries.iter().filter(|(.., is_present)| !unsafe { is_present() });
-    let list: String = missing.map(|(name, cure, _)| format!("  {name}: {cure}\n")).collect();
+    let missing = libraries
+        .iter()
+        .filter(|(.., is_present)| !unsafe { is_present() });
+    let list: String = missing
+        .map(|(name, cure, _)| format!("  {name}: {cure}\n"))
+        .collect();
     if list.is_empty() {
         return Ok(());
     }
-    Err(Error::Missing(format!("cannot time kernels, because this machine lacks:\n{list}{SEARCH}")))
+    Err(Error::Missing(format!(
+        "cannot time kernels, because this machine lacks:\n{list}{SEARCH}"
+    )))
 }
 
 /// Fails unless NVRTC can be called.
@@ -65,11 +79,17 @@ pub(super) fn load(wanted: u32) -> Result<(BTreeMap<String, String>, u32)> {
     let (cublas, cudnn) = unsafe {
         driver::sys::cuDriverGetVersion(&mut driver);
         nvrtc::sys::nvrtcVersion(&mut nvrtc.0, &mut nvrtc.1);
-        (cublaslt::sys::cublasLtGetVersion(), cudnn::sys::cudnnGetVersion())
+        (
+            cublaslt::sys::cublasLtGetVersion(),
+            cudnn::sys::cudnnGetVersion(),
+        )
     };
     let visible = CudaContext::device_count().map_err(|error| {
         let cure = "check nvidia-smi and CUDA_VISIBLE_DEVICES";
-        Error::Missing(format!("the NVIDIA driver finds no GPU ({:?}); {cure}", error.0))
+        Error::Missing(format!(
+            "the NVIDIA driver finds no GPU ({:?}); {cure}",
+            error.0
+        ))
     })?;
     let cuda = format!("{}.{}", driver / 1000, driver % 1000 / 10);
     let problem = if driver < OLDEST_DRIVER {
@@ -94,5 +114,10 @@ pub(super) fn load(wanted: u32) -> Result<(BTreeMap<String, String>, u32)> {
 
 /// A version that is packed as MMmmpp.
 pub(super) fn dotted(version: usize) -> String {
-    format!("{}.{}.{}", version / 10_000, version / 100 % 100, version % 100)
+    format!(
+        "{}.{}.{}",
+        version / 10_000,
+        version / 100 % 100,
+        version % 100
+    )
 }

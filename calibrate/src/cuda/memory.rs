@@ -29,7 +29,10 @@ impl Block {
         context.bind_to_thread()?;
         // SAFETY: the memory is uninitialised, but only the device and its copies read it.
         let start = unsafe { result::malloc_sync(bytes as usize) }?;
-        Ok(Self { start, context: context.clone() })
+        Ok(Self {
+            start,
+            context: context.clone(),
+        })
     }
 }
 
@@ -50,14 +53,20 @@ pub(super) struct Arena {
 
 impl Arena {
     fn new(start: Address, bytes: u64) -> Self {
-        Self { start, bytes: bytes / ALIGNMENT * ALIGNMENT, used: Cell::new(0) }
+        Self {
+            start,
+            bytes: bytes / ALIGNMENT * ALIGNMENT,
+            used: Cell::new(0),
+        }
     }
 
     /// Memory that nothing else has until the arena is cleared.
     pub fn take(&self, bytes: u64) -> Result<Address> {
         let used = self.used.get();
         if bytes > self.bytes - used {
-            return Err(Error::Unsupported("too large for the GPU's free memory".into()));
+            return Err(Error::Unsupported(
+                "too large for the GPU's free memory".into(),
+            ));
         }
         self.used.set(used + bytes.next_multiple_of(ALIGNMENT));
         Ok(self.start + used)
@@ -137,7 +146,9 @@ impl Memory {
 
     pub fn randomize(&self, small: &Small) -> Result<()> {
         let arenas = [&self.weights, &self.cache, &self.scratch, &self.idle];
-        arenas.into_iter().try_for_each(|arena| small.fill(arena.whole(), false))?;
+        arenas
+            .into_iter()
+            .try_for_each(|arena| small.fill(arena.whole(), false))?;
         small.fill(self.fp8.whole(), true)
     }
 
@@ -177,7 +188,11 @@ impl Memory {
     /// Queues a copy between `device` and pinned host memory.
     pub fn copy(&self, device: Address, bytes: u32, to_device: bool) -> Result<()> {
         use cudarc::driver::sys::{cuMemcpyDtoHAsync_v2, cuMemcpyHtoDAsync_v2};
-        let (host, bytes, stream) = (self.pinned.0.cast(), bytes as usize, self.stream.cu_stream());
+        let (host, bytes, stream) = (
+            self.pinned.0.cast(),
+            bytes as usize,
+            self.stream.cu_stream(),
+        );
         if bytes > PINNED_BYTES {
             return Err(Error::Unsupported("copies are timed up to 64 MiB".into()));
         }
@@ -212,9 +227,15 @@ mod tests {
     #[test]
     fn an_arena_aligns_refuses_what_is_too_large_and_cycles_to_its_start() {
         let arena = Arena::new(4096, 1100);
-        assert_eq!([arena.take(10).unwrap(), arena.take(500).unwrap()], [4096, 4352]);
+        assert_eq!(
+            [arena.take(10).unwrap(), arena.take(500).unwrap()],
+            [4096, 4352]
+        );
         assert!(matches!(arena.take(257), Err(Error::Unsupported(_))));
-        assert_eq!([arena.cycle(256).unwrap(), arena.cycle(1).unwrap()], [4864, 4096]);
+        assert_eq!(
+            [arena.cycle(256).unwrap(), arena.cycle(1).unwrap()],
+            [4864, 4096]
+        );
         assert!(arena.cycle(1025).is_err());
     }
 }

@@ -102,9 +102,12 @@ impl Gpu {
         // Libraries load their kernels at the first call, which a capture may not allow.
         launch()?;
         self.stream.synchronize()?;
-        self.stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+        self.stream
+            .begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
         let launched = (0..calls).try_for_each(|_| launch());
-        let graph = self.stream.end_capture(sys::CUgraphInstantiate_flags_enum(0));
+        let graph = self
+            .stream
+            .end_capture(sys::CUgraphInstantiate_flags_enum(0));
         launched?;
         let graph = graph?.ok_or_else(|| Error::Cuda("CUDA captured no graph".into()))?;
         Ok(Box::new(move || {
@@ -121,7 +124,11 @@ impl Gpu {
         let once = move || nccl.run(&self.stream, gpus, bytes, sums);
         let reset = move || self.read(self.memory.weights.whole()).and_then(|()| once());
         let replay = repeat(Box::new(once), calls);
-        Ok(Captured { library: Library::Nccl, replay, reset: Box::new(reset) })
+        Ok(Captured {
+            library: Library::Nccl,
+            replay,
+            reset: Box::new(reset),
+        })
     }
 
     fn read(&self, (start, bytes): (Address, u64)) -> Result<()> {
@@ -154,7 +161,11 @@ impl Device for Gpu {
             Work::GraphReplay => repeat(self.graph(launch, 1)?, calls),
             _ => self.graph(launch, calls)?,
         };
-        Ok(Captured { library, replay, reset: Box::new(|| self.read(self.memory.idle.whole())) })
+        Ok(Captured {
+            library,
+            replay,
+            reset: Box::new(|| self.read(self.memory.idle.whole())),
+        })
     }
 }
 
@@ -166,7 +177,9 @@ fn describe(context: &CudaContext, software: BTreeMap<String, String>) -> Result
     let figure = |attribute| context.attribute(attribute).map(|value| value as u32);
     let (major, minor) = context.compute_capability()?;
     let memory_khz = u64::from(figure(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?);
-    let bus_bits = u64::from(figure(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?);
+    let bus_bits = u64::from(figure(
+        Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH,
+    )?);
     Ok(Card {
         name: context.name()?,
         capability: (major as u32, minor as u32),

@@ -88,13 +88,22 @@ impl Nccl {
     }
 
     pub fn new(gpus: u32) -> Result<Self> {
-        let api = API.as_ref().ok_or_else(|| Error::Missing("NCCL is not installed".into()))?;
+        let api = API
+            .as_ref()
+            .ok_or_else(|| Error::Missing("NCCL is not installed".into()))?;
         let rank = |index| -> Result<_> {
             let context = CudaContext::new(index as usize)?;
-            Ok((context.new_stream()?, Block::new(&context, 2 * u64::from(MOST_BYTES))?))
+            Ok((
+                context.new_stream()?,
+                Block::new(&context, 2 * u64::from(MOST_BYTES))?,
+            ))
         };
         let ranks = (0..gpus.min(MOST_GPUS)).map(rank).collect::<Result<_>>()?;
-        Ok(Self { api, ranks, groups: RefCell::default() })
+        Ok(Self {
+            api,
+            ranks,
+            groups: RefCell::default(),
+        })
     }
 
     pub fn gpus(&self) -> u32 {
@@ -121,7 +130,11 @@ impl Nccl {
         let values = bytes as usize / 2;
         let queue =
             |(rank, (&communicator, (stream, block))): (usize, (_, &(Arc<CudaStream>, Block)))| {
-                let stream = if rank == 0 { timed.cu_stream() } else { stream.cu_stream() };
+                let stream = if rank == 0 {
+                    timed.cu_stream()
+                } else {
+                    stream.cu_stream()
+                };
                 let (send, receive) = (block.start, block.start + u64::from(MOST_BYTES));
                 let slice = values / gpus as usize;
                 // SAFETY: the communicator, the stream and the buffers are live, and of the same GPU.
@@ -144,7 +157,11 @@ impl Nccl {
             };
         // SAFETY: one thread may drive several GPUs inside a group, which is always ended.
         check(unsafe { (api.group_start)() })?;
-        let queued = group.iter().zip(&self.ranks).enumerate().try_for_each(queue);
+        let queued = group
+            .iter()
+            .zip(&self.ranks)
+            .enumerate()
+            .try_for_each(queue);
         // SAFETY: this ends the group that was started above.
         check(unsafe { (api.group_end)() }).and(queued)
     }

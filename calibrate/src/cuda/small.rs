@@ -55,12 +55,20 @@ impl Small {
     }
 
     pub fn fill(&self, (start, bytes): (Address, u64), fp8: bool) -> Result<()> {
-        self.fill.launch(2 * self.sm_count, MOST_THREADS, [start, bytes / 4, fp8.into()])
+        self.fill.launch(
+            2 * self.sm_count,
+            MOST_THREADS,
+            [start, bytes / 4, fp8.into()],
+        )
     }
 
     /// Writes [`checksums`](Self::checksums) words.
     pub fn scan(&self, start: Address, bytes: u64, checksums: Address) -> Result<()> {
-        self.scan.launch(2 * self.sm_count, MOST_THREADS, [start, bytes / 16, checksums])
+        self.scan.launch(
+            2 * self.sm_count,
+            MOST_THREADS,
+            [start, bytes / 16, checksums],
+        )
     }
 
     pub fn checksums(&self) -> usize {
@@ -74,17 +82,22 @@ impl Small {
         width: u32,
     ) -> Result<()> {
         let (vectors, threads) = self.spread(rows, width)?;
-        self.norm.launch(rows, threads, [stream, residual, gains, vectors])
+        self.norm
+            .launch(rows, threads, [stream, residual, gains, vectors])
     }
 
     pub fn rope(&self, [qkv, places]: [Address; 2], rows: u32, heads: HeadShape) -> Result<()> {
         if heads.dim > WIDEST_HEAD || !heads.dim.is_multiple_of(16) {
-            return Err(Error::Unsupported(format!("no RoPE kernel has heads of {}", heads.dim)));
+            return Err(Error::Unsupported(format!(
+                "no RoPE kernel has heads of {}",
+                heads.dim
+            )));
         }
         let (_, threads) = self.spread(rows, (heads.query_width() + heads.kv_width()) / 2)?;
         let [rotated, head, width] =
             [heads.query + heads.kv, heads.dim / 8, heads.qkv_width() / 8].map(u64::from);
-        self.rope.launch(rows, threads, [qkv, places, rotated, head, width])
+        self.rope
+            .launch(rows, threads, [qkv, places, rotated, head, width])
     }
 
     pub fn store(
@@ -96,7 +109,11 @@ impl Small {
     ) -> Result<()> {
         let (vectors, threads) = self.spread(rows, heads.kv_width())?;
         let width = (heads.qkv_width() / 8).into();
-        self.store.launch(rows, threads, [qkv, places, cache.keys, cache.values, vectors, width])
+        self.store.launch(
+            rows,
+            threads,
+            [qkv, places, cache.keys, cache.values, vectors, width],
+        )
     }
 
     pub fn activation(&self, [out, both]: [Address; 2], rows: u32, width: u32) -> Result<()> {
@@ -112,7 +129,8 @@ impl Small {
         width: u32,
     ) -> Result<()> {
         let (vectors, threads) = self.spread(rows, width)?;
-        self.gather.launch(rows, threads, [out, from, picks, each.into(), vectors])
+        self.gather
+            .launch(rows, threads, [out, from, picks, each.into(), vectors])
     }
 
     pub fn sample(&self, [tokens, logits]: [Address; 2], rows: u32, vocab: u32) -> Result<()> {
@@ -127,7 +145,14 @@ impl Small {
                 "rows of {width} are not a multiple of 8 wide"
             )));
         }
-        let most = if rows < 4 * self.sm_count { MOST_THREADS } else { 256 };
-        Ok(((width / 8).into(), (width / 8).next_multiple_of(32).min(most)))
+        let most = if rows < 4 * self.sm_count {
+            MOST_THREADS
+        } else {
+            256
+        };
+        Ok((
+            (width / 8).into(),
+            (width / 8).next_multiple_of(32).min(most),
+        ))
     }
 }

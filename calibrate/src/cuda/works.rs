@@ -21,23 +21,40 @@ impl Gpu {
     pub(super) fn prepare(&self, work: Work) -> Prepared<'_> {
         let (memory, small, ours) = (&self.memory, &self.small, Library::Dryserve);
         match work {
-            Work::Gemm { dtype, tokens, n, k } => {
+            Work::Gemm {
+                dtype,
+                tokens,
+                n,
+                k,
+            } => {
                 let gemm = self.blas.plan(dtype, 1, [tokens, n, k])?;
-                let pool = if dtype == Precision::Fp8 { &memory.fp8 } else { &memory.weights };
+                let pool = if dtype == Precision::Fp8 {
+                    &memory.fp8
+                } else {
+                    &memory.weights
+                };
                 let (input, out) = (pool.cycle(bf16(tokens, k))?, memory.matrix(tokens, n)?);
                 ready(Library::Cublaslt, move || {
                     gemm.run(out, input, pool.cycle(gemm.weight_bytes)?)
                 })
             }
-            Work::Experts { experts, each, top_k, width, hidden } => {
-                self.experts(experts, each, top_k, width, hidden)
-            }
+            Work::Experts {
+                experts,
+                each,
+                top_k,
+                width,
+                hidden,
+            } => self.experts(experts, each, top_k, width, hidden),
             Work::Attention { heads, batch } => {
                 let (kernels, layout) = (self.attention(heads)?, Layout::new(batch));
-                let qkv = memory.weights.cycle(bf16(batch.tokens(), heads.qkv_width()))?;
+                let qkv = memory
+                    .weights
+                    .cycle(bf16(batch.tokens(), heads.qkv_width()))?;
                 let out = memory.matrix(batch.tokens(), heads.query_width())?;
                 let planned = self.plan_attention(&kernels, &layout, [qkv, out])?;
-                ready(planned.library(), move || planned.run(self.cache(&layout, heads)?))
+                ready(planned.library(), move || {
+                    planned.run(self.cache(&layout, heads)?)
+                })
             }
             Work::Norm { tokens, width } => {
                 let (stream, residual) =
@@ -53,8 +70,10 @@ impl Gpu {
                 ready(ours, move || small.rope([qkv, places], tokens, heads))
             }
             Work::Activation { tokens, width } => {
-                let operands =
-                    [memory.matrix(tokens, width)?, memory.weights.cycle(2 * bf16(tokens, width))?];
+                let operands = [
+                    memory.matrix(tokens, width)?,
+                    memory.weights.cycle(2 * bf16(tokens, width))?,
+                ];
                 ready(ours, move || small.activation(operands, tokens, width))
             }
             Work::Sample { tokens, vocab } => {
@@ -63,25 +82,30 @@ impl Gpu {
                 ready(ours, move || small.sample([drawn, logits], tokens, vocab))
             }
             Work::GraphNode | Work::Launch | Work::GraphReplay => ready(ours, || small.nothing()),
-            Work::Read { bytes } => {
-                ready(ours, move || self.read((memory.weights.cycle(bytes.into())?, bytes.into())))
-            }
+            Work::Read { bytes } => ready(ours, move || {
+                self.read((memory.weights.cycle(bytes.into())?, bytes.into()))
+            }),
             Work::Upload { bytes } | Work::Download { bytes } => {
-                let (device, up) =
-                    (memory.tables.take(bytes.into())?, matches!(work, Work::Upload { .. }));
+                let (device, up) = (
+                    memory.tables.take(bytes.into())?,
+                    matches!(work, Work::Upload { .. }),
+                );
                 ready(Library::Driver, move || memory.copy(device, bytes, up))
             }
             Work::Step { model, batch } => self.step(model, batch),
-            Work::AllReduce { .. } | Work::AllGather { .. } => {
-                Err(Error::Unsupported("collectives are not captured in graphs".into()))
-            }
+            Work::AllReduce { .. } | Work::AllGather { .. } => Err(Error::Unsupported(
+                "collectives are not captured in graphs".into(),
+            )),
         }
     }
 
     fn cache(&self, layout: &Layout, heads: HeadShape) -> Result<Cache> {
         let bytes = bf16(layout.slots(), heads.kv_width());
         let keys = self.memory.cache.cycle(2 * bytes)?;
-        Ok(Cache { keys, values: keys + bytes })
+        Ok(Cache {
+            keys,
+            values: keys + bytes,
+        })
     }
 
     fn linear(&self, gemm: &Gemm, out: Address, input: Address) -> Result<()> {
@@ -104,17 +128,33 @@ impl Gpu {
     ) -> Prepared<'_> {
         let (memory, small, visits) = (&self.memory, &self.small, experts * each);
         let tokens = visits.div_ceil(top_k);
-        let up = self.blas.plan(Precision::Bf16, experts, [each, 2 * width, hidden])?;
-        let down = self.blas.plan(Precision::Bf16, experts, [each, hidden, width])?;
+        let up = self
+            .blas
+            .plan(Precision::Bf16, experts, [each, 2 * width, hidden])?;
+        let down = self
+            .blas
+            .plan(Precision::Bf16, experts, [each, hidden, width])?;
         let table = |pick: &dyn Fn(u32) -> u32, count| {
-            memory.table(&(0..count).map(|index| pick(index) as i32).collect::<Vec<_>>())
+            memory.table(
+                &(0..count)
+                    .map(|index| pick(index) as i32)
+                    .collect::<Vec<_>>(),
+            )
         };
         let senders = table(&|visit| visit % tokens, visits)?;
-        let visited = table(&|at| (at % top_k * tokens + at / top_k) % visits, tokens * top_k)?;
-        let (input, out) =
-            (memory.weights.cycle(bf16(tokens, hidden))?, memory.matrix(tokens, hidden)?);
+        let visited = table(
+            &|at| (at % top_k * tokens + at / top_k) % visits,
+            tokens * top_k,
+        )?;
+        let (input, out) = (
+            memory.weights.cycle(bf16(tokens, hidden))?,
+            memory.matrix(tokens, hidden)?,
+        );
         let sent = memory.matrix(visits, hidden)?;
-        let (both, active) = (memory.matrix(visits, 2 * width)?, memory.matrix(visits, width)?);
+        let (both, active) = (
+            memory.matrix(visits, 2 * width)?,
+            memory.matrix(visits, width)?,
+        );
         ready(Library::Cublaslt, move || {
             small.gather([sent, input, senders], 1, visits, hidden)?;
             self.linear(&up, both, sent)?;
@@ -126,27 +166,44 @@ impl Gpu {
 
     /// A forward pass with random weights, in which each request samples a token.
     fn step(&self, model: Dense, batch: Batch) -> Prepared<'_> {
-        let Dense { layers, hidden, intermediate, vocab, heads } = model;
+        let Dense {
+            layers,
+            hidden,
+            intermediate,
+            vocab,
+            heads,
+        } = model;
         let (kernels, layout) = (self.attention(heads)?, Layout::new(batch));
         let (memory, small) = (&self.memory, &self.small);
         let (tokens, requests) = (batch.tokens(), layout.sequences.len() as u32);
         let plan = |rows, n, k| self.blas.plan(Precision::Bf16, 1, [rows, n, k]);
-        let (to_qkv, to_out) =
-            (plan(tokens, heads.qkv_width(), hidden)?, plan(tokens, hidden, heads.query_width())?);
-        let (up, down) =
-            (plan(tokens, 2 * intermediate, hidden)?, plan(tokens, hidden, intermediate)?);
+        let (to_qkv, to_out) = (
+            plan(tokens, heads.qkv_width(), hidden)?,
+            plan(tokens, hidden, heads.query_width())?,
+        );
+        let (up, down) = (
+            plan(tokens, 2 * intermediate, hidden)?,
+            plan(tokens, hidden, intermediate)?,
+        );
         let head = plan(requests, vocab, hidden)?;
 
         let rows = |width| memory.matrix(tokens, width);
         let (stream, residual) = (rows(hidden)?, rows(hidden)?);
         let (qkv, attended) = (rows(heads.qkv_width())?, rows(heads.query_width())?);
         let (both, active) = (rows(2 * intermediate)?, rows(intermediate)?);
-        let (last, logits) = (memory.matrix(requests, hidden)?, memory.matrix(requests, vocab)?);
+        let (last, logits) = (
+            memory.matrix(requests, hidden)?,
+            memory.matrix(requests, vocab)?,
+        );
         let drawn = memory.tables.take(4 * u64::from(requests))?;
-        let ids: Vec<_> =
-            (0..tokens).map(|token| (token.wrapping_mul(7919) % vocab) as i32).collect();
-        let ends: Vec<_> =
-            layout.sequences.iter().map(|s| (s.token + s.tokens - 1) as i32).collect();
+        let ids: Vec<_> = (0..tokens)
+            .map(|token| (token.wrapping_mul(7919) % vocab) as i32)
+            .collect();
+        let ends: Vec<_> = layout
+            .sequences
+            .iter()
+            .map(|s| (s.token + s.tokens - 1) as i32)
+            .collect();
         let (ids, ends) = (memory.table(&ids)?, memory.table(&ends)?);
         let attention = self.plan_attention(&kernels, &layout, [qkv, attended])?;
 

@@ -13,7 +13,10 @@ fn nvrtc_compiles_every_kernel_and_only_prefill_spills_a_little() {
         for report in kernels {
             let before = report.split(" bytes stack frame").next().unwrap();
             let stack: u32 = before.rsplit(' ').next().unwrap().parse().unwrap();
-            assert!(stack == 0 || (stack < 64 && report.starts_with("'prefill'")), "{report}");
+            assert!(
+                stack == 0 || (stack < 64 && report.starts_with("'prefill'")),
+                "{report}"
+            );
         }
     }
 }

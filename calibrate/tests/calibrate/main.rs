@@ -106,24 +106,55 @@ impl Fake {
             Work::Sample { tokens, vocab } => small(6 * tokens * vocab),
             Work::Step { model, batch } => {
                 let (tokens, hidden, heads) = (batch.tokens(), model.hidden, model.heads);
-                let gemm = |tokens, n, k| Work::Gemm { dtype: Precision::Bf16, tokens, n, k };
+                let gemm = |tokens, n, k| Work::Gemm {
+                    dtype: Precision::Bf16,
+                    tokens,
+                    n,
+                    k,
+                };
                 let mut layer = vec![
                     gemm(tokens, heads.qkv_width(), hidden),
                     gemm(tokens, hidden, heads.query_width()),
                     gemm(tokens, 2 * model.intermediate, hidden),
                     gemm(tokens, hidden, model.intermediate),
                     Work::Rope { tokens, heads },
-                    Work::Activation { tokens, width: model.intermediate },
+                    Work::Activation {
+                        tokens,
+                        width: model.intermediate,
+                    },
                 ];
-                layer.extend([Work::Norm { tokens, width: hidden }; 2]);
-                let halves = [Batch { decodes: 0, ..batch }, Batch { prompts: 0, ..batch }];
+                layer.extend(
+                    [Work::Norm {
+                        tokens,
+                        width: hidden,
+                    }; 2],
+                );
+                let halves = [
+                    Batch {
+                        decodes: 0,
+                        ..batch
+                    },
+                    Batch {
+                        prompts: 0,
+                        ..batch
+                    },
+                ];
                 let halves = halves.into_iter().filter(|half| half.tokens() > 0);
                 layer.extend(halves.map(|batch| Work::Attention { heads, batch }));
                 let (rows, vocab) = (batch.prompts + batch.decodes, model.vocab);
                 let mut all = layer.repeat(model.layers as usize);
-                all.extend([gemm(rows, vocab, hidden), Work::Sample { tokens: rows, vocab }]);
-                let sum =
-                    |part: usize| all.iter().map(|&work| self.time_us(work)[part]).sum::<f64>();
+                all.extend([
+                    gemm(rows, vocab, hidden),
+                    Work::Sample {
+                        tokens: rows,
+                        vocab,
+                    },
+                ]);
+                let sum = |part: usize| {
+                    all.iter()
+                        .map(|&work| self.time_us(work)[part])
+                        .sum::<f64>()
+                };
                 [0, 1].map(|part| self.step_overhead * sum(part))
             }
             _ => work.row(1.0).map_or([1.0, 0.0], |row| {
@@ -165,9 +196,16 @@ impl Device for Fake {
         let ([time_us, arithmetic_us], replays) = (self.time_us(*work), Cell::new(0));
         let is_attention = matches!(work, Work::Attention { .. });
         let replay = move || {
-            let slowed =
-                if self.busy_us.get() > THROTTLES_AFTER_US { THROTTLED - 1.0 } else { 0.0 };
-            let cache = if !self.is_cold.take() && is_attention { WARM } else { 1.0 };
+            let slowed = if self.busy_us.get() > THROTTLES_AFTER_US {
+                THROTTLED - 1.0
+            } else {
+                0.0
+            };
+            let cache = if !self.is_cold.take() && is_attention {
+                WARM
+            } else {
+                1.0
+            };
             let noise = self.noise[replays.replace(replays.get() + 1) % self.noise.len()];
             let time_us = f64::from(calls) * (time_us + slowed * arithmetic_us) * cache * noise;
             self.busy_us.set(self.busy_us.get() + time_us);
@@ -180,16 +218,31 @@ impl Device for Fake {
             Ok(())
         };
         let is_prefill = matches!(work, Work::Attention { batch, .. } if batch.prompts > 0);
-        let library = if is_prefill { self.prefill } else { Library::Dryserve };
-        Ok(Captured { library, replay: Box::new(replay), reset: Box::new(reset) })
+        let library = if is_prefill {
+            self.prefill
+        } else {
+            Library::Dryserve
+        };
+        Ok(Captured {
+            library,
+            replay: Box::new(replay),
+            reset: Box::new(reset),
+        })
     }
 
     fn rest(&self, time: Duration) {
-        self.busy_us.set((self.busy_us.get() - 1.01e6 * time.as_secs_f64()).max(0.0));
+        self.busy_us
+            .set((self.busy_us.get() - 1.01e6 * time.as_secs_f64()).max(0.0));
     }
 }
 
 fn deploy(model: &str, gpus: u32) -> Deployment {
     let (model, tensor_parallel_size) = (Some(model.into()), Some(gpus));
-    DeploymentOptions { model, tensor_parallel_size, ..Default::default() }.resolve().unwrap()
+    DeploymentOptions {
+        model,
+        tensor_parallel_size,
+        ..Default::default()
+    }
+    .resolve()
+    .unwrap()
 }

@@ -11,20 +11,38 @@ fn an_interrupted_calibration_resumes_and_gives_the_same_table() {
     let path = folder.path().join("new/measurements.jsonl");
     let fails =
         |work: &Work| matches!(work, Work::Attention { .. }).then(|| Error::Cuda("lost".into()));
-    let (first, second, third) = (Fake { fails, ..Fake::new() }, Fake::new(), Fake::new());
+    let (first, second, third) = (
+        Fake {
+            fails,
+            ..Fake::new()
+        },
+        Fake::new(),
+        Fake::new(),
+    );
     let plan = first.plan("llama-3.1-8b", 1);
     let resume =
         |device: &Fake| device.calibrate(&plan, Journal::open(&path, &device.card).unwrap());
-    assert!(resume(&first).unwrap_err().to_string().starts_with("lost, while timing Attention"));
+    assert!(
+        resume(&first)
+            .unwrap_err()
+            .to_string()
+            .starts_with("lost, while timing Attention")
+    );
 
     // The process died while writing its last line.
     let text = fs::read_to_string(&path).unwrap();
     fs::write(&path, &text[..text.len() - 20]).unwrap();
     let resumed = resume(&second).unwrap();
-    assert_eq!(first.captures.borrow().len() + second.captures.borrow().len(), plan.jobs.len() + 1);
+    assert_eq!(
+        first.captures.borrow().len() + second.captures.borrow().len(),
+        plan.jobs.len() + 1
+    );
     assert_eq!(resumed.rows(), Fake::new().run(&plan).rows());
 
-    assert_eq!(resume(&third).unwrap().profile().unwrap(), resumed.profile().unwrap());
+    assert_eq!(
+        resume(&third).unwrap().profile().unwrap(),
+        resumed.profile().unwrap()
+    );
     assert!(third.captures.borrow().is_empty());
 }
 
@@ -33,7 +51,10 @@ fn a_second_model_adds_its_shapes_to_the_first_ones() {
     let device = Fake::new();
     let first = device.run(&device.plan("llama-3.1-8b", 1));
     let before = first.rows();
-    let after = device.calibrate(&device.plan("qwen3-32b", 1), first.journal).unwrap().rows();
+    let after = device
+        .calibrate(&device.plan("qwen3-32b", 1), first.journal)
+        .unwrap()
+        .rows();
     assert!(before.iter().all(|row| after.contains(row)));
     assert!(after.iter().any(|row| row.k == Some(5120.0)));
 }
@@ -44,17 +65,31 @@ fn a_file_that_is_not_this_cards_journal_is_refused_and_left_alone() {
     let (path, card) = (folder.path().join("measurements.jsonl"), Fake::new().card);
     Journal::open(&path, &card).unwrap();
     let header = fs::read_to_string(&path).unwrap();
-    let upgraded = Card { software: [("cudnn".into(), "9.25.0".into())].into(), ..card.clone() };
+    let upgraded = Card {
+        software: [("cudnn".into(), "9.25.0".into())].into(),
+        ..card.clone()
+    };
     let cases = [
         (header.clone(), &upgraded, "another GPU or other software"),
         ("my notes".into(), &card, "not a version 1 journal"),
-        (header.replace("measurements\":1", "measurements\":2"), &card, "not a version 1 journal"),
-        (header + "\n{\"job\": 3}\nhalf", &card, "line 3 is no measurement"),
+        (
+            header.replace("measurements\":1", "measurements\":2"),
+            &card,
+            "not a version 1 journal",
+        ),
+        (
+            header + "\n{\"job\": 3}\nhalf",
+            &card,
+            "line 3 is no measurement",
+        ),
     ];
     for (text, card, problem) in cases {
         fs::write(&path, &text).unwrap();
         let error = Journal::open(&path, card).unwrap_err().to_string();
-        assert!(error.contains(problem) && error.contains("measurements.jsonl"), "{error}");
+        assert!(
+            error.contains(problem) && error.contains("measurements.jsonl"),
+            "{error}"
+        );
         assert_eq!(fs::read_to_string(&path).unwrap(), text);
     }
 }
@@ -63,8 +98,10 @@ fn a_file_that_is_not_this_cards_journal_is_refused_and_left_alone() {
 fn a_journal_is_read_without_its_gpu_unless_a_batch_is_impossible() {
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("measured/h100/measurements.jsonl");
     assert_eq!(Journal::read(&stored).unwrap().card().sm_count, 132);
-    let (text, file) =
-        (fs::read_to_string(stored).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let (text, file) = (
+        fs::read_to_string(stored).unwrap(),
+        tempfile::NamedTempFile::new().unwrap(),
+    );
     let problem = |text: &str| {
         fs::write(&file, text).unwrap();
         Journal::read(file.path()).unwrap_err().to_string()

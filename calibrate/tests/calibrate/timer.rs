@@ -7,8 +7,9 @@ use crate::Queue;
 #[test]
 fn intervals_are_reported_in_order_and_only_a_flush_waits() {
     let (queue, reports) = (Queue::default(), RefCell::new(Vec::new()));
-    let mut timer =
-        DeviceTimer::new(&queue, |time, name| reports.borrow_mut().push((name, time.as_micros())));
+    let mut timer = DeviceTimer::new(&queue, |time, name| {
+        reports.borrow_mut().push((name, time.as_micros()))
+    });
     timer.wrap("prefill", || queue.push(30.0)).unwrap();
     queue.push(1000.0);
     timer.wrap("decode", || queue.push(5.0)).unwrap();
@@ -24,7 +25,10 @@ fn intervals_are_reported_in_order_and_only_a_flush_waits() {
     assert_eq!((timer.pending(), queue.waits.get()), (1, 0));
 
     timer.flush().unwrap();
-    assert_eq!(*reports.borrow(), [("prefill", 30), ("decode", 5), ("idle", 0), ("last", 8)]);
+    assert_eq!(
+        *reports.borrow(),
+        [("prefill", 30), ("decode", 5), ("idle", 0), ("last", 8)]
+    );
     assert_eq!((timer.pending(), queue.waits.get()), (0, 1));
 }
 

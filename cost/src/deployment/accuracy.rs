@@ -49,7 +49,11 @@ impl Deployment {
         let count = groups.len() as f64;
         let ttft_pct = groups.iter().map(|group| group.ttft_pct).sum::<f64>() / count;
         let tpot_pct = groups.iter().map(|group| group.tpot_pct).sum::<f64>() / count;
-        ModelError { ttft: ttft_pct / 100.0, tpot: tpot_pct / 100.0, measured: true }
+        ModelError {
+            ttft: ttft_pct / 100.0,
+            tpot: tpot_pct / 100.0,
+            measured: true,
+        }
     }
 
     /// The groups of real runs that are of this kind.
@@ -63,7 +67,11 @@ impl Deployment {
                 && group.experts == self.model().experts.is_some()
                 && group.precisions.contains(&self.model().precision)
         };
-        Fitted::built_in().validated.iter().filter(is_alike).collect()
+        Fitted::built_in()
+            .validated
+            .iter()
+            .filter(is_alike)
+            .collect()
     }
 
     /// Something that this deployment has, and none of the validated runs had.
@@ -76,7 +84,12 @@ impl Deployment {
             Some("pipeline parallelism")
         } else if self.gpus() > NODE_GPUS {
             Some("a replica on several nodes")
-        } else if self.model().weights.iter().any(|group| group.format.is_weight_only) {
+        } else if self
+            .model()
+            .weights
+            .iter()
+            .any(|group| group.format.is_weight_only)
+        {
             Some("weight-only quantization")
         } else if self.profile.path.is_some() {
             Some("this profile")
@@ -93,9 +106,15 @@ impl Deployment {
             Runtime::SgLang => "SGLang",
         };
         let model = self.model();
-        let structure = if model.experts.is_some() { "mixture-of-experts" } else { "dense" };
-        let kind =
-            format!("{structure} models on {} in {}", self.profile.gpu.name, model.precision);
+        let structure = if model.experts.is_some() {
+            "mixture-of-experts"
+        } else {
+            "dense"
+        };
+        let kind = format!(
+            "{structure} models on {} in {}",
+            self.profile.gpu.name, model.precision
+        );
         let error = self.model_error(facts);
         let figures = format!(
             "{:.0}% in mean TPOT and {:.0}% in mean TTFT",
@@ -116,7 +135,11 @@ impl Deployment {
                 UNSEEN.measurements
             )
         };
-        match self.profile.provenance.get(&Profile::calibration_key(facts.runtime)) {
+        match self
+            .profile
+            .provenance
+            .get(&Profile::calibration_key(facts.runtime))
+        {
             Some(account) => format!("Calibrated to {account}. {note}"),
             None => note,
         }
@@ -125,11 +148,17 @@ impl Deployment {
 
 /// The releases that `groups` ran, and whether `simulated` is among them.
 fn releases(groups: &[&Validated], simulated: Version) -> String {
-    let mut versions: Vec<Version> =
-        groups.iter().filter_map(|group| group.version.parse().ok()).collect();
+    let mut versions: Vec<Version> = groups
+        .iter()
+        .filter_map(|group| group.version.parse().ok())
+        .collect();
     versions.sort();
     versions.dedup();
-    let list = versions.iter().map(Version::to_string).collect::<Vec<_>>().join(", ");
+    let list = versions
+        .iter()
+        .map(Version::to_string)
+        .collect::<Vec<_>>()
+        .join(", ");
     if versions.contains(&simulated) {
         format!("on {list}")
     } else {

@@ -29,7 +29,9 @@ impl Deployment {
             head: sizes(shard.head()),
             heads: shard.heads(),
             intermediate: shard.split(shard.model.intermediate) as u32,
-            experts: shard.experts().map(|local| (local.count as u32, local.width as u32)),
+            experts: shard
+                .experts()
+                .map(|local| (local.count as u32, local.width as u32)),
         }
     }
 }

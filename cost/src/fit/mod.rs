@@ -45,11 +45,22 @@ pub struct Timing {
 impl Timing {
     /// Whether `surface` is the one that is fitted to it.
     pub fn belongs_to(&self, surface: &Surface) -> bool {
-        self.key() == (surface.kernel, surface.dtype, surface.engine, surface.backend)
+        self.key()
+            == (
+                surface.kernel,
+                surface.dtype,
+                surface.engine,
+                surface.backend,
+            )
     }
 
     fn key(&self) -> (Kernel, Precision, Option<Runtime>, Option<MoeBackend>) {
-        (self.call.kernel, self.call.precision, self.engine, self.backend)
+        (
+            self.call.kernel,
+            self.call.precision,
+            self.engine,
+            self.backend,
+        )
     }
 }
 
@@ -60,18 +71,31 @@ pub fn fit_profile(gpu: DataSheet, timings: &[Timing]) -> Profile {
         groups.entry(timing.key()).or_default().push(*timing);
     }
     let mut profile = Profile::new(gpu);
-    profile.kernels = groups.into_values().map(|group| fit_surface(&profile.gpu, group)).collect();
+    profile.kernels = groups
+        .into_values()
+        .map(|group| fit_surface(&profile.gpu, group))
+        .collect();
     profile
 }
 
 fn fit_surface(gpu: &DataSheet, mut timings: Vec<Timing>) -> Surface {
-    let Timing { engine, backend, call: Call { kernel, precision, .. }, .. } = timings[0];
+    let Timing {
+        engine,
+        backend,
+        call: Call {
+            kernel, precision, ..
+        },
+        ..
+    } = timings[0];
     let floor_us = round_to(floor_us(gpu, &timings), 100.0);
     if !kernel.is_collective() {
         raise_cache_hits(gpu, floor_us, &mut timings);
     }
     let knots = knots(kernel, &timings);
-    let logs = knots.iter().map(|axis| axis.iter().copied().map(libm::log).collect()).collect();
+    let logs = knots
+        .iter()
+        .map(|axis| axis.iter().copied().map(libm::log).collect())
+        .collect();
     let remote_scale =
         (kernel == Kernel::Experts).then(|| round_to(remote_scale(gpu, &timings), 100.0));
     let blank = Grid {
@@ -82,14 +106,30 @@ fn fit_surface(gpu: &DataSheet, mut timings: Vec<Timing>) -> Surface {
     };
     let errors = held_out_errors(&blank, gpu, &timings);
     let error = |share| quantile(&errors, share).map(|error| round_to(100.0 * error, 10.0));
-    let percents = solve::fit(&blank, gpu, &timings).values.into_iter().map(|log| {
-        let percent = 100.0 * libm::exp(log);
-        if percent < 20.0 { round_to(percent, 1000.0).max(0.001) } else { percent.round() }
-    });
-    let line =
-        |values: &[f64]| values.iter().map(f64::to_string).collect::<Vec<_>>().join(" ") + "\n";
-    let axes =
-        kernel.axes().iter().zip(&knots).map(|((name, _), at)| format!("{name} {}", line(at)));
+    let percents = solve::fit(&blank, gpu, &timings)
+        .values
+        .into_iter()
+        .map(|log| {
+            let percent = 100.0 * libm::exp(log);
+            if percent < 20.0 {
+                round_to(percent, 1000.0).max(0.001)
+            } else {
+                percent.round()
+            }
+        });
+    let line = |values: &[f64]| {
+        values
+            .iter()
+            .map(f64::to_string)
+            .collect::<Vec<_>>()
+            .join(" ")
+            + "\n"
+    };
+    let axes = kernel
+        .axes()
+        .iter()
+        .zip(&knots)
+        .map(|((name, _), at)| format!("{name} {}", line(at)));
     let width = knots.last().map_or(1, Vec::len);
     Surface {
         kernel,
@@ -102,7 +142,11 @@ fn fit_surface(gpu: &DataSheet, mut timings: Vec<Timing>) -> Surface {
         floor_us,
         remote_scale,
         axes: axes.collect(),
-        percent_of_bound: percents.collect::<Vec<_>>().chunks(width).map(line).collect(),
+        percent_of_bound: percents
+            .collect::<Vec<_>>()
+            .chunks(width)
+            .map(line)
+            .collect(),
     }
 }
 
@@ -119,24 +163,35 @@ fn raise_cache_hits(gpu: &DataSheet, floor_us: f64, timings: &mut [Timing]) {
             let (memory, compute) = timing.call.limits_us(gpu);
             sizes.contains(&caches(timing)) && memory > 2.0 * compute
         };
-        timings.iter().filter(reads).map(efficiency).collect::<Vec<_>>()
+        timings
+            .iter()
+            .filter(reads)
+            .map(efficiency)
+            .collect::<Vec<_>>()
     };
     let has_hits = quantile(&of_size(0.125..1.0), 0.9) > Some(BEST_READ_EFFICIENCY);
     let cold = quantile(&of_size(1.0..3.0), 0.75).filter(|_| has_hits);
     for timing in timings {
-        let best = cold.filter(|_| caches(timing) < 1.0).unwrap_or(1.0).min(BEST_READ_EFFICIENCY);
+        let best = cold
+            .filter(|_| caches(timing) < 1.0)
+            .unwrap_or(1.0)
+            .min(BEST_READ_EFFICIENCY);
         timing.time_us = timing.time_us.max(floor_us + read_us(timing) / best);
     }
 }
 
 /// What the smallest twentieth of the calls take beyond their roofline, at the least.
 fn floor_us(gpu: &DataSheet, timings: &[Timing]) -> f64 {
-    let mut by_size: Vec<_> =
-        timings.iter().map(|t| (t.call.roofline_us(gpu), t.time_us)).collect();
+    let mut by_size: Vec<_> = timings
+        .iter()
+        .map(|t| (t.call.roofline_us(gpu), t.time_us))
+        .collect();
     by_size.sort_by(|a, b| a.0.total_cmp(&b.0));
     let smallest = &by_size[..by_size.len().div_ceil(20)];
-    let excess: Vec<_> =
-        smallest.iter().map(|(bound, time)| time - bound / BEST_READ_EFFICIENCY).collect();
+    let excess: Vec<_> = smallest
+        .iter()
+        .map(|(bound, time)| time - bound / BEST_READ_EFFICIENCY)
+        .collect();
     // A table of large shapes alone says little about the floor, and no launch takes longer.
     quantile(&excess, 0.05).unwrap_or(0.0).clamp(0.0, 30.0)
 }
@@ -144,13 +199,24 @@ fn floor_us(gpu: &DataSheet, timings: &[Timing]) -> f64 {
 /// What visits to other GPUs' experts cost. A long call that has some is set against one that has
 /// none, with the same work for each expert.
 fn remote_scale(gpu: &DataSheet, timings: &[Timing]) -> f64 {
-    let work = |&Timing { call: Call { shape: [hidden, width, _, visits], .. }, .. }: &Timing| {
-        [hidden, width, visits].map(f64::to_bits)
-    };
+    let work = |&Timing {
+                    call:
+                        Call {
+                            shape: [hidden, width, _, visits],
+                            ..
+                        },
+                    ..
+                }: &Timing| { [hidden, width, visits].map(f64::to_bits) };
     let each_us = |timing: &Timing| timing.time_us / timing.call.shape[2];
-    let local = timings.iter().filter(|timing| timing.call.remote_bytes == 0.0);
-    let alone: BTreeMap<_, _> = local.map(|timing| (work(timing), each_us(timing))).collect();
-    let long = timings.iter().filter(|timing| timing.call.remote_us(gpu) > LONG_REMOTE_US);
+    let local = timings
+        .iter()
+        .filter(|timing| timing.call.remote_bytes == 0.0);
+    let alone: BTreeMap<_, _> = local
+        .map(|timing| (work(timing), each_us(timing)))
+        .collect();
+    let long = timings
+        .iter()
+        .filter(|timing| timing.call.remote_us(gpu) > LONG_REMOTE_US);
     let scales = long.filter_map(|timing| {
         let excess_us = (each_us(timing) - alone.get(&work(timing))?) * timing.call.shape[2];
         Some(excess_us / timing.call.remote_us(gpu))
@@ -160,22 +226,28 @@ fn remote_scale(gpu: &DataSheet, timings: &[Timing]) -> f64 {
         | (None, Some(Runtime::Vllm | Runtime::SgLang)) => IN_PLACE_REMOTE_SCALE,
         _ => 0.0,
     };
-    quantile(&scales.collect::<Vec<_>>(), 0.5).unwrap_or(usual).max(0.0)
+    quantile(&scales.collect::<Vec<_>>(), 0.5)
+        .unwrap_or(usual)
+        .max(0.0)
 }
 
 /// The measured sizes of each axis if they are few, and otherwise the usual knots in their range.
 fn knots(kernel: Kernel, timings: &[Timing]) -> Vec<Vec<f64>> {
     let axis = |(index, (_, usual)): (usize, &(&str, &[u32]))| {
-        let mut sizes: Vec<_> =
-            timings.iter().map(|t| round_to(t.call.shape[index], 1e3).max(1e-3)).collect();
+        let mut sizes: Vec<_> = timings
+            .iter()
+            .map(|t| round_to(t.call.shape[index], 1e3).max(1e-3))
+            .collect();
         sizes.sort_by(f64::total_cmp);
         sizes.dedup();
         if sizes.len() <= usual.len() + 2 {
             return sizes;
         }
         let (least, most) = (sizes[0], sizes[sizes.len() - 1]);
-        let mut knots: Vec<_> =
-            usual.iter().map(|&knot| f64::from(knot).clamp(least, most)).collect();
+        let mut knots: Vec<_> = usual
+            .iter()
+            .map(|&knot| f64::from(knot).clamp(least, most))
+            .collect();
         knots.dedup();
         knots
     };
@@ -187,7 +259,9 @@ fn held_out_errors(blank: &Grid, gpu: &DataSheet, timings: &[Timing]) -> Vec<f64
     // Chosen by shape, so that repeats of one shape stay on one side.
     let is_held_out = |timing: &&Timing| {
         let mix = |hash: u64, size: &f64| {
-            (hash ^ size.to_bits()).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23)
+            (hash ^ size.to_bits())
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .rotate_left(23)
         };
         timing.call.shape.iter().fold(1, mix) % HELD_OUT_ONE_IN == 0
     };
@@ -196,14 +270,19 @@ fn held_out_errors(blank: &Grid, gpu: &DataSheet, timings: &[Timing]) -> Vec<f64
         return Vec::new();
     }
     let trial = solve::fit(blank, gpu, &shown);
-    held_out.iter().map(|t| (trial.time_us(&t.call, gpu) / t.time_us - 1.0).abs()).collect()
+    held_out
+        .iter()
+        .map(|t| (trial.time_us(&t.call, gpu) / t.time_us - 1.0).abs())
+        .collect()
 }
 
 /// The value that `share` of `values` lie below, by nearest rank.
 pub fn quantile(values: &[f64], share: f64) -> Option<f64> {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
-    sorted.get((share * sorted.len().saturating_sub(1) as f64).round() as usize).copied()
+    sorted
+        .get((share * sorted.len().saturating_sub(1) as f64).round() as usize)
+        .copied()
 }
 
 fn round_to(value: f64, per_unit: f64) -> f64 {

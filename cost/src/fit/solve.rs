@@ -19,7 +19,10 @@ struct Equation {
 
 impl Equation {
     fn sum(&self, values: &[f64]) -> f64 {
-        self.terms.iter().map(|&(at, share)| share * values[at as usize]).sum()
+        self.terms
+            .iter()
+            .map(|&(at, share)| share * values[at as usize])
+            .sum()
     }
 }
 
@@ -30,7 +33,11 @@ pub(super) fn fit(blank: &Grid, gpu: &DataSheet, timings: &[Timing]) -> Grid {
         // Taking out the time for other GPUs' visits must not leave less than the bound.
         let local_us = (time_us - blank.remote_us(call, gpu)).max(time_us.min(bound_us));
         let terms = blank.corners(call).as_slice().to_vec();
-        Equation { terms, target: libm::log(local_us / bound_us), weight: 1.0 }
+        Equation {
+            terms,
+            target: libm::log(local_us / bound_us),
+            weight: 1.0,
+        }
     });
     let mut equations: Vec<_> = measured.collect();
     let targets: Vec<_> = equations.iter().map(|equation| equation.target).collect();
@@ -40,7 +47,11 @@ pub(super) fn fit(blank: &Grid, gpu: &DataSheet, timings: &[Timing]) -> Grid {
         stride /= axis.len();
         for cell in (0..cells).filter(|cell| !(cell / stride).is_multiple_of(axis.len())) {
             let terms = vec![(cell as u32, 1.0), ((cell - stride) as u32, -1.0)];
-            equations.push(Equation { terms, target: 0.0, weight: SMOOTHING });
+            equations.push(Equation {
+                terms,
+                target: 0.0,
+                weight: SMOOTHING,
+            });
         }
     }
     let mut values = vec![quantile(&targets, 0.5).unwrap_or(0.0); cells];
@@ -51,7 +62,10 @@ pub(super) fn fit(blank: &Grid, gpu: &DataSheet, timings: &[Timing]) -> Grid {
                 OUTLIER / (equation.sum(&values) - equation.target).abs().max(OUTLIER);
         }
     }
-    Grid { values, ..blank.clone() }
+    Grid {
+        values,
+        ..blank.clone()
+    }
 }
 
 /// Gauss-Seidel on the normal equations, which are sparse and positive definite.
@@ -73,8 +87,13 @@ fn minimise(equations: &[Equation], values: &mut [f64]) {
     for _ in 0..2000 {
         let mut largest = 0f64;
         for (at, row) in rows.iter().enumerate() {
-            let Some(&(_, own)) = row.iter().find(|entry| entry.0 as usize == at) else { continue };
-            let sum: f64 = row.iter().map(|&(column, entry)| entry * values[column as usize]).sum();
+            let Some(&(_, own)) = row.iter().find(|entry| entry.0 as usize == at) else {
+                continue;
+            };
+            let sum: f64 = row
+                .iter()
+                .map(|&(column, entry)| entry * values[column as usize])
+                .sum();
             let change = (right[at] - sum) / own;
             values[at] += change;
             largest = largest.max(change.abs());

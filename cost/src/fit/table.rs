@@ -54,7 +54,9 @@ pub struct Row {
 impl Row {
     /// The call that it describes, or what is wrong with it.
     pub fn timing(&self) -> Result<Timing, String> {
-        let kernel = self.kernel.ok_or("the column `kernel` is missing or empty")?;
+        let kernel = self
+            .kernel
+            .ok_or("the column `kernel` is missing or empty")?;
         let precision = self.dtype.unwrap_or_default();
         let check = |name: &str, value: Option<f64>, least: f64| {
             let value = value.filter(|value| (least..1e12).contains(value));
@@ -65,8 +67,15 @@ impl Row {
         let (n, k) = (|| size("n", self.n), || size("k", self.k));
         let query = || size("heads", self.heads);
         let heads = || -> Result<Heads, String> {
-            let (kv, dim) = (size("kv_heads", self.kv_heads)?, size("head_dim", self.head_dim)?);
-            Ok(Heads { query: query()?, kv, dim })
+            let (kv, dim) = (
+                size("kv_heads", self.kv_heads)?,
+                size("head_dim", self.head_dim)?,
+            );
+            Ok(Heads {
+                query: query()?,
+                kv,
+                dim,
+            })
         };
         let context = || check("cached", self.cached, 0.0).map(|cached| cached + 1.0);
         let keys = || -> Result<f64, String> {
@@ -74,10 +83,18 @@ impl Row {
         };
         let call = match kernel {
             Kernel::Gemm => Call::gemm(precision, tokens()?, n()?, k()?),
-            Kernel::Experts => {
-                Call::experts(precision, tokens()?, size("experts", self.experts)?, n()?, k()?)
-                    .beside_remote(check("remote_tokens", self.remote_tokens.or(Some(0.0)), 0.0)?)
-            }
+            Kernel::Experts => Call::experts(
+                precision,
+                tokens()?,
+                size("experts", self.experts)?,
+                n()?,
+                k()?,
+            )
+            .beside_remote(check(
+                "remote_tokens",
+                self.remote_tokens.or(Some(0.0)),
+                0.0,
+            )?),
             Kernel::PrefillAttention => {
                 Call::prefill(precision, heads()?, batch()? * tokens()?, keys()?)
             }
@@ -86,9 +103,11 @@ impl Row {
                 Call::prefill_mla(precision, query()?, batch()? * tokens()?, keys()?)
             }
             Kernel::DecodeMla => Call::decode_mla(precision, query()?, batch()?, context()?),
-            Kernel::AllReduce | Kernel::AllGather => {
-                Call::collective(kernel, check("gpus", self.gpus, 2.0)?, size("bytes", self.bytes)?)
-            }
+            Kernel::AllReduce | Kernel::AllGather => Call::collective(
+                kernel,
+                check("gpus", self.gpus, 2.0)?,
+                size("bytes", self.bytes)?,
+            ),
         };
         Ok(Timing {
             engine: self.engine,
@@ -102,7 +121,11 @@ impl Row {
 /// Reads a timings table, plain or gzipped. Unknown columns and lines that start with `#` are skipped.
 pub fn read_table(path: &Path) -> Result<Vec<Timing>, Error> {
     let timings = read_csv(path, |row: Row| row.timing())?;
-    if timings.is_empty() { Err(Error::file(path, "has no timings")) } else { Ok(timings) }
+    if timings.is_empty() {
+        Err(Error::file(path, "has no timings"))
+    } else {
+        Ok(timings)
+    }
 }
 
 /// Writes a timings table.
@@ -118,14 +141,19 @@ pub(super) fn read_csv<R: DeserializeOwned, T>(
     mut convert: impl FnMut(R) -> Result<T, String>,
 ) -> Result<Vec<T>, Error> {
     let text = read_text(path, 512)?.to_lowercase();
-    let header = text.lines().find(|line| !line.trim().is_empty() && !line.starts_with('#'));
+    let header = text
+        .lines()
+        .find(|line| !line.trim().is_empty() && !line.starts_with('#'));
     let delimiter = header.and_then(|line| line.bytes().find(|byte| b",;\t".contains(byte)));
     let mut reader = csv::ReaderBuilder::new()
         .delimiter(delimiter.unwrap_or(b','))
         .comment(Some(b'#'))
         .trim(csv::Trim::All)
         .from_reader(text.as_bytes());
-    let headers = reader.headers().map_err(|error| Error::file(path, error))?.clone();
+    let headers = reader
+        .headers()
+        .map_err(|error| Error::file(path, error))?
+        .clone();
     let mut converted = Vec::new();
     for record in reader.records() {
         let record = record.map_err(|error| Error::file(path, error))?;
@@ -133,13 +161,15 @@ pub(super) fn read_csv<R: DeserializeOwned, T>(
             continue;
         }
         let line = record.position().map_or(0, csv::Position::line);
-        let row = record.deserialize(Some(&headers)).map_err(|error| match error.kind() {
-            csv::ErrorKind::Deserialize { err, .. } => match err.field() {
-                Some(field) => format!("`{}`: {}", &headers[field as usize], err.kind()),
-                None => err.kind().to_string(),
-            },
-            _ => error.to_string(),
-        });
+        let row = record
+            .deserialize(Some(&headers))
+            .map_err(|error| match error.kind() {
+                csv::ErrorKind::Deserialize { err, .. } => match err.field() {
+                    Some(field) => format!("`{}`: {}", &headers[field as usize], err.kind()),
+                    None => err.kind().to_string(),
+                },
+                _ => error.to_string(),
+            });
         let located = |problem| Error::file(path, format!("line {line}: {problem}"));
         converted.push(row.and_then(&mut convert).map_err(located)?);
     }

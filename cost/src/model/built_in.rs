@@ -25,7 +25,12 @@ pub(super) static BUILT_IN: LazyLock<Vec<BuiltIn>> = LazyLock::new(|| {
         let mut field = || fields.next().expect("a test reads every line");
         let name = field();
         let ids = field().split(',').collect();
-        rows.push(BuiltIn { name, ids, config: field(), model: OnceLock::new() });
+        rows.push(BuiltIn {
+            name,
+            ids,
+            config: field(),
+            model: OnceLock::new(),
+        });
     }
     rows
 });
@@ -34,18 +39,23 @@ impl BuiltIn {
     /// The one with exactly this name or id, in any case.
     pub fn find(name: &str) -> Option<&'static Self> {
         let is_name = |known: &&str| known.eq_ignore_ascii_case(name);
-        BUILT_IN.iter().find(|row| is_name(&row.name) || row.ids.iter().any(is_name))
+        BUILT_IN
+            .iter()
+            .find(|row| is_name(&row.name) || row.ids.iter().any(is_name))
     }
 
     pub fn model(&self) -> &Model {
         let parse = || config::parse(self.name, &self.json(), &[]);
-        self.model.get_or_init(|| parse().expect("a test reads every line"))
+        self.model
+            .get_or_init(|| parse().expect("a test reads every line"))
     }
 
     /// Its config, with the keys that it takes from the model that it is `like`.
     fn json(&self) -> Value {
         let own: Value = serde_json::from_str(self.config).expect("a test reads every line");
-        let Some(base) = own["like"].as_str().and_then(Self::find) else { return own };
+        let Some(base) = own["like"].as_str().and_then(Self::find) else {
+            return own;
+        };
         let mut json = base.json();
         for (key, value) in own.as_object().into_iter().flatten() {
             json[key] = value.clone();

@@ -36,13 +36,18 @@ const MOST_LAYERS: u32 = 4096;
 /// `beside` holds the quantization settings from the checkpoint's other files.
 pub(super) fn parse(name: &str, root: &Value, beside: &[Value]) -> Result<Model, String> {
     let json = root.get("text_config").unwrap_or(root);
-    let config = Config { json, family: family(json, root)? };
+    let config = Config {
+        json,
+        family: family(json, root)?,
+    };
     let gemma = config.family.starts_with("gemma");
     // Gemma 3's configs leave out what equals its defaults.
     let gemma3 = |value| (config.family == "gemma3_text").then_some(value);
     let layers = config.need("num_hidden_layers", None)?;
     if layers > MOST_LAYERS {
-        return Err(format!("`num_hidden_layers` is over the limit of {MOST_LAYERS}"));
+        return Err(format!(
+            "`num_hidden_layers` is over the limit of {MOST_LAYERS}"
+        ));
     }
     let quantization = Quantization::read(root, beside)?;
     let moe_layers = config.moe_layers(layers)?;
@@ -102,17 +107,31 @@ fn weight_groups(
                     }
                 }
             }
-            add_group(&mut groups, WeightGroup { matrix, format, layers: 1 });
+            add_group(
+                &mut groups,
+                WeightGroup {
+                    matrix,
+                    format,
+                    layers: 1,
+                },
+            );
         }
     }
     let head_names = ["lm_head".to_owned(), "language_model.lm_head".to_owned()];
     let format = quantization.format_of(Matrix::Head, &head_names, has_experts)?;
-    groups.push(WeightGroup { matrix: Matrix::Head, format, layers: 1 });
+    groups.push(WeightGroup {
+        matrix: Matrix::Head,
+        format,
+        layers: 1,
+    });
     Ok(groups)
 }
 
 fn family(json: &Value, root: &Value) -> Result<&'static str, String> {
-    let (kind, architecture) = (json["model_type"].as_str(), root["architectures"][0].as_str());
+    let (kind, architecture) = (
+        json["model_type"].as_str(),
+        root["architectures"][0].as_str(),
+    );
     let known = |class: &str| FAMILIES.iter().any(|(_, known)| *known == class);
     // A class of its own on a known type, such as a classifier or remote code, is another model.
     let foreign = architecture.is_some_and(|class| !known(class)) && std::ptr::eq(json, root);
@@ -129,7 +148,11 @@ fn family(json: &Value, root: &Value) -> Result<&'static str, String> {
             "the architecture `{}` (model type `{}`) is not modelled; these types are: {}",
             architecture.unwrap_or("not given"),
             kind.unwrap_or("not given"),
-            FAMILIES.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
+            FAMILIES
+                .iter()
+                .map(|(name, _)| *name)
+                .collect::<Vec<_>>()
+                .join(", ")
         )),
     }
 }
@@ -146,13 +169,17 @@ impl Config<'_> {
             Value::Null => Ok(None),
             value => match value.as_u64() {
                 Some(number) if number <= LARGEST => Ok((number > 0).then_some(number as u32)),
-                _ => Err(format!("`{key}` is {value}; it must be a whole number up to {LARGEST}")),
+                _ => Err(format!(
+                    "`{key}` is {value}; it must be a whole number up to {LARGEST}"
+                )),
             },
         }
     }
 
     fn need(&self, key: &str, default: Option<u32>) -> Result<u32, String> {
-        self.get(key)?.or(default).ok_or_else(|| format!("`{key}` is missing or 0"))
+        self.get(key)?
+            .or(default)
+            .ok_or_else(|| format!("`{key}` is missing or 0"))
     }
 
     /// The longest context. As in vLLM, YaRN stretches the length that the model was trained on.
@@ -174,7 +201,9 @@ impl Config<'_> {
         let heads = self.need("num_attention_heads", None)?;
         let kv_heads = self.need("num_key_value_heads", Some(heads))?;
         if heads % kv_heads != 0 {
-            return Err(format!("{heads} attention heads cannot share {kv_heads} KV heads evenly"));
+            return Err(format!(
+                "{heads} attention heads cannot share {kv_heads} KV heads evenly"
+            ));
         }
         let qk_norm = match self.family {
             "qwen3" | "qwen3_moe" | "gemma3_text" | "llama4_text" => Some(QkNorm::EachHead),
@@ -184,9 +213,20 @@ impl Config<'_> {
         let sinks = self.family == "gpt_oss";
         let Some(kv_rank) = self.get("kv_lora_rank")? else {
             let split = self.need("hidden_size", None)?.div_ceil(heads);
-            let default = if self.family.starts_with("gemma") { 256 } else { split };
+            let default = if self.family.starts_with("gemma") {
+                256
+            } else {
+                split
+            };
             let head_dim = self.need("head_dim", Some(default))?;
-            return Ok(Attention { heads, kv_heads, head_dim, qk_norm, sinks, latent: None });
+            return Ok(Attention {
+                heads,
+                kv_heads,
+                head_dim,
+                qk_norm,
+                sinks,
+                latent: None,
+            });
         };
         let latent = Some(Latent {
             q_rank: self.get("q_lora_rank")?,
@@ -195,22 +235,37 @@ impl Config<'_> {
             value_dim: self.need("v_head_dim", None)?,
         });
         let head_dim = self.need("qk_nope_head_dim", None)?;
-        Ok(Attention { heads, kv_heads: 1, head_dim, qk_norm, sinks, latent })
+        Ok(Attention {
+            heads,
+            kv_heads: 1,
+            head_dim,
+            qk_norm,
+            sinks,
+            latent,
+        })
     }
 
     fn window(&self, layers: u32) -> Result<Option<Window>, String> {
         // Llama 4's chunked attention is treated as a window of one chunk.
-        let size = self.get("sliding_window")?.or(self.get("attention_chunk_size")?);
+        let size = self
+            .get("sliding_window")?
+            .or(self.get("attention_chunk_size")?);
         let opt_in = self.family.starts_with("qwen");
         let used = self.json["use_sliding_window"].as_bool().unwrap_or(!opt_in);
-        let Some(tokens) = size.filter(|_| used) else { return Ok(None) };
+        let Some(tokens) = size.filter(|_| used) else {
+            return Ok(None);
+        };
         let period = self.get("sliding_window_pattern")?.or(match self.family {
             "gemma2" | "gpt_oss" => Some(2),
             "llama4_text" => Some(4),
             "gemma3_text" => Some(6),
             _ => None,
         });
-        let full_below = if opt_in { self.get("max_window_layers")?.unwrap_or(0) } else { 0 };
+        let full_below = if opt_in {
+            self.get("max_window_layers")?.unwrap_or(0)
+        } else {
+            0
+        };
         let slides = |layer: u32| match self.json["layer_types"][layer as usize].as_str() {
             Some(kind) => kind != "full_attention",
             None => {
@@ -219,13 +274,19 @@ impl Config<'_> {
             }
         };
         let layers = (0..layers).filter(|&layer| slides(layer)).count() as u32;
-        Ok((layers > 0).then(|| Window { tokens, layers, first: slides(0) }))
+        Ok((layers > 0).then(|| Window {
+            tokens,
+            layers,
+            first: slides(0),
+        }))
     }
 
     /// Whether each layer is a MoE layer, if the model has experts at all.
     fn moe_layers(&self, layers: u32) -> Result<Vec<bool>, String> {
         let first = self.get("first_k_dense_replace")?.unwrap_or(0);
-        let step = self.get("interleave_moe_layer_step")?.or(self.get("decoder_sparse_step")?);
+        let step = self
+            .get("interleave_moe_layer_step")?
+            .or(self.get("decoder_sparse_step")?);
         let listed_dense = self.json["mlp_only_layers"].as_array();
         let is_moe = |layer: u32| {
             layer >= first
@@ -237,13 +298,19 @@ impl Config<'_> {
 
     fn experts(&self, moe_layers: &[bool]) -> Result<Option<Experts>, String> {
         let count = self.get("num_local_experts")?.or(self.get("num_experts")?);
-        let Some(count) = count.or(self.get("n_routed_experts")?) else { return Ok(None) };
+        let Some(count) = count.or(self.get("n_routed_experts")?) else {
+            return Ok(None);
+        };
         let top_k = self.need("num_experts_per_tok", self.get("experts_per_token")?)?;
         if top_k > count {
-            return Err(format!("`num_experts_per_tok` is {top_k}, but there are {count} experts"));
+            return Err(format!(
+                "`num_experts_per_tok` is {top_k}, but there are {count} experts"
+            ));
         }
         let width = self.need("moe_intermediate_size", self.get("intermediate_size")?)?;
-        let shared = self.get("n_shared_experts")?.unwrap_or((self.family == "llama4_text").into());
+        let shared = self
+            .get("n_shared_experts")?
+            .unwrap_or((self.family == "llama4_text").into());
         let shared_width = self.get("shared_expert_intermediate_size")?;
         let shared_width = shared_width.unwrap_or(shared.saturating_mul(width));
         let layers = moe_layers.iter().filter(|&&is_moe| is_moe).count() as u32;

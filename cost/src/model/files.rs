@@ -19,9 +19,18 @@ struct SettingsFile {
 }
 
 const SETTINGS_FILES: [SettingsFile; 3] = [
-    SettingsFile { name: "hf_quant_config.json", method: "modelopt" },
-    SettingsFile { name: "quantize_config.json", method: "gptq" },
-    SettingsFile { name: "quant_config.json", method: "awq" },
+    SettingsFile {
+        name: "hf_quant_config.json",
+        method: "modelopt",
+    },
+    SettingsFile {
+        name: "quantize_config.json",
+        method: "gptq",
+    },
+    SettingsFile {
+        name: "quant_config.json",
+        method: "awq",
+    },
 ];
 
 /// The text of a checkpoint's files.
@@ -38,14 +47,26 @@ static LAST_READ: Mutex<Option<(Checkpoint, Model)>> = Mutex::new(None);
 
 /// Reads a `config.json`, or the one in a folder.
 pub(super) fn read(path: &Path) -> Result<Model, Error> {
-    let file = if path.is_dir() { path.join("config.json") } else { path.to_owned() };
+    let file = if path.is_dir() {
+        path.join("config.json")
+    } else {
+        path.to_owned()
+    };
     let config = read_text(&file, LIMIT_MIB)?;
     let mut settings = Vec::new();
     for SettingsFile { name, .. } in SETTINGS_FILES {
         let beside = file.with_file_name(name);
-        settings.push(if beside.is_file() { Some(read_text(&beside, LIMIT_MIB)?) } else { None });
+        settings.push(if beside.is_file() {
+            Some(read_text(&beside, LIMIT_MIB)?)
+        } else {
+            None
+        });
     }
-    let checkpoint = Checkpoint { path: path.to_owned(), config, settings };
+    let checkpoint = Checkpoint {
+        path: path.to_owned(),
+        config,
+        settings,
+    };
 
     let mut last_read = LAST_READ.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some((last, model)) = &*last_read

@@ -45,11 +45,16 @@ pub(super) fn of_method(method: &str, settings: &Value) -> Result<WeightFormat, 
             Ok(Precision::Fp8Block.into())
         }
         Precision::Int4 => {
-            let bits = settings["bits"].as_u64().or(settings["w_bit"].as_u64()).unwrap_or(4);
+            let bits = settings["bits"]
+                .as_u64()
+                .or(settings["w_bit"].as_u64())
+                .unwrap_or(4);
             if bits != 4 {
                 return Err(not_modelled(&format!("INT{bits} (`{method}`)")));
             }
-            let group_size = settings["group_size"].as_i64().or(settings["q_group_size"].as_i64());
+            let group_size = settings["group_size"]
+                .as_i64()
+                .or(settings["q_group_size"].as_i64());
             let is_symmetric = settings["sym"].as_bool();
             let has_zero_points = settings["zero_point"]
                 .as_bool()
@@ -57,7 +62,10 @@ pub(super) fn of_method(method: &str, settings: &Value) -> Result<WeightFormat, 
                 .unwrap_or(is_symmetric.map_or(key == "awq", |is_symmetric| !is_symmetric));
             Ok(int4(group_size.unwrap_or(INT4_GROUP_SIZE), has_zero_points))
         }
-        _ => Ok(WeightFormat { is_weight_only: key.starts_with("w4a16"), ..precision.into() }),
+        _ => Ok(WeightFormat {
+            is_weight_only: key.starts_with("w4a16"),
+            ..precision.into()
+        }),
     }
 }
 
@@ -67,7 +75,9 @@ pub(super) fn of_group(group: &Value) -> Result<WeightFormat, String> {
     let kind = weights["type"].as_str().unwrap_or("int");
     let bits = weights["num_bits"].as_u64().unwrap_or(8);
     let group_size = weights["group_size"].as_i64().unwrap_or(0);
-    let activation_bits = group["input_activations"]["num_bits"].as_u64().unwrap_or(16);
+    let activation_bits = group["input_activations"]["num_bits"]
+        .as_u64()
+        .unwrap_or(16);
     let is_weight_only = activation_bits == 16;
     let name = match kind {
         "float" if group_size == MX_GROUP_SIZE => format!("MXFP{bits}"),
@@ -82,11 +92,17 @@ pub(super) fn of_group(group: &Value) -> Result<WeightFormat, String> {
         "FP4" if is_weight_only || activation_bits == 4 => Precision::Nvfp4,
         _ => return Err(not_modelled(&format!("{name} (W{bits}A{activation_bits})"))),
     };
-    Ok(WeightFormat { is_weight_only, ..precision.into() })
+    Ok(WeightFormat {
+        is_weight_only,
+        ..precision.into()
+    })
 }
 
 fn int4(group_size: i64, has_zero_points: bool) -> WeightFormat {
-    WeightFormat { bytes: int4_bytes(group_size, has_zero_points), ..Precision::Int4.into() }
+    WeightFormat {
+        bytes: int4_bytes(group_size, has_zero_points),
+        ..Precision::Int4.into()
+    }
 }
 
 /// The precision of the KV cache, if `settings` state one.
@@ -103,6 +119,8 @@ pub(super) fn of_kv_cache(settings: &Value) -> Result<Option<Precision>, String>
     match name.as_str() {
         "FP8" => Ok(Some(Precision::Fp8)),
         "NONE" => Ok(None),
-        _ => Err(format!("a KV cache in {name} is not modelled; bf16 and fp8 are")),
+        _ => Err(format!(
+            "a KV cache in {name} is not modelled; bf16 and fp8 are"
+        )),
     }
 }

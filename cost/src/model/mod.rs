@@ -123,7 +123,10 @@ impl Model {
 
     /// The Hugging Face id of the built-in model called `name`.
     pub fn hub_id(name: &str) -> Option<&'static str> {
-        BUILT_IN.iter().find(|row| row.name.eq_ignore_ascii_case(name)).map(|row| row.ids[0])
+        BUILT_IN
+            .iter()
+            .find(|row| row.name.eq_ignore_ascii_case(name))
+            .map(|row| row.ids[0])
     }
 
     /// Finds a model by its built-in name, its exact Hugging Face id, or the path of its
@@ -144,7 +147,11 @@ impl Model {
         } else if is_hub_id {
             Err(Error::UnknownCheckpoint(name.to_owned()))
         } else {
-            Err(Error::UnknownModel(UnknownName::new("model", name, Self::names())))
+            Err(Error::UnknownModel(UnknownName::new(
+                "model",
+                name,
+                Self::names(),
+            )))
         }
     }
 
@@ -161,9 +168,14 @@ impl Model {
     /// The window of each KV group, by vLLM's rule: each kind of layer is split into groups as
     /// large as the rarest kind, or as the commonest if that has under 1.5 times as many layers.
     pub fn kv_groups(&self) -> Vec<Option<u32>> {
-        let Some(window) = self.window else { return vec![None] };
+        let Some(window) = self.window else {
+            return vec![None];
+        };
         let size = self.layers_per_kv_group();
-        let mut kinds = [(None, self.full_layers()), (Some(window.tokens), window.layers)];
+        let mut kinds = [
+            (None, self.full_layers()),
+            (Some(window.tokens), window.layers),
+        ];
         if window.first {
             kinds.reverse();
         }
@@ -177,6 +189,10 @@ impl Model {
     pub fn layers_per_kv_group(&self) -> u32 {
         let (full, windowed) = (self.full_layers(), self.layers - self.full_layers());
         let (rare, common) = (full.min(windowed), full.max(windowed));
-        if rare == 0 || 2 * common < 3 * rare { common } else { rare }
+        if rare == 0 || 2 * common < 3 * rare {
+            common
+        } else {
+            rare
+        }
     }
 }

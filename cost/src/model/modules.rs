@@ -7,8 +7,11 @@ use fancy_regex::Regex;
 use super::{Matrix, Model};
 
 /// Where checkpoints keep their layers. The last two are those of multimodal models.
-const LAYER_PREFIXES: [&str; 3] =
-    ["model.layers", "language_model.model.layers", "model.language_model.layers"];
+const LAYER_PREFIXES: [&str; 3] = [
+    "model.layers",
+    "language_model.model.layers",
+    "model.language_model.layers",
+];
 
 /// One matrix of one layer, as a checkpoint names it.
 pub(super) struct Module {
@@ -26,15 +29,30 @@ impl Module {
     pub fn of_layer(model: &Model, family: &str, is_moe: bool) -> Vec<Self> {
         let mut modules = Vec::new();
         let mut add = |matrix, parent: &str, parts, fused| {
-            modules.push(Self { matrix, parent: parent.to_owned(), parts, fused });
+            modules.push(Self {
+                matrix,
+                parent: parent.to_owned(),
+                parts,
+                fused,
+            });
         };
         let attention = "self_attn";
         match model.attention.latent {
-            None => add(Matrix::Qkv, attention, &["q_proj", "k_proj", "v_proj"], Some("qkv_proj")),
+            None => add(
+                Matrix::Qkv,
+                attention,
+                &["q_proj", "k_proj", "v_proj"],
+                Some("qkv_proj"),
+            ),
             Some(latent) => {
                 if latent.q_rank.is_some() {
                     let parts = &["q_a_proj", "kv_a_proj_with_mqa"];
-                    add(Matrix::LatentDown, attention, parts, Some("fused_qkv_a_proj"));
+                    add(
+                        Matrix::LatentDown,
+                        attention,
+                        parts,
+                        Some("fused_qkv_a_proj"),
+                    );
                     add(Matrix::LatentQuery, attention, &["q_b_proj"], None);
                 } else {
                     add(Matrix::LatentDown, attention, &["kv_a_proj_with_mqa"], None);
@@ -115,7 +133,12 @@ impl ModuleList {
                 let escaped = fancy_regex::escape(entry.trim_matches('.'));
                 globs.push(escaped.replace(r"\*", ".*").replace(r"\?", "."));
             } else {
-                names.insert(entry.trim_matches('.').trim_end_matches(".weight").to_owned());
+                names.insert(
+                    entry
+                        .trim_matches('.')
+                        .trim_end_matches(".weight")
+                        .to_owned(),
+                );
             }
         }
         if !globs.is_empty() {
@@ -149,7 +172,10 @@ impl ModuleList {
         }
         let mut rest = name;
         loop {
-            let mut ends = rest.match_indices('.').map(|(end, _)| end).chain([rest.len()]);
+            let mut ends = rest
+                .match_indices('.')
+                .map(|(end, _)| end)
+                .chain([rest.len()]);
             if ends.any(|end| self.names.contains(&rest[..end])) {
                 return true;
             }

@@ -18,8 +18,13 @@ const SETTINGS_KEYS: [&str; 5] = [
     "quant_config",
 ];
 /// The keys of the lists of modules that stay in 16 bits.
-const EXCLUSION_KEYS: [&str; 5] =
-    ["ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers", "exclude"];
+const EXCLUSION_KEYS: [&str; 5] = [
+    "ignore",
+    "exclude_modules",
+    "modules_to_not_convert",
+    "ignored_layers",
+    "exclude",
+];
 /// Nested configs whose keys start so are not of the language model.
 const OTHER_TOWERS: [&str; 3] = ["vision", "visual", "audio"];
 /// The values of `torch_dtype` that engines serve in 16 bits.
@@ -151,11 +156,17 @@ fn read_rules(settings: &Value) -> Result<Vec<Rule>, String> {
     };
     let format = formats::of_method(method, settings)?;
     let listed = strings(&settings["modules_in_block_to_quantize"])?;
-    let targets =
-        if listed.is_empty() { Targets::Usual } else { Targets::Listed(ModuleList::new(&listed)?) };
+    let targets = if listed.is_empty() {
+        Targets::Usual
+    } else {
+        Targets::Listed(ModuleList::new(&listed)?)
+    };
     let mut rules = vec![Rule { format, targets }];
     if settings["lm_head"] == true {
-        rules.push(Rule { format, targets: Targets::Listed(ModuleList::new(&["lm_head"])?) });
+        rules.push(Rule {
+            format,
+            targets: Targets::Listed(ModuleList::new(&["lm_head"])?),
+        });
     }
     // GPTQModel overrides its settings for the modules that a regular expression matches.
     for (expression, overrides) in entries(&settings["dynamic"]) {
@@ -166,7 +177,10 @@ fn read_rules(settings: &Value) -> Result<Vec<Rule>, String> {
             }
             let entry = format!("re:{}", expression.trim_start_matches("+:"));
             let targets = Targets::Listed(ModuleList::new(&[entry])?);
-            rules.push(Rule { format: formats::of_method(method, &merged)?, targets });
+            rules.push(Rule {
+                format: formats::of_method(method, &merged)?,
+                targets,
+            });
         }
     }
     Ok(rules)
@@ -176,7 +190,10 @@ fn read_rules(settings: &Value) -> Result<Vec<Rule>, String> {
 fn rules_by_layer(layers: &Value) -> Result<Vec<Rule>, String> {
     let mut modules_by_settings = BTreeMap::<String, Vec<&String>>::new();
     for (module, settings) in entries(layers) {
-        modules_by_settings.entry(settings.to_string()).or_default().push(module);
+        modules_by_settings
+            .entry(settings.to_string())
+            .or_default()
+            .push(module);
     }
     let mut rules = Vec::new();
     for modules in modules_by_settings.values() {
@@ -184,7 +201,10 @@ fn rules_by_layer(layers: &Value) -> Result<Vec<Rule>, String> {
         let method = settings["quant_algo"].as_str();
         let method = method.ok_or_else(|| format!("`{}` has no `quant_algo`", modules[0]))?;
         let format = formats::of_method(method, settings)?;
-        rules.push(Rule { format, targets: Targets::Listed(ModuleList::new(modules)?) });
+        rules.push(Rule {
+            format,
+            targets: Targets::Listed(ModuleList::new(modules)?),
+        });
     }
     Ok(rules)
 }
@@ -202,14 +222,22 @@ fn rules_by_group(groups: &Value) -> Result<Vec<Rule>, String> {
         let format = formats::of_group(group)?;
         let listed = strings(&group["targets"])?;
         if listed.is_empty() || listed.iter().any(|target| target == "Linear") {
-            rules.push(Rule { format, targets: Targets::EveryLinear });
+            rules.push(Rule {
+                format,
+                targets: Targets::EveryLinear,
+            });
         }
         let is_other_class =
             |target: &&String| target.starts_with(char::is_uppercase) && *target != "Linear";
         if let Some(class) = listed.iter().find(is_other_class) {
-            return Err(format!("quantizing the modules of class `{class}` is not modelled"));
+            return Err(format!(
+                "quantizing the modules of class `{class}` is not modelled"
+            ));
         }
-        rules.push(Rule { format, targets: Targets::Listed(ModuleList::new(&listed)?) });
+        rules.push(Rule {
+            format,
+            targets: Targets::Listed(ModuleList::new(&listed)?),
+        });
     }
     Ok(rules)
 }
@@ -246,9 +274,13 @@ fn strings(json: &Value) -> Result<Vec<String>, String> {
     match json {
         Value::Null => Ok(Vec::new()),
         Value::String(name) => Ok(vec![name.clone()]),
-        Value::Array(items) => {
-            Ok(items.iter().map(strings).collect::<Result<Vec<_>, _>>()?.concat())
-        }
-        other => Err(format!("a list of modules holds {other}, which is not a name")),
+        Value::Array(items) => Ok(items
+            .iter()
+            .map(strings)
+            .collect::<Result<Vec<_>, _>>()?
+            .concat()),
+        other => Err(format!(
+            "a list of modules holds {other}, which is not a name"
+        )),
     }
 }

@@ -45,14 +45,22 @@ pub struct WeightFormat {
 
 impl From<Precision> for WeightFormat {
     fn from(precision: Precision) -> Self {
-        Self { precision, bytes: precision.bytes(), is_weight_only: precision == Precision::Int4 }
+        Self {
+            precision,
+            bytes: precision.bytes(),
+            is_weight_only: precision == Precision::Int4,
+        }
     }
 }
 
 impl WeightFormat {
     /// The precision whose kernels price it. Weight-only formats all run on those for INT4.
     pub(crate) fn kernel_precision(self) -> Precision {
-        if self.is_weight_only { Precision::Int4 } else { self.precision }
+        if self.is_weight_only {
+            Precision::Int4
+        } else {
+            self.precision
+        }
     }
 }
 
@@ -79,7 +87,9 @@ pub(super) fn add_group(groups: &mut Vec<WeightGroup>, group: WeightGroup) {
 
 /// The precision that a checkpoint is known by: that of its largest quantized matrices.
 pub(super) fn main_precision(groups: &[WeightGroup]) -> Precision {
-    let quantized = groups.iter().filter(|group| group.format.precision != Precision::Bf16);
+    let quantized = groups
+        .iter()
+        .filter(|group| group.format.precision != Precision::Bf16);
     let largest = quantized.max_by_key(|group| (group.matrix, group.layers));
     largest.map_or(Precision::Bf16, |group| group.format.precision)
 }
@@ -96,7 +106,9 @@ pub(super) fn is_covered(matrix: Matrix, precision: Precision, has_experts: bool
 impl Model {
     /// The formats of `matrix`. There are none if the model has no such matrix.
     pub(crate) fn groups_of(&self, matrix: Matrix) -> impl Iterator<Item = &WeightGroup> {
-        self.weights.iter().filter(move |group| group.matrix == matrix)
+        self.weights
+            .iter()
+            .filter(move |group| group.matrix == matrix)
     }
 
     /// The model as `--quantization` serves it.
@@ -113,9 +125,18 @@ impl Model {
                 self.precision != Precision::Bf16 && group.format.precision == Precision::Bf16;
             let is_quantized =
                 !is_excluded && is_covered(group.matrix, precision, self.experts.is_some());
-            let format = if is_quantized { precision } else { Precision::Bf16 }.into();
+            let format = if is_quantized {
+                precision
+            } else {
+                Precision::Bf16
+            }
+            .into();
             add_group(&mut weights, WeightGroup { format, ..group });
         }
-        Self { precision: main_precision(&weights), weights, ..self }
+        Self {
+            precision: main_precision(&weights),
+            weights,
+            ..self
+        }
     }
 }

@@ -32,15 +32,22 @@ impl Kernel {
     /// The name of each axis of its shapes, and the knots that a fit to a full grid uses.
     pub fn axes(self) -> &'static [(&'static str, &'static [u32])] {
         const HEAD_DIM: (&str, &[u32]) = ("head_dim", &[64, 128, 256]);
-        const ROWS: (&str, &[u32]) =
-            ("tokens_x_heads", &[64, 1024, 4096, 16384, 65536, 262_144, 2_097_152]);
+        const ROWS: (&str, &[u32]) = (
+            "tokens_x_heads",
+            &[64, 1024, 4096, 16384, 65536, 262_144, 2_097_152],
+        );
         const SPAN: (&str, &[u32]) = ("keys_per_token", &[8, 64, 256, 512, 1024, 2048, 8192]);
         const CONTEXT: (&str, &[u32]) = ("context", &[16, 128, 512, 1024, 2048, 8192, 65536]);
         match self {
             Self::Gemm => &[
                 ("n", &[256, 1024, 2048, 4096, 8192, 16384, 65536]),
                 ("k", &[256, 1024, 4096, 8192, 16384, 65536]),
-                ("m", &[1, 16, 32, 64, 65, 128, 129, 192, 256, 257, 512, 1024, 2048, 8192]),
+                (
+                    "m",
+                    &[
+                        1, 16, 32, 64, 65, 128, 129, 192, 256, 257, 512, 1024, 2048, 8192,
+                    ],
+                ),
             ],
             Self::Experts => &[
                 ("hidden", &[2048, 4096, 8192]),
@@ -56,12 +63,19 @@ impl Kernel {
                 CONTEXT,
             ],
             Self::PrefillMla => &[ROWS, SPAN],
-            Self::DecodeMla => {
-                &[("heads", &[8, 16, 32, 64, 128]), ("batch", &[1, 4, 16, 64, 256, 1024]), CONTEXT]
-            }
+            Self::DecodeMla => &[
+                ("heads", &[8, 16, 32, 64, 128]),
+                ("batch", &[1, 4, 16, 64, 256, 1024]),
+                CONTEXT,
+            ],
             Self::AllReduce | Self::AllGather => &[
                 ("gpus", &[2, 4, 8]),
-                ("kib", &[4, 32, 128, 256, 512, 1024, 2048, 4096, 8192, 32768, 131_072, 524_288]),
+                (
+                    "kib",
+                    &[
+                        4, 32, 128, 256, 512, 1024, 2048, 4096, 8192, 32768, 131_072, 524_288,
+                    ],
+                ),
             ],
         }
     }
@@ -176,14 +190,20 @@ impl Call {
 
     /// The same GEMM or call of experts, on weights of `bytes` each. Group sizes vary that.
     pub(crate) fn with_weight_bytes(self, bytes: f64) -> Self {
-        Self { stored_bytes: self.stored_bytes / self.precision.bytes() * bytes, ..self }
+        Self {
+            stored_bytes: self.stored_bytes / self.precision.bytes() * bytes,
+            ..self
+        }
     }
 
     /// The same call of experts, whose input also holds `visits` to those of other GPUs.
     pub fn beside_remote(self, visits: f64) -> Self {
         let [hidden, width, ..] = self.shape;
         // Both GEMMs write zeros for them, which the activation and the final sum then read.
-        Self { remote_bytes: visits * (4.0 * hidden + 10.0 * width), ..self }
+        Self {
+            remote_bytes: visits * (4.0 * hidden + 10.0 * width),
+            ..self
+        }
     }
 
     /// `tokens` context tokens, which attend to a mean of `keys` tokens each.
@@ -214,7 +234,11 @@ impl Call {
 
     /// Like [`prefill`](Self::prefill), for latent attention.
     pub fn prefill_mla(precision: Precision, heads: f64, tokens: f64, keys: f64) -> Self {
-        let expanded = Heads { query: heads, kv: heads, dim: MLA_EXPANDED };
+        let expanded = Heads {
+            query: heads,
+            kv: heads,
+            dim: MLA_EXPANDED,
+        };
         Self {
             kernel: Kernel::PrefillMla,
             shape: [tokens * heads, keys, 1.0, 1.0],
@@ -237,7 +261,11 @@ impl Call {
 
     /// A collective over `gpus` whose result has `bytes`.
     pub fn collective(kernel: Kernel, gpus: f64, bytes: f64) -> Self {
-        let passes = if kernel == Kernel::AllReduce { 2.0 } else { 1.0 };
+        let passes = if kernel == Kernel::AllReduce {
+            2.0
+        } else {
+            1.0
+        };
         Self {
             kernel,
             precision: Precision::Bf16,
@@ -251,10 +279,21 @@ impl Call {
 
     /// Microseconds to move its bytes, and to do its arithmetic, at the data sheet's rates.
     pub(crate) fn limits_us(&self, gpu: &DataSheet) -> (f64, f64) {
-        let gb_s = if self.kernel.is_collective() { gpu.link_gb_s } else { gpu.memory_gb_s };
+        let gb_s = if self.kernel.is_collective() {
+            gpu.link_gb_s
+        } else {
+            gpu.memory_gb_s
+        };
         let weighted = matches!(self.kernel, Kernel::Gemm | Kernel::Experts);
-        let tflops = gpu.tflops(if weighted { self.precision } else { Precision::Bf16 });
-        ((self.stored_bytes + self.activation_bytes) / (gb_s * 1e3), self.flops / (tflops * 1e6))
+        let tflops = gpu.tflops(if weighted {
+            self.precision
+        } else {
+            Precision::Bf16
+        });
+        (
+            (self.stored_bytes + self.activation_bytes) / (gb_s * 1e3),
+            self.flops / (tflops * 1e6),
+        )
     }
 
     /// Microseconds to move its `remote_bytes` at the data sheet's rate.

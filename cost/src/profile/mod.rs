@@ -56,7 +56,15 @@ impl Profile {
     /// A profile with nothing but a data sheet.
     pub fn new(gpu: DataSheet) -> Self {
         let (provenance, releases, engines, kernels) = Default::default();
-        Self { version: VERSION, gpu, provenance, releases, engines, kernels, path: None }
+        Self {
+            version: VERSION,
+            gpu,
+            provenance,
+            releases,
+            engines,
+            kernels,
+            path: None,
+        }
     }
 
     /// The data sheets of the built-in GPUs.
@@ -69,8 +77,11 @@ impl Profile {
         if let Some(index) = sheet::position(name) {
             return Ok(Self::built_in(index).clone());
         }
-        let paths =
-            [name.into(), format!("{name}.toml").into(), Path::new(name).join("profile.toml")];
+        let paths = [
+            name.into(),
+            format!("{name}.toml").into(),
+            Path::new(name).join("profile.toml"),
+        ];
         match paths.iter().find(|path: &&PathBuf| path.is_file()) {
             Some(path) => Self::read(path).map(Arc::new),
             None if name.contains(['/', '.']) => Self::read(Path::new(name)).map(Arc::new),
@@ -96,7 +107,10 @@ impl Profile {
     /// Reads and checks a profile file.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let profile = Self::parse(&read_text(path, 16)?).map_err(|text| Error::file(path, text))?;
-        Ok(Self { path: Some(path.to_owned()), ..profile })
+        Ok(Self {
+            path: Some(path.to_owned()),
+            ..profile
+        })
     }
 
     fn parse(text: &str) -> Result<Self, String> {
@@ -113,9 +127,14 @@ impl Profile {
         let profile: Self = toml::from_str(text).map_err(|error| error.to_string())?;
         profile.gpu.check()?;
         for release in profile.releases.values() {
-            release.parse::<Version>().map_err(|error| format!("`releases`: {error}"))?;
+            release
+                .parse::<Version>()
+                .map_err(|error| format!("`releases`: {error}"))?;
         }
-        profile.kernels.iter().try_for_each(|surface| surface.grid().map(drop))?;
+        profile
+            .kernels
+            .iter()
+            .try_for_each(|surface| surface.grid().map(drop))?;
         let mut values = profile.engines.values().flat_map(|tuning| tuning.values());
         match values.find(|(_, value)| !(0.0..=1e9).contains(value)) {
             Some((name, value)) => Err(format!("`{name}` is {value}; it must be from 0 to 1e9")),
@@ -148,15 +167,18 @@ impl Profile {
         runtime: Runtime,
         suit: impl Fn(&Surface) -> bool,
     ) -> Option<&Surface> {
-        self.kernels.iter().filter(|surface| suit(surface)).min_by_key(|surface| {
-            let rank = match surface.engine {
-                Some(engine) if engine == runtime => 0,
-                None => 1,
-                // vLLM and SGLang share most of their kernel libraries.
-                Some(Runtime::Vllm | Runtime::SgLang) => 2,
-                Some(Runtime::TrtLlm) => 3,
-            };
-            (rank, std::cmp::Reverse(surface.timings))
-        })
+        self.kernels
+            .iter()
+            .filter(|surface| suit(surface))
+            .min_by_key(|surface| {
+                let rank = match surface.engine {
+                    Some(engine) if engine == runtime => 0,
+                    None => 1,
+                    // vLLM and SGLang share most of their kernel libraries.
+                    Some(Runtime::Vllm | Runtime::SgLang) => 2,
+                    Some(Runtime::TrtLlm) => 3,
+                };
+                (rank, std::cmp::Reverse(surface.timings))
+            })
     }
 }

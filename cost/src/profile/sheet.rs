@@ -59,7 +59,9 @@ impl DataSheet {
     /// How unlike two GPUs are: in generation first, then in their rates.
     pub(crate) fn distance(&self, other: &Self) -> f64 {
         let gap = |rate: fn(&Self) -> f64| libm::log(rate(self) / rate(other)).abs();
-        2.0 * (self.compute_capability - other.compute_capability).abs().min(1.0)
+        2.0 * (self.compute_capability - other.compute_capability)
+            .abs()
+            .min(1.0)
             + gap(|gpu| gpu.memory_gb_s)
             + gap(|gpu| gpu.bf16_tflops)
             + 0.5 * gap(|gpu| gpu.link_gb_s)
@@ -77,9 +79,12 @@ impl DataSheet {
             ("sm_count", Some(self.sm_count.into())),
             ("l2_mib", Some(self.l2_mib)),
         ];
-        let bad =
-            figures.iter().find(|(_, value)| value.is_some_and(|v| !(1.0..=1e6).contains(&v)));
-        bad.map_or(Ok(()), |(key, _)| Err(format!("`gpu.{key}` must be between 1 and 1,000,000")))
+        let bad = figures
+            .iter()
+            .find(|(_, value)| value.is_some_and(|v| !(1.0..=1e6).contains(&v)));
+        bad.map_or(Ok(()), |(key, _)| {
+            Err(format!("`gpu.{key}` must be between 1 and 1,000,000"))
+        })
     }
 }
 
@@ -126,10 +131,18 @@ pub(crate) static BUILT_IN: [BuiltIn; 8] = gpus! {
 pub(crate) fn position(name: &str) -> Option<usize> {
     let key = |name: &str| {
         let name = name.to_lowercase();
-        let noise = ["nvidia", "geforce", "sxm", "sxm4", "sxm5", "80gb", "hbm3", "server", "rtx"];
-        let words = name.split(['-', '_', ' ']).filter(|word| !noise.contains(word));
-        words.map(|word| word.trim_start_matches("rtx")).collect::<String>()
+        let noise = [
+            "nvidia", "geforce", "sxm", "sxm4", "sxm5", "80gb", "hbm3", "server", "rtx",
+        ];
+        let words = name
+            .split(['-', '_', ' '])
+            .filter(|word| !noise.contains(word));
+        words
+            .map(|word| word.trim_start_matches("rtx"))
+            .collect::<String>()
     };
     let wanted = key(name);
-    BUILT_IN.iter().position(|gpu| key(&gpu.sheet.name) == wanted)
+    BUILT_IN
+        .iter()
+        .position(|gpu| key(&gpu.sheet.name) == wanted)
 }

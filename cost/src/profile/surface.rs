@@ -39,7 +39,9 @@ pub struct Surface {
 impl Surface {
     /// Its kernel and precision, and whose implementation it is.
     pub fn name(&self) -> String {
-        let engine = self.engine.map(|engine| format!("{engine:?}").to_lowercase());
+        let engine = self
+            .engine
+            .map(|engine| format!("{engine:?}").to_lowercase());
         let words = [
             Some(self.kernel.to_string()),
             Some(self.dtype.to_string()),
@@ -59,9 +61,12 @@ impl Surface {
     pub(crate) fn grid(&self) -> Result<Grid, String> {
         let problem = |text: &str| format!("the surface `{}` {text}", self.name());
         let logs = |text: &str| {
-            let numbers = text.split_ascii_whitespace().map(|word| word.parse::<f64>().ok());
+            let numbers = text
+                .split_ascii_whitespace()
+                .map(|word| word.parse::<f64>().ok());
             let logs = numbers.map(|number| number.map(libm::log).filter(|log| log.abs() < 50.0));
-            logs.collect::<Option<Vec<_>>>().ok_or_else(|| problem("needs positive numbers"))
+            logs.collect::<Option<Vec<_>>>()
+                .ok_or_else(|| problem("needs positive numbers"))
         };
         let mut lines = self.axes.trim().lines();
         let mut knots = Vec::new();
@@ -74,7 +79,9 @@ impl Surface {
             knots.push(axis);
         }
         let mut values = logs(&self.percent_of_bound)?;
-        let cells = knots.iter().fold(1usize, |cells, axis| cells.saturating_mul(axis.len()));
+        let cells = knots
+            .iter()
+            .fold(1usize, |cells, axis| cells.saturating_mul(axis.len()));
         if values.len() != cells {
             return Err(problem(&format!(
                 "has {} values, but its axes need {cells}",
@@ -89,7 +96,12 @@ impl Surface {
             return Err(problem("needs a `remote_scale` of 0 or more"));
         }
         values.iter_mut().for_each(|log| *log -= libm::log(100.0));
-        Ok(Grid { floor_us: self.floor_us, remote_scale, knots, values })
+        Ok(Grid {
+            floor_us: self.floor_us,
+            remote_scale,
+            knots,
+            values,
+        })
     }
 }
 
@@ -119,7 +131,9 @@ impl Grid {
         let (mut corners, mut len) = ([(0, 1.0); 16], 1);
         for (knots, &size) in self.knots.iter().zip(&call.shape) {
             let place = libm::log(size);
-            let below = knots.partition_point(|&knot| knot <= place).saturating_sub(1);
+            let below = knots
+                .partition_point(|&knot| knot <= place)
+                .saturating_sub(1);
             let next = knots.get(below + 1);
             let share = next.map_or(0.0, |next| (place - knots[below]) / (next - knots[below]));
             for corner in &mut corners[..len] {
@@ -148,8 +162,10 @@ impl Grid {
     /// The part of a call's time that the grid gives.
     pub fn local_us(&self, call: &Call, gpu: &DataSheet) -> f64 {
         let corners = self.corners(call);
-        let terms =
-            corners.as_slice().iter().map(|&(at, weight)| weight * self.values[at as usize]);
+        let terms = corners
+            .as_slice()
+            .iter()
+            .map(|&(at, weight)| weight * self.values[at as usize]);
         self.bound_us(call, gpu) * libm::exp(terms.sum())
     }
 

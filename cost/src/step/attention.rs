@@ -46,17 +46,28 @@ impl Attention {
         let (attention, generation) = (shard.model.attention, gpu.compute_capability as u32);
         let is_older =
             runtime == Runtime::Vllm && !matches!(generation, 9 | 10) && attention.latent.is_none();
-        let tiles = if is_older && attention.sinks { TILE_ROWS / TRITON_TILE_ROWS } else { 1.0 };
+        let tiles = if is_older && attention.sinks {
+            TILE_ROWS / TRITON_TILE_ROWS
+        } else {
+            1.0
+        };
         let prefill = Table::new(|tokens, keys| layers.prefill(tokens * tiles, keys));
         // TensorRT-LLM's decode kernels, which all engines use on Blackwell, split by the longest.
         let splits_alike = runtime == Runtime::TrtLlm || generation == 10;
         Self {
             unsplit: (is_older && !attention.sinks).then(|| Unsplit::new(shard, &prefill, gpu)),
-            skew: if splits_alike { skew.min(1.0) } else { BALANCED_SKEW },
+            skew: if splits_alike {
+                skew.min(1.0)
+            } else {
+                BALANCED_SKEW
+            },
             prefill,
             decode: Table::new(|batch, context| layers.decode(batch, context)),
             full_layers: shard.model.full_layers().into(),
-            window: shard.model.window.map(|window| (window.tokens, window.layers.into())),
+            window: shard
+                .model
+                .window
+                .map(|window| (window.tokens, window.layers.into())),
         }
     }
 
@@ -89,13 +100,18 @@ impl Attention {
                 .unsplit
                 .as_ref()
                 .map_or(self.skew, |unsplit| unsplit.skew(batch).max(BALANCED_SKEW));
-            Decodes { row: Table::row(batch), per_token: (1.0 - skew) / batch, skew }
+            Decodes {
+                row: Table::row(batch),
+                per_token: (1.0 - skew) / batch,
+                skew,
+            }
         })
     }
 
     /// The decoding requests, as a batch of their own.
     pub fn decodes(&self, shape: &BatchShape) -> f64 {
-        self.prepare(shape.decodes).map_or(0.0, |decodes| self.prepared(decodes, shape))
+        self.prepare(shape.decodes)
+            .map_or(0.0, |decodes| self.prepared(decodes, shape))
     }
 
     /// The same, given what [`prepare`](Self::prepare) made of their count.
@@ -130,7 +146,10 @@ impl Attention {
         window: u32,
     ) -> f64 {
         let longest = f64::from(shape.longest_kv.min(window));
-        self.decode.along(decodes.row, decodes.per_token * kv_tokens + decodes.skew * longest + 1.0)
+        self.decode.along(
+            decodes.row,
+            decodes.per_token * kv_tokens + decodes.skew * longest + 1.0,
+        )
     }
 
     /// Chunks cost what a uniform batch with as many tokens and query-key pairs does, but no less
@@ -148,6 +167,8 @@ impl Attention {
             cached += prefix.min(window);
         }
         let count = chunks.len() as f64;
-        self.prefill.at(tokens, pairs / tokens.max(1.0)).max(self.decode.at(count, cached / count))
+        self.prefill
+            .at(tokens, pairs / tokens.max(1.0))
+            .max(self.decode.at(count, cached / count))
     }
 }

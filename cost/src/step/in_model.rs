@@ -24,10 +24,19 @@ pub(super) struct InModel {
 
 pub(super) fn in_model(call: &Call, kernels: &Kernels, tuning: &Tuning) -> InModel {
     let (gpu, chosen) = (kernels.gpu, kernels.chosen(call));
-    let (timed, remote) = (chosen.grid.local_us(call, gpu), chosen.grid.remote_us(call, gpu));
+    let (timed, remote) = (
+        chosen.grid.local_us(call, gpu),
+        chosen.grid.remote_us(call, gpu),
+    );
     if call.kernel.is_collective() {
-        let rival = chosen.rival.as_ref().map_or(timed, |rival| rival.time_us(call, gpu));
-        return InModel { time_us: timed.min(rival), heat_us: 0.0 };
+        let rival = chosen
+            .rival
+            .as_ref()
+            .map_or(timed, |rival| rival.time_us(call, gpu));
+        return InModel {
+            time_us: timed.min(rival),
+            heat_us: 0.0,
+        };
     }
     let (bound, (memory, compute)) = (call.roofline_us(gpu), call.limits_us(gpu));
     let floor = chosen.grid.floor_us.min(timed - bound).max(0.0);
@@ -39,8 +48,12 @@ pub(super) fn in_model(call: &Call, kernels: &Kernels, tuning: &Tuning) -> InMod
 
     let computing = work * compute * compute / (bound * bound);
     let two_dies = gpu.compute_capability as u32 == 10;
-    let memory_scale =
-        tuning.memory_scale * if two_dies { tuning.blackwell_memory_scale } else { 1.0 };
+    let memory_scale = tuning.memory_scale
+        * if two_dies {
+            tuning.blackwell_memory_scale
+        } else {
+            1.0
+        };
     let heat = computing * (tuning.compute_scale - 1.0) * draw(call.kernel, gpu, bound / timed);
     InModel {
         time_us: (floor + chosen.wrapping_us) * tuning.floor_share

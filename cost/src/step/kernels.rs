@@ -66,7 +66,11 @@ impl<'a> Kernels<'a> {
             let [backend, usual] =
                 [backend, usual].map(|it| it.filter(|_| kernel == Kernel::Experts));
             let is_fused = kernel == Kernel::AllReduce && fuses_all_reduce(gpu, facts);
-            let author = if is_fused { Runtime::TrtLlm } else { facts.runtime };
+            let author = if is_fused {
+                Runtime::TrtLlm
+            } else {
+                facts.runtime
+            };
             let (owner, surface) = nearest(profile, kernel, precision, author, backend).expect(
                 "the built-in profiles have every kernel in bf16, and backends are checked",
             );
@@ -74,7 +78,9 @@ impl<'a> Kernels<'a> {
                 (other.kernel, other.dtype, other.backend) == (kernel, surface.dtype, usual)
                     && was_timed_near(other, shard)
             };
-            let surface = usual.and_then(|_| owner.surface(author, is_usual)).unwrap_or(surface);
+            let surface = usual
+                .and_then(|_| owner.surface(author, is_usual))
+                .unwrap_or(surface);
             if !std::ptr::eq(owner, profile) || surface.dtype != precision {
                 let (name, dtype) = (&owner.gpu.name, surface.dtype);
                 borrowed.push(format!("{precision} {kernel} from {dtype} on {name}"));
@@ -84,7 +90,11 @@ impl<'a> Kernels<'a> {
                 Kernel::Gemm => precision == Precision::Fp8Block,
                 _ => precision != Precision::Bf16,
             };
-            let years_older = if is_young { years_older(owner, facts) } else { 0.0 };
+            let years_older = if is_young {
+                years_older(owner, facts)
+            } else {
+                0.0
+            };
             let grid = surface.grid().map_err(Error::Invalid)?;
             let has_rival =
                 is_fused && facts.runtime == Runtime::Vllm && facts.version >= VLLM_MULTICASTS;
@@ -110,7 +120,12 @@ impl<'a> Kernels<'a> {
                 "This profile of {name} lacks some kernels, which borrow their efficiency: {list}."
             ));
         }
-        if shard.model.weights.iter().any(|group| group.format.is_weight_only) {
+        if shard
+            .model
+            .weights
+            .iter()
+            .any(|group| group.format.is_weight_only)
+        {
             notes.push(format!(
                 "The {weights} weights are widened to 16 bits as they are read, so they save memory traffic but not arithmetic."
             ));
@@ -126,7 +141,15 @@ impl<'a> Kernels<'a> {
         let fuses_routers = facts.runtime == Runtime::Vllm
             && facts.version >= VLLM_FUSES_ROUTERS
             && matches!(gpu.compute_capability as u32, 9 | 10);
-        Ok(Self { gpu, chosen, fuses_norms, is_compiled, are_hand_written, fuses_routers, notes })
+        Ok(Self {
+            gpu,
+            chosen,
+            fuses_norms,
+            is_compiled,
+            are_hand_written,
+            fuses_routers,
+            notes,
+        })
     }
 
     /// Fails unless `backend` can price the experts of `model`.
@@ -136,7 +159,14 @@ impl<'a> Kernels<'a> {
         backend: MoeBackend,
     ) -> Result<(), Error> {
         let is_timed = |precision| {
-            nearest(profile, Kernel::Experts, precision, Runtime::Vllm, Some(backend)).is_some()
+            nearest(
+                profile,
+                Kernel::Experts,
+                precision,
+                Runtime::Vllm,
+                Some(backend),
+            )
+            .is_some()
         };
         let mut formats = model.groups_of(Matrix::Experts).map(|group| group.format);
         let problem = if model.experts.is_none() {
@@ -149,11 +179,16 @@ impl<'a> Kernels<'a> {
         } else {
             return Ok(());
         };
-        Err(Error::Invalid(format!("{problem}; leave out --moe-backend")))
+        Err(Error::Invalid(format!(
+            "{problem}; leave out --moe-backend"
+        )))
     }
 
     pub fn chosen(&self, call: &Call) -> &Chosen {
-        let found = self.chosen.iter().find(|chosen| chosen.key == (call.kernel, call.precision));
+        let found = self
+            .chosen
+            .iter()
+            .find(|chosen| chosen.key == (call.kernel, call.precision));
         found.expect("`needed` lists every kernel that a step calls")
     }
 }
@@ -162,7 +197,11 @@ fn needed(shard: &Shard) -> Vec<(Kernel, Precision)> {
     let (model, parallelism) = (&shard.model, shard.parallelism);
     let mut needed = vec![(Kernel::Gemm, Precision::Bf16)];
     for group in &model.weights {
-        let kernel = if group.matrix == Matrix::Experts { Kernel::Experts } else { Kernel::Gemm };
+        let kernel = if group.matrix == Matrix::Experts {
+            Kernel::Experts
+        } else {
+            Kernel::Gemm
+        };
         let key = (kernel, group.format.kernel_precision());
         if !needed.contains(&key) {
             needed.push(key);
@@ -184,7 +223,11 @@ fn needed(shard: &Shard) -> Vec<(Kernel, Precision)> {
 
 /// The engine's own choice of experts, where that is not the one that a profile has most timings of.
 fn usual_backend(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<MoeBackend> {
-    let is_spread = shard.experts().filter(|_| facts.runtime == Runtime::Vllm)?.groups > 1.0;
+    let is_spread = shard
+        .experts()
+        .filter(|_| facts.runtime == Runtime::Vllm)?
+        .groups
+        > 1.0;
     match (shard.model.precision, gpu.compute_capability as u32) {
         (Precision::Fp8Block, 9) if is_spread && facts.version >= VLLM_SPREADS_WITH_CUTLASS => {
             Some(MoeBackend::Cutlass)
@@ -197,11 +240,16 @@ fn usual_backend(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<
 
 /// Whether the hidden size and the experts' width are within a factor of two of those timed.
 fn was_timed_near(experts: &Surface, shard: &Shard) -> bool {
-    let sizes = [shard.model.hidden.into(), shard.experts().map_or(0.0, |local| local.width)];
+    let sizes = [
+        shard.model.hidden.into(),
+        shard.experts().map_or(0.0, |local| local.width),
+    ];
     let is_near = |(knots, size): (&Vec<f64>, f64)| {
         knots[0] <= libm::log(2.0 * size) && libm::log(size / 2.0) <= knots[knots.len() - 1]
     };
-    experts.grid().is_ok_and(|grid| grid.knots.iter().zip(sizes).all(is_near))
+    experts
+        .grid()
+        .is_ok_and(|grid| grid.knots.iter().zip(sizes).all(is_near))
 }
 
 /// Whether the engine uses TensorRT-LLM's all-reduce, which takes in the next norm.
@@ -220,7 +268,9 @@ fn wrapping_us(profile: &Profile, bare: &Surface, runtime: Runtime) -> f64 {
         return 0.0;
     }
     let suit = |surface: &Surface| (surface.kernel, surface.dtype) == (bare.kernel, bare.dtype);
-    let operator = profile.neighbours().find_map(|other| other.surface(runtime, suit));
+    let operator = profile
+        .neighbours()
+        .find_map(|other| other.surface(runtime, suit));
     operator.map_or(0.0, |operator| (operator.floor_us - bare.floor_us).max(0.0))
 }
 
@@ -231,8 +281,13 @@ fn years_older(profile: &Profile, facts: &EngineFacts) -> f64 {
         Runtime::TrtLlm => f64::from(major) * 100.0 + f64::from(minor) / 3.0,
         Runtime::SgLang => f64::from(major) * 100.0 + f64::from(minor) + f64::from(patch) / 15.0,
     };
-    let timed = profile.releases.get(&facts.runtime).and_then(|release| release.parse().ok());
-    timed.map_or(0.0, |timed| (year(timed) - year(facts.version)).clamp(0.0, 1.0))
+    let timed = profile
+        .releases
+        .get(&facts.runtime)
+        .and_then(|release| release.parse().ok());
+    timed.map_or(0.0, |timed| {
+        (year(timed) - year(facts.version)).clamp(0.0, 1.0)
+    })
 }
 
 /// The best surface. Those of a like precision come first, on this GPU and then on the most similar.
@@ -277,9 +332,21 @@ fn nearest(
             (backend.is_none() && !only_author) || generation(other) == generation(profile)
         };
         // The built-in timings of the same GPU in one precision beat a user's in the next best.
-        let twin = || profile.neighbours().next().filter(|twin| twin.gpu.name == profile.gpu.name);
-        let own = dtypes.chunks(1).find_map(|one| on(profile, one).or_else(|| on(twin()?, one)));
-        own.or_else(|| profile.neighbours().filter(is_near).find_map(|other| on(other, dtypes)))
+        let twin = || {
+            profile
+                .neighbours()
+                .next()
+                .filter(|twin| twin.gpu.name == profile.gpu.name)
+        };
+        let own = dtypes
+            .chunks(1)
+            .find_map(|one| on(profile, one).or_else(|| on(twin()?, one)));
+        own.or_else(|| {
+            profile
+                .neighbours()
+                .filter(is_near)
+                .find_map(|other| on(other, dtypes))
+        })
     };
     // Blackwell GPUs share their links, so one's all-reduce stands in well for another's.
     let same_links = kernel == Kernel::AllReduce && generation(profile) == 10;

@@ -56,14 +56,25 @@ impl<'a> Layers<'a> {
             let formats = |matrix| shard.model.groups_of(matrix).map(|group| group.format);
             formats(Matrix::SharedUp).eq(formats(Matrix::Experts))
         };
-        if let Some(experts) =
-            shard.model.experts.as_mut().filter(|e| fuses && e.shared_width == e.width)
+        if let Some(experts) = shard
+            .model
+            .experts
+            .as_mut()
+            .filter(|e| fuses && e.shared_width == e.width)
         {
             (experts.shared_width, fused_experts) = (0, 1.0);
         }
         let experts = shard.model.experts.zip(shard.experts());
         let routing = experts.map(|(all, local)| Routing::new(all, local, tuning.routing_skew));
-        Self { linears: shard.linears(), shard, kernels, runtime, tuning, routing, fused_experts }
+        Self {
+            linears: shard.linears(),
+            shard,
+            kernels,
+            runtime,
+            tuning,
+            routing,
+            fused_experts,
+        }
     }
 
     fn time(&self, call: Call) -> f64 {
@@ -71,17 +82,28 @@ impl<'a> Layers<'a> {
     }
 
     fn linear(&self, linear: &Linear, tokens: f64) -> InModel {
-        let call =
-            Call::gemm(linear.format.kernel_precision(), tokens, linear.outputs, linear.inputs)
-                .with_weight_bytes(linear.format.bytes);
+        let call = Call::gemm(
+            linear.format.kernel_precision(),
+            tokens,
+            linear.outputs,
+            linear.inputs,
+        )
+        .with_weight_bytes(linear.format.bytes);
         let InModel { time_us, heat_us } = in_model(&call, self.kernels, &self.tuning);
-        InModel { time_us: linear.layers * time_us, heat_us: linear.layers * heat_us }
+        InModel {
+            time_us: linear.layers * time_us,
+            heat_us: linear.layers * heat_us,
+        }
     }
 
     /// A kernel that does little but read and write `bytes`. The L2 cache serves it while they fit.
     fn small_kernel(&self, bytes: f64) -> f64 {
         let gpu = self.kernels.gpu;
-        let sm_gb_s = if self.kernels.are_hand_written { HAND_WRITTEN_SM_GB_S } else { SM_GB_S };
+        let sm_gb_s = if self.kernels.are_hand_written {
+            HAND_WRITTEN_SM_GB_S
+        } else {
+            SM_GB_S
+        };
         let cache_gb_s = sm_gb_s * f64::from(gpu.sm_count);
         let memory_gb_s = cache_gb_s.min(gpu.memory_gb_s * COPY_EFFICIENCY);
         let missed = (bytes / gpu.l2_bytes() - 0.7).clamp(0.0, 1.0);
@@ -111,22 +133,41 @@ impl<'a> Layers<'a> {
     /// many calls again, latent attention thrice as many, and quantizing by block a quarter more.
     pub fn launches(&self) -> f64 {
         let model = &self.shard.model;
-        let dense = if self.kernels.is_compiled { COMPILED_LAUNCHES } else { 1.0 };
-        let latent = if model.attention.latent.is_some() { 3.0 } else { 0.0 };
+        let dense = if self.kernels.is_compiled {
+            COMPILED_LAUNCHES
+        } else {
+            1.0
+        };
+        let latent = if model.attention.latent.is_some() {
+            3.0
+        } else {
+            0.0
+        };
         let wrapped = self.runtime == Runtime::Vllm
             && self.kernels.gpu.compute_capability >= 10.0
             && self.linears.iter().any(|linear| {
-                matches!(linear.format.kernel_precision(), Precision::Fp8 | Precision::Nvfp4)
+                matches!(
+                    linear.format.kernel_precision(),
+                    Precision::Fp8 | Precision::Nvfp4
+                )
             });
         let each = dense + latent + if wrapped { WRAPPED_LAUNCHES } else { 0.0 };
         let layers = each * f64::from(model.layers) + self.shard.expert_layers();
-        if model.precision == Precision::Fp8Block { 1.25 * layers } else { layers }
+        if model.precision == Precision::Fp8Block {
+            1.25 * layers
+        } else {
+            layers
+        }
     }
 
     /// The same with piecewise graphs, which leave a graph and attention to launch in each layer.
     pub fn piecewise_launches(&self) -> f64 {
         let model = &self.shard.model;
-        let latent = if model.attention.latent.is_some() { 2.0 } else { 1.0 };
+        let latent = if model.attention.latent.is_some() {
+            2.0
+        } else {
+            1.0
+        };
         PIECEWISE_LAUNCHES * latent * f64::from(model.layers)
     }
 
@@ -138,26 +179,44 @@ impl<'a> Layers<'a> {
     /// The projections and dense MLPs, the small kernels, the collectives, and the throttling of the
     /// first that the others leave. The limit is on the mean power, so they make room for the GEMMs.
     pub fn body(&self, tokens: f64) -> [f64; 4] {
-        let each = self.linears.iter().map(|linear| self.linear(linear, tokens));
-        let (gemms, heat) =
-            each.fold((0.0, 0.0), |sum, one| (sum.0 + one.time_us, sum.1 + one.heat_us));
+        let each = self
+            .linears
+            .iter()
+            .map(|linear| self.linear(linear, tokens));
+        let (gemms, heat) = each.fold((0.0, 0.0), |sum, one| {
+            (sum.0 + one.time_us, sum.1 + one.heat_us)
+        });
         let (elementwise, collectives) = (self.elementwise(tokens), self.collectives(tokens));
         let relief = heat.min(self.relief() * (elementwise + collectives));
-        [gemms + self.fp32_routers(tokens) - relief, elementwise, collectives, heat - relief]
+        [
+            gemms + self.fp32_routers(tokens) - relief,
+            elementwise,
+            collectives,
+            heat - relief,
+        ]
     }
 
     /// What routers in fp32 take beyond those in bf16: a cast, the arithmetic on plain cores, and the
     /// sum of its slices.
     fn fp32_routers(&self, tokens: f64) -> f64 {
         let (model, gpu) = (&self.shard.model, self.kernels.gpu);
-        let Some(experts) = model.experts.filter(|experts| experts.fp32_router) else { return 0.0 };
-        let lanes =
-            if gpu.compute_capability == 8.0 { 64.0 } else { 128.0 } * f64::from(gpu.sm_count);
+        let Some(experts) = model.experts.filter(|experts| experts.fp32_router) else {
+            return 0.0;
+        };
+        let lanes = if gpu.compute_capability == 8.0 {
+            64.0
+        } else {
+            128.0
+        } * f64::from(gpu.sm_count);
         let products = tokens * f64::from(model.hidden) * f64::from(experts.count);
         let cast = self.small_kernel(3.0 * self.hidden_bytes(tokens));
         let arithmetic = products / (lanes * FP32_LANE_MHZ);
         let is_fused = self.kernels.fuses_routers && tokens <= FUSED_ROUTER_TOKENS;
-        let apart = if is_fused { 0.0 } else { cast + self.tuning.small_kernel_us };
+        let apart = if is_fused {
+            0.0
+        } else {
+            cast + self.tuning.small_kernel_us
+        };
         self.shard.expert_layers() * (arithmetic + apart)
     }
 
@@ -167,12 +226,22 @@ impl<'a> Layers<'a> {
         let (layers, expert_layers) = (f64::from(model.layers), self.shard.expert_layers());
         let over = |values: f64| self.small_kernel(2.0 * tokens * values);
         // A norm reads and writes both the stream and the residual.
-        let saved = if self.kernels.fuses_norms { self.tuning.small_kernel_us } else { 0.0 };
+        let saved = if self.kernels.fuses_norms {
+            self.tuning.small_kernel_us
+        } else {
+            0.0
+        };
         let norms = 2.0 * (over(4.0 * f64::from(model.hidden)) - saved);
         let normed = model.attention.qk_norm.is_some() || model.attention.latent.is_some();
         let rotary =
             if normed { 2.0 } else { 1.0 } * over(2.0 * (heads.query + heads.kv) * heads.dim);
-        let activation = |width| if width > 0 { over(3.0 * self.shard.split(width)) } else { 0.0 };
+        let activation = |width| {
+            if width > 0 {
+                over(3.0 * self.shard.split(width))
+            } else {
+                0.0
+            }
+        };
         let shared = model.experts.map_or(0, |experts| experts.shared_width);
         // TensorRT-LLM fuses a per-tensor scale into the kernel before. The others run a kernel for it.
         let scales_apart =
@@ -191,7 +260,9 @@ impl<'a> Layers<'a> {
         layers * (norms + rotary + queries)
             + (layers - expert_layers) * activation(model.intermediate)
             + expert_layers * (activation(shared) + around_experts)
-            + scaled.map(|linear| linear.layers * over(1.5 * linear.inputs)).sum::<f64>()
+            + scaled
+                .map(|linear| linear.layers * over(1.5 * linear.inputs))
+                .sum::<f64>()
     }
 
     /// The all-reduces after attention and after the MLP, and the sends between pipeline stages.
@@ -200,7 +271,11 @@ impl<'a> Layers<'a> {
         let all_reduce = self.collective(Kernel::AllReduce, parallelism.tensor, bytes);
         let send = HOP_US + 2.0 * bytes / (self.kernels.gpu.link_gb_s * 1e3 * COPY_EFFICIENCY);
         // Waiting for the last GPU to arrive takes about as long as a small kernel.
-        let wait = if parallelism.tensor > 1 { self.tuning.small_kernel_us } else { 0.0 };
+        let wait = if parallelism.tensor > 1 {
+            self.tuning.small_kernel_us
+        } else {
+            0.0
+        };
         let layers = f64::from(self.shard.model.layers);
         // A norm over all heads sums two numbers for each token over the GPUs, between two kernels.
         let norm = match self.shard.model.attention.qk_norm {
@@ -221,8 +296,10 @@ impl<'a> Layers<'a> {
         };
         let (model, (visits, touched)) = (&self.shard.model, routing.busiest(tokens));
         let remote = (routing.visits(tokens) - visits).max(0.0);
-        let (visits, touched) =
-            (visits + self.fused_experts * tokens, touched + self.fused_experts);
+        let (visits, touched) = (
+            visits + self.fused_experts * tokens,
+            touched + self.fused_experts,
+        );
         let mut time_us = 0.0;
         for group in model.groups_of(Matrix::Experts) {
             let precision = group.format.kernel_precision();
@@ -238,7 +315,9 @@ impl<'a> Layers<'a> {
     /// copying those into place. The rank with the most, `tokens`, sets the pace.
     pub fn exchange(&self, tokens: f64) -> f64 {
         let ranks = self.shard.parallelism.data;
-        let Some(routing) = self.routing.as_ref().filter(|_| ranks > 1) else { return 0.0 };
+        let Some(routing) = self.routing.as_ref().filter(|_| ranks > 1) else {
+            return 0.0;
+        };
         let pooled = tokens * f64::from(ranks);
         let gather = |bytes| self.collective(Kernel::AllGather, ranks, bytes);
         let states = gather(self.hidden_bytes(pooled)) + self.tuning.small_kernel_us;
@@ -255,7 +334,11 @@ impl<'a> Layers<'a> {
             self.linear(&self.shard.head(), rows).time_us,
             STEP_KERNELS * self.small_kernel(0.0)
                 + SAMPLER_PASSES * self.small_kernel(4.0 * logits),
-            self.collective(Kernel::AllGather, self.shard.parallelism.tensor, 2.0 * logits),
+            self.collective(
+                Kernel::AllGather,
+                self.shard.parallelism.tensor,
+                2.0 * logits,
+            ),
         ]
     }
 

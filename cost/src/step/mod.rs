@@ -104,9 +104,16 @@ struct Price {
 impl Price {
     #[inline]
     fn time(self) -> StepTime {
-        let device = if self.kernels > self.launching { self.kernels } else { self.launching };
+        let device = if self.kernels > self.launching {
+            self.kernels
+        } else {
+            self.launching
+        };
         // A signed count converts in one instruction, and no step is negative or takes centuries.
-        StepTime { host: self.host, device: Nanos((device * 1e3 + 0.5) as i64 as u64) }
+        StepTime {
+            host: self.host,
+            device: Nanos((device * 1e3 + 0.5) as i64 as u64),
+        }
     }
 }
 
@@ -161,12 +168,19 @@ impl StepModel {
     ) -> Self {
         let layers = Layers::new(shard, kernels, facts.runtime, tuning);
         let body = drafter_share(shard, facts);
-        let drafter = facts.speculation.filter(|_| body > 0.0).map(|speculation| Drafter {
-            passes: speculation.tokens.into(),
-            body,
-            // A smaller model has the same vocabulary, and its width goes with the cube root.
-            head: if speculation.method == DraftMethod::Eagle { 1.0 } else { libm::cbrt(body) },
-        });
+        let drafter = facts
+            .speculation
+            .filter(|_| body > 0.0)
+            .map(|speculation| Drafter {
+                passes: speculation.tokens.into(),
+                body,
+                // A smaller model has the same vocabulary, and its width goes with the cube root.
+                head: if speculation.method == DraftMethod::Eagle {
+                    1.0
+                } else {
+                    libm::cbrt(body)
+                },
+            });
         let mut model = Self {
             body: Curve::new(|tokens| layers.body(tokens)),
             head: Curve::new(|rows| layers.head(rows)),
@@ -190,20 +204,30 @@ impl StepModel {
         };
         if drafter.is_none() {
             let prepare = |n| {
-                let ranks =
-                    [BatchShape { tokens: n, decodes: n, sampled: n, ..Default::default() }];
+                let ranks = [BatchShape {
+                    tokens: n,
+                    decodes: n,
+                    sampled: n,
+                    ..Default::default()
+                }];
                 let (pass, price) = model.work(&ranks);
                 Some((
                     Price {
-                        kernels: Pass { attention: 0.0, relief: 0.0, ..pass }.total(),
+                        kernels: Pass {
+                            attention: 0.0,
+                            relief: 0.0,
+                            ..pass
+                        }
+                        .total(),
                         ..price
                     },
                     pass.heat,
                     model.attention.prepare(n)?,
                 ))
             };
-            model.prepared =
-                (1..=facts.max_num_seqs.min(MOST_PREPARED)).filter_map(prepare).collect();
+            model.prepared = (1..=facts.max_num_seqs.min(MOST_PREPARED))
+                .filter_map(prepare)
+                .collect();
         }
         model
     }
@@ -211,7 +235,9 @@ impl StepModel {
     /// Where the time of the step goes. The parts of a rank are those of the slowest.
     pub fn breakdown(&self, ranks: &[BatchShape]) -> Breakdown {
         let (padded, price) = self.work(ranks);
-        let real = self.pass(ranks, |shape| shape.tokens.saturating_sub(shape.padding_tokens));
+        let real = self.pass(ranks, |shape| {
+            shape.tokens.saturating_sub(shape.padding_tokens)
+        });
         let time = price.time();
         // Each part takes what is left at most, so that rounding never breaks the sum.
         let mut left = time.device;
@@ -250,7 +276,12 @@ impl StepModel {
         }
         let graph = self.graphs.size_for(widest, has_context);
         let pass = self.pass(ranks, |shape| graph.unwrap_or(shape.tokens));
-        let Tuning { host_step_us, host_request_us, offload_scan_ns, .. } = self.tuning;
+        let Tuning {
+            host_step_us,
+            host_request_us,
+            offload_scan_ns,
+            ..
+        } = self.tuning;
         let host = host_step_us
             + host_request_us * requests as f64
             + offload_scan_ns * 1e-3 * f64::from(scanned);
@@ -262,7 +293,14 @@ impl StepModel {
             Some(_) if self.graphs.are_piecewise(has_context) => self.piecewise_us + unhidden,
             Some(_) => 0.0,
         };
-        (pass, Price { kernels: pass.total(), launching, host: Nanos::from_micros(host) })
+        (
+            pass,
+            Price {
+                kernels: pass.total(),
+                launching,
+                host: Nanos::from_micros(host),
+            },
+        )
     }
 
     /// The slowest rank's own kernels, and the experts that all ranks share.
@@ -277,18 +315,39 @@ impl StepModel {
             widest = widest.max(tokens(shape));
         }
         let ([experts], [exchange]) = (self.experts.at(pooled), self.exchange.at(widest.into()));
-        Pass { experts, collectives: slowest.collectives + exchange, ..slowest }
+        Pass {
+            experts,
+            collectives: slowest.collectives + exchange,
+            ..slowest
+        }
     }
 
     fn rank(&self, shape: &BatchShape, tokens: f64) -> Pass {
         let body = self.body.at(tokens);
-        let head = self.head.at(f64::from(shape.sampled) + f64::from(shape.drafts));
+        let head = self
+            .head
+            .at(f64::from(shape.sampled) + f64::from(shape.drafts));
         let [gemm, elementwise, collectives] = std::array::from_fn(|part| body[part] + head[part]);
         let attention = self.attention.time(shape);
-        let drafting = self.drafter.map_or(0.0, |drafter| self.drafting(drafter, shape, attention));
+        let drafting = self
+            .drafter
+            .map_or(0.0, |drafter| self.drafting(drafter, shape, attention));
         let heat = body[3];
-        let relief = if shape.has_context() { 0.0 } else { lesser(heat, self.relief * attention) };
-        Pass { gemm, elementwise, collectives, experts: 0.0, attention, drafting, heat, relief }
+        let relief = if shape.has_context() {
+            0.0
+        } else {
+            lesser(heat, self.relief * attention)
+        };
+        Pass {
+            gemm,
+            elementwise,
+            collectives,
+            experts: 0.0,
+            attention,
+            drafting,
+            heat,
+            relief,
+        }
     }
 
     /// The drafter's first pass takes all the step's tokens, and each later one a token a request.
@@ -327,7 +386,11 @@ impl CostModel for StepModel {
     }
 
     fn front_end(&self, prompt_len: u32) -> FrontEnd {
-        let Tuning { intake_token_us, delivery_us, .. } = self.tuning;
+        let Tuning {
+            intake_token_us,
+            delivery_us,
+            ..
+        } = self.tuning;
         FrontEnd {
             intake: Nanos::from_micros(intake_token_us * (REQUEST_TOKENS + f64::from(prompt_len))),
             delivery: Nanos::from_micros(delivery_us),

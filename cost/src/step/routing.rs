@@ -45,9 +45,18 @@ impl Routing {
     /// The visits to the busiest GPU's experts, and how many of them are touched.
     pub fn busiest(&self, tokens: f64) -> (f64, f64) {
         let LocalExperts { count, groups, .. } = self.local;
-        let missed = self.log_miss.iter().map(|log| libm::exp(log * tokens)).sum::<f64>() / 8.0;
+        let missed = self
+            .log_miss
+            .iter()
+            .map(|log| libm::exp(log * tokens))
+            .sum::<f64>()
+            / 8.0;
         // The expected greatest of `groups` shares of a fixed total, in standard deviations.
-        let lead = if groups > 1.0 { (2.0 * libm::log(groups)).sqrt() - 0.61 } else { 0.0 };
+        let lead = if groups > 1.0 {
+            (2.0 * libm::log(groups)).sqrt() - 0.61
+        } else {
+            0.0
+        };
         let touched = count * (1.0 - missed);
         let touched = (touched + lead * (touched * missed).sqrt()).clamp(1.0, count);
         let visits = self.visits(tokens) / groups;
@@ -69,7 +78,15 @@ mod tests {
             shared_width: 0,
             fp32_router: false,
         };
-        Routing::new(experts, LocalExperts { count: 128.0 / groups, width: 1.0, groups }, skew)
+        Routing::new(
+            experts,
+            LocalExperts {
+                count: 128.0 / groups,
+                width: 1.0,
+                groups,
+            },
+            skew,
+        )
     }
 
     #[test]

@@ -97,7 +97,9 @@ impl Table {
     pub fn new(time: impl Fn(f64, f64) -> f64) -> Self {
         let mut values = Box::new([0.0; SIDE * SIDE]);
         for (row, queries) in values.chunks_mut(SIDE).zip(Octaves::knots()) {
-            row.iter_mut().zip(Octaves::knots()).for_each(|(at, keys)| *at = time(queries, keys));
+            row.iter_mut()
+                .zip(Octaves::knots())
+                .for_each(|(at, keys)| *at = time(queries, keys));
             make_rising(row, 1);
         }
         (0..SIDE).for_each(|column| make_rising(&mut values[column..], SIDE));
@@ -108,7 +110,10 @@ impl Table {
     #[inline]
     pub fn row(queries: f64) -> Row {
         let (cell, share) = Octaves::locate(queries);
-        Row { start: cell * SIDE, share }
+        Row {
+            start: cell * SIDE,
+            share,
+        }
     }
 
     #[inline(always)]
@@ -142,7 +147,10 @@ mod tests {
         let table = Table::new(|queries, keys| 5.0 + queries * keys);
         for x in [1.0, 3.0, 37.0, 1500.0, 65536.0, 1e9] {
             assert!((curve.at(x)[0] / (3.0 + 2.0 * x) - 1.0).abs() < 1e-9, "{x}");
-            assert!((table.at(x, 777.0) / (5.0 + x * 777.0) - 1.0).abs() < 1e-9, "{x}");
+            assert!(
+                (table.at(x, 777.0) / (5.0 + x * 777.0) - 1.0).abs() < 1e-9,
+                "{x}"
+            );
         }
     }
 

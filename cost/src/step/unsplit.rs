@@ -61,7 +61,10 @@ impl Unsplit {
         let (batch, longest) = (f64::from(shape.decodes), shape.longest_kv.min(window));
         let (mut widest, mut deepest) = (0, longest);
         for chunk in &shape.chunks {
-            (widest, deepest) = (widest.max(chunk.tokens), deepest.max(chunk.prefix.min(window)));
+            (widest, deepest) = (
+                widest.max(chunk.tokens),
+                deepest.max(chunk.prefix.min(window)),
+            );
         }
         let filled = kv_tokens / self.l2_tokens;
         let keys = (kv_tokens + TILE_OVERHEAD_KEYS * batch) * (1.0 + MISS_STALL * filled.min(1.0));

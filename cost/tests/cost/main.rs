@@ -38,7 +38,11 @@ fn facts(deployment: &Deployment) -> EngineFacts {
         max_model_len: 4096,
         kv_rule: KvRule::ShareOfTotal(0.9),
         kv_groups: deployment.platform().kv_groups,
-        graphs: Graphs { decode: sizes.clone(), context: sizes, padding: true },
+        graphs: Graphs {
+            decode: sizes.clone(),
+            context: sizes,
+            padding: true,
+        },
         speculation: None,
     }
 }
@@ -57,5 +61,10 @@ fn decodes(count: u32, context: u32) -> BatchShape {
 }
 
 fn chunk(tokens: u32, prefix: u32) -> BatchShape {
-    BatchShape { tokens, chunks: vec![Chunk { tokens, prefix }], sampled: 1, ..Default::default() }
+    BatchShape {
+        tokens,
+        chunks: vec![Chunk { tokens, prefix }],
+        sampled: 1,
+        ..Default::default()
+    }
 }

@@ -9,7 +9,10 @@ fn read(changes: Value) -> Result<Model, String> {
         "intermediate_size": 1024, "num_hidden_layers": 4, "num_attention_heads": 8,
         "vocab_size": 1000, "max_position_embeddings": 2048,
     });
-    config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    config
+        .as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
     Model::find(folder.path().to_str().unwrap()).map_err(|error| error.to_string())
@@ -34,7 +37,10 @@ fn an_id_gives_that_checkpoints_own_facts() {
         assert_eq!(facts, (weights, kv, context), "{id}");
     }
     for name in Model::names() {
-        assert_eq!(Model::find(Model::hub_id(name).unwrap()).unwrap().name, name);
+        assert_eq!(
+            Model::find(Model::hub_id(name).unwrap()).unwrap().name,
+            name
+        );
     }
 }
 
@@ -50,7 +56,10 @@ fn a_similar_name_is_asked_for_its_config() {
     ];
     for name in others {
         let error = Model::find(name).unwrap_err().to_string();
-        assert!(error.contains(name) && error.contains("ownload its config.json"), "{error}");
+        assert!(
+            error.contains(name) && error.contains("ownload its config.json"),
+            "{error}"
+        );
     }
     let error = Model::find("lama-3.1-8b").unwrap_err().to_string();
     assert!(error.contains("did you mean `llama-3.1-8b`"), "{error}");
@@ -69,27 +78,49 @@ fn a_config_is_read_as_python_writes_it() {
         Model::find(folder.path().to_str().unwrap()).map_err(|error| error.to_string())
     };
     assert_eq!(find("llama").unwrap().layers, 4);
-    assert!(find("nemotron_h").unwrap_err().contains("`nemotron_h`) is not modelled"));
-    assert!(find("Infinity").unwrap_err().contains("`Infinity`) is not modelled"));
+    assert!(
+        find("nemotron_h")
+            .unwrap_err()
+            .contains("`nemotron_h`) is not modelled")
+    );
+    assert!(
+        find("Infinity")
+            .unwrap_err()
+            .contains("`Infinity`) is not modelled")
+    );
 }
 
 #[test]
 fn yarn_stretches_the_context() {
     let yarn =
         json!({"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 1024});
-    assert_eq!(read(json!({"rope_scaling": yarn})).unwrap().max_model_len, 4096);
+    assert_eq!(
+        read(json!({"rope_scaling": yarn})).unwrap().max_model_len,
+        4096
+    );
     let llama3 = json!({"rope_type": "llama3", "factor": 8.0});
-    assert_eq!(read(json!({"rope_scaling": llama3})).unwrap().max_model_len, 2048);
+    assert_eq!(
+        read(json!({"rope_scaling": llama3})).unwrap().max_model_len,
+        2048
+    );
 }
 
 #[test]
 fn a_config_gives_defaults_windows_and_precision() {
     let plain = read(json!({})).unwrap();
-    assert_eq!((plain.attention.kv_heads, plain.attention.head_dim), (8, 64));
-    assert_eq!(read(json!({"sliding_window": 256})).unwrap().kv_groups(), [Some(256)]);
+    assert_eq!(
+        (plain.attention.kv_heads, plain.attention.head_dim),
+        (8, 64)
+    );
+    assert_eq!(
+        read(json!({"sliding_window": 256})).unwrap().kv_groups(),
+        [Some(256)]
+    );
     let blocks = json!({"quant_method": "fp8", "weight_block_size": [128, 128]});
     assert_eq!(
-        read(json!({"quantization_config": blocks})).unwrap().precision,
+        read(json!({"quantization_config": blocks}))
+            .unwrap()
+            .precision,
         Precision::Fp8Block
     );
 }
@@ -97,19 +128,31 @@ fn a_config_gives_defaults_windows_and_precision() {
 #[test]
 fn what_is_not_modelled_is_refused_by_name() {
     let refusals = [
-        (json!({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}), "MambaForCausalLM"),
+        (
+            json!({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}),
+            "MambaForCausalLM",
+        ),
         (
             json!({"architectures": ["MistralForSequenceClassification"]}),
             "ForSequenceClassification",
         ),
-        (json!({"quantization_config": {"quant_method": "hqq"}}), "hqq"),
+        (
+            json!({"quantization_config": {"quant_method": "hqq"}}),
+            "hqq",
+        ),
         (json!({"hidden_size": -1}), "hidden_size"),
         (json!({"num_attention_heads": 0}), "num_attention_heads"),
-        (json!({"num_local_experts": 2, "num_experts_per_tok": 3}), "num_experts_per_tok"),
+        (
+            json!({"num_local_experts": 2, "num_experts_per_tok": 3}),
+            "num_experts_per_tok",
+        ),
     ];
     for (changes, named) in refusals {
         let error = read(changes).unwrap_err();
-        assert!(error.contains(named) && error.contains("config.json"), "{error}");
+        assert!(
+            error.contains(named) && error.contains("config.json"),
+            "{error}"
+        );
     }
 }
 
@@ -120,12 +163,39 @@ fn options_that_cannot_apply_are_errors() {
         (options("qwen2.5-7b", "h100", 8), "can be 1, 2, 4, 28"),
         (options("llama-3.1-8b", "h100", 0), "at least 1"),
         (options("llama-3.1-8b", "h1000", 1), "did you mean `h100`"),
-        (DeploymentOptions { enable_expert_parallel: true, ..dense() }, "no experts"),
-        (DeploymentOptions { moe_backend: Some(MoeBackend::Triton), ..dense() }, "no experts"),
-        (DeploymentOptions { prompt_content: Some(PromptContent::Text), ..dense() }, "no experts"),
-        (DeploymentOptions { pipeline_parallel_size: Some(33), ..dense() }, "only 32 layers"),
         (
-            DeploymentOptions { quantization: Some("int3".into()), ..dense() },
+            DeploymentOptions {
+                enable_expert_parallel: true,
+                ..dense()
+            },
+            "no experts",
+        ),
+        (
+            DeploymentOptions {
+                moe_backend: Some(MoeBackend::Triton),
+                ..dense()
+            },
+            "no experts",
+        ),
+        (
+            DeploymentOptions {
+                prompt_content: Some(PromptContent::Text),
+                ..dense()
+            },
+            "no experts",
+        ),
+        (
+            DeploymentOptions {
+                pipeline_parallel_size: Some(33),
+                ..dense()
+            },
+            "only 32 layers",
+        ),
+        (
+            DeploymentOptions {
+                quantization: Some("int3".into()),
+                ..dense()
+            },
             "unknown quantization",
         ),
         (

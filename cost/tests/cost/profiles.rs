@@ -25,7 +25,9 @@ fn made_time_us(m: f64, n: f64, k: f64) -> f64 {
 fn made_rows() -> Vec<Row> {
     let sizes = [256.0, 1024.0, 4096.0, 16384.0];
     let shapes = sizes.iter().flat_map(|&n| {
-        sizes.iter().flat_map(move |&k| (0..14).map(move |bits| (f64::from(1 << bits), n, k)))
+        sizes
+            .iter()
+            .flat_map(move |&k| (0..14).map(move |bits| (f64::from(1 << bits), n, k)))
     });
     let row = |(m, n, k)| Row {
         kernel: Some(Kernel::Gemm),
@@ -47,12 +49,22 @@ fn a_table_becomes_a_profile_that_holds_between_and_beyond_its_shapes() {
     assert_eq!(profile.kernels, fitted.kernels);
     let surface = &profile.kernels[0];
     assert!(surface.median_error_pct.unwrap() < 2.0, "{surface:?}");
-    for (m, n, k) in [(3.0, 6144.0, 4096.0), (700.0, 2000.0, 9000.0), (1e6, 50000.0, 30000.0)] {
-        let time =
-            surface.times_us(&profile.gpu, &[Call::gemm(Precision::Bf16, m, n, k)]).unwrap()[0];
-        assert!((time / made_time_us(m, n, k) - 1.0).abs() < 0.04, "{m} x {n} x {k}: {time}");
+    for (m, n, k) in [
+        (3.0, 6144.0, 4096.0),
+        (700.0, 2000.0, 9000.0),
+        (1e6, 50000.0, 30000.0),
+    ] {
+        let time = surface
+            .times_us(&profile.gpu, &[Call::gemm(Precision::Bf16, m, n, k)])
+            .unwrap()[0];
+        assert!(
+            (time / made_time_us(m, n, k) - 1.0).abs() < 0.04,
+            "{m} x {n} x {k}: {time}"
+        );
     }
-    let slower = options("llama-3.1-8b", "h100", 1).resolve_with(Arc::new(profile)).unwrap();
+    let slower = options("llama-3.1-8b", "h100", 1)
+        .resolve_with(Arc::new(profile))
+        .unwrap();
     let gemm = |deployment: dryserve_cost::Deployment| {
         deployment
             .step_model(&facts(&deployment))
@@ -75,7 +87,12 @@ fn experts_learn_what_other_gpus_visits_cost_or_take_it_from_their_backend() {
         let row = |group: f64, bits: i32| {
             let (visits, experts) = (2f64.powi(bits) / group, 128.0 / group);
             let remote = visits * (group - 1.0);
-            let sizes = Row { n: Some(768.0), k: Some(2048.0), backend, ..Row::default() };
+            let sizes = Row {
+                n: Some(768.0),
+                k: Some(2048.0),
+                backend,
+                ..Row::default()
+            };
             Row {
                 kernel: Some(Kernel::Experts),
                 tokens: Some(visits),
@@ -85,27 +102,52 @@ fn experts_learn_what_other_gpus_visits_cost_or_take_it_from_their_backend() {
                 ..sizes
             }
         };
-        let rows = groups.iter().flat_map(|&group| (7..19).map(move |bits| row(group, bits)));
+        let rows = groups
+            .iter()
+            .flat_map(|&group| (7..19).map(move |bits| row(group, bits)));
         let timings: Vec<_> = rows.map(|row| row.timing().unwrap()).collect();
         fit_profile(h100(), &timings).kernels.remove(0)
     };
     // Sixteen experts were timed only as an eighth of a layer, and are asked for as a whole one too.
     let surface = fit(None, &[1.0, 8.0]);
     for remote in [0.0, 7.0 * 8192.0] {
-        let ours = surface.times_us(&h100(), &[call(8192.0, 16.0).beside_remote(remote)]).unwrap();
-        assert!((ours[0] / time_us(8192.0, 16.0, remote) - 1.0).abs() < 0.08, "{remote}: {ours:?}");
+        let ours = surface
+            .times_us(&h100(), &[call(8192.0, 16.0).beside_remote(remote)])
+            .unwrap();
+        assert!(
+            (ours[0] / time_us(8192.0, 16.0, remote) - 1.0).abs() < 0.08,
+            "{remote}: {ours:?}"
+        );
     }
     assert!(fit(Some(MoeBackend::Triton), &[1.0]).remote_scale > Some(1.0));
-    assert_eq!(fit(Some(MoeBackend::Cutlass), &[1.0]).remote_scale, Some(0.0));
+    assert_eq!(
+        fit(Some(MoeBackend::Cutlass), &[1.0]).remote_scale,
+        Some(0.0)
+    );
 }
 
 #[test]
 fn a_precision_that_a_profile_lacks_comes_from_the_same_gpu_before_a_like_one() {
-    let in_fp8 = |row| Row { dtype: Some(Precision::Fp8), ..row }.timing().unwrap();
-    let own = fit_profile(h100(), &made_rows().into_iter().map(in_fp8).collect::<Vec<_>>());
-    let deployment = options("qwen3-32b-fp8", "h100", 1).resolve_with(Arc::new(own)).unwrap();
+    let in_fp8 = |row| {
+        Row {
+            dtype: Some(Precision::Fp8),
+            ..row
+        }
+        .timing()
+        .unwrap()
+    };
+    let own = fit_profile(
+        h100(),
+        &made_rows().into_iter().map(in_fp8).collect::<Vec<_>>(),
+    );
+    let deployment = options("qwen3-32b-fp8", "h100", 1)
+        .resolve_with(Arc::new(own))
+        .unwrap();
     let notes = deployment.notes(&facts(&deployment)).join(" ");
-    assert!(notes.contains("fp8_block gemm from fp8_block on h100"), "{notes}");
+    assert!(
+        notes.contains("fp8_block gemm from fp8_block on h100"),
+        "{notes}"
+    );
 }
 
 #[test]
@@ -113,11 +155,33 @@ fn a_bare_kernel_is_given_the_least_time_of_the_engines_operator() {
     let attention_ms = |engine, time_us| {
         let (one, heads, kv_heads, head_dim) = (Some(1.0), Some(32.0), Some(8.0), Some(128.0));
         let (kernel, time_us) = (Some(Kernel::DecodeAttention), Some(time_us));
-        let shape = Row { batch: one, cached: one, heads, kv_heads, head_dim, ..Row::default() };
-        let own =
-            fit_profile(h100(), &[Row { kernel, engine, time_us, ..shape }.timing().unwrap()]);
-        let on = options("llama-3.1-8b", "h100", 1).resolve_with(Arc::new(own)).unwrap();
-        on.step_model(&facts(&on)).unwrap().breakdown(&[decodes(1, 1)]).attention.as_millis()
+        let shape = Row {
+            batch: one,
+            cached: one,
+            heads,
+            kv_heads,
+            head_dim,
+            ..Row::default()
+        };
+        let own = fit_profile(
+            h100(),
+            &[Row {
+                kernel,
+                engine,
+                time_us,
+                ..shape
+            }
+            .timing()
+            .unwrap()],
+        );
+        let on = options("llama-3.1-8b", "h100", 1)
+            .resolve_with(Arc::new(own))
+            .unwrap();
+        on.step_model(&facts(&on))
+            .unwrap()
+            .breakdown(&[decodes(1, 1)])
+            .attention
+            .as_millis()
     };
     let vllm = Some(dryserve_sim::Runtime::Vllm);
     assert!(attention_ms(None, 3.0) > 3.0 * attention_ms(vllm, 3.0));
@@ -138,7 +202,9 @@ fn a_table_may_be_spelled_freely_and_its_faults_have_their_line() {
         ("conv,1,1,1,1", "conv"),
     ];
     for (row, named) in faults {
-        let table = file(format!("kernel,tokens,n,k,time_us\ngemm,1,64,64,2\n{row}\n"));
+        let table = file(format!(
+            "kernel,tokens,n,k,time_us\ngemm,1,64,64,2\n{row}\n"
+        ));
         let error = read_table(table.path()).unwrap_err().to_string();
         assert!(error.contains("line 3") && error.contains(named), "{error}");
     }
@@ -146,7 +212,11 @@ fn a_table_may_be_spelled_freely_and_its_faults_have_their_line() {
 
 #[test]
 fn a_data_sheet_alone_borrows_the_nearest_efficiencies_and_says_so() {
-    let sheet = DataSheet { name: "half".into(), memory_gb_s: 3350.0 / 2.0, ..h100() };
+    let sheet = DataSheet {
+        name: "half".into(),
+        memory_gb_s: 3350.0 / 2.0,
+        ..h100()
+    };
     let saved = file(Profile::new(sheet).to_toml());
     let half = deploy("llama-3.1-8b", saved.path().to_str().unwrap(), 1);
     let notes = half.notes(&facts(&half)).join(" ");
@@ -156,8 +226,13 @@ fn a_data_sheet_alone_borrows_the_nearest_efficiencies_and_says_so() {
             && notes.contains("gemm from bf16 on h100"),
         "{notes}"
     );
-    let [slow, fast] = [half, deploy("llama-3.1-8b", "h100", 1)]
-        .map(|on| on.step_model(&facts(&on)).unwrap().price(&[decodes(1, 100)]).device.as_millis());
+    let [slow, fast] = [half, deploy("llama-3.1-8b", "h100", 1)].map(|on| {
+        on.step_model(&facts(&on))
+            .unwrap()
+            .price(&[decodes(1, 100)])
+            .device
+            .as_millis()
+    });
     assert!((1.7..2.0).contains(&(slow / fast)), "{slow} and {fast}");
 }
 
@@ -167,12 +242,22 @@ fn a_damaged_profile_is_refused() {
     let faults = [
         ("version = 1", "version = 2", "version 2"),
         ("memory_gb_s = 1008.0", "memory_gb_s = 0", "memory_gb_s"),
-        ("percent_of_bound = \"\"\"", "percent_of_bound = \"\"\"7 ", "its axes need"),
+        (
+            "percent_of_bound = \"\"\"",
+            "percent_of_bound = \"\"\"7 ",
+            "its axes need",
+        ),
         ("\nk ", "\nq ", "lacks the axis `k`"),
-        ("[gpu]", "[engines.vllm]\nmemory_scale = nan\n[gpu]", "memory_scale"),
+        (
+            "[gpu]",
+            "[engines.vllm]\nmemory_scale = nan\n[gpu]",
+            "memory_scale",
+        ),
     ];
     for (old, new, named) in faults {
-        let error = Profile::read(file(good.replacen(old, new, 1)).path()).unwrap_err().to_string();
+        let error = Profile::read(file(good.replacen(old, new, 1)).path())
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(named), "{error}");
     }
 }

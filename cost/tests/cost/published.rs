@@ -11,13 +11,17 @@ use dryserve_sim::{BatchShape, Chunk, EngineFacts, Version};
 use crate::{deploy, facts};
 
 fn data() -> PathBuf {
-    std::env::var_os("DRYSERVE_DATA").expect("DRYSERVE_DATA names the data folder").into()
+    std::env::var_os("DRYSERVE_DATA")
+        .expect("DRYSERVE_DATA names the data folder")
+        .into()
 }
 
 fn unzip(path: &Path) -> String {
     let mut text = String::new();
     let file = std::fs::File::open(path).unwrap();
-    flate2::read::GzDecoder::new(file).read_to_string(&mut text).unwrap();
+    flate2::read::GzDecoder::new(file)
+        .read_to_string(&mut text)
+        .unwrap();
     text
 }
 
@@ -33,7 +37,10 @@ fn checkpoints() -> Vec<(String, PathBuf)> {
     }
     for entry in data().join("recent/checkpoints").read_dir().unwrap() {
         let entry = entry.unwrap();
-        checkpoints.push((entry.file_name().to_str().unwrap().replace("--", "/"), entry.path()));
+        checkpoints.push((
+            entry.file_name().to_str().unwrap().replace("--", "/"),
+            entry.path(),
+        ));
     }
     checkpoints
 }
@@ -45,7 +52,13 @@ fn an_id_gives_the_same_model_as_its_config_or_both_are_refused() {
     for (id, folder) in checkpoints() {
         match Model::find(folder.to_str().unwrap()) {
             Ok(read) => {
-                assert_eq!(Model { name: read.name.clone(), ..Model::find(&id).unwrap() }, read);
+                assert_eq!(
+                    Model {
+                        name: read.name.clone(),
+                        ..Model::find(&id).unwrap()
+                    },
+                    read
+                );
                 equal += 1;
             }
             Err(error) => {
@@ -72,13 +85,19 @@ fn int4_experts_follow_marlins_timings() {
                 continue;
             }
             let deployment = deploy("kimi-k2.5", gpu, tensor).under_benchmark();
-            let facts = EngineFacts { version: Version(0, 25, 0), ..facts(&deployment) };
+            let facts = EngineFacts {
+                version: Version(0, 25, 0),
+                ..facts(&deployment)
+            };
             let model = deployment.step_model(&facts).unwrap();
             let parts = model.breakdown(&[crate::chunk(number(2) as u32, 0)]);
             ratios.push(parts.experts.as_millis() * 1e3 / 60.0 / number(10));
         }
         let [low, median, high] = [0.1, 0.5, 0.9].map(|share| quantile(&ratios, share).unwrap());
-        println!("{gpu}: {low:.2}, {median:.2} and {high:.2} of {} timings", ratios.len());
+        println!(
+            "{gpu}: {low:.2}, {median:.2} and {high:.2} of {} timings",
+            ratios.len()
+        );
         assert!((median - 1.0).abs() < 0.14, "{gpu}: {median}");
     }
 }
@@ -88,7 +107,11 @@ fn int4_experts_follow_marlins_timings() {
 fn built_in_profiles_are_what_the_fit_gives() {
     for gpu in Profile::data_sheets() {
         let fitted = built_in_profile(&data(), gpu).unwrap();
-        assert!(fitted == *Profile::find(&gpu.name).unwrap(), "refit {}", gpu.name);
+        assert!(
+            fitted == *Profile::find(&gpu.name).unwrap(),
+            "refit {}",
+            gpu.name
+        );
     }
 }
 
@@ -106,16 +129,25 @@ fn skewed_and_mixed_attention_follow_the_layer_timings() {
         };
         let deployment = deploy("llama-3.1-8b", gpu, 1).with_tuning(as_timed);
         let model = deployment.step_model(&facts(&deployment)).unwrap();
-        let path = data().join(format!("kernels/layers/{folder}/Llama-3.1-8B/tp1/skew.csv.gz"));
+        let path = data().join(format!(
+            "kernels/layers/{folder}/Llama-3.1-8B/tp1/skew.csv.gz"
+        ));
         let text = unzip(&path);
         let mut errors = [Vec::new(), Vec::new()];
         for line in text.lines().skip(1) {
-            let cells: Vec<f64> = line.split(',').map(|cell| cell.parse().unwrap_or(0.0)).collect();
+            let cells: Vec<f64> = line
+                .split(',')
+                .map(|cell| cell.parse().unwrap_or(0.0))
+                .collect();
             let [decodes, long, tokens, prefix, short_kv, longest_kv] =
                 [1, 2, 5, 6, 7, 8].map(|at| cells[at] as u32);
             let shape = BatchShape {
                 tokens: decodes + tokens,
-                chunks: if tokens > 0 { vec![Chunk { tokens, prefix }] } else { vec![] },
+                chunks: if tokens > 0 {
+                    vec![Chunk { tokens, prefix }]
+                } else {
+                    vec![]
+                },
                 decodes,
                 kv_tokens: (long * longest_kv + (decodes - long) * short_kv).into(),
                 longest_kv,

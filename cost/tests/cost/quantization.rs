@@ -17,7 +17,10 @@ fn config(changes: Value) -> Value {
         "max_position_embeddings": 8192, "first_k_dense_replace": 1, "n_routed_experts": 8,
         "n_shared_experts": 1, "num_experts_per_tok": 2, "moe_intermediate_size": 1024,
     });
-    config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    config
+        .as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
     config
 }
 
@@ -34,7 +37,13 @@ fn resolve(files: &[(&str, Value)], quantization: Option<&str>) -> Result<Deploy
 }
 
 fn quantized(settings: Value) -> Result<Deployment, String> {
-    resolve(&[("config.json", config(json!({"quantization_config": settings})))], None)
+    resolve(
+        &[(
+            "config.json",
+            config(json!({"quantization_config": settings})),
+        )],
+        None,
+    )
 }
 
 /// What a deployment's weights take less than in bf16.
@@ -50,7 +59,10 @@ fn group(weights: Value, activations: Value) -> Value {
 }
 
 fn w4a16() -> Value {
-    group(json!({"type": "int", "num_bits": 4, "group_size": 32}), Value::Null)
+    group(
+        json!({"type": "int", "num_bits": 4, "group_size": 32}),
+        Value::Null,
+    )
 }
 
 fn step_ms(deployment: &Deployment, batch: u32) -> f64 {
@@ -59,7 +71,10 @@ fn step_ms(deployment: &Deployment, batch: u32) -> f64 {
 }
 
 fn prefill_parts(deployment: &Deployment) -> Breakdown {
-    deployment.step_model(&facts(deployment)).unwrap().breakdown(&[chunk(2048, 0)])
+    deployment
+        .step_model(&facts(deployment))
+        .unwrap()
+        .breakdown(&[chunk(2048, 0)])
 }
 
 #[test]
@@ -72,19 +87,41 @@ fn precision_is_read_wherever_the_config_states_it() {
         in_config(json!({"compression_config": w4a16()})),
         in_config(json!({"compression_config": {"quantization_config": w4a16()}})),
         in_config(json!({"quantization_config": {"quant_method": "awq", "bits": 4}})),
-        vec![("config.json", json!({"model_type": "wrapper", "text_config": nested}))],
-        vec![("config.json", json!({"text_config": plain().1, "quantization_config": w4a16()}))],
+        vec![(
+            "config.json",
+            json!({"model_type": "wrapper", "text_config": nested}),
+        )],
+        vec![(
+            "config.json",
+            json!({"text_config": plain().1, "quantization_config": w4a16()}),
+        )],
         vec![
             plain(),
-            ("hf_quant_config.json", json!({"quantization": {"quant_algo": "W4A16_AWQ"}})),
+            (
+                "hf_quant_config.json",
+                json!({"quantization": {"quant_algo": "W4A16_AWQ"}}),
+            ),
         ],
-        vec![plain(), ("quantize_config.json", json!({"bits": 4, "group_size": 128}))],
+        vec![
+            plain(),
+            (
+                "quantize_config.json",
+                json!({"bits": 4, "group_size": 128}),
+            ),
+        ],
     ];
     for files in checkpoints {
-        assert_eq!(resolve(&files, None).unwrap().model().precision, Precision::Int4, "{files:?}");
+        assert_eq!(
+            resolve(&files, None).unwrap().model().precision,
+            Precision::Int4,
+            "{files:?}"
+        );
     }
     let tower = in_config(json!({"vision_config": {"quantization_config": w4a16()}}));
-    assert_eq!(resolve(&tower, None).unwrap().model().precision, Precision::Bf16);
+    assert_eq!(
+        resolve(&tower, None).unwrap().model().precision,
+        Precision::Bf16
+    );
 }
 
 #[test]
@@ -95,7 +132,10 @@ fn the_kv_cache_dtype_is_read_in_each_spelling() {
         json!({"quant_method": "modelopt", "kv_cache_scheme": {"num_bits": 8, "type": "float"}}),
     ];
     for settings in spellings {
-        assert_eq!(quantized(settings).unwrap().model().kv_precision, Precision::Fp8);
+        assert_eq!(
+            quantized(settings).unwrap().model().kv_precision,
+            Precision::Fp8
+        );
     }
 }
 
@@ -107,25 +147,61 @@ fn a_precision_that_is_not_modelled_is_refused_by_name() {
     let refusals = [
         (group(int(8), int(8)), "INT8 (W8A8)"),
         (group(int(4), int(8)), "INT4 (W4A8)"),
-        (group(json!({"type": "float", "num_bits": 8, "group_size": 32}), Value::Null), "MXFP8"),
+        (
+            group(
+                json!({"type": "float", "num_bits": 8, "group_size": 32}),
+                Value::Null,
+            ),
+            "MXFP8",
+        ),
         (two_groups, "INT2"),
         (json!({"quant_method": "gptq", "bits": 8}), "INT8"),
-        (json!({"quant_method": "gptq", "dynamic": {"+:.*o_proj": {"bits": 3}}}), "INT3"),
-        (json!({"quant_method": "bitsandbytes", "load_in_4bit": true}), "bitsandbytes"),
-        (json!({"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}), "W4A8_AWQ"),
+        (
+            json!({"quant_method": "gptq", "dynamic": {"+:.*o_proj": {"bits": 3}}}),
+            "INT3",
+        ),
+        (
+            json!({"quant_method": "bitsandbytes", "load_in_4bit": true}),
+            "bitsandbytes",
+        ),
+        (
+            json!({"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}),
+            "W4A8_AWQ",
+        ),
         (json!({"group_size": 64, "bits": 6}), "bits: 6"),
-        (json!({"quant_algo": "FP8", "kv_cache_quant_algo": "NVFP4"}), "KV cache in NVFP4"),
-        (json!({"quant_algo": "FP8", "kv_cache_scheme": int(8)}), "KV cache in INT8"),
-        (json!({"quant_algo": "FP8", "ignore": ["k_proj"]}), "differ in precision"),
-        (json!({"quant_algo": "FP8", "ignore": ["re:("]}), "not a valid regular expression"),
-        (json!({"quantized_layers": {"blocks.0.ffn": {"quant_algo": "FP8"}}}), "selects no matrix"),
+        (
+            json!({"quant_algo": "FP8", "kv_cache_quant_algo": "NVFP4"}),
+            "KV cache in NVFP4",
+        ),
+        (
+            json!({"quant_algo": "FP8", "kv_cache_scheme": int(8)}),
+            "KV cache in INT8",
+        ),
+        (
+            json!({"quant_algo": "FP8", "ignore": ["k_proj"]}),
+            "differ in precision",
+        ),
+        (
+            json!({"quant_algo": "FP8", "ignore": ["re:("]}),
+            "not a valid regular expression",
+        ),
+        (
+            json!({"quantized_layers": {"blocks.0.ffn": {"quant_algo": "FP8"}}}),
+            "selects no matrix",
+        ),
     ];
     for (settings, named) in refusals {
         let nested = json!({"text_config": config(json!({"quantization_config": settings}))});
         let error = resolve(&[("config.json", nested)], None).unwrap_err();
-        assert!(error.contains(named) && error.contains("config.json"), "{error}");
+        assert!(
+            error.contains(named) && error.contains("config.json"),
+            "{error}"
+        );
     }
-    let error = resolve(&[("config.json", config(json!({"expert_dtype": "fp4"})))], None);
+    let error = resolve(
+        &[("config.json", config(json!({"expert_dtype": "fp4"})))],
+        None,
+    );
     assert!(error.unwrap_err().contains("expert_dtype: fp4"));
 }
 
@@ -133,19 +209,45 @@ fn a_precision_that_is_not_modelled_is_refused_by_name() {
 fn excluded_modules_count_in_16_bits() {
     // In fp8 each of the 109 Mi weights of the layers saves a byte.
     let cases = [
-        (json!(["lm_head", "gate", "model.layers.1.mlp.gate", "vision_tower*"]), 0.0),
+        (
+            json!([
+                "lm_head",
+                "gate",
+                "model.layers.1.mlp.gate",
+                "vision_tower*"
+            ]),
+            0.0,
+        ),
         (json!(["self_attn"]), 16.0),
         (json!(["model.layers.*.self_attn"]), 16.0),
         (json!(["language_model.model.layers.0*"]), 16.0),
-        (json!(["model.layers.2.self_attn.o_proj", "model.layers.3.self_attn.qkv_proj"]), 4.0),
+        (
+            json!([
+                "model.layers.2.self_attn.o_proj",
+                "model.layers.3.self_attn.qkv_proj"
+            ]),
+            4.0,
+        ),
         (json!(["model.layers.1.mlp.experts"]), 24.0),
-        (json!(["re:.*shared_experts.*", r"re:.*mlp\.(gate|up|down)_proj"]), 21.0),
+        (
+            json!(["re:.*shared_experts.*", r"re:.*mlp\.(gate|up|down)_proj"]),
+            21.0,
+        ),
         (json!([r"re:(?!.*\.experts\.)"]), 37.0),
     ];
-    for key in ["ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers"] {
+    for key in [
+        "ignore",
+        "exclude_modules",
+        "modules_to_not_convert",
+        "ignored_layers",
+    ] {
         for (list, excluded_mib) in &cases {
             let deployment = quantized(json!({"quant_method": "fp8", key: list})).unwrap();
-            assert_eq!(saved_mib(&deployment), 109.0 - excluded_mib, "{key}: {list}");
+            assert_eq!(
+                saved_mib(&deployment),
+                109.0 - excluded_mib,
+                "{key}: {list}"
+            );
         }
     }
 }
@@ -153,11 +255,17 @@ fn excluded_modules_count_in_16_bits() {
 #[test]
 fn each_matrix_is_priced_in_its_own_precision() {
     let ms = |excluded: Value| {
-        step_ms(&quantized(json!({"quant_method": "fp8", "ignore": excluded})).unwrap(), 64)
+        step_ms(
+            &quantized(json!({"quant_method": "fp8", "ignore": excluded})).unwrap(),
+            64,
+        )
     };
     let one_layer = ms(json!(["layers.1.mlp.experts"])) - ms(json!([]));
     let three_layers = ms(json!(["experts"])) - ms(json!([]));
-    assert!(one_layer > 0.0 && (three_layers / one_layer - 3.0).abs() < 0.1, "{one_layer}");
+    assert!(
+        one_layer > 0.0 && (three_layers / one_layer - 3.0).abs() < 0.1,
+        "{one_layer}"
+    );
     // Only the first of these keeps its shared experts in bf16.
     let in_bf16 = prefill_parts(&deploy("kimi-k2.6-nvfp4", "b200", 4));
     let in_nvfp4 = prefill_parts(&deploy("kimi-k2.5-nvfp4", "b200", 4));
@@ -174,13 +282,19 @@ fn a_mixed_checkpoint_has_each_modules_own_format() {
     let mixed = quantized(settings).unwrap();
     assert_eq!(mixed.model().precision, Precision::Nvfp4);
     assert_eq!(saved_mib(&mixed), 1.0 + 24.0 * (2.0 - 0.5625) + 1.0);
-    assert_ne!(step_ms(&mixed, 8), step_ms(&quantized(Value::Null).unwrap(), 8));
+    assert_ne!(
+        step_ms(&mixed, 8),
+        step_ms(&quantized(Value::Null).unwrap(), 8)
+    );
 }
 
 #[test]
 fn asking_for_a_precision_keeps_what_the_checkpoint_excludes() {
     let settings = json!({"quant_algo": "NVFP4", "exclude_modules": ["self_attn"]});
-    let files = [("config.json", config(json!({"quantization_config": settings})))];
+    let files = [(
+        "config.json",
+        config(json!({"quantization_config": settings})),
+    )];
     let saved = |quantization| saved_mib(&resolve(&files, Some(quantization)).unwrap());
     assert_eq!(saved("nvfp4"), 93.0 * (2.0 - 0.5625));
     assert_eq!(saved("modelopt"), saved("nvfp4"));
@@ -192,9 +306,18 @@ fn asking_for_a_precision_keeps_what_the_checkpoint_excludes() {
 fn int4_weights_include_their_scales_and_zero_points() {
     let bytes_each = |settings| 2.0 - saved_mib(&quantized(settings).unwrap()) / 109.0;
     assert_eq!(bytes_each(w4a16()), 0.5 + 2.0 / 32.0);
-    assert_eq!(bytes_each(json!({"quant_method": "awq", "group_size": 128})), 0.5 + 2.5 / 128.0);
-    assert_eq!(bytes_each(json!({"quant_method": "gptq", "group_size": 64})), 0.5 + 2.0 / 64.0);
-    assert_eq!(bytes_each(json!({"quant_method": "gptq", "group_size": -1})), 0.5);
+    assert_eq!(
+        bytes_each(json!({"quant_method": "awq", "group_size": 128})),
+        0.5 + 2.5 / 128.0
+    );
+    assert_eq!(
+        bytes_each(json!({"quant_method": "gptq", "group_size": 64})),
+        0.5 + 2.0 / 64.0
+    );
+    assert_eq!(
+        bytes_each(json!({"quant_method": "gptq", "group_size": -1})),
+        0.5
+    );
 }
 
 #[test]
@@ -238,7 +361,10 @@ fn quantized_weights_take_what_real_servers_reported() {
     ];
     for (model, quantization, tensor, gib) in reported {
         let quantization = quantization.map(str::to_owned);
-        let options = DeploymentOptions { quantization, ..options(model, "h100", tensor) };
+        let options = DeploymentOptions {
+            quantization,
+            ..options(model, "h100", tensor)
+        };
         let ours = options.resolve().unwrap().weight_bytes() as f64 / MIB / 1024.0;
         println!("{model}: {ours:.2} GiB");
         assert!((ours / gib - 1.0).abs() < 0.02, "{model}: {ours}");

@@ -23,10 +23,25 @@ fn every_model_on_every_gpu_is_slower_than_its_physical_bound_and_rises_with_wor
             let model = steps(&deployment);
             let at = format!("{name} on {}", gpu.name);
             let sizes = [1, 2, 7, 64, 65, 200, 512];
-            assert!(sizes.map(|n| device_ms(&model, decodes(n, 1000))).is_sorted(), "{at}");
+            assert!(
+                sizes
+                    .map(|n| device_ms(&model, decodes(n, 1000)))
+                    .is_sorted(),
+                "{at}"
+            );
             let lengths = [0, 100, 5000, 1 << 20, 1 << 27];
-            assert!(lengths.map(|kv| device_ms(&model, decodes(8, kv))).is_sorted(), "{at}");
-            assert!(lengths.map(|n| device_ms(&model, chunk(n + 1, 0))).is_sorted(), "{at}");
+            assert!(
+                lengths
+                    .map(|kv| device_ms(&model, decodes(8, kv)))
+                    .is_sorted(),
+                "{at}"
+            );
+            assert!(
+                lengths
+                    .map(|n| device_ms(&model, chunk(n + 1, 0)))
+                    .is_sorted(),
+                "{at}"
+            );
             // With every expert touched, a step reads all weights but the embedding's.
             let read_ms = deployment.weight_bytes() as f64 / gpu.memory_gb_s / 1e6;
             assert!(device_ms(&model, decodes(512, 1)) > 0.9 * read_ms, "{at}");
@@ -37,12 +52,23 @@ fn every_model_on_every_gpu_is_slower_than_its_physical_bound_and_rises_with_wor
 #[test]
 fn the_breakdown_adds_up_to_the_price() {
     let model = steps(&deploy("mixtral-8x7b", "h100", 2));
-    for shape in [decodes(1, 10), decodes(33, 900), decodes(600, 90), chunk(513, 7), chunk(9000, 0)]
-    {
+    for shape in [
+        decodes(1, 10),
+        decodes(33, 900),
+        decodes(600, 90),
+        chunk(513, 7),
+        chunk(9000, 0),
+    ] {
         let ranks = [shape];
         let (time, parts) = (model.price(&ranks), model.breakdown(&ranks));
-        assert_eq!(parts.parts().iter().map(|part| part.1).sum::<Nanos>(), time.host + time.device);
-        assert!(parts.experts > parts.gemm && parts.collectives > Nanos::ZERO, "{parts:?}");
+        assert_eq!(
+            parts.parts().iter().map(|part| part.1).sum::<Nanos>(),
+            time.host + time.device
+        );
+        assert!(
+            parts.experts > parts.gemm && parts.collectives > Nanos::ZERO,
+            "{parts:?}"
+        );
     }
 }
 
@@ -65,14 +91,24 @@ fn the_prepared_decode_price_is_the_general_one() {
 fn graphs_pad_and_eager_batches_wait_for_the_host() {
     let deployment = deploy("llama-3.1-8b", "b200", 1);
     let with = |decode| {
-        let graphs = Graphs { decode, context: vec![], padding: true };
+        let graphs = Graphs {
+            decode,
+            context: vec![],
+            padding: true,
+        };
         deployment
-            .step_model(&EngineFacts { graphs, ..facts(&deployment) })
+            .step_model(&EngineFacts {
+                graphs,
+                ..facts(&deployment)
+            })
             .unwrap()
             .breakdown(&[decodes(5, 100)])
     };
     let (exact, padded, eager) = (with(vec![5]), with(vec![512]), with(vec![4]));
-    assert_eq!((exact.padding, exact.launch, padded.launch, eager.padding), Default::default());
+    assert_eq!(
+        (exact.padding, exact.launch, padded.launch, eager.padding),
+        Default::default()
+    );
     assert!(padded.padding > Nanos::from_millis(1.0) && eager.launch > Nanos::from_millis(1.0));
 }
 
@@ -80,7 +116,10 @@ fn graphs_pad_and_eager_batches_wait_for_the_host() {
 fn a_window_caps_attention_and_a_cached_prefix_adds_to_it() {
     let model = steps(&deploy("gemma-3-27b", "h100", 1));
     let attention = |shape| model.breakdown(&[shape]).attention.as_millis();
-    let windowed = BatchShape { windowed_kv_tokens: 16 * 1024, ..decodes(16, 65536) };
+    let windowed = BatchShape {
+        windowed_kv_tokens: 16 * 1024,
+        ..decodes(16, 65536)
+    };
     // Ten of its 62 layers see the whole context.
     let share = attention(windowed) / attention(decodes(16, 65536));
     assert!((0.16..0.2).contains(&share), "{share}");
@@ -104,21 +143,36 @@ fn ranks_in_lockstep_wait_for_the_fullest() {
 #[test]
 fn drafting_costs_time_and_memory_by_its_method() {
     let deployment = deploy("llama-3.1-8b", "h100", 1);
-    let [ngram, eagle, small] = [DraftMethod::Ngram, DraftMethod::Eagle, DraftMethod::DraftModel]
-        .map(|method| {
-            let speculation = Some(Speculation {
-                method,
-                tokens: 3,
-                acceptance_rate: 0.7,
-                draft_model_share: 0.25,
-            });
-            let facts = EngineFacts { speculation, ..facts(&deployment) };
-            let verifying = BatchShape { tokens: 32, drafts: 24, ..decodes(8, 1000) };
-            (
-                deployment.step_model(&facts).unwrap().breakdown(&[verifying]).drafting,
-                deployment.kv_pages(&facts).unwrap(),
-            )
+    let [ngram, eagle, small] = [
+        DraftMethod::Ngram,
+        DraftMethod::Eagle,
+        DraftMethod::DraftModel,
+    ]
+    .map(|method| {
+        let speculation = Some(Speculation {
+            method,
+            tokens: 3,
+            acceptance_rate: 0.7,
+            draft_model_share: 0.25,
         });
+        let facts = EngineFacts {
+            speculation,
+            ..facts(&deployment)
+        };
+        let verifying = BatchShape {
+            tokens: 32,
+            drafts: 24,
+            ..decodes(8, 1000)
+        };
+        (
+            deployment
+                .step_model(&facts)
+                .unwrap()
+                .breakdown(&[verifying])
+                .drafting,
+            deployment.kv_pages(&facts).unwrap(),
+        )
+    });
     assert!(ngram.0 == Nanos::ZERO && ngram.0 < eagle.0 && eagle.0 < small.0);
     assert!(ngram.1 > eagle.1 && eagle.1 > small.1);
 }
@@ -136,10 +190,18 @@ fn every_engine_and_precision_has_a_price_on_every_gpu() {
             };
             let deployment = quantized.resolve().unwrap();
             for runtime in [Runtime::Vllm, Runtime::TrtLlm, Runtime::SgLang] {
-                let model =
-                    deployment.step_model(&EngineFacts { runtime, ..facts(&deployment) }).unwrap();
+                let model = deployment
+                    .step_model(&EngineFacts {
+                        runtime,
+                        ..facts(&deployment)
+                    })
+                    .unwrap();
                 let ms = device_ms(&model, decodes(8, 1000));
-                assert!((1.0..200.0).contains(&ms), "{name} in {weights} on {}: {ms}", gpu.name);
+                assert!(
+                    (1.0..200.0).contains(&ms),
+                    "{name} in {weights} on {}: {ms}",
+                    gpu.name
+                );
             }
         }
     }
@@ -149,39 +211,71 @@ fn every_engine_and_precision_has_a_price_on_every_gpu() {
 fn real_text_touches_more_experts_than_random_tokens() {
     let experts = |deployment| steps(&deployment).breakdown(&[decodes(32, 1000)]).experts;
     let with = |prompt_content| {
-        DeploymentOptions { prompt_content, ..options("qwen3-30b-a3b", "h100", 1) }
-            .resolve()
-            .unwrap()
+        DeploymentOptions {
+            prompt_content,
+            ..options("qwen3-30b-a3b", "h100", 1)
+        }
+        .resolve()
+        .unwrap()
     };
-    let (random, text) = (experts(with(Some(PromptContent::Random))), experts(with(None)));
-    assert!(text.as_millis() > 1.1 * random.as_millis(), "{text:?} and {random:?}");
+    let (random, text) = (
+        experts(with(Some(PromptContent::Random))),
+        experts(with(None)),
+    );
+    assert!(
+        text.as_millis() > 1.1 * random.as_millis(),
+        "{text:?} and {random:?}"
+    );
     assert_eq!(experts(with(None).under_benchmark()), random);
-    assert_eq!(experts(with(Some(PromptContent::Text)).under_benchmark()), text);
+    assert_eq!(
+        experts(with(Some(PromptContent::Text)).under_benchmark()),
+        text
+    );
 }
 
 #[test]
 fn memory_bound_attention_makes_room_under_the_power_limit() {
     let slowing = |context| {
         let [burst, sustained] = [1.0, 1.18].map(|compute_scale| {
-            let tuning = Tuning { compute_scale, ..Tuning::default() };
+            let tuning = Tuning {
+                compute_scale,
+                ..Tuning::default()
+            };
             let model = steps(&deploy("llama-3.1-8b", "h200", 1).with_tuning(tuning));
             device_ms(&model, decodes(240, context))
         });
         sustained - burst
     };
-    assert!(slowing(100) > 0.2 && slowing(2500) < 0.1, "{} and {}", slowing(100), slowing(2500));
+    assert!(
+        slowing(100) > 0.2 && slowing(2500) < 0.1,
+        "{} and {}",
+        slowing(100),
+        slowing(2500)
+    );
 }
 
 #[test]
 fn decodes_without_whole_graphs_take_the_piecewise_ones() {
     let deployment = deploy("llama-3.1-8b", "b200", 8);
     let launch = |decode, context| {
-        let graphs = Graphs { decode, context, padding: true };
-        let model = deployment.step_model(&EngineFacts { graphs, ..facts(&deployment) }).unwrap();
+        let graphs = Graphs {
+            decode,
+            context,
+            padding: true,
+        };
+        let model = deployment
+            .step_model(&EngineFacts {
+                graphs,
+                ..facts(&deployment)
+            })
+            .unwrap();
         model.breakdown(&[decodes(4, 100)]).launch
     };
-    let [whole, piecewise, eager] =
-        [launch(vec![4], vec![4]), launch(vec![], vec![4]), launch(vec![], vec![])];
+    let [whole, piecewise, eager] = [
+        launch(vec![4], vec![4]),
+        launch(vec![], vec![4]),
+        launch(vec![], vec![]),
+    ];
     assert!(whole == Nanos::ZERO && whole < piecewise && piecewise < eager);
 }
 
@@ -200,22 +294,44 @@ fn vllms_experts_follow_its_release_and_parallelism() {
     for (model, gpu, minor, enable_expert_parallel, usual) in cases {
         let experts = |moe_backend| {
             let options = options(model, gpu, 4);
-            let deployment = DeploymentOptions { enable_expert_parallel, moe_backend, ..options };
+            let deployment = DeploymentOptions {
+                enable_expert_parallel,
+                moe_backend,
+                ..options
+            };
             let deployment = deployment.resolve().unwrap();
-            let facts = EngineFacts { version: Version(0, minor, 0), ..facts(&deployment) };
-            deployment.step_model(&facts).unwrap().breakdown(&[chunk(2048, 0)]).experts
+            let facts = EngineFacts {
+                version: Version(0, minor, 0),
+                ..facts(&deployment)
+            };
+            deployment
+                .step_model(&facts)
+                .unwrap()
+                .breakdown(&[chunk(2048, 0)])
+                .experts
         };
         assert_ne!(experts(Some(Cutlass)), experts(Some(Triton)));
-        assert_eq!(experts(None), experts(Some(usual)), "{model} under 0.{minor}");
+        assert_eq!(
+            experts(None),
+            experts(Some(usual)),
+            "{model} under 0.{minor}"
+        );
     }
 }
 
 #[test]
 fn a_search_of_host_memory_is_host_time() {
-    let tuning = Tuning { offload_scan_ns: 60.0, ..Tuning::default() };
+    let tuning = Tuning {
+        offload_scan_ns: 60.0,
+        ..Tuning::default()
+    };
     let model = steps(&deploy("llama-3.1-8b", "h100", 1).with_tuning(tuning));
-    let [plain, searched] = [0, 100_000]
-        .map(|pages| model.price(&[BatchShape { scanned_host_pages: pages, ..decodes(8, 100) }]));
+    let [plain, searched] = [0, 100_000].map(|pages| {
+        model.price(&[BatchShape {
+            scanned_host_pages: pages,
+            ..decodes(8, 100)
+        }])
+    });
     assert_eq!(searched.device, plain.device);
     assert_eq!(searched.host - plain.host, Nanos::from_micros(6000.0));
 }
@@ -231,7 +347,10 @@ fn a_router_in_fp32_runs_on_plain_cores() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(file.path(), config.to_string()).unwrap();
         let deployment = deploy(file.path().to_str().unwrap(), "h100", 1);
-        steps(&deployment).breakdown(&[chunk(8192, 0)]).gemm.as_millis()
+        steps(&deployment)
+            .breakdown(&[chunk(8192, 0)])
+            .gemm
+            .as_millis()
     };
     // Ten layers of 17 GFLOP take 2.6 ms at the H100's peak of 67 TFLOP/s in fp32.
     let added = gemm_ms("glm4_moe") - gemm_ms("mixtral");

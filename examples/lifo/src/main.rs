@@ -23,7 +23,8 @@ impl Policy for Lifo {
 
     fn schedule(&mut self, step: &mut Step<'_>) {
         self.batcher.continue_all(step);
-        self.waiting.extend(std::iter::from_fn(|| self.batcher.take_preempted()));
+        self.waiting
+            .extend(std::iter::from_fn(|| self.batcher.take_preempted()));
         while self
             .waiting
             .pop_if(|slot| self.batcher.run(step, *slot, self.max_chunk) > 0)
@@ -33,8 +34,17 @@ impl Policy for Lifo {
 }
 
 fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
-    let max_chunk = setup.get("max_chunk", 1..=1_000_000, 2048, "The most tokens on admission")?;
-    let new = move |batcher| Lifo { batcher, waiting: Vec::new(), max_chunk };
+    let max_chunk = setup.get(
+        "max_chunk",
+        1..=1_000_000,
+        2048,
+        "The most tokens on admission",
+    )?;
+    let new = move |batcher| Lifo {
+        batcher,
+        waiting: Vec::new(),
+        max_chunk,
+    };
     Ok(Paged::configure(setup)?.blueprint(move |facts, _| new(Batcher::new(facts))))
 }
 

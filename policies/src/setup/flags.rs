@@ -49,16 +49,34 @@ impl EngineOptions {
     pub fn given(&self) -> Vec<&'static str> {
         let flags = [
             ("--max-num-seqs", self.max_num_seqs.is_some()),
-            ("--max-num-batched-tokens", self.max_num_batched_tokens.is_some()),
+            (
+                "--max-num-batched-tokens",
+                self.max_num_batched_tokens.is_some(),
+            ),
             ("--block-size", self.block_size.is_some()),
             ("--max-model-len", self.max_model_len.is_some()),
-            ("--gpu-memory-utilization", self.gpu_memory_utilization.is_some()),
-            ("--num-gpu-blocks-override", self.num_gpu_blocks_override.is_some()),
-            ("--enable-prefix-caching", self.enable_prefix_caching.is_some()),
+            (
+                "--gpu-memory-utilization",
+                self.gpu_memory_utilization.is_some(),
+            ),
+            (
+                "--num-gpu-blocks-override",
+                self.num_gpu_blocks_override.is_some(),
+            ),
+            (
+                "--enable-prefix-caching",
+                self.enable_prefix_caching.is_some(),
+            ),
             ("--async-scheduling", self.async_scheduling.is_some()),
-            ("--enable-chunked-prefill", self.enable_chunked_prefill.is_some()),
+            (
+                "--enable-chunked-prefill",
+                self.enable_chunked_prefill.is_some(),
+            ),
         ];
-        flags.into_iter().filter_map(|(flag, given)| given.then_some(flag)).collect()
+        flags
+            .into_iter()
+            .filter_map(|(flag, given)| given.then_some(flag))
+            .collect()
     }
 
     /// These flags, with `other`'s wherever one is unset.
@@ -69,7 +87,9 @@ impl EngineOptions {
             block_size: self.block_size.or(other.block_size),
             max_model_len: self.max_model_len.or(other.max_model_len),
             gpu_memory_utilization: self.gpu_memory_utilization.or(other.gpu_memory_utilization),
-            num_gpu_blocks_override: self.num_gpu_blocks_override.or(other.num_gpu_blocks_override),
+            num_gpu_blocks_override: self
+                .num_gpu_blocks_override
+                .or(other.num_gpu_blocks_override),
             enable_prefix_caching: self.enable_prefix_caching.or(other.enable_prefix_caching),
             async_scheduling: self.async_scheduling.or(other.async_scheduling),
             enable_chunked_prefill: self.enable_chunked_prefill.or(other.enable_chunked_prefill),
@@ -79,7 +99,13 @@ impl EngineOptions {
 
 /// A count with vLLM's suffixes: decimal in lower case, and binary in upper.
 fn token_count(text: &str) -> Result<u32, &'static str> {
-    let units = [("k", 1e3), ("K", 1024.0), ("m", 1e6), ("M", 1_048_576.0), ("", 1.0)];
+    let units = [
+        ("k", 1e3),
+        ("K", 1024.0),
+        ("m", 1e6),
+        ("M", 1_048_576.0),
+        ("", 1.0),
+    ];
     let count = units
         .into_iter()
         .find_map(|(suffix, unit)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * unit));

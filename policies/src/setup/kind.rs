@@ -23,7 +23,10 @@ impl<T: FromStr + Display + PartialOrd> Kind for RangeInclusive<T> {
     type Value = T;
 
     fn parse(&self, text: &str) -> Option<T> {
-        text.replace('_', "").parse().ok().filter(|value| self.contains(value))
+        text.replace('_', "")
+            .parse()
+            .ok()
+            .filter(|value| self.contains(value))
     }
 
     fn show(&self, value: &T) -> String {
@@ -43,8 +46,15 @@ impl Kind for Switch {
     type Value = bool;
 
     fn parse(&self, text: &str) -> Option<bool> {
-        [("true", true), ("false", false), ("1", true), ("0", false), ("on", true), ("off", false)]
-            .parse(text)
+        [
+            ("true", true),
+            ("false", false),
+            ("1", true),
+            ("0", false),
+            ("on", true),
+            ("off", false),
+        ]
+        .parse(text)
     }
 
     fn show(&self, value: &bool) -> String {
@@ -61,11 +71,16 @@ impl<T: Copy + PartialEq, const N: usize> Kind for [(&str, T); N] {
 
     fn parse(&self, text: &str) -> Option<T> {
         let plain = |text: &str| text.to_lowercase().replace('-', "_");
-        self.iter().find(|(name, _)| plain(name) == plain(text)).map(|&(_, value)| value)
+        self.iter()
+            .find(|(name, _)| plain(name) == plain(text))
+            .map(|&(_, value)| value)
     }
 
     fn show(&self, value: &T) -> String {
-        self.iter().find(|(_, other)| other == value).map_or("", |(name, _)| name).to_owned()
+        self.iter()
+            .find(|(_, other)| other == value)
+            .map_or("", |(name, _)| name)
+            .to_owned()
     }
 
     fn expected(&self) -> String {
@@ -80,7 +95,11 @@ impl<K: Kind> Kind for Option<K> {
 
     fn parse(&self, text: &str) -> Option<Self::Value> {
         let is_none = text.eq_ignore_ascii_case("none") || text.eq_ignore_ascii_case("null");
-        if is_none { Some(None) } else { self.as_ref()?.parse(text).map(Some) }
+        if is_none {
+            Some(None)
+        } else {
+            self.as_ref()?.parse(text).map(Some)
+        }
     }
 
     fn show(&self, value: &Self::Value) -> String {
@@ -90,6 +109,8 @@ impl<K: Kind> Kind for Option<K> {
     }
 
     fn expected(&self) -> String {
-        self.as_ref().map_or("none".to_owned(), |kind| format!("{}, or none", kind.expected()))
+        self.as_ref().map_or("none".to_owned(), |kind| {
+            format!("{}, or none", kind.expected())
+        })
     }
 }

@@ -66,9 +66,15 @@ impl Traffic {
     /// The traffic of a workload, with no targets.
     pub fn of(workload: &Workload) -> Self {
         let classes = &workload.classes;
-        let has_priorities = classes.iter().any(|class| class.priority != classes[0].priority);
+        let has_priorities = classes
+            .iter()
+            .any(|class| class.priority != classes[0].priority);
         workload.requests.iter().fold(
-            Self { exact_lengths: true, has_priorities, ..Self::default() },
+            Self {
+                exact_lengths: true,
+                has_priorities,
+                ..Self::default()
+            },
             |traffic, request| Self {
                 longest_prompt: traffic.longest_prompt.max(request.prompt_len),
                 longest_context: traffic
@@ -122,7 +128,12 @@ pub struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     pub(crate) fn new(spec: &'a PolicySpec, context: Context<'a>) -> Self {
-        let Context { platform, flags, traffic, case } = context;
+        let Context {
+            platform,
+            flags,
+            traffic,
+            case,
+        } = context;
         Self {
             platform,
             traffic,
@@ -143,11 +154,17 @@ impl<'a> Setup<'a> {
         help: &'static str,
     ) -> Result<K::Value, SetupError> {
         // A default may come from a flag, so it is checked too.
-        let text = self.given(key).map_or_else(|| kind.show(&default), str::to_owned);
+        let text = self
+            .given(key)
+            .map_or_else(|| kind.show(&default), str::to_owned);
         let value = kind.parse(&text).ok_or_else(|| {
             self.error(format!("{key} must be {}, not `{text}`", kind.expected()))
         })?;
-        self.settings.push(Setting { key, value: kind.show(&value), help });
+        self.settings.push(Setting {
+            key,
+            value: kind.show(&value),
+            help,
+        });
         Ok(value)
     }
 
@@ -168,9 +185,16 @@ impl<'a> Setup<'a> {
 
     /// Changes an option that was left unset and is declared already, as an operator would, and says why.
     pub fn change(&mut self, key: &str, value: impl ToString, reason: &str) {
-        for setting in self.settings.iter_mut().filter(|setting| setting.key == key) {
+        for setting in self
+            .settings
+            .iter_mut()
+            .filter(|setting| setting.key == key)
+        {
             let old = std::mem::replace(&mut setting.value, value.to_string());
-            self.notes.push(format!("{key} is changed from {old} to {}, {reason}", setting.value));
+            self.notes.push(format!(
+                "{key} is changed from {old} to {}, {reason}",
+                setting.value
+            ));
         }
     }
 
@@ -186,7 +210,9 @@ impl<'a> Setup<'a> {
         let on = kind.show(&true);
         let is_on = self.get(key, kind, is_wanted, help)?;
         if is_on && !self.is_given(key) {
-            self.note(format!("{key}={on} is turned on, since the classes differ in priority"));
+            self.note(format!(
+                "{key}={on} is turned on, since the classes differ in priority"
+            ));
         } else if !is_on {
             self.ignore_priorities(&format!("without {key}={on}"));
         }
@@ -202,12 +228,19 @@ impl<'a> Setup<'a> {
 
     /// An error about this policy's options.
     pub fn error(&self, problem: impl Into<String>) -> SetupError {
-        SetupError::Invalid { policy: self.spec.name.clone(), problem: problem.into() }
+        SetupError::Invalid {
+            policy: self.spec.name.clone(),
+            problem: problem.into(),
+        }
     }
 
     /// Fails with `problem` unless `condition` holds.
     pub fn require(&self, condition: bool, problem: &str) -> Result<(), SetupError> {
-        if condition { Ok(()) } else { Err(self.error(problem)) }
+        if condition {
+            Ok(())
+        } else {
+            Err(self.error(problem))
+        }
     }
 
     /// Fails if the user set `key` although it has no effect without what `needs` names.
@@ -225,14 +258,24 @@ impl<'a> Setup<'a> {
         modelled: RangeInclusive<Version>,
         default: Version,
     ) -> Result<Version, SetupError> {
-        self.get("version", modelled, default, "The release whose defaults and behaviour apply")
+        self.get(
+            "version",
+            modelled,
+            default,
+            "The release whose defaults and behaviour apply",
+        )
     }
 
     /// Declares the option for the longest context, which `--max-model-len` also sets.
     pub fn max_model_len(&mut self, key: &'static str, default: u32) -> Result<u32, SetupError> {
         let default = self.flags.max_model_len.take().unwrap_or(default);
         let most = self.platform.max_model_len.clamp(2, MAX_TOKENS);
-        self.get(key, 2..=most, default, "The longest prompt plus output; at most the model's")
+        self.get(
+            key,
+            2..=most,
+            default,
+            "The longest prompt plus output; at most the model's",
+        )
     }
 
     /// The pool that the shared flags ask for, if any, in pages of `page_size`. `block_size` is the
@@ -248,7 +291,9 @@ impl<'a> Setup<'a> {
             let problem = || {
                 self.error(format!("--num-gpu-blocks-override must come to 1 to {MAX_TOKENS} pages of {page_size} tokens"))
             };
-            return pages.map(|pages| Some(KvRule::Pages(pages))).ok_or_else(problem);
+            return pages
+                .map(|pages| Some(KvRule::Pages(pages)))
+                .ok_or_else(problem);
         }
         let share = self.flags.gpu_memory_utilization.take();
         self.require(
@@ -274,18 +319,25 @@ impl<'a> Setup<'a> {
     }
 
     fn given(&self, key: &str) -> Option<&'a str> {
-        let from_case =
-            || self.case.iter().find(|(other, _)| other == key).map(|(_, value)| value.as_str());
+        let from_case = || {
+            self.case
+                .iter()
+                .find(|(other, _)| other == key)
+                .map(|(_, value)| value.as_str())
+        };
         self.spec.option(key).or_else(from_case)
     }
 
     pub(crate) fn finish(self, blueprint: Blueprint) -> Result<Configured, SetupError> {
         let keys = self.settings.iter().map(|setting| setting.key);
-        if let Some((key, _)) =
-            self.spec.options.iter().find(|(key, _)| !keys.clone().any(|known| known == key))
+        if let Some((key, _)) = self
+            .spec
+            .options
+            .iter()
+            .find(|(key, _)| !keys.clone().any(|known| known == key))
         {
             return Err(
-                UnknownName::new(&format!("option of `{}`", self.spec.name), key, keys).into()
+                UnknownName::new(&format!("option of `{}`", self.spec.name), key, keys).into(),
             );
         }
         Ok(Configured {

@@ -15,12 +15,19 @@ pub struct PolicySpec {
 impl PolicySpec {
     /// The policy with its defaults.
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), options: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            options: Vec::new(),
+        }
     }
 
     /// Sets an option, in place of any earlier value.
     pub fn with(mut self, key: &str, value: impl ToString) -> Self {
-        let key = key.trim().trim_start_matches("--").to_lowercase().replace('-', "_");
+        let key = key
+            .trim()
+            .trim_start_matches("--")
+            .to_lowercase()
+            .replace('-', "_");
         self.options.retain(|(other, _)| *other != key);
         self.options.push((key, value.to_string()));
         self
@@ -28,7 +35,10 @@ impl PolicySpec {
 
     /// The value given for an option.
     pub fn option(&self, key: &str) -> Option<&str> {
-        self.options.iter().find(|(other, _)| other == key).map(|(_, value)| value.as_str())
+        self.options
+            .iter()
+            .find(|(other, _)| other == key)
+            .map(|(_, value)| value.as_str())
     }
 }
 
@@ -37,7 +47,9 @@ impl FromStr for PolicySpec {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, options) = text.split_once(':').unwrap_or((text, ""));
-        let mut options = options.split(',').filter(|option| !option.trim().is_empty());
+        let mut options = options
+            .split(',')
+            .filter(|option| !option.trim().is_empty());
         options.try_fold(Self::new(name.trim()), |spec, option| {
             let (key, value) = option
                 .split_once('=')

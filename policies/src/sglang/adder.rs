@@ -44,7 +44,11 @@ impl<'a> Adder<'a> {
         batch: &'a mut Vec<(Slot, u32)>,
         step: &Step<'_, RadixCache>,
     ) -> Self {
-        let decodes = if rules.mixed_chunk { running.len() as i64 } else { 0 };
+        let decodes = if rules.mixed_chunk {
+            running.len() as i64
+        } else {
+            0
+        };
         let (input, chunk) = (
             i64::from(rules.max_prefill_tokens) - decodes,
             rules.chunk_size.map(|chunk| i64::from(chunk) - decodes),
@@ -60,7 +64,10 @@ impl<'a> Adder<'a> {
             batch,
         };
         adder.total_spent = decodes as f64
-            + running.iter().map(|&slot| adder.reserve(&step.progress(slot))).sum::<f64>();
+            + running
+                .iter()
+                .map(|&slot| adder.reserve(&step.progress(slot)))
+                .sum::<f64>();
         adder
     }
 
@@ -100,7 +107,11 @@ impl<'a> Adder<'a> {
         if room <= 0 {
             Verdict::NoRoom
         } else {
-            self.take(sequence, sequence.pending(), room.min(sequence.pending().into()) as u32)
+            self.take(
+                sequence,
+                sequence.pending(),
+                room.min(sequence.pending().into()) as u32,
+            )
         }
     }
 
@@ -154,7 +165,11 @@ impl<'a> Adder<'a> {
     /// Puts `tokens` of the `left` that a request has in the batch.
     fn take(&mut self, sequence: &Sequence, left: u32, tokens: u32) -> Verdict {
         let paged = self.rules.round_up(tokens);
-        let output = if tokens == left { sequence.max_tokens.min(CLIP_TOKENS) } else { 0 };
+        let output = if tokens == left {
+            sequence.max_tokens.min(CLIP_TOKENS)
+        } else {
+            0
+        };
         self.total_spent += f64::from(paged + self.rules.spare_tokens() + output);
         self.now_spent += i64::from(paged + self.rules.spare_tokens());
         self.input -= i64::from(paged);
@@ -197,15 +212,21 @@ impl<'a> Adder<'a> {
         let mut used = FxHashSet::with_capacity_and_hasher(ends.len(), FxBuildHasher);
         let mut returns = vec![0; ends.len()];
         for (&(_, slot), returned) in ends.iter().zip(&mut returns).rev() {
-            let shared = step.cache().branches(slot).find(|branch| !used.insert(branch.node));
+            let shared = step
+                .cache()
+                .branches(slot)
+                .find(|branch| !used.insert(branch.node));
             *returned = i64::from(step.progress(slot).tokens())
                 - shared.map_or(0, |branch| i64::from(branch.tokens));
         }
         let mut returned = 0;
-        ends.iter().zip(returns).enumerate().all(|(passed, (&(growth, _), returns))| {
-            let held = growth * (ends.len() - passed) as i64 - returned;
-            returned += returns;
-            held < room
-        })
+        ends.iter()
+            .zip(returns)
+            .enumerate()
+            .all(|(passed, (&(growth, _), returns))| {
+                let held = growth * (ends.len() - passed) as i64 - returned;
+                returned += returns;
+                held < room
+            })
     }
 }

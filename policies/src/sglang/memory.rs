@@ -27,7 +27,10 @@ pub fn tier(platform: &Platform, version: Version) -> Tier {
         _ => (8192, 256, 512),
     };
     let gpus = platform.tensor_parallel_size * platform.data_parallel_size;
-    Tier { chunk_size, largest_decode_graph: if gpus < 4 { narrow } else { wide } }
+    Tier {
+        chunk_size,
+        largest_decode_graph: if gpus < 4 { narrow } else { wide },
+    }
 }
 
 pub fn graphs(
@@ -58,16 +61,36 @@ pub fn graphs(
         }
         sizes
     };
-    let mut decode =
-        ladder(&[(1, 2), (2, 4), (4, 16), (8, 256), (16, 512), (32, u32::MAX)], top - 1);
+    let mut decode = ladder(
+        &[(1, 2), (2, 4), (4, 16), (8, 256), (16, 512), (32, u32::MAX)],
+        top - 1,
+    );
     decode.retain(|&size| size < top && (size != 12 || version >= TIERED));
     decode.push(top);
-    let prefill_top = chunk_size.filter(|_| version >= NEWEST).unwrap_or(0).min(1 << 16);
+    let prefill_top = chunk_size
+        .filter(|_| version >= NEWEST)
+        .unwrap_or(0)
+        .min(1 << 16);
     let context = ladder(
-        &[(4, 32), (16, 256), (32, 512), (64, 1024), (256, 4096), (512, u32::MAX)],
+        &[
+            (4, 32),
+            (16, 256),
+            (32, 512),
+            (64, 1024),
+            (256, 4096),
+            (512, u32::MAX),
+        ],
         prefill_top,
     );
-    Ok(if off { Graphs::default() } else { Graphs { decode, context, padding: true } })
+    Ok(if off {
+        Graphs::default()
+    } else {
+        Graphs {
+            decode,
+            context,
+            padding: true,
+        }
+    })
 }
 
 pub fn pool(
@@ -96,7 +119,11 @@ pub fn pool(
         None,
         "Tokens in each rank's pool, instead of a share",
     )?;
-    setup.require_for("mem_fraction_static", tokens.is_none(), "leaving max_total_tokens unset")?;
+    setup.require_for(
+        "mem_fraction_static",
+        tokens.is_none(),
+        "leaving max_total_tokens unset",
+    )?;
     Ok(tokens
         .map(|tokens| KvRule::Pages(tokens / page_size))
         .or(flagged)
@@ -110,7 +137,10 @@ fn reserved_mib(
     prefill_tokens: u32,
     graphs: &Graphs,
 ) -> f64 {
-    let (gib, ranks) = (platform.gpu_memory_bytes >> 30, f64::from(platform.data_parallel_size));
+    let (gib, ranks) = (
+        platform.gpu_memory_bytes >> 30,
+        f64::from(platform.data_parallel_size),
+    );
     let gpus = f64::from(platform.tensor_parallel_size * platform.pipeline_parallel_size) * ranks;
     if version < TIERED {
         let reserved_gib = match gib {
@@ -122,9 +152,16 @@ fn reserved_mib(
         return 1024.0 * (reserved_gib + if ranks > 1.0 { 4.0 } else { 0.0 });
     }
     let batch = f64::from(graphs.decode.last().copied().unwrap_or(0));
-    let attention_dp =
-        if ranks > 1.0 { batch * ranks * if batch > 300.0 { 4.5 } else { 3.0 } } else { 0.0 };
+    let attention_dp = if ranks > 1.0 {
+        batch * ranks * if batch > 300.0 { 4.5 } else { 3.0 }
+    } else {
+        0.0
+    };
     let graph_mib = 2.0 * batch + attention_dp + 8.0 * graphs.context.len() as f64;
     let reserved = 512.0 + 1.5 * f64::from(prefill_tokens.max(2048)) + graph_mib + 128.0 * gpus;
-    if gib >= 60 { reserved.max(10240.0) } else { reserved }
+    if gib >= 60 {
+        reserved.max(10240.0)
+    } else {
+        reserved
+    }
 }

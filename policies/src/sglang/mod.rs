@@ -40,11 +40,19 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     let version = setup.version(Version(0, 5, 0)..=NEWEST, NEWEST)?;
     let ranks = setup.platform.data_parallel_size;
     let block_size = setup.flags.block_size.take();
-    let page_size =
-        setup.get("page_size", PAGE_SIZE, block_size.unwrap_or(1), "Tokens in a page")?;
+    let page_size = setup.get(
+        "page_size",
+        PAGE_SIZE,
+        block_size.unwrap_or(1),
+        "Tokens in a page",
+    )?;
     let max_model_len = setup.max_model_len("context_length", setup.platform.max_model_len)?;
     // SGLang's own limits are for all ranks together, and the shared flags are for each.
-    let max_running = setup.flags.max_num_seqs.take().map(|seqs| seqs.saturating_mul(ranks));
+    let max_running = setup
+        .flags
+        .max_num_seqs
+        .take()
+        .map(|seqs| seqs.saturating_mul(ranks));
     let max_running = setup.get(
         "max_running_requests",
         Some(ranks..=*COUNT.end()),
@@ -62,7 +70,11 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     )?;
     let cache_off = setup.flags.enable_prefix_caching.take() == Some(false);
     let cache_off = setup.get("disable_radix_cache", Switch, cache_off, "Reuse no KV")?;
-    let evictions = [("lru", Eviction::Lru), ("lfu", Eviction::Lfu), ("slru", Eviction::Slru)];
+    let evictions = [
+        ("lru", Eviction::Lru),
+        ("lfu", Eviction::Lfu),
+        ("slru", Eviction::Slru),
+    ];
     let eviction = setup.get(
         "radix_eviction_policy",
         evictions,
@@ -81,13 +93,24 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         max_num_seqs: max_running.unwrap_or(4096),
         max_num_batched_tokens: chunk_size.unwrap_or(max_prefill_tokens),
         max_model_len,
-        kv_rule: memory::pool(setup, version, block_size, page_size, prefill_tokens, &graphs)?,
+        kv_rule: memory::pool(
+            setup,
+            version,
+            block_size,
+            page_size,
+            prefill_tokens,
+            &graphs,
+        )?,
         kv_groups: vec![None],
         graphs,
         speculation: None,
     };
-    let order =
-        setup.get("schedule_policy", order::NAMES, Order::Fcfs, "The order of the queue")?;
+    let order = setup.get(
+        "schedule_policy",
+        order::NAMES,
+        Order::Fcfs,
+        "The order of the queue",
+    )?;
     if cache_off && order.reads_cache() {
         setup.note("schedule_policy acts as fcfs, since the radix cache is off");
     }
@@ -110,7 +133,11 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     )?;
     let rules = Rules {
         version,
-        order: if cache_off && order.reads_cache() { Order::Fcfs } else { order },
+        order: if cache_off && order.reads_cache() {
+            Order::Fcfs
+        } else {
+            order
+        },
         priorities: priorities(setup)?,
         page_size,
         chunk_size,
@@ -142,9 +169,13 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
             eviction,
         });
         let pool = u64::from(cache.available_tokens());
-        let by_pool =
-            (pool / 2).min((512 * pool / u64::from(max_model_len)).clamp(2048, 4096)).max(1);
-        let rules = Rules { max_running: max_running.unwrap_or(by_pool as u32), ..rules };
+        let by_pool = (pool / 2)
+            .min((512 * pool / u64::from(max_model_len)).clamp(2048, 4096))
+            .max(1);
+        let rules = Rules {
+            max_running: max_running.unwrap_or(by_pool as u32),
+            ..rules
+        };
         let ranks = (0..resources.ranks).map(|_| (Scheduler::new(rules), cache.clone()));
         PolicyScheduler::new(facts, ranks, RoundRobinRanks(0))
     });
@@ -170,12 +201,16 @@ fn prefill_budgets(
     version: Version,
     page_size: u32,
 ) -> Result<(Option<u32>, u32), SetupError> {
-    let (ranks, most) = (i64::from(setup.platform.data_parallel_size), i64::from(*COUNT.end()));
+    let (ranks, most) = (
+        i64::from(setup.platform.data_parallel_size),
+        i64::from(*COUNT.end()),
+    );
     let budget = setup.flags.max_num_batched_tokens.take();
     let chunked = setup.flags.enable_chunked_prefill.take().unwrap_or(true);
-    let chunk = budget.map_or(memory::tier(setup.platform, version).chunk_size.into(), |budget| {
-        i64::from(budget.max(1)) * ranks
-    });
+    let chunk = budget.map_or(
+        memory::tier(setup.platform, version).chunk_size.into(),
+        |budget| i64::from(budget.max(1)) * ranks,
+    );
     let chunk = setup.get(
         "chunked_prefill_size",
         -1..=most,
@@ -224,7 +259,10 @@ fn priorities(setup: &mut Setup<'_>) -> Result<Option<Priorities>, SetupError> {
         enabled,
         "enable_priority_scheduling=true",
     )?;
-    Ok(enabled.then_some(Priorities { low_first, threshold }))
+    Ok(enabled.then_some(Priorities {
+        low_first,
+        threshold,
+    }))
 }
 
 /// The data-parallel controller, which gives each rank a request in turn.

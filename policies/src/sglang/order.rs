@@ -67,25 +67,33 @@ impl Sorter {
         };
         match order {
             Order::Fcfs if rules.priorities.is_none() => {}
-            Order::Fcfs => waiting.make_contiguous().sort_by_key(|slot| queued_at[slot.index()]),
+            Order::Fcfs => waiting
+                .make_contiguous()
+                .sort_by_key(|slot| queued_at[slot.index()]),
             Order::Lpm => longest_prefix(waiting.make_contiguous(), step),
             Order::DfsWeight => depth_first(waiting.make_contiguous(), step),
-            Order::Lof => {
-                waiting.make_contiguous().sort_by_key(|&slot| Reverse(step[slot].max_tokens))
-            }
+            Order::Lof => waiting
+                .make_contiguous()
+                .sort_by_key(|&slot| Reverse(step[slot].max_tokens)),
             Order::Random => waiting
                 .make_contiguous()
                 .shuffle(&mut random::stream(self.orderings, "queue order")),
         }
         if let Some(priorities) = rules.priorities {
-            waiting.make_contiguous().sort_by_key(|&slot| priorities.rank(&step[slot]));
+            waiting
+                .make_contiguous()
+                .sort_by_key(|&slot| priorities.rank(&step[slot]));
         }
         if order.reads_cache() || !rules.refreshes(step.cache()) {
             return;
         }
         // Touching the prefixes that are about to be needed keeps them from being evicted.
         if self.blind_orderings.is_multiple_of(REFRESH_INTERVAL) {
-            waiting.iter().take(LONG_QUEUE).rev().for_each(|&slot| _ = match_all(slot, step));
+            waiting
+                .iter()
+                .take(LONG_QUEUE)
+                .rev()
+                .for_each(|&slot| _ = match_all(slot, step));
         }
         self.blind_orderings += 1;
     }
@@ -107,7 +115,10 @@ fn longest_prefix(waiting: &mut [Slot], step: &mut Step<'_, RadixCache>) {
         *length = (!follows).then_some(matched.min(tokens - 1));
     }
     matches.sort_by_key(|&(length, _)| Reverse(length));
-    waiting.iter_mut().zip(matches).for_each(|(place, (_, slot))| *place = slot);
+    waiting
+        .iter_mut()
+        .zip(matches)
+        .for_each(|(place, (_, slot))| *place = slot);
 }
 
 fn depth_first(waiting: &mut [Slot], step: &mut Step<'_, RadixCache>) {
@@ -118,8 +129,9 @@ fn depth_first(waiting: &mut [Slot], step: &mut Step<'_, RadixCache>) {
     }
     waiting.sort_by_cached_key(|&slot| {
         // A weight of 0 at the end puts a node's own requests after those of its children.
-        let turns =
-            cache.branches(slot).map(|branch| (Reverse(weights[&branch.node]), branch.born));
+        let turns = cache
+            .branches(slot)
+            .map(|branch| (Reverse(weights[&branch.node]), branch.born));
         let mut turns: Vec<_> = std::iter::once((Reverse(0), 0)).chain(turns).collect();
         turns.reverse();
         turns

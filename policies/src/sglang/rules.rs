@@ -14,7 +14,11 @@ pub struct Priorities {
 impl Priorities {
     /// Lower is more urgent.
     pub fn rank(self, sequence: &Sequence) -> i64 {
-        if self.low_first { sequence.priority.into() } else { -i64::from(sequence.priority) }
+        if self.low_first {
+            sequence.priority.into()
+        } else {
+            -i64::from(sequence.priority)
+        }
     }
 }
 
@@ -43,7 +47,11 @@ impl Rules {
     }
 
     pub fn round_up(&self, tokens: u32) -> u32 {
-        if self.page_size == 1 { tokens } else { tokens.next_multiple_of(self.page_size) }
+        if self.page_size == 1 {
+            tokens
+        } else {
+            tokens.next_multiple_of(self.page_size)
+        }
     }
 
     /// The extra page that admission asks for each request.

@@ -72,8 +72,13 @@ impl Policy<RadixCache> for Scheduler {
         remove_slot(&mut self.extended, slot);
         self.chunked.take_if(|chunked| *chunked == slot);
         let caches_output = !(Version(0, 5, 6)..Version(0, 5, 9)).contains(&self.rules.version);
-        let known = if caches_output { sequence.tokens() } else { sequence.prompt_len };
-        self.rules.insert(sequence, sequence.computed.min(known), cache);
+        let known = if caches_output {
+            sequence.tokens()
+        } else {
+            sequence.prompt_len
+        };
+        self.rules
+            .insert(sequence, sequence.computed.min(known), cache);
     }
 
     fn schedule(&mut self, step: &mut Step<'_, RadixCache>) {
@@ -111,9 +116,10 @@ impl Policy<RadixCache> for Scheduler {
             None => 0,
             Some(_) if self.rules.is_1_0() => u32::MAX,
             // How much an earlier release evicts depends on the very step that runs short.
-            Some(requests) => {
-                cache.free_tokens().checked_div(requests * self.rules.page_size).unwrap_or(u32::MAX)
-            }
+            Some(requests) => cache
+                .free_tokens()
+                .checked_div(requests * self.rules.page_size)
+                .unwrap_or(u32::MAX),
         }
     }
 
@@ -193,7 +199,10 @@ impl Scheduler {
         if self.running.is_empty() {
             (self.full, self.lingering) = (false, 0);
         }
-        if let Some(slot) = self.chunked.filter(|&slot| remove_slot(&mut self.extended, slot)) {
+        if let Some(slot) = self
+            .chunked
+            .filter(|&slot| remove_slot(&mut self.extended, slot))
+        {
             let (sequence, cache) = step.with_cache(slot);
             self.rules.insert(sequence, sequence.computed, cache);
             self.full = false;
@@ -214,13 +223,20 @@ impl Scheduler {
             }
         }
         if !self.waiting.is_empty() {
-            self.sorter.sort(&rules, &mut self.waiting, &self.queued_at, step);
+            self.sorter
+                .sort(&rules, &mut self.waiting, &self.queued_at, step);
         }
         let mut batch = std::mem::take(&mut self.batch);
         batch.clear();
-        self.admit(&mut Adder::new(&rules, self.ratio, &self.running, &mut batch, step), step);
-        let spare_pages =
-            if rules.page_size > 1 { batch.len() as u32 * rules.page_size } else { 0 };
+        self.admit(
+            &mut Adder::new(&rules, self.ratio, &self.running, &mut batch, step),
+            step,
+        );
+        let spare_pages = if rules.page_size > 1 {
+            batch.len() as u32 * rules.page_size
+        } else {
+            0
+        };
         rules.make_room(
             step.cache_mut(),
             batch.iter().map(|(_, tokens)| tokens).sum::<u32>() + spare_pages,
@@ -246,7 +262,10 @@ impl Scheduler {
 
     /// Walks the part-done request, and then the queue up to the first refusal.
     fn admit(&mut self, adder: &mut Adder<'_>, step: &mut Step<'_, RadixCache>) {
-        match self.chunked.map(|slot| adder.add_chunked(&step[slot], step.cache())) {
+        match self
+            .chunked
+            .map(|slot| adder.add_chunked(&step[slot], step.cache()))
+        {
             Some(Verdict::NoRoom) => return,
             Some(Verdict::Whole) => self.chunked = None,
             _ => {}
@@ -272,7 +291,9 @@ impl Scheduler {
             }
             self.waiting.pop_front();
             admitted += 1;
-            self.chunked = self.chunked.or((verdict == Verdict::Chunked).then_some(slot));
+            self.chunked = self
+                .chunked
+                .or((verdict == Verdict::Chunked).then_some(slot));
             if adder.is_out_of_room(step.cache()) {
                 self.full = true;
                 break;
@@ -289,7 +310,9 @@ impl Scheduler {
         victims: &mut Vec<Slot>,
         step: &mut Step<'_, RadixCache>,
     ) -> bool {
-        let Some(priorities) = self.rules.priorities else { return false };
+        let Some(priorities) = self.rules.priorities else {
+            return false;
+        };
         let bar = priorities.rank(&step[slot]) + priorities.threshold;
         let mut candidates: Vec<_> = self
             .running
@@ -307,7 +330,10 @@ impl Scheduler {
             shortfall <= 0.0
         });
         let Some(last) = enough else { return false };
-        for victim in self.running.extract_if(.., |other| candidates[..=last].contains(other)) {
+        for victim in self
+            .running
+            .extract_if(.., |other| candidates[..=last].contains(other))
+        {
             adder.refund(&step.progress(victim));
             step.preempt(victim);
             victims.push(victim);
@@ -316,8 +342,11 @@ impl Scheduler {
     }
 
     fn decode(&mut self, step: &mut Step<'_, RadixCache>) {
-        let quiet =
-            self.chunked.is_none() && self.rules.priorities.is_none_or(|_| self.waiting.is_empty());
+        let quiet = self.chunked.is_none()
+            && self
+                .rules
+                .priorities
+                .is_none_or(|_| self.waiting.is_empty());
         let any_left = self.drop_ending(step);
         if self.running.is_empty() {
             self.settled = (step.load().requests == 0 && !self.had_batch).then_some(0);
@@ -362,11 +391,15 @@ impl Scheduler {
     }
 
     fn allocate_decodes(&self, step: &mut Step<'_, RadixCache>) {
-        self.rules.make_room(step.cache_mut(), self.running.len() as u32 * self.rules.page_size);
+        self.rules.make_room(
+            step.cache_mut(),
+            self.running.len() as u32 * self.rules.page_size,
+        );
         let plain = step.schedule_decodes(&self.running);
         for &slot in &self.running[plain..] {
             if step[slot].pending() > 0 {
-                step.schedule(slot, 1).expect("`decode_fits` has counted the pages");
+                step.schedule(slot, 1)
+                    .expect("`decode_fits` has counted the pages");
             }
         }
     }
@@ -379,7 +412,8 @@ impl Scheduler {
     /// Sends the requests with least output back to the queue until the decode step fits.
     fn retract(&mut self, step: &mut Step<'_, RadixCache>) {
         step.land_all();
-        self.running.sort_by_key(|&slot| (Reverse(step[slot].generated), step[slot].prompt_len));
+        self.running
+            .sort_by_key(|&slot| (Reverse(step[slot].generated), step[slot].prompt_len));
         while let Some(victim) = self.running.pop() {
             if self.running.is_empty() {
                 self.abort(victim, step);
@@ -387,13 +421,17 @@ impl Scheduler {
             }
             step.preempt(victim);
             self.enqueue(victim);
-            self.rules.make_room(step.cache_mut(), self.running.len() as u32 * RETRACT_STEPS);
+            self.rules
+                .make_room(step.cache_mut(), self.running.len() as u32 * RETRACT_STEPS);
             if self.decode_fits(step) {
                 break;
             }
         }
         let sum = |field: fn(&Sequence) -> u32| {
-            self.running.iter().map(|&slot| f64::from(field(&step[slot]))).sum::<f64>()
+            self.running
+                .iter()
+                .map(|&slot| f64::from(field(&step[slot])))
+                .sum::<f64>()
         };
         self.ratio = (sum(|sequence| sequence.generated + RETRACT_STEPS)
             / (sum(|sequence| sequence.max_tokens) + 1.0))

@@ -48,8 +48,10 @@ impl Capacity {
             }
         }
         self.new_blocks.clear();
-        let part_done =
-            self.contexts.iter().filter(|&&slot| step[slot].status == Status::Prefilling);
+        let part_done = self
+            .contexts
+            .iter()
+            .filter(|&&slot| step[slot].status == Status::Prefilling);
         self.new_blocks
             .extend(part_done.filter_map(|&slot| step.cache().first_new_block(&step[slot])));
         match rules.capacity {
@@ -64,11 +66,17 @@ impl Capacity {
         let to_completion = |step: &Step<'_>, slot: Slot| {
             i64::from(blocks_to_completion(&step[slot], step.cache()))
         };
-        let reserved: i64 = self.accepted.iter().map(|&slot| to_completion(step, slot)).sum();
+        let reserved: i64 = self
+            .accepted
+            .iter()
+            .map(|&slot| to_completion(step, slot))
+            .sum();
         let mut available = i64::from(step.cache().free_pages() + step.cruising_pages()) - reserved;
         let contexts = std::mem::take(&mut self.contexts);
         for &slot in contexts.iter().chain(backlog) {
-            let Some(shared) = self.shared_blocks(rules, slot, step) else { continue };
+            let Some(shared) = self.shared_blocks(rules, slot, step) else {
+                continue;
+            };
             available -= to_completion(step, slot) - i64::from(shared);
             if available < 0 {
                 break;
@@ -100,10 +108,13 @@ impl Capacity {
             } else {
                 sequence.tokens()
             };
-            let one_step =
-                end.div_ceil(page_size).saturating_sub(step.cache().table_len(slot) + shared);
+            let one_step = end
+                .div_ceil(page_size)
+                .saturating_sub(step.cache().table_len(slot) + shared);
             while needed + one_step > step.cache().free_pages() {
-                let Some(last) = active.iter().rposition(|&other| step[other].status.is_running())
+                let Some(last) = active
+                    .iter()
+                    .rposition(|&other| step[other].status.is_running())
                 else {
                     return;
                 };
@@ -132,11 +143,17 @@ impl Capacity {
         self.has_evictable_hit |= cache.free_pages_in_hit() > 0;
         let skips_duplicates = rules.capacity != CapacityPolicy::StaticBatch;
         if skips_duplicates
-            && cache.first_new_block(sequence).is_some_and(|block| !self.new_blocks.insert(block))
+            && cache
+                .first_new_block(sequence)
+                .is_some_and(|block| !self.new_blocks.insert(block))
         {
             return None;
         }
-        Some(if rules.is_2026 { hit_blocks - cache.free_pages_in_hit() } else { 0 })
+        Some(if rules.is_2026 {
+            hit_blocks - cache.free_pages_in_hit()
+        } else {
+            0
+        })
     }
 }
 

@@ -39,7 +39,13 @@ pub struct Executor {
 
 impl Executor {
     pub fn new(rules: ExecutorRules) -> Self {
-        Self { rules, fetch_deadline: None, left_queued: 0, batching_waits: 0, balance_waits: 0 }
+        Self {
+            rules,
+            fetch_deadline: None,
+            left_queued: 0,
+            batching_waits: 0,
+            balance_waits: 0,
+        }
     }
 
     fn batch_waiting(&mut self, proposal: &Proposal) -> bool {
@@ -55,8 +61,9 @@ impl Executor {
             rank.context_requests > 0 && rank.generation_requests < self.rules.max_batch_size
         });
         // A rank that proposes nothing runs a dummy, which counts as generation.
-        let busy =
-            proposals.iter().all(|rank| rank.generation_requests > 0 || rank.context_requests == 0);
+        let busy = proposals
+            .iter()
+            .all(|rank| rank.generation_requests > 0 || rank.context_requests == 0);
         if ready {
             self.balance_waits = 0;
             return !busy || self.wait_if(self.batching_waits < balance.batching_wait_iters);
@@ -76,27 +83,48 @@ impl Executor {
 impl Coordinator for Executor {
     fn route(&mut self, routing: &mut Routing<'_>) {
         let (ranks, most) = (routing.loads().len(), self.rules.max_batch_size);
-        let active: usize = routing.loads().iter().map(|load| load.requests as usize).sum();
-        let mut activated: Vec<_> =
-            std::iter::from_fn(|| routing.pop()).take(ranks * most as usize - active).collect();
+        let active: usize = routing
+            .loads()
+            .iter()
+            .map(|load| load.requests as usize)
+            .sum();
+        let mut activated: Vec<_> = std::iter::from_fn(|| routing.pop())
+            .take(ranks * most as usize - active)
+            .collect();
         self.left_queued = routing.queued();
         if ranks > 1 {
             activated.sort_by_key(|sequence| Reverse(sequence.prompt_len));
         }
-        let fullest = routing.loads().iter().map(|load| load.requests).max().unwrap_or(0);
-        let target = ((active + activated.len()).div_ceil(ranks) as u32).max(fullest).min(most);
-        let forgotten: Vec<_> =
-            if self.rules.routes_by_active_load { Vec::new() } else { routing.loads().to_vec() };
+        let fullest = routing
+            .loads()
+            .iter()
+            .map(|load| load.requests)
+            .max()
+            .unwrap_or(0);
+        let target = ((active + activated.len()).div_ceil(ranks) as u32)
+            .max(fullest)
+            .min(most);
+        let forgotten: Vec<_> = if self.rules.routes_by_active_load {
+            Vec::new()
+        } else {
+            routing.loads().to_vec()
+        };
         for sequence in activated {
-            let open =
-                routing.loads().iter().enumerate().filter(|(_, load)| load.requests < target);
+            let open = routing
+                .loads()
+                .iter()
+                .enumerate()
+                .filter(|(_, load)| load.requests < target);
             let weight = |&(rank, load): &(usize, &RankLoad)| {
                 (
                     load.prompt_tokens - forgotten.get(rank).map_or(0, |old| old.prompt_tokens),
                     load.requests,
                 )
             };
-            routing.assign(sequence, open.min_by_key(weight).map_or(0, |(rank, _)| rank));
+            routing.assign(
+                sequence,
+                open.min_by_key(weight).map_or(0, |(rank, _)| rank),
+            );
         }
     }
 
@@ -113,7 +141,10 @@ impl Coordinator for Executor {
     }
 
     fn hold_until(&mut self, now: Nanos, queued: usize) -> Nanos {
-        let deadline = self.fetch_deadline.take().unwrap_or(now + self.rules.fetch_wait);
+        let deadline = self
+            .fetch_deadline
+            .take()
+            .unwrap_or(now + self.rules.fetch_wait);
         self.left_queued = self.left_queued.min(queued);
         let waits =
             now < deadline && queued - self.left_queued < self.rules.max_batch_size as usize;
@@ -122,7 +153,11 @@ impl Coordinator for Executor {
     }
 
     fn repeats(&self) -> u32 {
-        if self.rules.fetch_wait == Nanos::ZERO { u32::MAX } else { 0 }
+        if self.rules.fetch_wait == Nanos::ZERO {
+            u32::MAX
+        } else {
+            0
+        }
     }
 
     fn skip(&mut self, passes: u32) {

@@ -38,15 +38,20 @@ impl MicroBatch {
         let takes_one = |slot: &&Slot| {
             step[**slot].status == Status::Decoding && rules.decode_tokens(&step[**slot]) == 1
         };
-        let leading =
-            accepted.iter().take_while(takes_one).count().min(rules.max_num_tokens as usize);
+        let leading = accepted
+            .iter()
+            .take_while(takes_one)
+            .count()
+            .min(rules.max_num_tokens as usize);
         self.generations.extend_from_slice(&accepted[..leading]);
         let mut room = rules.max_num_tokens - leading as u32;
         for &slot in &accepted[leading..] {
             let sequence = &step[slot];
             if sequence.status == Status::Decoding {
                 let tokens = rules.decode_tokens(sequence);
-                let Some(left) = room.checked_sub(tokens) else { break };
+                let Some(left) = room.checked_sub(tokens) else {
+                    break;
+                };
                 if tokens > 0 {
                     self.generations.push(slot);
                 }
@@ -54,15 +59,29 @@ impl MicroBatch {
                 continue;
             }
             // Before 2026 the whole prompt is budgeted, whatever is cached.
-            let cost = if rules.is_2026 { step.runnable_tokens(slot) } else { sequence.pending() };
+            let cost = if rules.is_2026 {
+                step.runnable_tokens(slot)
+            } else {
+                sequence.pending()
+            };
             if rules.chunking.is_none() {
                 self.too_long = (cost > rules.max_num_tokens).then_some(slot);
-                let Some(left) = room.checked_sub(cost) else { break };
+                let Some(left) = room.checked_sub(cost) else {
+                    break;
+                };
                 room = left;
             }
-            self.contexts.push(ContextChunk { slot, cost, tokens: cost });
+            self.contexts.push(ContextChunk {
+                slot,
+                cost,
+                tokens: cost,
+            });
         }
-        let wanted: u64 = self.contexts.iter().map(|context| u64::from(context.cost)).sum();
+        let wanted: u64 = self
+            .contexts
+            .iter()
+            .map(|context| u64::from(context.cost))
+            .sum();
         match rules.chunking.filter(|_| wanted > room.into()) {
             Some(Chunking::FirstCome) => self.first_come(room, rules.chunk_unit),
             Some(Chunking::EqualProgress) => self.equal_progress(room, rules.chunk_unit),
@@ -73,13 +92,19 @@ impl MicroBatch {
 
     fn first_come(&mut self, mut room: u32, unit: u32) {
         for context in &mut self.contexts {
-            context.tokens = if context.cost <= room { context.cost } else { room / unit * unit };
+            context.tokens = if context.cost <= room {
+                context.cost
+            } else {
+                room / unit * unit
+            };
             room -= context.tokens;
         }
     }
 
     fn equal_progress(&mut self, mut room: u32, unit: u32) {
-        self.contexts.iter_mut().for_each(|context| context.tokens = 0);
+        self.contexts
+            .iter_mut()
+            .for_each(|context| context.tokens = 0);
         loop {
             let before = room;
             for context in &mut self.contexts {

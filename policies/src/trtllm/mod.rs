@@ -22,7 +22,10 @@ pub const DEF: PolicyDef = PolicyDef {
     configure,
     trials: &[
         ("version", &["1.0.0", "1.2.0"]),
-        ("capacity_scheduler_policy", &["MAX_UTILIZATION", "STATIC_BATCH"]),
+        (
+            "capacity_scheduler_policy",
+            &["MAX_UTILIZATION", "STATIC_BATCH"],
+        ),
         ("context_chunking_policy", &["EQUAL_PROGRESS"]),
         ("batch_wait_timeout_ms", &["15"]),
         ("batch_wait_timeout_iters", &["3"]),
@@ -52,8 +55,12 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     )?;
     let max_model_len = setup.max_model_len("max_seq_len", setup.platform.max_model_len)?;
     let max_batch_size = setup.flags.max_num_seqs.take().unwrap_or(2048);
-    let max_batch_size =
-        setup.get("max_batch_size", COUNT, max_batch_size, "The most active requests on a rank")?;
+    let max_batch_size = setup.get(
+        "max_batch_size",
+        COUNT,
+        max_batch_size,
+        "The most active requests on a rank",
+    )?;
     // A pause turns output into prompt.
     let longest = if capacity == CapacityPolicy::MaxUtilization {
         setup.traffic.longest_context
@@ -85,8 +92,12 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         "Wait for each batch before scheduling the next",
     )?;
     let reuse = setup.flags.enable_prefix_caching.take().unwrap_or(true);
-    let prefix_caching =
-        setup.get("enable_block_reuse", Switch, reuse, "Reuse the KV of equal prefixes")?;
+    let prefix_caching = setup.get(
+        "enable_block_reuse",
+        Switch,
+        reuse,
+        "Reuse the KV of equal prefixes",
+    )?;
     let facts = EngineFacts {
         runtime: Runtime::TrtLlm,
         version,
@@ -132,7 +143,9 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     blueprint.prefix_caching = prefix_caching;
     let never_pauses = capacity != CapacityPolicy::MaxUtilization;
     let pipelined = setup.platform.pipeline_parallel_size > 1;
-    blueprint.contract.promise_if(never_pauses, Promise::NeverPreempts);
+    blueprint
+        .contract
+        .promise_if(never_pauses, Promise::NeverPreempts);
     blueprint.contract.promise_if(
         never_pauses && !pipelined && max_num_tokens >= max_batch_size,
         Promise::DecodesNeverStall,
@@ -143,8 +156,10 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
 /// The token budget and the chunking policy, changed if need be so that the `longest` prompt can run.
 fn budget(setup: &mut Setup<'_>, longest: u32) -> Result<(u32, Option<Chunking>), SetupError> {
     const DEFAULT: u32 = 8192;
-    let (flagged_budget, flagged_chunking) =
-        (setup.flags.max_num_batched_tokens.take(), setup.flags.enable_chunked_prefill.take());
+    let (flagged_budget, flagged_chunking) = (
+        setup.flags.max_num_batched_tokens.take(),
+        setup.flags.enable_chunked_prefill.take(),
+    );
     let chunking_given = flagged_chunking.is_some() || setup.is_given("enable_chunked_prefill");
     let mut budget = setup.get(
         "max_num_tokens",
@@ -165,7 +180,11 @@ fn budget(setup: &mut Setup<'_>, longest: u32) -> Result<(u32, Option<Chunking>)
     if !chunked && longest > budget && flagged_budget.is_none() && !setup.is_given("max_num_tokens")
     {
         budget = longest.next_multiple_of(1024).min(*COUNT.end());
-        setup.change("max_num_tokens", budget, "to hold the longest prompt with chunking off");
+        setup.change(
+            "max_num_tokens",
+            budget,
+            "to hold the longest prompt with chunking off",
+        );
     }
     let policies = [
         ("FIRST_COME_FIRST_SERVED", Chunking::FirstCome),
@@ -177,7 +196,11 @@ fn budget(setup: &mut Setup<'_>, longest: u32) -> Result<(u32, Option<Chunking>)
         Chunking::FirstCome,
         "How the budget is shared between prompts",
     )?;
-    setup.require_for("context_chunking_policy", chunked, "enable_chunked_prefill=true")?;
+    setup.require_for(
+        "context_chunking_policy",
+        chunked,
+        "enable_chunked_prefill=true",
+    )?;
     Ok((budget, chunked.then_some(policy)))
 }
 
@@ -201,8 +224,15 @@ fn pool(
         None,
         "Blocks in each rank's pool, instead of a share",
     )?;
-    setup.require_for("free_gpu_memory_fraction", blocks.is_none(), "leaving num_blocks unset")?;
-    Ok(blocks.map(KvRule::Pages).or(flagged).unwrap_or(KvRule::ShareOfFree(share)))
+    setup.require_for(
+        "free_gpu_memory_fraction",
+        blocks.is_none(),
+        "leaving num_blocks unset",
+    )?;
+    Ok(blocks
+        .map(KvRule::Pages)
+        .or(flagged)
+        .unwrap_or(KvRule::ShareOfFree(share)))
 }
 
 fn graphs(
@@ -216,8 +246,12 @@ fn graphs(
         128,
         "The largest decode batch that runs as a graph; 0 is none",
     )?;
-    let padding =
-        setup.get("enable_padding", Switch, false, "Pad decode batches to the next graph size")?;
+    let padding = setup.get(
+        "enable_padding",
+        Switch,
+        false,
+        "Pad decode batches to the next graph size",
+    )?;
     setup.require_for("enable_padding", top > 0, "graphs")?;
     let top = top.min(max_batch_size);
     let mut decode: Vec<u32> = if padding {
@@ -232,7 +266,11 @@ fn graphs(
     }
     decode.retain(|&size| size < top);
     decode.extend((top > 0).then_some(top));
-    Ok(Graphs { decode, context: Vec::new(), padding })
+    Ok(Graphs {
+        decode,
+        context: Vec::new(),
+        padding,
+    })
 }
 
 fn executor(setup: &mut Setup<'_>, facts: &EngineFacts) -> Result<ExecutorRules, SetupError> {
@@ -276,8 +314,12 @@ fn executor(setup: &mut Setup<'_>, facts: &EngineFacts) -> Result<ExecutorRules,
         !several && (setup.is_given("batch_wait_timeout_iters") || wait_ratio == 0.0),
         "batch_wait_timeout_iters, and a single rank",
     )?;
-    let balanced =
-        setup.get("enable_balance", Switch, false, "Withhold context until every rank has some")?;
+    let balanced = setup.get(
+        "enable_balance",
+        Switch,
+        false,
+        "Withhold context until every rank has some",
+    )?;
     let balance = Balance {
         timeout_iters: setup.get("timeout_iters", ITERATIONS, 50, "The longest such wait")?,
         batching_wait_iters: setup.get(
@@ -287,7 +329,11 @@ fn executor(setup: &mut Setup<'_>, facts: &EngineFacts) -> Result<ExecutorRules,
             "Iterations waited after that, for more context",
         )?,
     };
-    setup.require_for("enable_balance", several || !balanced, "--data-parallel-size above 1")?;
+    setup.require_for(
+        "enable_balance",
+        several || !balanced,
+        "--data-parallel-size above 1",
+    )?;
     setup.require_for("timeout_iters", balanced, "enable_balance=true")?;
     setup.require_for("batching_wait_iters", balanced, "enable_balance=true")?;
     Ok(ExecutorRules {

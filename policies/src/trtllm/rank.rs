@@ -24,7 +24,11 @@ impl Rules {
     /// 1 if a generating request runs in this iteration, and 0 if it waits for a batch in flight.
     #[inline]
     pub fn decode_tokens(&self, sequence: &Sequence) -> u32 {
-        if self.is_2026 && sequence.is_ending() { 0 } else { sequence.pending() }
+        if self.is_2026 && sequence.is_ending() {
+            0
+        } else {
+            sequence.pending()
+        }
     }
 }
 
@@ -65,7 +69,9 @@ impl Policy for Rank {
         loop {
             self.capacity.run(&self.rules, &self.active, step);
             self.batch.run(&self.rules, &self.capacity.accepted, step);
-            let Some(slot) = self.batch.too_long.take() else { break };
+            let Some(slot) = self.batch.too_long.take() else {
+                break;
+            };
             remove_slot(&mut self.active, slot);
             step.drop_request(slot, Outcome::Rejected(Rejection::TokenBudget));
         }
@@ -74,7 +80,11 @@ impl Policy for Rank {
         self.settled =
             self.capacity.accepted.len() == generations.len() && !self.capacity.has_evictable_hit;
         let tokens = contexts.iter().map(|context| {
-            if self.rules.is_2026 { context.tokens } else { step[context.slot].tokens() }
+            if self.rules.is_2026 {
+                context.tokens
+            } else {
+                step[context.slot].tokens()
+            }
         });
         Proposal {
             context_requests: contexts.len() as u32,
@@ -87,7 +97,9 @@ impl Policy for Rank {
         if !step.context_allowed() {
             self.batch.contexts.clear();
         }
-        self.batch.contexts.sort_by_key(|context| context.tokens == context.cost);
+        self.batch
+            .contexts
+            .sort_by_key(|context| context.tokens == context.cost);
         for context in &self.batch.contexts {
             // An admission just before may have evicted part of this one's hit. It then waits.
             let left = step.runnable_tokens(context.slot);
@@ -111,8 +123,14 @@ impl Policy for Rank {
         if self.rules.chunking.is_none() && prompt_len > self.rules.max_num_tokens {
             return Err(Rejection::TokenBudget);
         }
-        let pool_tokens = cache.config().pages.saturating_mul(cache.config().page_size);
-        pool_tokens.min(self.rules.max_model_len).checked_sub(prompt_len).ok_or(Rejection::KvPool)
+        let pool_tokens = cache
+            .config()
+            .pages
+            .saturating_mul(cache.config().page_size);
+        pool_tokens
+            .min(self.rules.max_model_len)
+            .checked_sub(prompt_len)
+            .ok_or(Rejection::KvPool)
     }
 
     fn promised_pages(
@@ -123,7 +141,9 @@ impl Policy for Rank {
         if self.rules.capacity == CapacityPolicy::MaxUtilization {
             return 0;
         }
-        running.map(|sequence| blocks_to_completion(sequence, cache)).sum()
+        running
+            .map(|sequence| blocks_to_completion(sequence, cache))
+            .sum()
     }
 
     fn repeats(&self, _: &BlockCache) -> u32 {

@@ -35,13 +35,23 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     let version = setup.version(Version(0, 10, 0)..=Version(0, 36, 0), NEWEST)?;
     let speculation = speculation(setup)?;
     let chunked = setup.flags.enable_chunked_prefill.take().unwrap_or(true);
-    let chunked =
-        setup.get("enable_chunked_prefill", Switch, chunked, "Cut a prompt to fit the budget")?;
+    let chunked = setup.get(
+        "enable_chunked_prefill",
+        Switch,
+        chunked,
+        "Cut a prompt to fit the budget",
+    )?;
     let mut engine = Paged::for_release(setup, version, speculation, chunked)?;
     let retention = (version >= Version(0, 29, 0)).then_some(0);
     let help = "0: a sliding-window group caches only where a known prefix ends; none: everywhere";
-    engine.cache.sparse_windows =
-        setup.get("prefix_cache_retention_interval", Some(0..=0), retention, help)?.is_some();
+    engine.cache.sparse_windows = setup
+        .get(
+            "prefix_cache_retention_interval",
+            Some(0..=0),
+            retention,
+            help,
+        )?
+        .is_some();
     engine.cache.keep_withdrawn_blocks = true;
     let threshold = setup.get(
         "long_prefill_token_threshold",
@@ -64,9 +74,14 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
             false => Oversized::Skip,
         },
         foresees_length: version >= Version(0, 12, 0),
-        padding_drafts: if version >= Version(0, 25, 0) { drafts } else { 0 },
-        drafter_tokens: speculation
-            .map_or(0, |speculation| u32::from(speculation.method == DraftMethod::DraftModel)),
+        padding_drafts: if version >= Version(0, 25, 0) {
+            drafts
+        } else {
+            0
+        },
+        drafter_tokens: speculation.map_or(0, |speculation| {
+            u32::from(speculation.method == DraftMethod::DraftModel)
+        }),
         ..Rules::new(&engine.facts)
     };
     let decode_cost = 1 + drafts + rules.drafter_tokens;
@@ -77,7 +92,9 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     let hits_withdrawn_blocks = rules.by_priority && engine.cache.prefix_caching;
     let mut blueprint = engine.blueprint(move |_, _| Scheduler::new(rules));
     let in_order = !rules.by_priority && rules.oversized != Oversized::Skip;
-    blueprint.contract.promise_if(in_order, Promise::FirstComeFirstServed);
+    blueprint
+        .contract
+        .promise_if(in_order, Promise::FirstComeFirstServed);
     blueprint.known_fault = hits_withdrawn_blocks.then_some(
         "under policy=priority with prefix caching, a request can hit blocks that a preempted one never computed",
     );
@@ -90,7 +107,12 @@ fn speculation(setup: &mut Setup<'_>) -> Result<Option<Speculation>, SetupError>
         ("eagle", DraftMethod::Eagle),
         ("draft_model", DraftMethod::DraftModel),
     ];
-    let method = setup.get("spec_method", Some(methods), None, "The source of draft tokens")?;
+    let method = setup.get(
+        "spec_method",
+        Some(methods),
+        None,
+        "The source of draft tokens",
+    )?;
     let on = method.is_some();
     let tokens = setup.get(
         "num_speculative_tokens",
@@ -117,5 +139,10 @@ fn speculation(setup: &mut Setup<'_>) -> Result<Option<Speculation>, SetupError>
         method == Some(DraftMethod::DraftModel),
         "spec_method=draft_model",
     )?;
-    Ok(method.map(|method| Speculation { method, tokens, acceptance_rate, draft_model_share }))
+    Ok(method.map(|method| Speculation {
+        method,
+        tokens,
+        acceptance_rate,
+        draft_model_share,
+    }))
 }

@@ -79,9 +79,17 @@ impl Paged {
             limits(setup, version, chunked)?;
         let block_size = setup.flags.block_size.take().unwrap_or(16);
         let page_size = setup.get("block_size", PAGE_SIZE, block_size, "Tokens in a page")?;
-        let default_share = if version >= Version(0, 20, 0) { 0.92 } else { 0.9 };
-        let kv_rule =
-            pool(setup, "gpu_memory_utilization", default_share, "num_gpu_blocks_override")?;
+        let default_share = if version >= Version(0, 20, 0) {
+            0.92
+        } else {
+            0.9
+        };
+        let kv_rule = pool(
+            setup,
+            "gpu_memory_utilization",
+            default_share,
+            "num_gpu_blocks_override",
+        )?;
         // Releases in between turn async off for every drafter but EAGLE.
         let async_drafter = speculation
             .is_none_or(|speculation| speculation.method == dryserve_sim::DraftMethod::Eagle);
@@ -135,7 +143,11 @@ impl Paged {
         )?;
         let cache = BlockCacheConfig {
             prefix_caching: prefix_caching(setup)?,
-            reservation: if reserve { Reservation::Check } else { Reservation::None },
+            reservation: if reserve {
+                Reservation::Check
+            } else {
+                Reservation::None
+            },
             reuse_uncached_first: version >= Version(0, 24, 0),
             ..BlockCacheConfig::new(&facts, 0)
         };
@@ -145,7 +157,11 @@ impl Paged {
             0.0,
             "The share of the pool that an admission leaves free",
         )?;
-        Ok(Self { facts, cache, watermark })
+        Ok(Self {
+            facts,
+            cache,
+            watermark,
+        })
     }
 }
 
@@ -160,7 +176,12 @@ pub(crate) fn async_scheduling(setup: &mut Setup<'_>, default: bool) -> Result<b
 /// Declares `enable_prefix_caching`, which is on by default.
 pub(crate) fn prefix_caching(setup: &mut Setup<'_>) -> Result<bool, SetupError> {
     let default = setup.flags.enable_prefix_caching.take().unwrap_or(true);
-    setup.get("enable_prefix_caching", Switch, default, "Reuse the KV of equal prefixes")
+    setup.get(
+        "enable_prefix_caching",
+        Switch,
+        default,
+        "Reuse the KV of equal prefixes",
+    )
 }
 
 /// Declares the two ways to size a pool in vLLM's meaning: a share of memory, or a count of pages.
@@ -177,14 +198,22 @@ pub(crate) fn pool(
         default_pages,
         "Pages in the pool, the null page included",
     )?;
-    let default_share = setup.flags.gpu_memory_utilization.take().unwrap_or(default_share);
+    let default_share = setup
+        .flags
+        .gpu_memory_utilization
+        .take()
+        .unwrap_or(default_share);
     let share = setup.get(
         share_key,
         SHARE,
         default_share,
         "The share of GPU memory that the engine uses",
     )?;
-    setup.require_for(share_key, pages.is_none(), "leaving the number of pages unset")?;
+    setup.require_for(
+        share_key,
+        pages.is_none(),
+        "leaving the number of pages unset",
+    )?;
     Ok(pages.map_or(KvRule::ShareOfTotal(share), KvRule::Pages))
 }
 
@@ -207,14 +236,22 @@ fn limits(
         budget = budget.max(max_model_len);
     }
     let budget = setup.flags.max_num_batched_tokens.take().unwrap_or(budget);
-    let budget =
-        setup.get("max_num_batched_tokens", COUNT, budget, "The most tokens in a batch")?;
+    let budget = setup.get(
+        "max_num_batched_tokens",
+        COUNT,
+        budget,
+        "The most tokens in a batch",
+    )?;
     if !chunked && budget < max_model_len {
         setup.require(
             !context_given && budget > 1,
             "with chunked prefill off, max_num_batched_tokens must be at least max_model_len",
         )?;
-        setup.change("max_model_len", budget, "the token budget, since chunked prefill is off");
+        setup.change(
+            "max_model_len",
+            budget,
+            "the token budget, since chunked prefill is off",
+        );
         max_model_len = budget;
     }
     let seqs = setup.flags.max_num_seqs.take().unwrap_or(seqs.min(budget));
@@ -232,8 +269,10 @@ fn graphs(
     (full, piecewise): (bool, bool),
 ) -> Graphs {
     let large_step = if version >= Version(0, 11, 1) { 16 } else { 8 };
-    let sizes =
-        [1, 2, 4].into_iter().chain((8..256).step_by(8)).chain((256..=top).step_by(large_step));
+    let sizes = [1, 2, 4]
+        .into_iter()
+        .chain((8..256).step_by(8))
+        .chain((256..=top).step_by(large_step));
     let mut context: Vec<u32> = sizes.filter(|&size| size <= top).collect();
     let mut decode: Vec<u32> = context
         .iter()
@@ -242,5 +281,9 @@ fn graphs(
         .collect();
     decode.dedup();
     context.retain(|_| piecewise);
-    Graphs { decode, context, padding: true }
+    Graphs {
+        decode,
+        context,
+        padding: true,
+    }
 }

@@ -81,8 +81,13 @@ pub struct Scheduler {
 
 impl Policy for Scheduler {
     fn add(&mut self, sequence: &Sequence) {
-        let priority = if self.rules.by_priority { sequence.priority } else { 0 };
-        self.waiting.insert(sequence.slot, (priority, sequence.order));
+        let priority = if self.rules.by_priority {
+            sequence.priority
+        } else {
+            0
+        };
+        self.waiting
+            .insert(sequence.slot, (priority, sequence.order));
     }
 
     fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
@@ -97,9 +102,9 @@ impl Policy for Scheduler {
         let rules = &self.rules;
         let lifted = rules.lifts_threshold_when_alone && step.load().requests <= 1;
         let threshold = rules.threshold.filter(|_| !lifted).unwrap_or(u32::MAX);
-        self.budget = rules
-            .safety_margin
-            .map_or(rules.token_budget, |margin| self.budget_within(margin, step.cache()));
+        self.budget = rules.safety_margin.map_or(rules.token_budget, |margin| {
+            self.budget_within(margin, step.cache())
+        });
         self.settled = rules.safety_margin.is_none();
         let any_prefill = self.running_pass(step, threshold);
         self.settled &= step.batch().requests() == self.running.len();
@@ -136,15 +141,27 @@ impl Scheduler {
 
     /// Running requests go first, in order of admission. Returns whether any was mid-prefill.
     fn running_pass(&mut self, step: &mut Step<'_>, threshold: u32) -> bool {
-        let Rules { drafter_tokens: extra, foresees_length, decode_tokens, .. } = self.rules;
+        let Rules {
+            drafter_tokens: extra,
+            foresees_length,
+            decode_tokens,
+            ..
+        } = self.rules;
         let wanted = |step: &Step<'_>, slot: Slot| {
             let is_left_out = foresees_length && step[slot].is_ending();
-            if is_left_out { 0 } else { step.pending_tokens(slot).min(threshold) }
+            if is_left_out {
+                0
+            } else {
+                step.pending_tokens(slot).min(threshold)
+            }
         };
         let (mut index, mut any_prefill, whole) = (0, false, self.budget);
         while index < self.running.len() && self.budget > extra {
-            let affordable =
-                if decode_tokens > threshold { 0 } else { self.budget / (decode_tokens + extra) };
+            let affordable = if decode_tokens > threshold {
+                0
+            } else {
+                self.budget / (decode_tokens + extra)
+            };
             let end = self.running.len().min(index + affordable as usize);
             index += step.schedule_decodes_or(&self.running[index..end], wanted);
             let batch = step.batch();
@@ -174,8 +191,12 @@ impl Scheduler {
     fn preempt_for(&mut self, step: &mut Step<'_>, index: &mut usize, tokens: u32) -> bool {
         let slot = self.running[*index];
         loop {
-            let urgency =
-                |&at: &usize| (step[self.running[at]].priority, step[self.running[at]].order);
+            let urgency = |&at: &usize| {
+                (
+                    step[self.running[at]].priority,
+                    step[self.running[at]].order,
+                )
+            };
             let least_urgent = || (0..self.running.len()).max_by_key(urgency);
             let at = self
                 .rules
@@ -202,12 +223,18 @@ impl Scheduler {
         let any_running = step.batch().requests() > 0;
         let mut skipped = Vec::new();
         while self.budget > rules.drafter_tokens && self.running.len() < rules.max_num_seqs {
-            let front = self.returned.last().copied().or_else(|| self.waiting.first());
+            let front = self
+                .returned
+                .last()
+                .copied()
+                .or_else(|| self.waiting.first());
             let Some(slot) = front.filter(|_| skipped.len() < MOST_SKIPPED) else {
                 break;
             };
-            let (room, mut tokens) =
-                (self.budget - rules.drafter_tokens, step.runnable_tokens(slot));
+            let (room, mut tokens) = (
+                self.budget - rules.drafter_tokens,
+                step.runnable_tokens(slot),
+            );
             let hit = step[slot].tokens() - tokens;
             let uniform = !any_prefill && (any_running || hit > 0);
             if tokens == 1 && uniform && hit + rules.padding_drafts + 2 <= rules.max_model_len {
@@ -245,7 +272,9 @@ impl Scheduler {
         if rules.oversized == Oversized::Skip {
             skipped.reverse();
         }
-        skipped.into_iter().for_each(|slot| self.requeue(&step[slot]));
+        skipped
+            .into_iter()
+            .for_each(|slot| self.requeue(&step[slot]));
     }
 
     /// Puts a request back: at the front, unless its priority gives it a place.

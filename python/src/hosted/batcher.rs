@@ -17,13 +17,20 @@ pub struct Batcher {
 impl Batcher {
     #[new]
     fn new(engine: &Engine) -> Self {
-        Self { owner: engine.owner, inner: policies::Batcher::new(&engine.facts) }
+        Self {
+            owner: engine.owner,
+            inner: policies::Batcher::new(&engine.facts),
+        }
     }
 
     #[getter]
     fn running(&self, py: Python<'_>) -> PyResult<Vec<Py<Sequence>>> {
         with_step(self.owner, |_, handles| {
-            self.inner.running().iter().filter_map(|&slot| handle(py, handles, slot)).collect()
+            self.inner
+                .running()
+                .iter()
+                .filter_map(|&slot| handle(py, handles, slot))
+                .collect()
         })
     }
 

@@ -67,7 +67,10 @@ impl Engine {
         }
         let kv_tokens = |each: u32| u64::from(decodes) * u64::from(each);
         let window = self.cost.sliding_window().unwrap_or(u32::MAX);
-        let chunk = (prefill_tokens > 0).then_some(Chunk { tokens: prefill_tokens, prefix: 0 });
+        let chunk = (prefill_tokens > 0).then_some(Chunk {
+            tokens: prefill_tokens,
+            prefix: 0,
+        });
         let time = self.cost.price(&[BatchShape {
             tokens,
             decodes,
@@ -78,7 +81,11 @@ impl Engine {
             longest_kv: mean_context,
             ..BatchShape::default()
         }]);
-        if self.facts.overlap { time.host.max(time.device) } else { time.host + time.device }
-            .as_secs()
+        if self.facts.overlap {
+            time.host.max(time.device)
+        } else {
+            time.host + time.device
+        }
+        .as_secs()
     }
 }

@@ -88,21 +88,39 @@ impl External {
         model: Blueprint,
         setup: &mut Setup<'_>,
     ) -> Result<Blueprint, SetupError> {
-        let EngineFacts { pipeline_stages, overlap, .. } = model.facts;
-        setup.require(pipeline_stages == 1, "a real scheduler is not driven in a pipeline")?;
+        let EngineFacts {
+            pipeline_stages,
+            overlap,
+            ..
+        } = model.facts;
+        setup.require(
+            pipeline_stages == 1,
+            "a real scheduler is not driven in a pipeline",
+        )?;
         setup.require(
             model.facts.max_num_batched_tokens >= model.facts.max_num_seqs,
             "vLLM needs max_num_batched_tokens to be at least max_num_seqs",
         )?;
-        setup.require(!setup.is_given("version"), "its version is that of the installed vLLM")?;
+        setup.require(
+            !setup.is_given("version"),
+            "its version is that of the installed vLLM",
+        )?;
         setup.require(
             overlap || !host.definition().needs_overlap,
             "a subclass of AsyncScheduler needs async scheduling",
         )?;
-        let settings: BTreeMap<_, _> =
-            setup.settings().iter().map(|setting| (setting.key, setting.value.clone())).collect();
-        let drafts = model.facts.speculation.map_or(0, |speculation| speculation.tokens);
-        let threshold = settings.get("long_prefill_token_threshold").and_then(|n| n.parse().ok());
+        let settings: BTreeMap<_, _> = setup
+            .settings()
+            .iter()
+            .map(|setting| (setting.key, setting.value.clone()))
+            .collect();
+        let drafts = model
+            .facts
+            .speculation
+            .map_or(0, |speculation| speculation.tokens);
+        let threshold = settings
+            .get("long_prefill_token_threshold")
+            .and_then(|n| n.parse().ok());
         let cuts_drafts = threshold.is_some_and(|tokens| (1..=drafts).contains(&tokens));
         let known_fault = model.known_fault.or(cuts_drafts.then_some(CUT_DRAFTS));
         let mut blueprint = Blueprint::new(model.facts.clone(), move |facts, resources| {
@@ -111,7 +129,11 @@ impl External {
                 let arguments = (&settings, resources.pages, &facts.kv_groups);
                 let driver = host.call(|py| host.definition().factory.call1(py, arguments));
                 let driver = driver.map_err(|words| failure = Some(words)).ok();
-                Rank { driver, free_pages: total_pages, ..Rank::default() }
+                Rank {
+                    driver,
+                    free_pages: total_pages,
+                    ..Rank::default()
+                }
             };
             Self {
                 ranks: (0..resources.ranks).map(&mut rank).collect(),
@@ -134,24 +156,33 @@ impl External {
         rank: usize,
         call: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>,
     ) -> Option<T> {
-        let driver = self.ranks[rank].driver.as_ref().filter(|_| self.failure.is_none())?;
+        let driver = self.ranks[rank]
+            .driver
+            .as_ref()
+            .filter(|_| self.failure.is_none())?;
         let outcome = self.host.call(|py| call(driver.bind(py)));
         outcome.map_err(|words| self.failure = Some(words)).ok()
     }
 
     fn close(&mut self, id: RequestId) -> Option<Open> {
-        self.open.remove(&id).inspect(|open| self.ranks[open.rank].requests -= 1)
+        self.open
+            .remove(&id)
+            .inspect(|open| self.ranks[open.rank].requests -= 1)
     }
 
     /// Turns a rank's batch into its output.
     fn book(&mut self, batch: Batch, pass: &mut Pass, output: &mut SchedulerOutput) {
         // A request that the scheduler ends of its own accord is given up on.
         let dropped = batch.finished.iter().filter_map(|&id| self.close(id));
-        pass.dropped.extend(dropped.map(|open| (open.slot, Outcome::Dropped)));
+        pass.dropped
+            .extend(dropped.map(|open| (open.slot, Outcome::Dropped)));
         for Entry(id, start, tokens, drafts, admitted, pages) in batch.entries {
             let Some(open) = self.open.get_mut(&id) else {
                 let explanation = format!("request {id} is scheduled after it has ended");
-                pass.fault.get_or_insert(Fault { invariant: Invariant::LiveRequest, explanation });
+                pass.fault.get_or_insert(Fault {
+                    invariant: Invariant::LiveRequest,
+                    explanation,
+                });
                 return;
             };
             let samples = start.saturating_add(tokens) >= open.known;
@@ -161,7 +192,11 @@ impl External {
                 num_computed_tokens: start,
                 tokens,
                 drafts,
-                phase: if admitted { open.admission } else { open.sequel },
+                phase: if admitted {
+                    open.admission
+                } else {
+                    open.sequel
+                },
                 samples,
                 epoch: 0,
             });
@@ -169,9 +204,19 @@ impl External {
             open.sequel = if samples { Phase::Decode } else { Phase::Chunk };
             output.page_ids.extend(self.reports_pages.then_some(pages));
         }
-        let Batch { running, waiting, free_pages, .. } = batch;
-        output.load =
-            Load { running, waiting, free_pages, total_pages: self.total_pages, pages_aside: 0 };
+        let Batch {
+            running,
+            waiting,
+            free_pages,
+            ..
+        } = batch;
+        output.load = Load {
+            running,
+            waiting,
+            free_pages,
+            total_pages: self.total_pages,
+            pages_aside: 0,
+        };
         output.total_num_scheduled_tokens = batch.total_tokens;
         (output.finished_req_ids, output.preempted_req_ids) = (batch.finished, batch.preempted);
         output.async_scheduling = self.overlap;
@@ -192,14 +237,35 @@ impl Scheduler for External {
     }
 
     fn add(&mut self, request: &NewRequest<'_>) {
-        let &NewRequest { id, slot, prompt_len, max_tokens, .. } = request;
+        let &NewRequest {
+            id,
+            slot,
+            prompt_len,
+            max_tokens,
+            ..
+        } = request;
         if request.received_tokens > 0 {
-            self.failure.get_or_insert("a real scheduler cannot take a prefill pool's KV".into());
+            self.failure
+                .get_or_insert("a real scheduler cannot take a prefill pool's KV".into());
         }
-        let rank = (0..self.ranks.len()).min_by_key(|&rank| self.ranks[rank].requests).unwrap_or(0);
-        let limit = prompt_len.saturating_add(max_tokens).min(self.max_model_len);
+        let rank = (0..self.ranks.len())
+            .min_by_key(|&rank| self.ranks[rank].requests)
+            .unwrap_or(0);
+        let limit = prompt_len
+            .saturating_add(max_tokens)
+            .min(self.max_model_len);
         let (admission, sequel) = (Phase::New, Phase::Chunk);
-        self.open.insert(id, Open { slot, rank, known: prompt_len, limit, admission, sequel });
+        self.open.insert(
+            id,
+            Open {
+                slot,
+                rank,
+                known: prompt_len,
+                limit,
+                admission,
+                sequel,
+            },
+        );
         let next = |part: &Text| {
             (part.tokens() <= prompt_len).then(|| request.path.part_at(part.tokens()))
         };
@@ -212,12 +278,18 @@ impl Scheduler for External {
             prompt_len,
             max_tokens,
             priority: request.class.priority,
-            segments: parts.map(|part| (part.segment().number(), part.tokens())).collect(),
+            segments: parts
+                .map(|part| (part.segment().number(), part.tokens()))
+                .collect(),
         });
     }
 
     fn abort(&mut self, slot: Slot) {
-        let id = self.open.iter().find(|(_, open)| open.slot == slot).map(|(&id, _)| id);
+        let id = self
+            .open
+            .iter()
+            .find(|(_, open)| open.slot == slot)
+            .map(|(&id, _)| id);
         if let Some((id, open)) = id.and_then(|id| Some((id, self.close(id)?))) {
             self.ranks[open.rank].aborts.push(id);
             self.ranks[open.rank].has_work = true;
@@ -231,20 +303,33 @@ impl Scheduler for External {
     fn schedule(&mut self, pass: &mut Pass, outputs: &mut [SchedulerOutput]) {
         for (index, output) in outputs.iter_mut().enumerate() {
             let rank = &mut self.ranks[index];
-            let inputs = (pass.now.as_secs(), take(&mut rank.arrivals), take(&mut rank.aborts));
+            let inputs = (
+                pass.now.as_secs(),
+                take(&mut rank.arrivals),
+                take(&mut rank.aborts),
+            );
             let answer = self.call(index, |driver| {
-                driver.call_method1("schedule", inputs)?.extract::<(Batch, bool)>()
+                driver
+                    .call_method1("schedule", inputs)?
+                    .extract::<(Batch, bool)>()
             });
-            let Some((batch, has_work)) = answer else { break };
+            let Some((batch, has_work)) = answer else {
+                break;
+            };
             let rank = &mut self.ranks[index];
             (rank.has_work, rank.free_pages) = (has_work, batch.free_pages);
             self.book(batch, pass, output);
         }
         if let Some(explanation) = self.failure.clone() {
-            pass.fault = Some(Fault { invariant: Invariant::NoDeadlock, explanation });
+            pass.fault = Some(Fault {
+                invariant: Invariant::NoDeadlock,
+                explanation,
+            });
         }
         let any_runs = outputs.iter().any(|output| !output.scheduled.is_empty());
-        outputs.iter_mut().for_each(|out| out.dummy = any_runs && out.scheduled.is_empty());
+        outputs
+            .iter_mut()
+            .for_each(|out| out.dummy = any_runs && out.scheduled.is_empty());
     }
 
     fn update(&mut self, outputs: &[SchedulerOutput], sampler: &mut Sampler<'_>) {
@@ -252,21 +337,30 @@ impl Scheduler for External {
             sampler.set_rank(index as u32);
             let mut samples = Vec::new();
             for entry in output.scheduled.iter().filter(|entry| entry.samples) {
-                let Some(open) = self.open.get_mut(&entry.id) else { continue };
+                let Some(open) = self.open.get_mut(&entry.id) else {
+                    continue;
+                };
                 let sample = sampler.sample(entry);
                 open.known += sample.tokens;
-                let outcome =
-                    if open.known == open.limit { Outcome::Length } else { Outcome::Stop };
-                samples.push((entry.id, sample.tokens, sample.ends && outcome == Outcome::Stop));
+                let outcome = if open.known == open.limit {
+                    Outcome::Length
+                } else {
+                    Outcome::Stop
+                };
+                samples.push((
+                    entry.id,
+                    sample.tokens,
+                    sample.ends && outcome == Outcome::Stop,
+                ));
                 if sample.ends {
                     self.close(entry.id);
                     sampler.finish(entry.slot, outcome);
                 }
             }
             let results = (sampler.now().as_secs(), samples);
-            if let Some(state) =
-                self.call(index, |driver| driver.call_method1("update", results)?.extract())
-            {
+            if let Some(state) = self.call(index, |driver| {
+                driver.call_method1("update", results)?.extract()
+            }) {
                 let rank = &mut self.ranks[index];
                 (rank.has_work, rank.free_pages) = state;
             }

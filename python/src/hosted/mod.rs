@@ -57,16 +57,24 @@ struct Host {
 /// what ends a check.
 pub fn registry(definitions: &Arc<[Definition]>, trouble: &Arc<Trouble>) -> PyResult<Registry> {
     let built_in = Registry::default();
-    let vllm = *built_in.find("vllm").map_err(|error| InputError::new_err(error.to_string()))?;
-    let registry = definitions.iter().fold(built_in, |known, own| known.with(own.entry(vllm)));
+    let vllm = *built_in
+        .find("vllm")
+        .map_err(|error| InputError::new_err(error.to_string()))?;
+    let registry = definitions
+        .iter()
+        .fold(built_in, |known, own| known.with(own.entry(vllm)));
     let (definitions, trouble) = (definitions.clone(), trouble.clone());
     Ok(registry.configured_by(move |policy, setup| {
         setup.require(!trouble.is_interrupted(), "it was interrupted")?;
         let Some(index) = definitions.iter().position(|own| own.name == policy.name) else {
             return (policy.configure)(setup);
         };
-        Host { definitions: definitions.clone(), index, trouble: trouble.clone() }
-            .configure(policy, setup)
+        Host {
+            definitions: definitions.clone(),
+            index,
+            trouble: trouble.clone(),
+        }
+        .configure(policy, setup)
     }))
 }
 
@@ -78,11 +86,26 @@ fn leak(text: &str) -> &'static str {
 impl Definition {
     fn entry(&self, vllm: PolicyDef) -> PolicyDef {
         let own = self.trials.iter().map(|(key, values)| {
-            (leak(key), &*values.iter().map(|value| leak(value)).collect::<Vec<_>>().leak())
+            (
+                leak(key),
+                &*values
+                    .iter()
+                    .map(|value| leak(value))
+                    .collect::<Vec<_>>()
+                    .leak(),
+            )
         });
-        let inherited = vllm.trials.iter().filter(|(key, _)| self.is_vllm && *key != "version");
+        let inherited = vllm
+            .trials
+            .iter()
+            .filter(|(key, _)| self.is_vllm && *key != "version");
         let trials = own.chain(inherited.copied()).collect::<Vec<_>>().leak();
-        PolicyDef { name: leak(&self.name), summary: "A Python class", trials, ..vllm }
+        PolicyDef {
+            name: leak(&self.name),
+            summary: "A Python class",
+            trials,
+            ..vllm
+        }
     }
 }
 
@@ -103,7 +126,11 @@ impl Host {
         };
         let contract = &mut blueprint.contract;
         for promise in &definition.promises {
-            contract.promises.push(promise.parse().map_err(|error: String| setup.error(error))?);
+            contract.promises.push(
+                promise
+                    .parse()
+                    .map_err(|error: String| setup.error(error))?,
+            );
         }
         contract.max_idle = Nanos::from_secs(definition.max_idle);
         contract.admission_control = definition.admission_control;

@@ -15,13 +15,24 @@ pub type Options = Vec<(&'static str, OptionValue)>;
 
 pub fn defaults(pairs: &Bound<'_, PyAny>) -> PyResult<Options> {
     let pairs: Vec<(String, OptionValue)> = pairs.extract()?;
-    Ok(pairs.into_iter().map(|(key, default)| (super::leak(&key), default)).collect())
+    Ok(pairs
+        .into_iter()
+        .map(|(key, default)| (super::leak(&key), default))
+        .collect())
 }
 
 /// Declares each option, and returns the values that they settle on.
 pub fn declare(defaults: &Options, setup: &mut Setup<'_>) -> Result<Options, SetupError> {
     let settle = |(key, default): &(&'static str, OptionValue)| {
-        Ok((*key, setup.get(key, default.clone(), default.clone(), "An argument of the class")?))
+        Ok((
+            *key,
+            setup.get(
+                key,
+                default.clone(),
+                default.clone(),
+                "An argument of the class",
+            )?,
+        ))
     };
     defaults.iter().map(settle).collect()
 }
@@ -33,7 +44,9 @@ impl Kind for OptionValue {
         match self {
             Self::Switch(_) => Switch.parse(text).map(Self::Switch),
             Self::Integer(_) => (i64::MIN..=i64::MAX).parse(text).map(Self::Integer),
-            Self::Number(_) => (f64::NEG_INFINITY..=f64::INFINITY).parse(text).map(Self::Number),
+            Self::Number(_) => (f64::NEG_INFINITY..=f64::INFINITY)
+                .parse(text)
+                .map(Self::Number),
             Self::Text(_) => Some(Self::Text(text.to_owned())),
         }
     }

@@ -40,21 +40,38 @@ impl PythonPolicy {
         let (owner, failure) = (engine.owner, OnceCell::new());
         let objects = host.call(|py| {
             let options = options.clone().into_py_dict(py)?;
-            let instance = host.definition().factory.call(py, (engine,), Some(&options))?;
+            let instance = host
+                .definition()
+                .factory
+                .call(py, (engine,), Some(&options))?;
             Ok((instance, Py::new(py, Step { owner })?))
         });
         let objects = objects.map_err(|words| failure.set(words)).ok();
-        Self { host, owner, objects, failure, handles: Vec::new(), news: Vec::new() }
+        Self {
+            host,
+            owner,
+            objects,
+            failure,
+            handles: Vec::new(),
+            news: Vec::new(),
+        }
     }
 
     fn call<T>(&self, call: impl FnOnce(&Bound<'_, PyAny>, &Py<Step>) -> PyResult<T>) -> Option<T> {
-        let (instance, step) = self.objects.as_ref().filter(|_| self.failure.get().is_none())?;
+        let (instance, step) = self
+            .objects
+            .as_ref()
+            .filter(|_| self.failure.get().is_none())?;
         let outcome = self.host.call(|py| call(instance.bind(py), step));
         outcome.map_err(|words| self.failure.set(words)).ok()
     }
 
     fn overrides(&self, method: &str) -> bool {
-        self.host.definition().hooks.iter().any(|hook| hook == method)
+        self.host
+            .definition()
+            .hooks
+            .iter()
+            .any(|hook| hook == method)
     }
 
     fn tell(&mut self, news: News, sequence: &sim::Sequence) {
@@ -65,10 +82,14 @@ impl PythonPolicy {
 
 impl Policy for PythonPolicy {
     fn add(&mut self, sequence: &sim::Sequence) {
-        let request =
-            Sequence { owner: self.owner, at_arrival: *sequence, at_end: OnceLock::new() };
+        let request = Sequence {
+            owner: self.owner,
+            at_arrival: *sequence,
+            at_end: OnceLock::new(),
+        };
         let index = sequence.slot.index();
-        self.handles.resize_with(self.handles.len().max(index + 1), || None);
+        self.handles
+            .resize_with(self.handles.len().max(index + 1), || None);
         self.handles[index] = self.call(|instance, _| Py::new(instance.py(), request));
         self.tell(News::Add, sequence);
     }
@@ -99,7 +120,9 @@ impl Policy for PythonPolicy {
                     };
                     instance.call_method1(method, (request,))?;
                 }
-                instance.call_method1(intern!(py, "schedule"), (step,)).map(drop)
+                instance
+                    .call_method1(intern!(py, "schedule"), (step,))
+                    .map(drop)
             })
         });
         if let Some(words) = self.failure.get() {
@@ -119,7 +142,9 @@ impl Policy for PythonPolicy {
             return Ok(room);
         }
         let own = self.call(|instance, _| {
-            instance.call_method1("output_room", (prompt_len, room))?.extract()
+            instance
+                .call_method1("output_room", (prompt_len, room))?
+                .extract()
         });
         Ok(room.min(own.unwrap_or(room)))
     }

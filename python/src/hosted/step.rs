@@ -43,7 +43,9 @@ pub fn with_step<T>(
     if LOAN.is_set() {
         LOAN.with(|loan| {
             loan.open(&mut |lender, step, handles| {
-                result = operation.take_if(|_| lender == owner).map(|run| run(step, handles));
+                result = operation
+                    .take_if(|_| lender == owner)
+                    .map(|run| run(step, handles));
             });
         });
     }
@@ -62,7 +64,10 @@ pub fn with_request<T: Default>(
     with_step(owner, |step, _| match request.at_end.get() {
         None => operation(step, request.at_arrival.slot),
         Some(sim::Sequence { id, .. }) => {
-            step.fault(Invariant::LiveRequest, format!("request {id} is used after it has ended"));
+            step.fault(
+                Invariant::LiveRequest,
+                format!("request {id} is used after it has ended"),
+            );
             T::default()
         }
     })
@@ -98,7 +103,9 @@ impl Step {
 
     #[getter]
     fn scheduled_tokens(&self) -> PyResult<u32> {
-        with_step(self.owner, |step, _| step.batch().total_num_scheduled_tokens)
+        with_step(self.owner, |step, _| {
+            step.batch().total_num_scheduled_tokens
+        })
     }
 
     #[getter]
@@ -110,7 +117,9 @@ impl Step {
     fn batch(&self, py: Python<'_>) -> PyResult<Vec<(Py<Sequence>, u32)>> {
         with_step(self.owner, |step, handles| {
             let entries = step.batch().scheduled.iter();
-            entries.filter_map(|e| Some((handle(py, handles, e.slot)?, e.tokens))).collect()
+            entries
+                .filter_map(|e| Some((handle(py, handles, e.slot)?, e.tokens)))
+                .collect()
         })
     }
 
@@ -134,8 +143,10 @@ impl Step {
 
     fn schedule(&self, request: &Sequence, tokens: u32) -> PyResult<bool> {
         // An illegal call is no lack of room: the policy must not preempt for it.
-        with_request(self.owner, request, |step, slot| step.schedule(slot, tokens).is_err())
-            .map(|no_room| !no_room)
+        with_request(self.owner, request, |step, slot| {
+            step.schedule(slot, tokens).is_err()
+        })
+        .map(|no_room| !no_room)
     }
 
     fn schedule_decodes(&self, requests: Vec<Bound<'_, Sequence>>) -> PyResult<usize> {
@@ -143,7 +154,9 @@ impl Step {
             (request.owner == self.owner && request.at_end.get().is_none())
                 .then_some(request.at_arrival.slot)
         });
-        with_step(self.owner, |step, _| step.schedule_decodes(&usable.collect::<Vec<_>>()))
+        with_step(self.owner, |step, _| {
+            step.schedule_decodes(&usable.collect::<Vec<_>>())
+        })
     }
 
     fn unschedule(&self, request: &Sequence) -> PyResult<u32> {
@@ -167,6 +180,8 @@ impl Step {
 
     fn wake_at(&self, time: f64) -> PyResult<()> {
         // Rounding must not wake it just before the time that it will compare with.
-        with_step(self.owner, |step, _| step.wake_at(Nanos((time * 1e9 + 1.0).ceil() as u64)))
+        with_step(self.owner, |step, _| {
+            step.wake_at(Nanos((time * 1e9 + 1.0).ceil() as u64))
+        })
     }
 }

@@ -56,8 +56,12 @@ pub enum Statistic {
 
 impl Statistic {
     /// The four that a summary holds.
-    pub const USUAL: [Self; 4] =
-        [Self::Mean, Self::Percentile(50.0), Self::Percentile(90.0), Self::Percentile(99.0)];
+    pub const USUAL: [Self; 4] = [
+        Self::Mean,
+        Self::Percentile(50.0),
+        Self::Percentile(90.0),
+        Self::Percentile(99.0),
+    ];
 
     fn parse(text: &str) -> Option<Self> {
         match text {
@@ -104,8 +108,13 @@ impl LatencyKey {
 
     fn parse(text: &str) -> Option<Self> {
         let (statistic, name) = text.strip_suffix("_ms")?.split_once('_')?;
-        let latency = Latency::ALL.into_iter().find(|latency| latency.name() == name)?;
-        Some(Self { statistic: Statistic::parse(statistic)?, latency })
+        let latency = Latency::ALL
+            .into_iter()
+            .find(|latency| latency.name() == name)?;
+        Some(Self {
+            statistic: Statistic::parse(statistic)?,
+            latency,
+        })
     }
 }
 

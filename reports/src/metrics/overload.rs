@@ -54,9 +54,14 @@ struct Flow {
 
 impl Flow {
     fn new(workload: &Workload, result: &RunResult) -> Self {
-        let arrivals = workload.requests.iter().filter(|r| !r.follow_up).map(|r| r.arrival);
-        let (first, last) = arrivals
-            .fold((Nanos::NEVER, Nanos::ZERO), |(first, last), at| (first.min(at), last.max(at)));
+        let arrivals = workload
+            .requests
+            .iter()
+            .filter(|r| !r.follow_up)
+            .map(|r| r.arrival);
+        let (first, last) = arrivals.fold((Nanos::NEVER, Nanos::ZERO), |(first, last), at| {
+            (first.min(at), last.max(at))
+        });
         let cells_per_ns = CELLS as f64 / ((last - first).0 as f64 + 1.0);
         let cell = |at: Nanos| (((at - first).0 as f64 * cells_per_ns) as usize).min(CELLS);
 
@@ -78,7 +83,12 @@ impl Flow {
         for counts in [&mut sent, &mut started, &mut ended] {
             (1..=CELLS).for_each(|cell| counts[cell] += counts[cell - 1]);
         }
-        Self { sent, started, ended, warms_up_early: early_lead > 0 }
+        Self {
+            sent,
+            started,
+            ended,
+            warms_up_early: early_lead > 0,
+        }
     }
 
     fn arrivals(&self, cells: Range<usize>) -> f64 {

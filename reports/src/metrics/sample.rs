@@ -21,7 +21,12 @@ impl Stats {
     /// The statistics that `value_of` gives, asked for in ascending order.
     pub fn from_fn(value_of: impl FnMut(Statistic) -> Option<f64>) -> Self {
         let [mean, median, p90, p99] = Statistic::USUAL.map(value_of);
-        Self { mean, median, p90, p99 }
+        Self {
+            mean,
+            median,
+            p90,
+            p99,
+        }
     }
 
     /// The statistics of `histogram`, in milliseconds.
@@ -34,7 +39,9 @@ impl Stats {
 
     /// The value of `statistic`, if it is one of the four.
     pub fn get(&self, statistic: Statistic) -> Option<f64> {
-        let index = Statistic::USUAL.iter().position(|&usual| usual == statistic)?;
+        let index = Statistic::USUAL
+            .iter()
+            .position(|&usual| usual == statistic)?;
         [self.mean, self.median, self.p90, self.p99][index]
     }
 }
@@ -57,7 +64,10 @@ pub struct Sample {
 impl Sample {
     /// An empty sample with room for `values`.
     pub fn with_capacity(values: usize) -> Self {
-        Self { bits: Vec::with_capacity(values), ..Self::default() }
+        Self {
+            bits: Vec::with_capacity(values),
+            ..Self::default()
+        }
     }
 
     /// Replaces the values.
@@ -80,7 +90,10 @@ impl Sample {
     /// The standard deviation, dividing by the number of values.
     pub fn std(&self) -> Option<f64> {
         let mean = self.mean()?;
-        let squares = self.bits.iter().map(|&bits| (f64::from_bits(bits) - mean).powi(2));
+        let squares = self
+            .bits
+            .iter()
+            .map(|&bits| (f64::from_bits(bits) - mean).powi(2));
         Some((squares.sum::<f64>() / self.bits.len() as f64).sqrt())
     }
 
@@ -95,7 +108,11 @@ impl Sample {
         let below = f64::from_bits(*below);
         // Infinite values must not meet in the arithmetic.
         let exact = position.fract() == 0.0 || above == below;
-        Some(if exact { below } else { below + (above - below) * position.fract() })
+        Some(if exact {
+            below
+        } else {
+            below + (above - below) * position.fract()
+        })
     }
 
     /// The value of `statistic`.

@@ -36,7 +36,9 @@ impl Slo {
             Some(record) => latency.of(record),
             None => Some(f64::INFINITY),
         };
-        Sample::default().fill(requests.filter_map(value_of)).statistic(self.key.statistic)
+        Sample::default()
+            .fill(requests.filter_map(value_of))
+            .statistic(self.key.statistic)
     }
 
     /// Requests that were not served take their share of the pooled gaps, at the slow end.
@@ -80,7 +82,9 @@ impl FromStr for Slo {
     type Err = SloError;
 
     fn from_str(text: &str) -> Result<Self, SloError> {
-        let (key, limit) = text.split_once('=').ok_or_else(|| SloError::Form(text.to_owned()))?;
+        let (key, limit) = text
+            .split_once('=')
+            .ok_or_else(|| SloError::Form(text.to_owned()))?;
         let key = key.trim().parse()?;
         match limit.trim().parse::<f64>() {
             Ok(limit_ms) if limit_ms > 0.0 && limit_ms.is_finite() => Ok(Self { key, limit_ms }),

@@ -130,7 +130,11 @@ impl Summary {
         let [ttft, tpot, e2el] = [Latency::Ttft, Latency::Tpot, Latency::E2el]
             .map(|latency| stats(&mut sample, latency, result.records.iter()));
         let itl = Stats::of_histogram(&result.itl);
-        let good = workload.classes.iter().any(Class::has_targets).then_some(tally.good as f64);
+        let good = workload
+            .classes
+            .iter()
+            .any(Class::has_targets)
+            .then_some(tally.good as f64);
         let totals = &result.totals;
         Self {
             completed: tally.completed(),
@@ -164,7 +168,11 @@ impl Summary {
             preemptions: totals.preemptions,
             overloaded: is_overloaded(workload, result),
             finish_reasons: tally.finish_reasons(),
-            rejections: tally.rejections.iter().map(|(why, &n)| (why.to_string(), n)).collect(),
+            rejections: tally
+                .rejections
+                .iter()
+                .map(|(why, &n)| (why.to_string(), n))
+                .collect(),
             padding_share: ratio(totals.padding_tokens as f64, totals.tokens as f64),
             balance_ratio: ratio(totals.balance_sum, totals.steps as f64).filter(|&r| r > 0.0),
             draft_acceptance_rate: ratio(totals.accepted_drafts as f64, totals.drafts as f64),
@@ -203,11 +211,16 @@ impl Summary {
             warnings.push(format!("Rejected {}: {why}.", share(rejected)));
         }
         if self.aborted > 0 {
-            warnings.push(format!("{} were aborted, and are in no latency.", share(self.aborted)));
+            warnings.push(format!(
+                "{} were aborted, and are in no latency.",
+                share(self.aborted)
+            ));
         }
         if self.dropped > 0 {
             let dropped = share(self.dropped);
-            warnings.push(format!("The policy dropped {dropped}, which are in no latency."));
+            warnings.push(format!(
+                "The policy dropped {dropped}, which are in no latency."
+            ));
         }
         warnings
     }
@@ -215,20 +228,37 @@ impl Summary {
     /// The statistics of one latency.
     pub fn stats(&self, latency: Latency) -> Stats {
         let [mean, median, p90, p99] = match latency {
-            Latency::Ttft => {
-                [self.mean_ttft_ms, self.median_ttft_ms, self.p90_ttft_ms, self.p99_ttft_ms]
-            }
-            Latency::Tpot => {
-                [self.mean_tpot_ms, self.median_tpot_ms, self.p90_tpot_ms, self.p99_tpot_ms]
-            }
-            Latency::Itl => {
-                [self.mean_itl_ms, self.median_itl_ms, self.p90_itl_ms, self.p99_itl_ms]
-            }
-            Latency::E2el => {
-                [self.mean_e2el_ms, self.median_e2el_ms, self.p90_e2el_ms, self.p99_e2el_ms]
-            }
+            Latency::Ttft => [
+                self.mean_ttft_ms,
+                self.median_ttft_ms,
+                self.p90_ttft_ms,
+                self.p99_ttft_ms,
+            ],
+            Latency::Tpot => [
+                self.mean_tpot_ms,
+                self.median_tpot_ms,
+                self.p90_tpot_ms,
+                self.p99_tpot_ms,
+            ],
+            Latency::Itl => [
+                self.mean_itl_ms,
+                self.median_itl_ms,
+                self.p90_itl_ms,
+                self.p99_itl_ms,
+            ],
+            Latency::E2el => [
+                self.mean_e2el_ms,
+                self.median_e2el_ms,
+                self.p90_e2el_ms,
+                self.p99_e2el_ms,
+            ],
         };
-        Stats { mean, median, p90, p99 }
+        Stats {
+            mean,
+            median,
+            p90,
+            p99,
+        }
     }
 
     /// The figure named `key`, which is one of [`LatencyKey::all`].
@@ -249,7 +279,12 @@ fn class_summaries(
         members[usize::from(request.class)].push(id);
     }
     let summarise = |(class, ids): (&Class, &Vec<u32>)| {
-        let row = |&id: &u32| (&workload.requests[id as usize], &result.records[id as usize]);
+        let row = |&id: &u32| {
+            (
+                &workload.requests[id as usize],
+                &result.records[id as usize],
+            )
+        };
         let tally = Tally::new(ids.iter().map(row), &workload.classes);
         let [ttft, tpot] = [Latency::Ttft, Latency::Tpot]
             .map(|latency| stats(sample, latency, ids.iter().map(|id| row(id).1)));
@@ -267,7 +302,12 @@ fn class_summaries(
             attainment: good.and_then(|good| ratio(good, tally.requests as f64)),
         }
     };
-    workload.classes.iter().zip(&members).map(summarise).collect()
+    workload
+        .classes
+        .iter()
+        .zip(&members)
+        .map(summarise)
+        .collect()
 }
 
 /// The statistics of `latency` over those of `records` that completed.
@@ -277,7 +317,9 @@ fn stats<'a>(
     records: impl Iterator<Item = &'a Record>,
 ) -> Stats {
     let completed = records.filter(|record| record.outcome.is_completed());
-    sample.fill(completed.filter_map(|record| latency.of(record))).stats()
+    sample
+        .fill(completed.filter_map(|record| latency.of(record)))
+        .stats()
 }
 
 /// Counts over some requests.
@@ -326,7 +368,11 @@ impl Tally {
 
     fn finish_reasons(&self) -> BTreeMap<String, u64> {
         let outcomes = [Outcome::Stop, Outcome::Length, Outcome::Abort];
-        let names = outcomes.into_iter().map(|outcome| outcome.name().to_owned());
-        names.zip([self.stopped, self.at_length, self.aborted]).collect()
+        let names = outcomes
+            .into_iter()
+            .map(|outcome| outcome.name().to_owned());
+        names
+            .zip([self.stopped, self.at_length, self.aborted])
+            .collect()
     }
 }

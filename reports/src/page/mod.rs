@@ -41,7 +41,10 @@ enum Block {
 impl Page {
     /// An empty page.
     pub fn new(title: impl Into<String>) -> Self {
-        Self { title: title.into(), blocks: Vec::new() }
+        Self {
+            title: title.into(),
+            blocks: Vec::new(),
+        }
     }
 
     fn push(&mut self, block: Block) -> &mut Self {
@@ -132,7 +135,9 @@ impl Page {
     /// The page as Markdown. Its plots are links to their [files](Self::files).
     pub fn markdown(&self) -> String {
         let title = format!("# {}\n", markdown_text(&self.title));
-        let blocks = [title].into_iter().chain(self.blocks.iter().map(Block::markdown));
+        let blocks = [title]
+            .into_iter()
+            .chain(self.blocks.iter().map(Block::markdown));
         blocks.collect::<Vec<_>>().join("\n")
     }
 }
@@ -172,9 +177,10 @@ impl Block {
                 let fence = "`".repeat(longest.max(2) + 1);
                 format!("{fence}\n{}\n{fence}\n", text.trim_end())
             }
-            Self::Tiles(tiles) => {
-                tiles.iter().map(|(name, value)| item(&format!("{name}: {value}"))).collect()
-            }
+            Self::Tiles(tiles) => tiles
+                .iter()
+                .map(|(name, value)| item(&format!("{name}: {value}")))
+                .collect(),
             Self::Table(table) => table.markdown(),
             Self::Figures(figures) => {
                 let link = |plot: &Figure| {

@@ -29,12 +29,18 @@ enum Row {
 impl Table {
     /// A table with these column names.
     pub fn new(header: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { header: header.into_iter().map(Into::into).collect(), ..Self::default() }
+        Self {
+            header: header.into_iter().map(Into::into).collect(),
+            ..Self::default()
+        }
     }
 
     /// With every column aligned to the left, for words rather than numbers.
     pub fn left_aligned(self) -> Self {
-        Self { left_aligned: true, ..self }
+        Self {
+            left_aligned: true,
+            ..self
+        }
     }
 
     /// Adds a row. Missing cells are empty.
@@ -89,12 +95,22 @@ impl Table {
             }
         }
         let line = |cells: &[String]| {
-            let padded = cells.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
-                let cell = printable(cell);
-                let padding = " ".repeat(width - cell.width());
-                if column == 0 || self.left_aligned { cell + &padding } else { padding + &cell }
-            });
-            format!("{indent}{}", padded.collect::<Vec<_>>().join("  ")).trim_end().to_owned()
+            let padded = cells
+                .iter()
+                .zip(&widths)
+                .enumerate()
+                .map(|(column, (cell, width))| {
+                    let cell = printable(cell);
+                    let padding = " ".repeat(width - cell.width());
+                    if column == 0 || self.left_aligned {
+                        cell + &padding
+                    } else {
+                        padding + &cell
+                    }
+                });
+            format!("{indent}{}", padded.collect::<Vec<_>>().join("  "))
+                .trim_end()
+                .to_owned()
                 + "\n"
         };
         let rows = self.rows().iter().map(|row| match row {
@@ -118,12 +134,23 @@ impl Table {
     pub fn markdown(&self) -> String {
         let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
         let escaped = |cells: &[String]| cells.iter().map(|cell| markdown_text(cell)).collect();
-        let rule = |column| if column == 0 || self.left_aligned { "---" } else { "--:" }.to_owned();
+        let rule = |column| {
+            if column == 0 || self.left_aligned {
+                "---"
+            } else {
+                "--:"
+            }
+            .to_owned()
+        };
         let rows = self.rows().iter().map(|row| match row {
             Row::Heading(text) => line(vec![format!("**{}**", markdown_text(text))]),
             Row::Cells(cells, _) => line(escaped(cells)),
         });
-        let head = [escaped(&self.header), (0..self.header.len()).map(rule).collect()].map(line);
+        let head = [
+            escaped(&self.header),
+            (0..self.header.len()).map(rule).collect(),
+        ]
+        .map(line);
         head.into_iter().chain(rows).collect()
     }
 

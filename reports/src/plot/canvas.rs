@@ -88,11 +88,19 @@ pub(super) struct Header {
 
 impl Header {
     pub fn new(title: &str, keys: impl IntoIterator<Item = Key>) -> Self {
-        let mut keys: Vec<Key> = keys.into_iter().filter(|key| !key.label.is_empty()).collect();
+        let mut keys: Vec<Key> = keys
+            .into_iter()
+            .filter(|key| !key.label.is_empty())
+            .collect();
         if keys.len() > MOST_KEYS {
             let label = format!("and {} more", keys.len() + 1 - MOST_KEYS);
             keys.truncate(MOST_KEYS - 1);
-            keys.push(Key { label, colour: MUTED, dashed: None, marker: None });
+            keys.push(Key {
+                label,
+                colour: MUTED,
+                dashed: None,
+                marker: None,
+            });
         }
         let (mut x, mut y) = (MARGIN, LEGEND_TOP);
         let place = |key: Key| {
@@ -106,8 +114,16 @@ impl Header {
             (at, Key { label, ..key })
         };
         let keys: Vec<_> = keys.into_iter().map(place).collect();
-        let bottom = if keys.is_empty() { LEGEND_TOP } else { y + LINE + 2.0 };
-        Self { title: title.to_owned(), keys, bottom }
+        let bottom = if keys.is_empty() {
+            LEGEND_TOP
+        } else {
+            y + LINE + 2.0
+        };
+        Self {
+            title: title.to_owned(),
+            keys,
+            bottom,
+        }
     }
 
     /// Draws the header on a canvas of `height`, and then whatever `draw` does.
@@ -118,10 +134,21 @@ impl Header {
         canvas.rectangle((0.0, 0.0), (WIDTH, height), PAPER.into());
         // Bold letters are up to a tenth wider.
         let title = fit(&self.title, WIDTH - 2.0 * MARGIN, TITLE_FONT * 1.1);
-        canvas.write(&title, (MARGIN, 21.0), HPos::Left, INK, font(TITLE_FONT, FontStyle::Bold));
+        canvas.write(
+            &title,
+            (MARGIN, 21.0),
+            HPos::Left,
+            INK,
+            font(TITLE_FONT, FontStyle::Bold),
+        );
         for &((x, y), ref key) in &self.keys {
             if let Some(dashed) = key.dashed {
-                canvas.line(&[(x, y), (x + SWATCH - 6.0, y)], key.colour.into(), 2.0, dashed);
+                canvas.line(
+                    &[(x, y), (x + SWATCH - 6.0, y)],
+                    key.colour.into(),
+                    2.0,
+                    dashed,
+                );
             }
             if let Some(marker) = key.marker {
                 canvas.marker((x + SWATCH / 2.0 - 3.0, y), marker, key.colour);
@@ -130,7 +157,12 @@ impl Header {
         }
         draw(&canvas);
         drop(canvas);
-        Figure { name: name.to_owned(), title: self.title.clone(), caption: String::new(), svg }
+        Figure {
+            name: name.to_owned(),
+            title: self.title.clone(),
+            caption: String::new(),
+            svg,
+        }
     }
 }
 
@@ -170,14 +202,20 @@ impl Canvas<'_> {
     }
 
     pub fn rectangle(&self, from: Point, to: Point, colour: RGBAColor) {
-        _ = self.0.draw(&Rectangle::new([pixel(from), pixel(to)], colour.filled()));
+        _ = self
+            .0
+            .draw(&Rectangle::new([pixel(from), pixel(to)], colour.filled()));
     }
 
     pub fn marker(&self, at: Point, marker: Marker, colour: RGBColor) {
         let (x, y) = at;
         let shape = |r: f64, colour: RGBAColor| match marker {
             Marker::Circle | Marker::Dot => {
-                _ = self.0.draw(&Circle::new(pixel(at), (r * PIXELS) as u32, colour.filled()));
+                _ = self.0.draw(&Circle::new(
+                    pixel(at),
+                    (r * PIXELS) as u32,
+                    colour.filled(),
+                ));
             }
             Marker::Diamond => {
                 let r = r * 1.3;
@@ -208,9 +246,19 @@ impl Canvas<'_> {
             self.text(&text, (x, bottom + 14.0), HPos::Center, MUTED);
         }
         let (left, right) = scale.ends();
-        self.line(&[(left, bottom), (right, bottom)], MUTED.mix(0.6), 1.0, false);
+        self.line(
+            &[(left, bottom), (right, bottom)],
+            MUTED.mix(0.6),
+            1.0,
+            false,
+        );
         let label = fit(label, right - left, FONT);
-        self.text(&label, ((left + right) / 2.0, bottom + 35.0), HPos::Center, MUTED);
+        self.text(
+            &label,
+            ((left + right) / 2.0, bottom + 35.0),
+            HPos::Center,
+            MUTED,
+        );
     }
 }
 
@@ -256,5 +304,9 @@ pub(super) fn fit(text: &str, width: f64, size: f64) -> String {
         letters.take_while(fits).collect()
     };
     let tail = half(&mut text.chars().rev());
-    half(&mut text.chars()).into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
+    half(&mut text.chars())
+        .into_iter()
+        .chain(['…'])
+        .chain(tail.into_iter().rev())
+        .collect()
 }

@@ -35,12 +35,24 @@ impl Chart {
     /// A chart with no series yet.
     pub fn new(title: impl Into<String>, x: Axis, y: Axis) -> Self {
         let (series, rules, labels, marker_keys) = Default::default();
-        Self { title: title.into(), x, y, series, rules, labels, marker_keys }
+        Self {
+            title: title.into(),
+            x,
+            y,
+            series,
+            rules,
+            labels,
+            marker_keys,
+        }
     }
 
     /// With one more series, drawn over the others.
     pub fn series(mut self, mut series: Series) -> Self {
-        let unused = self.series.iter().filter_map(|series| Some(series.colour? + 1)).max();
+        let unused = self
+            .series
+            .iter()
+            .filter_map(|series| Some(series.colour? + 1))
+            .max();
         series.colour = series.colour.or(unused).or(Some(0));
         self.series.push(series);
         self
@@ -53,13 +65,21 @@ impl Chart {
 
     /// With a dashed line at the height `y`, such as a target.
     pub fn horizontal_rule(mut self, y: f64, label: impl Into<String>) -> Self {
-        self.rules.push(Rule { value: y, label: label.into(), horizontal: true });
+        self.rules.push(Rule {
+            value: y,
+            label: label.into(),
+            horizontal: true,
+        });
         self
     }
 
     /// With a dashed line at `x`.
     pub fn vertical_rule(mut self, x: f64, label: impl Into<String>) -> Self {
-        self.rules.push(Rule { value: x, label: label.into(), horizontal: false });
+        self.rules.push(Rule {
+            value: x,
+            label: label.into(),
+            horizontal: false,
+        });
         self
     }
 
@@ -71,22 +91,38 @@ impl Chart {
 
     /// With a legend entry that says what a shape means in every colour.
     pub fn marker_key(mut self, marker: Marker, label: impl Into<String>) -> Self {
-        let key = Key { label: label.into(), colour: MUTED, dashed: None, marker: Some(marker) };
+        let key = Key {
+            label: label.into(),
+            colour: MUTED,
+            dashed: None,
+            marker: Some(marker),
+        };
         self.marker_keys.push(key);
         self
     }
 
     /// Draws it, for a file called `name`.
     pub fn figure(&self, name: &str) -> Figure {
-        let keys = self.series.iter().map(Series::key).chain(self.marker_keys.iter().cloned());
+        let keys = self
+            .series
+            .iter()
+            .map(Series::key)
+            .chain(self.marker_keys.iter().cloned());
         let header = Header::new(&self.title, keys);
         let (top, bottom) = (header.bottom + 4.0, header.bottom + 4.0 + PLOT_HEIGHT);
-        let y = self.y.scale(self.points().map(|(_, y)| y).chain(self.rule_values(true)));
+        let y = self
+            .y
+            .scale(self.points().map(|(_, y)| y).chain(self.rule_values(true)));
         let y = y.between(bottom, top);
-        let x = self.x.scale(self.points().map(|(x, _)| x).chain(self.rule_values(false)));
+        let x = self
+            .x
+            .scale(self.points().map(|(x, _)| x).chain(self.rule_values(false)));
         let x = x.across(MARGIN + 28.0 + y.widest_label(), WIDTH - MARGIN);
         let (left, right) = x.ends();
-        let place = |point| self.shows(point).then(|| (x.place(point.0), y.place(point.1)));
+        let place = |point| {
+            self.shows(point)
+                .then(|| (x.place(point.0), y.place(point.1)))
+        };
 
         header.figure(name, bottom + FOOT, |canvas| {
             for (y, text) in y.ticks() {
@@ -96,10 +132,20 @@ impl Chart {
             let y_label = fit(&self.y.label, PLOT_HEIGHT + 20.0, FONT);
             canvas.upright_text(&y_label, (MARGIN + 6.0, (top + bottom) / 2.0));
             canvas.x_axis(&x, &self.x.label, bottom, &[(top, bottom)]);
-            self.series.iter().for_each(|series| series.draw(canvas, place));
+            self.series
+                .iter()
+                .for_each(|series| series.draw(canvas, place));
 
-            let mut labels = Labels { within: [(left, top - 8.0), (right, bottom)], taken: vec![] };
-            for Rule { value, label, horizontal } in &self.rules {
+            let mut labels = Labels {
+                within: [(left, top - 8.0), (right, bottom)],
+                taken: vec![],
+            };
+            for Rule {
+                value,
+                label,
+                horizontal,
+            } in &self.rules
+            {
                 let ends = match horizontal {
                     true if self.y.shows(*value) => [left, right].map(|x| (x, y.place(*value))),
                     false if self.x.shows(*value) => [top, bottom].map(|y| (x.place(*value), y)),
@@ -121,14 +167,20 @@ impl Chart {
     /// All that the axes must hold.
     fn points(&self) -> impl Iterator<Item = (f64, f64)> + '_ {
         let points = self.series.iter().flat_map(|series| {
-            let ends = series.intervals.iter().flat_map(|&(x, low, high)| [(x, low), (x, high)]);
+            let ends = series
+                .intervals
+                .iter()
+                .flat_map(|&(x, low, high)| [(x, low), (x, high)]);
             series.points.iter().copied().chain(ends)
         });
         points.filter(|&point| self.shows(point))
     }
 
     fn rule_values(&self, horizontal: bool) -> impl Iterator<Item = f64> + '_ {
-        self.rules.iter().filter(move |rule| rule.horizontal == horizontal).map(|rule| rule.value)
+        self.rules
+            .iter()
+            .filter(move |rule| rule.horizontal == horizontal)
+            .map(|rule| rule.value)
     }
 }
 

@@ -43,7 +43,10 @@ pub struct Figure {
 impl Figure {
     /// With a sentence on how to read it.
     pub fn caption(self, caption: impl Into<String>) -> Self {
-        Self { caption: caption.into(), ..self }
+        Self {
+            caption: caption.into(),
+            ..self
+        }
     }
 
     /// The drawing.
@@ -73,11 +76,14 @@ pub fn over_time<L: Into<String>>(
         ..18_000.0 => ("min", 60.0),
         _ => ("h", 3600.0),
     };
-    let series = lines.into_iter().enumerate().filter_map(|(index, (label, points))| {
-        points.iter().find(|(_, value)| value.is_finite())?;
-        let points = points.into_iter().map(|(at, value)| (at / seconds, value));
-        Some(Series::line(label, points).colour(index))
-    });
+    let series = lines
+        .into_iter()
+        .enumerate()
+        .filter_map(|(index, (label, points))| {
+            points.iter().find(|(_, value)| value.is_finite())?;
+            let points = points.into_iter().map(|(at, value)| (at / seconds, value));
+            Some(Series::line(label, points).colour(index))
+        });
     let x = Axis::linear(format!("Time ({unit})")).tight();
     Some(Chart::new(title, x, y).all_series(series).figure(name))
 }

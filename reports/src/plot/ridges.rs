@@ -26,28 +26,50 @@ impl Distribution {
         // The leading bits of a float are a logarithmic bucket.
         const DROPPED_BITS: u32 = 15;
         let mut buckets = vec![0; 1 << (31 - DROPPED_BITS)];
-        for value in values.map(|value| value as f32).filter(|value| value.is_normal()) {
+        for value in values
+            .map(|value| value as f32)
+            .filter(|value| value.is_normal())
+        {
             buckets[(value.abs().to_bits() >> DROPPED_BITS) as usize] += 1;
         }
-        let counts = (0..).zip(buckets).filter(|&(_, count)| count > 0).map(|(bucket, count)| {
-            (f32::from_bits((2 * bucket + 1) << (DROPPED_BITS - 1)).into(), count)
-        });
-        Self { label: label.into(), stats, counts: counts.collect() }
+        let counts = (0..)
+            .zip(buckets)
+            .filter(|&(_, count)| count > 0)
+            .map(|(bucket, count)| {
+                (
+                    f32::from_bits((2 * bucket + 1) << (DROPPED_BITS - 1)).into(),
+                    count,
+                )
+            });
+        Self {
+            label: label.into(),
+            stats,
+            counts: counts.collect(),
+        }
     }
 
     fn marks(&self) -> impl Iterator<Item = (&'static str, Marker, f64)> {
-        let marks =
-            [("p50", Marker::Circle, self.stats.median), ("p99", Marker::Diamond, self.stats.p99)];
-        marks.into_iter().filter_map(|(name, marker, value)| Some((name, marker, value?)))
+        let marks = [
+            ("p50", Marker::Circle, self.stats.median),
+            ("p99", Marker::Diamond, self.stats.p99),
+        ];
+        marks
+            .into_iter()
+            .filter_map(|(name, marker, value)| Some((name, marker, value?)))
     }
 
     fn written(&self, show: fn(f64) -> String) -> String {
-        let marks = self.marks().map(|(name, _, value)| format!("{name} {}", show(value)));
+        let marks = self
+            .marks()
+            .map(|(name, _, value)| format!("{name} {}", show(value)));
         marks.collect::<Vec<_>>().join(", ")
     }
 
     fn values(&self) -> impl Iterator<Item = f64> + '_ {
-        self.counts.iter().map(|count| count.0).chain(self.marks().map(|mark| mark.2))
+        self.counts
+            .iter()
+            .map(|count| count.0)
+            .chain(self.marks().map(|mark| mark.2))
     }
 }
 
@@ -69,7 +91,12 @@ impl Ridges {
         rows: impl IntoIterator<Item = Distribution>,
     ) -> Self {
         let rows = rows.into_iter().collect();
-        Self { title: title.into(), axis: Axis::log(axis_label), show, rows }
+        Self {
+            title: title.into(),
+            axis: Axis::log(axis_label),
+            show,
+            rows,
+        }
     }
 
     /// Whether there is nothing to draw.
@@ -86,7 +113,9 @@ impl Ridges {
             marker: Some(marker),
         });
         let header = Header::new(&self.title, keys);
-        let scale = self.axis.scale(self.rows.iter().flat_map(Distribution::values));
+        let scale = self
+            .axis
+            .scale(self.rows.iter().flat_map(Distribution::values));
         let scale = scale.across(MARGIN + 6.0, WIDTH - MARGIN - 6.0);
         let (left, right) = scale.ends();
         let figures: Vec<_> = self.rows.iter().map(|row| row.written(self.show)).collect();
@@ -97,8 +126,9 @@ impl Ridges {
         let heading = if crowded { 2.0 * LINE } else { LINE };
         let pitch = heading + (232.0 / self.rows.len() as f64 - LINE).clamp(44.0, 213.0);
         let top_of = |index: usize| header.bottom + pitch * index as f64;
-        let spans: Vec<_> =
-            (0..self.rows.len()).map(|i| (top_of(i) + heading, top_of(i + 1) - 8.0)).collect();
+        let spans: Vec<_> = (0..self.rows.len())
+            .map(|i| (top_of(i) + heading, top_of(i + 1) - 8.0))
+            .collect();
         let bottom = top_of(self.rows.len()) - 8.0;
 
         header.figure(name, bottom + FOOT, |canvas| {
@@ -107,7 +137,12 @@ impl Ridges {
                 let colour = colour(index);
                 let label = fit(&row.label, right - left, FONT);
                 canvas.text(&label, (left, top - heading + LINE / 2.0), HPos::Left, INK);
-                canvas.text(&figures[index], (right, top - LINE / 2.0), HPos::Right, MUTED);
+                canvas.text(
+                    &figures[index],
+                    (right, top - LINE / 2.0),
+                    HPos::Right,
+                    MUTED,
+                );
 
                 let bin_width = (right - left) / BINS as f64;
                 let mut bins = [0; BINS];

@@ -39,23 +39,37 @@ impl Series {
     /// Values that each hold until the next point.
     pub fn step(label: impl Into<String>, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
         let mut held = None;
-        let corners = |(x, y)| held.replace(y).map(|held| (x, held)).into_iter().chain([(x, y)]);
+        let corners = |(x, y)| {
+            held.replace(y)
+                .map(|held| (x, held))
+                .into_iter()
+                .chain([(x, y)])
+        };
         Self::line(label, points.into_iter().flat_map(corners))
     }
 
     /// Points on their own.
     pub fn scatter(label: impl Into<String>, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
-        Self { joined: false, ..Self::line(label, points).with_markers() }
+        Self {
+            joined: false,
+            ..Self::line(label, points).with_markers()
+        }
     }
 
     /// In the palette's colour with this number, rather than the next unused one.
     pub fn colour(self, index: usize) -> Self {
-        Self { colour: Some(index), ..self }
+        Self {
+            colour: Some(index),
+            ..self
+        }
     }
 
     /// With a dashed line.
     pub fn dashed(self) -> Self {
-        Self { dashed: true, ..self }
+        Self {
+            dashed: true,
+            ..self
+        }
     }
 
     /// With a disc on each point.
@@ -65,19 +79,32 @@ impl Series {
 
     /// With this shape on each point.
     pub fn marker(self, marker: Marker) -> Self {
-        Self { marker: Some(marker), ..self }
+        Self {
+            marker: Some(marker),
+            ..self
+        }
     }
 
     /// With vertical error bars, each given as its x, its low and its high.
     pub fn intervals(self, intervals: impl IntoIterator<Item = (f64, f64, f64)>) -> Self {
-        Self { intervals: intervals.into_iter().collect(), ..self }
+        Self {
+            intervals: intervals.into_iter().collect(),
+            ..self
+        }
     }
 
     pub(super) fn key(&self) -> Key {
         let index = self.colour.unwrap_or(0);
         // Once the colours repeat, dashes tell lines apart.
-        let dashed = self.joined.then_some(self.dashed || index / COLOURS % 2 == 1);
-        Key { label: self.label.clone(), colour: colour(index), dashed, marker: self.marker }
+        let dashed = self
+            .joined
+            .then_some(self.dashed || index / COLOURS % 2 == 1);
+        Key {
+            label: self.label.clone(),
+            colour: colour(index),
+            dashed,
+            marker: self.marker,
+        }
     }
 
     /// Draws it with each point where `place` puts it.
@@ -102,7 +129,9 @@ impl Series {
         }
         if let Some(marker) = self.marker {
             let points = spaced(placed.into_iter().flatten().collect());
-            points.into_iter().for_each(|point| canvas.marker(point, marker, colour));
+            points
+                .into_iter()
+                .for_each(|point| canvas.marker(point, marker, colour));
         }
     }
 }
@@ -113,11 +142,18 @@ fn envelope(points: impl Iterator<Item = Point>) -> Vec<Point> {
     let columns = points.chunk_by(|a, b| a.0 as i32 == b.0 as i32);
     let outline = |column: &[Point]| {
         let by_height = |a: &usize, b: &usize| column[*a].1.total_cmp(&column[*b].1);
-        let (top, bottom) =
-            ((0..column.len()).min_by(by_height), (0..column.len()).max_by(by_height));
-        let kept: BTreeSet<_> =
-            [0, column.len() - 1].into_iter().chain(top).chain(bottom).collect();
-        kept.into_iter().map(|index| column[index]).collect::<Vec<_>>()
+        let (top, bottom) = (
+            (0..column.len()).min_by(by_height),
+            (0..column.len()).max_by(by_height),
+        );
+        let kept: BTreeSet<_> = [0, column.len() - 1]
+            .into_iter()
+            .chain(top)
+            .chain(bottom)
+            .collect();
+        kept.into_iter()
+            .map(|index| column[index])
+            .collect::<Vec<_>>()
     };
     columns.flat_map(outline).collect()
 }

@@ -39,7 +39,12 @@ pub struct Difference {
 impl Accuracy {
     /// Compares each of `rounds` with each of `runs`.
     pub fn new(rounds: Vec<Round>, runs: &[RunView<'_>]) -> Self {
-        Self(rounds.into_iter().map(|round| Measured::new(round, runs)).collect())
+        Self(
+            rounds
+                .into_iter()
+                .map(|round| Measured::new(round, runs))
+                .collect(),
+        )
     }
 
     /// Whether nothing was measured.
@@ -51,7 +56,11 @@ impl Accuracy {
     pub fn text(&self) -> String {
         let part = |one: &Measured| {
             let notes = remarks("Note", one.measured.notes.clone());
-            format!("\n{}\n{}{notes}", printable(&one.title()), one.table().text())
+            format!(
+                "\n{}\n{}{notes}",
+                printable(&one.title()),
+                one.table().text()
+            )
         };
         self.0.iter().map(part).collect()
     }
@@ -60,7 +69,10 @@ impl Accuracy {
     pub fn add_to<'a>(&self, page: &'a mut Page) -> &'a mut Page {
         for one in &self.0 {
             page.section(one.title()).table(one.table());
-            one.measured.notes.iter().for_each(|note| _ = page.paragraph(note));
+            one.measured
+                .notes
+                .iter()
+                .for_each(|note| _ = page.paragraph(note));
         }
         page
     }
@@ -68,9 +80,16 @@ impl Accuracy {
 
 impl Measured {
     fn new(mut measured: Round, runs: &[RunView<'_>]) -> Self {
-        let runs: Vec<_> = runs.iter().map(|run| Difference::new(&measured, run)).collect();
+        let runs: Vec<_> = runs
+            .iter()
+            .map(|run| Difference::new(&measured, run))
+            .collect();
         let is_off = |error: &Value| error.as_f64().is_none_or(|e| e.abs() > LOAD_TOLERANCE);
-        if runs.iter().any(|run| LOAD.iter().filter_map(|key| run.errors.get(*key)).any(is_off)) {
+        if runs.iter().any(|run| {
+            LOAD.iter()
+                .filter_map(|key| run.errors.get(*key))
+                .any(is_off)
+        }) {
             measured.note(
                 "Its requests or tokens differ from the simulation's, so the errors are partly \
                  those of another load. A detailed result or AIPerf's records also work as --trace.",
@@ -87,16 +106,29 @@ impl Measured {
         let columns = self.runs.iter().flat_map(|run| [&*run.label, "error"]);
         let mut table = Table::new(["", "measured"].into_iter().chain(columns));
         let signed = |error: f64| {
-            format!("{}{}%", if error > 0.0 { "+" } else { "" }, fixed(error * 100.0, 1))
+            format!(
+                "{}{}%",
+                if error > 0.0 { "+" } else { "" },
+                fixed(error * 100.0, 1)
+            )
         };
         for key in self.measured.figures.keys() {
             let is_compared = self.runs.iter().any(|run| run.errors.contains_key(key));
-            let Some((name, show)) = row_of(key).filter(|_| is_compared) else { continue };
+            let Some((name, show)) = row_of(key).filter(|_| is_compared) else {
+                continue;
+            };
             let cells = self.runs.iter().flat_map(|run| {
                 let error = run.errors.get(key).and_then(Value::as_f64);
-                [optional(run.simulated[key].as_f64(), show), optional(error, signed)]
+                [
+                    optional(run.simulated[key].as_f64(), show),
+                    optional(error, signed),
+                ]
             });
-            table.row([name, optional(self.measured.get(key), show)].into_iter().chain(cells));
+            table.row(
+                [name, optional(self.measured.get(key), show)]
+                    .into_iter()
+                    .chain(cells),
+            );
         }
         table
     }
@@ -107,9 +139,20 @@ impl Difference {
         let simulated = json!(run.summary);
         let error = |key: &String| {
             let (ours, theirs) = (simulated.get(key)?.as_f64()?, measured.get(key)?);
-            Some((key.clone(), json!(if ours == theirs { 0.0 } else { ours / theirs - 1.0 })))
+            Some((
+                key.clone(),
+                json!(if ours == theirs {
+                    0.0
+                } else {
+                    ours / theirs - 1.0
+                }),
+            ))
         };
         let errors = measured.figures.keys().filter_map(error).collect();
-        Self { label: run.label.to_owned(), errors, simulated }
+        Self {
+            label: run.label.to_owned(),
+            errors,
+            simulated,
+        }
     }
 }

@@ -40,7 +40,10 @@ pub(super) fn for_each_block(
         // Text that was copied from a web page or a chat has no-break spaces.
         let respaced = memmem::find(text, NO_BREAK_SPACE.as_bytes())
             .map(|_| String::from_utf8_lossy(text).replace(NO_BREAK_SPACE, " "));
-        let block = Block { text: respaced.as_ref().map_or(text, String::as_bytes), first_line };
+        let block = Block {
+            text: respaced.as_ref().map_or(text, String::as_bytes),
+            first_line,
+        };
         visit(block).map(|()| block.number_at(block.text.len()))
     };
     let (mut number, mut partial) = (1, Vec::new());

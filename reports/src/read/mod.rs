@@ -78,7 +78,9 @@ impl Format {
         } else if has_line("{") || has_line("[{") {
             is_result().then_some(Self::Results)
         } else {
-            head.to_lowercase().contains("request latency (").then_some(Self::AiperfCsv)
+            head.to_lowercase()
+                .contains("request latency (")
+                .then_some(Self::AiperfCsv)
         }
     }
 }
@@ -86,5 +88,9 @@ impl Format {
 /// The start of `text`, to quote in a message.
 fn excerpt(text: &[u8]) -> String {
     let shown = crate::text::printable(&String::from_utf8_lossy(&text[..text.len().min(60)]));
-    if text.len() > 60 { shown + "…" } else { shown }
+    if text.len() > 60 {
+        shown + "…"
+    } else {
+        shown
+    }
 }

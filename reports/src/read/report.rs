@@ -40,7 +40,11 @@ const THROUGHPUT: &[Row] = &[
     ("request_throughput", "Requests/s", number),
     ("input_throughput", "Input tokens/s", number),
     ("output_throughput", "Output tokens/s", number),
-    ("median_gen_throughput", "Output tokens/s, median logged", number),
+    (
+        "median_gen_throughput",
+        "Output tokens/s, median logged",
+        number,
+    ),
     ("request_goodput", "Goodput (requests/s)", number),
 ];
 const CTX_PHASE: &[Row] = &[
@@ -57,7 +61,11 @@ const GEN_PHASE: &[Row] = &[
 ];
 const ENGINE: &[Row] = &[
     ("ctx_phase_ratio", "Ctx-phase ratio", fine_percent),
-    ("prefix_cache_hit_rate", "Prefix-cache hit rate", fine_percent),
+    (
+        "prefix_cache_hit_rate",
+        "Prefix-cache hit rate",
+        fine_percent,
+    ),
     ("draft_acceptance_rate", "Drafts accepted", percent),
     ("steps", "Steps", whole),
     ("preemptions", "Preemptions", whole),
@@ -78,12 +86,16 @@ pub(super) fn row_of(key: &str) -> Option<(String, Show)> {
         return Some((format!("{} (ms)", key.title()), number));
     }
     let mut rows = [REQUESTS, THROUGHPUT, ENGINE].into_iter().flatten();
-    rows.find(|row| row.0 == key).map(|&(_, name, show)| (name.to_owned(), show))
+    rows.find(|row| row.0 == key)
+        .map(|&(_, name, show)| (name.to_owned(), show))
 }
 
 /// The figures that any of `rounds` has, one column each.
 fn table(rounds: &[Round]) -> Table {
-    let mut table = Table::new([""].into_iter().chain(rounds.iter().map(|round| &*round.label)));
+    let mut table = Table::new(
+        [""].into_iter()
+            .chain(rounds.iter().map(|round| &*round.label)),
+    );
     let add = |table: &mut Table, name: &str, show: Show, of: &dyn Fn(&Round) -> Option<f64>| {
         if rounds.iter().any(|round| of(round).is_some()) {
             let cells = rounds.iter().map(|round| optional(of(round), show));
@@ -92,24 +104,38 @@ fn table(rounds: &[Round]) -> Table {
     };
     let group = |table: &mut Table, heading: &str, rows: &[Row]| {
         table.heading(heading);
-        rows.iter().for_each(|&(key, name, show)| add(table, name, show, &|round| round.get(key)));
+        rows.iter()
+            .for_each(|&(key, name, show)| add(table, name, show, &|round| round.get(key)));
     };
     group(&mut table, "Requests", REQUESTS);
     group(&mut table, "Throughput", THROUGHPUT);
     let by_reason: [Row; 2] = [
         ("finish_reasons", "Finish reasons", whole),
-        ("finish_reasons_per_second", "Finish reasons per second", number),
+        (
+            "finish_reasons_per_second",
+            "Finish reasons per second",
+            number,
+        ),
     ];
     for (key, heading, show) in by_reason {
         table.heading(heading);
-        let maps = rounds.iter().filter_map(|round| round.figures.get(key)?.as_object());
-        for reason in maps.flat_map(|map| map.keys()).collect::<std::collections::BTreeSet<_>>() {
-            add(&mut table, reason, show, &|round| round.figures.get(key)?[reason].as_f64());
+        let maps = rounds
+            .iter()
+            .filter_map(|round| round.figures.get(key)?.as_object());
+        for reason in maps
+            .flat_map(|map| map.keys())
+            .collect::<std::collections::BTreeSet<_>>()
+        {
+            add(&mut table, reason, show, &|round| {
+                round.figures.get(key)?[reason].as_f64()
+            });
         }
     }
     table.heading("Latency (ms)");
     for key in LatencyKey::all() {
-        add(&mut table, &key.title(), number, &|round| round.get(&key.to_string()));
+        add(&mut table, &key.title(), number, &|round| {
+            round.get(&key.to_string())
+        });
     }
     group(&mut table, "Ctx phase", CTX_PHASE);
     group(&mut table, "Gen phase", GEN_PHASE);
@@ -118,13 +144,19 @@ fn table(rounds: &[Round]) -> Table {
 }
 
 fn notes(rounds: &[Round]) -> Vec<String> {
-    attributed(rounds.iter().map(|round| (&*round.label, round.notes.clone())))
+    attributed(
+        rounds
+            .iter()
+            .map(|round| (&*round.label, round.notes.clone())),
+    )
 }
 
 /// What a terminal shows of `rounds`: their figures and the notes on them.
 pub fn rounds_text(rounds: &[Round]) -> String {
     let tables = rounds.chunks(COLUMNS).map(|rounds| table(rounds).text());
-    let parts = tables.chain([remarks("Note", notes(rounds))]).filter(|part| !part.is_empty());
+    let parts = tables
+        .chain([remarks("Note", notes(rounds))])
+        .filter(|part| !part.is_empty());
     parts.collect::<Vec<_>>().join("\n")
 }
 
@@ -132,7 +164,9 @@ pub fn rounds_text(rounds: &[Round]) -> String {
 pub fn rounds_page(title: &str, rounds: &[Round]) -> Page {
     let mut page = Page::new(title);
     page.section("Results");
-    rounds.chunks(COLUMNS).for_each(|rounds| _ = page.table(table(rounds)));
+    rounds
+        .chunks(COLUMNS)
+        .for_each(|rounds| _ = page.table(table(rounds)));
     let plotted = &rounds[..rounds.len().min(MOST_PLOTTED)];
     let subjects = plotted.iter().map(|round| Subject {
         label: &round.label,
@@ -144,13 +178,20 @@ pub fn rounds_page(title: &str, rounds: &[Round]) -> Page {
         timeline: &round.plotted.timeline,
     });
     let mut figures = plots::figures(&subjects.collect::<Vec<_>>());
-    figures.extend(super::metrics::CURVES.into_iter().filter_map(|key| curve(key, plotted)));
+    figures.extend(
+        super::metrics::CURVES
+            .into_iter()
+            .filter_map(|key| curve(key, plotted)),
+    );
     if !figures.is_empty() {
         page.section("Plots");
         if plotted.len() < rounds.len() {
             page.paragraph(format!("These show the first {MOST_PLOTTED} columns."));
         }
-        if plotted.iter().any(|round| round.plotted.timeline.end().0 > 0) {
+        if plotted
+            .iter()
+            .any(|round| round.plotted.timeline.end().0 > 0)
+        {
             page.paragraph("A log's time axis is the sum of its step times, without idle time.");
         }
         page.figures(figures);
@@ -166,10 +207,24 @@ pub fn rounds_page(title: &str, rounds: &[Round]) -> Page {
 fn curve(key: &str, rounds: &[Round]) -> Option<Figure> {
     let (name, _) = row_of(key)?;
     let is_share = key.ends_with("_rate") || key.ends_with("_usage");
-    let axis = if is_share { Axis::percent(&name) } else { Axis::linear(&name) };
+    let axis = if is_share {
+        Axis::percent(&name)
+    } else {
+        Axis::linear(&name)
+    };
     let lines = rounds.iter().flat_map(|round| {
         let curves = round.plotted.curves.iter().filter(|curve| curve.key == key);
-        curves.map(|curve| (format!("{} {}", round.label, curve.label), curve.points.clone()))
+        curves.map(|curve| {
+            (
+                format!("{} {}", round.label, curve.label),
+                curve.points.clone(),
+            )
+        })
     });
-    over_time(&key.replace('_', "-"), &format!("{name} over time"), axis, lines.collect())
+    over_time(
+        &key.replace('_', "-"),
+        &format!("{name} over time"),
+        axis,
+        lines.collect(),
+    )
 }

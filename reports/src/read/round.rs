@@ -15,8 +15,12 @@ const LEADING_KEYS: [&str; 6] = [
     "request_throughput",
     "output_throughput",
 ];
-const TRAILING_KEYS: [&str; 4] =
-    ["ctx_phase_ratio", "prefix_cache_hit_rate", "steps", "preemptions"];
+const TRAILING_KEYS: [&str; 4] = [
+    "ctx_phase_ratio",
+    "prefix_cache_hit_rate",
+    "steps",
+    "preemptions",
+];
 
 /// One benchmark round, or the interval between two scrapes.
 #[derive(Debug, Clone, Serialize)]
@@ -58,9 +62,19 @@ impl Round {
         let latencies = LatencyKey::all().map(|key| key.to_string());
         let [leading, trailing] =
             [&LEADING_KEYS[..], &TRAILING_KEYS].map(|keys| keys.iter().map(|&key| key.to_owned()));
-        let figures = leading.chain(latencies).chain(trailing).map(|key| (key, Value::Null));
+        let figures = leading
+            .chain(latencies)
+            .chain(trailing)
+            .map(|key| (key, Value::Null));
         let (label, figures) = (label.into(), figures.collect());
-        Self { label, source, figures, notes: vec![], plotted: Plotted::default(), script: None }
+        Self {
+            label,
+            source,
+            figures,
+            notes: vec![],
+            plotted: Plotted::default(),
+            script: None,
+        }
     }
 
     /// The figure named `key`, if it is known.
@@ -88,15 +102,20 @@ impl Round {
         mut value_ms: impl FnMut(Statistic) -> Option<f64>,
     ) {
         for statistic in Statistic::USUAL {
-            self.set(&LatencyKey { statistic, latency }.to_string(), value_ms(statistic));
+            self.set(
+                &LatencyKey { statistic, latency }.to_string(),
+                value_ms(statistic),
+            );
         }
     }
 
     /// Clients write zeros where no request completed.
     pub(super) fn forget_latencies_of_no_request(&mut self) {
         if self.get("completed") == Some(0.0) {
-            let latencies =
-                self.figures.iter_mut().filter(|(key, _)| key.parse::<LatencyKey>().is_ok());
+            let latencies = self
+                .figures
+                .iter_mut()
+                .filter(|(key, _)| key.parse::<LatencyKey>().is_ok());
             latencies.for_each(|(_, value)| *value = Value::Null);
             self.note("No request completed, so there are no latencies.");
         }
@@ -111,8 +130,8 @@ impl Round {
 pub(super) fn plausible(name: &str, value: f64) -> Result<f64, String> {
     match value {
         0.0..1e15 => Ok(value),
-        _ => {
-            Err(format!("`{name}` is {value:?}, which no measurement can be; correct or remove it"))
-        }
+        _ => Err(format!(
+            "`{name}` is {value:?}, which no measurement can be; correct or remove it"
+        )),
     }
 }

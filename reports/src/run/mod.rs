@@ -52,7 +52,9 @@ pub fn figures(runs: &[RunView<'_>]) -> Vec<Figure> {
 /// The page of `runs`: warnings, the table, the plots, notes and settings. More can be added to it.
 pub fn report_page(title: &str, runs: &[RunView<'_>]) -> Page {
     let mut page = Page::new(title);
-    warnings(runs).into_iter().for_each(|warning| _ = page.warning(warning));
+    warnings(runs)
+        .into_iter()
+        .for_each(|warning| _ = page.warning(warning));
     page.section("Results");
     if runs.len() > 1 && tables::completed_the_same(runs) {
         page.paragraph("All runs completed the same requests. The best of a row is highlighted.");
@@ -71,7 +73,12 @@ pub fn report_page(title: &str, runs: &[RunView<'_>]) -> Page {
         page.section("Settings that differ").table(differing);
     }
     if !shared.is_empty() {
-        page.section(if runs.len() > 1 { "Shared settings" } else { "Settings" }).table(shared);
+        page.section(if runs.len() > 1 {
+            "Shared settings"
+        } else {
+            "Settings"
+        })
+        .table(shared);
     }
     page
 }
@@ -86,5 +93,9 @@ pub fn report_files(page: &Page, runs: &[RunView<'_>]) -> Vec<OutFile> {
 /// The names that [`report_files`] may use for so many runs, to check before they start.
 pub fn report_file_names(runs: usize) -> Vec<String> {
     let plots = plots::names(runs).map(|name| format!("{name}.svg"));
-    [PAGE_FILE, SUMMARY_FILE].map(str::to_owned).into_iter().chain(plots).collect()
+    [PAGE_FILE, SUMMARY_FILE]
+        .map(str::to_owned)
+        .into_iter()
+        .chain(plots)
+        .collect()
 }

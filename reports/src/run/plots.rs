@@ -37,7 +37,10 @@ fn rank_plot_name(run: usize) -> String {
 
 /// The names that the plots of so many runs may have.
 pub(super) fn names(runs: usize) -> impl Iterator<Item = String> {
-    NAMES.map(str::to_owned).into_iter().chain((0..runs).map(rank_plot_name))
+    NAMES
+        .map(str::to_owned)
+        .into_iter()
+        .chain((0..runs).map(rank_plot_name))
 }
 
 pub(crate) fn figures(runs: &[Subject<'_>]) -> Vec<Figure> {
@@ -49,10 +52,29 @@ pub(crate) fn figures(runs: &[Subject<'_>]) -> Vec<Figure> {
             let is_known = run.simulated || points.iter().any(|(_, value)| *value > 0.0);
             if is_known { points } else { Vec::new() }
         };
-        over_time(name, title, axis, runs.iter().map(|run| (run.label, line(run))).collect())
+        over_time(
+            name,
+            title,
+            axis,
+            runs.iter().map(|run| (run.label, line(run))).collect(),
+        )
     };
-    let [ttft, tpot, ratio, trade_off, ratios, waits, queue, running, kv_use] = NAMES;
-    let ttft_lines = runs.iter().map(|run| run.label).zip(ttfts.iter().cloned()).collect();
+    let [
+        ttft,
+        tpot,
+        ratio,
+        trade_off,
+        ratios,
+        waits,
+        queue,
+        running,
+        kv_use,
+    ] = NAMES;
+    let ttft_lines = runs
+        .iter()
+        .map(|run| run.label)
+        .zip(ttfts.iter().cloned())
+        .collect();
     let figures = [
         distribution(ttft, "Time to first token", Latency::Ttft, runs),
         distribution(tpot, "Time per output token", Latency::Tpot, runs),
@@ -64,28 +86,54 @@ pub(crate) fn figures(runs: &[Subject<'_>]) -> Vec<Figure> {
             Axis::percent(RATIO_LABEL),
             Track::CtxPhaseRatio,
         ),
-        over_time(waits, "TTFT over time", Axis::log("Median TTFT (ms)"), ttft_lines)
-            .map(|figure| figure.caption("Requests count at the time when they were sent.")),
+        over_time(
+            waits,
+            "TTFT over time",
+            Axis::log("Median TTFT (ms)"),
+            ttft_lines,
+        )
+        .map(|figure| figure.caption("Requests count at the time when they were sent.")),
         tracked(
             queue,
             "Queue length over time",
             Axis::linear("Requests waiting").including(1.0),
             Track::Waiting,
         ),
-        tracked(running, "Batch size over time", Axis::linear("Requests running"), Track::Running),
-        tracked(kv_use, "KV use over time", Axis::percent("Share of KV pages held"), Track::KvUse),
+        tracked(
+            running,
+            "Batch size over time",
+            Axis::linear("Requests running"),
+            Track::Running,
+        ),
+        tracked(
+            kv_use,
+            "KV use over time",
+            Axis::percent("Share of KV pages held"),
+            Track::KvUse,
+        ),
     ];
-    figures.into_iter().chain(runs.iter().enumerate().map(tokens_by_rank)).flatten().collect()
+    figures
+        .into_iter()
+        .chain(runs.iter().enumerate().map(tokens_by_rank))
+        .flatten()
+        .collect()
 }
 
 fn latencies<'a>(run: &Subject<'a>, latency: Latency) -> impl Iterator<Item = (&'a Record, f64)> {
-    let completed = run.records.iter().filter(|record| record.outcome.is_completed());
+    let completed = run
+        .records
+        .iter()
+        .filter(|record| record.outcome.is_completed());
     completed.filter_map(move |record| Some((record, latency.of(record)?)))
 }
 
 fn distribution(name: &str, title: &str, latency: Latency, runs: &[Subject<'_>]) -> Option<Figure> {
     let rows = runs.iter().map(|run| {
-        let stats = if latency == Latency::Ttft { run.ttft } else { run.tpot };
+        let stats = if latency == Latency::Ttft {
+            run.ttft
+        } else {
+            run.tpot
+        };
         Distribution::new(run.label, stats, latencies(run, latency).map(|(_, ms)| ms))
     });
     let axis = format!("{} (ms)", latency.name().to_uppercase());
@@ -116,7 +164,11 @@ fn median_ttfts(run: &Subject<'_>) -> Vec<(f64, f64)> {
     }
     let mut sample = Sample::default();
     let mut median = |ms: Vec<f32>| sample.fill(ms.into_iter().map(f64::from)).percentile(50.0);
-    times.iter().zip(windows).map(|(&(at, _), ms)| (at, median(ms).unwrap_or(f64::NAN))).collect()
+    times
+        .iter()
+        .zip(windows)
+        .map(|(&(at, _), ms)| (at, median(ms).unwrap_or(f64::NAN)))
+        .collect()
 }
 
 fn ttft_against_ratio(
@@ -124,7 +176,8 @@ fn ttft_against_ratio(
     runs: &[Subject<'_>],
     ttfts: &[Vec<(f64, f64)>],
 ) -> Option<Figure> {
-    runs.iter().find_map(|run| run.ctx_phase_ratio.and(run.ttft.median))?;
+    runs.iter()
+        .find_map(|run| run.ctx_phase_ratio.and(run.ttft.median))?;
     let (x, y) = (Axis::percent("Ctx-phase ratio"), Axis::log("TTFT (ms)"));
     let mut chart = Chart::new("TTFT against ctx-phase ratio", x, y)
         .marker_key(Marker::Circle, "p50")
@@ -134,10 +187,17 @@ fn ttft_against_ratio(
     }
     for (index, (run, ttfts)) in runs.iter().zip(ttfts).enumerate() {
         let ratios = run.timeline.points(Track::CtxPhaseRatio);
-        let cloud = ratios.iter().zip(ttfts).map(|(ratio, ttft)| (ratio.1, ttft.1));
+        let cloud = ratios
+            .iter()
+            .zip(ttfts)
+            .map(|(ratio, ttft)| (ratio.1, ttft.1));
         chart = chart.series(Series::scatter("", cloud).marker(Marker::Dot).colour(index));
     }
-    for (index, run) in runs.iter().enumerate().filter(|(_, run)| run.ctx_phase_ratio.is_some()) {
+    for (index, run) in runs
+        .iter()
+        .enumerate()
+        .filter(|(_, run)| run.ctx_phase_ratio.is_some())
+    {
         let [median, p99] = [run.ttft.median, run.ttft.p99].map(|ms| run.ctx_phase_ratio.zip(ms));
         let series = [
             Series::line(run.label, median.into_iter().chain(p99)),
@@ -150,8 +210,17 @@ fn ttft_against_ratio(
 }
 
 fn tokens_by_rank((index, run): (usize, &Subject<'_>)) -> Option<Figure> {
-    let lines = (0..run.timeline.ranks())
-        .map(|rank| (format!("rank {rank}"), run.timeline.points(Track::RankTokens(rank))));
+    let lines = (0..run.timeline.ranks()).map(|rank| {
+        (
+            format!("rank {rank}"),
+            run.timeline.points(Track::RankTokens(rank)),
+        )
+    });
     let title = format!("Tokens by rank: {}", run.label);
-    over_time(&rank_plot_name(index), &title, Axis::linear("Tokens/s"), lines.collect())
+    over_time(
+        &rank_plot_name(index),
+        &title,
+        Axis::linear("Tokens/s"),
+        lines.collect(),
+    )
 }

@@ -33,11 +33,25 @@ impl Rows<'_> {
         best: Best,
         figure: impl Fn(&Summary) -> Option<f64>,
     ) {
-        let values: Vec<_> = self.summaries.iter().map(|summary| figure(summary)).collect();
-        let pick = if best == Best::Lowest { f64::min } else { f64::max };
-        let Some(winner) = values.iter().flatten().copied().reduce(pick).map(show) else { return };
-        let cells: Vec<String> = values.into_iter().map(|value| optional(value, show)).collect();
-        self.table.row([name].into_iter().chain(cells.iter().map(String::as_str)));
+        let values: Vec<_> = self
+            .summaries
+            .iter()
+            .map(|summary| figure(summary))
+            .collect();
+        let pick = if best == Best::Lowest {
+            f64::min
+        } else {
+            f64::max
+        };
+        let Some(winner) = values.iter().flatten().copied().reduce(pick).map(show) else {
+            return;
+        };
+        let cells: Vec<String> = values
+            .into_iter()
+            .map(|value| optional(value, show))
+            .collect();
+        self.table
+            .row([name].into_iter().chain(cells.iter().map(String::as_str)));
         if self.ranked && best != Best::Neither && cells.iter().any(|cell| *cell != winner) {
             let winners = (1..).zip(&cells).filter(|(_, cell)| **cell == winner);
             winners.for_each(|(column, _)| _ = self.table.highlight(column));
@@ -45,7 +59,12 @@ impl Rows<'_> {
     }
 
     fn count(&mut self, name: &str, figure: impl Fn(&Summary) -> u64) {
-        self.add(name, |n| count(n as u64), Best::Neither, |summary| Some(figure(summary) as f64));
+        self.add(
+            name,
+            |n| count(n as u64),
+            Best::Neither,
+            |summary| Some(figure(summary) as f64),
+        );
     }
 
     fn any(&self, test: impl Fn(&Summary) -> bool) -> bool {
@@ -76,25 +95,41 @@ pub fn summary_table(runs: &[RunView<'_>]) -> Table {
     rows.count("Output tokens", |s| s.total_output_tokens);
     rows.add("Duration (s)", number, Best::Neither, |s| Some(s.duration));
     let yes_or_no = |flag| if flag > 0.0 { "yes" } else { "no" }.to_owned();
-    rows.add("Overloaded", yes_or_no, Best::Neither, |s| s.overloaded.map(f64::from));
+    rows.add("Overloaded", yes_or_no, Best::Neither, |s| {
+        s.overloaded.map(f64::from)
+    });
 
     rows.table.heading("Throughput");
-    rows.add("Requests/s", number, Best::Highest, |s| s.request_throughput);
-    rows.add("Output tokens/s", number, Best::Highest, |s| s.output_throughput);
-    rows.add("Goodput (requests/s)", number, Best::Highest, |s| s.request_goodput);
+    rows.add("Requests/s", number, Best::Highest, |s| {
+        s.request_throughput
+    });
+    rows.add("Output tokens/s", number, Best::Highest, |s| {
+        s.output_throughput
+    });
+    rows.add("Goodput (requests/s)", number, Best::Highest, |s| {
+        s.request_goodput
+    });
     rows.add("Within targets", percent, Best::Highest, |s| s.attainment);
 
     rows.table.heading("Latency (ms)");
     for key in LatencyKey::all() {
-        rows.add(&key.title(), number, Best::Lowest, |s| s.stats(key.latency).get(key.statistic));
+        rows.add(&key.title(), number, Best::Lowest, |s| {
+            s.stats(key.latency).get(key.statistic)
+        });
     }
 
     rows.table.heading("Engine");
-    rows.add("Ctx-phase ratio", percent, Best::Neither, |s| s.ctx_phase_ratio);
-    rows.add("Prefix-cache hit rate", percent, Best::Highest, |s| s.prefix_cache_hit_rate);
+    rows.add("Ctx-phase ratio", percent, Best::Neither, |s| {
+        s.ctx_phase_ratio
+    });
+    rows.add("Prefix-cache hit rate", percent, Best::Highest, |s| {
+        s.prefix_cache_hit_rate
+    });
     rows.add("Padding share", percent, Best::Neither, |s| s.padding_share);
     rows.add("Balance ratio", percent, Best::Highest, |s| s.balance_ratio);
-    rows.add("Drafts accepted", percent, Best::Neither, |s| s.draft_acceptance_rate);
+    rows.add("Drafts accepted", percent, Best::Neither, |s| {
+        s.draft_acceptance_rate
+    });
     rows.count("Steps", |s| s.steps);
     rows.count("Preemptions", |s| s.preemptions);
     rows.table
@@ -123,7 +158,12 @@ pub fn text_table(runs: &[RunView<'_>]) -> String {
 pub(super) fn completed_the_same(runs: &[RunView<'_>]) -> bool {
     fn completed<'a>(run: &RunView<'a>) -> impl Iterator<Item = Option<u32>> + 'a {
         let records = run.result.records.iter();
-        records.map(|record| record.outcome.is_completed().then_some(record.output_tokens))
+        records.map(|record| {
+            record
+                .outcome
+                .is_completed()
+                .then_some(record.output_tokens)
+        })
     }
     runs.windows(2).all(|pair| {
         pair[0].summary.total_input_tokens == pair[1].summary.total_input_tokens
@@ -155,7 +195,10 @@ pub(crate) fn attributed<'a>(lists: impl Iterator<Item = (&'a str, Vec<String>)>
             labels => format!("{}: {sentence}", labels.join(", ")),
         }
     };
-    distinct(lists.iter().flat_map(|(_, own)| own)).into_iter().map(attribute).collect()
+    distinct(lists.iter().flat_map(|(_, own)| own))
+        .into_iter()
+        .map(attribute)
+        .collect()
 }
 
 /// `items` without repeats, in the order of their first appearance.
@@ -181,7 +224,12 @@ pub(super) fn class_table(runs: &[RunView<'_>]) -> Option<Table> {
             table.heading(run.label);
         }
         for c in &run.summary.classes {
-            let times = [c.median_ttft_ms, c.p99_ttft_ms, c.median_tpot_ms, c.p99_tpot_ms];
+            let times = [
+                c.median_ttft_ms,
+                c.p99_ttft_ms,
+                c.median_tpot_ms,
+                c.p99_tpot_ms,
+            ];
             let cells = [c.name.clone(), count(c.requests), count(c.completed)].into_iter();
             let cells = cells.chain(times.map(|ms| optional(ms, number)));
             table.row(cells.chain([optional(c.attainment, percent)]));
@@ -191,14 +239,23 @@ pub(super) fn class_table(runs: &[RunView<'_>]) -> Option<Table> {
 }
 
 pub(super) fn setting<'a>(run: &RunView<'a>, name: &str) -> Option<&'a str> {
-    run.settings.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    run.settings
+        .iter()
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| value.as_str())
 }
 
 /// The names of the settings that differ between `runs`, and of those that do not.
 pub(super) fn split_settings<'a>(runs: &[RunView<'a>]) -> (Vec<&'a str>, Vec<&'a str>) {
-    let names = distinct(runs.iter().flat_map(|run| run.settings).map(|(name, _)| name.as_str()));
-    let differs =
-        |name: &&str| runs.iter().any(|run| setting(run, name) != setting(&runs[0], name));
+    let names = distinct(
+        runs.iter()
+            .flat_map(|run| run.settings)
+            .map(|(name, _)| name.as_str()),
+    );
+    let differs = |name: &&str| {
+        runs.iter()
+            .any(|run| setting(run, name) != setting(&runs[0], name))
+    };
     names.into_iter().partition(differs)
 }
 
@@ -207,12 +264,17 @@ pub(super) fn settings_tables(runs: &[RunView<'_>]) -> (Table, Table) {
     let table = |names: Vec<&str>, runs: &[RunView<'_>], header: Vec<&str>| {
         let mut table = Table::new(["Setting"].into_iter().chain(header)).left_aligned();
         for name in names {
-            let values = runs.iter().map(|run| optional(setting(run, name), str::to_owned));
+            let values = runs
+                .iter()
+                .map(|run| optional(setting(run, name), str::to_owned));
             table.row([name.to_owned()].into_iter().chain(values));
         }
         table
     };
     let (differing, shared) = split_settings(runs);
     let labels = runs.iter().map(|run| run.label).collect();
-    (table(differing, runs, labels), table(shared, &runs[..runs.len().min(1)], vec!["Value"]))
+    (
+        table(differing, runs, labels),
+        table(shared, &runs[..runs.len().min(1)], vec!["Value"]),
+    )
 }

@@ -35,7 +35,11 @@ pub struct BenchJson<W> {
 impl<W: Write> BenchJson<W> {
     /// A result that will go to `out`.
     pub fn new(out: W, settings: BenchSettings) -> Self {
-        Self { out, settings, gaps: Vec::new() }
+        Self {
+            out,
+            settings,
+            gaps: Vec::new(),
+        }
     }
 }
 
@@ -49,7 +53,11 @@ impl<W> Observer for BenchJson<W> {
 
 impl<W: Write> Export for BenchJson<W> {
     fn finish(self: Box<Self>, run: Finished<'_>) -> io::Result<()> {
-        let Self { mut out, settings, mut gaps } = *self;
+        let Self {
+            mut out,
+            settings,
+            mut gaps,
+        } = *self;
         let records = &run.result.records;
         gaps.resize_with(records.len(), Vec::new);
         // The client keeps a failed request's place, with nothing in it.
@@ -58,11 +66,13 @@ impl<W: Write> Export for BenchJson<W> {
             .filter(|(_, r)| !completed(r))
             .for_each(|(gaps, _)| gaps.clear());
         let or_zero = |seconds: fn(&Record) -> f64| {
-            List(
-                records
-                    .iter()
-                    .map(move |record| if completed(record) { seconds(record) } else { 0.0 }),
-            )
+            List(records.iter().map(move |record| {
+                if completed(record) {
+                    seconds(record)
+                } else {
+                    0.0
+                }
+            }))
         };
 
         let mut json = serde_json::Serializer::new(&mut out);
@@ -74,16 +84,23 @@ impl<W: Write> Export for BenchJson<W> {
             "input_lens",
             &List(run.workload.requests.iter().map(|r| r.prompt_len)),
         )?;
-        let output_lens = records.iter().map(|r| if completed(r) { r.output_tokens } else { 0 });
+        let output_lens = records
+            .iter()
+            .map(|r| if completed(r) { r.output_tokens } else { 0 });
         map.serialize_entry("output_lens", &List(output_lens))?;
         map.serialize_entry(
             "ttfts",
             &or_zero(|record| (record.first_token - record.sent).as_secs()),
         )?;
-        let itls = gaps.iter().map(|gaps| List(gaps.iter().map(|gap| gap.as_secs())));
+        let itls = gaps
+            .iter()
+            .map(|gaps| List(gaps.iter().map(|gap| gap.as_secs())));
         map.serialize_entry("itls", &List(itls))?;
         map.serialize_entry("latencies", &or_zero(|record| record.e2el().as_secs()))?;
-        map.serialize_entry("start_times", &List(records.iter().map(|r| r.sent.as_secs())))?;
+        map.serialize_entry(
+            "start_times",
+            &List(records.iter().map(|r| r.sent.as_secs())),
+        )?;
         map.serialize_entry("generated_texts", &List(records.iter().map(|_| "")))?;
         map.serialize_entry("errors", &List(records.iter().map(error)))?;
         map.end()?;
@@ -109,10 +126,21 @@ fn figures(
     run: Finished<'_>,
     gaps: &[Vec<Nanos>],
 ) -> Vec<(String, Value)> {
-    let Finished { workload, result, summary } = run;
+    let Finished {
+        workload,
+        result,
+        summary,
+    } = run;
     let requests = workload.requests.len() as u64;
-    let span = workload.requests.iter().filter(|r| !r.follow_up).map(|r| r.arrival).max();
-    let rate = settings.request_rate.or(ratio(requests as f64, span.unwrap_or_default().as_secs()));
+    let span = workload
+        .requests
+        .iter()
+        .filter(|r| !r.follow_up)
+        .map(|r| r.arrival)
+        .max();
+    let rate = settings
+        .request_rate
+        .or(ratio(requests as f64, span.unwrap_or_default().as_secs()));
     let tokens = summary.total_input_tokens + summary.total_output_tokens;
     let leading = [
         // Simulated time starts with 1970.
@@ -123,7 +151,11 @@ fn figures(
         ("model_id", json!(settings.model_id)),
         ("tokenizer_id", json!(settings.model_id)),
         ("num_prompts", json!(requests)),
-        ("request_rate", rate.filter(|rate| rate.is_finite()).map_or(json!("inf"), Value::from)),
+        (
+            "request_rate",
+            rate.filter(|rate| rate.is_finite())
+                .map_or(json!("inf"), Value::from),
+        ),
         ("burstiness", json!(settings.burstiness.unwrap_or(1.0))),
         ("max_concurrency", json!(workload.max_concurrency)),
         ("duration", json!(summary.duration)),
@@ -131,20 +163,37 @@ fn figures(
         ("failed", json!(requests - summary.completed)),
         ("total_input_tokens", json!(summary.total_input_tokens)),
         ("total_output_tokens", json!(summary.total_output_tokens)),
-        ("request_throughput", json!(summary.request_throughput.unwrap_or(0.0))),
+        (
+            "request_throughput",
+            json!(summary.request_throughput.unwrap_or(0.0)),
+        ),
         ("request_goodput", json!(summary.request_goodput)),
-        ("output_throughput", json!(summary.output_throughput.unwrap_or(0.0))),
-        ("total_token_throughput", json!(ratio(tokens as f64, summary.duration).unwrap_or(0.0))),
+        (
+            "output_throughput",
+            json!(summary.output_throughput.unwrap_or(0.0)),
+        ),
+        (
+            "total_token_throughput",
+            json!(ratio(tokens as f64, summary.duration).unwrap_or(0.0)),
+        ),
     ];
     let mut figures: Vec<_> = leading.map(|(key, value)| (key.to_owned(), value)).into();
     let mut sample = Sample::default();
     for latency in Latency::ALL {
         match latency {
             Latency::Itl => sample.fill(gaps.iter().flatten().map(|gap| gap.as_millis())),
-            _ => sample
-                .fill(result.records.iter().filter(|r| completed(r)).filter_map(|r| latency.of(r))),
+            _ => sample.fill(
+                result
+                    .records
+                    .iter()
+                    .filter(|r| completed(r))
+                    .filter_map(|r| latency.of(r)),
+            ),
         };
-        figures.push((format!("std_{}_ms", latency.name()), json!(sample.std().unwrap_or(0.0))));
+        figures.push((
+            format!("std_{}_ms", latency.name()),
+            json!(sample.std().unwrap_or(0.0)),
+        ));
         for statistic in Statistic::USUAL {
             let ms = sample.statistic(statistic).unwrap_or(0.0);
             figures.push((LatencyKey { statistic, latency }.to_string(), json!(ms)));

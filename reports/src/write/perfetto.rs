@@ -32,8 +32,16 @@ impl<W: Write> Perfetto<W> {
         // Every later event brings the comma before it.
         let first =
             json!({"ph": "M", "pid": 1, "name": "process_labels", "args": {"labels": label}});
-        sink.write(|out| write!(out, "{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n{first}"));
-        Self { sink, shown: Vec::new() }
+        sink.write(|out| {
+            write!(
+                out,
+                "{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n{first}"
+            )
+        });
+        Self {
+            sink,
+            shown: Vec::new(),
+        }
     }
 }
 
@@ -51,8 +59,12 @@ impl<W: Write> Observer for Perfetto<W> {
 impl<W: Write> Export for Perfetto<W> {
     fn finish(mut self: Box<Self>, run: Finished<'_>) -> io::Result<()> {
         self.sink.write(|out| {
-            for (id, (request, record)) in
-                run.workload.requests.iter().zip(&run.result.records).enumerate()
+            for (id, (request, record)) in run
+                .workload
+                .requests
+                .iter()
+                .zip(&run.result.records)
+                .enumerate()
             {
                 let class = &run.workload.classes[usize::from(request.class)].name;
                 write_request(out, id, request, class, record)?;
@@ -77,15 +89,25 @@ fn write_launch(
                 json!({"ph": "M", "pid": pid, "tid": tid, "name": kind, "args": {"name": name}});
             write!(out, ",\n{event}")
         };
-        name("process_name", tid(0), format!("replica {}", launch.replica))?;
+        name(
+            "process_name",
+            tid(0),
+            format!("replica {}", launch.replica),
+        )?;
         (0..launch.shapes.len())
             .try_for_each(|rank| name("thread_name", tid(rank), format!("rank {rank}")))?;
     }
-    let Gauges { waiting, running, kv_use, .. } = Gauges::of(launch);
+    let Gauges {
+        waiting,
+        running,
+        kv_use,
+        ..
+    } = Gauges::of(launch);
     let counters = [waiting, running, (kv_use * 100.0).round() as u32];
     let before = shown.replace(counters);
-    for (index, name) in
-        ["Requests waiting", "Requests running", "KV use (%)"].into_iter().enumerate()
+    for (index, name) in ["Requests waiting", "Requests running", "KV use (%)"]
+        .into_iter()
+        .enumerate()
     {
         if before.is_none_or(|before| before[index] != counters[index]) {
             let (ts, value) = (Micros(launch.at), counters[index]);
@@ -96,7 +118,10 @@ fn write_launch(
             )?;
         }
     }
-    let (ts, dur) = (Micros(launch.end - launch.duration), Micros(launch.duration));
+    let (ts, dur) = (
+        Micros(launch.end - launch.duration),
+        Micros(launch.duration),
+    );
     for (rank, (shape, output)) in launch.shapes.iter().zip(launch.outputs).enumerate() {
         let name = match (shape.has_context(), shape.decodes) {
             _ if launch.is_empty() || shape.tokens == 0 => continue,
@@ -107,7 +132,10 @@ fn write_launch(
         };
         let (tid, ctx_tokens, decodes) = (tid(rank), shape.context_tokens(), shape.decodes);
         writeln!(out, ",")?;
-        write!(out, r#"{{"ph":"X","pid":{pid},"tid":{tid},"ts":{ts},"dur":{dur},"cat":"step","#)?;
+        write!(
+            out,
+            r#"{{"ph":"X","pid":{pid},"tid":{tid},"ts":{ts},"dur":{dur},"cat":"step","#
+        )?;
         write!(
             out,
             r#""name":"{name}","args":{{"ctx_tokens":{ctx_tokens},"decodes":{decodes}}}}}"#
@@ -127,7 +155,11 @@ fn write_request(
     let pid = u32::from(record.replica) + 1;
     let mut mark = |phase: char, name: &str, at: Nanos, args: &str| {
         writeln!(out, ",")?;
-        write!(out, r#"{{"ph":"{phase}","pid":{pid},"ts":{},"cat":"request","#, Micros(at))?;
+        write!(
+            out,
+            r#"{{"ph":"{phase}","pid":{pid},"ts":{},"cat":"request","#,
+            Micros(at)
+        )?;
         write!(out, r#""id2":{{"local":{id}}},"name":"{name}"{args}}}"#)
     };
     let args = json!({
@@ -145,7 +177,10 @@ fn write_request(
         let started =
             (record.sent + Nanos::from_millis(record.queued_ms.into())).min(record.first_token);
         let times = [record.sent, started, record.first_token, end];
-        for (name, span) in ["queue", "prefill", "decode"].into_iter().zip(times.windows(2)) {
+        for (name, span) in ["queue", "prefill", "decode"]
+            .into_iter()
+            .zip(times.windows(2))
+        {
             if span[0] < span[1] {
                 mark('b', name, span[0], "")?;
                 mark('e', name, span[1], "")?;

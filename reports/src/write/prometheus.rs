@@ -24,10 +24,12 @@ const REQUEST: &[f64] = &[
     0.3, 0.5, 0.8, 1.0, 1.5, 2.0, 2.5, 5.0, 10.0, 15.0, 20.0, 30.0, 40.0, 50.0, 60.0, 120.0, 240.0,
     480.0, 960.0, 1920.0, 7680.0,
 ];
-const LENGTH: &[f64] =
-    &[1., 2., 5., 10., 20., 50., 100., 200., 500., 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5];
-const BATCH: &[f64] =
-    &[1., 8., 16., 32., 64., 128., 256., 512., 1024., 2048., 4096., 8192., 16384.];
+const LENGTH: &[f64] = &[
+    1., 2., 5., 10., 20., 50., 100., 200., 500., 1e3, 2e3, 5e3, 1e4, 2e4, 5e4, 1e5,
+];
+const BATCH: &[f64] = &[
+    1., 8., 16., 32., 64., 128., 256., 512., 1024., 2048., 4096., 8192., 16384.,
+];
 
 #[derive(Clone, Copy)]
 enum Counter {
@@ -43,14 +45,38 @@ enum Counter {
 
 /// The name, the help and any label of each [`Counter`].
 const COUNTERS: [(&str, &str, &str); 8] = [
-    ("prompt_tokens_total", "Prompt tokens, cached ones included.", ""),
+    (
+        "prompt_tokens_total",
+        "Prompt tokens, cached ones included.",
+        "",
+    ),
     ("generation_tokens_total", "Output tokens.", ""),
-    ("prefix_cache_queries_total", "Tokens looked up in the prefix cache.", ""),
-    ("prefix_cache_hits_total", "Tokens found in the prefix cache.", ""),
+    (
+        "prefix_cache_queries_total",
+        "Tokens looked up in the prefix cache.",
+        "",
+    ),
+    (
+        "prefix_cache_hits_total",
+        "Tokens found in the prefix cache.",
+        "",
+    ),
     ("num_preemptions_total", "Preemptions.", ""),
-    ("request_success_total", "Requests that ended.", r#"finished_reason="stop","#),
-    ("request_success_total", "Requests that ended.", r#"finished_reason="length","#),
-    ("request_success_total", "Requests that ended.", r#"finished_reason="abort","#),
+    (
+        "request_success_total",
+        "Requests that ended.",
+        r#"finished_reason="stop","#,
+    ),
+    (
+        "request_success_total",
+        "Requests that ended.",
+        r#"finished_reason="length","#,
+    ),
+    (
+        "request_success_total",
+        "Requests that ended.",
+        r#"finished_reason="abort","#,
+    ),
 ];
 
 #[derive(Clone, Copy)]
@@ -68,10 +94,26 @@ enum Observed {
 /// The name, the help and the bounds of each [`Observed`] quantity's histogram.
 const HISTOGRAMS: [(&str, &str, &[f64]); 8] = [
     ("time_to_first_token_seconds", "Time to first token.", TTFT),
-    ("inter_token_latency_seconds", "Gaps between a request's outputs.", GAP),
-    ("request_time_per_output_token_seconds", "A request's mean time per output token.", GAP),
-    ("e2e_request_latency_seconds", "End-to-end latency.", REQUEST),
-    ("request_queue_time_seconds", "Time until a request is first scheduled.", REQUEST),
+    (
+        "inter_token_latency_seconds",
+        "Gaps between a request's outputs.",
+        GAP,
+    ),
+    (
+        "request_time_per_output_token_seconds",
+        "A request's mean time per output token.",
+        GAP,
+    ),
+    (
+        "e2e_request_latency_seconds",
+        "End-to-end latency.",
+        REQUEST,
+    ),
+    (
+        "request_queue_time_seconds",
+        "Time until a request is first scheduled.",
+        REQUEST,
+    ),
     ("request_prompt_tokens", "Prompt lengths.", LENGTH),
     ("request_generation_tokens", "Output lengths.", LENGTH),
     ("iteration_tokens_total", "Tokens in a step.", BATCH),
@@ -80,11 +122,19 @@ const HISTOGRAMS: [(&str, &str, &[f64]); 8] = [
 /// The name, the help and the value of each gauge.
 type Gauge = (&'static str, &'static str, fn(Load) -> f64);
 const GAUGES: [Gauge; 3] = [
-    ("num_requests_running", "Requests that are admitted.", |load| load.running.into()),
-    ("num_requests_waiting", "Requests that wait.", |load| load.waiting.into()),
-    ("kv_cache_usage_perc", "The share of KV pages held, from 0 to 1.", |load| {
-        f64::from(load.total_pages - load.free_pages) / f64::from(load.total_pages.max(1))
+    (
+        "num_requests_running",
+        "Requests that are admitted.",
+        |load| load.running.into(),
+    ),
+    ("num_requests_waiting", "Requests that wait.", |load| {
+        load.waiting.into()
     }),
+    (
+        "kv_cache_usage_perc",
+        "The share of KV pages held, from 0 to 1.",
+        |load| f64::from(load.total_pages - load.free_pages) / f64::from(load.total_pages.max(1)),
+    ),
 ];
 
 /// What one engine did between two scrapes.
@@ -105,17 +155,28 @@ impl Interval {
     fn observe(&mut self, quantity: Observed, value: f64) {
         let (sum, counts) = &mut self.histograms[quantity as usize];
         *sum += value;
-        counts[HISTOGRAMS[quantity as usize].2.partition_point(|&bound| bound < value)] += 1;
+        counts[HISTOGRAMS[quantity as usize]
+            .2
+            .partition_point(|&bound| bound < value)] += 1;
     }
 
     /// This interval and `next` as one.
     fn plus(mut self, next: &Self) -> Self {
-        self.counters.iter_mut().zip(next.counters).for_each(|(sum, count)| *sum += count);
+        self.counters
+            .iter_mut()
+            .zip(next.counters)
+            .for_each(|(sum, count)| *sum += count);
         for (ours, theirs) in self.histograms.iter_mut().zip(&next.histograms) {
             ours.0 += theirs.0;
-            ours.1.iter_mut().zip(theirs.1).for_each(|(sum, count)| *sum += count);
+            ours.1
+                .iter_mut()
+                .zip(theirs.1)
+                .for_each(|(sum, count)| *sum += count);
         }
-        Self { load: next.load.or(self.load), ..self }
+        Self {
+            load: next.load.or(self.load),
+            ..self
+        }
     }
 }
 
@@ -136,9 +197,20 @@ pub struct Prometheus<W> {
 impl<W> Prometheus<W> {
     /// Scrapes with the label `model_name`, which will go to `out`.
     pub fn new(out: W, model_name: &str) -> Self {
-        let model_name = model_name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let model_name = model_name
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+            .replace('\n', r"\n");
         let (period, end) = (Nanos::from_secs(1.0), Nanos::ZERO);
-        Self { out, model_name, period, ranks: 1, intervals: Vec::new(), requests: Vec::new(), end }
+        Self {
+            out,
+            model_name,
+            period,
+            ranks: 1,
+            intervals: Vec::new(),
+            requests: Vec::new(),
+            end,
+        }
     }
 
     fn at(&mut self, time: Nanos, replica: u32, rank: u32) -> &mut Interval {
@@ -151,7 +223,10 @@ impl<W> Prometheus<W> {
             }
             self.period = self.period * 2;
         }
-        let engine = entry(&mut self.intervals, replica as usize * self.ranks + rank as usize);
+        let engine = entry(
+            &mut self.intervals,
+            replica as usize * self.ranks + rank as usize,
+        );
         entry(engine, (time.0 / self.period.0) as usize)
     }
 }
@@ -164,7 +239,11 @@ impl<W> Observer for Prometheus<W> {
     fn on_schedule(&mut self, launch: &Launch<'_>) {
         self.ranks = self.ranks.max(launch.outputs.len());
         for (rank, output) in (0..).zip(launch.outputs) {
-            for new in output.scheduled.iter().filter(|entry| entry.phase == Phase::New) {
+            for new in output
+                .scheduled
+                .iter()
+                .filter(|entry| entry.phase == Phase::New)
+            {
                 let request = entry(&mut self.requests, new.id as usize);
                 request.1 = rank;
                 let prompt_len = request.0;
@@ -175,7 +254,10 @@ impl<W> Observer for Prometheus<W> {
             let interval = self.at(launch.at, launch.replica, rank);
             interval.count(Counter::Preemptions, output.preempted_req_ids.len() as u32);
             if !output.scheduled.is_empty() {
-                interval.observe(Observed::Iteration, output.total_num_scheduled_tokens.into());
+                interval.observe(
+                    Observed::Iteration,
+                    output.total_num_scheduled_tokens.into(),
+                );
             }
             if !launch.is_empty() {
                 interval.load = Some((output.load, launch.end));
@@ -188,7 +270,9 @@ impl<W> Observer for Prometheus<W> {
             let interval = self.at(update.at, update.replica, batch[0].rank);
             for emitted in batch {
                 interval.count(Counter::GenerationTokens, emitted.tokens);
-                emitted.gap.inspect(|gap| interval.observe(Observed::Itl, gap.as_secs()));
+                emitted
+                    .gap
+                    .inspect(|gap| interval.observe(Observed::Itl, gap.as_secs()));
             }
         }
     }
@@ -216,7 +300,9 @@ impl<W> Observer for Prometheus<W> {
             interval.observe(Observed::Queue, f64::from(record.queued_ms) / 1e3);
             interval.observe(Observed::Prompt, prompt_len.into());
             interval.observe(Observed::Generation, record.output_tokens.into());
-            record.tpot_ms().inspect(|ms| interval.observe(Observed::Tpot, ms / 1e3));
+            record
+                .tpot_ms()
+                .inspect(|ms| interval.observe(Observed::Tpot, ms / 1e3));
         }
     }
 }
@@ -232,15 +318,21 @@ impl<W: Write> Export for Prometheus<W> {
         let scrapes_of = |intervals: Vec<Interval>| {
             let mut scrapes = vec![(0, Interval::default())];
             for index in 0..=last as usize {
-                let totals =
-                    intervals.get(index).into_iter().fold(scrapes[index].1.clone(), Interval::plus);
+                let totals = intervals
+                    .get(index)
+                    .into_iter()
+                    .fold(scrapes[index].1.clone(), Interval::plus);
                 scrapes.push((end_ms.min((index as u64 + 1) * period_ms), totals));
             }
             scrapes
         };
         let engines: Vec<Vec<Scrape>> = self.intervals.into_iter().map(scrapes_of).collect();
-        let mut file =
-            File { out: self.out, model_name: &self.model_name, engines: &engines, family: "" };
+        let mut file = File {
+            out: self.out,
+            model_name: &self.model_name,
+            engines: &engines,
+            family: "",
+        };
         file.write_metrics()
     }
 }
@@ -272,7 +364,10 @@ impl<W: Write> File<'_, W> {
             let up_to = |(_, totals): &Scrape, bucket: usize| {
                 totals.histograms[index].1[..=bucket].iter().sum::<u64>() as f64
             };
-            let labels = bounds.iter().map(|bound| format!("{bound:?}")).chain(["+Inf".to_owned()]);
+            let labels = bounds
+                .iter()
+                .map(|bound| format!("{bound:?}"))
+                .chain(["+Inf".to_owned()]);
             for (bucket, bound) in labels.enumerate() {
                 self.series("_bucket", &format!("le=\"{bound}\","), |scrape| {
                     up_to(scrape, bucket)
@@ -288,7 +383,10 @@ impl<W: Write> File<'_, W> {
         if std::mem::replace(&mut self.family, family) == family {
             return Ok(());
         }
-        writeln!(self.out, "# HELP vllm:{family} {help}\n# TYPE vllm:{family} {kind}")
+        writeln!(
+            self.out,
+            "# HELP vllm:{family} {help}\n# TYPE vllm:{family} {kind}"
+        )
     }
 
     fn series(
@@ -297,7 +395,9 @@ impl<W: Write> File<'_, W> {
         label: &str,
         value: impl Fn(&Scrape) -> f64,
     ) -> io::Result<()> {
-        let Self { family, model_name, .. } = *self;
+        let Self {
+            family, model_name, ..
+        } = *self;
         for (engine, scrapes) in self.engines.iter().enumerate() {
             let series = format!(
                 r#"vllm:{family}{suffix}{{engine="{engine}",{label}model_name="{model_name}"}}"#

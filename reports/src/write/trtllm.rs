@@ -33,7 +33,10 @@ impl<W: Write> TrtllmLog<W> {
     pub fn new(out: W) -> Self {
         let mut sink = Sink::new(out);
         sink.write(|out| writeln!(out, "[dryserve] {NO_SLEEP_MARK}.\n{ROUND_MARK}..."));
-        Self { sink, replicas: Vec::new() }
+        Self {
+            sink,
+            replicas: Vec::new(),
+        }
     }
 }
 
@@ -41,8 +44,17 @@ impl Replica {
     fn write(&mut self, out: &mut impl Write, launch: &Launch<'_>) -> io::Result<()> {
         let ranks = launch.outputs.len();
         self.started.resize(ranks, 0);
-        for (started, output) in self.started.iter_mut().zip(launch.outputs).filter(|_| ranks > 1) {
-            *started += output.scheduled.iter().filter(|s| s.phase == Phase::New).count() as u64;
+        for (started, output) in self
+            .started
+            .iter_mut()
+            .zip(launch.outputs)
+            .filter(|_| ranks > 1)
+        {
+            *started += output
+                .scheduled
+                .iter()
+                .filter(|s| s.phase == Phase::New)
+                .count() as u64;
         }
         self.steps += 1;
         let second = launch.end.as_secs() as u64;
@@ -77,13 +89,36 @@ impl Replica {
 fn clock(second: u64) -> [String; 2] {
     let (mut day, mut month, mut year) = (second / 86_400, 0, 1970);
     loop {
-        let days = [31, 28 + u64::from(year % 4 == 0), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
-        let Some(rest) = day.checked_sub(days[month]) else { break };
+        let days = [
+            31,
+            28 + u64::from(year % 4 == 0),
+            31,
+            30,
+            31,
+            30,
+            31,
+            31,
+            30,
+            31,
+            30,
+            31,
+        ];
+        let Some(rest) = day.checked_sub(days[month]) else {
+            break;
+        };
         (day, month, year) = (rest, (month + 1) % 12, year + (month + 1) / 12);
     }
     let (day, month) = (day + 1, month + 1);
-    let time = format!("{:02}:{:02}:{:02}", second / 3600 % 24, second / 60 % 60, second % 60);
-    [format!("{month:02}/{day:02}/{year}-{time}"), format!("{year}-{month:02}-{day:02} {time}")]
+    let time = format!(
+        "{:02}:{:02}:{:02}",
+        second / 3600 % 24,
+        second / 60 % 60,
+        second % 60
+    );
+    [
+        format!("{month:02}/{day:02}/{year}-{time}"),
+        format!("{year}-{month:02}-{day:02} {time}"),
+    ]
 }
 
 impl<W: Write> Observer for TrtllmLog<W> {
@@ -113,16 +148,48 @@ fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
         value: Option<f64>,
         decimals: usize,
     ) -> io::Result<()> {
-        value.map_or(Ok(()), |value| writeln!(out, "{label:<40} {value:<10.decimals$}"))
+        value.map_or(Ok(()), |value| {
+            writeln!(out, "{label:<40} {value:<10.decimals$}")
+        })
     }
     writeln!(out, "{:=^50}", format!(" {SUMMARY_MARK} "))?;
-    row(out, "Successful requests:", Some(summary.completed as f64), 0)?;
-    row(out, "Failed requests:", Some(summary.not_served() as f64), 0)?;
+    row(
+        out,
+        "Successful requests:",
+        Some(summary.completed as f64),
+        0,
+    )?;
+    row(
+        out,
+        "Failed requests:",
+        Some(summary.not_served() as f64),
+        0,
+    )?;
     row(out, "Benchmark duration (s):", Some(summary.duration), 2)?;
-    row(out, "Total input tokens:", Some(summary.total_input_tokens as f64), 0)?;
-    row(out, "Total generated tokens:", Some(summary.total_output_tokens as f64), 0)?;
-    row(out, "Request throughput (req/s):", summary.request_throughput, 2)?;
-    row(out, "Output token throughput (tok/s):", summary.output_throughput, 2)?;
+    row(
+        out,
+        "Total input tokens:",
+        Some(summary.total_input_tokens as f64),
+        0,
+    )?;
+    row(
+        out,
+        "Total generated tokens:",
+        Some(summary.total_output_tokens as f64),
+        0,
+    )?;
+    row(
+        out,
+        "Request throughput (req/s):",
+        summary.request_throughput,
+        2,
+    )?;
+    row(
+        out,
+        "Output token throughput (tok/s):",
+        summary.output_throughput,
+        2,
+    )?;
     let titles = [
         "Time to First Token",
         "Time per Output Token (excl. 1st token)",
@@ -149,7 +216,10 @@ fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
 mod tests {
     #[test]
     fn the_clock_follows_the_calendar() {
-        assert_eq!(super::clock(3_723), ["01/01/1970-01:02:03", "1970-01-01 01:02:03"]);
+        assert_eq!(
+            super::clock(3_723),
+            ["01/01/1970-01:02:03", "1970-01-01 01:02:03"]
+        );
         assert_eq!(super::clock(68_255_999)[1], "1972-02-29 23:59:59");
     }
 }

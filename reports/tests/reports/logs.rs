@@ -47,9 +47,13 @@ fn line(
     let previous = previous.map_or("N/A".to_owned(), |ms| format!("{ms:?}ms"));
     let times = format!("host_step_time = {ms:?}ms, prev_device_step_time = {previous}");
     let (fields, after) = match era {
-        Era::Early2025 => {
-            (format!("elapsed_time = {:?}s, timestamp = 2025-04-28 09:56:44", ms / 1e3), "")
-        }
+        Era::Early2025 => (
+            format!(
+                "elapsed_time = {:?}s, timestamp = 2025-04-28 09:56:44",
+                ms / 1e3
+            ),
+            "",
+        ),
         Era::Late2025 => (format!("{times}, num_scheduled_requests: {requests}"), ""),
         Era::Current => (
             format!("num_scheduled_requests = {requests}, kv_cache_util = 0.250, {times}"),
@@ -68,9 +72,24 @@ fn lines(era: Era, overlap: bool, rank: u32, batches: &[Batch]) -> String {
     let pass = |index: usize| {
         let (ctx_tokens, decodes, own) = batches[index.min(batches.len() - 1)];
         let previous = index.checked_sub(1).map(|index| batches[index].2);
-        let host = if overlap { previous.unwrap_or(2.0) } else { own };
-        let iter = if era == Era::Current { index } else { index.min(batches.len() - 1) };
-        line(era, iter, rank, (ctx_tokens, decodes, host), previous, index == batches.len())
+        let host = if overlap {
+            previous.unwrap_or(2.0)
+        } else {
+            own
+        };
+        let iter = if era == Era::Current {
+            index
+        } else {
+            index.min(batches.len() - 1)
+        };
+        line(
+            era,
+            iter,
+            rank,
+            (ctx_tokens, decodes, host),
+            previous,
+            index == batches.len(),
+        )
     };
     (0..=batches.len()).map(pass).collect()
 }
@@ -84,7 +103,9 @@ fn read(text: &str) -> Vec<Round> {
 }
 
 fn error(text: &str) -> String {
-    read_log(text.as_bytes(), &LogOptions::default()).unwrap_err().to_string()
+    read_log(text.as_bytes(), &LogOptions::default())
+        .unwrap_err()
+        .to_string()
 }
 
 #[test]
@@ -94,7 +115,10 @@ fn every_era_gives_the_same_phases_with_and_without_overlap() {
             let round = &read(&lines(era, overlap, 0, &BATCHES))[0];
             assert_eq!(round.figures["overlap"], overlap, "{era:?}");
             assert_close(round.get("ctx_phase_ratio"), 0.75);
-            assert_eq!((round.get("ctx_iterations"), round.get("steps")), (Some(2.0), Some(7.0)));
+            assert_eq!(
+                (round.get("ctx_iterations"), round.get("steps")),
+                (Some(2.0), Some(7.0))
+            );
         }
     }
 }
@@ -109,7 +133,10 @@ fn overlap_shows_even_if_only_the_first_step_has_context() {
 
 #[test]
 fn the_line_with_the_time_can_be_chosen() {
-    let options = LogOptions { step_time: Some(StepTimeLine::SameLine), ..LogOptions::default() };
+    let options = LogOptions {
+        step_time: Some(StepTimeLine::SameLine),
+        ..LogOptions::default()
+    };
     let rounds = read_log(lines(Era::Late2025, true, 0, &BATCHES).as_bytes(), &options).unwrap();
     assert_close(rounds[0].get("ctx_time_ms"), 12.0);
 }
@@ -117,8 +144,11 @@ fn the_line_with_the_time_can_be_chosen() {
 #[test]
 fn the_scripts_outputs_have_its_bytes() {
     let abandoned = format!("{START}{}", serial(&BATCHES[..2]));
-    let rounds =
-        read(&format!("{}{abandoned}{START}{}{SUMMARY}", serial(&BATCHES), serial(&BATCHES)));
+    let rounds = read(&format!(
+        "{}{abandoned}{START}{}{SUMMARY}",
+        serial(&BATCHES),
+        serial(&BATCHES)
+    ));
     assert_eq!(rounds.len(), 2);
     assert!(rounds[1].notes[0].contains("outside the rounds"));
     assert_eq!(
@@ -127,10 +157,21 @@ fn the_scripts_outputs_have_its_bytes() {
          {'iter_num': 5, 'time': 50.0}, ctx_phase_ratio: 75.00%, Total time: 200.0, TTFT_medium: \
          80.50, TTFT_p99: 120.25\n"
     );
-    assert_eq!(script_csv(&rounds).unwrap(), "2,0.15,5,0.05,0.20,80.50,120.25\n");
+    assert_eq!(
+        script_csv(&rounds).unwrap(),
+        "2,0.15,5,0.05,0.20,80.50,120.25\n"
+    );
     let tiny = script_text(&read(&serial(&[(0, 1, 9.5e-5)]))).unwrap();
-    assert!(tiny.contains("'time': 0, ") && tiny.contains("'time': 9.5e-05}"), "{tiny}");
-    assert!(script_csv(&read(SUMMARY)).unwrap_err().to_string().contains("print_iter_log"));
+    assert!(
+        tiny.contains("'time': 0, ") && tiny.contains("'time': 9.5e-05}"),
+        "{tiny}"
+    );
+    assert!(
+        script_csv(&read(SUMMARY))
+            .unwrap_err()
+            .to_string()
+            .contains("print_iter_log")
+    );
 }
 
 #[test]
@@ -141,15 +182,26 @@ fn a_step_has_context_if_any_rank_does_and_a_shared_batch_counts_once() {
         read(&(lines(Era::Current, false, 1, second) + &lines(Era::Current, false, 0, &BATCHES)))
     };
     let (shared, own) = (&ranks(&BATCHES)[0], &ranks(&other)[0]);
-    assert_eq!((shared.get("ranks"), shared.get("ctx_requests")), (Some(2.0), Some(2.0)));
-    assert_eq!((own.get("ctx_iterations"), own.get("ctx_time_ms")), (Some(3.0), Some(160.0)));
+    assert_eq!(
+        (shared.get("ranks"), shared.get("ctx_requests")),
+        (Some(2.0), Some(2.0))
+    );
+    assert_eq!(
+        (own.get("ctx_iterations"), own.get("ctx_time_ms")),
+        (Some(3.0), Some(160.0))
+    );
 }
 
 #[test]
 fn a_restart_loses_no_iterations_and_a_repeated_line_adds_none() {
-    assert_eq!(read(&serial(&BATCHES).repeat(2))[0].get("steps"), Some(14.0));
-    let doubled: String =
-        serial(&BATCHES).lines().map(|line| format!("{line}\n{line}\n")).collect();
+    assert_eq!(
+        read(&serial(&BATCHES).repeat(2))[0].get("steps"),
+        Some(14.0)
+    );
+    let doubled: String = serial(&BATCHES)
+        .lines()
+        .map(|line| format!("{line}\n{line}\n"))
+        .collect();
     assert_eq!(read(&doubled)[0].get("steps"), Some(7.0));
 }
 
@@ -157,8 +209,17 @@ fn a_restart_loses_no_iterations_and_a_repeated_line_adds_none() {
 fn sleep_before_a_step_is_left_out_unless_it_is_asked_for() {
     let log = serial(&[&BATCHES[..], &[(1000, 0, 8050.0), (0, 1, 10.0)]].concat());
     let round = &read(&log)[0];
-    assert_eq!((round.get("ctx_time_ms"), round.get("idle_time_ms")), (Some(200.0), Some(8000.0)));
-    let kept = read_log(log.as_bytes(), &LogOptions { keep_idle: true, ..LogOptions::default() });
+    assert_eq!(
+        (round.get("ctx_time_ms"), round.get("idle_time_ms")),
+        (Some(200.0), Some(8000.0))
+    );
+    let kept = read_log(
+        log.as_bytes(),
+        &LogOptions {
+            keep_idle: true,
+            ..LogOptions::default()
+        },
+    );
     assert_eq!(kept.unwrap()[0].get("ctx_time_ms"), Some(8200.0));
 }
 
@@ -166,11 +227,19 @@ fn sleep_before_a_step_is_left_out_unless_it_is_asked_for() {
 fn a_broken_line_is_counted_and_an_absurd_one_is_an_error() {
     let log = serial(&BATCHES);
     let cut = &log[..log.find("iter = 6").unwrap() + 70];
-    assert!(read(cut)[0].notes.iter().any(|note| note.ends_with("1, from line 7.")));
+    assert!(
+        read(cut)[0]
+            .notes
+            .iter()
+            .any(|note| note.ends_with("1, from line 7."))
+    );
     assert!(error(&cut[..70]).starts_with("line 1: it is cut short"));
     for absurd in ["-50.0", "nan", "inf", "1e300"] {
         let message = error(&log.replace("time = 50.0", &format!("time = {absurd}")));
-        assert!(message.starts_with("line 4: `host_step_time` is "), "{message}");
+        assert!(
+            message.starts_with("line 4: `host_step_time` is "),
+            "{message}"
+        );
     }
     assert!(error(&log.replace("tokens': 1000", "tokens': 99999999999")).starts_with("line 4: "));
     assert!(error(&SUMMARY.replace("80.50", "80,50")).starts_with("line 3: `median_ttft_ms`"));
@@ -183,20 +252,33 @@ fn a_broken_line_is_counted_and_an_absurd_one_is_an_error() {
 #[test]
 fn many_broken_messages_on_one_line_are_each_counted() {
     let log = serial(&BATCHES) + &"iter = 1, global_rank = 0, rank = 0, x".repeat(20_000);
-    assert!(read(&log)[0].notes.iter().any(|note| note.ends_with("20,000, from line 9.")));
+    assert!(
+        read(&log)[0]
+            .notes
+            .iter()
+            .any(|note| note.ends_with("20,000, from line 9."))
+    );
 }
 
 #[test]
 fn no_break_spaces_are_spaces() {
     let log = serial(&BATCHES) + SUMMARY;
-    assert_eq!(read(&log.replace(' ', "\u{a0}"))[0].figures, read(&log)[0].figures);
+    assert_eq!(
+        read(&log.replace(' ', "\u{a0}"))[0].figures,
+        read(&log)[0].figures
+    );
 }
 
 #[test]
 fn a_line_without_end_is_refused() {
     let endless = BufReader::new(START.as_bytes().chain(std::io::repeat(b'x')));
-    let message = read_log(endless, &LogOptions::default()).unwrap_err().to_string();
-    assert!(message.starts_with("line 2: it is over 64 MiB"), "{message}");
+    let message = read_log(endless, &LogOptions::default())
+        .unwrap_err()
+        .to_string();
+    assert!(
+        message.starts_with("line 2: it is over 64 MiB"),
+        "{message}"
+    );
 }
 
 const VLLM: &str = "Engine 000: Iteration(0): 1 context requests, 64 context tokens, 0 generation \
@@ -217,13 +299,30 @@ const SGLANG: &str = "[2026-01-01 23:59:59 DP1 TP0] Prefill batch [7], #new-seq:
 #[test]
 fn vllm_and_sglang_lines_give_what_they_can() {
     let vllm = &read(VLLM)[0];
-    assert_eq!((vllm.get("steps"), vllm.get("ctx_phase_ratio")), (Some(2.0), Some(0.75)));
+    assert_eq!(
+        (vllm.get("steps"), vllm.get("ctx_phase_ratio")),
+        (Some(2.0), Some(0.75))
+    );
     assert_eq!(vllm.get("peak_kv_cache_usage"), Some(0.025));
     let sglang = &read(SGLANG)[0];
-    let keys = ["prefix_cache_hit_rate", "preemptions", "peak_waiting", "peak_kv_cache_usage"];
-    assert_eq!(keys.map(|key| sglang.get(key)), [0.25, 2.0, 9.0, 0.5].map(Some));
-    assert_eq!((sglang.get("ctx_phase_ratio"), sglang.get("steps")), (None, None));
-    assert_eq!([VLLM, SGLANG].map(|log| Format::recognise(log.as_bytes())), [Some(Format::Log); 2]);
+    let keys = [
+        "prefix_cache_hit_rate",
+        "preemptions",
+        "peak_waiting",
+        "peak_kv_cache_usage",
+    ];
+    assert_eq!(
+        keys.map(|key| sglang.get(key)),
+        [0.25, 2.0, 9.0, 0.5].map(Some)
+    );
+    assert_eq!(
+        (sglang.get("ctx_phase_ratio"), sglang.get("steps")),
+        (None, None)
+    );
+    assert_eq!(
+        [VLLM, SGLANG].map(|log| Format::recognise(log.as_bytes())),
+        [Some(Format::Log); 2]
+    );
 }
 
 proptest! {

@@ -13,7 +13,8 @@ impl Run {
     /// Adds a completed request with a 100-token prompt. It is scheduled when it starts.
     pub fn add(&mut self, [sent, start, first, end]: [f64; 4], output_tokens: u32) -> &mut Record {
         let prompt = self.workload.corpus.append(Text::EMPTY, 100);
-        self.workload.push(Nanos::from_secs(sent), prompt, output_tokens);
+        self.workload
+            .push(Nanos::from_secs(sent), prompt, output_tokens);
         self.result.records.push(Record {
             sent: Nanos::from_secs(sent),
             first_token: Nanos::from_secs(first),

@@ -19,7 +19,11 @@ fn assert_close(figure: Option<f64>, expected: f64) {
 /// Property tests with this configuration try the same cases in every run.
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }
 
 /// `text` with a few stretches replaced by things that upset parsers.
@@ -39,12 +43,19 @@ fn mangled(text: String) -> impl proptest::strategy::Strategy<Value = Vec<u8>> {
         b"\\",
         b"\xff",
     ];
-    let edit = (any::<prop::sample::Index>(), 0..12usize, prop::sample::select(pieces.to_vec()));
+    let edit = (
+        any::<prop::sample::Index>(),
+        0..12usize,
+        prop::sample::select(pieces.to_vec()),
+    );
     prop::collection::vec(edit, 1..5).prop_map(move |edits| {
         let mut bytes = text.clone().into_bytes();
         for (at, length, piece) in edits {
             let start = at.index(bytes.len());
-            bytes.splice(start..(start + length).min(bytes.len()), piece.iter().copied());
+            bytes.splice(
+                start..(start + length).min(bytes.len()),
+                piece.iter().copied(),
+            );
         }
         bytes
     })

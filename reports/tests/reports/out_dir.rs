@@ -19,7 +19,10 @@ fn replaces_its_own_files_until_they_are_edited() {
     assert_eq!(fs::read_to_string(&path).unwrap(), "second");
 
     fs::write(&path, "Second").unwrap();
-    assert!(matches!(write(&folder, "report.html", "third"), Err(OutError::Foreign(_))));
+    assert!(matches!(
+        write(&folder, "report.html", "third"),
+        Err(OutError::Foreign(_))
+    ));
     assert_eq!(fs::read_to_string(&path).unwrap(), "Second");
 }
 
@@ -30,8 +33,17 @@ fn one_foreign_file_stops_them_all() {
     let mut out = OutDir::new(temp.path(), NO_INPUTS);
     assert!(matches!(out.check(["a", "b"]), Err(OutError::Foreign(_))));
     assert!(matches!(out.stream("b"), Err(OutError::Foreign(_))));
-    assert!(matches!(out.stream("missing/../b"), Err(OutError::Foreign(_))));
-    assert!(out.commit(&[OutFile::new("a", "x"), OutFile::new("b", "x")], Vec::new()).is_err());
+    assert!(matches!(
+        out.stream("missing/../b"),
+        Err(OutError::Foreign(_))
+    ));
+    assert!(
+        out.commit(
+            &[OutFile::new("a", "x"), OutFile::new("b", "x")],
+            Vec::new()
+        )
+        .is_err()
+    );
     assert_eq!(fs::read_dir(temp.path()).unwrap().count(), 1);
     assert!(matches!(
         OutDir::new(temp.path().join("b"), NO_INPUTS).check(["a"]),
@@ -58,5 +70,8 @@ fn a_stream_appears_only_when_it_is_whole() {
     assert_eq!(fs::read_dir(temp.path()).unwrap().count(), 0);
     assert!(matches!(out.stream("steps.log"), Err(OutError::Twice(_))));
     out.commit(&[], vec![draft]).unwrap();
-    assert_eq!(fs::read(temp.path().join("steps.log")).unwrap().len(), 1 << 20);
+    assert_eq!(
+        fs::read(temp.path().join("steps.log")).unwrap().len(),
+        1 << 20
+    );
 }

@@ -25,13 +25,25 @@ impl Finished {
         let mut timeline = Timeline::default();
         for (index, record) in (0..).zip(&run.result.records) {
             let waiting = (record.queued_ms / 100.0) as u32;
-            let gauges = Gauges { context: index % 3 == 0, waiting, running: 1, kv_use: 0.5 };
-            timeline.add(0, record.end, Nanos::from_millis(100.0), gauges, [9, 4].into_iter());
+            let gauges = Gauges {
+                context: index % 3 == 0,
+                waiting,
+                running: 1,
+                kv_use: 0.5,
+            };
+            timeline.add(
+                0,
+                record.end,
+                Nanos::from_millis(100.0),
+                gauges,
+                [9, 4].into_iter(),
+            );
         }
         let mut summary = Summary::new(&run.workload, &run.result);
         summary.ctx_phase_ratio = Some(1.0 / 3.0);
-        let settings =
-            [("policy", label), ("gpu", "h100")].map(|(k, v)| (k.into(), v.into())).into();
+        let settings = [("policy", label), ("gpu", "h100")]
+            .map(|(k, v)| (k.into(), v.into()))
+            .into();
         let notes = vec![format!("Priced for {label}."), "Shared.".to_owned()];
         Self {
             label: label.to_owned(),
@@ -45,13 +57,32 @@ impl Finished {
     }
 
     fn view(&self) -> RunView<'_> {
-        let Self { label, settings, warnings, notes, summary, run, timeline } = self;
-        RunView { label, settings, warnings, notes, summary, result: &run.result, timeline }
+        let Self {
+            label,
+            settings,
+            warnings,
+            notes,
+            summary,
+            run,
+            timeline,
+        } = self;
+        RunView {
+            label,
+            settings,
+            warnings,
+            notes,
+            summary,
+            result: &run.result,
+            timeline,
+        }
     }
 }
 
 fn slower(mut run: Run) -> Run {
-    run.result.records.iter_mut().for_each(|record| record.end += Nanos::from_secs(1.0));
+    run.result
+        .records
+        .iter_mut()
+        .for_each(|record| record.end += Nanos::from_secs(1.0));
     run
 }
 
@@ -61,7 +92,12 @@ fn a_timeline_keeps_its_averages_in_any_order_and_at_any_length() {
     let second = Nanos::from_secs(1.0);
     for (replica, context) in [(1, true), (0, false)] {
         for end in 1..=100_000 {
-            let gauges = Gauges { context, waiting: 3, running: 5, kv_use: 0.25 };
+            let gauges = Gauges {
+                context,
+                waiting: 3,
+                running: 5,
+                kv_use: 0.25,
+            };
             timeline.add(replica, second * end, second, gauges, [10, 30].into_iter());
         }
     }
@@ -75,15 +111,25 @@ fn a_timeline_keeps_its_averages_in_any_order_and_at_any_length() {
     for (track, value) in expected {
         let points = timeline.points(track);
         assert!((80..=160).contains(&points.len()));
-        assert!(points.iter().all(|point| (point.1 - value).abs() < 1e-6), "{track:?}");
+        assert!(
+            points.iter().all(|point| (point.1 - value).abs() < 1e-6),
+            "{track:?}"
+        );
     }
 }
 
 #[test]
 fn only_runs_of_the_same_requests_are_ranked() {
     let run = || Run::one_slot(poisson(5.0, 20.0, 1));
-    let (fast, slow) = (Finished::new("fast", run()), Finished::new("slow", slower(run())));
-    assert!(report_page("", &[fast.view(), slow.view()]).html().contains("class=\"best\""));
+    let (fast, slow) = (
+        Finished::new("fast", run()),
+        Finished::new("slow", slower(run())),
+    );
+    assert!(
+        report_page("", &[fast.view(), slow.view()])
+            .html()
+            .contains("class=\"best\"")
+    );
 
     let mut partial = slower(run());
     partial.result.records[3].outcome = Outcome::Rejected(Rejection::KvPool);
@@ -92,7 +138,10 @@ fn only_runs_of_the_same_requests_are_ranked() {
     assert!(!report_page("", &runs).html().contains("class=\"best\""));
     let text = text_table(&runs);
     assert!(text.contains("partial: Rejected 1 of") && text.contains("larger than the KV pool"));
-    assert!(text.contains("do not rank them") && text.matches("Shared.").count() == 1, "{text}");
+    assert!(
+        text.contains("do not rank them") && text.matches("Shared.").count() == 1,
+        "{text}"
+    );
 }
 
 #[test]
@@ -101,9 +150,19 @@ fn a_name_stays_text_in_every_file() {
     run.workload.classes[0].name = HOSTILE.to_owned();
     let mut requests = Vec::new();
     write_requests_csv(&mut requests, &run.workload, &run.result).unwrap();
-    assert!(String::from_utf8(requests).unwrap().lines().nth(1).unwrap().starts_with("0,\"'=1+1"));
+    assert!(
+        String::from_utf8(requests)
+            .unwrap()
+            .lines()
+            .nth(1)
+            .unwrap()
+            .starts_with("0,\"'=1+1")
+    );
 
-    let (hostile, plain) = (Finished::new(HOSTILE, run), Finished::new("plain", Run::default()));
+    let (hostile, plain) = (
+        Finished::new(HOSTILE, run),
+        Finished::new("plain", Run::default()),
+    );
     let runs = [hostile.view(), plain.view()];
     assert!(text_table(&runs).contains("Overloaded. ") && !text_table(&runs).contains('\u{1b}'));
     let page = report_page(HOSTILE, &runs);
@@ -130,14 +189,31 @@ fn a_report_does_not_grow_with_the_run() {
     assert!(report_page("", &[run.view()]).html().len() < 200_000);
     let points = || (0..200_000).map(|i| (f64::from(i), f64::from(i % 977)));
     let chart = Chart::new("", Axis::linear(""), Axis::log(""));
-    let chart = chart.series(Series::line("", points())).series(Series::scatter("", points()));
+    let chart = chart
+        .series(Series::line("", points()))
+        .series(Series::scatter("", points()));
     assert!(chart.figure("large").svg().len() < 400_000);
 }
 
 #[test]
 fn any_values_can_be_plotted() {
-    let odd = [0.0, -1.0, 1.0, 1.0 + 1e-12, 1e-300, 1e-40, 1e40, f64::MAX, f64::NAN, f64::INFINITY];
-    for axis in [Axis::linear("x"), Axis::linear("x").without_zero(), Axis::log("x").tight()] {
+    let odd = [
+        0.0,
+        -1.0,
+        1.0,
+        1.0 + 1e-12,
+        1e-300,
+        1e-40,
+        1e40,
+        f64::MAX,
+        f64::NAN,
+        f64::INFINITY,
+    ];
+    for axis in [
+        Axis::linear("x"),
+        Axis::linear("x").without_zero(),
+        Axis::log("x").tight(),
+    ] {
         for (a, b) in odd.into_iter().flat_map(|a| odd.map(|b| (a, b))) {
             let chart = Chart::new("odd", axis.clone(), axis.clone()).horizontal_rule(a, "rule");
             let chart = chart.series(Series::step("s", [(a, b), (b, a)]).with_markers());

@@ -57,10 +57,19 @@ fn vllms_arrays_give_what_its_summary_lacks() {
         ("p90_itl_ms", 28.0),
         ("mean_e2el_ms", 220.0),
     ];
-    expected.into_iter().for_each(|(key, value)| assert_close(round.get(key), value));
-    assert_eq!(read_results(format!("{VLLM}\n{VLLM}").as_bytes()).unwrap().len(), 2);
-    let as_saved_by_others =
-        format!("[{}]", VLLM.replace("\"completed\": 2", "\"completed\": 2.0"));
+    expected
+        .into_iter()
+        .for_each(|(key, value)| assert_close(round.get(key), value));
+    assert_eq!(
+        read_results(format!("{VLLM}\n{VLLM}").as_bytes())
+            .unwrap()
+            .len(),
+        2
+    );
+    let as_saved_by_others = format!(
+        "[{}]",
+        VLLM.replace("\"completed\": 2", "\"completed\": 2.0")
+    );
     assert_eq!(read(&as_saved_by_others).figures, round.figures);
     assert_eq!(
         Format::recognise(br#"{"completed": true, "duration": 3, "input_length": 5}"#),
@@ -73,21 +82,49 @@ fn vllms_arrays_give_what_its_summary_lacks() {
 #[test]
 fn each_clients_names_are_translated() {
     let failed = AIPERF_RECORD.replace("\"error\": null", "\"error\": {}");
-    let records =
-        read(&[AIPERF_RECORD, &failed, &AIPERF_RECORD.replace("profiling", "warmup")].join("\n"));
-    let keys = ["completed", "failed", "duration", "mean_ttft_ms", "mean_tpot_ms", "mean_itl_ms"];
-    assert_eq!(keys.map(|key| records.get(key)), [1.0, 1.0, 0.5, 250.0, 125.0, 250.0].map(Some));
+    let records = read(
+        &[
+            AIPERF_RECORD,
+            &failed,
+            &AIPERF_RECORD.replace("profiling", "warmup"),
+        ]
+        .join("\n"),
+    );
+    let keys = [
+        "completed",
+        "failed",
+        "duration",
+        "mean_ttft_ms",
+        "mean_tpot_ms",
+        "mean_itl_ms",
+    ];
+    assert_eq!(
+        keys.map(|key| records.get(key)),
+        [1.0, 1.0, 0.5, 250.0, 125.0, 250.0].map(Some)
+    );
 
     let summary = read(AIPERF_JSON);
     let keys = ["completed", "duration", "median_e2el_ms", "mean_tpot_ms"];
-    assert_eq!(keys.map(|key| summary.get(key)), [10.0, 4.0, 800.0, 7.0].map(Some));
-    for csv in [AIPERF_CSV.to_owned(), AIPERF_CSV.replace(',', ";").replace('\n', "\r\n")] {
-        assert_eq!(read_aiperf_csv(csv.as_bytes()).unwrap().figures, summary.figures);
+    assert_eq!(
+        keys.map(|key| summary.get(key)),
+        [10.0, 4.0, 800.0, 7.0].map(Some)
+    );
+    for csv in [
+        AIPERF_CSV.to_owned(),
+        AIPERF_CSV.replace(',', ";").replace('\n', "\r\n"),
+    ] {
+        assert_eq!(
+            read_aiperf_csv(csv.as_bytes()).unwrap().figures,
+            summary.figures
+        );
     }
 
     let guidellm = read(&guidellm());
     let keys = ["mean_e2el_ms", "mean_tpot_ms", "mean_itl_ms"];
-    assert_eq!(keys.map(|key| guidellm.get(key)), [Some(500.0), Some(4.0), None]);
+    assert_eq!(
+        keys.map(|key| guidellm.get(key)),
+        [Some(500.0), Some(4.0), None]
+    );
 }
 
 #[test]
@@ -105,7 +142,11 @@ fn a_bad_result_names_the_cause() {
 
 #[test]
 fn a_comparison_has_the_error_of_each_shared_figure() {
-    let summary = Summary { completed: 2, mean_ttft_ms: Some(220.0), ..Summary::default() };
+    let summary = Summary {
+        completed: 2,
+        mean_ttft_ms: Some(220.0),
+        ..Summary::default()
+    };
     let (result, timeline) = (&Default::default(), &Default::default());
     let run = RunView {
         label: "vllm",

@@ -56,7 +56,9 @@ fn two_scrapes_give_rates_means_and_percentiles() {
         ("median_ttft_ms", 300.0),
         ("p99_ttft_ms", 500.0),
     ];
-    expected.into_iter().for_each(|(key, value)| assert_close(round.get(key), value));
+    expected
+        .into_iter()
+        .for_each(|(key, value)| assert_close(round.get(key), value));
     assert_eq!(round.figures["finish_reasons_per_second"]["abort"], 0.2);
     assert_eq!(round.get("total_input_tokens"), None);
 }
@@ -64,7 +66,12 @@ fn two_scrapes_give_rates_means_and_percentiles() {
 #[test]
 fn what_cannot_be_known_is_null_and_never_zero() {
     let reset = between(text(2), text(1));
-    for key in ["completed", "output_throughput", "prefix_cache_hit_rate", "mean_ttft_ms"] {
+    for key in [
+        "completed",
+        "output_throughput",
+        "prefix_cache_hit_rate",
+        "mean_ttft_ms",
+    ] {
         assert!(reset.figures[key].is_null(), "{key}");
     }
     assert!(reset.notes[0].contains("went down") && reset.get("running") == Some(3.0));
@@ -88,7 +95,11 @@ fn what_cannot_be_known_is_null_and_never_zero() {
 
 #[test]
 fn old_names_work_and_are_never_added_to_new_ones() {
-    let old = |n| text(n).replace(":prefix_", ":gpu_prefix_").replace("kv_cache", "gpu_cache");
+    let old = |n| {
+        text(n)
+            .replace(":prefix_", ":gpu_prefix_")
+            .replace("kv_cache", "gpu_cache")
+    };
     let both = |n| text(n) + "vllm:gpu_prefix_cache_hits_total 7\nvllm:gpu_cache_usage_perc 0.9\n";
     for round in [between(old(1), old(2)), between(both(1), both(2))] {
         assert_close(round.get("prefix_cache_hit_rate"), 0.4);
@@ -99,8 +110,16 @@ fn old_names_work_and_are_never_added_to_new_ones() {
 #[test]
 fn a_series_leaves_out_the_interval_with_a_reset() {
     let overall = scrapes(&[1, 2, 0, 3].map(text)).overall().unwrap();
-    assert_eq!((overall.get("completed"), overall.get("duration")), (Some(36.0), Some(10.0)));
-    assert!(overall.notes.iter().any(|note| note.ends_with("left out: 1.")));
+    assert_eq!(
+        (overall.get("completed"), overall.get("duration")),
+        (Some(36.0), Some(10.0))
+    );
+    assert!(
+        overall
+            .notes
+            .iter()
+            .any(|note| note.ends_with("left out: 1."))
+    );
 }
 
 #[test]

@@ -21,13 +21,34 @@ fn four_requests() -> Run {
 fn figures_follow_vllm_bench_serve() {
     let summary = summary(&four_requests());
     assert_eq!((summary.completed, summary.rejected), (3, 1));
-    assert_eq!((summary.total_input_tokens, summary.total_output_tokens), (300, 23));
-    assert_eq!((summary.duration, summary.output_throughput), (2.0, Some(11.5)));
-    assert_eq!((summary.mean_ttft_ms, summary.median_ttft_ms), (Some(300.0), Some(200.0)));
+    assert_eq!(
+        (summary.total_input_tokens, summary.total_output_tokens),
+        (300, 23)
+    );
+    assert_eq!(
+        (summary.duration, summary.output_throughput),
+        (2.0, Some(11.5))
+    );
+    assert_eq!(
+        (summary.mean_ttft_ms, summary.median_ttft_ms),
+        (Some(300.0), Some(200.0))
+    );
     assert!((summary.p99_ttft_ms.unwrap() - 592.0).abs() < 1e-9);
-    assert_eq!((summary.mean_tpot_ms, summary.mean_itl_ms), (Some(20.0), None));
-    assert_eq!(summary.rejections["the request is larger than the KV pool"], 1);
-    assert_eq!((summary.finish_reasons["stop"], summary.finish_reasons["length"]), (1, 2));
+    assert_eq!(
+        (summary.mean_tpot_ms, summary.mean_itl_ms),
+        (Some(20.0), None)
+    );
+    assert_eq!(
+        summary.rejections["the request is larger than the KV pool"],
+        1
+    );
+    assert_eq!(
+        (
+            summary.finish_reasons["stop"],
+            summary.finish_reasons["length"]
+        ),
+        (1, 2)
+    );
 }
 
 #[test]
@@ -37,7 +58,11 @@ fn every_latency_key_names_its_field() {
     let summary = summary(&run);
     let json = serde_json::to_value(&summary).unwrap();
     for key in LatencyKey::all().map(|key| key.to_string()) {
-        assert_eq!(json[&key].as_f64().unwrap(), summary.latency(&key).unwrap(), "{key}");
+        assert_eq!(
+            json[&key].as_f64().unwrap(),
+            summary.latency(&key).unwrap(),
+            "{key}"
+        );
     }
     assert_eq!(serde_json::from_value::<Summary>(json).unwrap(), summary);
 }
@@ -45,7 +70,12 @@ fn every_latency_key_names_its_field() {
 #[test]
 fn an_empty_run_has_nulls() {
     let json = serde_json::to_value(summary(&Run::default())).unwrap();
-    for key in ["request_throughput", "p99_ttft_ms", "ctx_phase_ratio", "overloaded"] {
+    for key in [
+        "request_throughput",
+        "p99_ttft_ms",
+        "ctx_phase_ratio",
+        "overloaded",
+    ] {
         assert!(json.as_object().unwrap()[key].is_null(), "{key}");
     }
 }
@@ -68,11 +98,20 @@ fn a_rejected_request_misses_every_target() {
     let value_ms = |key: &str| {
         let records = run.result.records.iter();
         let served = records.map(|record| record.outcome.is_completed().then_some(record));
-        format!("{key}=1").parse::<Slo>().unwrap().value_ms(served, &run.result.itl)
+        format!("{key}=1")
+            .parse::<Slo>()
+            .unwrap()
+            .value_ms(served, &run.result.itl)
     };
     assert_eq!(value_ms("median_ttft_ms"), Some(400.0));
     assert_eq!(value_ms("p70_itl_ms"), Some(10.0));
-    for key in ["p99_ttft_ms", "mean_e2el_ms", "p90_tpot_ms", "p90_itl_ms", "mean_itl_ms"] {
+    for key in [
+        "p99_ttft_ms",
+        "mean_e2el_ms",
+        "p90_tpot_ms",
+        "p90_itl_ms",
+        "mean_itl_ms",
+    ] {
         assert_eq!(value_ms(key), Some(f64::INFINITY), "{key}");
     }
 }
@@ -83,27 +122,47 @@ fn a_bad_target_says_what_to_write() {
     assert!(error("p99_ttft=5").contains("did you mean `p99_ttft_ms`"));
     assert!(error("p99_ttft_ms").contains("KEY=LIMIT"));
     assert!(error("p99_ttft_ms=nan").contains("positive number"));
-    assert_eq!("P50_TTFT_ms = 1e3".parse::<Slo>().unwrap().to_string(), "median_ttft_ms=1000");
+    assert_eq!(
+        "P50_TTFT_ms = 1e3".parse::<Slo>().unwrap().to_string(),
+        "median_ttft_ms=1000"
+    );
 }
 
 #[test]
 fn goodput_follows_each_class() {
     let mut run = four_requests();
-    let target = |ms| Class { ttft_target: Some(Nanos::from_millis(ms)), ..Class::default() };
+    let target = |ms| Class {
+        ttft_target: Some(Nanos::from_millis(ms)),
+        ..Class::default()
+    };
     run.workload.classes = vec![target(100.0), target(600.0)];
     run.workload.requests[2].class = 1;
     let summary = summary(&run);
-    assert_eq!((summary.request_goodput, summary.attainment), (Some(1.0), Some(0.5)));
-    let attainments: Vec<_> = summary.classes.iter().map(|class| class.attainment).collect();
+    assert_eq!(
+        (summary.request_goodput, summary.attainment),
+        (Some(1.0), Some(0.5))
+    );
+    let attainments: Vec<_> = summary
+        .classes
+        .iter()
+        .map(|class| class.attainment)
+        .collect();
     assert_eq!(attainments, [Some(1.0 / 3.0), Some(1.0)]);
 }
 
 #[test]
 fn overload_starts_above_capacity() {
-    for (seconds, seed) in [60.0, 600.0].into_iter().flat_map(|s| (0..20).map(move |n| (s, n))) {
+    for (seconds, seed) in [60.0, 600.0]
+        .into_iter()
+        .flat_map(|s| (0..20).map(move |n| (s, n)))
+    {
         for (rate, expected) in [(8.0, false), (9.0, false), (12.0, true), (20.0, true)] {
             let overloaded = summary(&Run::one_slot(poisson(rate, seconds, seed))).overloaded;
-            assert_eq!(overloaded, Some(expected), "{rate}/s for {seconds} s, seed {seed}");
+            assert_eq!(
+                overloaded,
+                Some(expected),
+                "{rate}/s for {seconds} s, seed {seed}"
+            );
         }
     }
 }
@@ -114,7 +173,10 @@ fn bursts_that_drain_are_not_overload() {
     assert_eq!(summary(&bursts(29)).overloaded, Some(false));
     assert_eq!(summary(&bursts(40)).overloaded, Some(true));
     let opening_rush = [0.0; 400].into_iter().chain(poisson(5.0, 60.0, 0));
-    assert_eq!(summary(&Run::one_slot(opening_rush)).overloaded, Some(false));
+    assert_eq!(
+        summary(&Run::one_slot(opening_rush)).overloaded,
+        Some(false)
+    );
 }
 
 #[test]
@@ -124,8 +186,14 @@ fn a_growing_batch_is_overload_unless_it_is_only_filling() {
         arrivals.for_each(|at| _ = run.add([at, at, at + 0.05, at + latency(at)], 100));
         summary(&run).overloaded
     };
-    assert_eq!(never_queued(&mut poisson(20.0, 60.0, 0), |at| 2.0 + at / 2.0), Some(true));
-    assert_eq!(never_queued(&mut poisson(20.0, 60.0, 0), |_| 50.0), Some(false));
+    assert_eq!(
+        never_queued(&mut poisson(20.0, 60.0, 0), |at| 2.0 + at / 2.0),
+        Some(true)
+    );
+    assert_eq!(
+        never_queued(&mut poisson(20.0, 60.0, 0), |_| 50.0),
+        Some(false)
+    );
     let mut ramp = (0..15_000).map(|i| (f64::from(i) * 24.0).sqrt());
     assert_eq!(never_queued(&mut ramp, |_| 10.0), Some(false));
 }

@@ -114,7 +114,10 @@ impl Contract {
             Bucket => unless(evidence.derived, "no bucket")
                 .or(unless(!self.row_buckets.is_empty(), "no bucket sizes")),
             NeverPreempts | FirstComeFirstServed | DecodesNeverStall | BoundedWait => {
-                let promised = self.promises.iter().any(|promise| promise.invariant() == invariant);
+                let promised = self
+                    .promises
+                    .iter()
+                    .any(|promise| promise.invariant() == invariant);
                 unless(promised, "not promised").or(outputs.filter(|_| invariant != NeverPreempts))
             }
         }
@@ -163,7 +166,9 @@ impl FromStr for Promise {
             Self::DecodesNeverStall,
             Self::BoundedWait(0),
         ];
-        let found = all.into_iter().find(|promise| promise.invariant().name() == text);
+        let found = all
+            .into_iter()
+            .find(|promise| promise.invariant().name() == text);
         found.ok_or_else(|| UnknownName::new("promise", text, all.map(Self::invariant)).to_string())
     }
 }
@@ -185,6 +190,11 @@ pub struct Evidence {
 
 impl Evidence {
     /// What a simulated run shows.
-    pub const ALL: Self =
-        Self { requests: true, outputs: true, page_ids: true, free_pages: true, derived: true };
+    pub const ALL: Self = Self {
+        requests: true,
+        outputs: true,
+        page_ids: true,
+        free_pages: true,
+        derived: true,
+    };
 }

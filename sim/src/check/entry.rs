@@ -10,7 +10,11 @@ pub(super) fn check_budget(
     running: u32,
     terms: &Terms<'_>,
 ) -> Result<(), Fault> {
-    let sum: u64 = output.scheduled.iter().map(|entry| u64::from(entry.tokens)).sum();
+    let sum: u64 = output
+        .scheduled
+        .iter()
+        .map(|entry| u64::from(entry.tokens))
+        .sum();
     let (total, requests) = (output.total_num_scheduled_tokens, output.scheduled.len());
     ensure!(
         sum == u64::from(total),
@@ -50,7 +54,11 @@ pub(super) fn check_phase(
         "request {id} is marked as resumed, but was not preempted"
     );
     if account.state == State::Running {
-        let expected = if terms.contract.recomputes { 0 } else { account.computed };
+        let expected = if terms.contract.recomputes {
+            0
+        } else {
+            account.computed
+        };
         let follows = start <= expected && expected - start <= account.unverified;
         ensure!(
             follows,
@@ -75,7 +83,11 @@ pub(super) fn check_tokens(
     terms: &Terms<'_>,
 ) -> Result<u32, Fault> {
     let (id, drafts, contract) = (entry.id, u32::from(entry.drafts), &terms.contract);
-    ensure!(entry.tokens > 0, NoZeroTokens, "request {id} is scheduled with no tokens");
+    ensure!(
+        entry.tokens > 0,
+        NoZeroTokens,
+        "request {id} is scheduled with no tokens"
+    );
     let (end, limit) = (
         entry.num_computed_tokens.saturating_add(entry.tokens),
         contract.max_model_len.unwrap_or(u32::MAX),
@@ -88,7 +100,10 @@ pub(super) fn check_tokens(
     if !terms.checks(Invariant::KnownTokens) {
         return Ok(0);
     }
-    let most = contract.max_drafts.unwrap_or(u32::MAX).min(entry.tokens - 1);
+    let most = contract
+        .max_drafts
+        .unwrap_or(u32::MAX)
+        .min(entry.tokens - 1);
     ensure!(
         drafts <= most,
         Drafts,
@@ -96,7 +111,11 @@ pub(super) fn check_tokens(
     );
     let known = account.prompt_len
         + account.generated
-        + if contract.overlap { account.promised } else { 0 };
+        + if contract.overlap {
+            account.promised
+        } else {
+            0
+        };
     ensure!(
         end - drafts <= known,
         KnownTokens,

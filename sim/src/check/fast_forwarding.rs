@@ -25,11 +25,20 @@ pub fn compare_fast_forwarded(
     if let Some(id) = differing.min_by_key(|&id| plain.records[id].end) {
         let record = &plain.records[id];
         let difference = format!("request {id} {}", describe(record, &fast.records[id]));
-        return Err(fast_forwarding_error(record.replica.into(), record.end, &difference));
+        return Err(fast_forwarding_error(
+            record.replica.into(),
+            record.end,
+            &difference,
+        ));
     }
     let are_whole = !plain.stopped_early && !fast.stopped_early;
     if are_whole && (plain.totals != fast.totals || plain.itl != fast.itl) {
-        let end = plain.records.iter().map(|record| record.end).max().unwrap_or(Nanos::ZERO);
+        let end = plain
+            .records
+            .iter()
+            .map(|record| record.end)
+            .max()
+            .unwrap_or(Nanos::ZERO);
         return Err(fast_forwarding_error(
             0,
             end,
@@ -45,22 +54,41 @@ pub fn fast_forwarding_error(replica: u32, at: Nanos, difference: &str) -> RunEr
         "{difference}. `repeats` must count only passes that would build the same batch, and \
          `skip` must change the policy's state as those passes would"
     );
-    RunError { replica, at, fault: Fault { invariant: Invariant::FastForwarding, explanation } }
+    RunError {
+        replica,
+        at,
+        fault: Fault {
+            invariant: Invariant::FastForwarding,
+            explanation,
+        },
+    }
 }
 
 /// The most telling way in which two records of one request differ.
 fn describe(plain: &Record, fast: &Record) -> String {
     let both = |what: &str, of: fn(&Record) -> String| {
-        format!("{what} {} without fast-forwarding, and {} with it", of(plain), of(fast))
+        format!(
+            "{what} {} without fast-forwarding, and {} with it",
+            of(plain),
+            of(fast)
+        )
     };
     if plain.outcome != fast.outcome {
-        both("has the outcome", |record| format!("`{}`", record.outcome.name()))
+        both("has the outcome", |record| {
+            format!("`{}`", record.outcome.name())
+        })
     } else if plain.preemptions != fast.preemptions {
-        both("has a preemption count of", |record| record.preemptions.to_string())
+        both("has a preemption count of", |record| {
+            record.preemptions.to_string()
+        })
     } else if plain.end != fast.end {
-        both("ends at", |record| format!("{:.3} ms", record.end.as_millis()))
+        both("ends at", |record| {
+            format!("{:.3} ms", record.end.as_millis())
+        })
     } else if plain.first_token != fast.first_token {
-        both("has its first token at", |record| format!("{:.3} ms", record.first_token.as_millis()))
+        both("has its first token at", |record| {
+            format!("{:.3} ms", record.first_token.as_millis())
+        })
     } else {
         "is served differently with fast-forwarding".to_owned()
     }

@@ -86,11 +86,17 @@ impl Ledger {
         if self.accounts.get(&id).is_some_and(|account| account.ended) {
             self.report_finished(id, terms)?;
             self.unreported.retain(|&other| other != id);
-            self.flights.iter_mut().for_each(|batch| batch.retain(|flight| flight.id != id));
+            self.flights
+                .iter_mut()
+                .for_each(|batch| batch.retain(|flight| flight.id != id));
             self.reported_early.push(id);
         }
         self.reported.remove(&id);
-        ensure!(!self.accounts.contains_key(&id), NewOnce, "request {id} arrives twice");
+        ensure!(
+            !self.accounts.contains_key(&id),
+            NewOnce,
+            "request {id} arrives twice"
+        );
         let room = terms
             .contract
             .max_model_len
@@ -98,8 +104,10 @@ impl Ledger {
         let account = self.open(id);
         (account.text, account.prompt_len) =
             (Text::new(request.answer, u32::MAX), request.prompt_len);
-        (account.max_tokens, account.output_len) =
-            (request.max_tokens, request.output_len.min(request.max_tokens).min(room));
+        (account.max_tokens, account.output_len) = (
+            request.max_tokens,
+            request.output_len.min(request.max_tokens).min(room),
+        );
         let (order, context) = (account.order, request.prompt_len + account.output_len);
         self.progress.arrive(order, context);
         Ok(())
@@ -122,7 +130,8 @@ impl Ledger {
         coverage: &mut Coverage,
     ) -> Result<(), Fault> {
         (self.passes, self.last_pass) = (self.passes + 1, launch.at);
-        self.pools.resize_with(self.pools.len().max(launch.outputs.len()), Pool::default);
+        self.pools
+            .resize_with(self.pools.len().max(launch.outputs.len()), Pool::default);
         self.running.resize(self.pools.len(), 0);
         let is_cut_short = |id| {
             self.accounts.get(id).is_some_and(|account| {
@@ -141,7 +150,10 @@ impl Ledger {
                 .preempted_req_ids
                 .iter()
                 .try_for_each(|&id| self.preempt(id, terms, coverage))?;
-            output.finished_req_ids.iter().try_for_each(|&id| self.report_finished(id, terms))?;
+            output
+                .finished_req_ids
+                .iter()
+                .try_for_each(|&id| self.report_finished(id, terms))?;
         }
         for id in self.unreported.drain(..) {
             ensure!(
@@ -150,12 +162,18 @@ impl Ledger {
                 "request {id} has ended, but is not reported finished"
             );
         }
-        let in_transit =
-            launch.is_empty() && launch.outputs.iter().any(|output| output.load.pages_aside > 0);
+        let in_transit = launch.is_empty()
+            && launch
+                .outputs
+                .iter()
+                .any(|output| output.load.pages_aside > 0);
         let busy = drops || in_transit || self.flights.iter().any(|batch| !batch.is_empty());
         self.flights.push_back(Vec::new());
         for (rank, output) in launch.outputs.iter().enumerate() {
-            let admitted = output.scheduled.iter().filter(|entry| entry.phase.is_admission());
+            let admitted = output
+                .scheduled
+                .iter()
+                .filter(|entry| entry.phase.is_admission());
             // A stream with no case may not list its preemptions, so its count would be too high.
             let running = match terms.evidence.requests {
                 true => self.running[rank] + admitted.count() as u32,
@@ -170,7 +188,8 @@ impl Ledger {
             coverage.dummies += u64::from(output.dummy);
         }
         coverage.steps += u64::from(!launch.is_empty());
-        self.progress.check(launch, self.passes, busy, &self.accounts, terms)
+        self.progress
+            .check(launch, self.passes, busy, &self.accounts, terms)
     }
 
     pub fn update(
@@ -253,7 +272,11 @@ impl Ledger {
             ));
         }
         if let Some(id) = self.unreported.first() {
-            ensure!(false, OneOutcome, "request {id} has ended, but is never reported finished");
+            ensure!(
+                false,
+                OneOutcome,
+                "request {id} has ended, but is never reported finished"
+            );
         }
         self.pools
             .iter()
@@ -289,7 +312,11 @@ impl Ledger {
             self.reported_early.swap_remove(index);
             return Ok(());
         }
-        ensure!(self.reported.insert(id), OneOutcome, "request {id} is reported finished twice");
+        ensure!(
+            self.reported.insert(id),
+            OneOutcome,
+            "request {id} is reported finished twice"
+        );
         let Some(mut account) = self.accounts.remove(&id) else {
             ensure!(
                 !terms.evidence.requests,
@@ -322,15 +349,26 @@ impl Ledger {
             NeverPreempts,
             "request {id} is preempted"
         );
-        let account = self.accounts.get_mut(&id).filter(|account| account.state == State::Running);
-        ensure!(account.is_some(), PreemptRunning, "request {id} is preempted, but is not running");
+        let account = self
+            .accounts
+            .get_mut(&id)
+            .filter(|account| account.state == State::Running);
+        ensure!(
+            account.is_some(),
+            PreemptRunning,
+            "request {id} is preempted, but is not running"
+        );
         if let Some(account) = account {
             coverage.preemptions += 1;
             coverage.preemptions_in_flight += u64::from(account.in_flight > 0);
             self.running[account.rank] -= 1;
             self.pools[account.rank].release(account);
-            (account.state, account.in_flight, account.promised, account.unverified) =
-                (State::Preempted, 0, 0, 0);
+            (
+                account.state,
+                account.in_flight,
+                account.promised,
+                account.unverified,
+            ) = (State::Preempted, 0, 0, 0);
         }
         Ok(())
     }
@@ -355,7 +393,11 @@ impl Ledger {
             self.open(id);
         }
         let Some(account) = self.accounts.get_mut(&id) else {
-            ensure!(false, LiveRequest, "request {id} is scheduled before it arrives");
+            ensure!(
+                false,
+                LiveRequest,
+                "request {id} is scheduled before it arrives"
+            );
             return Ok(());
         };
         ensure!(
@@ -375,9 +417,16 @@ impl Ledger {
         if terms.checks(Invariant::OutputConserved) {
             account.in_flight += entry.tokens;
             account.promised += yields;
-            let flight =
-                Flight { id, tokens: entry.tokens, yields, admissions: account.admissions };
-            self.flights.back_mut().into_iter().for_each(|batch| batch.push(flight));
+            let flight = Flight {
+                id,
+                tokens: entry.tokens,
+                yields,
+                admissions: account.admissions,
+            };
+            self.flights
+                .back_mut()
+                .into_iter()
+                .for_each(|batch| batch.push(flight));
         } else {
             account.unverified += u32::from(entry.drafts);
         }

@@ -108,7 +108,12 @@ impl<'a> Checker<'a> {
             .iter()
             .filter(|&&invariant| contract.blind_spot(invariant, evidence).is_none());
         let checked = visible.fold(0, |bits, &invariant| bits | 1 << invariant as u32);
-        let terms = Terms { contract, corpus, evidence, checked };
+        let terms = Terms {
+            contract,
+            corpus,
+            evidence,
+            checked,
+        };
         Self {
             terms,
             exception: None,
@@ -157,7 +162,8 @@ impl<'a> Checker<'a> {
         event: impl FnOnce(&mut Ledger, &Terms<'_>, &mut Coverage) -> Result<(), Fault>,
     ) {
         if self.replicas.len() <= replica as usize {
-            self.replicas.resize_with(replica as usize + 1, Ledger::default);
+            self.replicas
+                .resize_with(replica as usize + 1, Ledger::default);
         }
         if self.violation.is_none() {
             let terms = self
@@ -165,7 +171,11 @@ impl<'a> Checker<'a> {
                 .as_ref()
                 .filter(|(replicas, _)| replicas.contains(&replica))
                 .map_or(&self.terms, |(_, terms)| terms);
-            let outcome = event(&mut self.replicas[replica as usize], terms, &mut self.coverage);
+            let outcome = event(
+                &mut self.replicas[replica as usize],
+                terms,
+                &mut self.coverage,
+            );
             self.violation = outcome.err().map(|fault| RunError { replica, at, fault });
         }
     }

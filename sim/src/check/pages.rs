@@ -39,11 +39,15 @@ struct Pages {
 
 impl Pages {
     fn get(&self, id: PageId) -> Option<&Page> {
-        self.leading.get(id.wrapping_sub(1) as usize).or_else(|| self.others.get(&id))
+        self.leading
+            .get(id.wrapping_sub(1) as usize)
+            .or_else(|| self.others.get(&id))
     }
 
     fn get_mut(&mut self, id: PageId) -> Option<&mut Page> {
-        self.leading.get_mut(id.wrapping_sub(1) as usize).or_else(|| self.others.get_mut(&id))
+        self.leading
+            .get_mut(id.wrapping_sub(1) as usize)
+            .or_else(|| self.others.get_mut(&id))
     }
 
     fn insert(&mut self, id: PageId, page: Page) -> Option<Page> {
@@ -85,10 +89,19 @@ impl Pool {
         let Some(page_size) = terms.contract.page_size.filter(|_| terms.evidence.page_ids) else {
             return self.run_without_ids(account, entry, terms);
         };
-        let (id, start, end) = (entry.id, entry.num_computed_tokens - copied, account.computed);
+        let (id, start, end) = (
+            entry.id,
+            entry.num_computed_tokens - copied,
+            account.computed,
+        );
         self.lingering -= std::mem::take(&mut account.tables.lingering);
-        let groups =
-            account.tables.groups.len().max(added.len()).max(terms.contract.kv_groups.len()).max(1);
+        let groups = account
+            .tables
+            .groups
+            .len()
+            .max(added.len())
+            .max(terms.contract.kv_groups.len())
+            .max(1);
         account.tables.groups.resize(groups, Vec::new());
         for group in 0..groups {
             for &page in added.get(group).into_iter().flatten() {
@@ -116,8 +129,10 @@ impl Pool {
                 start
             };
             for index in first / page_size..end.div_ceil(page_size) {
-                let page_id =
-                    account.tables.groups[group].get(index as usize).copied().unwrap_or(0);
+                let page_id = account.tables.groups[group]
+                    .get(index as usize)
+                    .copied()
+                    .unwrap_or(0);
                 let page = self.pages.get_mut(page_id);
                 ensure!(
                     page.is_some(),
@@ -150,15 +165,21 @@ impl Pool {
         account.computed -= rejected;
         let page_size = terms.contract.page_size.unwrap_or(1);
         for (group, table) in account.tables.groups.iter_mut().enumerate() {
-            for page in
-                table.iter().skip((account.computed / page_size) as usize).filter(|_| rejected > 0)
+            for page in table
+                .iter()
+                .skip((account.computed / page_size) as usize)
+                .filter(|_| rejected > 0)
             {
                 if let Some(page) = self.pages.get_mut(*page) {
                     page.written = page.written.min(account.computed);
                 }
             }
             let behind = reach(group, account.computed - account.in_flight, terms) / page_size;
-            for page in table.iter_mut().take(behind as usize).rev().take_while(|page| **page != 0)
+            for page in table
+                .iter_mut()
+                .take(behind as usize)
+                .rev()
+                .take_while(|page| **page != 0)
             {
                 self.drop_holder(std::mem::take(page));
                 (account.tables.lingering, self.lingering) =
@@ -179,8 +200,11 @@ impl Pool {
         };
         for (index, &page) in (remap.first..).zip(&remap.pages) {
             self.share(page, account, (0, index), (index + 1) * page_size, terms)?;
-            let entry =
-                account.tables.groups.first_mut().and_then(|table| table.get_mut(index as usize));
+            let entry = account
+                .tables
+                .groups
+                .first_mut()
+                .and_then(|table| table.get_mut(index as usize));
             ensure!(
                 entry.is_some(),
                 TokenHasSlot,
@@ -194,7 +218,11 @@ impl Pool {
 
     pub fn release(&mut self, account: &mut Account) {
         let tables = std::mem::take(&mut account.tables);
-        tables.groups.iter().flatten().for_each(|&page| self.drop_holder(page));
+        tables
+            .groups
+            .iter()
+            .flatten()
+            .for_each(|&page| self.drop_holder(page));
         self.lingering -= tables.lingering;
     }
 
@@ -207,8 +235,18 @@ impl Pool {
     ) -> Result<(), Fault> {
         self.load = output.load;
         if terms.checks(Invariant::PageCount) {
-            let Load { free_pages: free, total_pages: total, pages_aside, .. } = output.load;
-            let stray = output.page_ids.iter().flatten().flatten().find(|&&page| page > total);
+            let Load {
+                free_pages: free,
+                total_pages: total,
+                pages_aside,
+                ..
+            } = output.load;
+            let stray = output
+                .page_ids
+                .iter()
+                .flatten()
+                .flatten()
+                .find(|&&page| page > total);
             ensure!(
                 stray.is_none(),
                 TokenHasSlot,
@@ -224,7 +262,9 @@ impl Pool {
             );
         }
         if terms.checks(Invariant::CommonPrefix) {
-            let leader = output.leading_entry().and_then(|entry| accounts.get(&entry.id));
+            let leader = output
+                .leading_entry()
+                .and_then(|entry| accounts.get(&entry.id));
             let shared = |page: &&PageId| {
                 self.pages
                     .get(**page)
@@ -252,7 +292,12 @@ impl Pool {
     }
 
     pub fn check_drained(&self) -> Result<(), Fault> {
-        let Load { free_pages: free, total_pages: total, pages_aside, .. } = self.load;
+        let Load {
+            free_pages: free,
+            total_pages: total,
+            pages_aside,
+            ..
+        } = self.load;
         ensure!(
             (total.saturating_sub(pages_aside)..=total).contains(&free),
             Drained,
@@ -271,9 +316,20 @@ impl Pool {
     ) -> Result<bool, Fault> {
         let old = self.pages.insert(
             id,
-            Page { holders: 1, writer: account.id, text: account.text, place, written: 0 },
+            Page {
+                holders: 1,
+                writer: account.id,
+                text: account.text,
+                place,
+                written: 0,
+            },
         );
-        if let Some(Page { holders: 1.., writer, .. }) = old {
+        if let Some(Page {
+            holders: 1..,
+            writer,
+            ..
+        }) = old
+        {
             ensure!(
                 false,
                 OneWriter,
@@ -344,8 +400,14 @@ impl Pool {
         if !terms.evidence.requests {
             return Ok(());
         }
-        let (id, hit) =
-            (entry.id, if entry.phase.is_admission() { entry.num_computed_tokens } else { 0 });
+        let (id, hit) = (
+            entry.id,
+            if entry.phase.is_admission() {
+                entry.num_computed_tokens
+            } else {
+                0
+            },
+        );
         let reached = self
             .reached
             .get(&terms.corpus.prefix(account.text, hit).segment())
@@ -356,7 +418,9 @@ impl Pool {
             HitComputed,
             "request {id} hits {hit} tokens, but no request has computed them"
         );
-        let parts = terms.corpus.ancestors(terms.corpus.prefix(account.text, account.computed));
+        let parts = terms
+            .corpus
+            .ancestors(terms.corpus.prefix(account.text, account.computed));
         for part in parts.take_while(|part| part.tokens() > entry.num_computed_tokens) {
             let reached = self.reached.entry(part.segment()).or_default();
             *reached = part.tokens().max(*reached);

@@ -49,7 +49,8 @@ impl Progress {
             self.overtakers.insert(account.order);
         }
         if terms.checks(Invariant::FirstComeFirstServed) {
-            self.latest.resize(self.latest.len().max(rank + 1), Default::default());
+            self.latest
+                .resize(self.latest.len().max(rank + 1), Default::default());
             let [latest, earlier] = &mut self.latest[rank];
             if latest.2 < pass {
                 (*earlier, latest.2) = (*latest, pass);
@@ -79,10 +80,15 @@ impl Progress {
         if !terms.checks(Invariant::NoIdling) {
             return Ok(());
         }
-        let preempts = launch.outputs.iter().any(|output| !output.preempted_req_ids.is_empty());
+        let preempts = launch
+            .outputs
+            .iter()
+            .any(|output| !output.preempted_req_ids.is_empty());
         // Pages that hold KV in transit come back by themselves.
-        let in_transit =
-            launch.outputs.iter().any(|output| output.load.pages_aside > 0 && !output.dummy);
+        let in_transit = launch
+            .outputs
+            .iter()
+            .any(|output| output.load.pages_aside > 0 && !output.dummy);
         self.preempting_passes += u32::from(preempts && !in_transit);
         // Even one token a step brings a request to its next output within this many passes.
         if self.preempting_passes > 2 * self.longest_context + 16 {
@@ -161,12 +167,19 @@ impl Progress {
 fn can_decode(account: &Account, terms: &Terms<'_>) -> bool {
     let known = account.prompt_len
         + account.generated
-        + if terms.contract.overlap { account.promised } else { 0 };
+        + if terms.contract.overlap {
+            account.promised
+        } else {
+            0
+        };
     let has_output = account.generated + account.promised > 0;
     // Whether the token in flight is its last is the scheduler's to know, so either choice is right.
     let ending =
         account.promised > 0 && account.generated + 1 >= account.output_len.min(account.max_tokens);
-    let at_limit = terms.contract.max_model_len.is_some_and(|limit| account.computed + 1 >= limit);
+    let at_limit = terms
+        .contract
+        .max_model_len
+        .is_some_and(|limit| account.computed + 1 >= limit);
     let recomputing = account.in_flight > 0 && account.promised == 0;
     account.state == State::Running
         && has_output

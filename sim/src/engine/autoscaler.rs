@@ -36,7 +36,8 @@ impl Wishes {
     /// The size that the fleet should have, with `open` requests and at least `least` replicas.
     pub fn size(&mut self, autoscaler: &Autoscaler<'_>, now: Nanos, open: u32, least: u32) -> u32 {
         let wanted = (f64::from(open) / autoscaler.target_requests).ceil() as u32;
-        self.0.retain(|&(time, size)| time + autoscaler.scale_down_delay > now && size > wanted);
+        self.0
+            .retain(|&(time, size)| time + autoscaler.scale_down_delay > now && size > wanted);
         self.0.push_back((now, wanted));
         self.0[0].1.min(autoscaler.max_replicas).max(least)
     }

@@ -35,18 +35,25 @@ impl<'a> Padding<'a> {
     const SMALL_TOKENS: u32 = 256;
 
     pub fn new(graphs: &'a Graphs) -> Self {
-        Self { graphs, small: Vec::new() }
+        Self {
+            graphs,
+            small: Vec::new(),
+        }
     }
 
     #[inline]
     fn size_for(&mut self, tokens: u32, has_context: bool) -> Option<u32> {
-        let search =
-            |tokens| self.graphs.size_for(tokens, has_context).filter(|_| self.graphs.padding);
+        let search = |tokens| {
+            self.graphs
+                .size_for(tokens, has_context)
+                .filter(|_| self.graphs.padding)
+        };
         if has_context || tokens > Self::SMALL_TOKENS {
             return search(tokens);
         }
         if tokens as usize >= self.small.len() {
-            self.small.extend((self.small.len() as u32..=tokens).map(search));
+            self.small
+                .extend((self.small.len() as u32..=tokens).map(search));
         }
         self.small[tokens as usize]
     }
@@ -54,9 +61,17 @@ impl<'a> Padding<'a> {
 
 impl Batch {
     pub fn new(ranks: usize) -> Self {
-        let (outputs, shapes) =
-            (vec![SchedulerOutput::default(); ranks], vec![BatchShape::default(); ranks]);
-        Self { outputs, shapes, timing: Timing::default(), counts: Counts::default(), drops: false }
+        let (outputs, shapes) = (
+            vec![SchedulerOutput::default(); ranks],
+            vec![BatchShape::default(); ranks],
+        );
+        Self {
+            outputs,
+            shapes,
+            timing: Timing::default(),
+            counts: Counts::default(),
+            drops: false,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -64,7 +79,9 @@ impl Batch {
     }
 
     pub fn preempts(&self) -> bool {
-        self.outputs.iter().any(|output| !output.preempted_req_ids.is_empty())
+        self.outputs
+            .iter()
+            .any(|output| !output.preempted_req_ids.is_empty())
     }
 
     /// How observers see it, if `replica` scheduled it `at` this time and it has that price.
@@ -72,7 +89,15 @@ impl Batch {
     pub fn launch(&self, replica: u32, at: Nanos, time: StepTime) -> Launch<'_> {
         let (Timing { end, duration, .. }, outputs, shapes) =
             (self.timing, &self.outputs, &self.shapes);
-        Launch { replica, at, end, duration, time, outputs, shapes }
+        Launch {
+            replica,
+            at,
+            end,
+            duration,
+            time,
+            outputs,
+            shapes,
+        }
     }
 
     /// Leaves only the decodes that are `wanted`, and returns whether there were others.

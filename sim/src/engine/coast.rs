@@ -84,7 +84,9 @@ impl Replica<'_> {
                     steps = steps.min(window - entry.num_computed_tokens);
                 }
             }
-            self.coast.growth.push((output.requests() as u32, within_window));
+            self.coast
+                .growth
+                .push((output.requests() as u32, within_window));
         }
         Some(steps)
     }
@@ -110,9 +112,10 @@ impl Replica<'_> {
     fn take_steps(&mut self, most: u32, until: Nanos, run: &mut Run<'_>) -> StepTime {
         let until = until.min(run.result.next_itl_window(self.now));
         let overlap = !self.in_flight.is_empty();
-        let (Some(batch), Clock::Priced(cost)) =
-            (self.in_flight.back_mut().or(self.applied.last_mut()), self.engine.clock)
-        else {
+        let (Some(batch), Clock::Priced(cost)) = (
+            self.in_flight.back_mut().or(self.applied.last_mut()),
+            self.engine.clock,
+        ) else {
             return StepTime::default();
         };
         let (shapes, growth) = (&mut batch.shapes[..], &self.coast.growth[..]);
@@ -125,21 +128,32 @@ impl Replica<'_> {
             }
             match (&mut *shapes, growth) {
                 ([shape], &[growth]) => shape.grow(growth),
-                (shapes, _) => {
-                    shapes.iter_mut().zip(growth).for_each(|(shape, &by)| shape.grow(by))
-                }
+                (shapes, _) => shapes
+                    .iter_mut()
+                    .zip(growth)
+                    .for_each(|(shape, &by)| shape.grow(by)),
             }
             let free = timing.end;
             time = cost.price(shapes);
             timing = Timing::after(free, now, time);
-            let tokens_out = if overlap { timing.launched.max(free) } else { timing.end };
+            let tokens_out = if overlap {
+                timing.launched.max(free)
+            } else {
+                timing.end
+            };
             left -= 1;
-            Some(Nanos(tokens_out.0 - std::mem::replace(&mut now, tokens_out).0))
+            Some(Nanos(
+                tokens_out.0 - std::mem::replace(&mut now, tokens_out).0,
+            ))
         });
         run.result.gaps_from(self.now).add_each(gaps, clients);
         // Each step is scheduled by the end of the one before, so their times add up to the span.
         let steps = most - left;
-        self.totals.add_steps(&batch.counts, steps, timing.end - batch.timing.end.max(self.now));
+        self.totals.add_steps(
+            &batch.counts,
+            steps,
+            timing.end - batch.timing.end.max(self.now),
+        );
         (batch.timing, self.device.last_end) = (timing, timing.end);
         (self.now, self.last_tokens) = (now, now);
         (self.coast.left, self.coast.taken) = (self.coast.left - steps, self.coast.taken + steps);
@@ -149,9 +163,15 @@ impl Replica<'_> {
     /// Tells the scheduler and the clients of the steps that were taken.
     fn settle(&mut self) {
         let steps = std::mem::take(&mut self.coast.taken);
-        let Some(batch) = self.in_flight.back_mut().or(self.applied.last_mut()) else { return };
+        let Some(batch) = self.in_flight.back_mut().or(self.applied.last_mut()) else {
+            return;
+        };
         self.engine.scheduler.skip(&mut batch.outputs, steps);
-        for entry in batch.outputs.iter_mut().flat_map(|output| &mut output.scheduled) {
+        for entry in batch
+            .outputs
+            .iter_mut()
+            .flat_map(|output| &mut output.scheduled)
+        {
             entry.num_computed_tokens += steps;
             let client = &mut self.clients[entry.slot.index()];
             (client.left, client.last_token) = (client.left - steps, self.last_tokens);

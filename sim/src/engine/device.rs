@@ -19,7 +19,11 @@ impl Timing {
     pub fn after(free: Nanos, now: Nanos, time: StepTime) -> Self {
         let launched = now + time.host;
         let end = launched.max(free) + time.device;
-        Self { launched, end, duration: Nanos(end.0 - now.max(free).0) }
+        Self {
+            launched,
+            end,
+            duration: Nanos(end.0 - now.max(free).0),
+        }
     }
 }
 
@@ -50,8 +54,18 @@ impl Device {
             (*free, left) = (ready, left - share);
         }
         // To the last stage, the wait for the others is like the wait for the host.
-        let last = Timing::after(self.last_end, now, StepTime { host: ready - now, device: left });
+        let last = Timing::after(
+            self.last_end,
+            now,
+            StepTime {
+                host: ready - now,
+                device: left,
+            },
+        );
         self.last_end = last.end;
-        Timing { launched: now + time.host, ..last }
+        Timing {
+            launched: now + time.host,
+            ..last
+        }
     }
 }

@@ -72,18 +72,29 @@ impl<'a> Fleet<'a> {
             rentals: Vec::new(),
             in_step: run.has_feedback
                 || (router.reads_load() && router.candidates(engines.len()).is_none()),
-            serving: Pool { loads: Vec::new(), router },
-            prefill: prefill_router.map(|router| Pool { loads: Vec::new(), router }),
+            serving: Pool {
+                loads: Vec::new(),
+                router,
+            },
+            prefill: prefill_router.map(|router| Pool {
+                loads: Vec::new(),
+                router,
+            }),
             ordered: Vec::new(),
             least_replicas: engines.len() as u32,
             autoscaler: autoscaler.map(|autoscaler| (autoscaler, Wishes::default())),
             due: BinaryHeap::new(),
             run,
         };
-        fleet.serving.loads =
-            engines.into_iter().map(|engine| fleet.add(engine, Some(Nanos::ZERO))).collect();
-        let prefill_loads =
-            prefill_engines.into_iter().flatten().map(|engine| fleet.add(engine, None)).collect();
+        fleet.serving.loads = engines
+            .into_iter()
+            .map(|engine| fleet.add(engine, Some(Nanos::ZERO)))
+            .collect();
+        let prefill_loads = prefill_engines
+            .into_iter()
+            .flatten()
+            .map(|engine| fleet.add(engine, None))
+            .collect();
         if let Some(pool) = &mut fleet.prefill {
             pool.loads = prefill_loads;
         }
@@ -93,7 +104,11 @@ impl<'a> Fleet<'a> {
     pub fn run_to_end(mut self) -> Result<RunResult, RunError> {
         while self.run.resume() {
             let next_send = self.run.senders.next_time();
-            let next_event = self.run.events.peek().map_or(Nanos::NEVER, |event| event.0.0);
+            let next_event = self
+                .run
+                .events
+                .peek()
+                .map_or(Nanos::NEVER, |event| event.0.0);
             let next = next_send.min(next_event);
             match self.due.peek() {
                 Some(&Reverse((time, index))) if time < next => {
@@ -114,7 +129,11 @@ impl<'a> Fleet<'a> {
         }
         let (mut result, end) = (
             self.run.result,
-            self.replicas.iter().map(|replica| replica.last_end).max().unwrap_or_default(),
+            self.replicas
+                .iter()
+                .map(|replica| replica.last_end)
+                .max()
+                .unwrap_or_default(),
         );
         for (replica, rental) in self.replicas.iter().zip(self.rentals) {
             result.totals.add(&replica.totals);
@@ -140,7 +159,8 @@ impl<'a> Fleet<'a> {
         let replica = Replica::new(self.replicas.len() as u32, role, engine, self.run.detail);
         let load = replica.load;
         self.replicas.push(replica);
-        self.rentals.push(rented_from.map(|start| start..Nanos::NEVER));
+        self.rentals
+            .push(rented_from.map(|start| start..Nanos::NEVER));
         load
     }
 
@@ -195,7 +215,9 @@ impl<'a> Fleet<'a> {
     }
 
     fn send(&mut self, now: Nanos) -> Result<(), RunError> {
-        let Some(id) = self.run.senders.send() else { return Ok(()) };
+        let Some(id) = self.run.senders.send() else {
+            return Ok(());
+        };
         self.run.result.records[id as usize].sent = now;
         self.dispatch(id, now)
     }
@@ -203,13 +225,22 @@ impl<'a> Fleet<'a> {
     /// Routes a request to the pool that computes its prompt.
     fn dispatch(&mut self, id: RequestId, now: Nanos) -> Result<(), RunError> {
         if !self.in_step {
-            for index in self.serving.router.candidates(self.replicas.len()).into_iter().flatten() {
+            for index in self
+                .serving
+                .router
+                .candidates(self.replicas.len())
+                .into_iter()
+                .flatten()
+            {
                 self.replicas[index].advance(now, &mut self.run)?;
                 self.serving.loads[index] = self.replicas[index].load;
             }
         }
         let index =
-            self.prefill.as_mut().unwrap_or(&mut self.serving).route(id, now, &mut self.run);
+            self.prefill
+                .as_mut()
+                .unwrap_or(&mut self.serving)
+                .route(id, now, &mut self.run);
         let request = &self.run.workload.requests[id as usize];
         self.tell(index, |replica| replica.receive(id, request, now));
         let replica = &mut self.replicas[index];
@@ -220,16 +251,18 @@ impl<'a> Fleet<'a> {
     }
 
     fn handle_event(&mut self) -> Result<(), RunError> {
-        let Some(Reverse((now, event))) = self.run.events.pop() else { return Ok(()) };
+        let Some(Reverse((now, event))) = self.run.events.pop() else {
+            return Ok(());
+        };
         match event {
             Event::Retry(id) => return self.dispatch(id, now),
             Event::Offer(offer) => {
                 let index = self.serving.route(offer.id, now, &mut self.run);
                 self.tell(index, |replica| replica.offer(offer, now));
             }
-            Event::Sent(offer) => {
-                self.tell(offer.source as usize, |replica| replica.sent(offer.pages, now))
-            }
+            Event::Sent(offer) => self.tell(offer.source as usize, |replica| {
+                replica.sent(offer.pages, now)
+            }),
             Event::Loss => {
                 if let Some(index) = self.retire(now) {
                     self.tell(index, |replica| {
@@ -239,7 +272,9 @@ impl<'a> Fleet<'a> {
             }
             Event::Ready(number) => {
                 if let Some(at) = self.ordered.iter().position(|&other| other == number) {
-                    self.serving.loads.push(self.replicas[self.ordered.remove(at) as usize].load);
+                    self.serving
+                        .loads
+                        .push(self.replicas[self.ordered.remove(at) as usize].load);
                 }
             }
             Event::Scale => self.scale(now),
@@ -256,7 +291,9 @@ impl<'a> Fleet<'a> {
     }
 
     fn scale(&mut self, now: Nanos) {
-        let Some((mut autoscaler, mut wishes)) = self.autoscaler.take() else { return };
+        let Some((mut autoscaler, mut wishes)) = self.autoscaler.take() else {
+            return;
+        };
         let open = self.serving.loads.iter().map(|load| load.requests).sum();
         let size = wishes.size(&autoscaler, now, open, self.least_replicas) as usize;
         while self.serving.loads.len() + self.ordered.len() < size
@@ -264,10 +301,15 @@ impl<'a> Fleet<'a> {
         {
             let number = self.add((autoscaler.new_engine)(), Some(now)).replica;
             self.ordered.push(number);
-            self.run.post(now + autoscaler.startup_delay, Event::Ready(number));
+            self.run
+                .post(now + autoscaler.startup_delay, Event::Ready(number));
         }
         for _ in size..self.serving.loads.len() + self.ordered.len() {
-            match self.ordered.pop().and_then(|number| self.rentals[number as usize].as_mut()) {
+            match self
+                .ordered
+                .pop()
+                .and_then(|number| self.rentals[number as usize].as_mut())
+            {
                 Some(rental) => rental.end = now,
                 None => _ = self.retire(now),
             }
@@ -290,8 +332,11 @@ impl Pool<'_> {
             corpus: &workload.corpus,
             session: request.session,
         };
-        let number =
-            self.loads[self.router.route(&routed, &self.loads).min(self.loads.len() - 1)].replica;
+        let number = self.loads[self
+            .router
+            .route(&routed, &self.loads)
+            .min(self.loads.len() - 1)]
+        .replica;
         run.result.records[id as usize].replica = number as u16;
         number as usize
     }

@@ -56,12 +56,18 @@ impl Handoffs {
 impl Replica<'_> {
     /// On a prefill replica: a prompt is computed.
     pub(super) fn hand_off(&mut self, id: RequestId, run: &mut Run<'_>) {
-        let pages =
-            self.engine.scheduler.set_aside(run.workload.requests[id as usize].prompt_len, false);
+        let pages = self
+            .engine
+            .scheduler
+            .set_aside(run.workload.requests[id as usize].prompt_len, false);
         self.load.requests -= 1;
         run.post(
             self.now,
-            Event::Offer(Offer { id, source: self.load.replica, pages: pages.unwrap_or_default() }),
+            Event::Offer(Offer {
+                id,
+                source: self.load.replica,
+                pages: pages.unwrap_or_default(),
+            }),
         );
     }
 
@@ -80,9 +86,15 @@ impl Replica<'_> {
     /// Frees the pages that have been sent, and starts the transfers that can start.
     pub(super) fn exchange(&mut self, run: &mut Run<'_>) {
         self.news = Nanos::NEVER;
-        self.handoffs.sent.drain(..).for_each(|pages| self.engine.scheduler.give_back(pages));
-        while let Some(&offer) =
-            self.handoffs.offers.front().filter(|_| self.handoffs.unadmitted.is_empty())
+        self.handoffs
+            .sent
+            .drain(..)
+            .for_each(|pages| self.engine.scheduler.give_back(pages));
+        while let Some(&offer) = self
+            .handoffs
+            .offers
+            .front()
+            .filter(|_| self.handoffs.unadmitted.is_empty())
         {
             let (request, mut done) = (&run.workload.requests[offer.id as usize], self.now);
             if let Err(reason) = self.output_limits(request) {
@@ -96,7 +108,11 @@ impl Replica<'_> {
                     + Nanos::from_nanos(run.link.nanos_per_token * f64::from(request.prompt_len));
                 run.link.free = done;
                 self.totals.transferred_tokens += u64::from(request.prompt_len);
-                self.inbox.push_back(Incoming { at: done, id: offer.id, pages });
+                self.inbox.push_back(Incoming {
+                    at: done,
+                    id: offer.id,
+                    pages,
+                });
             }
             self.handoffs.offers.pop_front();
             run.post(done, Event::Sent(offer));
@@ -105,6 +121,9 @@ impl Replica<'_> {
 
     /// Lets the prefill replicas free what this one will never take.
     pub(super) fn refuse_offers(&mut self, run: &mut Run<'_>) {
-        self.handoffs.offers.drain(..).for_each(|offer| run.post(self.now, Event::Sent(offer)));
+        self.handoffs
+            .offers
+            .drain(..)
+            .for_each(|offer| run.post(self.now, Event::Sent(offer)));
     }
 }

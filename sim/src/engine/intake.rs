@@ -34,30 +34,46 @@ impl Replica<'_> {
     /// Passes a request that was sent at `now` through the front end.
     pub fn receive(&mut self, id: RequestId, request: &Request, now: Nanos) {
         self.front_end_free = self.front_end_free.max(now) + self.front_end(request).intake;
-        self.inbox.push_back(Incoming { at: self.front_end_free, id, pages: None });
+        self.inbox.push_back(Incoming {
+            at: self.front_end_free,
+            id,
+            pages: None,
+        });
         self.load.requests += 1;
     }
 
     /// When the next arrival, abort or other news is due.
     #[inline]
     pub(super) fn next_input(&self) -> Nanos {
-        let next = self.inbox.front().map_or(Nanos::NEVER, |incoming| incoming.at).min(self.news);
-        self.deadlines.peek().map_or(next, |Reverse((time, ..))| next.min(*time))
+        let next = self
+            .inbox
+            .front()
+            .map_or(Nanos::NEVER, |incoming| incoming.at)
+            .min(self.news);
+        self.deadlines
+            .peek()
+            .map_or(next, |Reverse((time, ..))| next.min(*time))
     }
 
     /// Applies the arrivals that are due, then the aborts.
     pub(super) fn take_inputs(&mut self, run: &mut Run<'_>) {
-        while let Some(&Incoming { id, pages, .. }) =
-            self.inbox.front().filter(|incoming| incoming.at <= self.now)
+        while let Some(&Incoming { id, pages, .. }) = self
+            .inbox
+            .front()
+            .filter(|incoming| incoming.at <= self.now)
         {
             self.inbox.pop_front();
-            pages.into_iter().for_each(|pages| self.engine.scheduler.give_back(pages));
+            pages
+                .into_iter()
+                .for_each(|pages| self.engine.scheduler.give_back(pages));
             if let Err(reason) = self.add(id, run) {
                 self.record_end(id, Outcome::Rejected(reason), run);
             }
         }
-        while let Some(&Reverse((_, id, slot))) =
-            self.deadlines.peek().filter(|Reverse((time, ..))| *time <= self.now)
+        while let Some(&Reverse((_, id, slot))) = self
+            .deadlines
+            .peek()
+            .filter(|Reverse((time, ..))| *time <= self.now)
         {
             self.deadlines.pop();
             let client = &self.clients[slot.index()];
@@ -115,7 +131,11 @@ impl Replica<'_> {
 
     /// The requests that it was given and has not finished.
     pub(super) fn open_requests(&self) -> Vec<RequestId> {
-        let taken_in = self.clients.iter().filter(|client| client.open).map(|client| client.id);
+        let taken_in = self
+            .clients
+            .iter()
+            .filter(|client| client.open)
+            .map(|client| client.id);
         taken_in
             .chain(self.inbox.iter().map(|incoming| incoming.id))
             .chain(self.handoffs.offered())
@@ -125,8 +145,12 @@ impl Replica<'_> {
     fn add(&mut self, id: RequestId, run: &mut Run<'_>) -> Result<(), Rejection> {
         let (workload, sent) = (run.workload, run.result.records[id as usize].sent);
         let mut request = &workload.requests[id as usize];
-        let first_token_only =
-            Request { output_len: 1, max_tokens: 1, max_tokens_is_assumed: false, ..*request };
+        let first_token_only = Request {
+            output_len: 1,
+            max_tokens: 1,
+            max_tokens_is_assumed: false,
+            ..*request
+        };
         if self.role == Role::Prefill {
             request = &first_token_only;
         }
@@ -134,12 +158,16 @@ impl Replica<'_> {
         let output_limit = request.max_tokens.clamp(1, room);
         let is_hidden =
             request.max_tokens_is_assumed && !self.engine.contract.sees_assumed_max_tokens;
-        let max_tokens =
-            if is_hidden { run.longest_assumed_max_tokens.clamp(1, room) } else { output_limit };
+        let max_tokens = if is_hidden {
+            run.longest_assumed_max_tokens.clamp(1, room)
+        } else {
+            output_limit
+        };
         let class = &workload.classes[usize::from(request.class)];
         let scripted = workload.scripts.get(&id).and_then(|script| script.abort_at);
-        let deadline =
-            scripted.or(class.timeout.map(|timeout| sent + timeout)).unwrap_or(Nanos::NEVER);
+        let deadline = scripted
+            .or(class.timeout.map(|timeout| sent + timeout))
+            .unwrap_or(Nanos::NEVER);
         let client = Client {
             id,
             output_len,
@@ -156,12 +184,22 @@ impl Replica<'_> {
         self.path.trace(&workload.corpus, request.answer);
         let (prompt_len, path) = (request.prompt_len, &self.path);
         // A decode replica computes the prompt's last token again, for its logits.
-        let received_tokens = if self.role == Role::Decode { prompt_len - 1 } else { 0 };
-        self.handoffs.unadmitted.extend((self.role == Role::Decode).then_some(id));
+        let received_tokens = if self.role == Role::Decode {
+            prompt_len - 1
+        } else {
+            0
+        };
+        self.handoffs
+            .unadmitted
+            .extend((self.role == Role::Decode).then_some(id));
         let is_scripted =
             self.engine.facts.speculation.is_some() && workload.scripted_acceptance(id).is_some();
         let fate = Fate {
-            tokens: if is_scripted { 0 } else { prompt_len + output_len },
+            tokens: if is_scripted {
+                0
+            } else {
+                prompt_len + output_len
+            },
             // A request comes back to the prefill pool if its decode replica is lost.
             shared_tokens: if self.role == Role::Prefill {
                 u32::MAX
@@ -183,7 +221,12 @@ impl Replica<'_> {
             fate,
         });
         run.observe(|observer| {
-            observer.on_arrival(&Arrival { replica: self.load.replica, at: self.now, id, request })
+            observer.on_arrival(&Arrival {
+                replica: self.load.replica,
+                at: self.now,
+                id,
+                request,
+            })
         });
         Ok(())
     }
@@ -193,11 +236,19 @@ impl Replica<'_> {
         if request.prompt_len == 0 {
             return Err(Rejection::EmptyPrompt);
         }
-        let context_room = self.engine.facts.max_model_len.saturating_sub(request.prompt_len);
+        let context_room = self
+            .engine
+            .facts
+            .max_model_len
+            .saturating_sub(request.prompt_len);
         if context_room == 0 {
             return Err(Rejection::ContextLimit);
         }
-        let output_len = request.output_len.min(request.max_tokens).min(context_room).max(1);
+        let output_len = request
+            .output_len
+            .min(request.max_tokens)
+            .min(context_room)
+            .max(1);
         match self.engine.scheduler.output_room(request.prompt_len) {
             Ok(room) if output_len <= room => Ok(OutputLimits { output_len, room }),
             Err(reason @ (Rejection::TokenBudget | Rejection::QueueFull | Rejection::Policy)) => {
@@ -208,7 +259,11 @@ impl Replica<'_> {
                 let spare_tokens = 2 * self.engine.facts.page_size + 1;
                 let cache_room = self.engine.scheduler.cache_room(request.prompt_len);
                 let fits = output_len + spare_tokens <= cache_room;
-                Err(if fits { Rejection::Policy } else { Rejection::KvPool })
+                Err(if fits {
+                    Rejection::Policy
+                } else {
+                    Rejection::KvPool
+                })
             }
         }
     }
@@ -216,7 +271,10 @@ impl Replica<'_> {
     /// Finds a slot that no batch in flight refers to.
     fn place(&mut self, client: Client) -> Slot {
         let applied = self.passes - self.in_flight.len() as u64;
-        if let Some(&(_, slot)) = self.closed_slots.front().filter(|(passes, _)| *passes <= applied)
+        if let Some(&(_, slot)) = self
+            .closed_slots
+            .front()
+            .filter(|(passes, _)| *passes <= applied)
         {
             self.closed_slots.pop_front();
             self.clients[slot.index()] = client;
@@ -237,8 +295,11 @@ impl Replica<'_> {
         (self.load.requests, self.last_end) = (self.load.requests - 1, record.end);
         run.senders.ended(id, record.end);
         run.observe(|observer| observer.on_finish(id, &record));
-        run.must_yield |=
-            run.has_feedback || run.observers.iter().any(|observer| observer.wants_to_stop());
+        run.must_yield |= run.has_feedback
+            || run
+                .observers
+                .iter()
+                .any(|observer| observer.wants_to_stop());
     }
 
     fn front_end(&self, request: &Request) -> FrontEnd {

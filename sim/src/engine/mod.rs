@@ -107,7 +107,9 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn observe(&mut self, mut event: impl FnMut(&mut dyn Observer)) {
-        self.observers.iter_mut().for_each(|observer| event(*observer));
+        self.observers
+            .iter_mut()
+            .for_each(|observer| event(*observer));
     }
 
     #[inline]
@@ -126,8 +128,10 @@ impl Run<'_> {
     /// Clears `must_yield`, and says whether the run goes on.
     fn resume(&mut self) -> bool {
         if std::mem::take(&mut self.must_yield) {
-            self.result.stopped_early |=
-                self.observers.iter().any(|observer| observer.wants_to_stop());
+            self.result.stopped_early |= self
+                .observers
+                .iter()
+                .any(|observer| observer.wants_to_stop());
         }
         !self.result.stopped_early
     }
@@ -172,12 +176,18 @@ impl<'a> Simulation<'a> {
             (1..=MAX_REPLICAS as usize - self.engines.len()).contains(&pool.engines.len()),
             "a pool has a replica, and a fleet at most {MAX_REPLICAS}"
         );
-        Self { prefill: Some(pool), ..self }
+        Self {
+            prefill: Some(pool),
+            ..self
+        }
     }
 
     /// Lets the fleet grow from its first size, and shrink back.
     pub fn autoscaler(self, autoscaler: Autoscaler<'a>) -> Self {
-        Self { autoscaler: Some(autoscaler), ..self }
+        Self {
+            autoscaler: Some(autoscaler),
+            ..self
+        }
     }
 
     /// Loses the newest replica at `time`, unless it is the only one. It finishes the step in hand,
@@ -200,7 +210,10 @@ impl<'a> Simulation<'a> {
 
     /// Also keeps the gaps between outputs apart by windows of this length, which is above zero.
     pub fn itl_window(self, length: Nanos) -> Self {
-        Self { itl_window: Some(length), ..self }
+        Self {
+            itl_window: Some(length),
+            ..self
+        }
     }
 
     /// Runs until every request has an outcome, or an observer asks to stop.
@@ -216,8 +229,11 @@ impl<'a> Simulation<'a> {
             seed,
             itl_window,
         } = self;
-        let detail =
-            observers.iter().map(|observer| observer.detail()).max().unwrap_or(Detail::Requests);
+        let detail = observers
+            .iter()
+            .map(|observer| observer.detail())
+            .max()
+            .unwrap_or(Detail::Requests);
         let result = RunResult {
             records: vec![Record::default(); workload.requests.len()],
             itl_window,
@@ -233,9 +249,14 @@ impl<'a> Simulation<'a> {
             ),
             senders,
             longest_assumed_max_tokens: workload.longest_assumed_max_tokens(),
-            events: losses.into_iter().map(|time| Reverse((time, Event::Loss))).collect(),
+            events: losses
+                .into_iter()
+                .map(|time| Reverse((time, Event::Loss)))
+                .collect(),
             link: Link {
-                nanos_per_token: prefill.as_ref().map_or(0.0, |pool| pool.link_nanos_per_token),
+                nanos_per_token: prefill
+                    .as_ref()
+                    .map_or(0.0, |pool| pool.link_nanos_per_token),
                 free: Nanos::ZERO,
             },
             observers,

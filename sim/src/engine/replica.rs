@@ -37,7 +37,10 @@ pub struct Replica<'a> {
     pub(super) depth: usize,
     pub(super) in_flight: VecDeque<Box<Batch>>,
     /// Batches that have been applied, the latest last.
-    #[expect(clippy::vec_box, reason = "a batch moves between the two queues in every pass")]
+    #[expect(
+        clippy::vec_box,
+        reason = "a batch moves between the two queues in every pass"
+    )]
     pub(super) applied: Vec<Box<Batch>>,
     pub(super) passes: u64,
     pub(super) coast: Coast,
@@ -86,7 +89,10 @@ impl<'a> Replica<'a> {
             _ => {}
         }
         Self {
-            load: ReplicaLoad { replica: number, requests: 0 },
+            load: ReplicaLoad {
+                replica: number,
+                requests: 0,
+            },
             totals: Totals::default(),
             now: Nanos::ZERO,
             wake: Nanos::NEVER,
@@ -151,14 +157,20 @@ impl<'a> Replica<'a> {
     pub fn finish(&self) -> Result<(), RunError> {
         match self.open_requests() {
             stuck if stuck.is_empty() => Ok(()),
-            stuck => {
-                Err(self.error(Fault::stuck(Invariant::NoDeadlock, "it schedules nothing", stuck)))
-            }
+            stuck => Err(self.error(Fault::stuck(
+                Invariant::NoDeadlock,
+                "it schedules nothing",
+                stuck,
+            ))),
         }
     }
 
     fn error(&self, fault: Fault) -> RunError {
-        RunError { replica: self.load.replica, at: self.now, fault }
+        RunError {
+            replica: self.load.replica,
+            at: self.now,
+            fault,
+        }
     }
 
     fn pass(&mut self, run: &mut Run<'_>) -> Result<(), Fault> {
@@ -225,7 +237,9 @@ impl<'a> Replica<'a> {
             .unwrap_or_else(|| Box::new(Batch::new(self.engine.scheduler.ranks())));
         batch.outputs.iter_mut().for_each(|output| output.clear());
         (self.pass.now, self.pass.wake_at) = (self.now, None);
-        self.engine.scheduler.schedule(&mut self.pass, &mut batch.outputs);
+        self.engine
+            .scheduler
+            .schedule(&mut self.pass, &mut batch.outputs);
         if let Some(fault) = self.pass.fault.take() {
             return Err(fault);
         }
@@ -246,13 +260,18 @@ impl<'a> Replica<'a> {
         }
         batch.measure(self.sliding_window, &mut self.padding);
         let mut time = StepTime::default();
-        batch.timing = Timing { launched: self.now, end: self.now, duration: Nanos::ZERO };
+        batch.timing = Timing {
+            launched: self.now,
+            end: self.now,
+            duration: Nanos::ZERO,
+        };
         if !batch.is_empty() {
             if let Clock::Priced(cost) = self.engine.clock {
                 time = cost.price(&batch.shapes);
                 batch.timing = self.device.run(self.now, time);
             }
-            self.totals.add_steps(&batch.counts, 1, batch.timing.duration);
+            self.totals
+                .add_steps(&batch.counts, 1, batch.timing.duration);
         }
         if batch.counts.has_context || batch.preempts() {
             self.count_admissions(&batch, run);
@@ -263,7 +282,9 @@ impl<'a> Replica<'a> {
         // Observers have seen the batch by now, so a report can show it.
         for output in &batch.outputs {
             let tokens = output.total_num_scheduled_tokens;
-            self.engine.contract.check_limits(tokens, output.requests(), output.load.running)?;
+            self.engine
+                .contract
+                .check_limits(tokens, output.requests(), output.load.running)?;
         }
         let (has_tokens, preempts) = (!batch.is_empty(), batch.preempts());
         (self.now, self.passes) = (batch.timing.launched, self.passes + 1);
@@ -285,7 +306,11 @@ impl<'a> Replica<'a> {
                 .filter(|copy| copy.from_host)
                 .map(|copy| u64::from(copy.tokens))
                 .sum::<u64>();
-            for entry in output.scheduled.iter().filter(|entry| entry.phase == Phase::New) {
+            for entry in output
+                .scheduled
+                .iter()
+                .filter(|entry| entry.phase == Phase::New)
+            {
                 if self.role == Role::Decode {
                     self.handoffs.admitted(entry.id);
                     continue;
@@ -304,8 +329,11 @@ impl<'a> Replica<'a> {
     fn watch_progress(&mut self, has_tokens: bool, preempts: bool) -> Result<(), Fault> {
         let stalled = !has_tokens && self.in_flight.iter().all(|batch| batch.is_empty());
         let wake_at = self.pass.wake_at.filter(|&time| stalled && time > self.now);
-        self.empty_passes =
-            if stalled && !preempts && wake_at.is_none() { self.empty_passes + 1 } else { 0 };
+        self.empty_passes = if stalled && !preempts && wake_at.is_none() {
+            self.empty_passes + 1
+        } else {
+            0
+        };
         if let Some(time) = wake_at {
             self.wake = time;
         } else if self.empty_passes >= EMPTY_PASSES {
@@ -326,7 +354,9 @@ impl<'a> Replica<'a> {
 
     fn apply_oldest(&mut self, run: &mut Run<'_>) {
         self.awaits_result = false;
-        let Some(batch) = self.in_flight.pop_front() else { return };
+        let Some(batch) = self.in_flight.pop_front() else {
+            return;
+        };
         let observed = run.detail > Detail::Loads;
         self.emitted.clear();
         let mut sampler = Sampler {
@@ -347,7 +377,9 @@ impl<'a> Replica<'a> {
         self.engine.scheduler.update(&batch.outputs, &mut sampler);
         let Sampler { in_step, any, .. } = sampler;
         if in_step > 0 {
-            run.result.gaps_from(self.last_tokens).add(self.now - self.last_tokens, in_step);
+            run.result
+                .gaps_from(self.last_tokens)
+                .add(self.now - self.last_tokens, in_step);
         }
         if any || in_step > 0 {
             (self.last_tokens, self.fruitless_passes) = (self.now, 0);
@@ -356,7 +388,8 @@ impl<'a> Replica<'a> {
         if observed {
             let scheduler = &self.engine.scheduler;
             self.free_pages.clear();
-            self.free_pages.extend((0..scheduler.ranks()).map(|rank| scheduler.free_pages(rank)));
+            self.free_pages
+                .extend((0..scheduler.ranks()).map(|rank| scheduler.free_pages(rank)));
             let update = Update {
                 replica: self.load.replica,
                 at: self.now,

@@ -65,7 +65,11 @@ impl Sampler<'_> {
     /// Samples for an entry that reached its last known token, and sends the tokens.
     #[inline(always)]
     pub fn sample(&mut self, entry: &Scheduled) -> Sample {
-        let tokens = if entry.drafts > 0 { self.verify(entry) } else { 1 };
+        let tokens = if entry.drafts > 0 {
+            self.verify(entry)
+        } else {
+            1
+        };
         let client = &mut self.clients[entry.slot.index()];
         client.left -= tokens;
         let ends = client.left == 0;
@@ -77,7 +81,12 @@ impl Sampler<'_> {
         }
         if let Some(emitted) = &mut self.emitted {
             let gap = (last_token != Nanos::NEVER).then(|| self.now - last_token);
-            emitted.push(Emitted { id: entry.id, rank: self.rank, tokens, gap });
+            emitted.push(Emitted {
+                id: entry.id,
+                rank: self.rank,
+                tokens,
+                gap,
+            });
         }
         Sample { tokens, ends }
     }
@@ -89,7 +98,9 @@ impl Sampler<'_> {
         match last_token {
             Some(time) if requests > 0 => {
                 self.any = true;
-                self.result.gaps_from(time).add(self.now - time, requests.into());
+                self.result
+                    .gaps_from(time)
+                    .add(self.now - time, requests.into());
             }
             _ => self.in_step += u64::from(requests),
         }
@@ -116,7 +127,9 @@ impl Sampler<'_> {
         if last_token == Nanos::NEVER {
             self.result.records[id as usize].first_token = self.now;
         } else {
-            self.result.gaps_from(last_token).add(self.now - last_token, 1);
+            self.result
+                .gaps_from(last_token)
+                .add(self.now - last_token, 1);
         }
     }
 
@@ -130,7 +143,9 @@ impl Sampler<'_> {
         client.verified += 1;
         let accepted = match self.workload.scripted_acceptance(entry.id) {
             Some(cycle) => cycle[round as usize % cycle.len()],
-            None => self.acceptance.accepted(Draws::new(self.seed, entry.id), round),
+            None => self
+                .acceptance
+                .accepted(Draws::new(self.seed, entry.id), round),
         };
         let accepted = accepted.min(drafts);
         self.totals.drafts += u64::from(drafts);

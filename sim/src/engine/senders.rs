@@ -31,8 +31,11 @@ impl<'a> Senders<'a> {
         {
             let (mut latest, mut timed) = (FxHashMap::default(), Vec::new());
             for (id, request) in (0..).zip(requests) {
-                let previous =
-                    if request.session > 0 { latest.insert(request.session, id) } else { None };
+                let previous = if request.session > 0 {
+                    latest.insert(request.session, id)
+                } else {
+                    None
+                };
                 match previous.filter(|_| request.follow_up) {
                     Some(previous) => _ = follow_ups.insert(previous, id),
                     None => timed.push(id),
@@ -41,7 +44,9 @@ impl<'a> Senders<'a> {
             timed.sort_by_key(|&id| requests[id as usize].arrival);
             order = Some(timed);
         }
-        let fresh_clients = workload.max_concurrency.map_or(u32::MAX, |limit| limit.max(1));
+        let fresh_clients = workload
+            .max_concurrency
+            .map_or(u32::MAX, |limit| limit.max(1));
         Self {
             workload,
             order,
@@ -61,8 +66,13 @@ impl<'a> Senders<'a> {
     /// When the next request is sent, as far as is known yet.
     pub fn next_time(&self) -> Nanos {
         let idle = self.idle_since.peek().map_or(Nanos::NEVER, |since| since.0);
-        let client_free = if self.fresh_clients > 0 { Nanos::ZERO } else { idle };
-        self.earliest().map_or(Nanos::NEVER, |(time, _)| time.max(client_free))
+        let client_free = if self.fresh_clients > 0 {
+            Nanos::ZERO
+        } else {
+            idle
+        };
+        self.earliest()
+            .map_or(Nanos::NEVER, |(time, _)| time.max(client_free))
     }
 
     /// Sends that request.
@@ -87,8 +97,10 @@ impl<'a> Senders<'a> {
             self.idle_since.push(Reverse(time));
         }
         if let Some(next) = self.follow_ups.get(&id) {
-            self.released
-                .push(Reverse((time + self.workload.requests[*next as usize].arrival, *next)));
+            self.released.push(Reverse((
+                time + self.workload.requests[*next as usize].arrival,
+                *next,
+            )));
         }
     }
 
@@ -97,10 +109,16 @@ impl<'a> Senders<'a> {
             Some(order) => *order.get(self.next)?,
             None => self.next as RequestId,
         };
-        self.workload.requests.get(id as usize).map(|request| (request.arrival, id))
+        self.workload
+            .requests
+            .get(id as usize)
+            .map(|request| (request.arrival, id))
     }
 
     fn earliest(&self) -> Option<(Nanos, RequestId)> {
-        self.next_timed().into_iter().chain(self.released.peek().map(|released| released.0)).min()
+        self.next_timed()
+            .into_iter()
+            .chain(self.released.peek().map(|released| released.0))
+            .min()
     }
 }

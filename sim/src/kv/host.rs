@@ -58,7 +58,9 @@ impl HostTier {
     }
 
     fn stored(&mut self, path: &Path, tokens: u32) -> u32 {
-        let node = self.tree.descend(path, tokens - tokens % self.page_size, false);
+        let node = self
+            .tree
+            .descend(path, tokens - tokens % self.page_size, false);
         self.tree[node].end
     }
 
@@ -91,7 +93,9 @@ impl HostTier {
         // Its last pages are the likeliest to be new, so that a refusal comes quickly.
         let pages = pages(path, start..end, page).rev();
         let held = writer.pinned.len();
-        writer.pinned.extend(pages.filter(|page| !pinned.contains(page)).take(room + 1));
+        writer
+            .pinned
+            .extend(pages.filter(|page| !pinned.contains(page)).take(room + 1));
         if writer.pinned.len() - held > room {
             writer.pinned.truncate(held);
             return self.capacity_tokens / page;
@@ -104,9 +108,14 @@ impl HostTier {
 
     /// Lets the pages that a request has pinned be read and evicted.
     pub fn unpin(&mut self, slot: Slot, path: &Path) {
-        let writer = self.writers.get_mut(slot.index()).filter(|writer| !writer.pinned.is_empty());
+        let writer = self
+            .writers
+            .get_mut(slot.index())
+            .filter(|writer| !writer.pinned.is_empty());
         if let Some(Writer { written, pinned }) = writer {
-            pinned.drain(..).for_each(|page| _ = self.pinned.remove(&page));
+            pinned
+                .drain(..)
+                .for_each(|page| _ = self.pinned.remove(&page));
             let written = *written;
             self.store(path, written);
         }

@@ -26,7 +26,10 @@ pub struct Due {
 }
 
 impl Due {
-    const NEVER: Self = Self { grow: u32::MAX, publish: u32::MAX };
+    const NEVER: Self = Self {
+        grow: u32::MAX,
+        publish: u32::MAX,
+    };
 }
 
 /// One rank's pages and prefix cache.

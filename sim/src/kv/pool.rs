@@ -21,7 +21,12 @@ pub struct PagePool {
 
 impl PagePool {
     pub fn new(total: u32) -> Self {
-        Self { free: total, tracked: false, used: 0, returned: Vec::new() }
+        Self {
+            free: total,
+            tracked: false,
+            used: 0,
+            returned: Vec::new(),
+        }
     }
 
     pub fn track(&mut self) {
@@ -68,10 +73,15 @@ impl PagePool {
 
 /// The ids of some of a table's pages, or none if they are not tracked.
 pub fn ids_at(ids: &[PageId], pages: std::ops::Range<u32>) -> &[PageId] {
-    ids.get(pages.start as usize..pages.end as usize).unwrap_or_default()
+    ids.get(pages.start as usize..pages.end as usize)
+        .unwrap_or_default()
 }
 
 /// Takes the ids from index `at` on out of a list, which is empty if they are not tracked.
 pub fn split_ids(ids: &mut Vec<PageId>, at: u32) -> Vec<PageId> {
-    if ids.is_empty() { Vec::new() } else { ids.split_off(at as usize) }
+    if ids.is_empty() {
+        Vec::new()
+    } else {
+        ids.split_off(at as usize)
+    }
 }

@@ -68,7 +68,9 @@ pub struct Routing<'a> {
 impl<'a> Routing<'a> {
     /// Takes the request at the front of the queue. It must then be assigned.
     pub fn pop(&mut self) -> Option<&'a Sequence> {
-        self.queue.pop_front().map(|slot| &self.sequences[slot.index()])
+        self.queue
+            .pop_front()
+            .map(|slot| &self.sequences[slot.index()])
     }
 
     /// How many requests are still queued.

@@ -139,7 +139,11 @@ impl Cruise {
         // Four at a time is nearly twice as fast.
         let whole = slots.as_chunks::<4>().0.iter();
         let whole = 4 * whole.take_while(|four| four.iter().all(is_member)).count();
-        whole + slots[whole..].iter().take_while(|slot| is_member(slot)).count()
+        whole
+            + slots[whole..]
+                .iter()
+                .take_while(|slot| is_member(slot))
+                .count()
     }
 
     /// The pages that the members hold beyond their tables.
@@ -172,7 +176,11 @@ impl Cruise {
         let (fate, tokens) = (self.seats[slot.index()].fate, self.rules.decode_tokens());
         let stop = fate.tokens.saturating_sub(2 * tokens);
         // All get their tokens at the same times, so it must last have run when the others did.
-        let ago = if self.members.is_empty() { 1 } else { self.history.trailing_zeros() };
+        let ago = if self.members.is_empty() {
+            1
+        } else {
+            self.history.trailing_zeros()
+        };
         let is_steady = match self.rules.drafts {
             0 => due.grow.wrapping_sub(position + 1) < self.page_size,
             _ => {
@@ -194,9 +202,17 @@ impl Cruise {
         }
         let (lead, grow, verified) = (i64::from(position) - self.tick, due.grow, sequence.verified);
         let phase = (self.phase + (grow - position - 1)) % self.page_size;
-        let seat = Seat { fate, lead, stop, grow, phase, verified };
+        let seat = Seat {
+            fate,
+            lead,
+            stop,
+            grow,
+            phase,
+            verified,
+        };
         let later = |other: &Slot| self.seats[other.index()].landing() > seat.landing();
-        self.members.insert(self.members.partition_point(later), slot);
+        self.members
+            .insert(self.members.partition_point(later), slot);
         (self.seats[slot.index()], self.is_member[slot.index()]) = (seat, true);
         self.new_pages[phase as usize] += 1;
         self.next.requests += 1;
@@ -226,12 +242,19 @@ impl Cruise {
         if self.members.is_empty() || ticks == 0 {
             return;
         }
-        let (cycles, rest) =
-            if ticks == 1 { (0, 1) } else { (ticks / self.page_size, ticks % self.page_size) };
+        let (cycles, rest) = if ticks == 1 {
+            (0, 1)
+        } else {
+            (ticks / self.page_size, ticks % self.page_size)
+        };
         let mut pages = cycles * self.next.requests;
         for _ in 0..rest {
             pages += self.new_pages[self.phase as usize];
-            self.phase = if self.phase + 1 == self.page_size { 0 } else { self.phase + 1 };
+            self.phase = if self.phase + 1 == self.page_size {
+                0
+            } else {
+                self.phase + 1
+            };
         }
         cache.set_aside(pages);
         self.pages += pages;
@@ -255,14 +278,23 @@ impl Cruise {
         }
         cache.set_aside(pages - self.pages);
         (self.pages, self.tick) = (pages, self.tick + 1);
-        Unlisted { requests, drafts: requests * (tokens - 1), longest_kv, kv_tokens }
+        Unlisted {
+            requests,
+            drafts: requests * (tokens - 1),
+            longest_kv,
+            kv_tokens,
+        }
     }
 
     /// Ends a pass. Members that did not run in it may have to land.
     #[inline]
     pub fn end_pass(&mut self, sequences: &mut [Sequence], cache: &mut impl KvCache) {
         // A position counts the drafts in flight, so with drafts a pause would change it.
-        let longest = if self.rules.drafts > 0 { 0 } else { LONGEST_PAUSE };
+        let longest = if self.rules.drafts > 0 {
+            0
+        } else {
+            LONGEST_PAUSE
+        };
         if !self.members.is_empty() && self.history.trailing_zeros() > longest {
             self.land_all(sequences, cache);
         }
@@ -286,13 +318,18 @@ impl Cruise {
     #[inline]
     pub fn repeats(&self, lists_others: bool) -> u32 {
         let landing = |slot: &Slot| self.seats[slot.index()].landing();
-        let Some((first, rest)) = self.members.split_last() else { return u32::MAX };
+        let Some((first, rest)) = self.members.split_last() else {
+            return u32::MAX;
+        };
         if !self.ran(1) || self.waits_since.is_some() {
             return 0;
         }
         // Under overlap its last token may be left in flight. It then loses its place in the
         // batch, which matters only among those that end together.
-        let alone = !lists_others && rest.last().is_none_or(|next| landing(next) > landing(first));
+        let alone = !lists_others
+            && rest
+                .last()
+                .is_none_or(|next| landing(next) > landing(first));
         (landing(first) - self.tick) as u32 + u32::from(self.rules.overlap && alone)
     }
 
@@ -300,9 +337,15 @@ impl Cruise {
     #[inline]
     pub fn land_due(&mut self, sequences: &mut [Sequence], cache: &mut impl KvCache) {
         loop {
-            let unordered = if self.rules.drafts > 0 { 0 } else { self.len().saturating_sub(1) };
+            let unordered = if self.rules.drafts > 0 {
+                0
+            } else {
+                self.len().saturating_sub(1)
+            };
             let is_due = |&at: &usize| self.seats[self.members[at].index()].landing() <= self.tick;
-            let Some(index) = (unordered..self.len()).find(is_due) else { return };
+            let Some(index) = (unordered..self.len()).find(is_due) else {
+                return;
+            };
             self.land_at(index, sequences, cache);
         }
     }
@@ -323,11 +366,16 @@ impl Cruise {
         for slot in members.iter().filter(|_| ran && self.rules.drafts > 0) {
             let mut seat = self.seats[slot.index()];
             seat.lead = i64::from(self.last_fed(&seat)) - (self.tick - 1);
-            self.seats[slot.index()] = Seat { verified: seat.verified - 1, ..seat };
+            self.seats[slot.index()] = Seat {
+                verified: seat.verified - 1,
+                ..seat
+            };
         }
         (self.tick, self.history) = (self.tick - i64::from(ran), self.history & !1);
         self.next = Unlisted::default();
-        members.iter().for_each(|slot| self.catch_up(&mut sequences[slot.index()], cache));
+        members
+            .iter()
+            .for_each(|slot| self.catch_up(&mut sequences[slot.index()], cache));
         members.retain(|_| ran);
         members
     }
@@ -336,7 +384,10 @@ impl Cruise {
     fn land_at(&mut self, index: usize, sequences: &mut [Sequence], cache: &mut impl KvCache) {
         let slot = self.members.remove(index);
         let (seat, sequence) = (&self.seats[slot.index()], &mut sequences[slot.index()]);
-        let pages = seat.pages_to(self.last_fed(seat) + self.rules.decode_tokens(), self.page_size);
+        let pages = seat.pages_to(
+            self.last_fed(seat) + self.rules.decode_tokens(),
+            self.page_size,
+        );
         cache.give_back(pages);
         self.pages -= pages;
         self.next.requests -= 1;
@@ -353,7 +404,9 @@ impl Cruise {
     /// Brings up to date a request that has left `members`. The pages that it grew by must be free.
     #[inline(always)]
     fn catch_up(&mut self, sequence: &mut Sequence, cache: &mut impl KvCache) {
-        let Sequence { id, slot, epoch, .. } = *sequence;
+        let Sequence {
+            id, slot, epoch, ..
+        } = *sequence;
         let (seat, rules) = (self.seats[slot.index()], self.rules);
         self.is_member[slot.index()] = false;
         self.new_pages[seat.phase as usize] -= 1;
@@ -361,15 +414,25 @@ impl Cruise {
             return;
         }
         // The cache hears of its last tick and its last result, as it would have.
-        let (fed, ago, tokens) =
-            (self.last_fed(&seat), self.history.trailing_zeros(), rules.decode_tokens());
+        let (fed, ago, tokens) = (
+            self.last_fed(&seat),
+            self.history.trailing_zeros(),
+            rules.decode_tokens(),
+        );
         sequence.move_to(fed, self.is_flying(ago + 1), rules);
-        sequence.grow(tokens, cache).expect("its pages were set aside");
+        sequence
+            .grow(tokens, cache)
+            .expect("its pages were set aside");
         sequence.move_to(seat.position(self.tick), self.is_flying(1), rules);
         sequence.confirm(cache);
         (sequence.pass, sequence.verified) = (self.pass.wrapping_sub(ago), seat.verified);
         let (generated, verified) = (sequence.generated, seat.verified);
-        self.credits.push(Credit { slot, generated, verified, last_token: self.waits_since });
+        self.credits.push(Credit {
+            slot,
+            generated,
+            verified,
+            last_token: self.waits_since,
+        });
         if self.is_flying(1) {
             self.landed.push(Scheduled {
                 id,

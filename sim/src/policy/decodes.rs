@@ -10,7 +10,11 @@ impl<C: KvCache> Step<'_, C> {
     /// and does at one that has anything else to do or lacks a page. Returns how many it scheduled.
     #[inline]
     pub fn schedule_decodes(&mut self, slots: &[Slot]) -> usize {
-        if self.rules.drafts > 0 { 0 } else { self.schedule_decodes_or(slots, |_, _| u32::MAX) }
+        if self.rules.drafts > 0 {
+            0
+        } else {
+            self.schedule_decodes_or(slots, |_, _| u32::MAX)
+        }
     }
 
     /// Like [`schedule_decodes`](Self::schedule_decodes), but each gets its drafts too.
@@ -39,7 +43,11 @@ impl<C: KvCache> Step<'_, C> {
     /// That of a cruising request is worked out, and holds until the decodes are scheduled.
     #[inline(always)]
     pub fn progress(&self, slot: Slot) -> Sequence {
-        if self.cruise.has(slot) { self.cruise.progress(self[slot]) } else { self[slot] }
+        if self.cruise.has(slot) {
+            self.cruise.progress(self[slot])
+        } else {
+            self[slot]
+        }
     }
 
     /// The pages that cruising requests hold and their tables do not show. They count as set aside.
@@ -93,7 +101,11 @@ impl<C: KvCache> Step<'_, C> {
             }
             let is_plain = sequence.is_plain_decode(self.rules);
             if !(is_plain && self.cruise.join(sequence)) {
-                let tokens = if is_plain { most } else { otherwise(self, slot) };
+                let tokens = if is_plain {
+                    most
+                } else {
+                    otherwise(self, slot)
+                };
                 if tokens > most {
                     break;
                 }
@@ -120,7 +132,13 @@ impl<C: KvCache> Step<'_, C> {
     fn list_decodes(&mut self, slots: &[Slot]) -> usize {
         // The same call twice: with the constant spelled out, the usual case compiles to little.
         match self.rules.drafts {
-            0 => self.list_with(slots, Rules { drafts: 0, ..self.rules }),
+            0 => self.list_with(
+                slots,
+                Rules {
+                    drafts: 0,
+                    ..self.rules
+                },
+            ),
             _ => self.list_with(slots, self.rules),
         }
     }

@@ -77,7 +77,10 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
 
     /// Sets the ascending row counts from which `suggested_bucket` is chosen.
     pub fn with_row_buckets(self, row_buckets: Vec<u32>) -> Self {
-        Self { row_buckets, ..self }
+        Self {
+            row_buckets,
+            ..self
+        }
     }
 
     fn route(&mut self) {
@@ -92,10 +95,12 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             let (sequence, rank) = (&mut self.sequences[slot.index()], &mut self.ranks[index]);
             sequence.rank = Some(index as u16);
             rank.cache.add(slot, &self.paths[slot.index()]);
-            rank.cache.note_private(slot, self.fates[slot.index()].shared_tokens);
+            rank.cache
+                .note_private(slot, self.fates[slot.index()].shared_tokens);
             rank.cruise.add(slot, self.fates[slot.index()]);
             rank.policy.add(sequence);
-            rank.roster.add(slot, self.loads[index].requests, &self.sequences);
+            rank.roster
+                .add(slot, self.loads[index].requests, &self.sequences);
         }
     }
 
@@ -107,7 +112,13 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
         output: &'a mut SchedulerOutput,
         context_allowed: bool,
     ) -> (&'a mut P, Step<'a, C>) {
-        let Rank { policy, cache, host, cruise, .. } = &mut self.ranks[index];
+        let Rank {
+            policy,
+            cache,
+            host,
+            cruise,
+            ..
+        } = &mut self.ranks[index];
         let (sequences, load) = (&mut self.sequences[..], &mut self.loads[index]);
         let (rules, number) = (self.rules, self.passes);
         (
@@ -131,13 +142,19 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
     #[inline]
     fn load(&self, index: usize) -> Load {
         let (cache, load) = (&self.ranks[index].cache, self.loads[index]);
-        let unassigned = if index == 0 { self.queue.len() as u32 } else { 0 };
+        let unassigned = if index == 0 {
+            self.queue.len() as u32
+        } else {
+            0
+        };
         Load {
             running: load.running,
             waiting: load.requests - load.running + unassigned,
             free_pages: cache.free_pages(),
             total_pages: cache.total_pages(),
-            pages_aside: cache.pages_aside().saturating_sub(self.ranks[index].cruise.pages()),
+            pages_aside: cache
+                .pages_aside()
+                .saturating_sub(self.ranks[index].cruise.pages()),
         }
     }
 
@@ -150,8 +167,11 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
         }
         if self.reports_pages {
             rank.cache.describe(output);
-            output.suggested_bucket =
-                self.row_buckets.iter().copied().find(|&rows| rows >= load.running);
+            output.suggested_bucket = self
+                .row_buckets
+                .iter()
+                .copied()
+                .find(|&rows| rows >= load.running);
             output.async_scheduling = self.rules.overlap;
         }
     }
@@ -164,11 +184,15 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
 
     fn report_pages(&mut self) {
         self.reports_pages = true;
-        self.ranks.iter_mut().for_each(|rank| rank.cache.track_pages());
+        self.ranks
+            .iter_mut()
+            .for_each(|rank| rank.cache.track_pages());
     }
 
     fn output_room(&self, prompt_len: u32) -> Result<u32, Rejection> {
-        self.ranks[0].policy.output_room(prompt_len, &self.ranks[0].cache)
+        self.ranks[0]
+            .policy
+            .output_room(prompt_len, &self.ranks[0].cache)
     }
 
     fn cache_room(&self, prompt_len: u32) -> u32 {
@@ -176,8 +200,10 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn add(&mut self, request: &NewRequest<'_>) {
-        let (index, sequence) =
-            (request.slot.index(), Sequence::new(request, self.arrivals, self.rules.max_model_len));
+        let (index, sequence) = (
+            request.slot.index(),
+            Sequence::new(request, self.arrivals, self.rules.max_model_len),
+        );
         if index >= self.sequences.len() {
             self.sequences.resize(index + 1, sequence);
             self.paths.resize(index + 1, Path::default());
@@ -189,7 +215,8 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         if self.coordinator.queues_by_priority() {
             let is_ahead =
                 |slot: &Slot| self.sequences[slot.index()].priority <= request.class.priority;
-            self.queue.insert(self.queue.partition_point(is_ahead), request.slot);
+            self.queue
+                .insert(self.queue.partition_point(is_ahead), request.slot);
         } else {
             self.queue.push_back(request.slot);
         }
@@ -202,7 +229,10 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
             return self.ranks[index].end(sequence, &self.paths, &mut self.loads[index]);
         }
         self.ranks[0].finished.push(sequence.id);
-        self.queue.iter().position(|&queued| queued == slot).and_then(|at| self.queue.remove(at));
+        self.queue
+            .iter()
+            .position(|&queued| queued == slot)
+            .and_then(|at| self.queue.remove(at));
         sequence.reset(Status::Finished);
     }
 
@@ -286,19 +316,34 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
 
     fn add_host_tier(&mut self, tokens: u32) -> bool {
         let tier = HostTier::new(tokens, self.page_size, self.offloading);
-        self.ranks.iter_mut().for_each(|rank| rank.host = Some(tier.clone()));
+        self.ranks
+            .iter_mut()
+            .for_each(|rank| rank.host = Some(tier.clone()));
         self.ranks[0].cache.total_pages() > 0
     }
 
     fn set_aside(&mut self, tokens: u32, whole: bool) -> Option<PagesAside> {
-        let (rank, Rank { policy, cache, cruise, roster, .. }) =
-            (0..).zip(&mut self.ranks).max_by_key(|(_, rank)| rank.cache.free_pages())?;
+        let (
+            rank,
+            Rank {
+                policy,
+                cache,
+                cruise,
+                roster,
+                ..
+            },
+        ) = (0..)
+            .zip(&mut self.ranks)
+            .max_by_key(|(_, rank)| rank.cache.free_pages())?;
         let mut running = roster.running(&self.sequences);
         // The tables of cruising requests do not show what they have had of the promise.
-        let promised = policy.promised_pages(&mut running, cache).saturating_sub(cruise.pages());
+        let promised = policy
+            .promised_pages(&mut running, cache)
+            .saturating_sub(cruise.pages());
         let free = cache.free_pages().saturating_sub(promised);
-        let pages =
-            Some(cache.pages_for(tokens)).filter(|&pages| !whole || pages <= free)?.min(free);
+        let pages = Some(cache.pages_for(tokens))
+            .filter(|&pages| !whole || pages <= free)?
+            .min(free);
         cache.set_aside(pages);
         Some(PagesAside { rank, pages })
     }
@@ -311,7 +356,10 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         let willing = |rank: &&mut Rank<P, C>| {
             rank.policy.lets_decodes_cruise() && rank.cache.can_defer_growth() && !rank.pins()
         };
-        self.ranks.iter_mut().filter(willing).for_each(|rank| rank.cruise.allow());
+        self.ranks
+            .iter_mut()
+            .filter(willing)
+            .for_each(|rank| rank.cruise.allow());
     }
 
     fn take_credit(&mut self, slot: Slot) -> Option<Credit> {

@@ -89,5 +89,9 @@ pub trait Policy<C: KvCache = BlockCache> {
 
 /// Removes `slot` from a policy's list, keeping the order of the rest. Returns whether it was there.
 pub fn remove_slot(slots: &mut Vec<Slot>, slot: Slot) -> bool {
-    slots.iter().position(|&other| other == slot).map(|index| slots.remove(index)).is_some()
+    slots
+        .iter()
+        .position(|&other| other == slot)
+        .map(|index| slots.remove(index))
+        .is_some()
 }

@@ -28,13 +28,17 @@ impl Roster {
     pub fn add(&mut self, slot: Slot, open: u32, sequences: &[Sequence]) {
         self.0.push((slot, sequences[slot.index()].order));
         if self.0.len() > 2 * open as usize + 64 {
-            self.0.retain(|entry| Self::find(entry, sequences).is_some());
+            self.0
+                .retain(|entry| Self::find(entry, sequences).is_some());
         }
     }
 
     /// Those that hold pages.
     pub fn running<'a>(&self, sequences: &'a [Sequence]) -> impl Iterator<Item = &'a Sequence> {
-        let open = self.0.iter().filter_map(|entry| Self::find(entry, sequences));
+        let open = self
+            .0
+            .iter()
+            .filter_map(|entry| Self::find(entry, sequences));
         open.filter(|sequence| sequence.status.is_running())
     }
 
@@ -70,7 +74,13 @@ impl<P: Policy<C>, C: KvCache> Rank<P, C> {
                     epoch: sequence.epoch,
                     ..*entry
                 };
-                self.apply(sequence, &decode, Rules { drafts: 0, ..rules }, paths, sampler)
+                self.apply(
+                    sequence,
+                    &decode,
+                    Rules { drafts: 0, ..rules },
+                    paths,
+                    sampler,
+                )
             } else {
                 self.apply(sequence, entry, rules, paths, sampler)
             };
@@ -119,9 +129,17 @@ impl<P: Policy<C>, C: KvCache> Rank<P, C> {
 
     /// Moves on by that many repeats, but for the result of the last dummy.
     pub fn skip(&mut self, output: &SchedulerOutput, passes: u32, sequences: &mut [Sequence]) {
-        let Self { policy, cache, cruise, .. } = self;
+        let Self {
+            policy,
+            cache,
+            cruise,
+            ..
+        } = self;
         cruise.repeat(passes - 1, cache);
-        let mut listed = output.scheduled.iter().map(|entry| &sequences[entry.slot.index()]);
+        let mut listed = output
+            .scheduled
+            .iter()
+            .map(|entry| &sequences[entry.slot.index()]);
         policy.skip(passes, &mut listed, cache);
         if output.dummy {
             cache.hold_dummy();

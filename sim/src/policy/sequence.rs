@@ -173,14 +173,29 @@ impl Sequence {
         let (start, samples, drafts) = (self.computed, drafts.is_some(), drafts.unwrap_or(0));
         self.computed += tokens;
         self.in_flight += tokens;
-        self.status = if samples { Status::Decoding } else { Status::Prefilling };
+        self.status = if samples {
+            Status::Decoding
+        } else {
+            Status::Prefilling
+        };
         (self.drafts, self.pass) = (0, number);
         if samples && rules.overlap {
             self.promised += 1 + u32::from(drafts);
             self.drafts = rules.drafts;
         }
-        let Self { id, slot, epoch, .. } = *self;
-        Scheduled { id, slot, num_computed_tokens: start, tokens, drafts, phase, samples, epoch }
+        let Self {
+            id, slot, epoch, ..
+        } = *self;
+        Scheduled {
+            id,
+            slot,
+            num_computed_tokens: start,
+            tokens,
+            drafts,
+            phase,
+            samples,
+            epoch,
+        }
     }
 
     /// Tells the cache of the tokens that a result has confirmed, if it wants to hear of them.

@@ -21,7 +21,11 @@ pub(super) struct Rules {
 impl Rules {
     pub fn new(facts: &EngineFacts) -> Self {
         let drafts = facts.drafts().min(u8::MAX.into()) as u8;
-        Self { overlap: facts.overlap, max_model_len: facts.max_model_len, drafts }
+        Self {
+            overlap: facts.overlap,
+            max_model_len: facts.max_model_len,
+            drafts,
+        }
     }
 
     /// The tokens of a plain decode: the last that was sampled, and all the drafts.
@@ -108,11 +112,13 @@ impl<C: KvCache> Step<'_, C> {
     pub fn lookup(&mut self, slot: Slot) -> Hit {
         let sequence = &self.sequences[slot.index()];
         let cached = self.cache.lookup(sequence);
-        let in_host = self
-            .host
-            .as_mut()
-            .map_or(0, |host| host.lookup(&self.paths[slot.index()], sequence.tokens() - 1));
-        Hit { cached, copied: in_host.max(sequence.received).saturating_sub(cached) }
+        let in_host = self.host.as_mut().map_or(0, |host| {
+            host.lookup(&self.paths[slot.index()], sequence.tokens() - 1)
+        });
+        Hit {
+            cached,
+            copied: in_host.max(sequence.received).saturating_sub(cached),
+        }
     }
 
     /// The most tokens that a request could run now.
@@ -136,7 +142,9 @@ impl<C: KvCache> Step<'_, C> {
     /// does not foresee an end by length.
     #[inline]
     pub fn pending_tokens(&self, slot: Slot) -> u32 {
-        self[slot].pending().min((self.rules.max_model_len - 1).saturating_sub(self[slot].computed))
+        self[slot]
+            .pending()
+            .min((self.rules.max_model_len - 1).saturating_sub(self[slot].computed))
     }
 
     /// Puts a request's next `tokens` in the batch, and takes the pages that they need.
@@ -170,7 +178,9 @@ impl<C: KvCache> Step<'_, C> {
             return 0;
         }
         let scheduled = &mut self.output.scheduled;
-        let Some(index) = scheduled.iter().rposition(|entry| entry.slot == slot) else { return 0 };
+        let Some(index) = scheduled.iter().rposition(|entry| entry.slot == slot) else {
+            return 0;
+        };
         let entry = scheduled.remove(index);
         self.output.total_num_scheduled_tokens -= entry.tokens;
         sequence.computed -= entry.tokens;
@@ -253,11 +263,13 @@ impl<C: KvCache> Step<'_, C> {
         }
         sequence.due = self.cache.admit(sequence, start, tokens)?;
         let from_host = std::mem::take(&mut sequence.received) < start;
-        self.output.copies.extend((hit.copied > 0).then_some(KvCopy {
-            id: sequence.id,
-            tokens: hit.copied,
-            from_host,
-        }));
+        self.output
+            .copies
+            .extend((hit.copied > 0).then_some(KvCopy {
+                id: sequence.id,
+                tokens: hit.copied,
+                from_host,
+            }));
         (sequence.computed, sequence.drafts) = (start, self.rules.drafts);
         self.load.running += 1;
         let entry = sequence.run(tokens, phase, self.rules, self.number);
@@ -285,7 +297,12 @@ impl<C: KvCache> Step<'_, C> {
     pub(super) fn pin_offloads(&mut self) {
         if let Some(host) = self.host.as_mut().filter(|host| host.pins()) {
             let pin = |entry: &Scheduled| host.pin(entry, &self.paths[entry.slot.index()]);
-            let scanned = self.output.scheduled.iter().map(pin).fold(0, u32::saturating_add);
+            let scanned = self
+                .output
+                .scheduled
+                .iter()
+                .map(pin)
+                .fold(0, u32::saturating_add);
             self.output.scanned_host_pages = scanned;
         }
     }
@@ -317,14 +334,20 @@ impl<C: KvCache> Step<'_, C> {
                 format!("with {tokens} tokens, but has only {left} left to compute"),
             )
         };
-        self.fault(invariant, format!("request {} is scheduled {reason}", sequence.id));
+        self.fault(
+            invariant,
+            format!("request {} is scheduled {reason}", sequence.id),
+        );
         Ok(())
     }
 
     /// Ends the run with a violation, unless this pass has one already.
     #[cold]
     pub fn fault(&mut self, invariant: Invariant, explanation: String) {
-        self.pass.fault.get_or_insert(Fault { invariant, explanation });
+        self.pass.fault.get_or_insert(Fault {
+            invariant,
+            explanation,
+        });
     }
 }
 

@@ -46,8 +46,15 @@ pub fn measure(
 ) -> Result<Answer, Error> {
     refuse_idle_flags(options, engine)?;
     let deployment = options.resolve()?;
-    checks.check_steps.then(|| Dense::of(&deployment)).transpose()?;
-    let published = checks.check_published.as_deref().map(published::read_folder).transpose()?;
+    checks
+        .check_steps
+        .then(|| Dense::of(&deployment))
+        .transpose()?;
+    let published = checks
+        .check_published
+        .as_deref()
+        .map(published::read_folder)
+        .transpose()?;
     let out = common.out_dir(deployment.profile().path.iter().chain(&checks.measurements));
     if common.writes_files() {
         out.check([PROFILE_FILE, TIMINGS_FILE, PAGE_FILE])?;
@@ -56,8 +63,13 @@ pub fn measure(
     let plan_for = |card: &Card, gpus| -> Result<_, Error> {
         let sheet = data_sheet(card, options.gpu.is_some().then(|| deployment.profile()))?;
         let mut plan = Plan::new(&deployment, &sheet, gpus);
-        checks.check_steps.then(|| plan.add_steps(&deployment)).transpose()?;
-        published.map(|rows| plan.add_published(&rows)).transpose()?;
+        checks
+            .check_steps
+            .then(|| plan.add_steps(&deployment))
+            .transpose()?;
+        published
+            .map(|rows| plan.add_published(&rows))
+            .transpose()?;
         Ok((sheet, plan))
     };
     let (calibration, plan, notes) = match &checks.measurements {
@@ -69,8 +81,15 @@ pub fn measure(
                 let problem = "has none of this model's shapes; calibrate for it on the GPU";
                 return Err(Error::file(path, problem));
             }
-            let note = format!("{lacking} of the {} shapes were never timed.", plan.jobs.len());
-            (Calibration::new(sheet, journal), plan, Vec::from_iter((lacking > 0).then_some(note)))
+            let note = format!(
+                "{lacking} of the {} shapes were never timed.",
+                plan.jobs.len()
+            );
+            (
+                Calibration::new(sheet, journal),
+                plan,
+                Vec::from_iter((lacking > 0).then_some(note)),
+            )
         }
         None => {
             let gpu = Gpu::open(deployment.gpus())?;
@@ -89,8 +108,12 @@ pub fn measure(
     let mut comparisons = calibration.against_published(&plan);
     comparisons.extend(calibration.against_steps(&plan, &deployment)?);
     let notes = [plan.notes.clone(), notes, calibration.notes()].concat();
-    let report =
-        Report { calibration: &calibration, fit: &fit, comparisons: &comparisons, notes: &notes };
+    let report = Report {
+        calibration: &calibration,
+        fit: &fit,
+        comparisons: &comparisons,
+        notes: &notes,
+    };
     let mut text = report.text();
     if common.writes_files() {
         let mut table = Vec::new();
@@ -103,11 +126,18 @@ pub fn measure(
         ]);
         out.commit(&files, Vec::new())?;
         let (page, profile) = (out.path(PAGE_FILE), out.path(PROFILE_FILE));
-        text += &format!("\nReport: {}\nUse it with: --gpu {}", page.display(), profile.display());
+        text += &format!(
+            "\nReport: {}\nUse it with: --gpu {}",
+            page.display(),
+            profile.display()
+        );
     }
     let document = || json!({"profile": fit.profile, "checks": comparisons, "notes": notes});
     common.print(document, || text)?;
-    Ok(comparisons.iter().all(|comparison| comparison.passed).into())
+    Ok(comparisons
+        .iter()
+        .all(|comparison| comparison.passed)
+        .into())
 }
 
 fn refuse_idle_flags(options: &DeploymentOptions, engine: &EngineOptions) -> Result<(), Error> {
@@ -144,7 +174,9 @@ fn data_sheet(card: &Card, given: Option<&Profile>) -> Result<DataSheet, Error> 
 fn run(gpu: &Gpu, sheet: DataSheet, plan: &Plan, journal: Journal) -> Result<Calibration, Error> {
     let (all, name) = (plan.jobs.len(), &gpu.card().name);
     let known = all - journal.lacking(&plan.jobs);
-    say(&format!("Timing {all} shapes on {name}; {known} are known from before."));
+    say(&format!(
+        "Timing {all} shapes on {name}; {known} are known from before."
+    ));
     let (progress, mut done) = (Progress::new(all as u64, "shapes"), 0usize);
     let is_log = !std::io::stderr().is_terminal();
     Ok(Calibration::measure(gpu, sheet, plan, journal, |_| {

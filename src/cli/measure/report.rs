@@ -21,7 +21,11 @@ pub struct Report<'a> {
 impl Report<'_> {
     pub fn text(&self) -> String {
         let checks = (!self.comparisons.is_empty()).then(|| self.checks().text());
-        let parts = [Some(self.fit.table().text()), checks, Some(self.steadiness() + "\n")];
+        let parts = [
+            Some(self.fit.table().text()),
+            checks,
+            Some(self.steadiness() + "\n"),
+        ];
         let parts: Vec<_> = parts.into_iter().flatten().collect();
         parts.join("\n") + &remarks("Note", self.notes.to_vec())
     }
@@ -29,41 +33,55 @@ impl Report<'_> {
     pub fn files(&self) -> Result<Vec<OutFile>, Error> {
         let journal = &self.calibration.journal;
         let mut page = Page::new(format!("A profile of {}", journal.card().name));
-        page.lead(format!("Measured on {}. {}", journal.date(), self.steadiness()));
+        page.lead(format!(
+            "Measured on {}. {}",
+            journal.date(),
+            self.steadiness()
+        ));
         self.notes.iter().for_each(|note| _ = page.warning(note));
         self.fit.add_to(&mut page)?;
         let mut pairs = Table::new(["check", "work", "reference_us", "time_us", "difference_pct"]);
         let mut figures = Vec::new();
         for (index, comparison) in self.comparisons.iter().enumerate() {
-            let points =
-                comparison.pairs.iter().map(|pair| (pair.reference_us, pair.difference_pct()));
+            let points = comparison
+                .pairs
+                .iter()
+                .map(|pair| (pair.reference_us, pair.difference_pct()));
             let chart = Chart::new(
                 comparison.name,
                 Axis::log("Reference (µs)"),
                 Axis::linear("Difference (%)"),
             );
             figures.push(
-                chart.series(Series::scatter("", points)).figure(&format!("check-{}", index + 1)),
+                chart
+                    .series(Series::scatter("", points))
+                    .figure(&format!("check-{}", index + 1)),
             );
             for pair in &comparison.pairs {
                 let figures = [pair.reference_us, pair.time_us, pair.difference_pct()]
                     .map(|x| format!("{x:.2}"));
                 pairs.row(
-                    [comparison.name.to_owned(), describe(&pair.work)].into_iter().chain(figures),
+                    [comparison.name.to_owned(), describe(&pair.work)]
+                        .into_iter()
+                        .chain(figures),
                 );
             }
         }
         if !self.comparisons.is_empty() {
             page.section("Checks").table(self.checks()).figures(figures);
         }
-        page.section("Small kernels, launches and copies").table(self.others());
+        page.section("Small kernels, launches and copies")
+            .table(self.others());
         let pairs = (!pairs.is_empty()).then(|| OutFile::new(CHECKS_FILE, pairs.csv()));
         Ok(page.files().into_iter().chain(pairs).collect())
     }
 
     fn steadiness(&self) -> String {
-        let spreads: Vec<_> =
-            self.calibration.by(Method::Burst).map(|one| one.spread_pct).collect();
+        let spreads: Vec<_> = self
+            .calibration
+            .by(Method::Burst)
+            .map(|one| one.spread_pct)
+            .collect();
         let [median, p90] = [0.5, 0.9].map(|share| pct(quantile(&spreads, share)));
         let ratio = optional(self.calibration.sustained_ratio(), |ratio| fixed(ratio, 2));
         format!(
@@ -73,8 +91,9 @@ impl Report<'_> {
     }
 
     fn checks(&self) -> Table {
-        let mut table =
-            Table::new(["Check", "Shapes", "Median", "Limit", "Worst", "Limit", "Result"]);
+        let mut table = Table::new([
+            "Check", "Shapes", "Median", "Limit", "Worst", "Limit", "Result",
+        ]);
         for check in self.comparisons {
             let figures = [
                 check.median_pct,
@@ -84,7 +103,12 @@ impl Report<'_> {
             ];
             let result = if check.passed { "met" } else { "missed" };
             let opening = [check.name.to_owned(), count(check.pairs.len() as u64)];
-            table.row(opening.into_iter().chain(figures.map(pct)).chain([result.to_owned()]));
+            table.row(
+                opening
+                    .into_iter()
+                    .chain(figures.map(pct))
+                    .chain([result.to_owned()]),
+            );
         }
         table
     }
@@ -92,7 +116,13 @@ impl Report<'_> {
     /// The measurements that have no place in a timings table.
     fn others(&self) -> Table {
         let mut table = Table::new(["Work", "Time (µs)", "Spread", "GB/s"]);
-        for &Measurement { job, time_us, spread_pct, .. } in self.calibration.by(Method::Burst) {
+        for &Measurement {
+            job,
+            time_us,
+            spread_pct,
+            ..
+        } in self.calibration.by(Method::Burst)
+        {
             let rate = match job.work {
                 Work::Read { bytes } | Work::Upload { bytes } | Work::Download { bytes } => {
                     Some(f64::from(bytes) / time_us / 1e3)
@@ -117,7 +147,9 @@ fn pct(value: Option<f64>) -> String {
 
 /// Its entry in the journal, without JSON's punctuation.
 fn describe(work: &Work) -> String {
-    let json = serde_json::to_string(work).unwrap_or_default().replace(['"', '{', '}'], "");
+    let json = serde_json::to_string(work)
+        .unwrap_or_default()
+        .replace(['"', '{', '}'], "");
     let unnested = ["kernel:", "model:", "batch:", "heads:"]
         .iter()
         .fold(json, |text, key| text.replace(key, ""));

@@ -6,7 +6,11 @@ use dryserve::{Registry, Scenario};
 use super::scenario;
 
 fn command(scenario: &Scenario) -> Option<String> {
-    let traffic = Traffic { longest_prompt: 20_000, longest_context: 21_000, ..Traffic::default() };
+    let traffic = Traffic {
+        longest_prompt: 20_000,
+        longest_context: 21_000,
+        ..Traffic::default()
+    };
     dryserve::plan::launch_command(scenario, &Registry::default(), traffic).unwrap()
 }
 
@@ -76,6 +80,9 @@ fn a_model_name_stays_one_word() {
     let model = folder.to_str().unwrap();
     let command = command(&Scenario::from_args(["--model", model]).unwrap()).unwrap();
     let script = format!("vllm() {{ printf %s \"$2\"; }}\n{command}");
-    let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+    let output = std::process::Command::new("sh")
+        .args(["-c", &script])
+        .output()
+        .unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), model);
 }

@@ -14,20 +14,33 @@ const PINNED: &str =
     "--tp 1 --policy vllm --router round-robin --max-num-batched-tokens 8192 --max-num-seqs 1024";
 
 fn one_pool() -> Options {
-    Options { pools: Some(1), ..Options::default() }
+    Options {
+        pools: Some(1),
+        ..Options::default()
+    }
 }
 
 fn no_model_error() -> Options {
-    Options { model_error: Some(0.0), ..one_pool() }
+    Options {
+        model_error: Some(0.0),
+        ..one_pool()
+    }
 }
 
 fn max_rate() -> Options {
-    Options { max_rate: true, ..Options::default() }
+    Options {
+        max_rate: true,
+        ..Options::default()
+    }
 }
 
 /// Runs a candidate's fleet with some flags replaced.
 fn rerun(fleet: &Candidate, flags: &str) -> Run {
-    let args = fleet.run_args.iter().map(String::as_str).chain(flags.split_whitespace());
+    let args = fleet
+        .run_args
+        .iter()
+        .map(String::as_str)
+        .chain(flags.split_whitespace());
     dryserve::run(&Scenario::from_args(args).unwrap(), &Registry::default()).unwrap()
 }
 
@@ -46,7 +59,10 @@ fn assert_says(plan: &Plan, words: &str) {
 fn a_rate_is_sustained_however_short_the_sample() {
     let load = format!("--request-rate 20 --random-output-len 600 {PINNED}");
     for length in ["", "--num-prompts 60"] {
-        let plan = plan(&format!("{load} {length} --slo p99_ttft_ms=60000"), &no_model_error());
+        let plan = plan(
+            &format!("{load} {length} --slo p99_ttft_ms=60000"),
+            &no_model_error(),
+        );
         for fleet in [plan.best.unwrap(), plan.bare_minimum.unwrap()] {
             let long = rerun(&fleet, "--num-prompts 30000 --seed 77");
             assert!(long.meets_targets() && long.summary.request_throughput > Some(19.0));
@@ -57,7 +73,10 @@ fn a_rate_is_sustained_however_short_the_sample() {
 
 #[test]
 fn a_plan_with_no_length_simulates_many_times_its_longest_request() {
-    let plan = plan(&format!("--request-rate 30 --random-output-len 800 {PINNED}"), &one_pool());
+    let plan = plan(
+        &format!("--request-rate 30 --random-output-len 800 {PINNED}"),
+        &one_pool(),
+    );
     let summary = &plan.best.unwrap().summary;
     let longest_s = summary["p99_e2el_ms"].as_f64().unwrap() / 1000.0;
     assert!(summary["duration"].as_f64().unwrap() > 10.0 * longest_s);
@@ -70,12 +89,18 @@ fn the_winner_holds_on_seeds_that_the_bare_minimum_misses() {
         --random-range-ratio 0.8 --burstiness 0.3 --slo p99_ttft_ms=700";
     let plan = plan(&format!("{load} {PINNED}"), &no_model_error());
     let held = |fleet: &Candidate| {
-        (500..520).filter(|seed| rerun(fleet, &format!("--seed {seed}")).meets_targets()).count()
+        (500..520)
+            .filter(|seed| rerun(fleet, &format!("--seed {seed}")).meets_targets())
+            .count()
     };
     assert_eq!(held(plan.best.as_ref().unwrap()), 20);
     assert!(held(plan.bare_minimum.as_ref().unwrap()) < 18);
     assert!(
-        plan.text().lines().nth(3).unwrap().starts_with("The bare minimum, with no margin, is")
+        plan.text()
+            .lines()
+            .nth(3)
+            .unwrap()
+            .starts_with("The bare minimum, with no margin, is")
     );
 }
 
@@ -84,12 +109,24 @@ fn the_winner_holds_with_the_models_error_and_zero_drops_that_margin() {
     let load = "--request-rate 100 --num-prompts 1000 --burstiness inf --random-output-len 20";
     let flags = format!("{load} {PINNED} --slo p99_ttft_ms=400");
     let holds_if_slower = |fleet: &Candidate| {
-        let slowdown = Slowdown { prefill: 0.6, decode: 0.6 };
-        let job = Job { slowdown, ..Job::new(&fleet.scenario) };
+        let slowdown = Slowdown {
+            prefill: 0.6,
+            decode: 0.6,
+        };
+        let job = Job {
+            slowdown,
+            ..Job::new(&fleet.scenario)
+        };
         let outcome = Local::new(&Registry::default()).run_one(&job).unwrap();
         outcome.finished().unwrap().judgement.meets_targets()
     };
-    let wide = plan(&flags, &Options { model_error: Some(0.6), ..one_pool() });
+    let wide = plan(
+        &flags,
+        &Options {
+            model_error: Some(0.6),
+            ..one_pool()
+        },
+    );
     assert!(holds_if_slower(wide.best.as_ref().unwrap()));
     let none = plan(&flags, &no_model_error()).best.unwrap();
     assert!(!holds_if_slower(&none));
@@ -105,7 +142,13 @@ fn a_kind_of_deployment_with_no_measured_error_gets_the_wider_margin() {
     };
     let (known, unknown) = (margin("--gpu h100"), margin("--gpu l40s"));
     assert!(known.measured_on_this_kind && !unknown.measured_on_this_kind);
-    assert_eq!(unknown.slowdown, Slowdown { prefill: 0.36, decode: 0.14 });
+    assert_eq!(
+        unknown.slowdown,
+        Slowdown {
+            prefill: 0.36,
+            decode: 0.14
+        }
+    );
     assert!(known.slowdown.prefill > 0.0 && known.slowdown.prefill < 0.36);
 }
 
@@ -115,7 +158,11 @@ fn the_margins_can_make_another_kind_of_fleet_the_cheapest() {
     let load = "--request-rate 0.05 --burstiness inf --num-prompts 40 --random-output-len 50 --policy vllm";
     let alone = dryserve::run(&scenario(load), &Registry::default()).unwrap();
     let limit_ms = alone.summary.p99_tpot_ms.unwrap() * 1.1;
-    let options = Options { model_error: Some(0.2), max_gpus: Some(4), ..one_pool() };
+    let options = Options {
+        model_error: Some(0.2),
+        max_gpus: Some(4),
+        ..one_pool()
+    };
     let plan = plan(&format!("{load} --slo p99_tpot_ms={limit_ms}"), &options);
     assert_eq!(plan.bare_minimum.unwrap().gpus, 1);
     let best = plan.best.unwrap();
@@ -142,8 +189,16 @@ fn the_targets_hold_at_the_peak_of_a_longer_load() {
 fn a_daily_pattern_with_no_length_is_sized_for_its_peak() {
     let load =
         format!("--random-input-len 2000 --random-output-len 20 {PINNED} --slo p99_ttft_ms=60000");
-    let gpus = |rate: &str| plan(&format!("{load} {rate}"), &no_model_error()).best.unwrap().gpus;
-    assert_eq!(gpus("--request-rate 25 --rate-pattern 1,5,1,1"), gpus("--request-rate 62.5"));
+    let gpus = |rate: &str| {
+        plan(&format!("{load} {rate}"), &no_model_error())
+            .best
+            .unwrap()
+            .gpus
+    };
+    assert_eq!(
+        gpus("--request-rate 25 --rate-pattern 1,5,1,1"),
+        gpus("--request-rate 62.5")
+    );
 }
 
 /// Sessions of six turns, whose contexts no longer fit the KV cache once a backlog opens many.
@@ -167,11 +222,16 @@ fn the_highest_rate_of_sessions_is_one_that_lasts_and_recovers() {
     let rate = highest_rate(&plan(&load, &max_rate()));
     let repeated = |rate: f64| {
         let flags = format!("{load} --repeat 30 --request-rate {rate}");
-        dryserve::run(&scenario(&flags), &Registry::default()).unwrap().summary
+        dryserve::run(&scenario(&flags), &Registry::default())
+            .unwrap()
+            .summary
     };
     assert_eq!(repeated(rate).overloaded, Some(false));
     let under_backlog = repeated(1000.0).request_throughput.unwrap();
-    assert!((0.85 * under_backlog..under_backlog).contains(&rate), "{rate} {under_backlog}");
+    assert!(
+        (0.85 * under_backlog..under_backlog).contains(&rate),
+        "{rate} {under_backlog}"
+    );
 }
 
 #[test]
@@ -180,30 +240,55 @@ fn classes_with_their_own_loads_are_sustained_too() {
     let classes =
         format!("--class name=a,request_rate=3,{lengths} --class name=b,request_rate=1,{lengths}");
     let of_mix = highest_rate(&plan(&classes, &max_rate()));
-    let of_one = highest_rate(&plan("--num-prompts 3000 --random-output-len 300", &max_rate()));
-    assert!((of_mix / of_one - 1.0).abs() < 0.05, "{of_mix} against {of_one}");
+    let of_one = highest_rate(&plan(
+        "--num-prompts 3000 --random-output-len 300",
+        &max_rate(),
+    ));
+    assert!(
+        (of_mix / of_one - 1.0).abs() < 0.05,
+        "{of_mix} against {of_one}"
+    );
 
-    let busy =
-        format!("{classes} --rate-scale {} {PINNED} --slo p99_ttft_ms=60000", of_one * 1.5 / 4.0);
+    let busy = format!(
+        "{classes} --rate-scale {} {PINNED} --slo p99_ttft_ms=60000",
+        of_one * 1.5 / 4.0
+    );
     assert_eq!(plan(&busy, &one_pool()).best.unwrap().gpus, 2);
 }
 
 #[test]
 fn no_fleet_passes_behind_a_concurrency_cap_that_holds_the_rate_back() {
     let load = "--request-rate 200 --num-prompts 1000 --max-concurrency 16 --random-output-len 50";
-    let plan = plan(&format!("{load} {PINNED}"), &Options { max_gpus: Some(8), ..one_pool() });
+    let plan = plan(
+        &format!("{load} {PINNED}"),
+        &Options {
+            max_gpus: Some(8),
+            ..one_pool()
+        },
+    );
     assert!(plan.best.is_none() && plan.bare_minimum.is_none());
     assert_says(&plan, "--max-concurrency holds back");
-    assert!(plan.warnings.iter().any(|warning| warning.contains("--max-concurrency 16")));
+    assert!(
+        plan.warnings
+            .iter()
+            .any(|warning| warning.contains("--max-concurrency 16"))
+    );
 }
 
 #[test]
 fn a_context_limit_that_cuts_outputs_never_wins_and_the_one_that_does_is_named() {
     let load = "--request-rate 5 --num-prompts 100 --random-input-len 100 --random-output-len 200";
     let vary = ["max_model_len=200,400", "gpu_memory_utilization=0.8"];
-    let options = Options { vary: vary.map(|axis| axis.parse().unwrap()).into(), ..one_pool() };
+    let options = Options {
+        vary: vary.map(|axis| axis.parse().unwrap()).into(),
+        ..one_pool()
+    };
     let plan = plan(&format!("{load} {PINNED}"), &options);
-    assert!(plan.candidates.iter().all(|fleet| fleet.scenario.engine.max_model_len == Some(400)));
+    assert!(
+        plan.candidates
+            .iter()
+            .all(|fleet| fleet.scenario.engine.max_model_len == Some(400))
+    );
     assert_says(&plan, "context limit 400");
     assert_says(&plan, "gpu_memory_utilization=0.8");
 }
@@ -211,8 +296,14 @@ fn a_context_limit_that_cuts_outputs_never_wins_and_the_one_that_does_is_named()
 #[test]
 fn a_context_limit_under_the_longest_request_misses_however_loose_the_targets() {
     let load = "--num-prompts 100 --request-rate 2 --random-range-ratio 0.5 --max-model-len 1500";
-    let options = Options { max_gpus: Some(4), ..Options::default() };
-    let plan = plan(&format!("{load} --tp 1 --policy vllm --slo median_ttft_ms=1000"), &options);
+    let options = Options {
+        max_gpus: Some(4),
+        ..Options::default()
+    };
+    let plan = plan(
+        &format!("{load} --tp 1 --policy vllm --slo median_ttft_ms=1000"),
+        &options,
+    );
     assert!(plan.best.is_none());
     assert_says(&plan, "the context limit of 1,500 tokens is under the load");
 }
@@ -222,11 +313,23 @@ fn a_limit_that_the_launch_command_must_set_is_in_the_headline_and_holds_every_r
     let planned = |input_len: u32| {
         let load = format!("--num-prompts 20 --request-rate 0.1 --random-input-len {input_len}");
         let flags = format!("{load} {PINNED} --num-gpu-blocks-override 640 --slo p99_ttft_ms=9000");
-        plan(&flags, &Options { max_gpus: Some(2), ..one_pool() })
+        plan(
+            &flags,
+            &Options {
+                max_gpus: Some(2),
+                ..one_pool()
+            },
+        )
     };
     let fits = planned(5000);
     assert_says(&fits, "context limit 9,216");
-    assert!(fits.evidence.unwrap().launch.unwrap().contains("--max-model-len 9216"));
+    assert!(
+        fits.evidence
+            .unwrap()
+            .launch
+            .unwrap()
+            .contains("--max-model-len 9216")
+    );
     // These fit the KV cache of 10,240 tokens, but the launched engine would refuse them.
     assert!(planned(9500).best.is_none());
 }

@@ -33,11 +33,21 @@ fn plan(flags: &str, options: &Options) -> Plan {
 
 /// The exit status and the JSON of `dryserve run` with a candidate's arguments, and more.
 fn rerun(candidate: &Value, more: &[&str]) -> (Option<i32>, Value) {
-    let args = candidate["run_args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap());
-    let args: Vec<_> =
-        ["run", "--json"].into_iter().chain(args).chain(more.iter().copied()).collect();
+    let args = candidate["run_args"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|arg| arg.as_str().unwrap());
+    let args: Vec<_> = ["run", "--json"]
+        .into_iter()
+        .chain(args)
+        .chain(more.iter().copied())
+        .collect();
     let output = dryserve_in(repository(), &args);
-    (output.status.code(), serde_json::from_slice(&output.stdout).unwrap())
+    (
+        output.status.code(),
+        serde_json::from_slice(&output.stdout).unwrap(),
+    )
 }
 
 /// `run` gives the candidate's own figures, and finds that it meets the targets.
@@ -63,7 +73,11 @@ fn a_trace_is_priced_as_text_by_plan_and_by_run() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("trace.csv");
     let rows: String = (0..60).map(|index| format!("{index},500,200\n")).collect();
-    fs::write(&path, format!("arrived_at,num_prefill_tokens,num_decode_tokens\n{rows}")).unwrap();
+    fs::write(
+        &path,
+        format!("arrived_at,num_prefill_tokens,num_decode_tokens\n{rows}"),
+    )
+    .unwrap();
     let flags = "plan --json --model=qwen3-30b-a3b --gpu=h100 --tp=1 --slo=p99_tpot_ms=50";
     for load in ["--trace=", "--class=name=chat,trace="] {
         let load = format!("{load}{}", path.display());
@@ -92,8 +106,16 @@ fn the_winner_meets_every_target_and_one_replica_under_the_bare_minimum_does_not
     let error = &plan["model_error"];
     assert!(error["measured"] == true && error["slowdown"]["decode"].as_f64() > Some(0.0));
     let count = |key: &str| plan["search"][key].as_u64().unwrap();
-    let parts = ["pruned_by_memory", "pruned_by_bounds", "pruned_by_cost", "presumed_to_miss"];
-    assert_eq!(count("fleets"), count("simulated") + parts.map(count).iter().sum::<u64>());
+    let parts = [
+        "pruned_by_memory",
+        "pruned_by_bounds",
+        "pruned_by_cost",
+        "presumed_to_miss",
+    ];
+    assert_eq!(
+        count("fleets"),
+        count("simulated") + parts.map(count).iter().sum::<u64>()
+    );
     let gpus = |case: usize| plan["what_if"][case]["fleet"]["gpus"].as_u64().unwrap();
     assert!(
         gpus(2) >= 3 * best["gpus"].as_u64().unwrap()
@@ -114,7 +136,11 @@ fn without_prices_each_gpu_type_gets_its_smallest_fleet_and_none_is_called_cheap
         [&plan["best"]["gpu"], &plan["best"]["usd_per_hour"]],
         [&json!("b200"), &Value::Null]
     );
-    let a100 = plan["candidates"].as_array().unwrap().iter().find(|fleet| fleet["gpu"] == "a100");
+    let a100 = plan["candidates"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|fleet| fleet["gpu"] == "a100");
     assert_passes(a100.unwrap());
     assert!(!plan["answer"].as_str().unwrap().contains("cheapest"));
 }
@@ -124,9 +150,13 @@ fn a_flag_that_is_given_pins_its_choice() {
     let pins = "--tp 2 --policy sglang --router power-of-two --max-num-seqs 50 --max-num-batched-tokens 3000 --replicas 6";
     let plan = plan(&format!("{BUSY} {pins}"), &Options::default());
     assert_eq!(plan.search.fleets, 1);
-    let expected =
-        scenario(&format!("{BUSY} {pins} --gpu h100 --slo p99_ttft_ms=1000 --slo p99_tpot_ms=50"));
-    assert_eq!(Scenario::from_args(plan.best.unwrap().run_args).unwrap(), expected);
+    let expected = scenario(&format!(
+        "{BUSY} {pins} --gpu h100 --slo p99_ttft_ms=1000 --slo p99_tpot_ms=50"
+    ));
+    assert_eq!(
+        Scenario::from_args(plan.best.unwrap().run_args).unwrap(),
+        expected
+    );
 }
 
 #[test]
@@ -138,7 +168,10 @@ fn two_pools_win_where_prompts_must_never_hold_up_a_token() {
     assert_eq!(best.gpus, best.replicas + best.prefill_replicas.unwrap());
     assert_passes(&json!(best));
     let launch = plan.evidence.unwrap().launch.unwrap();
-    assert!(launch.contains("kv_producer") && launch.contains("kv_consumer"), "{launch}");
+    assert!(
+        launch.contains("kv_producer") && launch.contains("kv_consumer"),
+        "{launch}"
+    );
 }
 
 #[test]
@@ -148,7 +181,15 @@ fn each_class_gets_its_own_share_within_its_own_targets() {
     );
     let replicas = |share: f64| {
         let flags = format!("{flags} --attainment paid={share}");
-        let best = plan(&flags, &Options { pools: Some(1), ..Options::default() }).best.unwrap();
+        let best = plan(
+            &flags,
+            &Options {
+                pools: Some(1),
+                ..Options::default()
+            },
+        )
+        .best
+        .unwrap();
         assert!(best.summary["classes"][0]["attainment"].as_f64() >= Some(share));
         assert!(best.summary["classes"][1]["attainment"].as_f64() >= Some(0.99));
         best.replicas
@@ -158,10 +199,16 @@ fn each_class_gets_its_own_share_within_its_own_targets() {
 
 #[test]
 fn a_growing_queue_does_not_pass_however_loose_the_targets() {
-    let plan =
-        plan(&format!("{BUSY} --tp 1 --policy vllm --slo p99_ttft_ms=1e6"), &Options::default());
+    let plan = plan(
+        &format!("{BUSY} --tp 1 --policy vllm --slo p99_ttft_ms=1e6"),
+        &Options::default(),
+    );
     assert!(plan.best.unwrap().replicas > 1);
-    let missed: Vec<_> = plan.near_misses[0].checks.iter().filter(|check| !check.met).collect();
+    let missed: Vec<_> = plan.near_misses[0]
+        .checks
+        .iter()
+        .filter(|check| !check.met)
+        .collect();
     assert!(matches!(missed[..], [check] if check.name == "Queue"));
 }
 
@@ -172,11 +219,18 @@ fn a_target_out_of_reach_gets_a_reason_and_the_nearest_that_can_be_met() {
     );
     let plan: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(
-        (output.status.code(), &plan["best"], &plan["search"]["simulated"]),
+        (
+            output.status.code(),
+            &plan["best"],
+            &plan["search"]["simulated"]
+        ),
         (Some(1), &Value::Null, &json!(0))
     );
     assert!(
-        plan["answer"].as_str().unwrap().contains("the p99 prompt (30,000 tokens) alone takes")
+        plan["answer"]
+            .as_str()
+            .unwrap()
+            .contains("the p99 prompt (30,000 tokens) alone takes")
     );
     assert_passes(&plan["out_of_reach"]["nearest"]["fleet"]);
 
@@ -189,11 +243,17 @@ fn a_target_out_of_reach_gets_a_reason_and_the_nearest_that_can_be_met() {
 fn what_binds_is_named() {
     let binds = |flags: &str| {
         let flags = format!("--num-prompts 400 --policy vllm {flags}");
-        plan(&flags, &Options { max_rate: true, ..Options::default() })
-            .evidence
-            .unwrap()
-            .binds
-            .resource
+        plan(
+            &flags,
+            &Options {
+                max_rate: true,
+                ..Options::default()
+            },
+        )
+        .evidence
+        .unwrap()
+        .binds
+        .resource
     };
     assert_eq!(
         binds("--random-input-len 4000 --random-output-len 8 --slo p99_tpot_ms=60"),
@@ -203,7 +263,10 @@ fn what_binds_is_named() {
         binds("--random-input-len 100 --random-output-len 500 --slo p99_tpot_ms=9"),
         "decode bandwidth"
     );
-    assert_eq!(binds("--num-gpu-blocks-override 400 --slo p99_ttft_ms=1000"), "KV memory");
+    assert_eq!(
+        binds("--num-gpu-blocks-override 400 --slo p99_ttft_ms=1000"),
+        "KV memory"
+    );
     let class = "--prefill-replicas 1 --class name=all,ttft_ms=500,tpot_ms=100";
     assert!(["queueing", "prefill compute"].contains(&binds(class)));
     assert_eq!(binds("--max-num-seqs 4 --slo p99_ttft_ms=1000"), "queueing");
@@ -235,36 +298,59 @@ fn one_slot_and_100_ms_of_service_sustain_just_under_10_requests_a_second() {
     let one_slot =
         "--max-num-seqs 1 --no-async-scheduling --random-input-len 16 --random-output-len 1";
     let registry = Registry::default();
-    let chunks = vec![Chunk { tokens: 16, prefix: 0 }];
-    let fleet = Comparison::single(&scenario(one_slot), &registry).unwrap().fleets.remove(0);
+    let chunks = vec![Chunk {
+        tokens: 16,
+        prefix: 0,
+    }];
+    let fleet = Comparison::single(&scenario(one_slot), &registry)
+        .unwrap()
+        .fleets
+        .remove(0);
     let step = fleet.step_model().price(&[BatchShape {
         tokens: 16,
         sampled: 1,
         chunks,
         ..Default::default()
     }]);
-    let server = Elsewhere(Local::new(&registry), 100.0 / (step.host + step.device).as_millis());
+    let server = Elsewhere(
+        Local::new(&registry),
+        100.0 / (step.host + step.device).as_millis(),
+    );
 
-    let options = Options { max_rate: true, model_error: Some(0.0), ..Options::default() };
+    let options = Options {
+        max_rate: true,
+        model_error: Some(0.0),
+        ..Options::default()
+    };
     for load in [
         "--num-prompts 2000",
         "--num-prompts 100 --request-rate 50",
         "--duration 600 --request-rate 1 --burstiness inf",
     ] {
-        let best = plan_on(&server, &format!("{one_slot} {load}"), &options).unwrap().best.unwrap();
+        let best = plan_on(&server, &format!("{one_slot} {load}"), &options)
+            .unwrap()
+            .best
+            .unwrap();
         assert!(
             (9.5..10.0).contains(&best.max_request_rate.unwrap()),
             "{load}: {:?}",
             best.max_request_rate
         );
     }
-    for (rate, seconds, overloaded) in
-        [(20, 60, true), (20, 600, true), (8, 60, false), (8, 600, false)]
-    {
-        let job =
-            Job::new(&scenario(&format!("{one_slot} --request-rate {rate} --duration {seconds}")));
+    for (rate, seconds, overloaded) in [
+        (20, 60, true),
+        (20, 600, true),
+        (8, 60, false),
+        (8, 600, false),
+    ] {
+        let job = Job::new(&scenario(&format!(
+            "{one_slot} --request-rate {rate} --duration {seconds}"
+        )));
         let outcomes = server.run(&[job], &|_, _| {}).unwrap();
-        assert_eq!(outcomes[0].finished().unwrap().summary.overloaded, Some(overloaded));
+        assert_eq!(
+            outcomes[0].finished().unwrap().summary.overloaded,
+            Some(overloaded)
+        );
     }
 }
 
@@ -273,12 +359,21 @@ fn the_highest_rate_meets_the_targets_and_a_little_more_does_not() {
     let plan = json_of(dryserve(
         "plan --json --max-rate --replicas 2 --num-prompts 500 --slo p99_tpot_ms=15",
     ));
-    let (best, rate) = (&plan["best"], plan["max_rate"]["request_rate"].as_f64().unwrap());
+    let (best, rate) = (
+        &plan["best"],
+        plan["max_rate"]["request_rate"].as_f64().unwrap(),
+    );
     assert_eq!(rerun(best, &[]).0, Some(0));
     let bare_rate = plan["bare_max_rate"]["request_rate"].as_f64().unwrap();
-    assert!((0.8 * bare_rate..bare_rate).contains(&rate), "{rate} against {bare_rate}");
+    assert!(
+        (0.8 * bare_rate..bare_rate).contains(&rate),
+        "{rate} against {bare_rate}"
+    );
     let faster = (bare_rate * 1.05).to_string();
-    assert_eq!(rerun(best, &["--request-rate", &faster, "--num-prompts", "10000"]).0, Some(1));
+    assert_eq!(
+        rerun(best, &["--request-rate", &faster, "--num-prompts", "10000"]).0,
+        Some(1)
+    );
 }
 
 #[test]
@@ -291,14 +386,21 @@ fn the_files_are_the_same_whatever_runs_the_jobs() {
     );
     assert_eq!(json!(here).to_string(), json!(there).to_string());
     assert!(here.files() == there.files());
-    assert!(here.files().iter().all(|file| Plan::file_names().contains(&file.name)));
+    assert!(
+        here.files()
+            .iter()
+            .all(|file| Plan::file_names().contains(&file.name))
+    );
 }
 
 #[test]
 fn a_plan_can_be_cancelled() {
     let local = Local::new(&Registry::default());
     local.canceller().cancel();
-    assert!(matches!(plan_on(&local, BUSY, &Options::default()), Err(Error::Cancelled)));
+    assert!(matches!(
+        plan_on(&local, BUSY, &Options::default()),
+        Err(Error::Cancelled)
+    ));
 }
 
 #[test]
@@ -306,20 +408,29 @@ fn a_scenario_file_lists_gpus_and_the_report_has_the_scenario_of_the_winner() {
     let folder = tempfile::tempdir().unwrap();
     let toml = "gpu = ['a100', 'h200']\nnum_prompts = 100\nrequest_rate = 5\nmax_gpus = 2\n[slo]\np99_ttft_ms = 200\n";
     fs::write(folder.path().join("ask.toml"), toml).unwrap();
-    let plan = json_of(dryserve_in(folder.path(), &["plan", "ask.toml", "--json", "--out", "out"]));
-    assert!(
-        ["a100", "h200"].iter().all(|gpu| plan["candidates"]
+    let plan = json_of(dryserve_in(
+        folder.path(),
+        &["plan", "ask.toml", "--json", "--out", "out"],
+    ));
+    assert!(["a100", "h200"].iter().all(|gpu| {
+        plan["candidates"]
             .as_array()
             .unwrap()
             .iter()
-            .any(|c| c["gpu"] == *gpu))
-    );
-    let run = json_of(dryserve_in(folder.path(), &["run", "out/scenario.toml", "--json"]));
+            .any(|c| c["gpu"] == *gpu)
+    }));
+    let run = json_of(dryserve_in(
+        folder.path(),
+        &["run", "out/scenario.toml", "--json"],
+    ));
     assert_eq!(run["p99_ttft_ms"], plan["best"]["summary"]["p99_ttft_ms"]);
     let read = |name: &str| fs::read_to_string(folder.path().join("out").join(name)).unwrap();
     assert!(read("report.html").contains(plan["answer"].as_str().unwrap()));
     assert!(read("summary.md").contains("## The runners-up"));
-    assert_eq!(serde_json::from_str::<Value>(&read("results.json")).unwrap(), plan);
+    assert_eq!(
+        serde_json::from_str::<Value>(&read("results.json")).unwrap(),
+        plan
+    );
 }
 
 #[test]
@@ -328,15 +439,24 @@ fn bad_input_is_refused_with_its_cure() {
         ("--gpu h10", "h100"),
         ("--gpu h100 --gpu h200 --price h100=2", "add --price h200="),
         ("--policy vlm", "vllm"),
-        ("--policy sglang --policy vllm:max_num_seqs=0", "max_num_seqs must be"),
+        (
+            "--policy sglang --policy vllm:max_num_seqs=0",
+            "max_num_seqs must be",
+        ),
         ("--policy padded --block-size 16", "does not apply"),
         ("--tp 3", "do not split"),
         ("--attainment 0.9", "needs a class with targets"),
         ("--attainment 95", "0.95 or 95%"),
-        ("--class name=chat,ttft_ms=100 --attainment chta=0.9", "chat"),
+        (
+            "--class name=chat,ttft_ms=100 --attainment chta=0.9",
+            "chat",
+        ),
         ("--vary request_rate=1,2", "use `sweep`"),
         ("--gpu h100 --vary gpu=h200", "not both"),
-        ("--max-rate --max-concurrency 4", "without --max-concurrency"),
+        (
+            "--max-rate --max-concurrency 4",
+            "without --max-concurrency",
+        ),
         ("--max-replicas 4", "fixed size"),
         ("--pools 1 --prefill-gpu h200", "--pools 1"),
         ("--tp 8 --max-gpus 4", "raise it"),
@@ -344,6 +464,9 @@ fn bad_input_is_refused_with_its_cure() {
     for (flags, cure) in cases {
         let output = dryserve(&format!("plan --num-prompts 20 {flags}"));
         let stderr = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(2) && stderr.contains(cure), "{flags}: {stderr}");
+        assert!(
+            output.status.code() == Some(2) && stderr.contains(cure),
+            "{flags}: {stderr}"
+        );
     }
 }

@@ -43,7 +43,10 @@ fn a_second_to_mooncakes_first_token_is_out_of_reach_on_one_gpu() {
 
     let nearest = &plan["out_of_reach"]["nearest"]["fleet"];
     assert_passes(nearest);
-    let hit_rate =
-        |router| rerun(nearest, &["--router", router]).1["prefix_cache_hit_rate"].as_f64().unwrap();
+    let hit_rate = |router| {
+        rerun(nearest, &["--router", router]).1["prefix_cache_hit_rate"]
+            .as_f64()
+            .unwrap()
+    };
     assert!(hit_rate("cache-aware") > 2.0 * hit_rate("round-robin"));
 }

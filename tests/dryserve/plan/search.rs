@@ -30,10 +30,18 @@ fn fewest_gpus(flags: &str, gpu: &str) -> Option<u32> {
         }
     }
     (1..=MAX_GPUS).find(|gpus| {
-        [1, 2, 4].into_iter().filter(|tensor| gpus % tensor == 0).any(|tensor| {
-            let fleet = format!("{flags} --gpu {gpu} --tp {tensor} --replicas {}", gpus / tensor);
-            kinds.iter().any(|kind| passes(&scenario(&format!("{fleet} {kind}"))))
-        })
+        [1, 2, 4]
+            .into_iter()
+            .filter(|tensor| gpus % tensor == 0)
+            .any(|tensor| {
+                let fleet = format!(
+                    "{flags} --gpu {gpu} --tp {tensor} --replicas {}",
+                    gpus / tensor
+                );
+                kinds
+                    .iter()
+                    .any(|kind| passes(&scenario(&format!("{fleet} {kind}"))))
+            })
     })
 }
 
@@ -74,12 +82,20 @@ fn the_bare_minimum_is_what_exhaustive_search_finds() {
 #[test]
 fn it_finds_a_fleet_that_passes_though_a_larger_one_misses() {
     // Every fourth prompt is long, so with two or four replicas in turn, one gets them all.
-    let rows = (0..200)
-        .map(|index| format!("{},{},2\n", index * 40, if index % 4 == 0 { 8000 } else { 10 }));
+    let rows = (0..200).map(|index| {
+        format!(
+            "{},{},2\n",
+            index * 40,
+            if index % 4 == 0 { 8000 } else { 10 }
+        )
+    });
     let folder = tempfile::tempdir().unwrap();
     let trace = folder.path().join("trace.csv");
-    std::fs::write(&trace, format!("arrival_ms,input,output\n{}", rows.collect::<String>()))
-        .unwrap();
+    std::fs::write(
+        &trace,
+        format!("arrival_ms,input,output\n{}", rows.collect::<String>()),
+    )
+    .unwrap();
     let flags = format!(
         "--trace {} --tp 1 --policy vllm --router round-robin --max-num-batched-tokens 8192 --slo p99_ttft_ms=500",
         trace.display()
@@ -89,7 +105,16 @@ fn it_finds_a_fleet_that_passes_though_a_larger_one_misses() {
         [false, true, false]
     );
     assert_eq!(
-        plan(&flags, &Options { pools: Some(1), ..Options::default() }).best.unwrap().replicas,
+        plan(
+            &flags,
+            &Options {
+                pools: Some(1),
+                ..Options::default()
+            }
+        )
+        .best
+        .unwrap()
+        .replicas,
         3
     );
 }
@@ -117,7 +142,11 @@ fn a_run_gives_up_only_if_it_would_miss() {
                 })
                 .unwrap()
         };
-        assert_eq!(outcome(1.0).finished().unwrap().summary, whole.summary, "{key}");
+        assert_eq!(
+            outcome(1.0).finished().unwrap().summary,
+            whole.summary,
+            "{key}"
+        );
         assert!(matches!(outcome(0.3), Outcome::GaveUp(..100)), "{key}");
     }
 }

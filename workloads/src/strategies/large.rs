@@ -111,7 +111,9 @@ impl Shape {
                 prompt,
                 output_len,
                 max_tokens: output_len + pick(&[0, 9], rng),
-                abort_step: rng.random_bool(0.02).then(|| arrival_step + rng.random_range(0..50)),
+                abort_step: rng
+                    .random_bool(0.02)
+                    .then(|| arrival_step + rng.random_range(0..50)),
                 ..CaseRequest::default()
             };
             if has_classes {

@@ -22,15 +22,21 @@ pub fn limits() -> impl Strategy<Value = Map<String, Value>> + Clone {
         6 => Just(json!([null])),
         1 => select(vec![json!([3]), json!([null, 4]), json!([2, 2, null]), json!([null, 3, 7])]),
     ];
-    let sizes =
-        (select(vec![4, 2, 1]), select(vec![48, 24, 12]), select(vec![200, 60, 40, 28, 20, 12]));
+    let sizes = (
+        select(vec![4, 2, 1]),
+        select(vec![48, 24, 12]),
+        select(vec![200, 60, 40, 28, 20, 12]),
+    );
     let batch = (select(vec![64, 16, 8, 5, 2]), select(vec![8, 4, 2, 1]));
     let switches = (
         prop::bool::weighted(0.75),
         any::<bool>(),
         select(vec![None, Some(true), Some(true), Some(false)]),
     );
-    let parallel = (select(vec![1, 1, 1, 1, 2, 3]), select(vec![1, 1, 1, 1, 1, 1, 1, 2]));
+    let parallel = (
+        select(vec![1, 1, 1, 1, 2, 3]),
+        select(vec![1, 1, 1, 1, 1, 1, 1, 2]),
+    );
     (sizes, batch, switches, parallel, groups).prop_map(
         |(sizes, batch, switches, parallel, groups)| {
             let (page, context, pool): (usize, usize, usize) = sizes;
@@ -77,9 +83,21 @@ pub fn requests(most: usize) -> impl Strategy<Value = Vec<CaseRequest>> + Clone 
         2 => (1..=3usize).prop_map(Opening::Repeat),
         1 => (1..=3usize).prop_map(Opening::FollowUp),
     ];
-    let timing = (select(vec![0, 0, 0, 1, 1, 2, 5, 15]), prop::option::weighted(0.12, 0..12u32));
-    let lengths = (prop_oneof![4 => 1..=8u32, 1 => 1..=24u32], 1..=12u32, select(vec![0, 0, 1, 9]));
-    let class = (select(vec![0, 0, 1, 20]), 0..2u16, targets_ms(), targets_ms());
+    let timing = (
+        select(vec![0, 0, 0, 1, 1, 2, 5, 15]),
+        prop::option::weighted(0.12, 0..12u32),
+    );
+    let lengths = (
+        prop_oneof![4 => 1..=8u32, 1 => 1..=24u32],
+        1..=12u32,
+        select(vec![0, 0, 1, 9]),
+    );
+    let class = (
+        select(vec![0, 0, 1, 20]),
+        0..2u16,
+        targets_ms(),
+        targets_ms(),
+    );
     vec((opening, timing, lengths, class, 0..=3u32), 1..=most).prop_map(|drafts| {
         let (mut requests, mut step) = (Vec::<CaseRequest>::new(), 0);
         for (id, (opening, timing, lengths, class, accepted)) in (0..).zip(drafts) {
@@ -93,8 +111,11 @@ pub fn requests(most: usize) -> impl Strategy<Value = Vec<CaseRequest>> + Clone 
                 Opening::Shared(prefix, tokens) => Some(vec![(prefix, tokens), own]),
                 Opening::Repeat(back) => earlier(back).map(|earlier| earlier.prompt.clone()),
                 Opening::FollowUp(back) => earlier(back).map(|earlier| {
-                    [&earlier.prompt[..], &[(-1 - i64::from(earlier.id), earlier.output_len), own]]
-                        .concat()
+                    [
+                        &earlier.prompt[..],
+                        &[(-1 - i64::from(earlier.id), earlier.output_len), own],
+                    ]
+                    .concat()
                 }),
             };
             let prompt = prompt.unwrap_or(vec![own]);
@@ -120,7 +141,15 @@ pub fn requests(most: usize) -> impl Strategy<Value = Vec<CaseRequest>> + Clone 
 
 /// Latency targets in milliseconds, from none to one that no step can meet. A step takes 10.
 fn targets_ms() -> impl Strategy<Value = Option<u32>> + Clone {
-    select(vec![None, None, None, Some(1000), Some(50), Some(15), Some(5)])
+    select(vec![
+        None,
+        None,
+        None,
+        Some(1000),
+        Some(50),
+        Some(15),
+        Some(5),
+    ])
 }
 
 /// Small cases. Each of a policy's `trials` is left alone, or set to one of its values.
@@ -132,14 +161,18 @@ pub fn cases(trials: Trials) -> impl Strategy<Value = Case> + Clone {
 }
 
 fn options(trials: Trials) -> impl Strategy<Value = Map<String, Value>> + Clone {
-    let choices: Vec<_> =
-        trials.iter().map(|(_, values)| prop::option::weighted(0.4, select(*values))).collect();
+    let choices: Vec<_> = trials
+        .iter()
+        .map(|(_, values)| prop::option::weighted(0.4, select(*values)))
+        .collect();
     choices.prop_map(move |choices| {
         let mut options = Map::new();
         for ((key, _), choice) in trials.iter().zip(choices) {
             if let Some(text) = choice {
-                options
-                    .insert((*key).to_owned(), serde_json::from_str(text).unwrap_or(json!(text)));
+                options.insert(
+                    (*key).to_owned(),
+                    serde_json::from_str(text).unwrap_or(json!(text)),
+                );
             }
         }
         options

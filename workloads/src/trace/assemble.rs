@@ -78,8 +78,14 @@ impl<'a> Assembler<'a> {
             session_numbers: FxHashMap::default(),
             timed: false,
             has_numeric_times: false,
-            earliest: Stamp { time: Nanos::NEVER, line: 0 },
-            latest: Stamp { time: Nanos::ZERO, line: 0 },
+            earliest: Stamp {
+                time: Nanos::NEVER,
+                line: 0,
+            },
+            latest: Stamp {
+                time: Nanos::ZERO,
+                line: 0,
+            },
             describes_text: false,
             untimed_line: None,
             failed: 0,
@@ -113,10 +119,14 @@ impl<'a> Assembler<'a> {
         if let Some(&number) = self.session_numbers.get(&row.session[..]) {
             return number;
         }
-        let number = self.session_numbers.get(&row.parent[..]).copied().unwrap_or_else(|| {
-            self.sessions.push(Session::default());
-            self.sessions.len() as u32
-        });
+        let number = self
+            .session_numbers
+            .get(&row.parent[..])
+            .copied()
+            .unwrap_or_else(|| {
+                self.sessions.push(Session::default());
+                self.sessions.len() as u32
+            });
         self.session_numbers.insert(row.session[..].into(), number);
         number
     }
@@ -146,7 +156,9 @@ impl<'a> Assembler<'a> {
         let request = self.workload.push(arrival, prompt, row.output_len());
         (request.session, request.follow_up) = (number, follow_up);
         // Zero stands for a limit that is assumed once the trace has been cut.
-        request.max_tokens = row.max_tokens.map_or(0, |limit| limit.max(request.output_len));
+        request.max_tokens = row
+            .max_tokens
+            .map_or(0, |limit| limit.max(request.output_len));
         request.max_tokens_is_assumed = row.max_tokens.is_none();
         Ok(Some(*request))
     }
@@ -168,8 +180,14 @@ impl<'a> Assembler<'a> {
         if let Some(time) = time {
             self.timed = true;
             self.has_numeric_times |= row.time.is_some() && !row.is_dated;
-            self.earliest = self.earliest.min(Stamp { time, line: row.line });
-            self.latest = self.latest.max(Stamp { time, line: row.line });
+            self.earliest = self.earliest.min(Stamp {
+                time,
+                line: row.line,
+            });
+            self.latest = self.latest.max(Stamp {
+                time,
+                line: row.line,
+            });
         } else if row.delay.is_some() && row.session.is_empty() {
             let cure = "this has a delay but no turn to wait for: add a `session_id`";
             return Err(Error::at(self.path, row.line, cure));
@@ -192,12 +210,15 @@ impl<'a> Assembler<'a> {
         let transcript = previous.map_or(Text::EMPTY, Request::transcript);
         let Some(block) = row.block_tokens.filter(|_| !row.ids.is_empty()) else {
             self.describes_text |= row.history.is_some();
-            let shared =
-                row.history.map_or(Text::EMPTY, |history| corpus.prefix(transcript, history));
+            let shared = row
+                .history
+                .map_or(Text::EMPTY, |history| corpus.prefix(transcript, history));
             return corpus.append(shared, tokens - shared.tokens());
         };
         self.describes_text = true;
-        let found = self.prefixes.find(corpus, row.id_scope, &row.ids, block, tokens);
+        let found = self
+            .prefixes
+            .find(corpus, row.id_scope, &row.ids, block, tokens);
         // Ids cover prompts only. A turn that repeats all the full blocks of the one before, and
         // goes on with enough new text, is taken to quote the rest of it and its answer.
         let continues = previous.is_some_and(|previous| {
@@ -205,8 +226,14 @@ impl<'a> Assembler<'a> {
         });
         let quotes = continues && self.quote_answers && transcript.tokens() <= tokens;
         // Where the server's own hits were recorded, they show how much of that was really quoted.
-        let extent = row.cached.map_or(tokens, |cached| cached.max(found.text.tokens()));
-        let shared = if quotes { corpus.prefix(transcript, extent) } else { found.text };
+        let extent = row
+            .cached
+            .map_or(tokens, |cached| cached.max(found.text.tokens()));
+        let shared = if quotes {
+            corpus.prefix(transcript, extent)
+        } else {
+            found.text
+        };
         let prompt = corpus.append(shared, tokens - shared.tokens());
         self.prefixes.insert(&found, &row.ids, prompt);
         prompt
@@ -216,16 +243,29 @@ impl<'a> Assembler<'a> {
         let left_out = [
             (self.failed, "failed request", ""),
             (self.empty, "row", " with no input or no output tokens"),
-            (self.others, "record", " of another kind (tool events or warm-up)"),
+            (
+                self.others,
+                "record",
+                " of another kind (tool events or warm-up)",
+            ),
         ];
         let note = |(count, what, why)| {
-            format!("left out {count} {what}{}{why}", if count == 1 { "" } else { "s" })
+            format!(
+                "left out {count} {what}{}{why}",
+                if count == 1 { "" } else { "s" }
+            )
         };
-        let notes: Vec<_> =
-            left_out.into_iter().filter(|(count, ..)| *count > 0).map(note).collect();
+        let notes: Vec<_> = left_out
+            .into_iter()
+            .filter(|(count, ..)| *count > 0)
+            .map(note)
+            .collect();
         if self.workload.requests.is_empty() {
             let reasons: String = notes.iter().map(|note| format!("; {note}")).collect();
-            return Err(Error::file(self.path, format!("there are no requests{reasons}")));
+            return Err(Error::file(
+                self.path,
+                format!("there are no requests{reasons}"),
+            ));
         }
         edit::sort(&mut self.workload);
         if !self.describes_text && !self.sessions.is_empty() {

@@ -30,7 +30,15 @@ impl<'a, Sink: FnMut(&mut Row) -> Result<(), Error>> BlockSizer<'a, Sink> {
         sink: Sink,
     ) -> Self {
         let (usual, tokens) = (format.block_tokens, options.trace_block_size);
-        Self { path, usual, tokens, any_ids: false, held: Vec::new(), held_ids: 0, sink }
+        Self {
+            path,
+            usual,
+            tokens,
+            any_ids: false,
+            held: Vec::new(),
+            held_ids: 0,
+            sink,
+        }
     }
 
     #[inline]
@@ -67,7 +75,9 @@ impl<'a, Sink: FnMut(&mut Row) -> Result<(), Error>> BlockSizer<'a, Sink> {
                         numbers of hash ids: give --trace-block-size";
             Error::at(self.path, self.held[0].line, cure)
         })?);
-        std::mem::take(&mut self.held).iter_mut().try_for_each(|row| self.pass(row))
+        std::mem::take(&mut self.held)
+            .iter_mut()
+            .try_for_each(|row| self.pass(row))
     }
 
     /// The format's usual size if it fits the held rows, or else the only size or power of two that
@@ -76,7 +86,10 @@ impl<'a, Sink: FnMut(&mut Row) -> Result<(), Error>> BlockSizer<'a, Sink> {
         let rows = self.held.iter().filter(|row| has_ids(row));
         let shapes = rows.map(|row| (row.prompt_len(), row.ids.len() as u32));
         let with_partial = shapes.clone().map(|(tokens, ids)| {
-            (tokens.div_ceil(ids), (tokens - 1).checked_div(ids - 1).unwrap_or(u32::MAX))
+            (
+                tokens.div_ceil(ids),
+                (tokens - 1).checked_div(ids - 1).unwrap_or(u32::MAX),
+            )
         });
         let without = shapes.map(|(tokens, ids)| (tokens / (ids + 1) + 1, tokens / ids));
         let overlap = |a: (u32, u32), b: (u32, u32)| (a.0.max(b.0), a.1.min(b.1));
@@ -84,7 +97,10 @@ impl<'a, Sink: FnMut(&mut Row) -> Result<(), Error>> BlockSizer<'a, Sink> {
         let (least, most) = ranges.into_iter().find(|(least, most)| least <= most)?;
         let fits = |size: &u32| (least..=most).contains(size);
         let power = Some(least.next_power_of_two()).filter(|size| fits(size) && !fits(&(2 * size)));
-        self.usual.filter(fits).or(power).or((least == most).then_some(least))
+        self.usual
+            .filter(fits)
+            .or(power)
+            .or((least == most).then_some(least))
     }
 
     #[inline]

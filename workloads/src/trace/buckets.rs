@@ -56,7 +56,13 @@ pub(super) struct Buckets<'a> {
 
 impl<'a> Buckets<'a> {
     pub(super) fn new(path: &'a Path, tokens: Tokens) -> Self {
-        Self { path, tokens, held: Vec::new(), requests: 0, last_single: None }
+        Self {
+            path,
+            tokens,
+            held: Vec::new(),
+            requests: 0,
+            last_single: None,
+        }
     }
 
     /// Holds the bucket in `row`. Until a row counts several requests the file may be an ordinary
@@ -67,20 +73,32 @@ impl<'a> Buckets<'a> {
         mut sink: impl FnMut(&mut Row) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let fault = |message: &str| Err(Error::at(self.path, row.line, message));
-        let Usage { requests, input_tokens, output_tokens, end } = row.usage;
-        let is_idle = [requests, input_tokens, output_tokens].iter().all(|n| n.unwrap_or(0) == 0);
+        let Usage {
+            requests,
+            input_tokens,
+            output_tokens,
+            end,
+        } = row.usage;
+        let is_idle = [requests, input_tokens, output_tokens]
+            .iter()
+            .all(|n| n.unwrap_or(0) == 0);
         let (requests, input_tokens, output_tokens) = match (requests, input_tokens, output_tokens)
         {
             _ if is_idle => (0, 0, 0),
             (Some(requests), Some(input), Some(output)) => match self.tokens {
                 Tokens::Summed => (requests, input, output),
-                Tokens::OfEach => {
-                    (requests, input.saturating_mul(requests), output.saturating_mul(requests))
-                }
+                Tokens::OfEach => (
+                    requests,
+                    input.saturating_mul(requests),
+                    output.saturating_mul(requests),
+                ),
             },
             _ => return fault("the count of requests or of tokens is missing: fill it in"),
         };
-        if [input_tokens, output_tokens].iter().any(|tokens| (1..requests).contains(tokens)) {
+        if [input_tokens, output_tokens]
+            .iter()
+            .any(|tokens| (1..requests).contains(tokens))
+        {
             return fault(&format!(
                 "its tokens are too few to be the sums of {requests} requests: {NOT_SUMS}"
             ));
@@ -125,8 +143,12 @@ impl<'a> Buckets<'a> {
         }
         self.held.sort_by_key(|bucket| bucket.start);
         self.check_sums()?;
-        let mut starts: Vec<Nanos> =
-            self.held.iter().filter_map(|bucket| bucket.start).chain(self.last_single).collect();
+        let mut starts: Vec<Nanos> = self
+            .held
+            .iter()
+            .filter_map(|bucket| bucket.start)
+            .chain(self.last_single)
+            .collect();
         starts.sort_unstable();
         starts.dedup();
         let usual_length = starts.windows(2).map(|pair| pair[1] - pair[0]).min();
@@ -156,7 +178,11 @@ impl<'a> Buckets<'a> {
             }
         }
         let mean = |tokens: fn(&Bucket) -> u64| {
-            self.held.iter().map(|bucket| tokens(bucket) as f64).sum::<f64>() / self.requests as f64
+            self.held
+                .iter()
+                .map(|bucket| tokens(bucket) as f64)
+                .sum::<f64>()
+                / self.requests as f64
         };
         Ok(Some(format!(
             "rows with counts stand for {} requests, with means of {:.0} input and {:.0} output tokens; each \
@@ -211,7 +237,10 @@ impl<'a> Buckets<'a> {
 fn log_variance(values: impl Iterator<Item = f64>) -> f64 {
     let logs: Vec<f64> = values.map(libm::log).collect();
     let mean = logs.iter().sum::<f64>() / logs.len() as f64;
-    logs.iter().map(|log| (log - mean) * (log - mean)).sum::<f64>() / logs.len() as f64
+    logs.iter()
+        .map(|log| (log - mean) * (log - mean))
+        .sum::<f64>()
+        / logs.len() as f64
 }
 
 /// Whether a sorted workload looks like buckets that were read as one request each: a few rows on
@@ -221,11 +250,17 @@ pub(super) fn look_unread(workload: &Workload) -> bool {
     const LONG_OUTPUT: u64 = 2048;
     let requests = &workload.requests;
     let first = requests[0].arrival;
-    if !requests.iter().all(|r| !r.follow_up && (r.arrival - first).0.is_multiple_of(MINUTE_NS)) {
+    if !requests
+        .iter()
+        .all(|r| !r.follow_up && (r.arrival - first).0.is_multiple_of(MINUTE_NS))
+    {
         return false;
     }
     let stamps = requests.chunk_by(|a, b| a.arrival == b.arrival).count();
-    let output_tokens: u64 = requests.iter().map(|request| u64::from(request.output_len)).sum();
+    let output_tokens: u64 = requests
+        .iter()
+        .map(|request| u64::from(request.output_len))
+        .sum();
     stamps >= 3
         && requests.len() <= 4 * stamps
         && output_tokens >= LONG_OUTPUT * requests.len() as u64

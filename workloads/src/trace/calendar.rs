@@ -48,7 +48,9 @@ impl Calendar {
         let same_head = !self.head.is_empty() && cell.starts_with(&self.head);
         let minute_end = match same_head {
             true => self.head.len(),
-            false => memchr::memchr(b':', cell).map_or(0, |colon| colon + 3).min(cell.len()),
+            false => memchr::memchr(b':', cell)
+                .map_or(0, |colon| colon + 3)
+                .min(cell.len()),
         };
         let (head, rest) = cell.split_at(minute_end);
         let (seconds, tail) = split_seconds(rest).ok_or_else(|| not_a_date(cell))?;
@@ -65,27 +67,38 @@ impl Calendar {
         let (date, clock) = head.rsplit_once([' ', 'T', 't', '_']).unwrap_or_default();
         let second = second_of_day(clock, &tail.to_uppercase()).ok_or_else(|| not_a_date(cell))?;
         let second = FIRST_DATE_S + self.read_day(date, cell)? * 86_400 + second;
-        let nanos = u64::try_from(second).ok().and_then(|s| s.checked_mul(1_000_000_000));
-        nanos.map(Nanos).ok_or_else(|| format!("{} is centuries from the first date", quote(cell)))
+        let nanos = u64::try_from(second)
+            .ok()
+            .and_then(|s| s.checked_mul(1_000_000_000));
+        nanos
+            .map(Nanos)
+            .ok_or_else(|| format!("{} is centuries from the first date", quote(cell)))
     }
 
     /// The days from the file's first date to `date`.
     fn read_day(&mut self, date: &str, cell: &[u8]) -> Result<i64, String> {
-        let parts: Vec<_> =
-            date.split(['-', '/', '.', ',', ' ']).filter(|p| !p.is_empty()).collect();
+        let parts: Vec<_> = date
+            .split(['-', '/', '.', ',', ' '])
+            .filter(|p| !p.is_empty())
+            .collect();
         let date = parts.join("-");
-        let has_century =
-            parts.iter().any(|part| part.len() == 4 && digits(part.as_bytes()).is_some());
+        let has_century = parts
+            .iter()
+            .any(|part| part.len() == 4 && digits(part.as_bytes()).is_some());
         let parse = |spelling: &str| {
             let parsed = NaiveDate::parse_from_str(&date, spelling).ok();
             parsed.filter(|_| spelling.contains("%Y") == has_century)
         };
         if self.readings.is_empty() {
-            self.readings.extend(SPELLINGS.into_iter().filter_map(|s| Some((s, parse(s)?))));
+            self.readings
+                .extend(SPELLINGS.into_iter().filter_map(|s| Some((s, parse(s)?))));
         }
-        self.readings.retain(|(spelling, _)| parse(spelling).is_some());
-        let mut days =
-            self.readings.iter().filter_map(|(s, first)| Some((parse(s)? - *first).num_days()));
+        self.readings
+            .retain(|(spelling, _)| parse(spelling).is_some());
+        let mut days = self
+            .readings
+            .iter()
+            .filter_map(|(s, first)| Some((parse(s)? - *first).num_days()));
         let day = days.next().ok_or_else(|| not_a_date(cell))?;
         if days.any(|other| other != day) {
             return Err(format!(
@@ -99,12 +112,17 @@ impl Calendar {
 }
 
 fn not_a_date(cell: &[u8]) -> String {
-    format!("{} is not a date and time: write them all like 2024-05-12 13:45:00.25", quote(cell))
+    format!(
+        "{} is not a date and time: write them all like 2024-05-12 13:45:00.25",
+        quote(cell)
+    )
 }
 
 /// Splits `:SS.fff`, which may be absent, from what follows it.
 fn split_seconds(text: &[u8]) -> Option<(Nanos, &[u8])> {
-    let [b':', rest @ ..] = text else { return Some((Nanos::ZERO, text)) };
+    let [b':', rest @ ..] = text else {
+        return Some((Nanos::ZERO, text));
+    };
     let (nanos, length) = leading_decimal(rest, b".,", TimeUnit::S as usize)?;
     // A leap second is the 61st.
     (nanos < 61_000_000_000).then_some((Nanos(nanos), &rest[length..]))
@@ -114,15 +132,22 @@ fn split_seconds(text: &[u8]) -> Option<(Nanos, &[u8])> {
 fn second_of_day(clock: &str, suffix: &str) -> Option<i64> {
     let suffix = suffix.trim();
     let (time, zone) = match suffix.split_at_checked(2) {
-        Some((half @ ("AM" | "PM"), zone)) => {
-            (NaiveTime::parse_from_str(&format!("{clock} {half}"), "%I:%M %p"), zone)
-        }
+        Some((half @ ("AM" | "PM"), zone)) => (
+            NaiveTime::parse_from_str(&format!("{clock} {half}"), "%I:%M %p"),
+            zone,
+        ),
         _ => (NaiveTime::parse_from_str(clock, "%H:%M"), suffix),
     };
-    let zone = zone.trim().trim_start_matches("UTC").trim_start_matches("GMT");
+    let zone = zone
+        .trim()
+        .trim_start_matches("UTC")
+        .trim_start_matches("GMT");
     let offset = match zone {
         "" | "Z" => 0,
-        _ if zone.len() == 3 => format!("{zone}:00").parse::<FixedOffset>().ok()?.local_minus_utc(),
+        _ if zone.len() == 3 => format!("{zone}:00")
+            .parse::<FixedOffset>()
+            .ok()?
+            .local_minus_utc(),
         _ => zone.parse::<FixedOffset>().ok()?.local_minus_utc(),
     };
     Some(i64::from(time.ok()?.num_seconds_from_midnight()) - i64::from(offset))

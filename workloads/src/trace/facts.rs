@@ -102,9 +102,17 @@ impl Spread {
         let mut lengths: Vec<u32> = requests.iter().map(length).collect();
         let count = lengths.len();
         let mean = lengths.iter().map(|&n| u64::from(n)).sum::<u64>() as f64 / count as f64;
-        let mut at =
-            |percent: usize| *lengths.select_nth_unstable((count * percent).div_ceil(100) - 1).1;
-        Self { mean, median: at(50), p90: at(90), p99: at(99) }
+        let mut at = |percent: usize| {
+            *lengths
+                .select_nth_unstable((count * percent).div_ceil(100) - 1)
+                .1
+        };
+        Self {
+            mean,
+            median: at(50),
+            p90: at(90),
+            p99: at(99),
+        }
     }
 }
 
@@ -124,13 +132,23 @@ impl WorkloadOptions {
     /// The facts of the whole of `trace`. Only the flags that say how to read it may be set.
     pub fn facts(&self) -> Result<TraceFacts, Error> {
         self.check()?;
-        let reading =
-            ["trace", "trace_column", "trace_time_unit", "trace_block_size", "trace_exact_times"];
-        let other = self.settings().into_iter().find(|(key, _)| !reading.contains(&key.as_str()));
+        let reading = [
+            "trace",
+            "trace_column",
+            "trace_time_unit",
+            "trace_block_size",
+            "trace_exact_times",
+        ];
+        let other = self
+            .settings()
+            .into_iter()
+            .find(|(key, _)| !reading.contains(&key.as_str()));
         let (Some(path), None) = (&self.trace, &other) else {
             let flag = other.map(|(key, _)| crate::options::flag(&key));
             let fault = flag.map(|flag| format!("{flag} does not apply to the facts of a trace"));
-            return Err(Error::Options(fault.unwrap_or("there is no --trace to describe".into())));
+            return Err(Error::Options(
+                fault.unwrap_or("there is no --trace to describe".into()),
+            ));
         };
         let mut census = Census::default();
         let mut trace =
@@ -138,11 +156,19 @@ impl WorkloadOptions {
         super::assume_max_tokens(&mut trace.workload.requests);
         let mut facts = census.finish();
         if trace.is_mended && facts.duration_s.is_some() {
-            let starts = trace.workload.requests.iter().filter(|request| !request.follow_up);
+            let starts = trace
+                .workload
+                .requests
+                .iter()
+                .filter(|request| !request.follow_up);
             facts.measure_rate(&starts.map(|request| request.arrival).collect::<Vec<_>>());
         }
         let requests = &trace.workload.requests;
-        facts.sessions = requests.iter().map(|request| request.session).max().filter(|&n| n > 0);
+        facts.sessions = requests
+            .iter()
+            .map(|request| request.session)
+            .max()
+            .filter(|&n| n > 0);
         facts.input_len = Spread::of(requests, |request| request.prompt_len);
         facts.output_len = Spread::of(requests, |request| request.output_len);
         if trace.block_tokens.is_some() || facts.sessions.is_some() {
@@ -154,7 +180,9 @@ impl WorkloadOptions {
         Ok(TraceFacts {
             format: trace.format,
             block_tokens: trace.block_tokens,
-            nested_requests: facts.nested_requests.or((trace.format == "weka").then_some(0)),
+            nested_requests: facts
+                .nested_requests
+                .or((trace.format == "weka").then_some(0)),
             notes: trace.notes,
             workload: trace.workload,
             ..facts
@@ -195,7 +223,8 @@ impl Census {
             *self.think_time.get_or_insert_default() += pause;
         }
         self.times.extend(row.time);
-        self.ids.extend(row.ids.iter().map(|&id| (row.id_scope, id)));
+        self.ids
+            .extend(row.ids.iter().map(|&id| (row.id_scope, id)));
         // Facts are about what was recorded, so a recorded time comes before a think time.
         if row.time.is_some() {
             row.delay = None;
@@ -203,7 +232,12 @@ impl Census {
     }
 
     fn finish(self) -> TraceFacts {
-        let Self { mut facts, mut times, ids, think_time } = self;
+        let Self {
+            mut facts,
+            mut times,
+            ids,
+            think_time,
+        } = self;
         facts.distinct_ids = Some(ids.len() as u64).filter(|&count| count > 0);
         facts.delay_ms_sum = think_time.map(|sum| sum.as_millis().round() as u64);
         if times.len() as u64 == facts.requests {

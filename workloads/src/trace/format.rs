@@ -73,7 +73,10 @@ const USUAL_TIMES: &str =
 /// The usual names of each field, for a file that does not use its format's name for it.
 const USUAL_NAMES: [(Field, &str); 9] = [
     (Time, USUAL_TIMES),
-    (Input, "inputlength inputlen inputtokens input prompttokens promptlength promptlen isl"),
+    (
+        Input,
+        "inputlength inputlen inputtokens input prompttokens promptlength promptlen isl",
+    ),
     (
         Output,
         "outputlength outputlen outputtokens output completiontokens generatedtokens \
@@ -89,19 +92,31 @@ const USUAL_NAMES: [(Field, &str); 9] = [
 
 /// The usual names of a bucket's start and end, in a file that counts requests.
 const BUCKET_NAMES: [(Field, &str); 2] = [
-    (Time, "start startingat bucket bucketstart windowstart periodstart minute hour"),
+    (
+        Time,
+        "start startingat bucket bucketstart windowstart periodstart minute hour",
+    ),
     (End, "endtime end endingat bucketend windowend periodend"),
 ];
 
 /// Whether a name, as [`key`] leaves it, is that of a count of requests. `request_number` is not.
 fn is_count_name(name: &str) -> bool {
     fn strip_start<'a>(name: &'a str, words: &[&str]) -> &'a str {
-        words.iter().find_map(|word| name.strip_prefix(word)).unwrap_or(name)
+        words
+            .iter()
+            .find_map(|word| name.strip_prefix(word))
+            .unwrap_or(name)
     }
-    let rest =
-        strip_start(name, &["numberof", "countof", "count", "total", "sum", "num", "nb", "n"]);
+    let rest = strip_start(
+        name,
+        &[
+            "numberof", "countof", "count", "total", "sum", "num", "nb", "n",
+        ],
+    );
     let rest = strip_start(rest, &["model", "api", "llm", "inference", "successful"]);
-    let counted = ["count", "cnt", "total", "sum"].iter().find_map(|word| rest.strip_suffix(word));
+    let counted = ["count", "cnt", "total", "sum"]
+        .iter()
+        .find_map(|word| rest.strip_suffix(word));
     let singular = ["request", "req", "call", "invocation", "query"];
     let plural = ["requests", "reqs", "calls", "invocations", "queries"];
     ["count", "cnt", "rpm"].contains(&name)
@@ -159,20 +174,32 @@ static FORMATS: [Format; 12] = [
     Format {
         name: "azure",
         signature: &["contexttokens", "generatedtokens"],
-        fields: &[("timestamp", Time), ("contexttokens", Input), ("generatedtokens", Output)],
+        fields: &[
+            ("timestamp", Time),
+            ("contexttokens", Input),
+            ("generatedtokens", Output),
+        ],
         ..CUSTOM
     },
     Format {
         name: "burstgpt",
         signature: &["requesttokens", "responsetokens"],
-        fields: &[("timestamp", Time), ("requesttokens", Input), ("responsetokens", Output)],
+        fields: &[
+            ("timestamp", Time),
+            ("requesttokens", Input),
+            ("responsetokens", Output),
+        ],
         unit: Some(TimeUnit::S),
         ..CUSTOM
     },
     Format {
         name: "vidur",
         signature: &["numprefilltokens", "numdecodetokens"],
-        fields: &[("arrivedat", Time), ("numprefilltokens", Input), ("numdecodetokens", Output)],
+        fields: &[
+            ("arrivedat", Time),
+            ("numprefilltokens", Input),
+            ("numdecodetokens", Output),
+        ],
         unit: Some(TimeUnit::S),
         ..CUSTOM
     },
@@ -227,7 +254,12 @@ static FORMATS: [Format; 12] = [
         request_kind: Some("profiling"),
         ..CUSTOM
     },
-    Format { name: VLLM_BENCH, signature: &["inputlens", "outputlens"], json_only: true, ..CUSTOM },
+    Format {
+        name: VLLM_BENCH,
+        signature: &["inputlens", "outputlens"],
+        json_only: true,
+        ..CUSTOM
+    },
     Format {
         name: "weka",
         signature: &["blocksize", "requests"],
@@ -260,13 +292,21 @@ static FORMATS: [Format; 12] = [
     Format {
         name: "qwen-bailian",
         signature: &["chatid", "parentchatid", "inputlength", "outputlength"],
-        fields: &[("timestamp", Time), ("chatid", Session), ("parentchatid", Parent)],
+        fields: &[
+            ("timestamp", Time),
+            ("chatid", Session),
+            ("parentchatid", Parent),
+        ],
         unit: Some(TimeUnit::S),
         block_tokens: Some(16),
         ..CUSTOM
     },
     MOONCAKE,
-    Format { signature: &["inputlength", "outputlength"], json_only: true, ..MOONCAKE },
+    Format {
+        signature: &["inputlength", "outputlength"],
+        json_only: true,
+        ..MOONCAKE
+    },
 ];
 
 /// A column or key that is read.
@@ -294,12 +334,18 @@ impl Layout {
     pub(super) fn new(options: &WorkloadOptions) -> Result<Self, Error> {
         let choose = |choice: &String| {
             let fault = || format!("--trace-column takes ROLE=NAME, not {}", quote(choice));
-            let (role, name) = choice.split_once('=').ok_or_else(|| Error::Options(fault()))?;
+            let (role, name) = choice
+                .split_once('=')
+                .ok_or_else(|| Error::Options(fault()))?;
             let known = ROLES.iter().find(|(known, _)| key(known) == key(role));
             let unknown = || UnknownName::new("column role", role, ROLES.map(|(role, _)| role));
             Ok((known.ok_or_else(unknown)?.1, name.trim().to_owned()))
         };
-        let chosen = options.trace_column.iter().map(choose).collect::<Result<_, Error>>()?;
+        let chosen = options
+            .trace_column
+            .iter()
+            .map(choose)
+            .collect::<Result<_, Error>>()?;
         let chosen_unit = options.trace_time_unit;
         Ok(Self {
             format: &CUSTOM,
@@ -315,12 +361,23 @@ impl Layout {
     pub(super) fn recognise(&self, names: &[String], json: bool) -> Option<Self> {
         let keys: Vec<String> = names.iter().map(|name| key(name)).collect();
         let has = |wanted: &&str| keys.iter().any(|key| key == wanted);
-        let known = FORMATS.iter().find(|f| (json || !f.json_only) && f.signature.iter().all(has));
+        let known = FORMATS
+            .iter()
+            .find(|f| (json || !f.json_only) && f.signature.iter().all(has));
         let format = known.unwrap_or(&CUSTOM);
         // A log's first record need not be a request, so it does not show what the log has.
         let is_used = |name| format.request_kind.is_some() || has(name);
-        let own = format.fields.iter().filter(|(name, _)| is_used(name)).map(|&(_, field)| field);
-        let mut layout = Self { format, names: names.to_vec(), own: own.collect(), ..self.clone() };
+        let own = format
+            .fields
+            .iter()
+            .filter(|(name, _)| is_used(name))
+            .map(|&(_, field)| field);
+        let mut layout = Self {
+            format,
+            names: names.to_vec(),
+            own: own.collect(),
+            ..self.clone()
+        };
         layout.has_counts =
             layout.names_of(Requests).next().is_some() || layout.own.contains(&Buckets);
         let found = |field| layout.names_of(field).next().is_some();
@@ -333,10 +390,21 @@ impl Layout {
         let matches = |known: &str| known == whole || known == stem;
         let is_free = |field| self.chosen.iter().all(|(chosen, _)| *chosen != field);
         let is_it = |&(name, field): &(&str, Field)| matches(name) && is_free(field);
-        let chosen = self.chosen.iter().find(|(_, name)| !name.is_empty() && key(name) == whole);
-        let own = self.format.fields.iter().copied().find(is_it).filter(|_| chosen.is_none());
+        let chosen = self
+            .chosen
+            .iter()
+            .find(|(_, name)| !name.is_empty() && key(name) == whole);
+        let own = self
+            .format
+            .fields
+            .iter()
+            .copied()
+            .find(is_it)
+            .filter(|_| chosen.is_none());
         let of_buckets = BUCKET_NAMES.iter().filter(|_| self.has_counts);
-        let usual = USUAL_NAMES.iter().filter(|(field, _)| !self.own.contains(field));
+        let usual = USUAL_NAMES
+            .iter()
+            .filter(|(field, _)| !self.own.contains(field));
         // A name such as `hour` is a bucket's start only if no other column is.
         let of_buckets = of_buckets.filter(|(field, _)| *field != Time || !self.has_usual_time());
         let mut usual = usual
@@ -355,7 +423,11 @@ impl Layout {
     }
 
     fn has_usual_time(&self) -> bool {
-        let is_time = |name: &String| USUAL_TIMES.split(' ').any(|time| time == split_unit(name).0);
+        let is_time = |name: &String| {
+            USUAL_TIMES
+                .split(' ')
+                .any(|time| time == split_unit(name).0)
+        };
         self.names.iter().any(is_time)
     }
 
@@ -367,20 +439,28 @@ impl Layout {
                 .iter()
                 .any(|word| name.contains(word))
         };
-        let tokens =
-            if self.names_of(Input).any(is_of_each) { Tokens::OfEach } else { Tokens::Summed };
+        let tokens = if self.names_of(Input).any(is_of_each) {
+            Tokens::OfEach
+        } else {
+            Tokens::Summed
+        };
         self.has_counts.then_some(tokens)
     }
 
     /// Whether a think time takes its unit from `--trace-time-unit`.
     pub(super) fn may_have_bare_pauses(&self) -> bool {
-        let mut pauses = self.names_of(Delay).chain(self.names_of(WaitAfter)).peekable();
+        let mut pauses = self
+            .names_of(Delay)
+            .chain(self.names_of(WaitAfter))
+            .peekable();
         // Only later turns have a delay, so the first JSON record need not show it.
         pauses.peek().is_none() || pauses.any(|name| split_unit(name).1.is_none())
     }
 
     fn names_of(&self, field: Field) -> impl Iterator<Item = &String> {
-        self.names.iter().filter(move |name| self.column(name).is_some_and(|c| c.field == field))
+        self.names
+            .iter()
+            .filter(move |name| self.column(name).is_some_and(|c| c.field == field))
     }
 
     /// Refuses a chosen column that is missing, and two columns that could hold the same thing.
@@ -388,7 +468,7 @@ impl Layout {
         if self.format.name == VLLM_BENCH && (!self.chosen.is_empty() || self.chosen_unit.is_some())
         {
             return Err(
-                "--trace-column and --trace-time-unit do not apply to a benchmark result".into()
+                "--trace-column and --trace-time-unit do not apply to a benchmark result".into(),
             );
         }
         for (field, name) in self.chosen.iter().filter(|(_, name)| !name.is_empty()) {
@@ -425,7 +505,10 @@ impl Layout {
 
     /// Those of a user's own columns that play no part, quoted.
     pub(super) fn unused_names(&self) -> Option<String> {
-        let unused = self.names.iter().filter(|n| !n.is_empty() && self.column(n).is_none());
+        let unused = self
+            .names
+            .iter()
+            .filter(|n| !n.is_empty() && self.column(n).is_none());
         let unused = quote_all(unused.filter(|_| self.format.name == CUSTOM.name));
         (!unused.is_empty()).then_some(unused)
     }
@@ -437,7 +520,10 @@ impl Layout {
 
     /// Why a file with these names is not a trace.
     pub(super) fn mismatch(&self, names: &[String]) -> String {
-        let layout = Self { names: names.to_vec(), ..self.clone() };
+        let layout = Self {
+            names: names.to_vec(),
+            ..self.clone()
+        };
         if let Err(fault) = layout.check() {
             return fault;
         }
@@ -449,7 +535,11 @@ impl Layout {
         format!(
             "this is no known trace format: found no input and output lengths among {}; name \
              them with --trace-column input=NAME --trace-column output=NAME",
-            if names.is_empty() { "its columns or keys".to_owned() } else { quote_all(names) }
+            if names.is_empty() {
+                "its columns or keys".to_owned()
+            } else {
+                quote_all(names)
+            }
         )
     }
 }

@@ -84,7 +84,11 @@ pub(super) fn read(
         }
         if records.is_conversation {
             records.conversations += 1;
-            let id_scope = if records.global_ids { 0 } else { records.conversations };
+            let id_scope = if records.global_ids {
+                0
+            } else {
+                records.conversations
+            };
             for turn in &mut records.turns {
                 (turn.line, turn.id_scope, turn.block_tokens) =
                     (values.input.line, id_scope, row.block_tokens);
@@ -143,18 +147,35 @@ impl<'a> Records<'a> {
     /// The index of `key` in `self.keys`.
     #[inline]
     fn find_key(&mut self, key: &[u8]) -> usize {
-        let expected = self.keys.get(self.next_key).is_some_and(|(known, _)| known == key);
-        let index = if expected { self.next_key } else { self.search_key(key) };
-        self.next_key = if index + 1 == self.keys.len() { 0 } else { index + 1 };
+        let expected = self
+            .keys
+            .get(self.next_key)
+            .is_some_and(|(known, _)| known == key);
+        let index = if expected {
+            self.next_key
+        } else {
+            self.search_key(key)
+        };
+        self.next_key = if index + 1 == self.keys.len() {
+            0
+        } else {
+            index + 1
+        };
         index
     }
 
     fn search_key(&mut self, key: &[u8]) -> usize {
-        self.keys.iter().position(|(known, _)| known == key).unwrap_or_else(|| {
-            self.keys.truncate(MAX_KEYS);
-            self.keys.push((key.to_vec(), self.layout.column(&String::from_utf8_lossy(key))));
-            self.keys.len() - 1
-        })
+        self.keys
+            .iter()
+            .position(|(known, _)| known == key)
+            .unwrap_or_else(|| {
+                self.keys.truncate(MAX_KEYS);
+                self.keys.push((
+                    key.to_vec(),
+                    self.layout.column(&String::from_utf8_lossy(key)),
+                ));
+                self.keys.len() - 1
+            })
     }
 
     fn object(&mut self, json: &mut Jiter, row: &mut Row, depth: u32) -> Result<(), Fault> {
@@ -167,12 +188,11 @@ impl<'a> Records<'a> {
             match (self.keys[index].1, peek) {
                 (None, _) | (_, Peek::Null) => json.known_skip(peek)?,
                 (Some(column), _) => {
-                    self.value(json, peek, column, row, depth).map_err(|fault| {
-                        match (fault, column.field) {
+                    self.value(json, peek, column, row, depth)
+                        .map_err(|fault| match (fault, column.field) {
                             (fault, Field::Nested | Field::Turns | Field::Buckets) => fault,
                             (fault, _) => under_key(&self.keys[index].0, fault),
-                        }
-                    })?
+                        })?
                 }
             }
             key = json.next_key_bytes()?.map(|key| self.find_key(key));
@@ -242,7 +262,11 @@ impl<'a> Records<'a> {
         self.sessions += 1;
         let session = self.sessions.to_le_bytes().to_vec();
         each_item(json, |json, _| {
-            let mut row = Row { session: session.clone(), nested: depth > 1, ..Row::default() };
+            let mut row = Row {
+                session: session.clone(),
+                nested: depth > 1,
+                ..Row::default()
+            };
             let (first_nested, sessions) = (self.turns.len(), self.sessions);
             self.object(json, &mut row, depth)?;
             if self.sessions == sessions {
@@ -277,7 +301,9 @@ impl Benchmark {
         let seconds = |cell: &[u8]| Notation::POINT.nanos(cell, TimeUnit::S);
         let number = |cell: &[u8]| {
             let number = String::from_utf8_lossy(cell).parse::<f64>();
-            number.map(Some).map_err(|_| format!("{} is not a number", quote(cell)))
+            number
+                .map(Some)
+                .map_err(|_| format!("{} is not a number", quote(cell)))
         };
         let peek = json.peek()?;
         match key {
@@ -306,27 +332,39 @@ fn read_benchmark(
 ) -> Result<Client, Error> {
     let mut run = Benchmark::default();
     let parse = |json: &mut Jiter| {
-        each_key(json, |json, key| run.set(json, key).map_err(|f| under_key(key.as_bytes(), f)))
+        each_key(json, |json, key| {
+            run.set(json, key).map_err(|f| under_key(key.as_bytes(), f))
+        })
     };
     let bytes = values.peek(parse)?;
     let count = run.inputs.len();
     let optional = [run.starts.len(), run.queued.len(), run.failed.len()];
     if run.outputs.len() != count || optional.iter().any(|&len| len != 0 && len != count) {
-        return Err(values.input.error("the lists of per-request values differ in length"));
+        return Err(values
+            .input
+            .error("the lists of per-request values differ in length"));
     }
-    let mut row = Row { line: values.input.line, ..Row::default() };
+    let mut row = Row {
+        line: values.input.line,
+        ..Row::default()
+    };
     for index in 0..count {
         // A request starts only after its wait for --max-concurrency.
         let queued = run.queued.get(index).copied().unwrap_or_default();
         row.time = run.starts.get(index).map(|&start| start - queued);
         (row.input, row.output) = (Some(run.inputs[index]), Some(run.outputs[index]));
-        row.status =
-            if run.failed.get(index) == Some(&true) { Status::Failed } else { Status::Served };
+        row.status = if run.failed.get(index) == Some(&true) {
+            Status::Failed
+        } else {
+            Status::Served
+        };
         sink(&mut row)?;
     }
     values.advance(bytes);
     if values.skip_to_object()? {
-        return Err(values.input.error("a second result starts here: keep one result in the file"));
+        return Err(values
+            .input
+            .error("a second result starts here: keep one result in the file"));
     }
     Ok(run.client)
 }

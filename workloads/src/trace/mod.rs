@@ -74,7 +74,9 @@ impl Client {
 /// `"vllm-bench"` and `"aiperf"` files are also benchmark results. This reads the file's start, so
 /// it uses up a pipe.
 pub fn trace_format(path: &Path) -> Option<&'static str> {
-    open(path, &WorkloadOptions::default()).ok().map(|(_, layout)| layout.format.name)
+    open(path, &WorkloadOptions::default())
+        .ok()
+        .map(|(_, layout)| layout.format.name)
 }
 
 /// Whether the file's columns or keys are those of a trace. See [`trace_format`].
@@ -102,7 +104,9 @@ fn open(path: &Path, options: &WorkloadOptions) -> Result<(Source, Layout), Erro
         |header| layout.recognise(&header.names, false).is_some(),
         |closest| layout.mismatch(&closest.names),
     )?;
-    let layout = layout.recognise(&table.header().names, false).unwrap_or(layout);
+    let layout = layout
+        .recognise(&table.header().names, false)
+        .unwrap_or(layout);
     Ok((Source::Table(Box::new(table)), layout))
 }
 
@@ -124,7 +128,9 @@ fn read_with(
         visit(row);
         assembler.add(row)
     });
-    let mut buckets = layout.bucket_tokens().map(|tokens| Buckets::new(path, tokens));
+    let mut buckets = layout
+        .bucket_tokens()
+        .map(|tokens| Buckets::new(path, tokens));
     let sink = |row: &mut Row| match &mut buckets {
         Some(buckets) => buckets.add(row, |row| sizer.add(row)),
         None => sizer.add(row),
@@ -144,7 +150,14 @@ fn read_with(
     if !options.trace_exact_times {
         mends = leave_out_strays(&mut assembled);
     }
-    let Assembled { mut workload, timed, mut notes, earliest_line, latest_line, .. } = assembled;
+    let Assembled {
+        mut workload,
+        timed,
+        mut notes,
+        earliest_line,
+        latest_line,
+        ..
+    } = assembled;
     if layout.assumes_milliseconds() && may_be_seconds(&workload, block_tokens) {
         let cure = "the time unit is ambiguous: `timestamp` is in milliseconds in Mooncake's \
                     format, but these look like seconds; give --trace-time-unit s or ms";
@@ -170,7 +183,11 @@ fn read_with(
     let is_mended = !mends.is_empty();
     notes.extend(buckets_note);
     notes.append(&mut mends);
-    notes.extend(layout.unused_names().map(|names| format!("not used: {names}")));
+    notes.extend(
+        layout
+            .unused_names()
+            .map(|names| format!("not used: {names}")),
+    );
     Ok(Trace {
         path: path.to_owned(),
         workload,
@@ -179,7 +196,10 @@ fn read_with(
         format: layout.format.name,
         block_tokens,
         client,
-        notes: notes.iter().map(|note| format!("{}: {note}", path.display())).collect(),
+        notes: notes
+            .iter()
+            .map(|note| format!("{}: {note}", path.display()))
+            .collect(),
     })
 }
 
@@ -189,16 +209,29 @@ fn check_reading(
     layout: &Layout,
     options: &WorkloadOptions,
 ) -> Result<(), String> {
-    let has_pauses = || read.workload.requests.iter().any(|request| request.follow_up);
+    let has_pauses = || {
+        read.workload
+            .requests
+            .iter()
+            .any(|request| request.follow_up)
+    };
     if options.trace_time_unit.is_some()
         && !read.has_numeric_times
         && !(has_pauses() && layout.may_have_bare_pauses())
     {
-        let reason = if read.timed { "the times are dates" } else { "there are no times" };
-        return Err(format!("--trace-time-unit is given, but {reason}: leave it out"));
+        let reason = if read.timed {
+            "the times are dates"
+        } else {
+            "there are no times"
+        };
+        return Err(format!(
+            "--trace-time-unit is given, but {reason}: leave it out"
+        ));
     }
     if options.trace_exact_times && !read.timed {
-        return Err("--trace-exact-times is given, but there are no times: leave it out".to_owned());
+        return Err(
+            "--trace-exact-times is given, but there are no times: leave it out".to_owned(),
+        );
     }
     if let Some(names) = layout.unused_names()
         && !layout.is_count_chosen()
@@ -218,10 +251,17 @@ fn leave_out_strays(read: &mut Assembled) -> Vec<String> {
     let mut notes = Vec::new();
     for strays in outliers::remove_strays(&mut read.workload) {
         let side = if strays.are_early { "before" } else { "after" };
-        let line = if strays.are_early { read.earliest_line } else { read.latest_line };
+        let line = if strays.are_early {
+            read.earliest_line
+        } else {
+            read.latest_line
+        };
         let what = match strays.requests {
             1 => format!("the request on line {line}, which is"),
-            count => format!("the request on line {line} and {} more, which are", count - 1),
+            count => format!(
+                "the request on line {line} and {} more, which are",
+                count - 1
+            ),
         };
         notes.push(format!(
             "left out {what} {:.0} s {side} all the others; --trace-exact-times keeps such strays",
@@ -236,7 +276,12 @@ fn leave_out_strays(read: &mut Assembled) -> Vec<String> {
 /// They do if they are Unix times of this century. They also do if they have fractions, as
 /// Qwen-Bailian's have, and come with its blocks or at an unlikely rate.
 fn may_be_seconds(workload: &Workload, block_tokens: Option<u32>) -> bool {
-    let starts = || workload.requests.iter().filter(|request| !request.follow_up);
+    let starts = || {
+        workload
+            .requests
+            .iter()
+            .filter(|request| !request.follow_up)
+    };
     let first = workload.requests[0].arrival;
     let span = edit::last_start(workload) - first;
     let dense = span < Nanos::from_millis(10.0) * starts().count() as u64;

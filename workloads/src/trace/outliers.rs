@@ -34,7 +34,13 @@ pub(super) fn remove_strays(workload: &mut Workload) -> Vec<Strays> {
     if few == 0 {
         return Vec::new();
     }
-    let starts = || workload.requests.iter().filter(|r| !r.follow_up).map(|r| r.arrival);
+    let starts = || {
+        workload
+            .requests
+            .iter()
+            .filter(|r| !r.follow_up)
+            .map(|r| r.arrival)
+    };
     let earliest: Vec<Nanos> = starts().take(few + 1).collect();
     let latest: Vec<Nanos> = starts().rev().take(few + 1).collect();
     let span = latest[few] - earliest[few];
@@ -44,20 +50,32 @@ pub(super) fn remove_strays(workload: &mut Workload) -> Vec<Strays> {
         return Vec::new();
     }
     let inner = || starts().skip(few).take(count - 2 * few);
-    let lulls = inner().zip(inner().skip(1)).map(|(earlier, later)| later - earlier);
-    bar = bar.max(lulls.max().unwrap_or_default() * 2).max(longest_thinking(workload));
+    let lulls = inner()
+        .zip(inner().skip(1))
+        .map(|(earlier, later)| later - earlier);
+    bar = bar
+        .max(lulls.max().unwrap_or_default() * 2)
+        .max(longest_thinking(workload));
 
     let mut found = Vec::new();
     if let Some(pair) = latest.windows(2).rfind(|pair| pair[0] - pair[1] > bar) {
         let kept = edit::count_before(workload, pair[0]);
         let requests = workload.requests.len() - kept;
         workload.requests.truncate(kept);
-        found.push(Strays { requests, are_early: false, silence: pair[0] - pair[1] });
+        found.push(Strays {
+            requests,
+            are_early: false,
+            silence: pair[0] - pair[1],
+        });
     }
     if let Some(pair) = earliest.windows(2).rfind(|pair| pair[1] - pair[0] > bar) {
         let requests = edit::count_before(workload, pair[1]);
         workload.requests.drain(..requests);
-        found.push(Strays { requests, are_early: true, silence: pair[1] - pair[0] });
+        found.push(Strays {
+            requests,
+            are_early: true,
+            silence: pair[1] - pair[0],
+        });
     }
     found
 }
@@ -90,14 +108,23 @@ pub(crate) fn assume_max_tokens(requests: &mut [Request]) -> Option<AssumedLimit
     let longest = &mut lengths[first_of_longest..];
     longest.sort_unstable();
     let is_leap = |pair: &[u32]| f64::from(pair[1]) > OUTLIER_RATIO * f64::from(pair[0]);
-    let last_usual = longest.windows(2).position(is_leap).unwrap_or(longest.len() - 1);
+    let last_usual = longest
+        .windows(2)
+        .position(is_leap)
+        .unwrap_or(longest.len() - 1);
     let max_tokens = longest[last_usual];
-    for request in requests.iter_mut().filter(|request| request.max_tokens == 0) {
+    for request in requests
+        .iter_mut()
+        .filter(|request| request.max_tokens == 0)
+    {
         request.max_tokens = if request.output_len <= max_tokens {
             max_tokens
         } else {
             (request.output_len + 1).next_power_of_two().min(MAX_TOKENS)
         };
     }
-    Some(AssumedLimit { max_tokens, outliers: longest.len() - 1 - last_usual })
+    Some(AssumedLimit {
+        max_tokens,
+        outliers: longest.len() - 1 - last_usual,
+    })
 }

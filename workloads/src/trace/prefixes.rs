@@ -57,9 +57,18 @@ impl PrefixTree {
         block_tokens: u32,
         tokens: u32,
     ) -> Match {
-        let (mut place, mut blocks) = (Place { run: u32::MAX, blocks: scope }, 0);
+        let (mut place, mut blocks) = (
+            Place {
+                run: u32::MAX,
+                blocks: scope,
+            },
+            0,
+        );
         while let Some(run) = ids.get(blocks).and_then(|&id| self.child(place, id)) {
-            place = Place { run, blocks: self.shared(&self.runs[run as usize], &ids[blocks..]) };
+            place = Place {
+                run,
+                blocks: self.shared(&self.runs[run as usize], &ids[blocks..]),
+            };
             blocks += place.blocks as usize;
         }
         let known = tokens.min(blocks as u32 * block_tokens);
@@ -69,7 +78,11 @@ impl PrefixTree {
             Some(run) if run.prompt.tokens() < known => Text::new(run.prompt.segment(), known),
             Some(run) => corpus.prefix(run.prompt, known),
         };
-        Match { text, place, blocks }
+        Match {
+            text,
+            place,
+            blocks,
+        }
     }
 
     /// Records that the rest of `ids`, after what was `found`, stands for the rest of `prompt`.
@@ -78,7 +91,10 @@ impl PrefixTree {
         let new = &ids[found.blocks..];
         let Some(&first_id) = new.first() else { return };
         let mut listed_at = Run::COUNTED;
-        if new.windows(2).any(|pair| pair[1] != pair[0].wrapping_add(1)) {
+        if new
+            .windows(2)
+            .any(|pair| pair[1] != pair[0].wrapping_add(1))
+        {
             listed_at = self.listed.len() as u32;
             self.listed.extend_from_slice(new);
         }
@@ -89,12 +105,20 @@ impl PrefixTree {
             self.others.insert((found.place, first_id), index);
         }
         let blocks = new.len() as u32;
-        self.runs.push(Run { first_id, parent: found.place, blocks, listed_at, prompt });
+        self.runs.push(Run {
+            first_id,
+            parent: found.place,
+            blocks,
+            listed_at,
+            prompt,
+        });
     }
 
     #[inline]
     fn is_above_all(&self, id: u64) -> bool {
-        self.ascending.last().is_none_or(|&run| self.runs[run as usize].first_id < id)
+        self.ascending
+            .last()
+            .is_none_or(|&run| self.runs[run as usize].first_id < id)
     }
 
     /// The run that starts with `id` at `place`.
@@ -103,8 +127,9 @@ impl PrefixTree {
         if self.is_above_all(id) {
             return None;
         }
-        let found =
-            self.ascending.binary_search_by_key(&id, |&run| self.runs[run as usize].first_id);
+        let found = self
+            .ascending
+            .binary_search_by_key(&id, |&run| self.runs[run as usize].first_id);
         let run = found.ok().map(|index| self.ascending[index]);
         let run = run.filter(|&run| self.runs[run as usize].parent == place);
         run.or_else(|| self.others.get(&(place, id)).copied())

@@ -78,12 +78,15 @@ impl Row {
     #[inline]
     pub(super) fn push_id(&mut self, text: &[u8]) -> Result<(), String> {
         if self.ids.len() == MAX_HASH_IDS {
-            return Err(format!("a request may have at most {MAX_HASH_IDS} hash ids"));
+            return Err(format!(
+                "a request may have at most {MAX_HASH_IDS} hash ids"
+            ));
         }
-        self.ids.push(digits(text).unwrap_or_else(|| match scaled(text, 0) {
-            Some((id, true)) => id,
-            _ => FxBuildHasher.hash_one(text),
-        }));
+        self.ids
+            .push(digits(text).unwrap_or_else(|| match scaled(text, 0) {
+                Some((id, true)) => id,
+                _ => FxBuildHasher.hash_one(text),
+            }));
         Ok(())
     }
 }
@@ -99,7 +102,12 @@ pub(super) struct Cells {
 impl Cells {
     pub(super) fn new(layout: &Layout, notation: Notation) -> Self {
         let has_counts = layout.bucket_tokens().is_some();
-        Self { format: layout.format, has_counts, notation, calendar: Calendar::default() }
+        Self {
+            format: layout.format,
+            has_counts,
+            notation,
+            calendar: Calendar::default(),
+        }
     }
 
     /// Stores `cell` in its field of `row`. An empty cell leaves the field unset.
@@ -123,7 +131,11 @@ impl Cells {
 
     #[inline(always)]
     fn time(&mut self, column: Column, cell: &[u8], is_date: bool) -> Result<Nanos, String> {
-        if is_date { self.calendar.read(cell) } else { self.nanos(column, cell) }
+        if is_date {
+            self.calendar.read(cell)
+        } else {
+            self.nanos(column, cell)
+        }
     }
 
     fn set_rare(&self, row: &mut Row, column: Column, cell: &[u8]) -> Result<(), String> {
@@ -152,7 +164,8 @@ impl Cells {
             Field::Parent => set_name(&mut row.parent, cell),
             Field::HashIds => {
                 let ids = cell.split(|byte| b"[]()\"', ;|".contains(byte));
-                ids.filter(|id| !id.is_empty()).try_for_each(|id| row.push_id(id))?;
+                ids.filter(|id| !id.is_empty())
+                    .try_for_each(|id| row.push_id(id))?;
             }
             Field::Kind
                 if self
@@ -185,8 +198,14 @@ impl Cells {
         if lacks_length && row.status == Status::Served && !self.has_counts {
             // A server's own log leaves the lengths out when a request was cancelled.
             if self.format.request_kind.is_none() {
-                let missing = if row.input.is_none() { "input" } else { "output" };
-                return Err(format!("the {missing} length is missing: fill it in or drop the row"));
+                let missing = if row.input.is_none() {
+                    "input"
+                } else {
+                    "output"
+                };
+                return Err(format!(
+                    "the {missing} length is missing: fill it in or drop the row"
+                ));
             }
             row.status = Status::Failed;
         }
@@ -202,7 +221,10 @@ fn set_name(name: &mut Vec<u8>, cell: &[u8]) {
     let cell = cell.strip_suffix(b".0").unwrap_or(cell);
     let none = ["-1", "-", "nan", "null", "none", "na", "n/a", "#n/a"];
     name.clear();
-    if !none.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(cell)) {
+    if !none
+        .iter()
+        .any(|word| word.as_bytes().eq_ignore_ascii_case(cell))
+    {
         name.extend_from_slice(cell);
     }
 }

@@ -81,7 +81,9 @@ fn number(text: &[u8]) -> Option<(&[u8], &[u8])> {
 
 /// Splits off the content of a string with no escapes, and its closing quote.
 fn string(text: &[u8]) -> Option<(&[u8], &[u8])> {
-    let end = text.iter().position(|&byte| matches!(byte, b'"' | b'\\' | ..b' '))?;
+    let end = text
+        .iter()
+        .position(|&byte| matches!(byte, b'"' | b'\\' | ..b' '))?;
     Some((text[..end].trim_ascii(), text[end..].strip_prefix(b"\"")?))
 }
 

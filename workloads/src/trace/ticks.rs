@@ -29,8 +29,14 @@ const SAMPLE_GAPS: usize = 10_000;
 pub(super) fn spread(workload: &mut Workload) -> Option<Nanos> {
     let tick = find_tick(workload)?;
     let mut scatter = Scatter::default();
-    let mut starts: Vec<_> = workload.requests.iter_mut().filter(|r| !r.follow_up).collect();
-    let mut groups = starts.chunk_by_mut(|a, b| a.arrival == b.arrival).peekable();
+    let mut starts: Vec<_> = workload
+        .requests
+        .iter_mut()
+        .filter(|r| !r.follow_up)
+        .collect();
+    let mut groups = starts
+        .chunk_by_mut(|a, b| a.arrival == b.arrival)
+        .peekable();
     let mut count_before = None;
     while let Some(group) = groups.next() {
         let mut start = group[0].arrival;
@@ -75,7 +81,10 @@ pub(super) struct Scatter {
 
 impl Default for Scatter {
     fn default() -> Self {
-        Self { rng: stream(0, "times within ticks"), times: Vec::new() }
+        Self {
+            rng: stream(0, "times within ticks"),
+            times: Vec::new(),
+        }
     }
 }
 
@@ -86,8 +95,11 @@ impl Scatter {
         let is_first = self.times.is_empty();
         self.times.clear();
         for index in 0..count {
-            let offset =
-                if is_first && index == 0 { 0 } else { self.rng.random_range(0..length.0) };
+            let offset = if is_first && index == 0 {
+                0
+            } else {
+                self.rng.random_range(0..length.0)
+            };
             self.times.push(start + Nanos(offset));
         }
         self.times.sort_unstable();
@@ -97,18 +109,33 @@ impl Scatter {
 
 /// The step of the clock that stamped a sorted workload, if many requests share its stamps.
 fn find_tick(workload: &Workload) -> Option<Nanos> {
-    let times = || workload.requests.iter().filter(|r| !r.follow_up).map(|r| r.arrival);
-    let all_gaps = || times().zip(times().skip(1)).map(|(earlier, later)| later - earlier);
+    let times = || {
+        workload
+            .requests
+            .iter()
+            .filter(|r| !r.follow_up)
+            .map(|r| r.arrival)
+    };
+    let all_gaps = || {
+        times()
+            .zip(times().skip(1))
+            .map(|(earlier, later)| later - earlier)
+    };
     let ties = all_gaps().filter(|&gap| gap == Nanos::ZERO).count();
     if ties < FEWEST_TIES {
         return None;
     }
     let stride = ((workload.requests.len() - ties) / SAMPLE_GAPS).max(1);
-    let mut gaps: Vec<_> = all_gaps().filter(|&gap| gap > Nanos::ZERO).step_by(stride).collect();
+    let mut gaps: Vec<_> = all_gaps()
+        .filter(|&gap| gap > Nanos::ZERO)
+        .step_by(stride)
+        .collect();
     gaps.sort_unstable();
     // In a busy trace most gaps are one tick. In a quiet one, only the shortest are.
     let median = *gaps.get(gaps.len().checked_sub(1)? / 2)?;
-    [median, gaps[0]].into_iter().find(|&tick| is_tick(tick, &gaps))
+    [median, gaps[0]]
+        .into_iter()
+        .find(|&tick| is_tick(tick, &gaps))
 }
 
 /// Whether `gaps` come from a clock with this tick, rather than from bursts that really happened.

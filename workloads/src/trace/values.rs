@@ -30,7 +30,10 @@ pub(super) fn is_json(head: &[u8]) -> bool {
     while is_remark(rest) {
         rest = rest[memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len())..].trim_ascii_start();
     }
-    matches!(rest.strip_prefix(b"[").unwrap_or(rest).trim_ascii_start(), [b'{' | b']', ..])
+    matches!(
+        rest.strip_prefix(b"[").unwrap_or(rest).trim_ascii_start(),
+        [b'{' | b']', ..]
+    )
 }
 
 /// Whether `text` starts with a comment or a code fence.
@@ -46,7 +49,10 @@ pub(super) struct Values {
 
 impl Values {
     pub(super) fn new(input: Input) -> Self {
-        Self { input, in_list: false }
+        Self {
+            input,
+            in_list: false,
+        }
     }
 
     /// Runs `parse` on the object at hand without moving past it, and returns its length in bytes.
@@ -78,7 +84,8 @@ impl Values {
 
     /// Moves past an object of `bytes` bytes.
     pub(super) fn advance(&mut self, bytes: usize) {
-        self.input.advance(bytes, line_ends(&self.input.unread()[..bytes]));
+        self.input
+            .advance(bytes, line_ends(&self.input.unread()[..bytes]));
     }
 
     /// Passes what may stand between objects, and says whether anything follows.
@@ -106,7 +113,11 @@ impl Values {
                 [b'[', ..] if !self.in_list => self.in_list = true,
                 [b']', ..] if self.in_list => self.in_list = false,
                 text if is_remark(text) => in_remark = true,
-                _ => return Err(self.input.error("expected a JSON object, starting with `{`")),
+                _ => {
+                    return Err(self
+                        .input
+                        .error("expected a JSON object, starting with `{`"));
+                }
             }
             self.input.advance(1, lines);
         }

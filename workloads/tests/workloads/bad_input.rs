@@ -13,17 +13,34 @@ fn empty_binary_and_truncated_files_are_refused() {
     assert_refused(try_read(format!("{HEADER}0,1,1\n1,2"), ""), "line 3");
 
     let lines = mooncake(0, 10, &[0]).repeat(3);
-    assert_refused(try_read(&lines[..lines.len() - 9], ""), "line 3: the JSON is truncated");
+    assert_refused(
+        try_read(&lines[..lines.len() - 9], ""),
+        "line 3: the JSON is truncated",
+    );
     assert_refused(try_read(format!("[{lines}"), ""), "never closed");
     let packed = gzip(lines);
-    assert_refused(try_read(&packed[..packed.len() - 5], ""), "gzip data is truncated");
+    assert_refused(
+        try_read(&packed[..packed.len() - 5], ""),
+        "gzip data is truncated",
+    );
 }
 
 #[test]
 fn impossible_values_are_refused_at_their_line() {
-    for value in ["-3", "NaN", "Infinity", "1e40", "99999999999999999999999", "\"n/a\""] {
+    for value in [
+        "-3",
+        "NaN",
+        "Infinity",
+        "1e40",
+        "99999999999999999999999",
+        "\"n/a\"",
+    ] {
         for line_end in ["\n", "\r\n", "\r"] {
-            for row in [format!("{value},1,1"), format!("1,{value},1"), format!("1,1,{value}")] {
+            for row in [
+                format!("{value},1,1"),
+                format!("1,{value},1"),
+                format!("1,1,{value}"),
+            ] {
                 let text = format!("{HEADER}0,1,1\n{row}").replace('\n', line_end);
                 assert_refused(try_read(text, ""), "line 3: column");
             }
@@ -35,8 +52,14 @@ fn impossible_values_are_refused_at_their_line() {
         try_read("session,isl,osl\na,5,1\nb,6,1\nTotal,11,2", ""),
         "line 4: this is a row of totals",
     );
-    assert_refused(try_read(format!("{HEADER}0,1.5,1"), ""), "not a whole number");
-    assert_refused(try_read(format!("{HEADER}0,,1"), ""), "input length is missing");
+    assert_refused(
+        try_read(format!("{HEADER}0,1.5,1"), ""),
+        "not a whole number",
+    );
+    assert_refused(
+        try_read(format!("{HEADER}0,,1"), ""),
+        "input length is missing",
+    );
     assert_refused(
         try_read(format!("{HEADER},1,1\n4,1,1"), ""),
         "line 2: the arrival time is missing",

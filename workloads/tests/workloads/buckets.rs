@@ -24,7 +24,12 @@ fn assert_spread(workload: &Workload) {
         in_minute[(time_ms / 60e3) as usize] += 1;
     }
     assert_eq!(in_minute, [20, 50, 0, 70, 10]);
-    assert!(workload.requests.windows(2).all(|pair| pair[0].arrival < pair[1].arrival));
+    assert!(
+        workload
+            .requests
+            .windows(2)
+            .all(|pair| pair[0].arrival < pair[1].arrival)
+    );
 }
 
 #[test]
@@ -45,10 +50,13 @@ fn a_row_with_a_count_becomes_that_many_requests_over_its_interval() {
         ));
     }
     let header = "start_time,requests,input_tokens,output_tokens,end_time";
-    let with_ends = table(header, |start, count| format!("{},{}", sums(start, count), start + 60));
+    let with_ends = table(header, |start, count| {
+        format!("{},{}", sums(start, count), start + 60)
+    });
     assert_spread(&read(with_ends + "720,,,,780\n", "--trace-time-unit s"));
-    let of_each =
-        table("time_s,count,input_len,output_len", |at, count| format!("{at},{count},700,90"));
+    let of_each = table("time_s,count,input_len,output_len", |at, count| {
+        format!("{at},{count},700,90")
+    });
     assert_spread(&read(of_each, ""));
 }
 
@@ -71,21 +79,38 @@ fn json_buckets_are_read_from_lines_and_from_pages() {
         )
     });
     let idle = r#"{"start_time": 720, "end_time": 780, "results": []}"#;
-    assert_spread(&read(format!(r#"{{"data": [{idle}, {}]}}"#, buckets.join(",")), ""));
+    assert_spread(&read(
+        format!(r#"{{"data": [{idle}, {}]}}"#, buckets.join(",")),
+        "",
+    ));
 }
 
 #[test]
 fn sums_are_kept_exactly_even_past_the_limit_of_one_request() {
     let text = "time_s,end_s,requests,input_tokens,output_tokens\n0,3600,7000,200000003,70001\n";
     let requests = read(text, "").requests;
-    assert_eq!(requests.iter().map(|r| u64::from(r.prompt_len)).sum::<u64>(), 200_000_003);
-    assert_eq!(requests.iter().map(|r| u64::from(r.output_len)).sum::<u64>(), 70_001);
+    assert_eq!(
+        requests
+            .iter()
+            .map(|r| u64::from(r.prompt_len))
+            .sum::<u64>(),
+        200_000_003
+    );
+    assert_eq!(
+        requests
+            .iter()
+            .map(|r| u64::from(r.output_len))
+            .sum::<u64>(),
+        70_001
+    );
 }
 
 #[test]
 fn rows_of_one_request_keep_their_times() {
     let counted = "time_s,requests,input_tokens,output_tokens\n0,1,9,2\n7.5,1,8,3\n";
-    let numbered = counted.replace("requests", "request_number").replace("7.5,1", "7.5,2");
+    let numbered = counted
+        .replace("requests", "request_number")
+        .replace("7.5,1", "7.5,2");
     for text in [counted, &numbered] {
         assert_eq!(shapes(&read(text, "")), [(0.0, 9, 2), (7500.0, 8, 3)]);
     }
@@ -102,12 +127,21 @@ fn a_doubtful_reading_is_refused_with_cures_that_work() {
     let not_sums = table(header, |start, count| format!("{start},{count},700,90"));
     assert_refused(try_read(&not_sums, ""), "do not grow with its counts");
     assert_spread(&read(not_sums.replace("_tokens", "_len"), ""));
-    assert_eq!(read(&not_sums, "--trace-column requests=").requests.len(), 4);
+    assert_eq!(
+        read(&not_sums, "--trace-column requests=").requests.len(),
+        4
+    );
 
     for (row, cause) in [
         ("0,50,700,9", "line 2: its tokens are too few"),
-        ("0,,700,90", "line 2: the count of requests or of tokens is missing"),
-        ("0,5,700,90", "line 2: the length of its interval is unknown"),
+        (
+            "0,,700,90",
+            "line 2: the count of requests or of tokens is missing",
+        ),
+        (
+            "0,5,700,90",
+            "line 2: the length of its interval is unknown",
+        ),
         ("0,2e9,7e11,9e10", "at most 100000000 requests"),
     ] {
         assert_refused(try_read(format!("{header}\n{row}\n"), ""), cause);

@@ -5,7 +5,11 @@ use dryserve_workloads::{WorkloadOptions, trace_format};
 use crate::{assert_refused, file, mooncake, read, shapes, shared, try_read};
 
 fn follow_ups(workload: &dryserve_sim::Workload) -> Vec<bool> {
-    workload.requests.iter().map(|request| request.follow_up).collect()
+    workload
+        .requests
+        .iter()
+        .map(|request| request.follow_up)
+        .collect()
 }
 
 #[test]
@@ -29,9 +33,15 @@ fn burstgpt_failures_are_left_out_and_counted() {
     let text = "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens\n\
                 5.0,a,3,GPT-4,100,20\n6.0,,1,GPT-4,0,0\n9.0,,1,GPT-4,300,5\n12.0,a,2,GPT-4,150,8\n";
     let built = try_read(text, "").unwrap();
-    assert_eq!(shapes(&built.workload), [(0.0, 100, 20), (4e3, 300, 5), (7e3, 150, 8)]);
+    assert_eq!(
+        shapes(&built.workload),
+        [(0.0, 100, 20), (4e3, 300, 5), (7e3, 150, 8)]
+    );
     assert!(built.notes[0].ends_with("left out 1 row with no input or no output tokens"));
-    assert_eq!((shared(&built.workload, 0, 1), shared(&built.workload, 0, 2)), (0, 120));
+    assert_eq!(
+        (shared(&built.workload, 0, 1), shared(&built.workload, 0, 2)),
+        (0, 120)
+    );
 }
 
 #[test]
@@ -46,23 +56,46 @@ fn vidur_times_are_rounded_and_lengths_alone_need_a_rate() {
 
 #[test]
 fn mooncake_ids_are_shared_text_as_far_as_their_tokens_go() {
-    let rows = [(1300, &[0, 1, 2][..]), (1100, &[0, 1, 3]), (1400, &[0, 1, 2]), (600, &[4, 1])];
-    let text: String = rows.iter().map(|(input, ids)| mooncake(0, *input, ids)).collect();
+    let rows = [
+        (1300, &[0, 1, 2][..]),
+        (1100, &[0, 1, 3]),
+        (1400, &[0, 1, 2]),
+        (600, &[4, 1]),
+    ];
+    let text: String = rows
+        .iter()
+        .map(|(input, ids)| mooncake(0, *input, ids))
+        .collect();
     let workload = read(&text, "");
-    assert_eq!([1, 2, 3].map(|later| shared(&workload, 0, later)), [1024, 1300, 0]);
+    assert_eq!(
+        [1, 2, 3].map(|later| shared(&workload, 0, later)),
+        [1024, 1300, 0]
+    );
 
     let file = file(text);
-    let options = WorkloadOptions { trace: Some(file.path().into()), ..Default::default() };
+    let options = WorkloadOptions {
+        trace: Some(file.path().into()),
+        ..Default::default()
+    };
     let facts = options.facts().unwrap();
-    assert_eq!((facts.hit_tokens_full, facts.hit_tokens_any), (Some(2048), Some(2324)));
-    assert_eq!((facts.distinct_ids, facts.input_len.median), (Some(5), 1100));
+    assert_eq!(
+        (facts.hit_tokens_full, facts.hit_tokens_any),
+        (Some(2048), Some(2324))
+    );
+    assert_eq!(
+        (facts.distinct_ids, facts.input_len.median),
+        (Some(5), 1100)
+    );
 }
 
 #[test]
 fn a_block_size_is_worked_out_or_asked_for() {
     let small = mooncake(0, 130, &[0, 1, 2]) + &mooncake(5, 200, &[0, 1, 3, 4]);
     assert_eq!(shared(&read(&small, ""), 0, 1), 128);
-    assert_refused(try_read(&small, "--trace-block-size 16"), "line 1: 3 hash ids do not fit");
+    assert_refused(
+        try_read(&small, "--trace-block-size 16"),
+        "line 1: 3 hash ids do not fit",
+    );
     let odd = mooncake(0, 130, &[0, 1, 2, 3, 4, 5]) + &mooncake(5, 130, &[0, 1, 2, 6, 7, 8]);
     assert_refused(try_read(&odd, ""), "--trace-block-size");
     assert_eq!(shared(&read(&odd, "--trace-block-size 24"), 0, 1), 72);
@@ -73,7 +106,12 @@ fn times_that_may_be_seconds_are_not_taken_for_milliseconds() {
     for times in [["0.25", "1.5"], ["1700000000", "1700000002"]] {
         let text = mooncake(times[0], 10, &[0]) + &mooncake(times[1], 10, &[1]);
         assert_refused(try_read(&text, ""), "--trace-time-unit");
-        assert!(read(&text, "--trace-time-unit s").requests[1].arrival.as_secs() > 1.0);
+        assert!(
+            read(&text, "--trace-time-unit s").requests[1]
+                .arrival
+                .as_secs()
+                > 1.0
+        );
     }
 }
 
@@ -81,9 +119,15 @@ fn times_that_may_be_seconds_are_not_taken_for_milliseconds() {
 fn a_formats_unit_holds_only_for_its_own_keys() {
     let text = (mooncake(0, 10, &[0]) + &mooncake(2, 10, &[1])).replace("timestamp", "arrival");
     assert_refused(try_read(&text, ""), "--trace-time-unit");
-    assert_eq!(shapes(&read(text.replace("arrival", "arrival_s"), ""))[1].0, 2e3);
+    assert_eq!(
+        shapes(&read(text.replace("arrival", "arrival_s"), ""))[1].0,
+        2e3
+    );
     let turns = "session,delay,isl,osl\na,,5,1\na,3,9,1";
-    assert_eq!(shapes(&read(turns, "--trace-time-unit s --request-rate inf"))[1].0, 3e3);
+    assert_eq!(
+        shapes(&read(turns, "--trace-time-unit s --request-rate inf"))[1].0,
+        3e3
+    );
 }
 
 #[test]
@@ -93,9 +137,19 @@ fn qwen_ids_are_chained_and_times_are_seconds() {
 {"chat_id": 1, "parent_chat_id": -1, "timestamp": 1.5, "input_length": 32, "output_length": 5, "turn": 1, "hash_ids": [3, 2]}
 {"chat_id": 2, "parent_chat_id": 0, "timestamp": 9.0, "input_length": 40, "output_length": 5, "turn": 2, "hash_ids": [1, 4, 5]}"#;
     let workload = read(text, "");
-    assert_eq!(shapes(&workload), [(0.0, 20, 5), (1000.0, 32, 5), (8500.0, 40, 5)]);
+    assert_eq!(
+        shapes(&workload),
+        [(0.0, 20, 5), (1000.0, 32, 5), (8500.0, 40, 5)]
+    );
     assert_eq!((shared(&workload, 0, 1), shared(&workload, 0, 2)), (0, 25));
-    assert_eq!(workload.requests.iter().map(|r| r.session).collect::<Vec<_>>(), [1, 2, 1]);
+    assert_eq!(
+        workload
+            .requests
+            .iter()
+            .map(|r| r.session)
+            .collect::<Vec<_>>(),
+        [1, 2, 1]
+    );
 }
 
 #[test]
@@ -107,10 +161,19 @@ fn a_later_turn_waits_and_quotes_the_answer_only_if_it_could_hold_it() {
 {"session_id": "b", "delay_ms": 7, "input_length": 128, "output_length": 5, "hash_ids": [0, 5]}
 {"session_id": "a", "input_length": 256, "output_length": 5, "hash_ids": [0, 3, 6, 7]}"#;
     let workload = read(text, "");
-    let expected = [(0.0, 70, 90), (7.0, 128, 5), (50.0, 100, 50), (3e3, 192, 5), (0.0, 256, 5)];
+    let expected = [
+        (0.0, 70, 90),
+        (7.0, 128, 5),
+        (50.0, 100, 50),
+        (3e3, 192, 5),
+        (0.0, 256, 5),
+    ];
     assert_eq!(shapes(&workload), expected);
     assert_eq!(follow_ups(&workload), [false, true, false, true, true]);
-    assert_eq!([(0, 1), (2, 3), (3, 4)].map(|(a, b)| shared(&workload, a, b)), [64, 150, 128]);
+    assert_eq!(
+        [(0, 1), (2, 3), (3, 4)].map(|(a, b)| shared(&workload, a, b)),
+        [64, 150, 128]
+    );
 }
 
 #[test]
@@ -123,11 +186,24 @@ fn turns_quote_each_other_in_order_of_time_not_of_rows() {
 fn tracelab_prompts_add_the_history_and_waits_come_after_their_row() {
     let header =
         "session_id,arrival_time,round_idx,prefix_len,input_len,output_len,tool_wait_after_ms\n";
-    let rounds = ["0,117,0,0,100,20,300\n", "0,117,1,120,30,10,45\n", "0,117,2,90,5,1,0\n"];
+    let rounds = [
+        "0,117,0,0,100,20,300\n",
+        "0,117,1,120,30,10,45\n",
+        "0,117,2,90,5,1,0\n",
+    ];
     let workload = read(header.to_owned() + &rounds.concat(), "");
-    assert_eq!(shapes(&workload), [(0.0, 100, 20), (300.0, 150, 10), (45.0, 95, 1)]);
-    assert_eq!((shared(&workload, 0, 1), shared(&workload, 1, 2)), (120, 90));
-    assert_refused(try_read([header, rounds[1], rounds[0]].concat(), ""), "sort by turn");
+    assert_eq!(
+        shapes(&workload),
+        [(0.0, 100, 20), (300.0, 150, 10), (45.0, 95, 1)]
+    );
+    assert_eq!(
+        (shared(&workload, 0, 1), shared(&workload, 1, 2)),
+        (120, 90)
+    );
+    assert_refused(
+        try_read([header, rounds[1], rounds[0]].concat(), ""),
+        "sort by turn",
+    );
 }
 
 #[test]
@@ -138,9 +214,15 @@ fn weka_sub_agents_are_sessions_and_ids_are_local_to_a_document() {
         {"t": 9.0, "in": 17, "out": 2, "hash_ids": [1, 2, 3, 4], "think_time": 6.0}
     ], "block_size": 4, "hash_id_scope": "local"}"#;
     let workload = read(document, "");
-    assert_eq!(shapes(&workload), [(0.0, 10, 3), (6e3, 17, 2), (5500.0, 5, 1)]);
+    assert_eq!(
+        shapes(&workload),
+        [(0.0, 10, 3), (6e3, 17, 2), (5500.0, 5, 1)]
+    );
     assert_eq!((shared(&workload, 0, 1), shared(&workload, 0, 2)), (13, 4));
-    assert_eq!(shapes(&read(document, "--trace-column delay="))[2], (9e3, 17, 2));
+    assert_eq!(
+        shapes(&read(document, "--trace-column delay="))[2],
+        (9e3, 17, 2)
+    );
     assert_eq!(shared(&read(document.repeat(2), ""), 0, 2), 0);
 }
 
@@ -154,8 +236,11 @@ fn dynamo_requests_are_sorted_and_keep_all_64_bits_of_a_hash() {
         )
     };
     let tool = r#"{"timestamp": 0, "event": {"schema": "dynamo.request.trace.v1", "event_type": "tool_end"}}"#;
-    let text =
-        [tool, &request(1_779_163_048_815, u64::MAX), &request(1_779_163_048_800, u64::MAX - 1)];
+    let text = [
+        tool,
+        &request(1_779_163_048_815, u64::MAX),
+        &request(1_779_163_048_800, u64::MAX - 1),
+    ];
     let built = try_read(text.join("\n"), "").unwrap();
     assert_eq!(shapes(&built.workload), [(0.0, 20, 3), (15.0, 20, 3)]);
     assert_eq!(shared(&built.workload, 0, 1), 16);
@@ -173,7 +258,10 @@ fn a_turn_quotes_no_more_of_an_answer_than_the_recorded_server_reused() {
         )
     };
     for (cached, expected) in [(0, 16), (32, 32), (48, 40)] {
-        let workload = read(turn(20, 0, "[1, 2]") + &turn(60, cached, "[1, 3, 4, 5]"), "");
+        let workload = read(
+            turn(20, 0, "[1, 2]") + &turn(60, cached, "[1, 3, 4, 5]"),
+            "",
+        );
         assert_eq!(shared(&workload, 0, 1), expected);
     }
 }
@@ -220,8 +308,14 @@ fn own_columns_are_found_by_name_or_named() {
     let named = "--trace-column input=Q --trace-column output=a --trace-column time=when";
     assert_refused(try_read(odd, named), "--trace-time-unit");
     assert_refused(try_read(odd, &format!("{named}n")), "did you mean `when`");
-    assert_eq!(shapes(&read(odd, &format!("{named} --trace-time-unit s")))[1], (2e3, 11, 3));
-    assert_refused(try_read("t_s,time_s,isl,osl\n1,2,3,4", ""), "--trace-column time=NAME");
+    assert_eq!(
+        shapes(&read(odd, &format!("{named} --trace-time-unit s")))[1],
+        (2e3, 11, 3)
+    );
+    assert_refused(
+        try_read("t_s,time_s,isl,osl\n1,2,3,4", ""),
+        "--trace-column time=NAME",
+    );
 }
 
 #[test]
@@ -235,20 +329,38 @@ fn a_benchmarks_closed_loop_stays_one_and_its_limit_never_swallows_a_rate() {
     let closed = read(result(r#""inf""#), "");
     assert_eq!(shapes(&closed), [(0.0, 8, 3), (0.0, 7, 2), (0.0, 6, 1)]);
     assert_eq!(closed.max_concurrency, Some(2));
-    assert_refused(try_read(result(r#""inf""#), "--rate-scale 2"), "closed loop");
+    assert_refused(
+        try_read(result(r#""inf""#), "--rate-scale 2"),
+        "closed loop",
+    );
     let opened = read(result(r#""inf""#), "--rate-scale 2 --request-rate 1");
-    assert_eq!((shapes(&opened)[2].0, opened.max_concurrency), (1500.0, None));
-    assert_eq!(read(result(r#""inf""#), "--max-concurrency 4").max_concurrency, Some(4));
+    assert_eq!(
+        (shapes(&opened)[2].0, opened.max_concurrency),
+        (1500.0, None)
+    );
+    assert_eq!(
+        read(result(r#""inf""#), "--max-concurrency 4").max_concurrency,
+        Some(4)
+    );
 
     let faster = read(result("1.0"), "--rate-scale 4");
-    assert_eq!((shapes(&faster)[2].0, faster.max_concurrency), (1000.0, Some(8)));
+    assert_eq!(
+        (shapes(&faster)[2].0, faster.max_concurrency),
+        (1000.0, Some(8))
+    );
 }
 
 #[test]
 fn a_time_unit_is_refused_if_every_time_is_a_date() {
     let dated = "time,isl,osl\n2024-05-12 00:00:00,5,1\n2024-05-12 00:00:01,6,1\n";
-    assert_refused(try_read(dated, "--trace-time-unit ms"), "the times are dates");
+    assert_refused(
+        try_read(dated, "--trace-time-unit ms"),
+        "the times are dates",
+    );
     let pauses = "time,isl,osl,session,delay\n2024-05-12 00:00:00,5,1,a,\n,9,1,a,7\n";
     assert_eq!(shapes(&read(pauses, "--trace-time-unit ms"))[1].0, 7.0);
-    assert_refused(try_read(pauses.replace("delay", "delay_s"), "--trace-time-unit ms"), "dates");
+    assert_refused(
+        try_read(pauses.replace("delay", "delay_s"), "--trace-time-unit ms"),
+        "dates",
+    );
 }

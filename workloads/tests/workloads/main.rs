@@ -42,7 +42,11 @@ fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
 /// Builds the workload of a trace that holds `content`.
 fn try_read(content: impl AsRef<[u8]>, flags: &str) -> Result<Built, Error> {
     let file = file(content);
-    WorkloadOptions { trace: Some(file.path().to_owned()), ..options(flags) }.build(0)
+    WorkloadOptions {
+        trace: Some(file.path().to_owned()),
+        ..options(flags)
+    }
+    .build(0)
 }
 
 #[track_caller]
@@ -58,13 +62,19 @@ fn assert_refused(result: Result<Built, Error>, cause: &str) {
 
 /// Each request's arrival or think time in milliseconds, prompt length and answer length.
 fn shapes(workload: &Workload) -> Vec<(f64, u32, u32)> {
-    workload.requests.iter().map(|r| (r.arrival.as_millis(), r.prompt_len, r.output_len)).collect()
+    workload
+        .requests
+        .iter()
+        .map(|r| (r.arrival.as_millis(), r.prompt_len, r.output_len))
+        .collect()
 }
 
 /// How many tokens the prompt of request `later` shares with the prompt and answer of `earlier`.
 fn shared(workload: &Workload, earlier: usize, later: usize) -> u32 {
     let (earlier, later) = (&workload.requests[earlier], &workload.requests[later]);
-    workload.corpus.common_prefix(earlier.transcript(), workload.prompt(later))
+    workload
+        .corpus
+        .common_prefix(earlier.transcript(), workload.prompt(later))
 }
 
 /// A line in Mooncake's format.

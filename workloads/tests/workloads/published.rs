@@ -12,7 +12,10 @@ fn data(path: &str) -> PathBuf {
 }
 
 fn trace(path: &str, flags: &str) -> WorkloadOptions {
-    WorkloadOptions { trace: Some(data(path)), ..options(flags) }
+    WorkloadOptions {
+        trace: Some(data(path)),
+        ..options(flags)
+    }
 }
 
 #[test]
@@ -25,13 +28,23 @@ fn every_trace_reproduces_its_facts() {
         let path = format!("traces/{name}");
         let found = serde_json::to_value(trace(&path, "").facts().unwrap()).unwrap();
         for (key, value) in expected.as_object().unwrap() {
-            assert!(found[key] == *value || key.starts_with("sha256"), "{name} {key}: {found}");
+            assert!(
+                found[key] == *value || key.starts_with("sha256"),
+                "{name} {key}: {found}"
+            );
         }
-        let requests = trace(&path, "--request-rate 1").build(0).unwrap().workload.requests;
+        let requests = trace(&path, "--request-rate 1")
+            .build(0)
+            .unwrap()
+            .workload
+            .requests;
         let input: u64 = requests.iter().map(|r| u64::from(r.prompt_len)).sum();
         let output: u64 = requests.iter().map(|r| u64::from(r.output_len)).sum();
         assert_eq!(
-            [expected["input_tokens"] == input, expected["output_tokens"] == output],
+            [
+                expected["input_tokens"] == input,
+                expected["output_tokens"] == output
+            ],
             [true; 2]
         );
     }
@@ -50,7 +63,11 @@ fn two_spellings_of_one_trace_agree() {
 fn benchmark_results_replay_their_successful_requests() {
     for (path, requests, input_tokens) in [
         ("formats/vllm-bench/made-0.33.0-detailed.json", 19, 1294),
-        ("formats/vllm-bench/real-2025-03-h100-detailed.json", 100, 93_766),
+        (
+            "formats/vllm-bench/real-2025-03-h100-detailed.json",
+            100,
+            93_766,
+        ),
         ("formats/clients/aiperf-records.jsonl", 1, 550),
     ] {
         let found = trace(path, "").build(0).unwrap().workload.requests;
@@ -64,7 +81,13 @@ fn benchmark_results_replay_their_successful_requests() {
 #[test]
 #[ignore = "needs DRYSERVE_DATA"]
 fn logs_and_summaries_are_not_traces() {
-    for folder in ["trtllm", "step-logs", "vllm-metrics", "vllm-bench", "clients"] {
+    for folder in [
+        "trtllm",
+        "step-logs",
+        "vllm-metrics",
+        "vllm-bench",
+        "clients",
+    ] {
         for entry in std::fs::read_dir(data("formats").join(folder)).unwrap() {
             let path = entry.unwrap().path();
             let name = path.file_name().unwrap().to_string_lossy();

@@ -10,7 +10,10 @@ const LINES: &str = "{\"timestamp\": 0, \"input_length\": 1234, \"output_length\
 #[test]
 fn encodings_and_line_ends_change_nothing() {
     for clean in [TABLE, LINES] {
-        let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16 = format!("\u{feff}{clean}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         let texts = [
             format!("\u{feff}{clean}"),
             clean.replace('\n', "\r\n"),
@@ -20,9 +23,17 @@ fn encodings_and_line_ends_change_nothing() {
             clean.replace(',', " , "),
             format!("```\n{clean}```\n"),
         ];
-        let files = texts.map(String::into_bytes).into_iter().chain([utf16, gzip(clean)]);
+        let files = texts
+            .map(String::into_bytes)
+            .into_iter()
+            .chain([utf16, gzip(clean)]);
         for content in files {
-            assert_eq!(shapes(&read(&content, "")), EXPECTED, "{}", content.escape_ascii());
+            assert_eq!(
+                shapes(&read(&content, "")),
+                EXPECTED,
+                "{}",
+                content.escape_ascii()
+            );
         }
     }
 }
@@ -36,19 +47,28 @@ fn spreadsheet_habits_change_nothing() {
         TABLE.replace('\n', ",\n"),
         TABLE.replace("1234", "\"1,234\""),
         TABLE.replace("1234", "1.234E+03").replace("80", "80.0"),
-        semicolons.replace("1001.5", "1.001,5").replace("1000", "1.000").replace("1234", "1.234"),
+        semicolons
+            .replace("1001.5", "1.001,5")
+            .replace("1000", "1.000")
+            .replace("1234", "1.234"),
         semicolons.replace("1001.5", "1\u{a0}001,5"),
     ] {
         assert_eq!(shapes(&read(&text, "")), EXPECTED, "{text}");
     }
-    let list = format!("[\n{}\n]", LINES.trim().replace('\n', ",\n").replace("80", "\"80\""));
+    let list = format!(
+        "[\n{}\n]",
+        LINES.trim().replace('\n', ",\n").replace("80", "\"80\"")
+    );
     assert_eq!(shapes(&read(list, "")), EXPECTED);
 }
 
 #[test]
 fn a_mark_that_could_be_either_is_refused() {
     let text = "arrived_at;num_prefill_tokens;num_decode_tokens\n0;1;1\n1,234;1;1\n";
-    assert_refused(try_read(text, ""), "line 3: column `arrived_at`: `1,234` is ambiguous");
+    assert_refused(
+        try_read(text, ""),
+        "line 3: column `arrived_at`: `1,234` is ambiguous",
+    );
     assert_refused(
         try_read(TABLE.replace("1234", "1,234"), ""),
         "line 2: the header has 3 columns",
@@ -68,6 +88,9 @@ fn dates_may_be_spelled_in_any_way_that_fixes_the_gaps() {
     ] {
         assert_eq!(shapes(&read(table(first, second), "")), EXPECTED, "{first}");
     }
-    assert_refused(try_read(table("01/02/2024 23:59", "01/03/2024 00:01"), ""), "YYYY-MM-DD");
+    assert_refused(
+        try_read(table("01/02/2024 23:59", "01/03/2024 00:01"), ""),
+        "YYYY-MM-DD",
+    );
     assert_refused(try_read(table("15:46.7", "15:50.9"), ""), "line 2");
 }

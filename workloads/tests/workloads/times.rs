@@ -26,7 +26,10 @@ fn table(times_ms: impl IntoIterator<Item = u64>) -> String {
 }
 
 fn times_ms(text: &str, flags: &str) -> Vec<f64> {
-    shapes(&read(text, flags)).into_iter().map(|(time, ..)| time).collect()
+    shapes(&read(text, flags))
+        .into_iter()
+        .map(|(time, ..)| time)
+        .collect()
 }
 
 fn is_left_alone(times: &[u64]) -> bool {
@@ -48,12 +51,18 @@ fn coarse_times_are_spread_within_their_ticks_and_keep_their_order() {
             assert!((0.0..(tick_ms + drift_ms) as f64).contains(&(time - stamp as f64)));
             assert_eq!(row as usize, index + 1);
         }
-        assert!(found.windows(2).all(|pair| pair[0].0 < pair[1].0), "{tick_ms}");
+        assert!(
+            found.windows(2).all(|pair| pair[0].0 < pair[1].0),
+            "{tick_ms}"
+        );
         let exact: Vec<f64> = stamps.iter().map(|&stamp| stamp as f64).collect();
         assert_eq!(times_ms(&text, "--trace-exact-times"), exact);
 
         let file = file(&text);
-        let reseeded = WorkloadOptions { trace: Some(file.path().into()), ..options("") };
+        let reseeded = WorkloadOptions {
+            trace: Some(file.path().into()),
+            ..options("")
+        };
         assert_eq!(shapes(&reseeded.build(7).unwrap().workload), found);
         let burstiness = reseeded.facts().unwrap().burstiness.unwrap();
         assert!((0.7..1.2).contains(&burstiness), "{tick_ms}: {burstiness}");
@@ -62,9 +71,14 @@ fn coarse_times_are_spread_within_their_ticks_and_keep_their_order() {
 
 #[test]
 fn ticks_that_were_only_partly_logged_do_not_lower_the_rate() {
-    let minutes = poisson_ms(2000).into_iter().map(|time| (time + 50_000) / 60_000 * 60_000);
+    let minutes = poisson_ms(2000)
+        .into_iter()
+        .map(|time| (time + 50_000) / 60_000 * 60_000);
     let span_ms = times_ms(&table(minutes), "")[1999];
-    assert!((span_ms / poisson_ms(2000)[1999] as f64 - 1.0).abs() < 0.05, "{span_ms}");
+    assert!(
+        (span_ms / poisson_ms(2000)[1999] as f64 - 1.0).abs() < 0.05,
+        "{span_ms}"
+    );
 }
 
 #[test]
@@ -84,7 +98,12 @@ fn turns_stay_behind_their_sessions_when_starts_are_spread() {
 
 #[test]
 fn bursts_that_really_happened_are_left_alone() {
-    let bursts = |at_ms: &[u64]| at_ms.iter().flat_map(|&time| [time; 40]).collect::<Vec<_>>();
+    let bursts = |at_ms: &[u64]| {
+        at_ms
+            .iter()
+            .flat_map(|&time| [time; 40])
+            .collect::<Vec<_>>()
+    };
     let periodic = bursts(&[10_000, 20_000, 30_000, 40_000, 50_000]);
     assert!(is_left_alone(&[poisson_ms(600), periodic].concat()));
     assert!(is_left_alone(&bursts(&[0, 12_347, 19_902, 45_118, 50_533])));
@@ -102,24 +121,45 @@ fn a_few_rows_far_from_the_rest_are_left_out_and_named() {
         vec![START_MS - DAY_MS],
         vec![START_MS + 3_600_000],
         vec![0],
-        vec![START_MS - 9 * DAY_MS, START_MS - DAY_MS, START_MS - DAY_MS + 5, START_MS + DAY_MS],
+        vec![
+            START_MS - 9 * DAY_MS,
+            START_MS - DAY_MS,
+            START_MS - DAY_MS + 5,
+            START_MS + DAY_MS,
+        ],
     ] {
         let text = table([usual.clone(), strays.clone()].concat());
         assert_eq!(times_ms(&text, "--request-rate 20"), expected, "{strays:?}");
         let notes = try_read(&text, "").unwrap().notes;
-        assert!(notes.iter().any(|note| note.contains("line 502")), "{notes:?}");
+        assert!(
+            notes.iter().any(|note| note.contains("line 502")),
+            "{notes:?}"
+        );
     }
     let late = table([usual.clone(), vec![START_MS + DAY_MS]].concat());
     assert_eq!(times_ms(&late, "--trace-exact-times").len(), 501);
     let epoch = table([usual, vec![0]].concat());
-    assert_refused(try_read(epoch, "--trace-exact-times"), "from line 502 to line 501");
+    assert_refused(
+        try_read(epoch, "--trace-exact-times"),
+        "from line 502 to line 501",
+    );
 }
 
 #[test]
 fn a_lull_is_not_a_stray() {
     const NIGHT_MS: u64 = 12 * 3_600_000;
-    let day =
-        |number: u64, count| poisson_ms(count).into_iter().map(move |t| number * NIGHT_MS + t);
-    assert!(is_left_alone(&day(0, 500).chain(day(1, 100)).collect::<Vec<_>>()));
-    assert!(is_left_alone(&day(0, 500).chain(day(1, 500)).chain(day(2, 2)).collect::<Vec<_>>()));
+    let day = |number: u64, count| {
+        poisson_ms(count)
+            .into_iter()
+            .map(move |t| number * NIGHT_MS + t)
+    };
+    assert!(is_left_alone(
+        &day(0, 500).chain(day(1, 100)).collect::<Vec<_>>()
+    ));
+    assert!(is_left_alone(
+        &day(0, 500)
+            .chain(day(1, 500))
+            .chain(day(2, 2))
+            .collect::<Vec<_>>()
+    ));
 }

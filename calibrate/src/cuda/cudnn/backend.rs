@@ -21,8 +21,13 @@ pub(super) fn check(status: sys::cudnnStatus_t) -> Result<()> {
     let mut text = [0u8; 256];
     // SAFETY: cuDNN writes at most that many bytes.
     unsafe { sys::cudnnGetLastErrorString(text.as_mut_ptr().cast(), text.len()) };
-    let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
-    Err(Error::Cuda(format!("cuDNN failed with {status:?} ({})", text.trim())))
+    let text = CStr::from_bytes_until_nul(&text)
+        .unwrap_or_default()
+        .to_string_lossy();
+    Err(Error::Cuda(format!(
+        "cuDNN failed with {status:?} ({})",
+        text.trim()
+    )))
 }
 
 /// The value of an attribute. Each variant pairs a Rust type with cuDNN's name for it.
@@ -51,7 +56,10 @@ impl Descriptor {
         let mut raw = null_mut();
         // SAFETY: `raw` is a valid place for the result.
         check(unsafe { sys::cudnnBackendCreateDescriptor(kind, &mut raw) })?;
-        Ok(Self { raw, parts: Vec::new() })
+        Ok(Self {
+            raw,
+            parts: Vec::new(),
+        })
     }
 
     pub fn new(
@@ -77,7 +85,11 @@ impl Descriptor {
                 Parts(parts) => {
                     this.parts.extend_from_slice(parts);
                     raws = parts.iter().map(|part| part.raw).collect();
-                    (CUDNN_TYPE_BACKEND_DESCRIPTOR, raws.len(), raws.as_ptr().cast())
+                    (
+                        CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                        raws.len(),
+                        raws.as_ptr().cast(),
+                    )
                 }
             };
             // SAFETY: `data` points to `count` values of the type that `kind` names.

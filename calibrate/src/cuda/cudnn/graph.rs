@@ -51,14 +51,24 @@ impl Graph {
     /// The attention of the prompts of `batch`.
     pub fn attention(heads: HeadShape, batch: Batch) -> Result<Self> {
         let key_count = batch.prefix + batch.chunk;
-        let [prompts, chunk, keys, slots] =
-            [batch.prompts, batch.chunk, key_count, key_count.next_multiple_of(PAGE)]
-                .map(i64::from);
+        let [prompts, chunk, keys, slots] = [
+            batch.prompts,
+            batch.chunk,
+            key_count,
+            key_count.next_multiple_of(PAGE),
+        ]
+        .map(i64::from);
         let [query, kv, dim] = [heads.query, heads.kv, heads.dim].map(i64::from);
         let [qkv_width, out_width, kv_width] =
             [heads.qkv_width(), heads.query_width(), heads.kv_width()].map(i64::from);
         let operand = |index: usize, sizes, strides| {
-            tensor(OPERANDS[index], CUDNN_DATA_BFLOAT16, sizes, strides, Storage::Device)
+            tensor(
+                OPERANDS[index],
+                CUDNN_DATA_BFLOAT16,
+                sizes,
+                strides,
+                Storage::Device,
+            )
         };
         let (rows, cache) = ([prompts, query, chunk, dim], slots * kv_width);
         let queries = operand(0, rows, [chunk * qkv_width, dim, qkv_width, 1])?;
@@ -74,7 +84,10 @@ impl Graph {
         };
         let scores = graph.inner(CUDNN_DATA_FLOAT, keys)?;
         graph.multiply(&queries, &turned_keys, &scores)?;
-        let scale = graph.scalar(CUDNN_DATA_FLOAT, (heads.dim as f32).sqrt().recip().to_bits())?;
+        let scale = graph.scalar(
+            CUDNN_DATA_FLOAT,
+            (heads.dim as f32).sqrt().recip().to_bits(),
+        )?;
         let scores = graph.apply(CUDNN_POINTWISE_MUL, &[&scores, &scale], CUDNN_DATA_FLOAT)?;
         let scores = graph.mask(&scores, batch)?;
         let weights = graph.softmax(&scores)?;
@@ -89,14 +102,21 @@ impl Graph {
         let (mut row, column) = (index(2)?, index(3)?);
         if batch.prefix > 0 {
             let keys = batch.prefix + batch.chunk;
-            for (mode, count) in [(CUDNN_POINTWISE_ADD, keys), (CUDNN_POINTWISE_SUB, batch.chunk)] {
+            for (mode, count) in [
+                (CUDNN_POINTWISE_ADD, keys),
+                (CUDNN_POINTWISE_SUB, batch.chunk),
+            ] {
                 let count = self.scalar(CUDNN_DATA_INT32, count)?;
                 row = self.apply(mode, &[&row, &count], CUDNN_DATA_INT32)?;
             }
         }
         let visible = self.apply(CUDNN_POINTWISE_CMP_GE, &[&row, &column], CUDNN_DATA_BOOLEAN)?;
         let hidden = self.scalar(CUDNN_DATA_FLOAT, f32::NEG_INFINITY.to_bits())?;
-        self.apply(CUDNN_POINTWISE_BINARY_SELECT, &[scores, &hidden, &visible], CUDNN_DATA_FLOAT)
+        self.apply(
+            CUDNN_POINTWISE_BINARY_SELECT,
+            &[scores, &hidden, &visible],
+            CUDNN_DATA_FLOAT,
+        )
     }
 
     fn softmax(&mut self, scores: &Tensor) -> Result<Tensor> {
@@ -159,8 +179,11 @@ impl Graph {
             (CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, Part(&how)),
             (CUDNN_ATTR_OPERATION_POINTWISE_YDESC, Part(&out.descriptor)),
         ];
-        attributes
-            .extend(names.into_iter().zip(inputs.iter().map(|input| Part(&input.descriptor))));
+        attributes.extend(
+            names
+                .into_iter()
+                .zip(inputs.iter().map(|input| Part(&input.descriptor))),
+        );
         let kind = CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR;
         self.operations.push(Descriptor::new(kind, &attributes)?);
         Ok(out)
@@ -192,12 +215,21 @@ impl Graph {
         let [prompts, heads, rows] = self.rows;
         let strides = [heads * rows * columns, rows * columns, columns, 1];
         self.last_id += 1;
-        tensor(self.last_id, dtype, [prompts, heads, rows, columns], strides, Storage::Virtual)
+        tensor(
+            self.last_id,
+            dtype,
+            [prompts, heads, rows, columns],
+            strides,
+            Storage::Virtual,
+        )
     }
 
     fn scalar(&mut self, dtype: DataType, bits: u32) -> Result<Tensor> {
         self.last_id += 1;
-        self.scalars.push(Scalar { id: self.last_id, bits });
+        self.scalars.push(Scalar {
+            id: self.last_id,
+            bits,
+        });
         tensor(self.last_id, dtype, [1; 4], [1; 4], Storage::Host)
     }
 }
@@ -217,11 +249,20 @@ fn tensor(
             (CUDNN_ATTR_TENSOR_DIMENSIONS, Integers(&sizes)),
             (CUDNN_ATTR_TENSOR_STRIDES, Integers(&strides)),
             (CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, Integers(&[16])),
-            (CUDNN_ATTR_TENSOR_IS_VIRTUAL, Flag(storage == Storage::Virtual)),
-            (CUDNN_ATTR_TENSOR_IS_BY_VALUE, Flag(storage == Storage::Host)),
+            (
+                CUDNN_ATTR_TENSOR_IS_VIRTUAL,
+                Flag(storage == Storage::Virtual),
+            ),
+            (
+                CUDNN_ATTR_TENSOR_IS_BY_VALUE,
+                Flag(storage == Storage::Host),
+            ),
         ],
     )?;
-    Ok(Tensor { descriptor, columns: sizes[3] })
+    Ok(Tensor {
+        descriptor,
+        columns: sizes[3],
+    })
 }
 
 #[cfg(test)]
@@ -232,10 +273,16 @@ mod tests {
     #[test]
     #[ignore = "needs cuDNN on LD_LIBRARY_PATH"]
     fn cudnn_accepts_the_attention_graph() {
-        let heads = HeadShape { query: 32, kv: 8, dim: 128 };
-        for batch in
-            [Batch::prefill(1, 16, 0), Batch::prefill(3, 75, 40), Batch::prefill(1, 8192, 32_768)]
-        {
+        let heads = HeadShape {
+            query: 32,
+            kv: 8,
+            dim: 128,
+        };
+        for batch in [
+            Batch::prefill(1, 16, 0),
+            Batch::prefill(3, 75, 40),
+            Batch::prefill(1, 8192, 32_768),
+        ] {
             let graph = Graph::attention(heads, batch).unwrap();
             let operations = [(CUDNN_ATTR_OPERATIONGRAPH_OPS, Parts(&graph.operations))];
             Descriptor::new(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, &operations).unwrap();

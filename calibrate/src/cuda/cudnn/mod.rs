@@ -45,7 +45,11 @@ impl Cudnn {
 
     /// Compiles the first kernel that cuDNN's heuristics offer and that builds.
     pub fn plan(&self, heads: HeadShape, batch: Batch) -> Result<Sdpa> {
-        let Graph { operations, scalars, .. } = Graph::attention(heads, batch)?;
+        let Graph {
+            operations,
+            scalars,
+            ..
+        } = Graph::attention(heads, batch)?;
         let graph = Descriptor::new(
             CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
             &[
@@ -68,11 +72,18 @@ impl Cudnn {
             for configuration in offered.map_err(|error| refusal = error).unwrap_or_default() {
                 let attributes = [
                     (CUDNN_ATTR_EXECUTION_PLAN_HANDLE, Library(&self.handle)),
-                    (CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, Part(&configuration)),
+                    (
+                        CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG,
+                        Part(&configuration),
+                    ),
                 ];
                 match Descriptor::new(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, &attributes) {
                     Ok(plan) if plan.workspace_bytes()? <= WORKSPACE_BYTES as i64 => {
-                        return Ok(Sdpa { plan, cudnn: self.clone(), scalars });
+                        return Ok(Sdpa {
+                            plan,
+                            cudnn: self.clone(),
+                            scalars,
+                        });
                     }
                     Ok(_) => {}
                     Err(error) => refusal = error,
@@ -86,15 +97,23 @@ impl Cudnn {
 impl Sdpa {
     /// `operands` are the queries, keys, values and output.
     pub fn run(&self, operands: [Address; 4]) -> Result<()> {
-        let on_device = OPERANDS.into_iter().zip(operands.map(|address| address as *const c_void));
-        let on_host = self.scalars.iter().map(|scalar| (scalar.id, from_ref(&scalar.bits).cast()));
+        let on_device = OPERANDS
+            .into_iter()
+            .zip(operands.map(|address| address as *const c_void));
+        let on_host = self
+            .scalars
+            .iter()
+            .map(|scalar| (scalar.id, from_ref(&scalar.bits).cast()));
         let (ids, pointers): (Vec<_>, Vec<_>) = on_device.chain(on_host).unzip();
         let pack = Descriptor::new(
             CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
             &[
                 (CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, Integers(&ids)),
                 (CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, Pointers(&pointers)),
-                (CUDNN_ATTR_VARIANT_PACK_WORKSPACE, Pointers(&[self.cudnn.workspace as _])),
+                (
+                    CUDNN_ATTR_VARIANT_PACK_WORKSPACE,
+                    Pointers(&[self.cudnn.workspace as _]),
+                ),
             ],
         )?;
         // SAFETY: all three are live, and the pack's host pointers are to this plan's scalars.

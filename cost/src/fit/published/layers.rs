@@ -30,16 +30,29 @@ struct Line {
 pub fn read_layers(folder: &Path) -> Result<Vec<Row>, Error> {
     let mut rows = Vec::new();
     for model_folder in entries(folder)? {
-        let Some(model) = Model::named(&file_name(&model_folder)) else { continue };
+        let Some(model) = Model::named(&file_name(&model_folder)) else {
+            continue;
+        };
         for tables in entries(&model_folder)? {
-            let size = file_name(&tables).strip_prefix("tp").and_then(|size| size.parse().ok());
+            let size = file_name(&tables)
+                .strip_prefix("tp")
+                .and_then(|size| size.parse().ok());
             let Some(tensor) = size else { continue };
-            let parallelism = Parallelism { tensor, pipeline: 1, data: 1, expert: false };
+            let parallelism = Parallelism {
+                tensor,
+                pipeline: 1,
+                data: 1,
+                expert: false,
+            };
             let shard = Shard::new(model.clone(), parallelism)?;
-            for file in entries(&tables)?.iter().filter(|file| !file_name(file).starts_with("skew"))
+            for file in entries(&tables)?
+                .iter()
+                .filter(|file| !file_name(file).starts_with("skew"))
             {
                 rows.extend(
-                    read_csv(file, |line: Line| Ok(line.row(&shard)))?.into_iter().flatten(),
+                    read_csv(file, |line: Line| Ok(line.row(&shard)))?
+                        .into_iter()
+                        .flatten(),
                 );
             }
         }
@@ -50,8 +63,11 @@ pub fn read_layers(folder: &Path) -> Result<Vec<Row>, Error> {
 impl Line {
     /// `None` for the small kernels and for mixed batches, which are modelled and not fitted.
     fn row(&self, shard: &Shard) -> Option<Row> {
-        let row =
-            Row { engine: Some(Runtime::Vllm), time_us: Some(self.time_us), ..Row::default() };
+        let row = Row {
+            engine: Some(Runtime::Vllm),
+            time_us: Some(self.time_us),
+            ..Row::default()
+        };
         let order = ["qkv_proj", "o_proj", "gate_up_proj", "down_proj"];
         let linear = match order.iter().position(|name| *name == self.layer) {
             Some(index) => shard.linears().get(index).copied(),

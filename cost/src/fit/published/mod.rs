@@ -34,28 +34,47 @@ pub fn built_in_profile(data: &Path, gpu: &DataSheet) -> Result<Profile, Error> 
         (Some(ops), Some(layers)) => {
             let layers = read_layers(&layers)?;
             // Their experts are another backend's.
-            let experts = layers.iter().filter(|row| row.kernel == Some(Kernel::Experts));
-            let ops_and_experts = read_ops(&ops)?.into_iter().chain(experts.copied()).collect();
+            let experts = layers
+                .iter()
+                .filter(|row| row.kernel == Some(Kernel::Experts));
+            let ops_and_experts = read_ops(&ops)?
+                .into_iter()
+                .chain(experts.copied())
+                .collect();
             let rows = with_cold_decodes(ops_and_experts, layers);
-            (rows, format!("{OPS_CREDIT}; {LAYERS_CREDIT}"), entries(&ops)?)
+            (
+                rows,
+                format!("{OPS_CREDIT}; {LAYERS_CREDIT}"),
+                entries(&ops)?,
+            )
         }
-        (None, Some(layers)) => {
-            (read_layers(&layers)?, LAYERS_CREDIT.into(), vec!["vllm-0.19.0".into()])
-        }
+        (None, Some(layers)) => (
+            read_layers(&layers)?,
+            LAYERS_CREDIT.into(),
+            vec!["vllm-0.19.0".into()],
+        ),
         (None, None) => return Err(Error::file(data, format!("has no timings of {}", gpu.name))),
     };
     let timings: Result<Vec<_>, _> = rows.iter().map(Row::timing).collect();
     let mut timings = timings.map_err(|text| Error::file(data, text))?;
     // Where Marlin was timed on mxfp4 experts, those many shapes stand in well for INT4.
-    if !timings.iter().any(|timing| timing.backend == Some(MoeBackend::Marlin)) {
+    if !timings
+        .iter()
+        .any(|timing| timing.backend == Some(MoeBackend::Marlin))
+    {
         timings.extend(int4_experts(data, &libraries)?);
     }
     let mut profile = fit_profile(gpu.clone(), &timings);
     profile.provenance.insert("measured_by".into(), credit);
     let names: Vec<_> = libraries.iter().map(|path| file_name(path)).collect();
-    profile.provenance.insert("libraries".into(), names.join(", "));
+    profile
+        .provenance
+        .insert("libraries".into(), names.join(", "));
     // An engine's older folder holds only what its newer one lacks, and comes first.
-    profile.releases = libraries.iter().filter_map(|path| ops::engine_release(path)).collect();
+    profile.releases = libraries
+        .iter()
+        .filter_map(|path| ops::engine_release(path))
+        .collect();
     Ok(profile)
 }
 
@@ -63,15 +82,22 @@ pub fn built_in_profile(data: &Path, gpu: &DataSheet) -> Result<Profile, Error> 
 fn int4_experts(data: &Path, libraries: &[PathBuf]) -> Result<Vec<Timing>, Error> {
     let mut timings = Vec::new();
     for library in libraries {
-        let Ok(within_data) = library.strip_prefix(data) else { continue };
-        let file = data.join("recent").join(within_data).join("moe_int4.csv.gz");
+        let Ok(within_data) = library.strip_prefix(data) else {
+            continue;
+        };
+        let file = data
+            .join("recent")
+            .join(within_data)
+            .join("moe_int4.csv.gz");
         if !file.is_file() {
             continue;
         }
         let engine = ops::engine_release(library).map(|(engine, _)| engine);
         for row in ops::read_table(&file, engine, false)? {
             let timing = row.timing().map_err(|text| Error::file(&file, text))?;
-            let call = timing.call.with_weight_bytes(int4_bytes(TIMED_INT4_GROUP_SIZE, false));
+            let call = timing
+                .call
+                .with_weight_bytes(int4_bytes(TIMED_INT4_GROUP_SIZE, false));
             timings.push(Timing { call, ..timing });
         }
     }
@@ -92,8 +118,14 @@ fn with_cold_decodes(mut ops: Vec<Row>, mut layers: Vec<Row>) -> Vec<Row> {
 
 /// Reads one GPU's folder of NVIDIA's operator tables, or of LLMServingSim's per-layer tables.
 pub fn read_folder(folder: &Path) -> Result<Vec<Row>, Error> {
-    let has_releases = entries(folder)?.iter().any(|path| ops::engine_release(path).is_some());
-    let rows = if has_releases { read_ops(folder)? } else { read_layers(folder)? };
+    let has_releases = entries(folder)?
+        .iter()
+        .any(|path| ops::engine_release(path).is_some());
+    let rows = if has_releases {
+        read_ops(folder)?
+    } else {
+        read_layers(folder)?
+    };
     if rows.is_empty() {
         Err(Error::file(folder, "has no published kernel tables"))
     } else {
@@ -103,12 +135,17 @@ pub fn read_folder(folder: &Path) -> Result<Vec<Row>, Error> {
 
 /// What a folder holds, in order of name.
 fn entries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
-    let listing = folder.read_dir().and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
+    let listing = folder
+        .read_dir()
+        .and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<_> = listing.map_err(|error| Error::file(folder, error))?;
     paths.sort();
     Ok(paths)
 }
 
 fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }

@@ -109,7 +109,10 @@ pub(super) fn read_table(
         });
     }
     remove_long_sorts(&mut lines);
-    let mut table: Vec<_> = lines.iter().filter_map(|line| line.row(kernel, engine)).collect();
+    let mut table: Vec<_> = lines
+        .iter()
+        .filter_map(|line| line.row(kernel, engine))
+        .collect();
     match kernel {
         Kernel::Gemm => remove_input_quantization(&mut table),
         Kernel::Experts => keep_served_experts(&mut table, is_hopper),
@@ -122,7 +125,10 @@ pub(super) fn read_table(
 pub(super) fn engine_release(folder: &Path) -> Option<(Runtime, String)> {
     let name = file_name(folder);
     let (engine, release) = name.split_once('-')?;
-    Some((serde_json::from_value(engine.into()).ok()?, release.to_owned()))
+    Some((
+        serde_json::from_value(engine.into()).ok()?,
+        release.to_owned(),
+    ))
 }
 
 impl Line {
@@ -141,7 +147,9 @@ impl Line {
             time_us: Some(self.latency_us),
             ..Row::default()
         };
-        let other_kernel = ["eager", "nongated"].iter().any(|w| self.kernel_source.contains(w));
+        let other_kernel = ["eager", "nongated"]
+            .iter()
+            .any(|w| self.kernel_source.contains(w));
         if other_kernel || self.latency_us <= 0.0 {
             return None;
         }
@@ -158,8 +166,13 @@ impl Line {
             Kernel::Experts => self.experts(row),
             Kernel::AllReduce | Kernel::AllGather => {
                 let bytes = Some(2.0 * self.message_size);
-                matches!(self.op_name.as_str(), "" | "all_gather" | "reduce_scatter")
-                    .then_some(Row { gpus: Some(self.num_gpus), bytes, ..row })
+                matches!(self.op_name.as_str(), "" | "all_gather" | "reduce_scatter").then_some(
+                    Row {
+                        gpus: Some(self.num_gpus),
+                        bytes,
+                        ..row
+                    },
+                )
             }
             _ => {
                 // With an fp8 cache, these two engines prefill in fp8 too.
@@ -188,8 +201,10 @@ impl Line {
     /// The tables name a routing, not the experts that it touched. That number is exact for the
     /// balanced routing, and for the others with one token or so many that every expert has some.
     fn experts(&self, row: Row) -> Option<Row> {
-        let (visits, held) =
-            (self.m * self.topk / self.moe_ep_size, self.num_experts / self.moe_ep_size);
+        let (visits, held) = (
+            self.m * self.topk / self.moe_ep_size,
+            self.num_experts / self.moe_ep_size,
+        );
         let known = match self.distribution.as_str() {
             "balanced" => visits >= 1.0,
             "power_law_1.01" => self.moe_ep_size == 1.0 && (self.m == 1.0 || visits >= 16.0 * held),
@@ -221,9 +236,14 @@ fn remove_long_sorts(lines: &mut [Line]) {
             .or_insert(f64::MAX);
         *least = least.min(line.latency_us);
     }
-    for line in lines.iter_mut().filter(|line| line.num_experts > MOST_EXPERTS) {
+    for line in lines
+        .iter_mut()
+        .filter(|line| line.num_experts > MOST_EXPERTS)
+    {
         let [own, others] = [true, false].map(|many| quickest.get(&(line.dtype.clone(), many)));
-        line.latency_us -= own.zip(others).map_or(0.0, |(own, others)| (own - others).max(0.0));
+        line.latency_us -= own
+            .zip(others)
+            .map_or(0.0, |(own, others)| (own - others).max(0.0));
     }
 }
 
@@ -232,8 +252,15 @@ fn remove_long_sorts(lines: &mut [Line]) {
 /// and several times what whole served steps do.
 fn keep_served_experts(rows: &mut Vec<Row>, is_hopper: bool) {
     let mut counts = BTreeMap::<_, usize>::new();
-    rows.iter().for_each(|row| *counts.entry((row.dtype, row.backend)).or_default() += 1);
-    let most = |dtype| counts.iter().filter(|(key, _)| key.0 == dtype).map(|(_, &n)| n).max();
+    rows.iter()
+        .for_each(|row| *counts.entry((row.dtype, row.backend)).or_default() += 1);
+    let most = |dtype| {
+        counts
+            .iter()
+            .filter(|(key, _)| key.0 == dtype)
+            .map(|(_, &n)| n)
+            .max()
+    };
     rows.retain(|row| {
         let key = (row.dtype, row.backend);
         let is_slow = is_hopper && key == (Some(Precision::Fp8), Some(MoeBackend::Cutlass));
@@ -251,12 +278,17 @@ fn remove_input_quantization(rows: &mut [Row]) {
         narrow.entry(input(row)).or_default().extend(row.time_us);
     }
     let least = |key| narrow.get(&key).and_then(|times| quantile(times, 0.0));
-    for row in rows.iter_mut().filter(|row| row.dtype == Some(Precision::Fp8)) {
+    for row in rows
+        .iter_mut()
+        .filter(|row| row.dtype == Some(Precision::Fp8))
+    {
         let (dtype, m, k) = input(row);
         if let Some((quantized, plain)) =
             least((dtype, m, k)).zip(least((Some(Precision::Bf16), m, k)))
         {
-            row.time_us = row.time_us.map(|time| (time - quantized + plain).max(plain).min(time));
+            row.time_us = row
+                .time_us
+                .map(|time| (time - quantized + plain).max(plain).min(time));
         }
     }
 }

@@ -22,11 +22,18 @@ const LONGEST_ROW: usize = 400;
 /// The key and the value of a row, if `line` is one.
 pub(super) fn row(line: &[u8]) -> Result<Option<(String, f64)>, String> {
     let line = String::from_utf8_lossy(&line[..line.len().min(LONGEST_ROW)]).to_lowercase();
-    let known =
-        line.match_indices(':').find_map(|(at, _)| Some((key(&line[..at])?, &line[at + 1..])));
-    let Some((key, rest)) = known else { return Ok(None) };
+    let known = line
+        .match_indices(':')
+        .find_map(|(at, _)| Some((key(&line[..at])?, &line[at + 1..])));
+    let Some((key, rest)) = known else {
+        return Ok(None);
+    };
     // Inside a JSON log's string, an escape follows the value.
-    let text = rest.trim_start().split([' ', '\t', '\\', '"', '[']).next().unwrap_or_default();
+    let text = rest
+        .trim_start()
+        .split([' ', '\t', '\\', '"', '['])
+        .next()
+        .unwrap_or_default();
     match text.parse() {
         Ok(value) => Ok(Some((key.clone(), plausible(&key, value)?))),
         Err(_) => Err(format!(
@@ -42,9 +49,18 @@ fn key(text: &str) -> Option<String> {
         let mut words = label.rsplit([' ', ':', '"']);
         let (name, statistic) = (words.next()?, words.next()?);
         Latency::ALL.iter().find(|latency| latency.name() == name)?;
-        return Some(format!("{statistic}_{name}_ms").parse::<LatencyKey>().ok()?.to_string());
+        return Some(
+            format!("{statistic}_{name}_ms")
+                .parse::<LatencyKey>()
+                .ok()?
+                .to_string(),
+        );
     }
-    let is_label =
-        |label: &str| text.strip_suffix(label).is_some_and(|start| !start.ends_with("peak "));
-    ROWS.iter().find(|(label, _)| is_label(label)).map(|(_, key)| (*key).to_owned())
+    let is_label = |label: &str| {
+        text.strip_suffix(label)
+            .is_some_and(|start| !start.ends_with("peak "))
+    };
+    ROWS.iter()
+        .find(|(label, _)| is_label(label))
+        .map(|(_, key)| (*key).to_owned())
 }

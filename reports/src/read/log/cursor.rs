@@ -20,18 +20,27 @@ impl<'a> Cursor<'a> {
     /// Passes `text` if that comes next.
     #[inline(always)]
     pub fn eat(&mut self, text: &str) -> bool {
-        self.0.strip_prefix(text.as_bytes()).map(|rest| self.0 = rest).is_some()
+        self.0
+            .strip_prefix(text.as_bytes())
+            .map(|rest| self.0 = rest)
+            .is_some()
     }
 
     #[inline(always)]
     pub fn expect(&mut self, text: &str) -> Result<(), Flaw> {
-        if self.eat(text) { Ok(()) } else { Err(Flaw::Damaged) }
+        if self.eat(text) {
+            Ok(())
+        } else {
+            Err(Flaw::Damaged)
+        }
     }
 
     /// Passes the next `text`, wherever it is.
     pub fn skip_past(&mut self, text: &str) -> bool {
         let found = memchr::memmem::find(self.0, text.as_bytes());
-        found.map(|at| self.0 = &self.0[at + text.len()..]).is_some()
+        found
+            .map(|at| self.0 = &self.0[at + text.len()..])
+            .is_some()
     }
 
     /// Moves to the next comma or closing brace.
@@ -43,7 +52,11 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     fn take_while(&mut self, test: impl Fn(u8) -> bool) -> &'a [u8] {
-        let length = self.0.iter().position(|&byte| !test(byte)).unwrap_or(self.0.len());
+        let length = self
+            .0
+            .iter()
+            .position(|&byte| !test(byte))
+            .unwrap_or(self.0.len());
         let (taken, rest) = self.0.split_at(length);
         self.0 = rest;
         taken
@@ -54,9 +67,9 @@ impl<'a> Cursor<'a> {
     pub fn whole(&mut self, name: &str) -> Result<u64, Flaw> {
         let start = self.0;
         match self.take_while(|byte| byte.is_ascii_digit()) {
-            digits if (1..=14).contains(&digits.len()) => {
-                Ok(digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0')))
-            }
+            digits if (1..=14).contains(&digits.len()) => Ok(digits
+                .iter()
+                .fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'))),
             _ => Err(flaw(name, start)),
         }
     }

@@ -50,8 +50,17 @@ pub(super) struct Line {
 impl Line {
     fn new(iteration: u64) -> Self {
         let (host_ms, previous_device_ms, kv_use) = (f64::NAN, f64::NAN, f32::NAN);
-        let pass = Pass { iteration, host_ms, previous_device_ms, kv_use, ..Pass::default() };
-        Self { pass, ..Self::default() }
+        let pass = Pass {
+            iteration,
+            host_ms,
+            previous_device_ms,
+            kv_use,
+            ..Pass::default()
+        };
+        Self {
+            pass,
+            ..Self::default()
+        }
     }
 }
 
@@ -59,7 +68,8 @@ impl Line {
 #[inline]
 pub(super) fn trtllm(rest: &mut Cursor<'_>) -> Option<Result<Line, Flaw>> {
     let iteration = rest.whole("iter").ok()?;
-    rest.eat(", glob").then(|| trtllm_fields(rest, Line::new(iteration)))
+    rest.eat(", glob")
+        .then(|| trtllm_fields(rest, Line::new(iteration)))
 }
 
 /// Fields are known by name, since releases order them differently and add new ones.
@@ -97,15 +107,28 @@ fn trtllm_fields(rest: &mut Cursor<'_>, mut line: Line) -> Result<Line, Flaw> {
     }
     if pass.is_empty() || (pass.ctx_tokens, pass.gen_tokens) == (0, 0) {
         // The states are stale, or nothing has run yet.
-        (pass.requests, pass.ctx_requests, pass.ctx_tokens, pass.gen_tokens) = (0, 0, 0, 0);
+        (
+            pass.requests,
+            pass.ctx_requests,
+            pass.ctx_tokens,
+            pass.gen_tokens,
+        ) = (0, 0, 0, 0);
     }
-    if pass.host_ms.is_nan() { Err(Flaw::Damaged) } else { Ok(line) }
+    if pass.host_ms.is_nan() {
+        Err(Flaw::Damaged)
+    } else {
+        Ok(line)
+    }
 }
 
 #[inline(always)]
 fn time_ms(rest: &mut Cursor<'_>, name: &str) -> Result<f64, Flaw> {
     let value = rest.decimal(name)?;
-    if rest.eat("ms") { Ok(value) } else { rest.expect("s").map(|()| value * 1e3) }
+    if rest.eat("ms") {
+        Ok(value)
+    } else {
+        rest.expect("s").map(|()| value * 1e3)
+    }
 }
 
 /// Reads the Python dict of a line, from just after its opening brace.
@@ -126,7 +149,11 @@ fn states(rest: &mut Cursor<'_>, pass: &mut Pass) -> Result<(), Flaw> {
             rest.skip_field()?;
         }
         if !rest.eat(", ") {
-            return if has_phase { rest.expect("}") } else { Err(Flaw::Damaged) };
+            return if has_phase {
+                rest.expect("}")
+            } else {
+                Err(Flaw::Damaged)
+            };
         }
     }
 }

@@ -117,8 +117,14 @@ struct Log {
 impl Log {
     fn new() -> Self {
         Self {
-            finders: ["iter = ", "enchmark", "Iteration(", " batch", "#retracted_reqs: "]
-                .map(Finder::new),
+            finders: [
+                "iter = ",
+                "enchmark",
+                "Iteration(",
+                " batch",
+                "#retracted_reqs: ",
+            ]
+            .map(Finder::new),
             trtllm: Iterations::default(),
             vllm: Iterations::default(),
             sections: Vec::new(),
@@ -133,12 +139,17 @@ impl Log {
     /// Searching a whole block for each text is much quicker than looking at each of its lines.
     fn add_block(&mut self, block: Block<'_>) -> Result<(), ReadError> {
         let find = |finder: &Finder<'_>, from: usize| {
-            finder.find(&block.text[from..]).map_or(usize::MAX, |at| from + at)
+            finder
+                .find(&block.text[from..])
+                .map_or(usize::MAX, |at| from + at)
         };
         let (mut found, mut from) = (self.finders.each_ref().map(|finder| find(finder, 0)), 0);
         loop {
-            let at =
-                if self.in_summary { from } else { found.into_iter().fold(usize::MAX, usize::min) };
+            let at = if self.in_summary {
+                from
+            } else {
+                found.into_iter().fold(usize::MAX, usize::min)
+            };
             if at >= block.text.len() {
                 return Ok(());
             }
@@ -146,9 +157,14 @@ impl Log {
             let added = self.add_line(&block.text[start..end], found[0] - start, found[1] < end);
             added.map_err(|cause| ReadError::Line(block.number_at(at), cause))?;
             if self.damaged_lines > 0 {
-                self.first_damaged_line.get_or_insert_with(|| block.number_at(at));
+                self.first_damaged_line
+                    .get_or_insert_with(|| block.number_at(at));
             }
-            for (at, finder) in found.iter_mut().zip(&self.finders).filter(|(at, _)| **at < end) {
+            for (at, finder) in found
+                .iter_mut()
+                .zip(&self.finders)
+                .filter(|(at, _)| **at < end)
+            {
                 *at = find(finder, end);
             }
             from = end + 1;
@@ -172,8 +188,9 @@ impl Log {
                 }
                 other = searched;
             }
-            iter_at =
-                self.finders[0].find(&line[searched..]).map_or(usize::MAX, |at| searched + at);
+            iter_at = self.finders[0]
+                .find(&line[searched..])
+                .map_or(usize::MAX, |at| searched + at);
         }
         if other == 0 {
             self.add_other_engines(line)?;
@@ -183,12 +200,18 @@ impl Log {
 
     fn add_other_engines(&mut self, line: &[u8]) -> Result<(), String> {
         let split = |finder: &Finder<'_>| {
-            finder.find(line).map(|at| (&line[..at], Cursor(&line[at + finder.needle().len()..])))
+            finder
+                .find(line)
+                .map(|at| (&line[..at], Cursor(&line[at + finder.needle().len()..])))
         };
         let [_, _, iteration, batch, retraction] = &self.finders;
         let parsed = if let Some((prefix, mut rest)) = split(iteration) {
-            let Some(parsed) = iteration::vllm(prefix, &mut rest) else { return Ok(()) };
-            let Some(parsed) = self.usable(parsed)? else { return Ok(()) };
+            let Some(parsed) = iteration::vllm(prefix, &mut rest) else {
+                return Ok(());
+            };
+            let Some(parsed) = self.usable(parsed)? else {
+                return Ok(());
+            };
             return self.vllm.add(parsed, self.sections.len() as u32);
         } else if let Some((prefix, rest)) = split(batch) {
             self.current.sglang.add(prefix, rest.0)
@@ -219,7 +242,10 @@ impl Log {
         }
         if self.in_summary {
             self.in_summary = !has("====================");
-            let summary = self.sections.last_mut().and_then(|section| section.summary.as_mut());
+            let summary = self
+                .sections
+                .last_mut()
+                .and_then(|section| section.summary.as_mut());
             if let Some((summary, (key, value))) = summary.zip(block::row(text)?) {
                 summary.retain(|(known, _)| *known != key);
                 summary.push((key, value));
@@ -230,11 +256,18 @@ impl Log {
 
     fn end_section(&mut self, with_summary: bool) -> Result<(), String> {
         if self.sections.len() >= 2 * MOST_ROUNDS {
-            return Err(format!("a log may have {} rounds; split it", count(MOST_ROUNDS as u64)));
+            return Err(format!(
+                "a log may have {} rounds; split it",
+                count(MOST_ROUNDS as u64)
+            ));
         }
         self.current.summary = with_summary.then(Vec::new);
-        let next = Section { started: !with_summary, ..Section::default() };
-        self.sections.push(std::mem::replace(&mut self.current, next));
+        let next = Section {
+            started: !with_summary,
+            ..Section::default()
+        };
+        self.sections
+            .push(std::mem::replace(&mut self.current, next));
         self.in_summary = with_summary;
         Ok(())
     }
@@ -268,7 +301,9 @@ impl Log {
             }));
         }
         let notes = self.notes(outside);
-        rounds.iter_mut().for_each(|round| round.notes.extend(notes.iter().cloned()));
+        rounds
+            .iter_mut()
+            .for_each(|round| round.notes.extend(notes.iter().cloned()));
         Ok(rounds)
     }
 
@@ -282,7 +317,9 @@ impl Log {
             let lines = count(outside as u64);
             format!("Iteration lines outside the rounds, as in a warm-up, are left out: {lines}.")
         });
-        let cut = self.in_summary.then(|| "The log ends inside its last summary block.".to_owned());
+        let cut = self
+            .in_summary
+            .then(|| "The log ends inside its last summary block.".to_owned());
         [damaged, outside, cut].into_iter().flatten().collect()
     }
 
@@ -295,11 +332,24 @@ impl Log {
     ) -> Option<Round> {
         let mut round = Round::new("client-log", label);
         let finished = section.summary.is_some();
-        if let Some(totals) = self.trtllm.totals(index, Reading::trtllm(options, self.sleeps)) {
+        if let Some(totals) = self
+            .trtllm
+            .totals(index, Reading::trtllm(options, self.sleeps))
+        {
             round.source = "trtllm-log";
             self.describe_trtllm(&totals, options, &mut round);
-            let Totals { ctx, generation, first_rank_requests: request_num, .. } = totals;
-            let row = ScriptRow { ctx, generation, request_num, finished };
+            let Totals {
+                ctx,
+                generation,
+                first_rank_requests: request_num,
+                ..
+            } = totals;
+            let row = ScriptRow {
+                ctx,
+                generation,
+                request_num,
+                finished,
+            };
             round.script = (ctx.iterations + generation.iterations > 0).then_some(row);
             totals.describe(&mut round);
         } else if let Some(totals) = self.vllm.totals(index, Reading::VLLM) {
@@ -312,7 +362,11 @@ impl Log {
         } else if !section.sglang.is_empty() {
             round.source = "sglang-log";
             section.sglang.describe(&mut round);
-        } else if section.summary.as_ref().is_some_and(|figures| !figures.is_empty()) {
+        } else if section
+            .summary
+            .as_ref()
+            .is_some_and(|figures| !figures.is_empty())
+        {
             round.note("It has the client's figures, but no iteration lines of the engine.");
         } else {
             return None;
@@ -321,7 +375,10 @@ impl Log {
             round.note("It has no summary from a benchmark client, so its latencies are unknown.");
         }
         for (key, value) in section.summary.into_iter().flatten() {
-            match ["completed", "failed", "total_"].iter().any(|count| key.starts_with(count)) {
+            match ["completed", "failed", "total_"]
+                .iter()
+                .any(|count| key.starts_with(count))
+            {
                 true => round.set_count(&key, Some(value)),
                 false => round.set(&key, value),
             }
@@ -337,7 +394,10 @@ impl Log {
                 "With the overlap scheduler on, each batch has the time on the line after it.",
             );
         }
-        if let Some(expected) = options.total_rank.filter(|&ranks| ranks as usize != totals.ranks) {
+        if let Some(expected) = options
+            .total_rank
+            .filter(|&ranks| ranks as usize != totals.ranks)
+        {
             let found = totals.ranks;
             round.note(format!(
                 "--total-rank is {expected}, but the log has {found}, which is used."

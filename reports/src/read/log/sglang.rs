@@ -43,17 +43,25 @@ impl Batches {
             let name = &fields.0[..colon];
             fields.0 = fields.0[colon + 1..].trim_ascii_start();
             let is = |known: &str| name.ends_with(known.as_bytes());
-            let counters = ["#new-seq", "#new-token", "#cached-token"].into_iter().zip(&mut counts);
-            let levels = ["#running-req", "#queue-req", "token usage"].into_iter().zip(&mut gauges);
+            let counters = ["#new-seq", "#new-token", "#cached-token"]
+                .into_iter()
+                .zip(&mut counts);
+            let levels = ["#running-req", "#queue-req", "token usage"]
+                .into_iter()
+                .zip(&mut gauges);
             let rate = [("gen throughput (token/s)", &mut throughput)];
             // A hybrid model has several usages, of which that of full attention comes first.
-            if let Some((name, slot)) =
-                counters.chain(levels).chain(rate).find(|(name, _)| is(name))
+            if let Some((name, slot)) = counters
+                .chain(levels)
+                .chain(rate)
+                .find(|(name, _)| is(name))
             {
                 *slot = slot.or(Some(fields.decimal(name)?));
             }
         }
-        let [Some(running), Some(waiting), kv_use] = gauges else { return Err(Flaw::Damaged) };
+        let [Some(running), Some(waiting), kv_use] = gauges else {
+            return Err(Flaw::Damaged);
+        };
         match counts {
             _ if !prefill => self.decode_lines += 1,
             [Some(sequences), Some(new), Some(cached)] => {
@@ -71,12 +79,15 @@ impl Batches {
 
     /// Reads a retraction from just after `#retracted_reqs: `.
     pub fn add_retraction(&mut self, rest: &mut Cursor<'_>) -> Result<(), Flaw> {
-        rest.count("#retracted_reqs").map(|count| self.retracted += u64::from(count))
+        rest.count("#retracted_reqs")
+            .map(|count| self.retracted += u64::from(count))
     }
 
     fn sample(&mut self, prefix: &[u8], state: [f64; 3]) {
         self.peaks = std::array::from_fn(|index| self.peaks[index].max(state[index]));
-        let Some(now) = time_of_day(prefix) else { return };
+        let Some(now) = time_of_day(prefix) else {
+            return;
+        };
         let (before, elapsed) = self.clock.unwrap_or((now, 0));
         // A line that is a little late is not a day early.
         if !(1..60).contains(&((before + SECONDS_A_DAY - now) % SECONDS_A_DAY)) {
@@ -84,7 +95,10 @@ impl Batches {
             self.clock = Some((now, elapsed + u64::from(step)));
         }
         let second = self.clock.map_or(0, |(_, elapsed)| elapsed);
-        let samples = self.gauges.entry(number_after(prefix, " DP").unwrap_or(0)).or_default();
+        let samples = self
+            .gauges
+            .entry(number_after(prefix, " DP").unwrap_or(0))
+            .or_default();
         samples.pop_if(|(last, _)| *last == second);
         samples.push((second, state));
     }
@@ -95,7 +109,10 @@ impl Batches {
 
     pub fn describe(self, round: &mut Round) {
         let admitted = (self.cached_tokens + self.new_tokens) as f64;
-        round.set("prefix_cache_hit_rate", ratio(self.cached_tokens as f64, admitted));
+        round.set(
+            "prefix_cache_hit_rate",
+            ratio(self.cached_tokens as f64, admitted),
+        );
         round.set("preemptions", self.retracted);
         round.set("ctx_iterations", self.prefills);
         round.set("ctx_requests", self.new_sequences);
@@ -114,10 +131,23 @@ impl Batches {
              number of steps are unknown.",
         );
         for (rank, samples) in &self.gauges {
-            for (index, key) in ["running", "waiting", "kv_cache_usage"].into_iter().enumerate() {
-                let points = samples.iter().map(|(second, state)| (*second as f64, state[index]));
-                let label = if self.gauges.len() > 1 { format!("DP{rank}") } else { String::new() };
-                round.plotted.curves.push(Curve { key, label, points: points.collect() });
+            for (index, key) in ["running", "waiting", "kv_cache_usage"]
+                .into_iter()
+                .enumerate()
+            {
+                let points = samples
+                    .iter()
+                    .map(|(second, state)| (*second as f64, state[index]));
+                let label = if self.gauges.len() > 1 {
+                    format!("DP{rank}")
+                } else {
+                    String::new()
+                };
+                round.plotted.curves.push(Curve {
+                    key,
+                    label,
+                    points: points.collect(),
+                });
             }
         }
     }
@@ -126,7 +156,9 @@ impl Batches {
 /// The seconds since midnight of the first `HH:MM:SS` in `prefix`.
 fn time_of_day(prefix: &[u8]) -> Option<u32> {
     prefix.windows(8).find_map(|text| {
-        let &[h, hh, b':', m, mm, b':', s, ss] = text else { return None };
+        let &[h, hh, b':', m, mm, b':', s, ss] = text else {
+            return None;
+        };
         let pair = |tens: u8, ones: u8| {
             Some(char::from(tens).to_digit(10)? * 10 + char::from(ones).to_digit(10)?)
         };

@@ -45,11 +45,18 @@ pub(super) struct Reading {
 
 impl Reading {
     pub fn trtllm(options: &LogOptions, sleeps: bool) -> Self {
-        Self { step_time: options.step_time, sleeps: sleeps && !options.keep_idle, lockstep: true }
+        Self {
+            step_time: options.step_time,
+            sleeps: sleeps && !options.keep_idle,
+            lockstep: true,
+        }
     }
 
-    pub const VLLM: Self =
-        Self { step_time: Some(StepTimeLine::SameLine), sleeps: false, lockstep: false };
+    pub const VLLM: Self = Self {
+        step_time: Some(StepTimeLine::SameLine),
+        sleeps: false,
+        lockstep: false,
+    };
 }
 
 /// The steps of one phase.
@@ -95,19 +102,28 @@ impl Iterations {
         self.data_parallel |= line.data_parallel;
         self.has_peers |= line.has_peers;
         let passes = self.ranks.entry((line.engine, line.rank)).or_default();
-        let mut pass = Pass { section, ..line.pass };
+        let mut pass = Pass {
+            section,
+            ..line.pass
+        };
         if let Some(last) = passes.last_mut() {
             let restarts =
                 last.iteration / RESTART + u64::from(pass.iteration < last.iteration % RESTART);
             if restarts >= u64::MAX / RESTART {
                 return Err(
-                    "the iteration numbers keep going back; give each engine its own log".into()
+                    "the iteration numbers keep going back; give each engine its own log".into(),
                 );
             }
             pass.iteration += restarts * RESTART;
             let repeats = pass.iteration == last.iteration;
             if repeats && !line.counts_requests {
-                pass = Pass { requests: 0, ctx_requests: 0, ctx_tokens: 0, gen_tokens: 0, ..pass };
+                pass = Pass {
+                    requests: 0,
+                    ctx_requests: 0,
+                    ctx_tokens: 0,
+                    gen_tokens: 0,
+                    ..pass
+                };
             }
             if pass.is_empty() && last.is_empty() {
                 return Ok(());
@@ -126,8 +142,10 @@ impl Iterations {
 
     /// The lines with a batch in one section of the log.
     pub fn batches(&self, section: u32) -> usize {
-        let passes =
-            self.ranks.values().flat_map(|passes| &passes[Passes(passes).section(section)]);
+        let passes = self
+            .ranks
+            .values()
+            .flat_map(|passes| &passes[Passes(passes).section(section)]);
         passes.filter(|pass| !pass.is_empty()).count()
     }
 
@@ -135,7 +153,13 @@ impl Iterations {
     pub fn totals(&self, section: u32, reading: Reading) -> Option<Totals> {
         let lockstep = reading.lockstep || self.data_parallel;
         let ranks = self.ranks.iter().map(|(&(engine, _), passes)| {
-            (engine, Rank { passes: Passes(passes), left: Passes(passes).section(section) })
+            (
+                engine,
+                Rank {
+                    passes: Passes(passes),
+                    left: Passes(passes).section(section),
+                },
+            )
         });
         let mut ranks: Vec<_> = ranks.filter(|(_, rank)| !rank.left.is_empty()).collect();
         let mut totals = Totals::default();
@@ -161,7 +185,10 @@ struct Rank<'a> {
 
 impl Rank<'_> {
     fn next_iteration(&mut self) -> Option<u64> {
-        self.left.start = self.left.clone().find(|&index| !self.passes.0[index].is_empty())?;
+        self.left.start = self
+            .left
+            .clone()
+            .find(|&index| !self.passes.0[index].is_empty())?;
         Some(self.passes.0[self.left.start].iteration)
     }
 }
@@ -173,13 +200,19 @@ impl Totals {
             Some(line) => line == StepTimeLine::NextLine,
             None => first.overlaps(section),
         };
-        let typical = reading.sleeps.then(|| first.typical_context(section, overlap)).flatten();
+        let typical = reading
+            .sleeps
+            .then(|| first.typical_context(section, overlap))
+            .flatten();
         let (mut clock, mut batches) = (Nanos::ZERO, vec![Pass::default(); ranks.len()]);
         while let Some(iteration) = ranks.iter_mut().filter_map(Rank::next_iteration).min() {
             // The lowest rank that ran gives the time.
             let (mut ms, mut waking) = (None, true);
             for (rank, batch) in ranks.iter_mut().zip(&mut batches) {
-                *batch = Pass { kv_use: f32::NAN, ..Pass::default() };
+                *batch = Pass {
+                    kv_use: f32::NAN,
+                    ..Pass::default()
+                };
                 if rank.next_iteration() == Some(iteration) {
                     let index = rank.left.start;
                     (*batch, rank.left.start) = (rank.passes.0[index], index + 1);
@@ -188,15 +221,24 @@ impl Totals {
                     waking &= is_dummy || rank.passes.is_waking(index);
                 }
             }
-            let ctx_tokens = batches.iter().map(|batch| batch.ctx_tokens).max().unwrap_or(0);
-            if let Some((ms, typical)) =
-                ms.as_mut().zip(typical).filter(|_| waking && ctx_tokens > 0)
+            let ctx_tokens = batches
+                .iter()
+                .map(|batch| batch.ctx_tokens)
+                .max()
+                .unwrap_or(0);
+            if let Some((ms, typical)) = ms
+                .as_mut()
+                .zip(typical)
+                .filter(|_| waking && ctx_tokens > 0)
             {
                 *ms -= self.book_sleep(typical.sleep_ms(*ms, ctx_tokens), *ms);
             }
             // Tensor-parallel ranks all log the one batch that they share.
             let counts = |pass: &Pass| (pass.requests, pass.ctx_tokens, pass.gen_tokens);
-            let distinct = dp || batches.iter().any(|batch| counts(batch) != counts(&batches[0]));
+            let distinct = dp
+                || batches
+                    .iter()
+                    .any(|batch| counts(batch) != counts(&batches[0]));
             clock = self.add_step(if distinct { &batches } else { &batches[..1] }, ms, clock);
         }
         self.overlap |= overlap;
@@ -215,9 +257,15 @@ impl Totals {
     fn add_step(&mut self, batches: &[Pass], ms: Option<f64>, start: Nanos) -> Nanos {
         let sum =
             |of: fn(&Pass) -> u32| batches.iter().map(|pass| u64::from(of(pass))).sum::<u64>();
-        let (context, requests) =
-            (batches.iter().any(Pass::has_context), sum(|pass| pass.requests));
-        let phase = if context { &mut self.ctx } else { &mut self.generation };
+        let (context, requests) = (
+            batches.iter().any(Pass::has_context),
+            sum(|pass| pass.requests),
+        );
+        let phase = if context {
+            &mut self.ctx
+        } else {
+            &mut self.generation
+        };
         self.untimed += u64::from(ms.is_none());
         let ms = ms.or(phase.last_ms).unwrap_or(batches[0].host_ms);
         (phase.iterations, phase.ms, phase.last_ms) =
@@ -230,20 +278,35 @@ impl Totals {
             phase.requests += requests;
         }
 
-        let known = || batches.iter().map(|pass| pass.kv_use).filter(|share| !share.is_nan());
+        let known = || {
+            batches
+                .iter()
+                .map(|pass| pass.kv_use)
+                .filter(|share| !share.is_nan())
+        };
         self.peak_kv_use = known().chain(self.peak_kv_use).reduce(f32::max);
         let kv_use = f64::from(known().sum::<f32>()) / known().count().max(1) as f64;
         let running = requests.min(u32::MAX.into()) as u32;
-        let gauges = Gauges { context, waiting: 0, running, kv_use };
-        let tokens = batches.iter().map(|pass| pass.ctx_tokens.saturating_add(pass.gen_tokens));
+        let gauges = Gauges {
+            context,
+            waiting: 0,
+            running,
+            kv_use,
+        };
+        let tokens = batches
+            .iter()
+            .map(|pass| pass.ctx_tokens.saturating_add(pass.gen_tokens));
         let duration = Nanos::from_millis(ms);
-        self.timeline.add(self.engines, start + duration, duration, gauges, tokens);
+        self.timeline
+            .add(self.engines, start + duration, duration, gauges, tokens);
         start + duration
     }
 
     /// Gives `round` its figures, with a note on each time that is not simply the log's.
     pub fn describe(self, round: &mut Round) {
-        let Self { ctx, generation, .. } = self;
+        let Self {
+            ctx, generation, ..
+        } = self;
         round.set("steps", ctx.iterations + generation.iterations);
         round.set("ctx_phase_ratio", ratio(ctx.ms, ctx.ms + generation.ms));
         for (name, phase) in [("ctx", ctx), ("gen", generation)] {

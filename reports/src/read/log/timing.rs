@@ -27,7 +27,9 @@ impl<'a> Passes<'a> {
 
     /// The pass after the one at `index`, unless lines are missing or the engine restarted.
     fn next(self, index: usize) -> Option<&'a Pass> {
-        self.0.get(index + 1).filter(|next| next.iteration <= self.0[index].iteration + 1)
+        self.0
+            .get(index + 1)
+            .filter(|next| next.iteration <= self.0[index].iteration + 1)
     }
 
     fn follows_context(self, index: usize) -> bool {
@@ -56,8 +58,13 @@ impl<'a> Passes<'a> {
 
     /// Whether the overlap scheduler was on. A log that does not show it reads alike either way.
     pub fn overlaps(self, section: u32) -> bool {
-        let signs = self.section(section).filter_map(|index| self.sign_of_overlap(index));
-        signs.filter(|sign| sign.abs() > CLEAR_CONTRAST).sum::<f64>() > 0.0
+        let signs = self
+            .section(section)
+            .filter_map(|index| self.sign_of_overlap(index));
+        signs
+            .filter(|sign| sign.abs() > CLEAR_CONTRAST)
+            .sum::<f64>()
+            > 0.0
     }
 
     /// From -1 to 1: how much better the next line's host time fits this batch than its own does.
@@ -75,7 +82,9 @@ impl<'a> Passes<'a> {
             // An old line has no device time. What is left is that context steps are the long ones.
             _ if next.has_context() => None,
             _ if pass.has_context() => Some(contrast(next.host_ms, pass.host_ms)),
-            _ => self.follows_context(index).then(|| contrast(pass.host_ms, next.host_ms)),
+            _ => self
+                .follows_context(index)
+                .then(|| contrast(pass.host_ms, next.host_ms)),
         }
     }
 
@@ -83,17 +92,25 @@ impl<'a> Passes<'a> {
     /// one of the quicker ones.
     pub fn typical_context(self, section: u32, overlap: bool) -> Option<Typical> {
         let pick = |waking: bool, divisor: usize| {
-            let indices = self.section(section).filter(|&index| self.0[index].has_context());
+            let indices = self
+                .section(section)
+                .filter(|&index| self.0[index].has_context());
             let step = |index: usize| {
                 Some(Typical {
                     ms: self.time_ms(index, overlap)?,
                     tokens: self.0[index].ctx_tokens,
                 })
             };
-            let mut steps: Vec<_> =
-                indices.filter(|&index| self.is_waking(index) == waking).filter_map(step).collect();
+            let mut steps: Vec<_> = indices
+                .filter(|&index| self.is_waking(index) == waking)
+                .filter_map(step)
+                .collect();
             let rank = steps.len().checked_sub(1)? / divisor;
-            Some(*steps.select_nth_unstable_by(rank, |a, b| a.ms.total_cmp(&b.ms)).1)
+            Some(
+                *steps
+                    .select_nth_unstable_by(rank, |a, b| a.ms.total_cmp(&b.ms))
+                    .1,
+            )
         };
         pick(false, 2).or_else(|| pick(true, 4))
     }

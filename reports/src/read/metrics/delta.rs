@@ -16,8 +16,17 @@ const COUNTERS: [(&str, &[&str]); 9] = [
     ("finished", &["request_success_total"]),
     ("preemptions", &["num_preemptions_total"]),
     ("steps", &["iteration_tokens_total_count"]),
-    ("queries", &["prefix_cache_queries_total", "gpu_prefix_cache_queries_total"]),
-    ("hits", &["prefix_cache_hits_total", "gpu_prefix_cache_hits_total"]),
+    (
+        "queries",
+        &[
+            "prefix_cache_queries_total",
+            "gpu_prefix_cache_queries_total",
+        ],
+    ),
+    (
+        "hits",
+        &["prefix_cache_hits_total", "gpu_prefix_cache_hits_total"],
+    ),
     ("drafts", &["spec_decode_num_draft_tokens_total"]),
     ("accepted", &["spec_decode_num_accepted_tokens_total"]),
 ];
@@ -27,17 +36,24 @@ fn histogram_names(latency: Latency) -> &'static [&'static str] {
     match latency {
         Latency::Ttft => &["time_to_first_token_seconds"],
         Latency::Tpot => &["request_time_per_output_token_seconds"],
-        Latency::Itl => &["inter_token_latency_seconds", "time_per_output_token_seconds"],
+        Latency::Itl => &[
+            "inter_token_latency_seconds",
+            "time_per_output_token_seconds",
+        ],
         Latency::E2el => &["e2e_request_latency_seconds"],
     }
 }
 
 /// Whether `name` is one of those counters, or a part of one of those histograms.
 pub(super) fn is_counter(name: &str) -> bool {
-    let family = ["_bucket", "_count", "_sum"].into_iter().find_map(|part| name.strip_suffix(part));
+    let family = ["_bucket", "_count", "_sum"]
+        .into_iter()
+        .find_map(|part| name.strip_suffix(part));
     COUNTERS.iter().any(|(_, names)| names.contains(&name))
         || family.is_some_and(|family| {
-            Latency::ALL.iter().any(|&l| histogram_names(l).contains(&family))
+            Latency::ALL
+                .iter()
+                .any(|&l| histogram_names(l).contains(&family))
         })
 }
 
@@ -83,17 +99,31 @@ impl Pair<'_> {
     /// The delta of the series of `name` that `keep` accepts.
     fn counter(&mut self, name: &str, keep: impl Fn(&Labels) -> bool) -> Option<f64> {
         let kept = |scrape: &'_ Scrape| -> Vec<(Labels, f64)> {
-            scrape.series(name).iter().filter(|(labels, _)| keep(labels)).cloned().collect()
+            scrape
+                .series(name)
+                .iter()
+                .filter(|(labels, _)| keep(labels))
+                .cloned()
+                .collect()
         };
         let after = kept(self.after);
         let Some(before) = self.before.map(kept) else {
             return after.iter().map(|(_, value)| *value).reduce(|a, b| a + b);
         };
-        if !before.iter().map(|series| &series.0).eq(after.iter().map(|series| &series.0)) {
+        if !before
+            .iter()
+            .map(|series| &series.0)
+            .eq(after.iter().map(|series| &series.0))
+        {
             self.delta.series_changed = true;
             return None;
         }
-        let changes = || before.iter().zip(&after).map(|(before, after)| after.1 - before.1);
+        let changes = || {
+            before
+                .iter()
+                .zip(&after)
+                .map(|(before, after)| after.1 - before.1)
+        };
         let reset = changes().any(|change| change < 0.0);
         self.delta.reset |= reset;
         changes().reduce(|a, b| a + b).filter(|_| !reset)
@@ -102,10 +132,15 @@ impl Pair<'_> {
     /// The values that the label `key` has in the metric `name` in either scrape, if they are few.
     fn values_of(&self, name: &str, key: &str) -> Vec<String> {
         const MOST_VALUES: usize = 200;
-        let series =
-            self.before.into_iter().chain([self.after]).flat_map(|scrape| scrape.series(name));
-        let values: std::collections::BTreeSet<_> =
-            series.filter_map(|(labels, _)| label(labels, key)).filter(|v| !v.is_empty()).collect();
+        let series = self
+            .before
+            .into_iter()
+            .chain([self.after])
+            .flat_map(|scrape| scrape.series(name));
+        let values: std::collections::BTreeSet<_> = series
+            .filter_map(|(labels, _)| label(labels, key))
+            .filter(|v| !v.is_empty())
+            .collect();
         if values.len() > MOST_VALUES {
             Vec::new()
         } else {
@@ -118,15 +153,24 @@ impl Pair<'_> {
         let count_name = format!("{name}_count");
         let count = self.counter(&count_name, |_| true)?;
         let sum = self.counter(&format!("{name}_sum"), |_| true)?;
-        let buckets = self.buckets(&format!("{name}_bucket"), self.after.series(&count_name).len());
+        let buckets = self.buckets(
+            &format!("{name}_bucket"),
+            self.after.series(&count_name).len(),
+        );
         let close = |a: f64, b: f64| (a - b).abs() <= 1e-12 * a.max(b);
         let consistent = |buckets: &Vec<(f64, f64)>| {
-            buckets.windows(2).all(|pair| pair[0].1 <= pair[1].1 || close(pair[0].1, pair[1].1))
+            buckets
+                .windows(2)
+                .all(|pair| pair[0].1 <= pair[1].1 || close(pair[0].1, pair[1].1))
                 && buckets
                     .last()
                     .is_some_and(|&(bound, all)| bound == f64::INFINITY && close(all, count))
         };
-        Some(Histogram { sum, count, buckets: buckets.filter(consistent).unwrap_or_default() })
+        Some(Histogram {
+            sum,
+            count,
+            buckets: buckets.filter(consistent).unwrap_or_default(),
+        })
     }
 
     /// The deltas of the buckets in `name`, if each of so many `histograms` has every bound.
@@ -137,7 +181,10 @@ impl Pair<'_> {
         }
         let bucket = |bound: &String| {
             let count = self.counter(name, |labels| label(labels, "le") == Some(bound))?;
-            Some((bound.parse::<f64>().ok().filter(|bound| *bound >= 0.0)?, count))
+            Some((
+                bound.parse::<f64>().ok().filter(|bound| *bound >= 0.0)?,
+                count,
+            ))
         };
         let mut buckets: Vec<_> = bounds.iter().map(bucket).collect::<Option<_>>()?;
         buckets.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -149,7 +196,14 @@ impl Delta {
     /// The changes from `before`, or from the server's start, to `after`.
     pub fn new(before: Option<&Scrape>, after: &Scrape) -> Self {
         let seconds = before.and_then(|before| Some(after.at? - before.at?));
-        let mut pair = Pair { before, after, delta: Self { seconds, ..Self::default() } };
+        let mut pair = Pair {
+            before,
+            after,
+            delta: Self {
+                seconds,
+                ..Self::default()
+            },
+        };
         for (key, names) in COUNTERS {
             if let Some(change) = pair.counter(pair.choose(names, ""), |_| true) {
                 pair.delta.counters.insert(key, change);
@@ -157,8 +211,9 @@ impl Delta {
         }
         let finished = "request_success_total";
         for reason in pair.values_of(finished, "finished_reason") {
-            let change =
-                pair.counter(finished, |labels| label(labels, "finished_reason") == Some(&reason));
+            let change = pair.counter(finished, |labels| {
+                label(labels, "finished_reason") == Some(&reason)
+            });
             pair.delta.finish_reasons.insert(reason, change);
         }
         pair.delta.latencies = Latency::ALL.map(|latency| pair.histogram(latency));
@@ -167,7 +222,9 @@ impl Delta {
         let prefix = delta.get("hits").zip(delta.get("queries"));
         delta.hits_exceed_queries = prefix.is_some_and(|(hits, queries)| hits > queries);
         if prefix.is_none() || delta.hits_exceed_queries {
-            delta.counters.retain(|&key, _| key != "hits" && key != "queries");
+            delta
+                .counters
+                .retain(|&key, _| key != "hits" && key != "queries");
         }
         delta
     }
@@ -183,7 +240,8 @@ impl Delta {
         self.seconds = sum(self.seconds, next.seconds);
         self.series_changed |= next.series_changed;
         self.hits_exceed_queries |= next.hits_exceed_queries;
-        self.counters.retain(|key, total| next.get(key).map(|change| *total += change).is_some());
+        self.counters
+            .retain(|key, total| next.get(key).map(|change| *total += change).is_some());
         next.finish_reasons
             .keys()
             .for_each(|key| _ = self.finish_reasons.entry(key.clone()).or_default());
@@ -191,7 +249,10 @@ impl Delta {
             *total = sum(*total, next.finish_reasons.get(reason).copied().flatten());
         }
         for (total, next) in self.latencies.iter_mut().zip(&next.latencies) {
-            *total = total.take().zip(next.as_ref()).map(|(total, next)| total.plus(next));
+            *total = total
+                .take()
+                .zip(next.as_ref())
+                .map(|(total, next)| total.plus(next));
         }
         self
     }
@@ -200,16 +261,30 @@ impl Delta {
 impl Histogram {
     fn plus(self, next: &Self) -> Self {
         let bound = |bucket: &(f64, f64)| bucket.0;
-        let same_bounds = self.buckets.iter().map(bound).eq(next.buckets.iter().map(bound));
-        let pairs = self.buckets.iter().zip(&next.buckets).filter(|_| same_bounds);
+        let same_bounds = self
+            .buckets
+            .iter()
+            .map(bound)
+            .eq(next.buckets.iter().map(bound));
+        let pairs = self
+            .buckets
+            .iter()
+            .zip(&next.buckets)
+            .filter(|_| same_bounds);
         let buckets = pairs.map(|(a, b)| (a.0, a.1 + b.1)).collect();
-        Self { sum: self.sum + next.sum, count: self.count + next.count, buckets }
+        Self {
+            sum: self.sum + next.sum,
+            count: self.count + next.count,
+            buckets,
+        }
     }
 
     /// The mean, or a percentile interpolated within its bucket, in milliseconds.
     pub fn statistic_ms(&self, statistic: Statistic) -> Option<f64> {
         let mean = ratio(self.sum, self.count)?;
-        let Statistic::Percentile(percent) = statistic else { return Some(mean * 1e3) };
+        let Statistic::Percentile(percent) = statistic else {
+            return Some(mean * 1e3);
+        };
         let rank = percent / 100.0 * self.count;
         let index = self.buckets.iter().position(|&(_, count)| count >= rank)?;
         let (bound, count) = self.buckets[index];

@@ -31,7 +31,11 @@ impl Scrapes {
     /// One round for each interval between two scrapes.
     pub fn intervals(&self) -> Vec<Round> {
         let interval = |(index, pair): (usize, &[Scrape])| {
-            round(format!("interval {index}"), &Delta::new(Some(&pair[0]), &pair[1]), &pair[1])
+            round(
+                format!("interval {index}"),
+                &Delta::new(Some(&pair[0]), &pair[1]),
+                &pair[1],
+            )
         };
         self.0.windows(2).enumerate().map(interval).collect()
     }
@@ -40,17 +44,24 @@ impl Scrapes {
     /// gives what its counters hold since the server started.
     pub fn overall(&self) -> Option<Round> {
         let last = self.0.last()?;
-        let deltas: Vec<_> =
-            self.0.windows(2).map(|pair| Delta::new(Some(&pair[0]), &pair[1])).collect();
+        let deltas: Vec<_> = self
+            .0
+            .windows(2)
+            .map(|pair| Delta::new(Some(&pair[0]), &pair[1]))
+            .collect();
         let mut kept = deltas.iter().filter(|delta| !delta.reset);
-        let total = kept.next().map(|first| kept.fold(first.clone(), Delta::plus));
+        let total = kept
+            .next()
+            .map(|first| kept.fold(first.clone(), Delta::plus));
         let mut overall = match (&total, deltas.last()) {
             (Some(delta), _) | (None, Some(delta)) => round("overall".into(), delta, last),
             (None, None) => return Some(since_start(last)),
         };
         let resets = deltas.iter().filter(|delta| delta.reset).count();
         if total.is_some() && resets > 0 {
-            overall.note(format!("Intervals in which a counter was reset are left out: {resets}."));
+            overall.note(format!(
+                "Intervals in which a counter was reset are left out: {resets}."
+            ));
         }
         if deltas.len() > 1 {
             let rounds = deltas
@@ -63,8 +74,9 @@ impl Scrapes {
                 })
                 .collect();
             for (index, key) in CURVES.into_iter().enumerate() {
-                let points =
-                    points.iter().map(|(at, values)| (*at, values[index].unwrap_or(f64::NAN)));
+                let points = points
+                    .iter()
+                    .map(|(at, values)| (*at, values[index].unwrap_or(f64::NAN)));
                 overall.plotted.curves.push(Curve {
                     key,
                     label: String::new(),
@@ -121,7 +133,9 @@ fn describe_counters(delta: &Delta, round: &mut Round) {
         ("steps", "steps"),
         ("preemptions", "preemptions"),
     ];
-    counts.into_iter().for_each(|(key, counter)| round.set_count(key, delta.get(counter)));
+    counts
+        .into_iter()
+        .for_each(|(key, counter)| round.set_count(key, delta.get(counter)));
     let by_reason = |value: &dyn Fn(Option<f64>) -> Value| -> Map<String, Value> {
         delta
             .finish_reasons
@@ -129,10 +143,18 @@ fn describe_counters(delta: &Delta, round: &mut Round) {
             .map(|(reason, &change)| (reason.clone(), value(change)))
             .collect()
     };
-    round.set("finish_reasons", by_reason(&|change| change.map(|n| n.round() as u64).into()));
-    round.set("finish_reasons_per_second", by_reason(&|change| rate(change).into()));
+    round.set(
+        "finish_reasons",
+        by_reason(&|change| change.map(|n| n.round() as u64).into()),
+    );
+    round.set(
+        "finish_reasons_per_second",
+        by_reason(&|change| rate(change).into()),
+    );
     for (latency, histogram) in Latency::ALL.into_iter().zip(&delta.latencies) {
-        round.set_latency(latency, |statistic| histogram.as_ref()?.statistic_ms(statistic));
+        round.set_latency(latency, |statistic| {
+            histogram.as_ref()?.statistic_ms(statistic)
+        });
     }
 
     let notes = [
@@ -154,22 +176,39 @@ fn describe_counters(delta: &Delta, round: &mut Round) {
             "Percentiles are interpolated within wide buckets, and are rough. Means are exact.",
         ),
     ];
-    notes.into_iter().filter(|(applies, _)| *applies).for_each(|(_, note)| round.note(note));
+    notes
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .for_each(|(_, note)| round.note(note));
 }
 
 fn describe_gauges(scrape: &Scrape, round: &mut Round) {
-    let sum = |name| scrape.series(name).iter().map(|(_, value)| *value).reduce(|a, b| a + b);
+    let sum = |name| {
+        scrape
+            .series(name)
+            .iter()
+            .map(|(_, value)| *value)
+            .reduce(|a, b| a + b)
+    };
     let mean = |name| Some(sum(name)? / scrape.series(name).len() as f64);
     round.set_count("running", sum("num_requests_running"));
     round.set_count("waiting", sum("num_requests_waiting"));
-    round.set("kv_cache_usage", mean("kv_cache_usage_perc").or(mean("gpu_cache_usage_perc")));
+    round.set(
+        "kv_cache_usage",
+        mean("kv_cache_usage_perc").or(mean("gpu_cache_usage_perc")),
+    );
     if let Some((config, _)) = scrape.series("cache_config_info").first() {
         for name in ["block_size", "num_gpu_blocks"] {
-            round.set(name, scrape::label(config, name).and_then(|text| text.parse::<u64>().ok()));
+            round.set(
+                name,
+                scrape::label(config, name).and_then(|text| text.parse::<u64>().ok()),
+            );
         }
     }
-    let has_counters =
-        scrape.metrics.keys().any(|name| name.ends_with("prefix_cache_queries_total"));
+    let has_counters = scrape
+        .metrics
+        .keys()
+        .any(|name| name.ends_with("prefix_cache_queries_total"));
     if let Some(rate) =
         mean("gpu_prefix_cache_hit_rate").filter(|&rate| !has_counters && rate <= 1.0)
     {

@@ -46,7 +46,10 @@ impl Scrape {
 }
 
 pub(super) fn label<'a>(labels: &'a Labels, name: &str) -> Option<&'a str> {
-    labels.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    labels
+        .iter()
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| value.as_str())
 }
 
 /// The scrapes in a file: one, or with timestamps on its lines, one for each time.
@@ -63,9 +66,15 @@ pub fn read_scrapes(input: impl BufRead) -> Result<Vec<Scrape>, ReadError> {
             return Ok(());
         }
         let sample = Sample::parse(&text).ok_or_else(|| {
-            format!("`{}` is not `name{{labels}} value`; is the scrape cut short?", excerpt(line))
+            format!(
+                "`{}` is not `name{{labels}} value`; is the scrape cut short?",
+                excerpt(line)
+            )
         })?;
-        let name = sample.name.strip_prefix("vllm:").or(sample.name.strip_prefix("vllm_"));
+        let name = sample
+            .name
+            .strip_prefix("vllm:")
+            .or(sample.name.strip_prefix("vllm_"));
         let name = name.filter(|name| GAUGES.contains(name) || is_counter(name));
         let Some(name) = name.filter(|_| (0.0..f64::INFINITY).contains(&sample.value)) else {
             return Ok(());
@@ -79,12 +88,19 @@ pub fn read_scrapes(input: impl BufRead) -> Result<Vec<Scrape>, ReadError> {
                 "a file may have {values} values, {series} label sets and {times} times"
             ));
         }
-        let labels = known.get(&sample.labels[..]).cloned().unwrap_or_else(|| sample.labels.into());
+        let labels = known
+            .get(&sample.labels[..])
+            .cloned()
+            .unwrap_or_else(|| sample.labels.into());
         known.insert(labels.clone());
         let scrape = scrapes.entry(sample.millis).or_default();
         scrape.may_be_cut |= !has_ending && name != "cache_config_info";
         scrape.at = sample.millis.map(|millis| millis as f64 / 1e3);
-        scrape.metrics.entry(name.to_owned()).or_default().push((labels, sample.value));
+        scrape
+            .metrics
+            .entry(name.to_owned())
+            .or_default()
+            .push((labels, sample.value));
         Ok(())
     })?;
     let fail = |cause: String| Err(ReadError::File(cause));
@@ -126,8 +142,11 @@ impl<'a> Sample<'a> {
                 let (value, after) = quoted(after.strip_prefix('=')?.trim_start())?;
                 labels.push((key.to_owned(), value));
                 rest = after.trim_start();
-                rest =
-                    if rest.starts_with('}') { rest } else { rest.strip_prefix(',')?.trim_start() };
+                rest = if rest.starts_with('}') {
+                    rest
+                } else {
+                    rest.strip_prefix(',')?.trim_start()
+                };
             }
             rest = &rest[1..];
         }
@@ -136,7 +155,12 @@ impl<'a> Sample<'a> {
         let mut words = rest.split('#').next()?.split_ascii_whitespace();
         let value = words.next()?.parse().ok()?;
         let millis = words.next().map(str::parse).transpose().ok()?;
-        words.next().is_none().then_some(Self { name, labels, value, millis })
+        words.next().is_none().then_some(Self {
+            name,
+            labels,
+            value,
+            millis,
+        })
     }
 }
 
@@ -144,7 +168,8 @@ impl<'a> Sample<'a> {
 fn identifier(text: &str) -> Option<(&str, &str)> {
     let length = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != ':')?;
     let (name, rest) = text.split_at(length);
-    name.starts_with(|c: char| !c.is_ascii_digit()).then(|| (name, rest.trim_start()))
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        .then(|| (name, rest.trim_start()))
 }
 
 /// The string in quotes at the start of `text`, and what follows it.

@@ -17,15 +17,27 @@ use crate::read::{NO_BREAK_SPACE, ReadError, Round, excerpt};
 use crate::{Latency, Sample, Statistic};
 
 /// The metric of each latency, in the order of [`Latency::ALL`].
-const LATENCIES: [&str; 4] =
-    ["time_to_first_token", "inter_token_latency", "inter_chunk_latency", "request_latency"];
+const LATENCIES: [&str; 4] = [
+    "time_to_first_token",
+    "inter_token_latency",
+    "inter_chunk_latency",
+    "request_latency",
+];
 
 /// A summary's counts: our key, the metric, and the title that the CSV gives it.
 const COUNTS: [(&str, &str, &str); 4] = [
     ("completed", "request_count", "request_count"),
     ("failed", "error_request_count", "error_request_count"),
-    ("total_input_tokens", "total_isl", "total_input_sequence_length"),
-    ("total_output_tokens", "total_osl", "total_output_sequence_length"),
+    (
+        "total_input_tokens",
+        "total_isl",
+        "total_input_sequence_length",
+    ),
+    (
+        "total_output_tokens",
+        "total_osl",
+        "total_output_sequence_length",
+    ),
 ];
 const RATES: [(&str, &str); 3] = [
     ("request_throughput", "request_throughput"),
@@ -43,9 +55,10 @@ fn unit_ms(name: &str, unit: &str) -> Result<f64, String> {
         "us" => Ok(1e-3),
         "ms" => Ok(1.0),
         "s" | "sec" => Ok(1e3),
-        _ => {
-            Err(format!("`{name}` is in `{}`, not in ns, us, ms or sec", excerpt(unit.as_bytes())))
-        }
+        _ => Err(format!(
+            "`{name}` is in `{}`, not in ns, us, ms or sec",
+            excerpt(unit.as_bytes())
+        )),
     }
 }
 
@@ -86,7 +99,10 @@ pub(super) struct Records {
 impl Records {
     pub fn add(&mut self, line: &Object) -> Result<(), String> {
         let metadata: Metadata = line.require("metadata")?;
-        if metadata.benchmark_phase.is_some_and(|phase| phase == "warmup") {
+        if metadata
+            .benchmark_phase
+            .is_some_and(|phase| phase == "warmup")
+        {
             self.warm_ups += 1;
             return Ok(());
         } else if line.get::<IgnoredAny>("error")?.is_some() {
@@ -94,23 +110,35 @@ impl Records {
             return Ok(());
         }
         self.completed += 1;
-        let (start, end) = (metadata.request_start_ns, metadata.request_end_ns.unwrap_or(0));
-        self.span =
-            Some(self.span.map_or((start, end), |span| (span.0.min(start), span.1.max(end))));
+        let (start, end) = (
+            metadata.request_start_ns,
+            metadata.request_end_ns.unwrap_or(0),
+        );
+        self.span = Some(
+            self.span
+                .map_or((start, end), |span| (span.0.min(start), span.1.max(end))),
+        );
 
         let metrics: Object = line.require("metrics")?;
         let values = |name: &str, is_time: bool| -> Result<Vec<f64>, String> {
-            let Some(Measured { value, unit }) = metrics.get(name)? else { return Ok(Vec::new()) };
+            let Some(Measured { value, unit }) = metrics.get(name)? else {
+                return Ok(Vec::new());
+            };
             let scale = if is_time { unit_ms(name, &unit)? } else { 1.0 };
             let values = match value {
                 Values::One(value) => vec![value],
                 Values::Many(values) => values,
             };
-            values.into_iter().map(|value| plausible(name, value * scale)).collect()
+            values
+                .into_iter()
+                .map(|value| plausible(name, value * scale))
+                .collect()
         };
         let mut latest = [None; 4];
-        for ((name, all), latest) in
-            LATENCIES.into_iter().zip(&mut self.latencies_ms).zip(&mut latest)
+        for ((name, all), latest) in LATENCIES
+            .into_iter()
+            .zip(&mut self.latencies_ms)
+            .zip(&mut latest)
         {
             let values = values(name, true)?;
             *latest = values.first().copied();
@@ -119,10 +147,13 @@ impl Records {
         let input = values("input_sequence_length", false)?.pop();
         let output = values("output_sequence_length", false)?.pop();
         for (total, tokens) in self.tokens.iter_mut().zip([input, output]) {
-            *total = tokens.map(|tokens| tokens + total.unwrap_or(0.0)).or(*total);
+            *total = tokens
+                .map(|tokens| tokens + total.unwrap_or(0.0))
+                .or(*total);
         }
         if let ([Some(ttft), _, _, Some(e2el)], Some(output)) = (latest, output) {
-            self.records.push(record(0.0, ttft / 1e3, e2el / 1e3, output as u32));
+            self.records
+                .push(record(0.0, ttft / 1e3, e2el / 1e3, output as u32));
         }
         Ok(())
     }
@@ -132,7 +163,9 @@ impl Records {
             return None;
         }
         let mut round = Round::new("aiperf", "AIPerf");
-        let duration = self.span.map(|(start, end)| (Nanos(end) - Nanos(start)).as_secs());
+        let duration = self
+            .span
+            .map(|(start, end)| (Nanos(end) - Nanos(start)).as_secs());
         round.set("completed", self.completed);
         round.set("failed", self.failed);
         round.set_count("total_input_tokens", self.tokens[0]);
@@ -167,7 +200,10 @@ struct Block {
 
 /// The round of `profile_export_aiperf.json`.
 pub(super) fn summary(file: &Object) -> Result<Round, String> {
-    let names = COUNTS.iter().map(|count| count.1).chain(RATES.map(|rate| rate.1));
+    let names = COUNTS
+        .iter()
+        .map(|count| count.1)
+        .chain(RATES.map(|rate| rate.1));
     let mut blocks = BTreeMap::new();
     for name in names.chain(LATENCIES).chain([DURATION]) {
         blocks.extend(file.get(name)?.map(|block| (name.to_owned(), block)));
@@ -179,10 +215,16 @@ pub(super) fn summary(file: &Object) -> Result<Round, String> {
 pub fn read_aiperf_csv(input: impl BufRead) -> Result<Round, ReadError> {
     let mut text = Vec::new();
     if input.take(LARGEST_CSV_MIB << 20).read_to_end(&mut text)? as u64 == LARGEST_CSV_MIB << 20 {
-        return Err(ReadError::File(format!("AIPerf's summary may have {LARGEST_CSV_MIB} MiB")));
+        return Err(ReadError::File(format!(
+            "AIPerf's summary may have {LARGEST_CSV_MIB} MiB"
+        )));
     }
-    let text = String::from_utf8_lossy(&text).replace(NO_BREAK_SPACE, " ").to_lowercase();
-    let header = text.lines().find(|line| line.contains("metric") && line.contains("avg"));
+    let text = String::from_utf8_lossy(&text)
+        .replace(NO_BREAK_SPACE, " ")
+        .to_lowercase();
+    let header = text
+        .lines()
+        .find(|line| line.contains("metric") && line.contains("avg"));
     let delimiter = header.and_then(|line| line.bytes().find(|byte| b",;\t|".contains(byte)));
     let mut reader = csv::ReaderBuilder::new();
     reader
@@ -208,23 +250,44 @@ pub fn read_aiperf_csv(input: impl BufRead) -> Result<Round, ReadError> {
 /// The metric and the figures of a row, if it is one that is read.
 fn csv_block(columns: &[String], cells: &[String]) -> Result<Option<(String, Block)>, String> {
     let cell = |name: &str| {
-        columns.iter().zip(cells).find(|(column, cell)| *column == name && !cell.is_empty())
+        columns
+            .iter()
+            .zip(cells)
+            .find(|(column, cell)| *column == name && !cell.is_empty())
     };
     let title = cell("metric").map_or("", |(_, title)| title);
-    let (title, unit) = title.trim_end_matches(')').split_once(" (").unwrap_or((title, ""));
+    let (title, unit) = title
+        .trim_end_matches(')')
+        .split_once(" (")
+        .unwrap_or((title, ""));
     let title = title.replace(' ', "_");
-    let name = COUNTS.iter().find(|count| count.2 == title).map(|count| count.1);
-    let mut others = LATENCIES.into_iter().chain(RATES.map(|rate| rate.1)).chain([DURATION]);
-    let Some(name) = name.or_else(|| others.find(|name| *name == title)) else { return Ok(None) };
+    let name = COUNTS
+        .iter()
+        .find(|count| count.2 == title)
+        .map(|count| count.1);
+    let mut others = LATENCIES
+        .into_iter()
+        .chain(RATES.map(|rate| rate.1))
+        .chain([DURATION]);
+    let Some(name) = name.or_else(|| others.find(|name| *name == title)) else {
+        return Ok(None);
+    };
     let number = |column: &str| {
         let parse = |(_, text): (_, &String)| {
             let shown = excerpt(text.as_bytes());
-            text.parse().map_err(|_| format!("`{shown}` is not a number such as 1234.5"))
+            text.parse()
+                .map_err(|_| format!("`{shown}` is not a number such as 1234.5"))
         };
         cell(column).map(parse).transpose()
     };
     let (avg, unit) = (number("avg")?.or(number("value")?), unit.to_owned());
-    let block = Block { unit, avg, p50: number("p50")?, p90: number("p90")?, p99: number("p99")? };
+    let block = Block {
+        unit,
+        avg,
+        p50: number("p50")?,
+        p90: number("p90")?,
+        p99: number("p99")?,
+    };
     Ok(Some((name.to_owned(), block)))
 }
 
@@ -234,7 +297,13 @@ fn summary_round(blocks: &BTreeMap<String, Block>) -> Result<Round, String> {
             "it is not a result of vllm bench serve or GuideLLM, and has no `avg` of AIPerf's";
         return Err(cause.to_owned());
     }
-    for (name, Block { avg, p50, p90, p99, .. }) in blocks {
+    for (
+        name,
+        Block {
+            avg, p50, p90, p99, ..
+        },
+    ) in blocks
+    {
         [avg, p50, p90, p99]
             .into_iter()
             .flatten()
@@ -242,17 +311,34 @@ fn summary_round(blocks: &BTreeMap<String, Block>) -> Result<Round, String> {
     }
     let mut round = Round::new("aiperf", "AIPerf");
     let average = |name: &str| blocks.get(name)?.avg;
-    COUNTS.into_iter().for_each(|(key, name, _)| round.set_count(key, average(name)));
-    RATES.into_iter().for_each(|(key, name)| round.set(key, average(name)));
-    if let Some(Block { unit, avg: Some(duration), .. }) = blocks.get(DURATION) {
+    COUNTS
+        .into_iter()
+        .for_each(|(key, name, _)| round.set_count(key, average(name)));
+    RATES
+        .into_iter()
+        .for_each(|(key, name)| round.set(key, average(name)));
+    if let Some(Block {
+        unit,
+        avg: Some(duration),
+        ..
+    }) = blocks.get(DURATION)
+    {
         round.set("duration", duration * (unit_ms(DURATION, unit)? / 1e3));
     }
     for (latency, name) in Latency::ALL.into_iter().zip(LATENCIES) {
-        let Some(block) = blocks.get(name) else { continue };
+        let Some(block) = blocks.get(name) else {
+            continue;
+        };
         let scale = unit_ms(name, &block.unit)?;
-        let stats =
-            crate::Stats { mean: block.avg, median: block.p50, p90: block.p90, p99: block.p99 };
-        round.set_latency(latency, |statistic: Statistic| Some(stats.get(statistic)? * scale));
+        let stats = crate::Stats {
+            mean: block.avg,
+            median: block.p50,
+            p90: block.p90,
+            p99: block.p99,
+        };
+        round.set_latency(latency, |statistic: Statistic| {
+            Some(stats.get(statistic)? * scale)
+        });
     }
     Ok(round)
 }

@@ -60,7 +60,11 @@ pub fn read_bench_results(input: impl BufRead) -> Result<Vec<BenchResult>, ReadE
         results.push(BenchResult::new(object)?);
         check_count(results.len())
     })?;
-    if results.is_empty() { Err(ReadError::File("it is empty".to_owned())) } else { Ok(results) }
+    if results.is_empty() {
+        Err(ReadError::File("it is empty".to_owned()))
+    } else {
+        Ok(results)
+    }
 }
 
 fn check_count(results: usize) -> Result<(), String> {
@@ -106,24 +110,31 @@ impl Object {
 
     /// The value of `key`, unless it is absent or null.
     fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, String> {
-        let Some(raw) = self.0.get(key) else { return Ok(None) };
+        let Some(raw) = self.0.get(key) else {
+            return Ok(None);
+        };
         serde_json::from_str(raw.get()).map_err(|error| {
             // The position would count from the start of the value.
             let cause = error.to_string();
             format!(
                 "`{key}`: {}",
-                cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause)
+                cause
+                    .rsplit_once(" at line ")
+                    .map_or(&*cause, |(cause, _)| cause)
             )
         })
     }
 
     fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T, String> {
-        self.get(key)?.ok_or_else(|| format!("`{key}` is missing; is this a benchmark's result?"))
+        self.get(key)?
+            .ok_or_else(|| format!("`{key}` is missing; is this a benchmark's result?"))
     }
 
     /// The measurement under `key`.
     fn figure(&self, key: &str) -> Result<Option<f64>, String> {
-        self.get(key)?.map(|value| plausible(key, value)).transpose()
+        self.get(key)?
+            .map(|value| plausible(key, value))
+            .transpose()
     }
 }
 
@@ -137,17 +148,26 @@ fn for_each_object(
     let mut number = 0;
     let mut visit = |object: Object| {
         number += 1;
-        visit(&object)
-            .map_err(|cause| if number > 1 { format!("record {number}: {cause}") } else { cause })
+        visit(&object).map_err(|cause| {
+            if number > 1 {
+                format!("record {number}: {cause}")
+            } else {
+                cause
+            }
+        })
     };
     let read = match is_list {
         true => json
             .into_iter::<Vec<Object>>()
             .try_for_each(|list| list.map_err(not_json)?.into_iter().try_for_each(&mut visit)),
-        false => json.into_iter().try_for_each(|object| visit(object.map_err(not_json)?)),
+        false => json
+            .into_iter()
+            .try_for_each(|object| visit(object.map_err(not_json)?)),
     };
     if input.get_ref().limit() == 0 {
-        return Err(ReadError::File(format!("a result file may have {LARGEST_FILE_GIB} GiB")));
+        return Err(ReadError::File(format!(
+            "a result file may have {LARGEST_FILE_GIB} GiB"
+        )));
     }
     read.map_err(ReadError::File)
 }
@@ -173,7 +193,11 @@ impl TryFrom<f64> for Count {
 
     fn try_from(value: f64) -> Result<Self, String> {
         let is_count = (0.0..1e15).contains(&value) && value.fract() == 0.0;
-        if is_count { Ok(Self(value as u64)) } else { Err(format!("{value:?} is not a count")) }
+        if is_count {
+            Ok(Self(value as u64))
+        } else {
+            Err(format!("{value:?} is not a count"))
+        }
     }
 }
 

@@ -47,7 +47,9 @@ pub struct BenchResult {
 impl BenchResult {
     /// The latency named `key`, such as `mean_ttft_ms`: as stored, or else from the detailed arrays.
     pub fn latency(&self, key: &str) -> Option<f64> {
-        let value = self.latencies.get(&key.parse::<LatencyKey>().ok()?.to_string());
+        let value = self
+            .latencies
+            .get(&key.parse::<LatencyKey>().ok()?.to_string());
         value.copied().filter(|_| self.completed > 0)
     }
 
@@ -71,16 +73,25 @@ impl BenchResult {
             total_input_tokens: count("total_input_tokens")?,
             total_output_tokens: count("total_output_tokens")?,
             // Older files have the colon.
-            request_goodput: file.figure("request_goodput")?.or(file.figure("request_goodput:")?),
+            request_goodput: file
+                .figure("request_goodput")?
+                .or(file.figure("request_goodput:")?),
             input_lens: lengths("input_lens")?,
             output_lens: lengths("output_lens")?,
             start_times: file.get("start_times")?.unwrap_or_default(),
             ..Self::default()
         };
-        let started = result.start_times.iter().zip(&result.output_lens).filter(|(_, n)| **n > 0);
+        let started = result
+            .start_times
+            .iter()
+            .zip(&result.output_lens)
+            .filter(|(_, n)| **n > 0);
         // A request that failed may have no true start.
         let first = started.map(|(at, _)| *at).reduce(f64::min).unwrap_or(0.0);
-        result.start_times.iter_mut().for_each(|at| *at = (*at - first).max(0.0));
+        result
+            .start_times
+            .iter_mut()
+            .for_each(|at| *at = (*at - first).max(0.0));
         result.add_details(file)?;
         for (name, key) in file
             .0
@@ -88,7 +99,9 @@ impl BenchResult {
             .filter(|name| name.ends_with("_ms"))
             .filter_map(|name| Some((name, name.parse::<LatencyKey>().ok()?)))
         {
-            result.latencies.extend(file.figure(name)?.map(|ms| (key.to_string(), ms)));
+            result
+                .latencies
+                .extend(file.figure(name)?.map(|ms| (key.to_string(), ms)));
         }
         Ok(result)
     }
@@ -98,21 +111,40 @@ impl BenchResult {
         let ttfts: Vec<f64> = file.get("ttfts")?.unwrap_or_default();
         let itls: Vec<Vec<f64>> = file.get("itls")?.unwrap_or_default();
         let e2els: Vec<f64> = file.get("latencies")?.unwrap_or_default();
-        let lengths = [itls.len(), e2els.len(), self.input_lens.len(), self.start_times.len()];
-        if lengths.iter().chain([&ttfts.len()]).any(|&n| n > 0 && n != self.output_lens.len()) {
+        let lengths = [
+            itls.len(),
+            e2els.len(),
+            self.input_lens.len(),
+            self.start_times.len(),
+        ];
+        if lengths
+            .iter()
+            .chain([&ttfts.len()])
+            .any(|&n| n > 0 && n != self.output_lens.len())
+        {
             return Err("its arrays of requests differ in length; is the file edited?".to_owned());
         }
-        ttfts.iter().try_for_each(|&seconds| plausible("ttfts", seconds).map(drop))?;
-        e2els.iter().try_for_each(|&seconds| plausible("latencies", seconds).map(drop))?;
-        itls.iter().flatten().try_for_each(|&seconds| plausible("itls", seconds).map(drop))?;
+        ttfts
+            .iter()
+            .try_for_each(|&seconds| plausible("ttfts", seconds).map(drop))?;
+        e2els
+            .iter()
+            .try_for_each(|&seconds| plausible("latencies", seconds).map(drop))?;
+        itls.iter()
+            .flatten()
+            .try_for_each(|&seconds| plausible("itls", seconds).map(drop))?;
 
-        let succeeded: Vec<_> =
-            (0..ttfts.len().min(itls.len())).filter(|&i| self.output_lens[i] > 0).collect();
+        let succeeded: Vec<_> = (0..ttfts.len().min(itls.len()))
+            .filter(|&i| self.output_lens[i] > 0)
+            .collect();
         for &index in &succeeded {
-            let e2el =
-                e2els.get(index).copied().unwrap_or(ttfts[index] + itls[index].iter().sum::<f64>());
+            let e2el = e2els
+                .get(index)
+                .copied()
+                .unwrap_or(ttfts[index] + itls[index].iter().sum::<f64>());
             let sent = self.start_times.get(index).copied().unwrap_or(0.0);
-            self.records.push(record(sent, ttfts[index], e2el, self.output_lens[index]));
+            self.records
+                .push(record(sent, ttfts[index], e2el, self.output_lens[index]));
         }
         let mut sample = Sample::default();
         for latency in Latency::ALL {
@@ -124,7 +156,8 @@ impl BenchResult {
             };
             for statistic in Statistic::USUAL {
                 let key = LatencyKey { statistic, latency }.to_string();
-                self.latencies.extend(sample.statistic(statistic).map(|ms| (key, ms)));
+                self.latencies
+                    .extend(sample.statistic(statistic).map(|ms| (key, ms)));
             }
         }
         Ok(())
@@ -145,7 +178,9 @@ impl BenchResult {
         round.set("request_rate", self.request_rate);
         round.set("burstiness", self.burstiness);
         round.set("max_concurrency", self.max_concurrency);
-        self.latencies.iter().for_each(|(key, &ms)| round.set(key, ms));
+        self.latencies
+            .iter()
+            .for_each(|(key, &ms)| round.set(key, ms));
         round.forget_latencies_of_no_request();
         round.plotted.records = self.records;
         round

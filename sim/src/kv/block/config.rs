@@ -55,8 +55,9 @@ pub struct BlockCacheConfig {
 impl BlockCacheConfig {
     /// vLLM's allocator for an engine with these facts and that many usable pages.
     pub fn new(facts: &EngineFacts, pages: u32) -> Self {
-        let drafter =
-            facts.speculation.filter(|speculation| speculation.method != DraftMethod::Ngram);
+        let drafter = facts
+            .speculation
+            .filter(|speculation| speculation.method != DraftMethod::Ngram);
         Self {
             pages,
             page_size: facts.page_size,
@@ -83,7 +84,10 @@ impl BlockCacheConfig {
     /// The pages that a group needs at once for a context of `tokens`, with `extra` slots past it.
     pub(super) fn peak_pages(&self, window: Option<u32>, tokens: u32, extra: u32) -> u32 {
         let pages = |tokens: u32| {
-            tokens.saturating_add(extra).min(self.max_model_len).div_ceil(self.page_size)
+            tokens
+                .saturating_add(extra)
+                .min(self.max_model_len)
+                .div_ceil(self.page_size)
         };
         let cap = window.map_or(u32::MAX, |window| {
             pages((window - 1).saturating_add(self.max_tokens_in_flight)) + 1
@@ -93,6 +97,8 @@ impl BlockCacheConfig {
 
     /// The leading blocks that a window no longer reaches from `position`.
     pub(super) fn expired_blocks(&self, window: Option<u32>, position: u32) -> u32 {
-        window.map_or(0, |window| (position + 1).saturating_sub(window) / self.page_size)
+        window.map_or(0, |window| {
+            (position + 1).saturating_sub(window) / self.page_size
+        })
     }
 }

@@ -70,9 +70,9 @@ impl BlockCache {
             running: 0,
             aside: (0, Vec::new()),
             dummies: 0,
-            capacity: (0..u32::BITS)
-                .rev()
-                .fold(0, |most, bit| most | u32::from(fits(most | 1 << bit)) << bit),
+            capacity: (0..u32::BITS).rev().fold(0, |most, bit| {
+                most | u32::from(fits(most | 1 << bit)) << bit
+            }),
             config,
         }
     }
@@ -109,8 +109,10 @@ impl BlockCache {
     /// Frees the pages that have left a request's windows.
     fn expire(&mut self, sequence: &Sequence) {
         let position = sequence.computed - sequence.in_flight;
-        for (table, &window) in
-            self.holdings[sequence.slot.index()].tables.iter_mut().zip(&self.config.groups)
+        for (table, &window) in self.holdings[sequence.slot.index()]
+            .tables
+            .iter_mut()
+            .zip(&self.config.groups)
         {
             let expired = self.config.expired_blocks(window, position);
             if expired > table.expired {
@@ -142,8 +144,11 @@ impl BlockCache {
         }
         let (config, holding) = (&self.config, &self.holdings[sequence.slot.index()]);
         let grow = (holding.len * config.page_size + 1).saturating_sub(config.lookahead_slots);
-        let mut publish =
-            if publishes { (holding.published + 1) * config.page_size } else { u32::MAX };
+        let mut publish = if publishes {
+            (holding.published + 1) * config.page_size
+        } else {
+            u32::MAX
+        };
         if self.has_windows {
             // A block leaves its window with the step of the token that is a window past its end.
             for (table, window) in holding.tables.iter().zip(&config.groups) {
@@ -166,19 +171,27 @@ impl KvCache for BlockCache {
     }
 
     fn pages_for(&self, tokens: u32) -> u32 {
-        self.config.groups.iter().map(|&window| self.config.peak_pages(window, tokens, 0)).sum()
+        self.config
+            .groups
+            .iter()
+            .map(|&window| self.config.peak_pages(window, tokens, 0))
+            .sum()
     }
 
     fn output_room(&self, prompt_len: u32) -> Option<u32> {
         // The last output token is never fed back, so it needs no slot.
-        self.capacity.checked_sub(prompt_len).map(|room| room.saturating_add(1))
+        self.capacity
+            .checked_sub(prompt_len)
+            .map(|room| room.saturating_add(1))
     }
 
     fn add(&mut self, slot: Slot, path: &Path) {
         let holding = entry(&mut self.holdings, slot);
         holding.path.copy_from(path);
         holding.shared = u32::MAX;
-        holding.tables.resize_with(self.config.groups.len(), Table::default);
+        holding
+            .tables
+            .resize_with(self.config.groups.len(), Table::default);
     }
 
     fn note_private(&mut self, slot: Slot, from: u32) {
@@ -194,17 +207,33 @@ impl KvCache for BlockCache {
 
     fn admit(&mut self, sequence: &Sequence, start: u32, tokens: u32) -> Result<Due, NoRoom> {
         let (config, hit) = (&self.config, self.hit_blocks);
-        let taken = if config.reservation == Reservation::Take { sequence.tokens() } else { 0 };
-        let len = self.blocks_for(start + tokens).max(taken.div_ceil(config.page_size));
+        let taken = if config.reservation == Reservation::Take {
+            sequence.tokens()
+        } else {
+            0
+        };
+        let len = self
+            .blocks_for(start + tokens)
+            .max(taken.div_ceil(config.page_size));
         let have = |window| hit.max(config.expired_blocks(window, start));
-        let mut need = config.groups.iter().map(|&window| len - have(window)).sum::<u32>();
+        let mut need = config
+            .groups
+            .iter()
+            .map(|&window| len - have(window))
+            .sum::<u32>();
         if config.reservation == Reservation::Check {
             let whole = config.groups.iter().map(|&window| {
-                config.peak_pages(window, sequence.tokens(), 0).saturating_sub(have(window))
+                config
+                    .peak_pages(window, sequence.tokens(), 0)
+                    .saturating_sub(have(window))
             });
             need = need.max(whole.sum());
         }
-        let margin = if self.running > 0 { config.watermark_pages } else { 0 };
+        let margin = if self.running > 0 {
+            config.watermark_pages
+        } else {
+            0
+        };
         if need + margin + self.free_pages_in_hit() > self.store.free() {
             return Err(NoRoom);
         }
@@ -214,9 +243,14 @@ impl KvCache for BlockCache {
         {
             let expired = config.expired_blocks(window, start);
             (table.len, table.expired) = (expired, expired);
-            table
-                .ids
-                .resize(if self.store.pool.is_tracked() { expired as usize } else { 0 }, NULL_PAGE);
+            table.ids.resize(
+                if self.store.pool.is_tracked() {
+                    expired as usize
+                } else {
+                    0
+                },
+                NULL_PAGE,
+            );
             for mut span in spans.iter().copied().filter(|span| span.end > expired) {
                 span.start = span.start.max(expired);
                 self.store.hold(span, table);
@@ -232,7 +266,10 @@ impl KvCache for BlockCache {
             self.expire(sequence);
         }
         let end = sequence.computed + tokens;
-        let (len, holding) = (self.blocks_for(end), &mut self.holdings[sequence.slot.index()]);
+        let (len, holding) = (
+            self.blocks_for(end),
+            &mut self.holdings[sequence.slot.index()],
+        );
         if len.saturating_sub(holding.len) * holding.tables.len() as u32 > self.store.free() {
             return Err(NoRoom);
         }
@@ -247,14 +284,22 @@ impl KvCache for BlockCache {
     fn withdraw(&mut self, sequence: &Sequence) {
         self.name_blocks(sequence.slot);
         let holding = &mut self.holdings[sequence.slot.index()];
-        let kept = holding.published.min(sequence.computed / self.config.page_size);
+        let kept = holding
+            .published
+            .min(sequence.computed / self.config.page_size);
         if self.config.keep_withdrawn_blocks
-            || !holding.tables.iter_mut().all(|table| self.store.unpublish(table, kept))
+            || !holding
+                .tables
+                .iter_mut()
+                .all(|table| self.store.unpublish(table, kept))
         {
             return;
         }
         holding.published = kept;
-        if let Some((_, len)) = holding.grown.take().filter(|&(from, _)| from == sequence.computed)
+        if let Some((_, len)) = holding
+            .grown
+            .take()
+            .filter(|&(from, _)| from == sequence.computed)
         {
             for table in &mut holding.tables {
                 self.store.release(table, len..table.len);
@@ -274,7 +319,8 @@ impl KvCache for BlockCache {
         let holding = &mut self.holdings[sequence.slot.index()];
         for (table, window) in holding.tables.iter_mut().zip(&self.config.groups) {
             if window.is_none() && holding.unnamed < holding.published {
-                self.store.publish_unnamed(holding.unnamed..holding.published, table);
+                self.store
+                    .publish_unnamed(holding.unnamed..holding.published, table);
             }
             self.store.release(table, table.expired..table.len);
             table.ids.clear();
@@ -291,7 +337,9 @@ impl KvCache for BlockCache {
 
     fn give_back(&mut self, pages: u32) {
         self.aside.0 -= pages;
-        self.store.pool.give(pages, &split_ids(&mut self.aside.1, self.aside.0));
+        self.store
+            .pool
+            .give(pages, &split_ids(&mut self.aside.1, self.aside.0));
     }
 
     fn pages_aside(&self) -> u32 {
@@ -311,8 +359,13 @@ impl KvCache for BlockCache {
     }
 
     fn decodes_that_fit(&self, requests: u32) -> u32 {
-        let rounds = self.store.free().checked_div(requests * self.config.groups.len() as u32);
-        rounds.map_or(u32::MAX, |rounds| rounds.saturating_mul(self.config.page_size))
+        let rounds = self
+            .store
+            .free()
+            .checked_div(requests * self.config.groups.len() as u32);
+        rounds.map_or(u32::MAX, |rounds| {
+            rounds.saturating_mul(self.config.page_size)
+        })
     }
 
     fn frees_while_decoding(&self) -> bool {
@@ -331,20 +384,32 @@ impl KvCache for BlockCache {
         for entry in &output.scheduled {
             let holding = &mut self.holdings[entry.slot.index()];
             let reported = std::mem::replace(&mut holding.reported, holding.len) as usize;
-            output
-                .page_ids
-                .push(holding.tables.iter().map(|table| table.ids[reported..].to_vec()).collect());
+            output.page_ids.push(
+                holding
+                    .tables
+                    .iter()
+                    .map(|table| table.ids[reported..].to_vec())
+                    .collect(),
+            );
         }
         let (requests, first) = (
             output.scheduled.len() as u32,
-            output.leading_entry().map(|entry| &self.holdings[entry.slot.index()]),
+            output
+                .leading_entry()
+                .map(|entry| &self.holdings[entry.slot.index()]),
         );
-        output.num_common_prefix_pages.extend(self.config.groups.iter().enumerate().map(
-            |(group, window)| {
-                first
-                    .filter(|_| window.is_none())
-                    .map_or(0, |first| self.store.blocks_held_by(&first.tables[group], requests))
-            },
-        ));
+        output
+            .num_common_prefix_pages
+            .extend(
+                self.config
+                    .groups
+                    .iter()
+                    .enumerate()
+                    .map(|(group, window)| {
+                        first.filter(|_| window.is_none()).map_or(0, |first| {
+                            self.store.blocks_held_by(&first.tables[group], requests)
+                        })
+                    }),
+            );
     }
 }

@@ -32,8 +32,15 @@ impl BlockCacheConfig {
         }
         let part = path.part_at(self.key_tokens(blocks.start) - 1);
         let is_last = self.key_tokens(blocks.end - 1) <= part.tokens();
-        let end = if is_last { blocks.end } else { self.keyed_blocks(part.tokens()) };
-        Some((part.segment(), std::mem::replace(&mut blocks.start, end)..end))
+        let end = if is_last {
+            blocks.end
+        } else {
+            self.keyed_blocks(part.tokens())
+        };
+        Some((
+            part.segment(),
+            std::mem::replace(&mut blocks.start, end)..end,
+        ))
     }
 
     /// Enters some of a table's blocks under their keys.
@@ -99,7 +106,11 @@ impl BlockCache {
     /// Requests share the name if they share that block. A waiting one must just have been looked up.
     pub fn first_new_block(&self, sequence: &Sequence) -> Option<(SegmentId, u32)> {
         let holding = &self.holdings[sequence.slot.index()];
-        let block = if sequence.status.is_running() { holding.published } else { self.hit_blocks };
+        let block = if sequence.status.is_running() {
+            holding.published
+        } else {
+            self.hit_blocks
+        };
         let key_tokens = self.config.key_tokens(block);
         (self.config.prefix_caching && key_tokens < sequence.tokens())
             .then(|| (holding.path.segment_at(key_tokens - 1), block))
@@ -135,11 +146,18 @@ impl BlockCache {
         }
         // Each group in turn lowers the hit to its own longest, until all agree. The first kind of
         // group, which is full attention if there is any, may have had more to offer.
-        let first_kind =
-            config.groups.iter().copied().find(Option::is_none).unwrap_or(config.groups[0]);
+        let first_kind = config
+            .groups
+            .iter()
+            .copied()
+            .find(Option::is_none)
+            .unwrap_or(config.groups[0]);
         let offered = self.agree_on_hit(most, |window| window == first_kind);
-        self.hit_blocks =
-            if self.has_windows { self.agree_on_hit(offered, |_| true) } else { offered };
+        self.hit_blocks = if self.has_windows {
+            self.agree_on_hit(offered, |_| true)
+        } else {
+            offered
+        };
         self.holdings[sequence.slot.index()].junction =
             (offered > self.hit_blocks).then_some(offered);
         for (spans, &window) in self.hit.iter_mut().zip(&self.config.groups) {
@@ -160,8 +178,11 @@ impl BlockCache {
     /// The longest hit of at most `most` blocks that all the chosen groups have.
     fn agree_on_hit(&self, mut most: u32, chosen: impl Fn(Option<u32>) -> bool) -> u32 {
         loop {
-            let groups =
-                self.hit.iter().zip(&self.config.groups).filter(|(_, window)| chosen(**window));
+            let groups = self
+                .hit
+                .iter()
+                .zip(&self.config.groups)
+                .filter(|(_, window)| chosen(**window));
             let hit = groups.fold(most, |hit, (spans, &window)| {
                 longest_hit(spans, hit, self.config.span(window))
             });
@@ -184,5 +205,9 @@ fn longest_hit(spans: &[Span], most: u32, needed: u32) -> u32 {
         hit = if span.end < start { span.end } else { hit };
         start = span.start;
     }
-    if start == 0 || hit - start >= needed { hit } else { 0 }
+    if start == 0 || hit - start >= needed {
+        hit
+    } else {
+        0
+    }
 }

@@ -79,7 +79,10 @@ impl Store {
             evictable: 0,
             extents: vec![Extent::default()],
             spare_extents: Vec::new(),
-            runs: vec![Run { key: (SegmentId::ROOT, 0), extents: VecDeque::new() }],
+            runs: vec![Run {
+                key: (SegmentId::ROOT, 0),
+                extents: VecDeque::new(),
+            }],
             spare_runs: Vec::new(),
             index: FxHashMap::default(),
         }
@@ -104,7 +107,12 @@ impl Store {
             let evicted = left.min(oldest.end - oldest.start);
             (oldest.end, left) = (oldest.end - evicted, left - evicted);
             if self.pool.is_tracked() {
-                ids.extend(oldest.ids.drain((oldest.end - oldest.start) as usize..).rev());
+                ids.extend(
+                    oldest
+                        .ids
+                        .drain((oldest.end - oldest.start) as usize..)
+                        .rev(),
+                );
             }
             if oldest.start == oldest.end {
                 self.unlink(id);
@@ -115,7 +123,9 @@ impl Store {
 
     /// Appends the cached parts of `blocks` in ascending order, each from the earliest extent that has it.
     pub fn find(&self, key: Key, blocks: Range<u32>, found: &mut Vec<Span>) {
-        let Some(&run) = self.index.get(&key) else { return };
+        let Some(&run) = self.index.get(&key) else {
+            return;
+        };
         let (first, mut missing) = (found.len(), blocks.len() as u32);
         for &id in &self.runs[run as usize].extents {
             let extent = &self.extents[id as usize];
@@ -124,7 +134,14 @@ impl Store {
             while start < end {
                 let gap_end = found.get(at).map_or(end, |span| span.start.min(end));
                 if start < gap_end {
-                    found.insert(at, Span { start, end: gap_end, extent: id });
+                    found.insert(
+                        at,
+                        Span {
+                            start,
+                            end: gap_end,
+                            extent: id,
+                        },
+                    );
                     missing -= gap_end - start;
                 }
                 (start, at) = (found[at].end, at + 1);
@@ -151,7 +168,9 @@ impl Store {
             self.evictable -= span.end - span.start;
         }
         self.extents[extent as usize].holders += 1;
-        table.ids.extend_from_slice(&self.extents[extent as usize].ids);
+        table
+            .ids
+            .extend_from_slice(&self.extents[extent as usize].ids);
         table.cached.push(Span { extent, ..span });
         table.len = span.end;
     }
@@ -204,16 +223,25 @@ impl Store {
 
     /// Makes such blocks wait their turn for eviction like cached ones, though nobody can find them.
     pub fn publish_unnamed(&mut self, Range { start, end }: Range<u32>, table: &mut Table) {
-        let extent = self.place(Extent { start, end, holders: 1, ..Extent::default() });
+        let extent = self.place(Extent {
+            start,
+            end,
+            holders: 1,
+            ..Extent::default()
+        });
         table.cached.push(Span { start, end, extent });
     }
 
     /// Takes away the cache entries of a table's blocks from `start` on, unless another request has hit any.
     pub fn unpublish(&mut self, table: &mut Table, start: u32) -> bool {
         let first = self.cut(table, start);
-        let extents: Vec<_> =
-            table.cached[first..].iter().flat_map(|&span| self.chain(span)).collect();
-        let alone = extents.iter().all(|&id| self.extents[id as usize].holders == 1);
+        let extents: Vec<_> = table.cached[first..]
+            .iter()
+            .flat_map(|&span| self.chain(span))
+            .collect();
+        let alone = extents
+            .iter()
+            .all(|&id| self.extents[id as usize].holders == 1);
         if alone {
             extents.into_iter().for_each(|id| self.discard(id));
             table.cached.truncate(first);
@@ -228,8 +256,14 @@ impl Store {
             .iter()
             .flat_map(|&span| self.chain(span))
             .map(|id| &self.extents[id as usize]);
-        let shared = extents.take_while(|extent| extent.holders >= holders).last();
-        if holders <= 1 { table.len } else { shared.map_or(0, |extent| extent.end) }
+        let shared = extents
+            .take_while(|extent| extent.holders >= holders)
+            .last();
+        if holders <= 1 {
+            table.len
+        } else {
+            shared.map_or(0, |extent| extent.end)
+        }
     }
 
     fn chain(&self, span: Span) -> impl Iterator<Item = u32> + '_ {
@@ -245,12 +279,26 @@ impl Store {
     fn publish_anew(&mut self, key: Key, blocks: Range<u32>, table: &mut Table) {
         let run = *self.index.entry(key).or_insert_with(|| {
             self.spare_runs.pop().unwrap_or_else(|| {
-                self.runs.push(Run { key, extents: VecDeque::new() });
+                self.runs.push(Run {
+                    key,
+                    extents: VecDeque::new(),
+                });
                 self.runs.len() as u32 - 1
             })
         });
-        let (start, end, ids) = (blocks.start, blocks.end, ids_at(&table.ids, blocks).to_vec());
-        let extent = self.place(Extent { start, end, holders: 1, run, ids, ..Extent::default() });
+        let (start, end, ids) = (
+            blocks.start,
+            blocks.end,
+            ids_at(&table.ids, blocks).to_vec(),
+        );
+        let extent = self.place(Extent {
+            start,
+            end,
+            holders: 1,
+            run,
+            ids,
+            ..Extent::default()
+        });
         self.runs[run as usize].key = key;
         self.runs[run as usize].extents.push_back(extent);
         table.cached.push(Span { start, end, extent });
@@ -263,7 +311,12 @@ impl Store {
             self.pool.give(end - start, ids);
             return behind;
         }
-        let id = self.place(Extent { start, end, ids: ids.to_vec(), ..Extent::default() });
+        let id = self.place(Extent {
+            start,
+            end,
+            ids: ids.to_vec(),
+            ..Extent::default()
+        });
         self.enqueue(id, behind)
     }
 
@@ -271,11 +324,17 @@ impl Store {
     #[inline]
     fn cut(&mut self, table: &mut Table, block: u32) -> usize {
         let at = table.cached.partition_point(|span| span.end <= block);
-        let Some(&span) = table.cached.get(at).filter(|span| span.start < block) else { return at };
+        let Some(&span) = table.cached.get(at).filter(|span| span.start < block) else {
+            return at;
+        };
         table.cached[at].end = block;
         table.cached.insert(
             at + 1,
-            Span { start: block, end: span.end, extent: self.split(span.extent, block) },
+            Span {
+                start: block,
+                end: span.end,
+                extent: self.split(span.extent, block),
+            },
         );
         at + 1
     }
@@ -289,16 +348,25 @@ impl Store {
         if lower.start == block {
             return id;
         }
-        let upper =
-            Extent { start: block, ids: split_ids(&mut lower.ids, block - lower.start), ..*lower };
+        let upper = Extent {
+            start: block,
+            ids: split_ids(&mut lower.ids, block - lower.start),
+            ..*lower
+        };
         let (run, is_queued) = (upper.run, upper.holders == 0);
         let upper = self.place(upper);
-        (self.extents[id as usize].end, self.extents[id as usize].upper) = (block, upper);
+        (
+            self.extents[id as usize].end,
+            self.extents[id as usize].upper,
+        ) = (block, upper);
         if is_queued {
             self.link(upper, id);
         }
         let extents = &mut self.runs[run as usize].extents;
-        let at = extents.iter().position(|&other| other == id).map_or(extents.len(), |at| at + 1);
+        let at = extents
+            .iter()
+            .position(|&other| other == id)
+            .map_or(extents.len(), |at| at + 1);
         extents.insert(at, upper);
         upper
     }
@@ -317,7 +385,9 @@ impl Store {
         self.spare_extents.push(id);
         let index = self.extents[id as usize].run;
         let run = &mut self.runs[index as usize];
-        let Some(at) = run.extents.iter().position(|&other| other == id) else { return };
+        let Some(at) = run.extents.iter().position(|&other| other == id) else {
+            return;
+        };
         run.extents.remove(at);
         if run.extents.is_empty() {
             self.index.remove(&run.key);
@@ -335,11 +405,17 @@ impl Store {
     fn link(&mut self, id: u32, newer: u32) {
         let older = std::mem::replace(&mut self.extents[newer as usize].older, id);
         self.extents[older as usize].newer = id;
-        (self.extents[id as usize].older, self.extents[id as usize].newer) = (older, newer);
+        (
+            self.extents[id as usize].older,
+            self.extents[id as usize].newer,
+        ) = (older, newer);
     }
 
     fn unlink(&mut self, id: u32) {
         let Extent { older, newer, .. } = self.extents[id as usize];
-        (self.extents[older as usize].newer, self.extents[newer as usize].older) = (newer, older);
+        (
+            self.extents[older as usize].newer,
+            self.extents[newer as usize].older,
+        ) = (newer, older);
     }
 }

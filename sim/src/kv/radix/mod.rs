@@ -98,15 +98,22 @@ impl RadixCache {
     /// That counts as a use of the nodes, and may split one.
     pub fn match_prefix(&mut self, slot: Slot, tokens: u32) -> u32 {
         let holding = &mut self.holdings[slot.index()];
-        holding.node =
-            self.tree.descend(&holding.path, tokens - tokens % self.config.page_size, false);
+        holding.node = self.tree.descend(
+            &holding.path,
+            tokens - tokens % self.config.page_size,
+            false,
+        );
         self.tree[holding.node].end
     }
 
     /// The nodes of a request's latest match or lock, deepest first.
     pub fn branches(&self, slot: Slot) -> impl Iterator<Item = Branch> + '_ {
         let nodes = self.tree.ancestors(self.holdings[slot.index()].node);
-        nodes.map(|node| Branch { node, tokens: self.tree[node].end, born: self.tree[node].born })
+        nodes.map(|node| Branch {
+            node,
+            tokens: self.tree[node].end,
+            born: self.tree[node].born,
+        })
     }
 
     /// A name for the first `tokens` of a request, equal for requests that share that many.
@@ -126,7 +133,9 @@ impl RadixCache {
     #[inline(never)]
     pub fn make_room(&mut self, tokens: u32) {
         while self.free_tokens() < tokens {
-            let Some(node) = self.tree.evict() else { return };
+            let Some(node) = self.tree.evict() else {
+                return;
+            };
             self.give(node.end - node.start, &node.pages);
         }
     }
@@ -165,10 +174,15 @@ impl RadixCache {
             let first = start / self.config.page_size;
             let pages = self.pages_to(node).split_off(first as usize);
             let table = &mut self.holdings[sequence.slot.index()].table;
-            own.extend(
-                table.splice(first as usize..first as usize + pages.len(), pages.iter().copied()),
-            );
-            self.remapped.push(Remap { id: sequence.id, first, pages });
+            own.extend(table.splice(
+                first as usize..first as usize + pages.len(),
+                pages.iter().copied(),
+            ));
+            self.remapped.push(Remap {
+                id: sequence.id,
+                first,
+                pages,
+            });
         }
         self.give(self.tree[node].end - start, &own);
     }
@@ -176,7 +190,12 @@ impl RadixCache {
     /// The pages from the root to the end of `node`.
     fn pages_to(&self, node: NodeId) -> Vec<PageId> {
         let nodes: Vec<_> = self.tree.ancestors(node).collect();
-        nodes.iter().rev().flat_map(|&node| &self.tree[node].pages).copied().collect()
+        nodes
+            .iter()
+            .rev()
+            .flat_map(|&node| &self.tree[node].pages)
+            .copied()
+            .collect()
     }
 
     fn give(&mut self, tokens: u32, ids: &[PageId]) {
@@ -187,7 +206,11 @@ impl RadixCache {
     #[inline(always)]
     fn extend(&mut self, slot: Slot, end: u32) -> Result<Due, NoRoom> {
         let (missing, page_size) = (end.saturating_sub(self.slots(slot)), self.config.page_size);
-        let pages = if missing <= 1 { missing } else { missing.div_ceil(page_size) };
+        let pages = if missing <= 1 {
+            missing
+        } else {
+            missing.div_ceil(page_size)
+        };
         if pages > self.pool.free() {
             if pages > self.free_pages() {
                 return Err(NoRoom);
@@ -197,7 +220,10 @@ impl RadixCache {
         let holding = &mut self.holdings[slot.index()];
         self.pool.take(pages, &mut holding.table);
         holding.slots += pages * page_size;
-        Ok(Due { grow: holding.slots + 1, ..Due::NEVER })
+        Ok(Due {
+            grow: holding.slots + 1,
+            ..Due::NEVER
+        })
     }
 }
 
@@ -215,7 +241,9 @@ impl KvCache for RadixCache {
     }
 
     fn output_room(&self, prompt_len: u32) -> Option<u32> {
-        (self.config.pages * self.config.page_size).checked_sub(prompt_len).map(|room| room + 1)
+        (self.config.pages * self.config.page_size)
+            .checked_sub(prompt_len)
+            .map(|room| room + 1)
     }
 
     fn add(&mut self, slot: Slot, path: &Path) {
@@ -253,8 +281,10 @@ impl KvCache for RadixCache {
     }
 
     fn withdraw(&mut self, sequence: &Sequence) {
-        let (holding, page_size) =
-            (&mut self.holdings[sequence.slot.index()], self.config.page_size);
+        let (holding, page_size) = (
+            &mut self.holdings[sequence.slot.index()],
+            self.config.page_size,
+        );
         let kept = sequence.computed.next_multiple_of(page_size);
         let unused = std::mem::replace(&mut holding.slots, kept) - kept;
         let pages = split_ids(&mut holding.table, kept / page_size);
@@ -263,10 +293,18 @@ impl KvCache for RadixCache {
 
     fn release(&mut self, sequence: &Sequence) {
         let holding = &mut self.holdings[sequence.slot.index()];
-        let (shared, table) = (self.tree[holding.node].end, std::mem::take(&mut holding.table));
+        let (shared, table) = (
+            self.tree[holding.node].end,
+            std::mem::take(&mut holding.table),
+        );
         let own = std::mem::take(&mut holding.slots) - shared;
         holding.reported = 0;
-        self.give(own, table.get((shared / self.config.page_size) as usize..).unwrap_or_default());
+        self.give(
+            own,
+            table
+                .get((shared / self.config.page_size) as usize..)
+                .unwrap_or_default(),
+        );
         self.set_lock(sequence.slot, false);
         self.remapped.retain(|remap| remap.id != sequence.id);
     }
@@ -279,7 +317,8 @@ impl KvCache for RadixCache {
 
     fn give_back(&mut self, pages: u32) {
         self.aside.0 -= pages;
-        self.pool.give(pages, &split_ids(&mut self.aside.1, self.aside.0));
+        self.pool
+            .give(pages, &split_ids(&mut self.aside.1, self.aside.0));
     }
 
     fn pages_aside(&self) -> u32 {
@@ -305,7 +344,9 @@ impl KvCache for RadixCache {
         for entry in &output.scheduled {
             let holding = &mut self.holdings[entry.slot.index()];
             let reported = std::mem::replace(&mut holding.reported, holding.table.len());
-            output.page_ids.push(vec![holding.table[reported..].to_vec()]);
+            output
+                .page_ids
+                .push(vec![holding.table[reported..].to_vec()]);
         }
         let common = match output.leading_entry() {
             None => 0,
@@ -317,6 +358,8 @@ impl KvCache for RadixCache {
                 shared.map_or(0, |branch| branch.tokens)
             }
         };
-        output.num_common_prefix_pages.push(common / self.config.page_size);
+        output
+            .num_common_prefix_pages
+            .push(common / self.config.page_size);
     }
 }

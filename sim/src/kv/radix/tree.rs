@@ -89,8 +89,9 @@ impl Tree {
     pub fn descend(&mut self, path: &Path, tokens: u32, inserting: bool) -> NodeId {
         let (mut id, mut position) = (ROOT, 0);
         while position < tokens {
-            let Some(&child) =
-                self.children.get(&(id, path.segment_at(position + self.page_size - 1)))
+            let Some(&child) = self
+                .children
+                .get(&(id, path.segment_at(position + self.page_size - 1)))
             else {
                 break;
             };
@@ -98,7 +99,11 @@ impl Tree {
             position = agreed - agreed % self.page_size;
             let now = self.tick();
             self.change(child, |node| node.used = now);
-            id = if position < self[child].end { self.split(child, position) } else { child };
+            id = if position < self[child].end {
+                self.split(child, position)
+            } else {
+                child
+            };
             if inserting {
                 self.change(id, |node| node.inserts += 1);
             }
@@ -139,13 +144,21 @@ impl Tree {
     /// Locks or unlocks the path from `id` to the root, once.
     pub fn set_lock(&mut self, mut id: NodeId, locked: bool) {
         while id != ROOT {
-            let Node { parent, start, end, locks, .. } = self[id];
+            let Node {
+                parent,
+                start,
+                end,
+                locks,
+                ..
+            } = self[id];
             match (locked, locks) {
                 (true, 0) => self.evictable_tokens -= end - start,
                 (false, 1) => self.evictable_tokens += end - start,
                 _ => {}
             }
-            self.change(id, |node| node.locks = if locked { locks + 1 } else { locks - 1 });
+            self.change(id, |node| {
+                node.locks = if locked { locks + 1 } else { locks - 1 }
+            });
             id = parent;
         }
     }
@@ -170,10 +183,22 @@ impl Tree {
     fn split(&mut self, id: NodeId, position: u32) -> NodeId {
         let (page_size, used) = (self.page_size, self.tick());
         let lower = &mut self.nodes[id.0 as usize];
-        let cut = lower.pages.len().min(((position - lower.start) / page_size) as usize);
-        let (text, pages) =
-            (lower.text.slice(lower.start..position), lower.pages.drain(..cut).collect());
-        let upper = Node { end: position, text, pages, children: 1, used, ..*lower };
+        let cut = lower
+            .pages
+            .len()
+            .min(((position - lower.start) / page_size) as usize);
+        let (text, pages) = (
+            lower.text.slice(lower.start..position),
+            lower.pages.drain(..cut).collect(),
+        );
+        let upper = Node {
+            end: position,
+            text,
+            pages,
+            children: 1,
+            used,
+            ..*lower
+        };
         let upper = self.place(upper);
         let lower = &mut self.nodes[id.0 as usize];
         (lower.parent, lower.start) = (upper, position);
@@ -192,7 +217,10 @@ impl Tree {
     }
 
     fn edge(&self, node: &Node) -> (NodeId, SegmentId) {
-        (node.parent, node.text.segment_at(node.start + self.page_size - 1))
+        (
+            node.parent,
+            node.text.segment_at(node.start + self.page_size - 1),
+        )
     }
 
     /// Edits a node, and keeps the eviction order up to date.
@@ -203,7 +231,10 @@ impl Tree {
         self.leaves.push(Reverse(key));
         if self.leaves.len() > 4 * self.nodes.len() {
             let ids = (0..self.nodes.len() as u32).map(NodeId);
-            self.leaves = ids.filter_map(|id| self.leaf_key(id)).map(Reverse).collect();
+            self.leaves = ids
+                .filter_map(|id| self.leaf_key(id))
+                .map(Reverse)
+                .collect();
         }
     }
 
