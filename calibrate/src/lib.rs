@@ -3,6 +3,7 @@
 //! A [`Plan`] lists the [`Job`]s that a deployment needs. [`Calibration::measure`] times them on a
 //! [`Device`] through a [`DeviceTimer`], and keeps each result in a [`Journal`]. The timings are
 //! fitted by `dryserve_cost`, as anyone's are. CUDA is loaded by [`Gpu::open`] and not before.
+//! Without the default `cuda` feature, that call returns an error and everything else works.
 //!
 //! ```no_run
 //! use dryserve_calibrate::{Calibration, Device, Gpu, Journal, Plan};
@@ -20,11 +21,14 @@
 
 mod calibration;
 mod compare;
+#[cfg(feature = "cuda")]
 #[allow(unsafe_code)]
 mod cuda;
 mod device;
 mod journal;
 mod measure;
+#[cfg(not(feature = "cuda"))]
+mod no_cuda;
 mod plan;
 mod timer;
 mod work;
@@ -33,11 +37,15 @@ use std::path::PathBuf;
 
 pub use calibration::Calibration;
 pub use compare::{Comparison, Pair};
+#[cfg(feature = "cuda")]
 pub use cuda::{Compiled, Gpu, compile_kernels};
+#[cfg(feature = "cuda")]
 pub use cudarc;
 pub use device::{Captured, Card, Device, Library};
 pub use journal::Journal;
 pub use measure::{Job, Measurement, Method};
+#[cfg(not(feature = "cuda"))]
+pub use no_cuda::Gpu;
 pub use plan::Plan;
 pub use timer::{Clock, DeviceTimer};
 pub use work::{Batch, Dense, HeadShape, Work};

@@ -26,12 +26,14 @@ pub trait Clock {
 /// queued when the timer is dropped are not reported, so end with [`flush`](Self::flush).
 ///
 /// ```no_run
+/// # #[cfg(feature = "cuda")] {
 /// use dryserve_calibrate::{DeviceTimer, cudarc::driver::CudaContext};
 ///
 /// let stream = CudaContext::new(0)?.new_stream()?;
 /// let mut timer = DeviceTimer::new(&*stream, |time, phase| println!("{phase}: {time:?}"));
 /// timer.wrap("decode", || { /* launch kernels on the stream */ })?;
 /// timer.flush()?;
+/// # }
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct DeviceTimer<'a, C: Clock, M, R> {

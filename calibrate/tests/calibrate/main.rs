@@ -1,6 +1,7 @@
 //! Calibration against a fake device, whose times are a formula and say nothing of any real GPU.
 
 mod calibration;
+#[cfg(feature = "cuda")]
 mod kernels;
 mod resuming;
 mod timer;
