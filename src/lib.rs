@@ -14,33 +14,16 @@
 //! # Ok::<(), dryserve::Error>(())
 //! ```
 
-pub mod case;
-pub mod check;
 pub mod cli;
-mod compare;
-pub mod emit;
-mod error;
-mod fleet;
-mod input;
-pub mod inspect;
-pub mod jobs;
-mod load;
-mod memory;
-pub mod plan;
-mod run;
-mod scenario;
-pub mod sweep;
-pub mod validate;
-pub mod verdict;
 
-pub use compare::{Comparison, compare, run};
 pub use dryserve_policies::Registry;
-pub use error::Error;
-pub use fleet::{Fleet, FleetOptions, Slowdown};
-pub use load::{Load, LoadForm};
-pub use run::{Run, Usage};
-pub use scenario::{Price, Scenario, from_keys};
+pub use dryserve_studies::{
+    Comparison, Error, Fleet, FleetOptions, Load, LoadForm, Price, Run, Scenario, Slowdown, Usage,
+    compare, from_keys, run,
+};
+pub use dryserve_studies::{case, check, emit, inspect, jobs, plan, sweep, verdict};
 pub use {
     dryserve_calibrate as calibrate, dryserve_cost as cost, dryserve_policies as policies,
-    dryserve_reports as reports, dryserve_sim as sim, dryserve_workloads as workloads,
+    dryserve_reports as reports, dryserve_sim as sim, dryserve_validation as validate,
+    dryserve_workloads as workloads,
 };

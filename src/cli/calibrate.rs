@@ -127,7 +127,7 @@ fn fit_results(
 ) -> Result<ServerFit, Error> {
     let mut results = Vec::new();
     for path in &args.results {
-        let runs = read_bench_results(crate::input::open(path)?)
+        let runs = read_bench_results(dryserve_studies::input::open(path)?)
             .map_err(|error| Error::file(path, error))?;
         let several = runs.len() > 1;
         let name = |number| match several {

@@ -14,11 +14,11 @@ use super::Answer;
 use super::inspect::Against;
 use super::output::{Common, JSON_FILE};
 use super::progress::{Progress, WithProgress};
-use crate::compare::in_parallel;
 use crate::emit::{EmitKind, EmitSpec};
 use crate::jobs::Local;
 use crate::sweep::Noise;
 use crate::{Comparison, Error, Fleet, Load, Run, Scenario};
+use dryserve_studies::in_parallel;
 
 pub const EXAMPLES: &str = "Examples:
   dryserve compare --trace trace.csv --policy vllm --policy trtllm --policy sglang

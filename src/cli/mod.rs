@@ -25,7 +25,7 @@ use dryserve_policies::Registry;
 use dryserve_reports::text::printable;
 
 use crate::Error;
-use crate::scenario::file;
+use dryserve_studies::scenario::file;
 
 /// A dry run for LLM serving: simulate schedulers, check them, and plan capacity
 #[derive(Debug, Parser)]

@@ -1,6 +1,6 @@
 //! Everything that decides the result of a run.
 
-pub(crate) mod file;
+pub mod file;
 mod keys;
 mod price;
 

@@ -5,8 +5,8 @@
 //! same bytes whatever runs them. [`Local`] uses this process's threads.
 //!
 //! ```
-//! use dryserve::jobs::{Executor, Job, Local, Outcome};
-//! use dryserve::{Error, Registry};
+//! use dryserve_studies::jobs::{Executor, Job, Local, Outcome};
+//! use dryserve_studies::{Error, Registry};
 //!
 //! /// Sends each job through JSON, as a cluster would.
 //! struct Remote(Local);

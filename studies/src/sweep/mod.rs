@@ -1,15 +1,15 @@
 //! Any settings varied over a grid, with repeats and confidence intervals.
 //!
 //! ```
-//! use dryserve::sweep::{Options, sweep};
-//! use dryserve::{Registry, Scenario, jobs::Local};
+//! use dryserve_studies::sweep::{Options, sweep};
+//! use dryserve_studies::{Registry, Scenario, jobs::Local};
 //!
 //! let scenario = Scenario::from_args(["--num-prompts=50"])?;
 //! let vary = vec!["request_rate=5,10".parse().unwrap()];
 //! let options = Options { vary, repeats: Some(3), ..Options::default() };
 //! let sweep = sweep(&scenario, &options, &Local::new(&Registry::default()))?;
 //! assert!(sweep.points[1].interval("p99_ttft_ms").unwrap().ci95.is_some());
-//! # Ok::<(), dryserve::Error>(())
+//! # Ok::<(), dryserve_studies::Error>(())
 //! ```
 
 mod interval;

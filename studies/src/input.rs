@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::Error;
 
 /// A text file, plain or gzipped, with the checks and limits that traces get.
-pub(crate) fn open(path: &Path) -> Result<impl BufRead + use<>, Error> {
+pub fn open(path: &Path) -> Result<impl BufRead + use<>, Error> {
     let (head, rest) = dryserve_workloads::open_text(path)?;
     Ok(BufReader::new(Cursor::new(head).chain(rest)))
 }

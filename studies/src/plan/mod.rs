@@ -1,15 +1,15 @@
 //! The cheapest fleet that meets the targets with margins to act on, and why.
 //!
 //! ```
-//! use dryserve::plan::{Options, plan};
-//! use dryserve::{Registry, Scenario, jobs::Local};
+//! use dryserve_studies::plan::{Options, plan};
+//! use dryserve_studies::{Registry, Scenario, jobs::Local};
 //!
 //! let flags = "--num-prompts=300 --request-rate=60 --policy=vllm --slo=p99_ttft_ms=500";
 //! let (scenario, registry) = (Scenario::from_args(flags.split(' '))?, Registry::default());
 //! let plan = plan(&scenario, &Options::default(), &registry, &Local::new(&registry))?;
 //! let best = plan.best.unwrap();
-//! assert!(dryserve::run(&Scenario::from_args(best.run_args)?, &registry)?.meets_targets());
-//! # Ok::<(), dryserve::Error>(())
+//! assert!(dryserve_studies::run(&Scenario::from_args(best.run_args)?, &registry)?.meets_targets());
+//! # Ok::<(), dryserve_studies::Error>(())
 //! ```
 
 mod binding;

@@ -53,17 +53,17 @@ pub(crate) fn require(condition: bool, problem: &str) -> Result<(), Error> {
 
 impl Error {
     /// A fault in a file, at a line counted from 1.
-    pub(crate) fn at(path: &Path, line: usize, problem: impl Display) -> Self {
+    pub fn at(path: &Path, line: usize, problem: impl Display) -> Self {
         Self::Input(format!("{}, line {line}: {problem}", path.display()))
     }
 
     /// A fault in a file as a whole.
-    pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
+    pub fn file(path: &Path, problem: impl Display) -> Self {
         Self::Input(format!("{}: {problem}", path.display()))
     }
 
     /// The name that matched nothing, if that is the fault.
-    pub(crate) fn unknown_name(&self) -> Option<&str> {
+    pub fn unknown_name(&self) -> Option<&str> {
         match self {
             Self::Unknown(unknown)
             | Self::Workload(dryserve_workloads::Error::Unknown(unknown))

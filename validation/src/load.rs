@@ -206,7 +206,9 @@ fn read_token_ids(path: &Path) -> Result<Workload, Error> {
     }
     let mut workload = Workload::default();
     let mut prompts = BTreeMap::<Vec<u32>, Text>::new();
-    for line in serde_json::Deserializer::from_reader(crate::input::open(path)?).into_iter() {
+    for line in
+        serde_json::Deserializer::from_reader(dryserve_studies::input::open(path)?).into_iter()
+    {
         let Line {
             arrival_time_ns,
             output_toks,

@@ -7,7 +7,7 @@ use dryserve_policies::{EngineOptions, PolicySpec, Registry};
 
 use super::case::{Case, Client};
 use super::{Error, Recipe};
-use crate::{FleetOptions, Scenario};
+use dryserve_studies::{FleetOptions, Scenario};
 
 /// Launch flags as people note them down: `--max-model-len 4096`, `max_model_len=4096; ...`.
 struct Flags(Vec<String>);

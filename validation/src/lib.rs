@@ -27,7 +27,7 @@ pub use score::{Errors, Group, Peer, Prediction, Score, Validation};
 pub use server::{Benchmark, ServerFit, fit_server};
 pub use steps::{PhaseError, Recording};
 
-use crate::Error;
+use dryserve_studies::Error;
 
 /// Simulates every point of the file at `path` as it was run, prices the steps of
 /// `recordings`, and scores the predictions.

@@ -10,7 +10,7 @@ const T: [f64; 10] = [
 /// The mean of some values, and the 95% confidence interval of that mean.
 ///
 /// ```
-/// let interval = dryserve::sweep::Interval::of([9.0, 10.0, 11.0].map(Some)).unwrap();
+/// let interval = dryserve_studies::sweep::Interval::of([9.0, 10.0, 11.0].map(Some)).unwrap();
 /// assert_eq!((interval.mean, (interval.ci95.unwrap() * 100.0).round()), (10.0, 248.0));
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]

@@ -9,7 +9,7 @@ use dryserve_reports::plot::{Axis, Chart, Series};
 use dryserve_reports::text::{count, optional};
 use dryserve_reports::{Page, Table};
 
-use crate::Error;
+use dryserve_studies::Error;
 
 /// A profile, and the timings that it was fitted to.
 #[derive(Debug, Clone)]

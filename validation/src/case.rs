@@ -8,7 +8,7 @@ use dryserve_sim::{
 
 use super::fit::Subject;
 use super::{Figures, Metric};
-use crate::{Error, Fleet, Scenario};
+use dryserve_studies::{Error, Fleet, Scenario};
 
 /// What an abridged run keeps: so many requests, or so many for each client of a closed loop.
 const ABRIDGED_REQUESTS: usize = 600;

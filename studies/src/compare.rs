@@ -134,7 +134,7 @@ pub fn compare(scenario: &Scenario, registry: &Registry) -> Result<Vec<Run>, Err
 }
 
 /// Does `work` on each item, on all threads. The results, and the first error, are in the items' order.
-pub(crate) fn in_parallel<T: Send, R: Send>(
+pub fn in_parallel<T: Send, R: Send>(
     items: Vec<T>,
     work: impl Fn(T) -> Result<R, Error> + Send + Sync,
 ) -> Result<Vec<R>, Error> {

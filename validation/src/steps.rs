@@ -82,8 +82,9 @@ impl Recording {
             .and_then(|(model, tp)| Some((model, tp.parse().ok()?)));
         let (model, tp) = named.ok_or_else(|| Error::file(folder, "must be named MODEL-tpN"))?;
         let path = folder.join("engine_config.json");
-        let config: serde_json::Value = serde_json::from_reader(crate::input::open(&path)?)
-            .map_err(|error| Error::file(&path, error))?;
+        let config: serde_json::Value =
+            serde_json::from_reader(dryserve_studies::input::open(&path)?)
+                .map_err(|error| Error::file(&path, error))?;
         // The load is a stand-in: only the engine's facts are used.
         let recipe = Recipe {
             engine: "vllm".into(),

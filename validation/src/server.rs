@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::case::{Client, Load};
 use super::fit::{Estimate, Trial};
 use super::{Case, Error, Figures, Metric};
-use crate::Scenario;
+use dryserve_studies::Scenario;
 
 /// A run on the very server is worth several on others, since nothing else differs.
 const RUN_WORTH: f64 = 8.0;
