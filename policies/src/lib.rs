@@ -5,24 +5,18 @@
 //! shows how to add one from another crate.
 
 mod batcher;
-mod deadline;
-mod esurge;
-mod fair;
-mod padded;
+mod engines;
 mod queue;
 mod registry;
+mod research;
 pub mod routers;
 mod setup;
-mod sglang;
-mod sjf;
-mod trtllm;
-mod vllm;
 
 pub use batcher::Batcher;
-pub use esurge::buckets as esurge_buckets;
+pub use engines::esurge::buckets as esurge_buckets;
+pub use engines::vllm::Paged;
 pub use queue::Queue;
 pub use registry::{Blueprint, Configured, FastForwarding, PolicyDef, Registry, Resources};
 pub use setup::{
     Context, EngineOptions, Kind, PolicySpec, Setting, Setup, SetupError, Switch, Traffic,
 };
-pub use vllm::Paged;

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use dryserve_sim::check::Contract;
 use dryserve_sim::{CostModel, EngineFacts, Scheduler, UnknownName};
 
-use crate::{
-    Context, PolicySpec, Setting, Setup, SetupError, deadline, esurge, fair, padded, sglang, sjf,
-    trtllm, vllm,
-};
+use crate::engines::{esurge, padded, sglang, trtllm, vllm};
+use crate::research::{deadline, fair, sjf};
+use crate::{Context, PolicySpec, Setting, Setup, SetupError};
 
 /// A policy that can be named on the command line.
 #[derive(Debug, Clone, Copy)]

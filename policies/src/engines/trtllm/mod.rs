@@ -13,8 +13,9 @@ use executor::{Balance, Executor, ExecutorRules};
 use micro_batch::Chunking;
 use rank::{Rank, Rules};
 
+use super::vllm;
 use crate::setup::{COUNT, PAGE_SIZE, SHARE};
-use crate::{Blueprint, PolicyDef, Setup, SetupError, Switch, vllm};
+use crate::{Blueprint, PolicyDef, Setup, SetupError, Switch};
 
 pub const DEF: PolicyDef = PolicyDef {
     name: "trtllm",

@@ -3,9 +3,10 @@
 use dryserve_sim::kv::{BlockCacheConfig, Reservation};
 use dryserve_sim::{EngineFacts, Graphs, Runtime, Version};
 
+use super::vllm;
+use super::vllm::scheduler::{Oversized, Rules, Scheduler};
 use crate::setup::{COUNT, PAGE_SIZE, blocks_in_pages};
-use crate::vllm::scheduler::{Oversized, Rules, Scheduler};
-use crate::{Blueprint, Paged, PolicyDef, Setup, SetupError, Switch, vllm};
+use crate::{Blueprint, Paged, PolicyDef, Setup, SetupError, Switch};
 
 pub const DEF: PolicyDef = PolicyDef {
     name: "esurge",

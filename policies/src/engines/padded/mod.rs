@@ -10,7 +10,8 @@ use dryserve_sim::{
     Step, Version, remove_slot,
 };
 
-use crate::{Blueprint, PolicyDef, Queue, Setup, SetupError, vllm};
+use super::vllm;
+use crate::{Blueprint, PolicyDef, Queue, Setup, SetupError};
 
 pub const DEF: PolicyDef = PolicyDef {
     name: "padded",
