@@ -2,7 +2,7 @@
 
 use dryserve_cost::fit::quantile;
 use dryserve_cost::{Deployment, Tuning};
-use dryserve_sim::{CostModel, EngineFacts, Graphs, KvRule, Runtime, Version};
+use dryserve_sim::{CostModel, EngineFacts, Graphs, KvRule, Runtime, RuntimeFeatures, Version};
 use serde::Serialize;
 
 use crate::{Calibration, Job, Method, Plan, Result, Work};
@@ -113,6 +113,7 @@ impl Calibration {
         let facts = EngineFacts {
             runtime: Runtime::SgLang,
             version: Version(1, 0, 0),
+            features: RuntimeFeatures::NONE,
             overlap: false,
             pipeline_stages: 1,
             page_size: 16,

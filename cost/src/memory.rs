@@ -1,6 +1,6 @@
 //! How much of a GPU's memory is left for the KV cache.
 
-use dryserve_sim::{DraftMethod, EngineFacts, KvRule, Runtime, Version};
+use dryserve_sim::{DraftMethod, EngineFacts, KvRule, Runtime};
 
 use crate::shard::{Parallelism, Shard};
 use crate::{DataSheet, Error};
@@ -17,11 +17,6 @@ const CONTEXT_BYTES: f64 = 0.6 * GIB;
 const GRAPH_BYTES: f64 = 1.0 * GIB;
 /// vLLM's profiling pass sorts the fp32 logits of a full batch, which takes about eight copies.
 const SORTING_BYTES_PER_LOGIT: f64 = 32.0;
-/// From this release it finds the top tokens without sorting. That leaves the 16-bit logits, three
-/// copies in fp32, and a fourth of as many rows as the GPU has SMs.
-const VLLM_STOPS_SORTING: Version = Version(0, 17, 0);
-/// From this release the experts' workspace stays allocated while it samples.
-const VLLM_KEEPS_WORKSPACE: Version = Version(0, 13, 0);
 
 /// The pages in each rank's pool.
 pub(crate) fn kv_pages(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Result<u32, Error> {
@@ -103,10 +98,11 @@ fn activation_bytes(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> f64 
     let forward = of_batch(4.0 * hidden + routed.max(3.0 * shard.split(model.intermediate)));
     let rows = f64::from(facts.max_num_seqs.min(facts.max_num_batched_tokens));
     let per_word = match facts.runtime {
-        Runtime::Vllm if facts.version < VLLM_STOPS_SORTING => SORTING_BYTES_PER_LOGIT * rows,
+        Runtime::Vllm if facts.features.sampler_sorts_logits => SORTING_BYTES_PER_LOGIT * rows,
+        // The 16-bit logits, three copies in fp32, and a fourth of as many rows as the GPU has SMs.
         Runtime::Vllm => 14.0 * rows + 4.0 * rows.min(gpu.sm_count.into()),
         _ => 4.0 * rows,
     };
-    let keeps = facts.runtime == Runtime::Vllm && facts.version >= VLLM_KEEPS_WORKSPACE;
+    let keeps = facts.features.keeps_moe_workspace;
     forward.max(per_word * f64::from(model.vocab) + if keeps { of_batch(routed) } else { 0.0 })
 }

@@ -29,8 +29,10 @@ pub struct Platform {
 pub struct EngineFacts {
     /// Whose kernels and host code run the batches.
     pub runtime: Runtime,
-    /// The release of that runtime.
+    /// The release of that runtime, for reports. Code that depends on it asks `features`.
     pub version: Version,
+    /// What that release does.
+    pub features: RuntimeFeatures,
     /// Whether the next batch is scheduled and launched before the last one's tokens are known.
     pub overlap: bool,
     /// Pipeline stages, each of which can hold a batch.
@@ -67,12 +69,46 @@ impl EngineFacts {
 
     /// How it fills a tier of KV cache in host memory.
     pub fn offloading(&self) -> Offloading {
-        match self.runtime {
-            Runtime::Vllm if self.version < Version(0, 21, 0) => Offloading::Pinned,
-            Runtime::Vllm if self.version >= Version(0, 23, 0) => Offloading::Prompts,
-            _ => Offloading::Everything,
-        }
+        self.features.offloading
     }
+}
+
+/// How a release runs its batches, where releases differ. Each engine's release table sets these.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RuntimeFeatures {
+    /// What KV offloading writes to CPU memory.
+    pub offloading: Offloading,
+    /// Hopper GPUs use TensorRT-LLM's all-reduce, which takes in the next norm, as Blackwell does.
+    pub fused_all_reduce_on_hopper: bool,
+    /// It has a multicast all-reduce, and takes that where it is faster than the fused one.
+    pub multicast_all_reduce: bool,
+    /// Its fusion passes match the compiler's small kernels, and not only its hand-written ones.
+    pub fuses_compiled_kernels: bool,
+    /// Block-fp8 MoE layers run with CUTLASS under expert parallelism on Hopper.
+    pub cutlass_for_expert_parallel_fp8: bool,
+    /// bf16 MoE layers run with Triton on every GPU.
+    pub triton_for_bf16_moe: bool,
+    /// An fp32 MoE router is one kernel on Hopper and Blackwell.
+    pub fused_moe_router: bool,
+    /// The sampler sorts the logits, which takes memory from the KV cache.
+    pub sampler_sorts_logits: bool,
+    /// The MoE workspace stays allocated while it samples.
+    pub keeps_moe_workspace: bool,
+}
+
+impl RuntimeFeatures {
+    /// None of the features, and offloading of all KV.
+    pub const NONE: Self = Self {
+        offloading: Offloading::Everything,
+        fused_all_reduce_on_hopper: false,
+        multicast_all_reduce: false,
+        fuses_compiled_kernels: false,
+        cutlass_for_expert_parallel_fp8: false,
+        triton_for_bf16_moe: false,
+        fused_moe_router: false,
+        sampler_sorts_logits: false,
+        keeps_moe_workspace: false,
+    };
 }
 
 /// What an engine writes to host memory.

@@ -27,7 +27,8 @@ pub use engine::{
 };
 pub use error::{Fault, RunError};
 pub use facts::{
-    DraftMethod, EngineFacts, Graphs, KvRule, Offloading, Platform, Runtime, Speculation, Version,
+    DraftMethod, EngineFacts, Graphs, KvRule, Offloading, Platform, Runtime, RuntimeFeatures,
+    Speculation, Version,
 };
 pub use histogram::Histogram;
 pub use invariant::Invariant;

@@ -8,20 +8,6 @@ use crate::{
     Call, DataSheet, Error, Kernel, Matrix, Model, MoeBackend, Precision, Profile, Surface,
 };
 
-/// From this release, vLLM fuses its all-reduces with TensorRT-LLM's kernels on Hopper too.
-const VLLM_FUSES_ALL_REDUCE: Version = Version(0, 16, 0);
-
-/// From this release, its own all-reduce is the faster one for large messages.
-const VLLM_MULTICASTS: Version = Version(0, 11, 0);
-/// Before this release, its fusions match only its own small kernels, and not the compiler's.
-const VLLM_FUSES_COMPILED: Version = Version(0, 11, 1);
-/// From this release, it runs block-fp8 experts that are spread over Hopper GPUs with CUTLASS.
-const VLLM_SPREADS_WITH_CUTLASS: Version = Version(0, 17, 0);
-/// Before this release, it runs bf16 experts with Triton on every GPU.
-const VLLM_LEAVES_TRITON: Version = Version(0, 20, 0);
-/// From this release, it has a kernel for fp32 routers on Hopper and Blackwell.
-const VLLM_FUSES_ROUTERS: Version = Version(0, 23, 0);
-
 /// The surface of one kernel.
 pub(crate) struct Chosen {
     key: (Kernel, Precision),
@@ -96,8 +82,7 @@ impl<'a> Kernels<'a> {
                 0.0
             };
             let grid = surface.grid().map_err(Error::Invalid)?;
-            let has_rival =
-                is_fused && facts.runtime == Runtime::Vllm && facts.version >= VLLM_MULTICASTS;
+            let has_rival = is_fused && facts.features.multicast_all_reduce;
             let rival = has_rival.then(|| nearest(profile, kernel, precision, Runtime::Vllm, None));
             let rival = rival.flatten().map(|(_, own)| own.grid()).transpose();
             let rival = rival.map_err(Error::Invalid)?;
@@ -137,10 +122,9 @@ impl<'a> Kernels<'a> {
         let fuses_norms = shard.parallelism.tensor > 1 && fuses_all_reduce(gpu, facts);
         let is_compiled = facts.runtime == Runtime::Vllm && facts.graphs != Graphs::default();
         let are_hand_written =
-            is_compiled && fuses_all_reduce(gpu, facts) && facts.version < VLLM_FUSES_COMPILED;
-        let fuses_routers = facts.runtime == Runtime::Vllm
-            && facts.version >= VLLM_FUSES_ROUTERS
-            && matches!(gpu.compute_capability as u32, 9 | 10);
+            is_compiled && fuses_all_reduce(gpu, facts) && !facts.features.fuses_compiled_kernels;
+        let fuses_routers =
+            facts.features.fused_moe_router && matches!(gpu.compute_capability as u32, 9 | 10);
         Ok(Self {
             gpu,
             chosen,
@@ -229,11 +213,11 @@ fn usual_backend(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> Option<
         .groups
         > 1.0;
     match (shard.model.precision, gpu.compute_capability as u32) {
-        (Precision::Fp8Block, 9) if is_spread && facts.version >= VLLM_SPREADS_WITH_CUTLASS => {
+        (Precision::Fp8Block, 9) if is_spread && facts.features.cutlass_for_expert_parallel_fp8 => {
             Some(MoeBackend::Cutlass)
         }
         (Precision::Bf16, 12) if shard.parallelism.data > 1 => Some(MoeBackend::Triton),
-        (Precision::Bf16, _) if facts.version < VLLM_LEAVES_TRITON => Some(MoeBackend::Triton),
+        (Precision::Bf16, _) if facts.features.triton_for_bf16_moe => Some(MoeBackend::Triton),
         _ => None,
     }
 }
@@ -254,9 +238,9 @@ fn was_timed_near(experts: &Surface, shard: &Shard) -> bool {
 
 /// Whether the engine uses TensorRT-LLM's all-reduce, which takes in the next norm.
 fn fuses_all_reduce(gpu: &DataSheet, facts: &EngineFacts) -> bool {
-    match (gpu.compute_capability as u32, facts.runtime) {
-        (10, _) | (9, Runtime::TrtLlm) => true,
-        (9, Runtime::Vllm) => facts.version >= VLLM_FUSES_ALL_REDUCE,
+    match gpu.compute_capability as u32 {
+        10 => true,
+        9 => facts.features.fused_all_reduce_on_hopper,
         _ => false,
     }
 }

@@ -9,7 +9,9 @@ mod quantization;
 mod steps;
 
 use dryserve_cost::{Deployment, DeploymentOptions};
-use dryserve_sim::{BatchShape, Chunk, EngineFacts, Graphs, KvRule, Runtime, Version};
+use dryserve_sim::{
+    BatchShape, Chunk, EngineFacts, Graphs, KvRule, Runtime, RuntimeFeatures, Version,
+};
 
 fn options(model: &str, gpu: &str, tensor: u32) -> DeploymentOptions {
     DeploymentOptions {
@@ -24,12 +26,23 @@ fn deploy(model: &str, gpu: &str, tensor: u32) -> Deployment {
     options(model, gpu, tensor).resolve().unwrap()
 }
 
+const VLLM_0_19: RuntimeFeatures = RuntimeFeatures {
+    fused_all_reduce_on_hopper: true,
+    multicast_all_reduce: true,
+    fuses_compiled_kernels: true,
+    cutlass_for_expert_parallel_fp8: true,
+    triton_for_bf16_moe: true,
+    keeps_moe_workspace: true,
+    ..RuntimeFeatures::NONE
+};
+
 /// vLLM much as it ships.
 fn facts(deployment: &Deployment) -> EngineFacts {
     let sizes: Vec<_> = [1, 2, 4].into_iter().chain((8..=512).step_by(8)).collect();
     EngineFacts {
         runtime: Runtime::Vllm,
         version: Version(0, 19, 0),
+        features: VLLM_0_19,
         overlap: true,
         pipeline_stages: 1,
         page_size: 16,

@@ -1,5 +1,5 @@
 use dryserve_cost::Error;
-use dryserve_sim::{EngineFacts, KvRule, Version};
+use dryserve_sim::{EngineFacts, KvRule, RuntimeFeatures};
 
 use crate::{deploy, facts, options};
 
@@ -69,17 +69,20 @@ fn hybrid_models_group_their_layers_as_vllm_does() {
 #[test]
 fn vllm_has_more_kv_since_its_sampler_stopped_sorting() {
     let llama = deploy("llama-3.1-8b", "h100", 1);
-    let pages = |version| {
+    let pages = |sampler_sorts_logits| {
         llama
             .kv_pages(&EngineFacts {
-                version,
+                features: RuntimeFeatures {
+                    sampler_sorts_logits,
+                    ..crate::VLLM_0_19
+                },
                 ..facts(&llama)
             })
             .unwrap()
     };
     // 256 rows at 32 bytes a logit, against 14 bytes and 4 more in 132 rows, in pages of 2 MiB.
     let freed = (256 * (32 - 14) - 132 * 4) * 128_256 / (2 << 20);
-    assert!((pages(Version(0, 17, 0)) - pages(Version(0, 16, 0))).abs_diff(freed) <= 1);
+    assert!((pages(false) - pages(true)).abs_diff(freed) <= 1);
 }
 
 #[test]
@@ -93,7 +96,11 @@ fn vllms_capacity_is_within_half_a_percent_of_what_real_servers_reported() {
     for (model, tensor, tokens) in reported {
         let deployment = deploy(model, "h100", tensor);
         let facts = EngineFacts {
-            version: Version(0, 15, 1),
+            // They ran vLLM 0.15.1.
+            features: RuntimeFeatures {
+                sampler_sorts_logits: true,
+                ..crate::VLLM_0_19
+            },
             max_num_seqs: 128,
             ..facts(&deployment)
         };

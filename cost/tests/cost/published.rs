@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use dryserve_cost::fit::published::built_in_profile;
 use dryserve_cost::fit::quantile;
 use dryserve_cost::{Model, Profile, Tuning};
-use dryserve_sim::{BatchShape, Chunk, EngineFacts, Version};
+use dryserve_sim::{BatchShape, Chunk, EngineFacts, RuntimeFeatures, Version};
 
 use crate::{deploy, facts};
 
@@ -87,6 +87,11 @@ fn int4_experts_follow_marlins_timings() {
             let deployment = deploy("kimi-k2.5", gpu, tensor).under_benchmark();
             let facts = EngineFacts {
                 version: Version(0, 25, 0),
+                features: RuntimeFeatures {
+                    triton_for_bf16_moe: false,
+                    fused_moe_router: true,
+                    ..crate::VLLM_0_19
+                },
                 ..facts(&deployment)
             };
             let model = deployment.step_model(&facts).unwrap();

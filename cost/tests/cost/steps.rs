@@ -2,7 +2,8 @@ use dryserve_cost::{
     Deployment, DeploymentOptions, Model, MoeBackend, Profile, PromptContent, StepModel, Tuning,
 };
 use dryserve_sim::{
-    BatchShape, CostModel, DraftMethod, EngineFacts, Graphs, Nanos, Runtime, Speculation, Version,
+    BatchShape, CostModel, DraftMethod, EngineFacts, Graphs, Nanos, Runtime, RuntimeFeatures,
+    Speculation, Version,
 };
 
 use crate::{chunk, decodes, deploy, facts, options};
@@ -302,6 +303,11 @@ fn vllms_experts_follow_its_release_and_parallelism() {
             let deployment = deployment.resolve().unwrap();
             let facts = EngineFacts {
                 version: Version(0, minor, 0),
+                features: RuntimeFeatures {
+                    cutlass_for_expert_parallel_fp8: minor >= 17,
+                    triton_for_bf16_moe: minor < 20,
+                    ..crate::VLLM_0_19
+                },
                 ..facts(&deployment)
             };
             deployment

@@ -5,6 +5,7 @@
 
 mod flags;
 mod kind;
+mod releases;
 mod spec;
 
 use std::ops::RangeInclusive;
@@ -12,6 +13,7 @@ use std::ops::RangeInclusive;
 use dryserve_sim::{KvRule, MAX_TOKENS, Nanos, Platform, UnknownName, Version, Workload};
 pub use flags::EngineOptions;
 pub use kind::{Kind, Switch};
+pub(crate) use releases::{Release, ReleaseTable};
 pub use spec::PolicySpec;
 
 use crate::{Blueprint, Configured};

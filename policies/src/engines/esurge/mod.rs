@@ -134,6 +134,7 @@ fn facts(setup: &mut Setup<'_>, is_new: bool) -> Result<EngineFacts, SetupError>
         // No timings of eSurge's own kernels or host code exist, so it is priced as vLLM is.
         runtime: Runtime::Vllm,
         version: vllm::NEWEST,
+        features: vllm::releases::RELEASES.behavior(vllm::NEWEST).runtime,
         overlap,
         pipeline_stages: setup.platform.pipeline_parallel_size,
         page_size,

@@ -82,6 +82,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     let facts = EngineFacts {
         runtime: Runtime::Vllm,
         version: vllm::NEWEST,
+        features: vllm::releases::RELEASES.behavior(vllm::NEWEST).runtime,
         overlap: false,
         pipeline_stages: setup.platform.pipeline_parallel_size,
         page_size: 1,

@@ -87,6 +87,7 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     let facts = EngineFacts {
         runtime: Runtime::SgLang,
         version,
+        features: dryserve_sim::RuntimeFeatures::NONE,
         overlap: setup.overlap(!overlap_off),
         pipeline_stages: setup.platform.pipeline_parallel_size,
         page_size,

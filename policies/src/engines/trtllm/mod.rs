@@ -102,6 +102,10 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     let facts = EngineFacts {
         runtime: Runtime::TrtLlm,
         version,
+        features: dryserve_sim::RuntimeFeatures {
+            fused_all_reduce_on_hopper: true,
+            ..dryserve_sim::RuntimeFeatures::NONE
+        },
         overlap: setup.overlap(!overlap_off),
         pipeline_stages: setup.platform.pipeline_parallel_size,
         page_size,

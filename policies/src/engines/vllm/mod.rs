@@ -1,6 +1,7 @@
 //! vLLM's V1 scheduler, as of 0.33.0 and back to 0.10.2.
 
 mod paged;
+pub(crate) mod releases;
 pub(crate) mod scheduler;
 
 use dryserve_sim::check::Promise;
@@ -32,7 +33,7 @@ pub const DEF: PolicyDef = PolicyDef {
 pub(crate) const ORDERS: [(&str, bool); 2] = [("fcfs", false), ("priority", true)];
 
 fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
-    let version = setup.version(Version(0, 10, 0)..=Version(0, 36, 0), NEWEST)?;
+    let version = setup.version(releases::RELEASES.versions(), NEWEST)?;
     let speculation = speculation(setup)?;
     let chunked = setup.flags.enable_chunked_prefill.take().unwrap_or(true);
     let chunked = setup.get(

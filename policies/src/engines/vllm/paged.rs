@@ -9,7 +9,7 @@ use dryserve_sim::{
 use crate::setup::{COUNT, PAGE_SIZE, SHARE};
 use crate::{Blueprint, Resources, Setup, SetupError, Switch};
 
-pub const NEWEST: Version = Version(0, 33, 0);
+pub const NEWEST: Version = super::releases::RELEASES.default;
 const GIB: u64 = 1 << 30;
 /// The values of `cudagraph_mode`, as whether there are whole graphs and piecewise ones.
 const GRAPH_MODES: [(&str, (bool, bool)); 3] = [
@@ -119,6 +119,7 @@ impl Paged {
         let facts = EngineFacts {
             runtime: Runtime::Vllm,
             version,
+            features: super::releases::RELEASES.behavior(version).runtime,
             overlap,
             pipeline_stages: setup.platform.pipeline_parallel_size,
             page_size,

@@ -1,0 +1,160 @@
+//! What each release of vLLM changed.
+
+use dryserve_sim::{Offloading, RuntimeFeatures, Version};
+
+use crate::setup::{Release, ReleaseTable};
+
+/// The defaults and features of one release.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct VllmBehavior {
+    /// The default share of GPU memory.
+    pub gpu_memory_utilization: f64,
+    /// The default token budget on a GPU with 160 GiB or more.
+    pub token_budget_on_largest_gpus: u32,
+    pub async_scheduling: AsyncDefault,
+    /// The default of `scheduler_reserve_full_isl`.
+    pub reserves_whole_prompt: bool,
+    /// The default of `prefix_cache_retention_interval`.
+    pub prefix_cache_retention_interval: Option<u32>,
+    /// Whether decode batches run as whole CUDA graphs by default, and not as piecewise ones.
+    pub full_cuda_graphs: bool,
+    /// The tokens between CUDA graph sizes from 256 up.
+    pub large_cuda_graph_step: usize,
+    /// With chunked prefill off, whether a prompt that is over the budget ends admission.
+    /// Otherwise it is passed over.
+    pub stops_at_oversized_prompt: bool,
+    /// Whether async scheduling leaves out a request that the batch in flight takes to `max_tokens`.
+    pub skips_step_past_max_tokens: bool,
+    /// Whether freed blocks that hold no cached prefix are reused before those that do.
+    pub reuses_uncached_blocks_first: bool,
+    /// Whether a request that is admitted with one token gets dummy drafts, to match the decodes.
+    pub pads_admissions_with_drafts: bool,
+    /// Whether `long_prefill_token_threshold` is lifted for a request that has the engine to itself.
+    pub lifts_threshold_when_alone: bool,
+    /// What the cost model and KV offloading need to know.
+    pub runtime: RuntimeFeatures,
+}
+
+/// When async scheduling is on by default.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum AsyncDefault {
+    Never,
+    /// Without speculative decoding, or with EAGLE.
+    UnlessOtherDrafter,
+    Always,
+}
+
+pub(crate) const RELEASES: ReleaseTable<'_, VllmBehavior> = ReleaseTable {
+    default: Version(0, 33, 0),
+    oldest: Version(0, 10, 0),
+    oldest_behavior: VllmBehavior {
+        gpu_memory_utilization: 0.9,
+        token_budget_on_largest_gpus: 8192,
+        async_scheduling: AsyncDefault::Never,
+        reserves_whole_prompt: false,
+        prefix_cache_retention_interval: None,
+        full_cuda_graphs: false,
+        large_cuda_graph_step: 8,
+        stops_at_oversized_prompt: false,
+        skips_step_past_max_tokens: false,
+        reuses_uncached_blocks_first: false,
+        pads_admissions_with_drafts: false,
+        lifts_threshold_when_alone: false,
+        runtime: RuntimeFeatures {
+            offloading: Offloading::Pinned,
+            sampler_sorts_logits: true,
+            triton_for_bf16_moe: true,
+            ..RuntimeFeatures::NONE
+        },
+    },
+    later: &[
+        Release {
+            version: Version(0, 11, 0),
+            changes: |vllm| {
+                vllm.full_cuda_graphs = true;
+                vllm.runtime.multicast_all_reduce = true;
+            },
+        },
+        Release {
+            version: Version(0, 11, 1),
+            changes: |vllm| {
+                vllm.large_cuda_graph_step = 16;
+                vllm.runtime.fuses_compiled_kernels = true;
+            },
+        },
+        Release {
+            version: Version(0, 12, 0),
+            changes: |vllm| {
+                vllm.stops_at_oversized_prompt = true;
+                vllm.skips_step_past_max_tokens = true;
+            },
+        },
+        Release {
+            version: Version(0, 13, 0),
+            changes: |vllm| vllm.runtime.keeps_moe_workspace = true,
+        },
+        Release {
+            version: Version(0, 14, 0),
+            changes: |vllm| vllm.async_scheduling = AsyncDefault::UnlessOtherDrafter,
+        },
+        Release {
+            version: Version(0, 16, 0),
+            changes: |vllm| vllm.runtime.fused_all_reduce_on_hopper = true,
+        },
+        Release {
+            version: Version(0, 17, 0),
+            changes: |vllm| {
+                vllm.runtime.sampler_sorts_logits = false;
+                vllm.runtime.cutlass_for_expert_parallel_fp8 = true;
+            },
+        },
+        Release {
+            version: Version(0, 19, 0),
+            changes: |vllm| vllm.reserves_whole_prompt = true,
+        },
+        Release {
+            version: Version(0, 20, 0),
+            changes: |vllm| {
+                vllm.gpu_memory_utilization = 0.92;
+                vllm.async_scheduling = AsyncDefault::Always;
+                vllm.runtime.triton_for_bf16_moe = false;
+            },
+        },
+        Release {
+            version: Version(0, 21, 0),
+            changes: |vllm| vllm.runtime.offloading = Offloading::Everything,
+        },
+        Release {
+            version: Version(0, 23, 0),
+            changes: |vllm| {
+                vllm.runtime.offloading = Offloading::Prompts;
+                vllm.runtime.fused_moe_router = true;
+            },
+        },
+        Release {
+            version: Version(0, 24, 0),
+            changes: |vllm| vllm.reuses_uncached_blocks_first = true,
+        },
+        Release {
+            version: Version(0, 25, 0),
+            changes: |vllm| vllm.pads_admissions_with_drafts = true,
+        },
+        Release {
+            version: Version(0, 28, 0),
+            changes: |vllm| vllm.token_budget_on_largest_gpus = 16384,
+        },
+        Release {
+            version: Version(0, 29, 0),
+            changes: |vllm| vllm.prefix_cache_retention_interval = Some(0),
+        },
+        Release {
+            version: Version(0, 31, 0),
+            changes: |vllm| vllm.lifts_threshold_when_alone = true,
+        },
+        // Accepted, but nothing that changed after 0.33 is modelled.
+        Release {
+            version: Version(0, 36, 0),
+            changes: |_| {},
+        },
+    ],
+};

@@ -1,0 +1,47 @@
+//! An engine's releases, as a table of what each one changed.
+//!
+//! This is the only place that compares versions. Everything else asks for a named feature.
+
+use std::ops::RangeInclusive;
+
+use dryserve_sim::Version;
+
+/// One entry of a [`ReleaseTable`].
+pub(crate) struct Release<B> {
+    pub version: Version,
+    /// Sets the defaults and features that differ from the entry before.
+    pub changes: fn(&mut B),
+}
+
+/// The modelled releases of an engine whose defaults and features are a `B`.
+///
+/// A version between two entries behaves as the earlier one.
+pub(crate) struct ReleaseTable<'a, B> {
+    /// The oldest release that is modelled.
+    pub oldest: Version,
+    /// How that release behaves.
+    pub oldest_behavior: B,
+    /// The releases after it, in ascending order. The last is the newest that is accepted.
+    pub later: &'a [Release<B>],
+    /// The release that is simulated unless the user names one.
+    pub default: Version,
+}
+
+impl<B: Copy> ReleaseTable<'_, B> {
+    /// The versions that a user may name.
+    pub fn versions(&self) -> RangeInclusive<Version> {
+        let newest = self.later.last().map_or(self.oldest, |last| last.version);
+        self.oldest..=newest
+    }
+
+    /// The oldest release's behavior, with every change up to `version`.
+    pub fn behavior(&self, version: Version) -> B {
+        let mut behavior = self.oldest_behavior;
+        for release in self.later {
+            if release.version <= version {
+                (release.changes)(&mut behavior);
+            }
+        }
+        behavior
+    }
+}
