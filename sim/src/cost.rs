@@ -1,6 +1,6 @@
 //! How a batch turns into time.
 
-use crate::{Nanos, Phase, SchedulerOutput, Unlisted};
+use crate::{GroupedDecodes, Nanos, Phase, SchedulerOutput};
 
 /// Prices the steps of one deployment.
 pub trait CostModel: Send + Sync {
@@ -98,12 +98,12 @@ impl BatchShape {
         let mut chunks = std::mem::take(&mut self.chunks);
         chunks.clear();
         let (window, dummy) = (sliding_window.unwrap_or(u32::MAX), u32::from(batch.dummy));
-        let Unlisted {
+        let GroupedDecodes {
             drafts,
             longest_kv,
             kv_tokens,
             ..
-        } = batch.unlisted;
+        } = batch.grouped;
         let mut shape = Self {
             padding_tokens: dummy,
             drafts,

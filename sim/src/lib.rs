@@ -6,6 +6,7 @@ mod cost;
 mod engine;
 mod error;
 mod facts;
+pub mod fast_forward;
 mod histogram;
 mod invariant;
 pub mod kv;
@@ -30,18 +31,20 @@ pub use facts::{
     DraftMethod, EngineFacts, Graphs, KvRule, Offloading, Platform, Runtime, RuntimeFeatures,
     Speculation, Version,
 };
+use fast_forward::CatchUp;
 pub use histogram::Histogram;
 pub use invariant::Invariant;
 pub use names::UnknownName;
 pub use observer::{Arrival, Detail, Emitted, Launch, Observer, Update};
-pub use output::{KvCopy, Load, PageId, Phase, Remap, Scheduled, SchedulerOutput, Slot, Unlisted};
+use output::GroupedDecodes;
+pub use output::{KvCopy, Load, PageId, Phase, Remap, Scheduled, SchedulerOutput, Slot};
 pub use policy::{
     Coordinator, FewestRequests, Hit, Policy, PolicyScheduler, Proposal, RankLoad, Routing,
     Sequence, Status, Step, remove_slot,
 };
 pub use result::{Outcome, Record, Rejection, RunResult, Totals};
 pub use router::{ReplicaLoad, RoundRobin, Routed, Router};
-pub use scheduler::{Credit, NewRequest, PagesAside, Pass, Scheduler};
+pub use scheduler::{NewRequest, PagesAside, Pass, Scheduler};
 pub use text::{Corpus, Path, SegmentId, Text};
 pub use time::Nanos;
 pub use workload::{Class, MAX_TOKENS, Request, RequestId, Script, Workload};

@@ -38,7 +38,7 @@ pub enum Detail {
     /// Arrivals and outcomes. Stretches of unchanged decode steps pass unseen.
     Requests,
     /// The times, shapes and loads of every step, but no results. Decodes may be
-    /// [unlisted](crate::Unlisted), and ended requests are not told reliably.
+    /// [grouped](crate::fast_forward::GroupedDecodes), and ended requests are not told reliably.
     Loads,
     /// Every step.
     Steps,

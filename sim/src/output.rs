@@ -67,7 +67,7 @@ pub struct SchedulerOutput {
     /// The requests that run, in batch order.
     pub scheduled: Vec<Scheduled>,
     /// Decodes that run too. There are none from [`Detail::Steps`](crate::Detail::Steps) up.
-    pub unlisted: Unlisted,
+    pub grouped: GroupedDecodes,
     /// The sum of all their tokens.
     pub total_num_scheduled_tokens: u32,
     /// Requests that ended or were aborted since the previous output.
@@ -102,7 +102,7 @@ impl SchedulerOutput {
     /// How many requests run.
     #[inline]
     pub fn requests(&self) -> usize {
-        self.scheduled.len() + self.unlisted.requests as usize
+        self.scheduled.len() + self.grouped.requests as usize
     }
 
     /// The first entry in eSurge's order: running requests, then resumed ones, then new ones.
@@ -117,7 +117,7 @@ impl SchedulerOutput {
         self.scheduled.clear();
         self.finished_req_ids.clear();
         self.preempted_req_ids.clear();
-        self.unlisted = Unlisted::default();
+        self.grouped = GroupedDecodes::default();
         self.copies.clear();
         self.scanned_host_pages = 0;
         self.page_ids.clear();
@@ -129,7 +129,7 @@ impl SchedulerOutput {
 
 /// Decodes that are summed instead of listed. All got their previous tokens together.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Unlisted {
+pub struct GroupedDecodes {
     /// How many there are.
     pub requests: u32,
     /// Their draft tokens.
@@ -140,7 +140,7 @@ pub struct Unlisted {
     pub kv_tokens: u64,
 }
 
-impl Unlisted {
+impl GroupedDecodes {
     /// Their tokens in the batch.
     #[inline]
     pub fn tokens(&self) -> u32 {

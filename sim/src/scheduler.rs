@@ -1,6 +1,7 @@
 //! The event loop's view of one replica's scheduler.
 
 use crate::acceptance::Draws;
+use crate::fast_forward::{CatchUp, FastForwardScheduler};
 use crate::{
     Class, Fault, Nanos, Outcome, Path, Rejection, RequestId, Sampler, SchedulerOutput, Slot,
 };
@@ -66,25 +67,10 @@ pub trait Scheduler {
     /// Frees them again.
     fn give_back(&mut self, pages: PagesAside) {}
 
-    /// Says, before the first request, that nobody will see its batches, so that they may have
-    /// [unlisted](crate::Unlisted) decodes.
-    fn allow_unlisted(&mut self) {}
-
-    /// What a request has had while unlisted, just before it is aborted or lost.
-    fn take_credit(&mut self, slot: Slot) -> Option<Credit> {
+    /// Its side of [fast-forwarding](crate::fast_forward). Without one, every step runs in full.
+    fn fast_forward(&mut self) -> Option<&mut dyn FastForwardScheduler> {
         None
     }
-
-    /// How many more passes would repeat `outputs`, the latest batch, less the requests that its
-    /// last result has ended, if no other arrived or ended. It is asked only of batches that hold
-    /// nothing but one-token decodes.
-    fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
-        0
-    }
-
-    /// Moves on as if that batch had been scheduled, and a result applied, `passes` more times. Each
-    /// output gets the load of the last.
-    fn skip(&mut self, outputs: &mut [SchedulerOutput], passes: u32) {}
 }
 
 /// A request as its scheduler learns of it.
@@ -121,19 +107,6 @@ pub(crate) struct Fate {
     pub draws: Draws,
 }
 
-/// How far a request has come while it was [unlisted](crate::Unlisted).
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Credit {
-    /// The request.
-    pub slot: Slot,
-    /// All the output tokens that it has had.
-    pub generated: u32,
-    /// All the verifications of its drafts.
-    pub verified: u32,
-    /// When its last token came, unless that was in the latest result that had any.
-    pub last_token: Option<Nanos>,
-}
-
 /// What one pass of a scheduler is told, and what it answers beside the batch.
 #[derive(Debug, Clone, Default)]
 pub struct Pass {
@@ -144,7 +117,7 @@ pub struct Pass {
     /// Requests that the scheduler gave up on.
     pub dropped: Vec<(Slot, Outcome)>,
     /// Requests that are listed again.
-    pub credits: Vec<Credit>,
+    pub(crate) credits: Vec<CatchUp>,
     /// The first illegal operation, which ends the run.
     pub fault: Option<Fault>,
 }

@@ -64,15 +64,20 @@ impl Replica<'_> {
         let (Clock::Priced(_), true) = (self.engine.clock, self.last_tokens == self.now) else {
             return None;
         };
-        let mut steps =
-            Some(self.engine.scheduler.repeats(&batch.outputs)).filter(|&steps| steps > 0)?;
+        let mut steps = Some(
+            self.engine
+                .scheduler
+                .fast_forward()?
+                .repeats(&batch.outputs),
+        )
+        .filter(|&steps| steps > 0)?;
         if batch.retain(|entry| self.clients[entry.slot.index()].open) {
             batch.measure(self.sliding_window, &mut self.padding);
         }
         let window = self.sliding_window.unwrap_or(u32::MAX);
         self.coast.growth.clear();
         for output in &batch.outputs {
-            let mut within_window = output.unlisted.requests;
+            let mut within_window = output.grouped.requests;
             for entry in &output.scheduled {
                 let client = &self.clients[entry.slot.index()];
                 if client.last_token != self.last_tokens {
@@ -166,7 +171,9 @@ impl Replica<'_> {
         let Some(batch) = self.in_flight.back_mut().or(self.applied.last_mut()) else {
             return;
         };
-        self.engine.scheduler.skip(&mut batch.outputs, steps);
+        if let Some(scheduler) = self.engine.scheduler.fast_forward() {
+            scheduler.skip(&mut batch.outputs, steps);
+        }
         for entry in batch
             .outputs
             .iter_mut()

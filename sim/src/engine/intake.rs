@@ -9,7 +9,7 @@ use super::{Clock, Run};
 use crate::acceptance::Draws;
 use crate::scheduler::Fate;
 use crate::{
-    Arrival, Credit, FrontEnd, Nanos, NewRequest, Outcome, PagesAside, Rejection, Request,
+    Arrival, CatchUp, FrontEnd, Nanos, NewRequest, Outcome, PagesAside, Rejection, Request,
     RequestId, Slot,
 };
 
@@ -85,9 +85,9 @@ impl Replica<'_> {
         }
     }
 
-    /// Brings a client up to date with what its request has had while it was unlisted.
+    /// Brings a client up to date with what its request has had while it was grouped.
     #[inline]
-    pub(super) fn credit(&mut self, credit: Credit) {
+    pub(super) fn credit(&mut self, credit: CatchUp) {
         let client = &mut self.clients[credit.slot.index()];
         let left = client.output_len - credit.generated;
         if let Some(speculation) = self.engine.facts.speculation {
@@ -99,9 +99,14 @@ impl Replica<'_> {
         client.last_token = credit.last_token.unwrap_or(self.last_tokens);
     }
 
-    /// The same for a request that is about to go, if it is unlisted.
+    /// The same for a request that is about to go, if it is grouped.
     pub(super) fn take_credit(&mut self, slot: Slot) {
-        if let Some(credit) = self.engine.scheduler.take_credit(slot) {
+        if let Some(credit) = self
+            .engine
+            .scheduler
+            .fast_forward()
+            .and_then(|scheduler| scheduler.ungroup(slot))
+        {
             self.credit(credit);
         }
     }

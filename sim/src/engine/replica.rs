@@ -83,7 +83,9 @@ impl<'a> Replica<'a> {
             Detail::Requests | Detail::Loads
                 if engine.facts.pipeline_stages == 1 && sliding_window.is_none() =>
             {
-                engine.scheduler.allow_unlisted()
+                if let Some(scheduler) = engine.scheduler.fast_forward() {
+                    scheduler.allow_grouping();
+                }
             }
             Detail::Pages => engine.scheduler.report_pages(),
             _ => {}

@@ -91,10 +91,10 @@ impl Sampler<'_> {
         Sample { tokens, ends }
     }
 
-    /// Sends tokens to so many [unlisted](crate::Unlisted) requests. Their previous ones came at
+    /// Sends tokens to so many [grouped](crate::fast_forward::GroupedDecodes) requests. Their previous ones came at
     /// `last_token`, or else in the latest result that had any.
     #[inline]
-    pub fn sample_unlisted(&mut self, requests: u32, last_token: Option<Nanos>) {
+    pub(crate) fn sample_unlisted(&mut self, requests: u32, last_token: Option<Nanos>) {
         match last_token {
             Some(time) if requests > 0 => {
                 self.any = true;

@@ -9,6 +9,7 @@ pub use block::{BlockCache, BlockCacheConfig, Reservation};
 pub(crate) use host::HostTier;
 pub use radix::{Branch, Eviction, NodeId, RadixCache, RadixCacheConfig};
 
+use crate::fast_forward::FastForwardCache;
 use crate::{Path, SchedulerOutput, Sequence, Slot};
 
 /// The pages that an operation needs are not free.
@@ -51,10 +52,6 @@ pub trait KvCache {
 
     /// Learns the text of a new request.
     fn add(&mut self, slot: Slot, path: &Path);
-
-    /// Learns that no other request has its tokens `from` there on. That may save work, and must
-    /// decide nothing.
-    fn note_private(&mut self, slot: Slot, from: u32) {}
 
     /// How many leading tokens of a waiting request are cached. At least one token is left out.
     fn lookup(&mut self, sequence: &Sequence) -> u32;
@@ -99,18 +96,9 @@ pub trait KvCache {
     /// That dummy's step is over.
     fn release_dummy(&mut self) {}
 
-    /// A number of decode steps that `requests` can surely take.
-    fn decodes_that_fit(&self, requests: u32) -> u32;
-
-    /// Whether decoding also frees pages. If not, they may be taken in any order with the same effect.
-    fn frees_while_decoding(&self) -> bool {
-        false
-    }
-
-    /// Whether a decoding request's pages may be set aside for it, and handed over only later. That
-    /// needs one table, which grows by a page at [`Due::grow`] and at each page size after that.
-    fn can_defer_growth(&self) -> bool {
-        false
+    /// Its side of [fast-forwarding](crate::fast_forward). Without one, no step is skipped.
+    fn fast_forward(&mut self) -> Option<&mut dyn FastForwardCache> {
+        None
     }
 
     /// Asks for page ids. A cache in which they decide nothing need not keep them before this.
@@ -156,10 +144,6 @@ impl KvCache for NoCache {
     }
 
     fn release(&mut self, _: &Sequence) {}
-
-    fn decodes_that_fit(&self, _: u32) -> u32 {
-        0
-    }
 }
 
 /// The entry of a table kept by slot, which grows to hold it.

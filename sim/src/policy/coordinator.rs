@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use crate::fast_forward::FastForwardCoordinator;
 use crate::{Nanos, Sequence, Slot};
 
 /// Gives requests to ranks, and may hold back every rank's context requests.
@@ -25,13 +26,10 @@ pub trait Coordinator {
         now
     }
 
-    /// Like [`Policy::repeats`](crate::Policy::repeats).
-    fn repeats(&self) -> u32 {
-        0
+    /// Its side of [fast-forwarding](crate::fast_forward). Without one, no step is skipped.
+    fn fast_forward(&mut self) -> Option<&mut dyn FastForwardCoordinator> {
+        None
     }
-
-    /// Like [`Policy::skip`](crate::Policy::skip).
-    fn skip(&mut self, passes: u32) {}
 }
 
 /// The size of the batch that a rank would run.
@@ -104,7 +102,10 @@ impl Coordinator for FewestRequests {
         }
     }
 
-    fn repeats(&self) -> u32 {
-        u32::MAX
+    #[inline]
+    fn fast_forward(&mut self) -> Option<&mut dyn FastForwardCoordinator> {
+        Some(self)
     }
 }
+
+impl FastForwardCoordinator for FewestRequests {}

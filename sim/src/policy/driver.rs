@@ -2,16 +2,17 @@
 
 use std::collections::VecDeque;
 
-use super::cruise::Cruise;
 use super::rank::{Rank, Roster};
 use super::step::Rules;
 use super::{
     Coordinator, FewestRequests, Policy, Proposal, RankLoad, Routing, Sequence, Status, Step,
 };
+use crate::fast_forward::FastForwardScheduler;
+use crate::fast_forward::group::Cruise;
 use crate::kv::{BlockCache, HostTier, KvCache};
 use crate::scheduler::Fate;
 use crate::{
-    Credit, EngineFacts, Load, Nanos, NewRequest, Offloading, PagesAside, Pass, Path, Rejection,
+    CatchUp, EngineFacts, Load, Nanos, NewRequest, Offloading, PagesAside, Pass, Path, Rejection,
     Sampler, Scheduler, SchedulerOutput, Slot,
 };
 
@@ -95,8 +96,9 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             let (sequence, rank) = (&mut self.sequences[slot.index()], &mut self.ranks[index]);
             sequence.rank = Some(index as u16);
             rank.cache.add(slot, &self.paths[slot.index()]);
-            rank.cache
-                .note_private(slot, self.fates[slot.index()].shared_tokens);
+            if let Some(cache) = rank.cache.fast_forward() {
+                cache.note_private(slot, self.fates[slot.index()].shared_tokens);
+            }
             rank.cruise.add(slot, self.fates[slot.index()]);
             rank.policy.add(sequence);
             rank.roster
@@ -283,7 +285,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         let ranks = self.ranks.iter_mut().zip(&mut self.loads);
         for (number, ((rank, load), output)) in (0..).zip(ranks.zip(outputs)) {
             sampler.set_rank(number);
-            rank.cruise.sample(output.unlisted.requests, sampler);
+            rank.cruise.sample(output.grouped.requests, sampler);
             while let Some(entry) = rank.cruise.landed.pop() {
                 rank.update(
                     &[entry],
@@ -352,37 +354,53 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
         self.ranks[aside.rank as usize].cache.give_back(aside.pages);
     }
 
-    fn allow_unlisted(&mut self) {
-        let willing = |rank: &&mut Rank<P, C>| {
-            rank.policy.lets_decodes_cruise() && rank.cache.can_defer_growth() && !rank.pins()
-        };
-        self.ranks
-            .iter_mut()
-            .filter(willing)
-            .for_each(|rank| rank.cruise.allow());
+    fn fast_forward(&mut self) -> Option<&mut dyn FastForwardScheduler> {
+        Some(self)
+    }
+}
+
+impl<P: Policy<C>, C: KvCache, K: Coordinator> FastForwardScheduler for PolicyScheduler<P, C, K> {
+    fn allow_grouping(&mut self) {
+        for rank in &mut self.ranks {
+            let opt_in = rank.policy.fast_forward().unwrap_or_default();
+            let can_defer = rank
+                .cache
+                .fast_forward()
+                .is_some_and(|cache| cache.can_defer_growth());
+            if opt_in.groups_decodes && can_defer && !rank.pins() {
+                rank.cruise.allow();
+            }
+        }
     }
 
-    fn take_credit(&mut self, slot: Slot) -> Option<Credit> {
+    fn ungroup(&mut self, slot: Slot) -> Option<CatchUp> {
         let Rank { cruise, cache, .. } =
             &mut self.ranks[usize::from(self.sequences[slot.index()].rank?)];
         cruise.land(slot, &mut self.sequences, cache);
         cruise.credits.pop()
     }
 
-    fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
+    fn repeats(&mut self, outputs: &[SchedulerOutput]) -> u32 {
         // A request that has ended may leave a place for one that has no rank yet.
         let any_ended = || self.ranks.iter().any(|rank| !rank.finished.is_empty());
         if self.rules.drafts > 0 || (!self.queue.is_empty() && any_ended()) {
             return 0;
         }
-        let ranks = self.ranks.iter().zip(&self.loads).zip(outputs);
+        let ranks = self.ranks.iter_mut().zip(&self.loads).zip(outputs);
         let repeats =
             ranks.map(|((rank, &load), output)| rank.repeats(output, load, &self.sequences));
-        repeats.fold(self.coordinator.repeats(), u32::min)
+        repeats.fold(
+            self.coordinator
+                .fast_forward()
+                .map_or(0, |coordinator| coordinator.repeats()),
+            u32::min,
+        )
     }
 
     fn skip(&mut self, outputs: &mut [SchedulerOutput], passes: u32) {
-        self.coordinator.skip(passes);
+        if let Some(coordinator) = self.coordinator.fast_forward() {
+            coordinator.skip(passes);
+        }
         for (index, output) in outputs.iter_mut().enumerate() {
             self.ranks[index].skip(output, passes, &mut self.sequences);
             output.load = self.load(index);

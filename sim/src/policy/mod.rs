@@ -4,18 +4,17 @@
 //! through the operations of [`Step`].
 
 mod coordinator;
-mod cruise;
-mod decodes;
 mod driver;
 mod rank;
 mod sequence;
-mod step;
+pub(crate) mod step;
 
 pub use coordinator::{Coordinator, FewestRequests, Proposal, RankLoad, Routing};
 pub use driver::PolicyScheduler;
 pub use sequence::{Sequence, Status};
 pub use step::{Hit, Step};
 
+use crate::fast_forward::OptIn;
 use crate::kv::{BlockCache, KvCache};
 use crate::{Rejection, Slot};
 
@@ -60,25 +59,13 @@ pub trait Policy<C: KvCache = BlockCache> {
         0
     }
 
-    /// Whether [`repeats`](Self::repeats) still holds, for the rest of the batch, when requests have
-    /// ended since and it has no others.
-    fn repeats_past_ends(&self) -> bool {
-        false
-    }
-
     /// Moves its own counters as that many repeats would, just before the pages of the listed
-    /// `batch` are taken. Cruising requests have taken those of all repeats but the last.
+    /// `batch` are taken.
     fn skip(&mut self, passes: u32, batch: &mut dyn Iterator<Item = &Sequence>, cache: &mut C) {}
 
-    /// Opts into cruising, which spares the requests that only decode a visit in each step. The
-    /// policy must schedule them with [`Step::schedule_decodes`], and count the batch with
-    /// [`requests`](crate::SchedulerOutput::requests).
-    ///
-    /// A cruising request looks like one that is about to make a plain decode, but its progress and
-    /// its page table lag. [`Step::progress`], [`Step::cruising_pages`] and [`Step::land_all`] make
-    /// up for that.
-    fn lets_decodes_cruise(&self) -> bool {
-        false
+    /// Asks for more [fast-forwarding](crate::fast_forward) than `repeats` gives. Few policies need it.
+    fn fast_forward(&self) -> Option<OptIn> {
+        None
     }
 
     /// Whether a request that is preempted while in a batch in flight loses that batch's token.

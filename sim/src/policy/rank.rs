@@ -1,8 +1,8 @@
 //! One rank of a [`PolicyScheduler`](super::PolicyScheduler): its results, and the steps that it skips.
 
-use super::cruise::Cruise;
 use super::step::Rules;
 use super::{Policy, RankLoad, Sequence, Status};
+use crate::fast_forward::group::Cruise;
 use crate::kv::{HostTier, KvCache};
 use crate::{
     Offloading, Outcome, Path, Phase, RequestId, Sampler, Scheduled, SchedulerOutput, Slot,
@@ -108,22 +108,37 @@ impl<P: Policy<C>, C: KvCache> Rank<P, C> {
 
     /// How many more passes would repeat `output`.
     #[inline]
-    pub fn repeats(&self, output: &SchedulerOutput, load: RankLoad, sequences: &[Sequence]) -> u32 {
+    pub fn repeats(
+        &mut self,
+        output: &SchedulerOutput,
+        load: RankLoad,
+        sequences: &[Sequence],
+    ) -> u32 {
+        let Some(cache) = self.cache.fast_forward() else {
+            return 0;
+        };
+        let fit = cache.decodes_that_fit(output.requests() as u32);
         // No policy can know when a waiting request is helped by the host tier or by freed pages.
-        let may_be_helped = self.host.is_some() || self.cache.frees_while_decoding();
+        let may_be_helped = self.host.is_some() || cache.frees_while_decoding();
         if (may_be_helped && load.requests > load.running) || self.pins() {
             return 0;
         }
         if !self.finished.is_empty() {
             let is_open = |entry: &&Scheduled| sequences[entry.slot.index()].status.is_running();
             let rest =
-                output.unlisted.requests + output.scheduled.iter().filter(is_open).count() as u32;
-            if rest == 0 || rest < load.requests || !self.policy.repeats_past_ends() {
+                output.grouped.requests + output.scheduled.iter().filter(is_open).count() as u32;
+            if rest == 0
+                || rest < load.requests
+                || !self
+                    .policy
+                    .fast_forward()
+                    .unwrap_or_default()
+                    .repeats_past_ends
+            {
                 return 0;
             }
         }
-        let fit = self.cache.decodes_that_fit(output.requests() as u32);
-        let cruising = self.cruise.repeats(load.running > output.unlisted.requests);
+        let cruising = self.cruise.repeats(load.running > output.grouped.requests);
         self.policy.repeats(&self.cache).min(fit).min(cruising)
     }
 
@@ -147,7 +162,10 @@ impl<P: Policy<C>, C: KvCache> Rank<P, C> {
         cruise.repeat(1, cache);
         // Pages that are freed on the way join the eviction queue, whose order matters.
         let slots = || output.scheduled.iter().map(|entry| entry.slot.index());
-        if cache.frees_while_decoding() {
+        if cache
+            .fast_forward()
+            .is_some_and(|cache| cache.frees_while_decoding())
+        {
             (0..passes).for_each(|_| slots().for_each(|slot| sequences[slot].repeat(1, cache)));
         } else {
             slots().for_each(|slot| sequences[slot].repeat(passes, cache));

@@ -65,24 +65,24 @@ pub struct Sequence {
     pub ttft_target: Nanos,
     /// The time per output token that it should meet, or [`Nanos::NEVER`].
     pub tpot_target: Nanos,
-    pub(super) epoch: u8,
+    pub(crate) epoch: u8,
     /// Its rank, once it has one.
-    pub(super) rank: Option<u16>,
+    pub(crate) rank: Option<u16>,
     /// The pass that last scheduled it.
-    pub(super) pass: u32,
-    pub(super) due: Due,
+    pub(crate) pass: u32,
+    pub(crate) due: Due,
     /// The output tokens at which it ends by length, context limit aside.
     output_limit: u32,
     /// The tokens at which it ends by length.
-    pub(super) limit: u32,
+    pub(crate) limit: u32,
     /// The leading tokens whose KV a prefill replica has sent, until it is admitted.
-    pub(super) received: u32,
+    pub(crate) received: u32,
     /// How often its drafts have been verified, or 0 if not since its admission.
-    pub(super) verified: u32,
+    pub(crate) verified: u32,
 }
 
 impl Sequence {
-    pub(super) fn new(request: &NewRequest<'_>, order: u32, max_model_len: u32) -> Self {
+    pub(crate) fn new(request: &NewRequest<'_>, order: u32, max_model_len: u32) -> Self {
         Self {
             id: request.id,
             slot: request.slot,
@@ -138,7 +138,7 @@ impl Sequence {
 
     /// Asks the cache for what its next `tokens` need, if the cache wants to hear of them.
     #[inline(always)]
-    pub(super) fn grow(&mut self, tokens: u32, cache: &mut impl KvCache) -> Result<(), NoRoom> {
+    pub(crate) fn grow(&mut self, tokens: u32, cache: &mut impl KvCache) -> Result<(), NoRoom> {
         let end = self.computed + tokens;
         if (end >= self.due.grow) | (end.min(self.tokens()) >= self.due.publish) {
             self.due = cache.grow(self, tokens)?;
@@ -148,7 +148,7 @@ impl Sequence {
 
     /// Books its next `tokens` in pass `number`, and returns its entry in the batch.
     #[inline(always)]
-    pub(super) fn run(
+    pub(crate) fn run(
         &mut self,
         tokens: u32,
         phase: Phase,
@@ -162,7 +162,7 @@ impl Sequence {
 
     /// The same, given the `drafts` among the tokens, or `None` if they end short of the last known.
     #[inline(always)]
-    pub(super) fn book(
+    pub(crate) fn book(
         &mut self,
         tokens: u32,
         drafts: Option<u8>,
@@ -200,7 +200,7 @@ impl Sequence {
 
     /// Tells the cache of the tokens that a result has confirmed, if it wants to hear of them.
     #[inline(always)]
-    pub(super) fn confirm(&mut self, cache: &mut impl KvCache) {
+    pub(crate) fn confirm(&mut self, cache: &mut impl KvCache) {
         if self.computed - self.in_flight >= self.due.publish {
             self.due = cache.confirm(self);
         }
@@ -208,7 +208,7 @@ impl Sequence {
 
     /// Whether all that it has to do is decode one token and its drafts, short of its limit.
     #[inline]
-    pub(super) fn is_plain_decode(&self, rules: Rules) -> bool {
+    pub(crate) fn is_plain_decode(&self, rules: Rules) -> bool {
         self.computed + 1 == self.tokens() + self.promised
             && self.computed + rules.decode_tokens() < self.limit
             && self.status == Status::Decoding
@@ -217,7 +217,7 @@ impl Sequence {
 
     /// Makes it ready for a plain decode at `position`, with the one before perhaps `in_flight`.
     #[inline]
-    pub(super) fn move_to(&mut self, position: u32, in_flight: bool, rules: Rules) {
+    pub(crate) fn move_to(&mut self, position: u32, in_flight: bool, rules: Rules) {
         let in_flight = u32::from(in_flight) * rules.decode_tokens();
         (self.computed, self.in_flight, self.promised) = (position, in_flight, in_flight);
         self.generated = position - in_flight + 1 - self.prompt_len;
@@ -225,7 +225,7 @@ impl Sequence {
 
     /// Moves on by `passes` plain decodes and as many results. Their pages must be free.
     #[inline(always)]
-    pub(super) fn repeat(&mut self, passes: u32, cache: &mut impl KvCache) {
+    pub(crate) fn repeat(&mut self, passes: u32, cache: &mut impl KvCache) {
         // The cache sees the last one as it would have: with all the others applied.
         (self.computed, self.generated) = (self.computed + passes - 1, self.generated + passes - 1);
         self.grow(1, cache).expect("the pages were counted");
@@ -233,7 +233,7 @@ impl Sequence {
     }
 
     /// Forgets its KV, so that results in flight are seen to be out of date.
-    pub(super) fn reset(&mut self, status: Status) {
+    pub(crate) fn reset(&mut self, status: Status) {
         (self.computed, self.in_flight, self.promised, self.drafts) = (0, 0, 0, 0);
         (self.status, self.epoch, self.verified) = (status, self.epoch.wrapping_add(1), 0);
     }

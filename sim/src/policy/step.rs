@@ -2,9 +2,9 @@
 
 use std::ops::Index;
 
-use super::cruise::Cruise;
 use super::{RankLoad, Sequence, Status};
-use crate::kv::{BlockCache, Due, HostTier, KvCache, NoRoom};
+use crate::fast_forward::group::Cruise;
+use crate::kv::{BlockCache, Due, HostTier, KvCache, NoRoom, RadixCache};
 use crate::{
     EngineFacts, Fault, Invariant, KvCopy, Nanos, Outcome, Pass, Path, Phase, Scheduled,
     SchedulerOutput, Slot,
@@ -12,7 +12,7 @@ use crate::{
 
 /// The facts of an engine that progress depends on.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Rules {
+pub(crate) struct Rules {
     pub overlap: bool,
     pub max_model_len: u32,
     pub drafts: u8,
@@ -49,18 +49,18 @@ pub struct Hit {
 /// Index it with a [`Slot`] to read a request's [`Sequence`].
 #[derive(Debug)]
 pub struct Step<'a, C = BlockCache> {
-    pub(super) sequences: &'a mut [Sequence],
-    pub(super) cache: &'a mut C,
-    pub(super) host: Option<&'a mut HostTier>,
-    pub(super) paths: &'a [Path],
-    pub(super) cruise: &'a mut Cruise,
-    pub(super) load: &'a mut RankLoad,
-    pub(super) output: &'a mut SchedulerOutput,
-    pub(super) pass: &'a mut Pass,
-    pub(super) rules: Rules,
+    pub(crate) sequences: &'a mut [Sequence],
+    pub(crate) cache: &'a mut C,
+    pub(crate) host: Option<&'a mut HostTier>,
+    pub(crate) paths: &'a [Path],
+    pub(crate) cruise: &'a mut Cruise,
+    pub(crate) load: &'a mut RankLoad,
+    pub(crate) output: &'a mut SchedulerOutput,
+    pub(crate) pass: &'a mut Pass,
+    pub(crate) rules: Rules,
 
-    pub(super) number: u32,
-    pub(super) context_allowed: bool,
+    pub(crate) number: u32,
+    pub(crate) context_allowed: bool,
 }
 
 impl<C> Index<Slot> for Step<'_, C> {
@@ -91,11 +91,6 @@ impl<C: KvCache> Step<'_, C> {
     /// A request and the cache together, for the operations of one kind of cache.
     pub fn with_cache(&mut self, slot: Slot) -> (&Sequence, &mut C) {
         (&self.sequences[slot.index()], self.cache)
-    }
-
-    /// The rank's KV cache, for the operations of one kind of cache.
-    pub fn cache_mut(&mut self) -> &mut C {
-        self.cache
     }
 
     /// The rank's unfinished requests.
@@ -294,7 +289,7 @@ impl<C: KvCache> Step<'_, C> {
 
     /// Writes the pages that the finished batch fills to a host tier that pins them.
     #[inline]
-    pub(super) fn pin_offloads(&mut self) {
+    pub(crate) fn pin_offloads(&mut self) {
         if let Some(host) = self.host.as_mut().filter(|host| host.pins()) {
             let pin = |entry: &Scheduled| host.pin(entry, &self.paths[entry.slot.index()]);
             let scanned = self
@@ -351,9 +346,22 @@ impl<C: KvCache> Step<'_, C> {
     }
 }
 
+impl Step<'_, RadixCache> {
+    /// See [`RadixCache::set_lock`].
+    pub fn set_lock(&mut self, slot: Slot, locked: bool) {
+        self.cache.set_lock(slot, locked);
+    }
+
+    /// See [`RadixCache::make_room`].
+    #[inline]
+    pub fn make_room(&mut self, tokens: u32) {
+        self.cache.make_room(tokens);
+    }
+}
+
 impl RankLoad {
     /// Ends one of the rank's requests, and releases its pages.
-    pub(super) fn end(&mut self, sequence: &mut Sequence, cache: &mut impl KvCache) {
+    pub(crate) fn end(&mut self, sequence: &mut Sequence, cache: &mut impl KvCache) {
         if sequence.status.is_running() {
             cache.retire(sequence);
             self.running -= 1;

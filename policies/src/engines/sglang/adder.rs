@@ -1,5 +1,6 @@
 //! SGLang's `PrefillAdder`: the budgets of one prefill batch.
 
+use dryserve_sim::fast_forward::FastForwardStep;
 use dryserve_sim::kv::{KvCache, RadixCache};
 use dryserve_sim::{Sequence, Slot, Step};
 use rustc_hash::{FxBuildHasher, FxHashSet};

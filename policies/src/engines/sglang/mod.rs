@@ -7,6 +7,7 @@ mod rules;
 mod scheduler;
 
 use dryserve_sim::check::Promise;
+use dryserve_sim::fast_forward::FastForwardCoordinator;
 use dryserve_sim::kv::{Eviction, RadixCache, RadixCacheConfig};
 use dryserve_sim::{Coordinator, EngineFacts, PolicyScheduler, Routing, Runtime, Version};
 use order::Order;
@@ -277,7 +278,9 @@ impl Coordinator for RoundRobinRanks {
         }
     }
 
-    fn repeats(&self) -> u32 {
-        u32::MAX
+    fn fast_forward(&mut self) -> Option<&mut dyn FastForwardCoordinator> {
+        Some(self)
     }
 }
+
+impl FastForwardCoordinator for RoundRobinRanks {}

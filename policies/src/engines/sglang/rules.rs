@@ -1,7 +1,7 @@
 //! SGLang's settings, and what differs between its releases.
 
 use dryserve_sim::kv::{Eviction, RadixCache};
-use dryserve_sim::{Sequence, Version};
+use dryserve_sim::{Sequence, Step, Version};
 
 use super::order::Order;
 
@@ -64,12 +64,13 @@ impl Rules {
     }
 
     /// Earlier releases evict all of `tokens`, not just the shortfall.
-    pub fn make_room(&self, cache: &mut RadixCache, tokens: u32) {
-        if cache.free_tokens() < tokens {
-            cache.make_room(if self.is_1_0() {
+    pub fn make_room(&self, step: &mut Step<'_, RadixCache>, tokens: u32) {
+        let free_tokens = step.cache().free_tokens();
+        if free_tokens < tokens {
+            step.make_room(if self.is_1_0() {
                 tokens
             } else {
-                tokens.saturating_add(cache.free_tokens())
+                tokens.saturating_add(free_tokens)
             });
         }
     }

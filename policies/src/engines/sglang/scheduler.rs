@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
+use dryserve_sim::fast_forward::{FastForwardStep, OptIn};
 use dryserve_sim::kv::{KvCache, RadixCache};
 use dryserve_sim::{
     Outcome, Policy, Rejection, Sequence, Slot, Status, Step, Version, remove_slot,
@@ -142,12 +143,11 @@ impl Policy<RadixCache> for Scheduler {
         }
     }
 
-    fn repeats_past_ends(&self) -> bool {
-        self.rules.is_1_0()
-    }
-
-    fn lets_decodes_cruise(&self) -> bool {
-        true
+    fn fast_forward(&self) -> Option<OptIn> {
+        Some(OptIn {
+            repeats_past_ends: self.rules.is_1_0(),
+            groups_decodes: true,
+        })
     }
 
     fn discards_preempted_output(&self) -> bool {
@@ -238,7 +238,7 @@ impl Scheduler {
             0
         };
         rules.make_room(
-            step.cache_mut(),
+            step,
             batch.iter().map(|(_, tokens)| tokens).sum::<u32>() + spare_pages,
         );
         for &(slot, tokens) in &batch {
@@ -282,10 +282,10 @@ impl Scheduler {
             let hit = step.lookup(slot);
             let tokens = step[slot].tokens() - hit.cached - hit.copied;
             self.attempted[slot.index()] = tokens;
-            step.cache_mut().set_lock(slot, true);
+            step.set_lock(slot, true);
             let verdict = adder.add(slot, tokens, hit.copied, &self.running, step);
             if matches!(verdict, Verdict::NoRoom | Verdict::NoBudget) {
-                step.cache_mut().set_lock(slot, false);
+                step.set_lock(slot, false);
                 self.full |= verdict == Verdict::NoRoom;
                 break;
             }
@@ -357,7 +357,7 @@ impl Scheduler {
             self.settled = (quiet && (self.full || self.waiting.is_empty()))
                 .then_some(self.running.len() as u32);
         } else if (any_left && self.rules.is_1_0())
-            || step.cache().pages_aside() > step.cruising_pages()
+            || step.cache().pages_aside() > step.grouped_pages()
         {
             // Pages are about to come back.
             return;
@@ -386,15 +386,13 @@ impl Scheduler {
             sequence.computed + sequence.pending() > self.rules.round_up(sequence.computed)
         };
         let tokens = self.running.iter().filter(at_boundary).count() as u32 * self.rules.page_size;
-        self.rules.make_room(step.cache_mut(), tokens);
+        self.rules.make_room(step, tokens);
         step.cache().free_tokens() >= tokens
     }
 
     fn allocate_decodes(&self, step: &mut Step<'_, RadixCache>) {
-        self.rules.make_room(
-            step.cache_mut(),
-            self.running.len() as u32 * self.rules.page_size,
-        );
+        self.rules
+            .make_room(step, self.running.len() as u32 * self.rules.page_size);
         let plain = step.schedule_decodes(&self.running);
         for &slot in &self.running[plain..] {
             if step[slot].pending() > 0 {
@@ -411,7 +409,7 @@ impl Scheduler {
 
     /// Sends the requests with least output back to the queue until the decode step fits.
     fn retract(&mut self, step: &mut Step<'_, RadixCache>) {
-        step.land_all();
+        step.ungroup_all();
         self.running
             .sort_by_key(|&slot| (Reverse(step[slot].generated), step[slot].prompt_len));
         while let Some(victim) = self.running.pop() {
@@ -422,7 +420,7 @@ impl Scheduler {
             step.preempt(victim);
             self.enqueue(victim);
             self.rules
-                .make_room(step.cache_mut(), self.running.len() as u32 * RETRACT_STEPS);
+                .make_room(step, self.running.len() as u32 * RETRACT_STEPS);
             if self.decode_fits(step) {
                 break;
             }
@@ -442,7 +440,7 @@ impl Scheduler {
     /// Gives up on a request that the pool cannot hold after all.
     fn abort(&mut self, slot: Slot, step: &mut Step<'_, RadixCache>) {
         if step[slot].status == Status::New || step[slot].status == Status::Preempted {
-            step.cache_mut().set_lock(slot, false);
+            step.set_lock(slot, false);
         }
         self.chunked.take_if(|chunked| *chunked == slot);
         step.drop_request(slot, Outcome::Dropped);

@@ -1,5 +1,6 @@
 //! The capacity scheduler: which active requests fit in the KV pool.
 
+use dryserve_sim::fast_forward::FastForwardStep;
 use dryserve_sim::kv::{BlockCache, KvCache};
 use dryserve_sim::{SegmentId, Sequence, Slot, Status, Step};
 use rustc_hash::FxHashSet;
@@ -71,7 +72,7 @@ impl Capacity {
             .iter()
             .map(|&slot| to_completion(step, slot))
             .sum();
-        let mut available = i64::from(step.cache().free_pages() + step.cruising_pages()) - reserved;
+        let mut available = i64::from(step.cache().free_pages() + step.grouped_pages()) - reserved;
         let contexts = std::mem::take(&mut self.contexts);
         for &slot in contexts.iter().chain(backlog) {
             let Some(shared) = self.shared_blocks(rules, slot, step) else {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use dryserve_sim::fast_forward::FastForwardCoordinator;
 use dryserve_sim::{Coordinator, Nanos, Proposal, RankLoad, Routing};
 
 #[derive(Debug, Clone, Copy)]
@@ -152,6 +153,12 @@ impl Coordinator for Executor {
         self.fetch_deadline.unwrap_or(now)
     }
 
+    fn fast_forward(&mut self) -> Option<&mut dyn FastForwardCoordinator> {
+        Some(self)
+    }
+}
+
+impl FastForwardCoordinator for Executor {
     fn repeats(&self) -> u32 {
         if self.rules.fetch_wait == Nanos::ZERO {
             u32::MAX

@@ -1,5 +1,6 @@
 //! One rank's iteration: propose a batch, and allocate it once the executor has had its say.
 
+use dryserve_sim::fast_forward::OptIn;
 use dryserve_sim::kv::BlockCache;
 use dryserve_sim::{
     Outcome, Policy, Proposal, Rejection, Sequence, Slot, Status, Step, remove_slot,
@@ -150,13 +151,12 @@ impl Policy for Rank {
         if self.settled { u32::MAX } else { 0 }
     }
 
-    fn repeats_past_ends(&self) -> bool {
-        true
-    }
-
-    fn lets_decodes_cruise(&self) -> bool {
-        // That policy looks at the table of each request in each iteration.
-        self.rules.capacity != CapacityPolicy::MaxUtilization
+    fn fast_forward(&self) -> Option<OptIn> {
+        Some(OptIn {
+            repeats_past_ends: true,
+            // That policy looks at the table of each request in each iteration.
+            groups_decodes: self.rules.capacity != CapacityPolicy::MaxUtilization,
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! The two passes of vLLM's `schedule()`, which eSurge shares.
 
+use dryserve_sim::fast_forward::{FastForwardStep, OptIn};
 use dryserve_sim::kv::{BlockCache, KvCache};
 use dryserve_sim::{EngineFacts, Policy, Sequence, Slot, Status, Step, remove_slot};
 
@@ -118,12 +119,11 @@ impl Policy for Scheduler {
         if self.settled { u32::MAX } else { 0 }
     }
 
-    fn repeats_past_ends(&self) -> bool {
-        true
-    }
-
-    fn lets_decodes_cruise(&self) -> bool {
-        true
+    fn fast_forward(&self) -> Option<OptIn> {
+        Some(OptIn {
+            repeats_past_ends: true,
+            groups_decodes: true,
+        })
     }
 }
 

@@ -9,6 +9,7 @@ use store::{Span, Store, Table};
 
 use super::pool::{NULL_PAGE, split_ids};
 use super::{Due, KvCache, NoRoom, entry};
+use crate::fast_forward::FastForwardCache;
 use crate::{PageId, Path, SchedulerOutput, Sequence, Slot};
 
 /// What the cache keeps for one request.
@@ -194,12 +195,6 @@ impl KvCache for BlockCache {
             .resize_with(self.config.groups.len(), Table::default);
     }
 
-    fn note_private(&mut self, slot: Slot, from: u32) {
-        if !self.store.pool.is_tracked() {
-            self.holdings[slot.index()].shared = self.config.keyed_blocks(from);
-        }
-    }
-
     fn lookup(&mut self, sequence: &Sequence) -> u32 {
         self.find_hit(sequence);
         self.hit_blocks * self.config.page_size
@@ -358,22 +353,9 @@ impl KvCache for BlockCache {
         self.dummies -= pages;
     }
 
-    fn decodes_that_fit(&self, requests: u32) -> u32 {
-        let rounds = self
-            .store
-            .free()
-            .checked_div(requests * self.config.groups.len() as u32);
-        rounds.map_or(u32::MAX, |rounds| {
-            rounds.saturating_mul(self.config.page_size)
-        })
-    }
-
-    fn frees_while_decoding(&self) -> bool {
-        self.has_windows
-    }
-
-    fn can_defer_growth(&self) -> bool {
-        self.config.groups == [None]
+    #[inline]
+    fn fast_forward(&mut self) -> Option<&mut dyn FastForwardCache> {
+        Some(self)
     }
 
     fn track_pages(&mut self) {
@@ -411,5 +393,31 @@ impl KvCache for BlockCache {
                         })
                     }),
             );
+    }
+}
+
+impl FastForwardCache for BlockCache {
+    fn decodes_that_fit(&self, requests: u32) -> u32 {
+        let rounds = self
+            .store
+            .free()
+            .checked_div(requests * self.config.groups.len() as u32);
+        rounds.map_or(u32::MAX, |rounds| {
+            rounds.saturating_mul(self.config.page_size)
+        })
+    }
+
+    fn frees_while_decoding(&self) -> bool {
+        self.has_windows
+    }
+
+    fn can_defer_growth(&self) -> bool {
+        self.config.groups == [None]
+    }
+
+    fn note_private(&mut self, slot: Slot, from: u32) {
+        if !self.store.pool.is_tracked() {
+            self.holdings[slot.index()].shared = self.config.keyed_blocks(from);
+        }
     }
 }

@@ -7,6 +7,7 @@ pub use tree::{Eviction, NodeId};
 
 use super::pool::{PagePool, ids_at, split_ids};
 use super::{Due, KvCache, NoRoom, entry};
+use crate::fast_forward::FastForwardCache;
 use crate::{PageId, Path, Remap, SchedulerOutput, Sequence, Slot};
 
 /// The settings of a [`RadixCache`].
@@ -325,14 +326,9 @@ impl KvCache for RadixCache {
         self.aside.0
     }
 
-    fn decodes_that_fit(&self, requests: u32) -> u32 {
-        self.free_pages()
-            .checked_div(requests)
-            .map_or(u32::MAX, |rounds| rounds * self.config.page_size)
-    }
-
-    fn can_defer_growth(&self) -> bool {
-        true
+    #[inline]
+    fn fast_forward(&mut self) -> Option<&mut dyn FastForwardCache> {
+        Some(self)
     }
 
     fn track_pages(&mut self) {
@@ -361,5 +357,17 @@ impl KvCache for RadixCache {
         output
             .num_common_prefix_pages
             .push(common / self.config.page_size);
+    }
+}
+
+impl FastForwardCache for RadixCache {
+    fn decodes_that_fit(&self, requests: u32) -> u32 {
+        self.free_pages()
+            .checked_div(requests)
+            .map_or(u32::MAX, |rounds| rounds * self.config.page_size)
+    }
+
+    fn can_defer_growth(&self) -> bool {
+        true
     }
 }

@@ -1,9 +1,9 @@
 //! Scheduling many decodes at once, listed or [cruising](super::cruise).
 
-use super::step::Rules;
-use super::{Sequence, Status, Step};
 use crate::kv::KvCache;
+use crate::policy::step::Rules;
 use crate::{Phase, Slot};
+use crate::{Sequence, Status, Step};
 
 impl<C: KvCache> Step<'_, C> {
     /// Like calling `schedule(slot, 1)` on each of `slots`, but faster. It may stop at any,
@@ -16,33 +16,52 @@ impl<C: KvCache> Step<'_, C> {
             self.schedule_decodes_or(slots, |_, _| u32::MAX)
         }
     }
+}
 
-    /// Like [`schedule_decodes`](Self::schedule_decodes), but each gets its drafts too.
+/// The operations of a [`Step`] for a policy that lets its decodes be [grouped](super::OptIn).
+pub trait FastForwardStep {
+    /// Like [`Step::schedule_decodes`], but each request gets its draft tokens too.
     ///
     /// It need not stop at a decoding request that is near its limit or waits for a result.
-    /// `otherwise` gives the tokens of such a one: 0 to pass it over, or more than the others' to
-    /// stop. Returns how many it has dealt with.
+    /// `otherwise` gives the tokens of such a request: 0 to pass it over, or more than a decode's
+    /// to stop there. Returns how many of `slots` it has dealt with.
+    fn schedule_decodes_or(
+        &mut self,
+        slots: &[Slot],
+        otherwise: impl Fn(&Self, Slot) -> u32,
+    ) -> usize;
+
+    /// Like `step[slot]`, but up to date for a grouped request too, until the decodes are scheduled.
+    fn progress(&self, slot: Slot) -> Sequence;
+
+    /// The pages that grouped requests hold and their tables do not show. They count as set aside.
+    fn grouped_pages(&self) -> u32;
+
+    /// Brings every grouped request up to date, and gives those in the batch an entry. None of them
+    /// can end in this batch, so the order of those entries does not matter.
+    fn ungroup_all(&mut self);
+}
+
+impl<C: KvCache> FastForwardStep for Step<'_, C> {
     #[inline]
-    pub fn schedule_decodes_or(
+    fn schedule_decodes_or(
         &mut self,
         slots: &[Slot],
         otherwise: impl Fn(&Self, Slot) -> u32,
     ) -> usize {
-        if self.output.unlisted.requests > 0 {
+        if self.output.grouped.requests > 0 {
             slots.iter().for_each(|&slot| self.land(slot));
         } else if self.cruise.len() > 0 || self.may_start_cruise(slots) {
             match self.cruise_decodes(slots, otherwise) {
                 Some(count) => return count,
-                None => self.land_all(),
+                None => self.ungroup_all(),
             }
         }
         self.list_decodes(slots)
     }
 
-    /// A request's [`Sequence`], for a policy that [lets decodes cruise](crate::Policy::lets_decodes_cruise).
-    /// That of a cruising request is worked out, and holds until the decodes are scheduled.
     #[inline(always)]
-    pub fn progress(&self, slot: Slot) -> Sequence {
+    fn progress(&self, slot: Slot) -> Sequence {
         if self.cruise.has(slot) {
             self.cruise.progress(self[slot])
         } else {
@@ -51,27 +70,28 @@ impl<C: KvCache> Step<'_, C> {
     }
 
     /// The pages that cruising requests hold and their tables do not show. They count as set aside.
-    pub fn cruising_pages(&self) -> u32 {
+    fn grouped_pages(&self) -> u32 {
         self.cruise.pages()
     }
 
     /// Brings all cruising requests up to date, and lists those that are in the batch. None of them
     /// can end in it, so their place is no matter.
     #[cold]
-    pub fn land_all(&mut self) {
+    fn ungroup_all(&mut self) {
         if self.cruise.len() > 0 {
-            self.output.total_num_scheduled_tokens -= self.output.unlisted.tokens();
-            self.output.unlisted = Default::default();
+            self.output.total_num_scheduled_tokens -= self.output.grouped.tokens();
+            self.output.grouped = Default::default();
             let taken_back = self.cruise.land_all(self.sequences, self.cache);
             self.list_decodes(&taken_back);
         }
     }
+}
 
-    /// Makes sure that a request is not cruising.
+impl<C: KvCache> Step<'_, C> {
     #[inline]
-    pub(super) fn land(&mut self, slot: Slot) {
+    pub(crate) fn land(&mut self, slot: Slot) {
         if self.cruise.has(slot) {
-            self.land_all();
+            self.ungroup_all();
         }
     }
 
@@ -118,8 +138,8 @@ impl<C: KvCache> Step<'_, C> {
         if count - others != self.cruise.len() || pages > self.cache.free_pages() {
             return None;
         }
-        self.output.unlisted = self.cruise.run(self.cache);
-        self.output.total_num_scheduled_tokens += self.output.unlisted.tokens();
+        self.output.grouped = self.cruise.run(self.cache);
+        self.output.total_num_scheduled_tokens += self.output.grouped.tokens();
         for index in 0..others {
             if let (slot, tokens @ 1..) = self.cruise.others[index] {
                 self.schedule(slot, tokens).expect("the pages were counted");

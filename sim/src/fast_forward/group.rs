@@ -5,12 +5,12 @@
 //! grow by are set aside together. One *lands*, and is brought up to date, before it can end or when
 //! the policy turns to it. The results are the same as those of the plain loop, to the byte.
 
-use super::Sequence;
-use super::step::Rules;
+use crate::Sequence;
 use crate::acceptance::Acceptance;
 use crate::kv::KvCache;
+use crate::policy::step::Rules;
 use crate::scheduler::Fate;
-use crate::{Credit, EngineFacts, Nanos, Phase, Sampler, Scheduled, Slot, Unlisted};
+use crate::{CatchUp, EngineFacts, GroupedDecodes, Nanos, Phase, Sampler, Scheduled, Slot};
 
 /// The most passes from one tick to the next. After that the members land.
 const LONGEST_PAUSE: u32 = 32;
@@ -65,7 +65,7 @@ pub struct Cruise {
     /// The next tick, its place in the cycle, and, without drafts, what the members amount to in it.
     tick: i64,
     phase: u32,
-    next: Unlisted,
+    next: GroupedDecodes,
     /// The pages that are set aside for the members.
     pages: u32,
     /// The pass in hand, or else the next. Bit n is set if the members ran n passes before it.
@@ -76,7 +76,7 @@ pub struct Cruise {
     /// Entries for those that have landed with a token still in flight.
     pub landed: Vec<Scheduled>,
     /// What those that have landed got on the way.
-    pub credits: Vec<Credit>,
+    pub credits: Vec<CatchUp>,
     /// A buffer for the decodes that a pass lists beside the members.
     pub others: Vec<(Slot, u32)>,
 }
@@ -93,7 +93,7 @@ impl Cruise {
             new_pages: Vec::new(),
             tick: 0,
             phase: 0,
-            next: Unlisted::default(),
+            next: GroupedDecodes::default(),
             pages: 0,
             pass: 1,
             history: 0,
@@ -223,9 +223,9 @@ impl Cruise {
 
     /// Runs the members in this pass, and returns their part of its batch. Their pages must be free.
     #[inline]
-    pub fn run(&mut self, cache: &mut impl KvCache) -> Unlisted {
+    pub fn run(&mut self, cache: &mut impl KvCache) -> GroupedDecodes {
         if self.members.is_empty() {
-            return Unlisted::default();
+            return GroupedDecodes::default();
         }
         self.history |= 1;
         if self.rules.drafts > 0 {
@@ -264,7 +264,7 @@ impl Cruise {
     }
 
     /// A tick in which each member moves on by its own accepted drafts.
-    fn verify(&mut self, cache: &mut impl KvCache) -> Unlisted {
+    fn verify(&mut self, cache: &mut impl KvCache) -> GroupedDecodes {
         let (requests, tokens) = (self.members.len() as u32, self.rules.decode_tokens());
         let (mut kv_tokens, mut longest_kv, mut pages) = (0, 0, 0);
         let (seats, tick, page_size) = (&mut self.seats[..], self.tick, self.page_size);
@@ -278,7 +278,7 @@ impl Cruise {
         }
         cache.set_aside(pages - self.pages);
         (self.pages, self.tick) = (pages, self.tick + 1);
-        Unlisted {
+        GroupedDecodes {
             requests,
             drafts: requests * (tokens - 1),
             longest_kv,
@@ -301,14 +301,14 @@ impl Cruise {
         (self.pass, self.history) = (self.pass.wrapping_add(1), self.history << 1);
     }
 
-    /// Gives the members their tokens from the oldest batch in flight, which has so many `unlisted`.
+    /// Gives the members their tokens from the oldest batch in flight, which has so many `grouped`.
     #[inline]
-    pub fn sample(&mut self, unlisted: u32, sampler: &mut Sampler<'_>) {
+    pub fn sample(&mut self, grouped: u32, sampler: &mut Sampler<'_>) {
         if self.members.is_empty() {
             return;
         }
         if self.ran(1 + u32::from(self.rules.overlap)) {
-            sampler.sample_unlisted(unlisted - self.landed.len() as u32, self.waits_since.take());
+            sampler.sample_unlisted(grouped - self.landed.len() as u32, self.waits_since.take());
         } else {
             self.waits_since.get_or_insert(sampler.previous());
         }
@@ -372,7 +372,7 @@ impl Cruise {
             };
         }
         (self.tick, self.history) = (self.tick - i64::from(ran), self.history & !1);
-        self.next = Unlisted::default();
+        self.next = GroupedDecodes::default();
         members
             .iter()
             .for_each(|slot| self.catch_up(&mut sequences[slot.index()], cache));
@@ -427,7 +427,7 @@ impl Cruise {
         sequence.confirm(cache);
         (sequence.pass, sequence.verified) = (self.pass.wrapping_sub(ago), seat.verified);
         let (generated, verified) = (sequence.generated, seat.verified);
-        self.credits.push(Credit {
+        self.credits.push(CatchUp {
             slot,
             generated,
             verified,

@@ -9,8 +9,9 @@ use dryserve::case::{Case, CaseRequest, Replay};
 use dryserve::check::{Checker, Evidence, Search, strategies};
 use dryserve::policies::routers::RouterKind;
 use dryserve::policies::{EngineOptions, PolicySpec, Resources};
+use dryserve::sim::fast_forward::{CatchUp, FastForwardScheduler};
 use dryserve::sim::{
-    BatchShape, Clock, CostModel, Credit, Detail, Engine, FrontEnd, KvRule, Launch, Load, Nanos,
+    BatchShape, Clock, CostModel, Detail, Engine, FrontEnd, KvRule, Launch, Load, Nanos,
     NewRequest, Observer, PagesAside, Pass, PrefillPool, Rejection, ReplicaLoad, RoundRobin,
     Routed, Router, RunResult, Sampler, Scheduler, SchedulerOutput, Simulation, Slot, StepTime,
 };
@@ -71,8 +72,8 @@ impl Router for InStep {
 #[derive(Default)]
 struct Tally {
     skipped: AtomicU64,
-    unlisted: AtomicU64,
-    unlisted_drafts: AtomicU64,
+    grouped: AtomicU64,
+    grouped_drafts: AtomicU64,
 }
 
 /// Counts the shortcuts that a scheduler takes.
@@ -104,11 +105,11 @@ impl Scheduler for Counted<'_> {
         self.0.schedule(pass, outputs);
         for output in outputs {
             self.1
-                .unlisted
-                .fetch_add(output.unlisted.requests.into(), Ordering::Relaxed);
+                .grouped
+                .fetch_add(output.grouped.requests.into(), Ordering::Relaxed);
             self.1
-                .unlisted_drafts
-                .fetch_add(output.unlisted.drafts.into(), Ordering::Relaxed);
+                .grouped_drafts
+                .fetch_add(output.grouped.drafts.into(), Ordering::Relaxed);
         }
     }
     fn update(&mut self, outputs: &[SchedulerOutput], sampler: &mut Sampler<'_>) {
@@ -126,18 +127,24 @@ impl Scheduler for Counted<'_> {
     fn give_back(&mut self, pages: PagesAside) {
         self.0.give_back(pages);
     }
-    fn allow_unlisted(&mut self) {
-        self.0.allow_unlisted();
+    fn fast_forward(&mut self) -> Option<&mut dyn FastForwardScheduler> {
+        Some(self)
     }
-    fn take_credit(&mut self, slot: Slot) -> Option<Credit> {
-        self.0.take_credit(slot)
+}
+
+impl FastForwardScheduler for Counted<'_> {
+    fn allow_grouping(&mut self) {
+        self.0.fast_forward().unwrap().allow_grouping();
     }
-    fn repeats(&self, outputs: &[SchedulerOutput]) -> u32 {
-        self.0.repeats(outputs)
+    fn ungroup(&mut self, slot: Slot) -> Option<CatchUp> {
+        self.0.fast_forward().unwrap().ungroup(slot)
+    }
+    fn repeats(&mut self, outputs: &[SchedulerOutput]) -> u32 {
+        self.0.fast_forward().unwrap().repeats(outputs)
     }
     fn skip(&mut self, outputs: &mut [SchedulerOutput], passes: u32) {
         self.1.skipped.fetch_add(passes.into(), Ordering::Relaxed);
-        self.0.skip(outputs, passes);
+        self.0.fast_forward().unwrap().skip(outputs, passes);
     }
 }
 
@@ -336,11 +343,11 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
         outcome.unwrap_or_else(|failure| panic!("{name}: {failure}"));
         assert!(tally.skipped.into_inner() > 1000, "{name} hardly skipped");
         assert!(
-            name == "sjf" || tally.unlisted.into_inner() > 1000,
+            name == "sjf" || tally.grouped.into_inner() > 1000,
             "{name} hardly cruised"
         );
         assert!(
-            name != "vllm" || tally.unlisted_drafts.into_inner() > 1000,
+            name != "vllm" || tally.grouped_drafts.into_inner() > 1000,
             "drafts hardly cruised"
         );
     }
