@@ -6,7 +6,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 pub use table::Table;
 use table::markdown_text;
 
-use crate::OutFile;
+use crate::out_dir::OutFile;
 use crate::plot::Figure;
 
 /// The name of a report's page.
@@ -22,11 +22,11 @@ pub const PAGE_FILE: &str = "report.html";
 #[derive(Debug, Clone)]
 pub struct Page {
     title: String,
-    blocks: Vec<Block>,
+    blocks: Vec<PageBlock>,
 }
 
 #[derive(Debug, Clone)]
-enum Block {
+enum PageBlock {
     Lead(String),
     Section(String),
     Paragraph(String),
@@ -47,66 +47,68 @@ impl Page {
         }
     }
 
-    fn push(&mut self, block: Block) -> &mut Self {
+    fn push(&mut self, block: PageBlock) -> &mut Self {
         self.blocks.push(block);
         self
     }
 
     /// Adds the answer, in larger type.
     pub fn lead(&mut self, text: impl Into<String>) -> &mut Self {
-        self.push(Block::Lead(text.into()))
+        self.push(PageBlock::Lead(text.into()))
     }
 
     /// Starts a section.
     pub fn section(&mut self, heading: impl Into<String>) -> &mut Self {
-        self.push(Block::Section(heading.into()))
+        self.push(PageBlock::Section(heading.into()))
     }
 
     /// Adds a paragraph.
     pub fn paragraph(&mut self, text: impl Into<String>) -> &mut Self {
-        self.push(Block::Paragraph(text.into()))
+        self.push(PageBlock::Paragraph(text.into()))
     }
 
     /// Adds a paragraph that must not be missed.
     pub fn warning(&mut self, text: impl Into<String>) -> &mut Self {
-        self.push(Block::Warning(text.into()))
+        self.push(PageBlock::Warning(text.into()))
     }
 
     /// Adds a bulleted list.
     pub fn list(&mut self, items: impl IntoIterator<Item: Into<String>>) -> &mut Self {
-        self.push(Block::List(items.into_iter().map(Into::into).collect()))
+        self.push(PageBlock::List(items.into_iter().map(Into::into).collect()))
     }
 
     /// Adds a command or a file's text.
     pub fn code(&mut self, text: impl Into<String>) -> &mut Self {
-        self.push(Block::Code(text.into()))
+        self.push(PageBlock::Code(text.into()))
     }
 
     /// Adds a row of headline figures, each a name and a value.
     pub fn tiles(&mut self, tiles: impl IntoIterator<Item = (String, String)>) -> &mut Self {
-        self.push(Block::Tiles(tiles.into_iter().collect()))
+        self.push(PageBlock::Tiles(tiles.into_iter().collect()))
     }
 
     /// Adds a table.
     pub fn table(&mut self, table: Table) -> &mut Self {
-        self.push(Block::Table(table))
+        self.push(PageBlock::Table(table))
     }
 
-    /// Adds plots, side by side where there is room.
+    /// Adds plots, side by side where there is room. Without the `plots` feature, it says so instead.
     pub fn figures(&mut self, figures: impl IntoIterator<Item = Figure>) -> &mut Self {
-        self.push(Block::Figures(figures.into_iter().collect()))
+        if !cfg!(feature = "plots") {
+            return self.paragraph("This build of dryserve has no plots (Cargo feature `plots`).");
+        }
+        self.push(PageBlock::Figures(figures.into_iter().collect()))
     }
 
     /// The page as [`PAGE_FILE`], and then each of its plots as a file.
     pub fn files(&self) -> Vec<OutFile> {
-        let figures = self.blocks.iter().flat_map(|block| match block {
-            Block::Figures(figures) => &figures[..],
-            _ => &[],
-        });
-        [OutFile::new(PAGE_FILE, self.html())]
-            .into_iter()
-            .chain(figures.map(Figure::file))
-            .collect()
+        let mut files = vec![OutFile::new(PAGE_FILE, self.html())];
+        for block in &self.blocks {
+            if let PageBlock::Figures(figures) = block {
+                files.extend(figures.iter().map(Figure::file));
+            }
+        }
+        files
     }
 
     /// The page as HTML, with its style and plots inside. It has no script and loads nothing.
@@ -134,15 +136,13 @@ impl Page {
 
     /// The page as Markdown. Its plots are links to their [files](Self::files).
     pub fn markdown(&self) -> String {
-        let title = format!("# {}\n", markdown_text(&self.title));
-        let blocks = [title]
-            .into_iter()
-            .chain(self.blocks.iter().map(Block::markdown));
-        blocks.collect::<Vec<_>>().join("\n")
+        let mut parts = vec![format!("# {}\n", markdown_text(&self.title))];
+        parts.extend(self.blocks.iter().map(PageBlock::markdown));
+        parts.join("\n")
     }
 }
 
-impl Block {
+impl PageBlock {
     fn html(&self) -> Markup {
         html! { @match self {
             Self::Lead(text) => p.lead { (text) },
@@ -173,8 +173,10 @@ impl Block {
             Self::Warning(text) => format!("> {}\n", markdown_text(text)),
             Self::List(items) => items.iter().map(|text| item(text)).collect(),
             Self::Code(text) => {
-                let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-                let fence = "`".repeat(longest.max(2) + 1);
+                // The fence must be longer than any run of backticks in the text.
+                let backtick_runs = text.split(|c| c != '`').map(str::len);
+                let longest_run = backtick_runs.max().unwrap_or(0);
+                let fence = "`".repeat(longest_run.max(2) + 1);
                 format!("{fence}\n{}\n{fence}\n", text.trim_end())
             }
             Self::Tiles(tiles) => tiles

@@ -1,9 +1,11 @@
 //! Axes: their ranges, and ticks at round values.
 
+use super::style::WIDTH;
+use super::text_width::text_width;
 use crate::text::fixed;
 
 /// The most steps between the ticks of an axis.
-const STEPS: f64 = 6.0;
+const MAX_TICK_STEPS: f64 = 6.0;
 /// Larger values are not plotted, so that no range overflows.
 const LARGEST: f64 = 1e100;
 
@@ -11,13 +13,13 @@ const LARGEST: f64 = 1e100;
 #[derive(Debug, Clone)]
 pub struct Axis {
     pub(super) label: String,
-    kind: Kind,
+    kind: AxisKind,
     included: Vec<f64>,
     tight: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum AxisKind {
     Linear,
     Percent,
     Log,
@@ -28,7 +30,7 @@ impl Axis {
     pub fn linear(label: impl Into<String>) -> Self {
         Self {
             label: label.into(),
-            kind: Kind::Linear,
+            kind: AxisKind::Linear,
             included: vec![0.0],
             tight: false,
         }
@@ -37,7 +39,7 @@ impl Axis {
     /// A linear axis for shares from 0 to 1, with ticks in percent.
     pub fn percent(label: impl Into<String>) -> Self {
         Self {
-            kind: Kind::Percent,
+            kind: AxisKind::Percent,
             ..Self::linear(label)
         }
     }
@@ -45,7 +47,7 @@ impl Axis {
     /// A logarithmic axis. Values that are not positive are left out.
     pub fn log(label: impl Into<String>) -> Self {
         Self {
-            kind: Kind::Log,
+            kind: AxisKind::Log,
             ..Self::linear(label)
         }
     }
@@ -72,57 +74,65 @@ impl Axis {
 
     /// Whether `value` has a place on the axis.
     pub(super) fn shows(&self, value: f64) -> bool {
-        value.abs() < LARGEST && (self.kind != Kind::Log || value > 1.0 / LARGEST)
+        value.abs() < LARGEST && (self.kind != AxisKind::Log || value > 1.0 / LARGEST)
     }
 
-    /// Fits the axis to `values`. The scale has yet to be [placed](Scale::between).
-    pub(super) fn scale(&self, values: impl IntoIterator<Item = f64>) -> Scale {
-        let values = values.into_iter().chain(self.included.iter().copied());
-        let range = values
-            .filter(|&value| self.shows(value))
-            .map(|value| (value, value));
-        let (low, high) = range
-            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
-            .unwrap_or((1.0, 1.0));
-        let (low, high) = match self.kind {
-            _ if high - low > high.abs() * 1e-6 + 1.0 / LARGEST => (low, high),
-            Kind::Log => (low / 1.5, high * 1.5),
-            _ if high.abs() < 1e-9 => (0.0, 1.0),
-            _ => (low - low.abs() / 2.0, high + high.abs() / 2.0),
+    /// Fits the axis to `values`. The scale has yet to be [placed](AxisScale::between).
+    pub(super) fn scale(&self, values: impl IntoIterator<Item = f64>) -> AxisScale {
+        let (mut low, mut high) = self.data_range(values);
+        let mut ticks = if self.kind == AxisKind::Log && high / low > 2.0 {
+            log_ticks(low, high)
+        } else {
+            linear_ticks(low, high)
         };
-        let mut ticks = match self.kind {
-            Kind::Log if high / low > 2.0 => log_ticks(low, high),
-            _ => linear_ticks(low, high),
-        };
-        ticks.retain(|&tick| self.kind != Kind::Log || tick > 0.0);
-        let range = match self.tight {
-            true => (low, high),
-            false => (ticks[0].min(low), ticks[ticks.len() - 1].max(high)),
-        };
-        ticks.retain(|tick| (range.0..=range.1).contains(tick));
-        Scale {
+        if self.kind == AxisKind::Log {
+            ticks.retain(|&tick| tick > 0.0);
+        }
+        if !self.tight {
+            low = ticks[0].min(low);
+            high = ticks[ticks.len() - 1].max(high);
+        }
+        ticks.retain(|tick| (low..=high).contains(tick));
+        AxisScale {
             kind: self.kind,
-            range,
+            low,
+            high,
             ticks,
             ends: (0.0, 1.0),
+        }
+    }
+
+    /// The least and the greatest value to show, moved apart if they are nearly equal.
+    fn data_range(&self, values: impl IntoIterator<Item = f64>) -> (f64, f64) {
+        let mut shown: Vec<f64> = values.into_iter().collect();
+        shown.extend_from_slice(&self.included);
+        shown.retain(|&value| self.shows(value));
+        let low = shown.iter().copied().reduce(f64::min).unwrap_or(1.0);
+        let high = shown.iter().copied().reduce(f64::max).unwrap_or(1.0);
+        if high - low > high.abs() * 1e-6 + 1.0 / LARGEST {
+            (low, high)
+        } else if self.kind == AxisKind::Log {
+            (low / 1.5, high * 1.5)
+        } else if high.abs() < 1e-9 {
+            (0.0, 1.0)
+        } else {
+            (low - low.abs() / 2.0, high + high.abs() / 2.0)
         }
     }
 }
 
 /// Multiples of 1, 2 or 5 times a power of ten, from at most `low` to at least `high`.
 fn linear_ticks(low: f64, high: f64) -> Vec<f64> {
-    let least = (high - low) / STEPS;
-    let power = 10f64.powf(least.log10().floor());
-    let step = [1.0, 2.0, 5.0]
-        .map(|m| m * power)
+    let least_step = (high - low) / MAX_TICK_STEPS;
+    let power = 10f64.powf(least_step.log10().floor());
+    let round_steps = [power, 2.0 * power, 5.0 * power];
+    let step = round_steps
         .into_iter()
-        .find(|&step| step >= least);
-    let step = step.unwrap_or(10.0 * power);
+        .find(|&step| step >= least_step)
+        .unwrap_or(10.0 * power);
     // The slack keeps a rounding error from adding a step.
-    let (first, last) = (
-        (low / step + 1e-9).floor() as i64,
-        (high / step - 1e-9).ceil() as i64,
-    );
+    let first = (low / step + 1e-9).floor() as i64;
+    let last = (high / step - 1e-9).ceil() as i64;
     (first..=last).map(|index| index as f64 * step).collect()
 }
 
@@ -135,28 +145,31 @@ fn log_ticks(low: f64, high: f64) -> Vec<f64> {
         ..3.2 => &[1.0, 3.0],
         _ => &[1.0],
     };
-    let stride = (decades / STEPS).ceil() as i32;
+    let stride = (decades / MAX_TICK_STEPS).ceil() as i32;
     let powers = low.log10().floor() as i32..=high.log10().ceil() as i32 + stride;
-    let at_power = |power| {
-        multiples
-            .iter()
-            .map(move |multiple| multiple * 10f64.powi(power))
-    };
-    let all: Vec<f64> = powers.step_by(stride as usize).flat_map(at_power).collect();
-    let first = all.partition_point(|&tick| tick <= low).saturating_sub(1);
-    all[first..=all.partition_point(|&tick| tick < high)].to_vec()
+    let mut ticks = Vec::new();
+    for power in powers.step_by(stride as usize) {
+        for multiple in multiples {
+            ticks.push(multiple * 10f64.powi(power));
+        }
+    }
+    let first = ticks.partition_point(|&tick| tick <= low).saturating_sub(1);
+    let last = ticks.partition_point(|&tick| tick < high);
+    ticks[first..=last].to_vec()
 }
 
 /// An axis that is fitted to its data.
 #[derive(Debug, Clone)]
-pub(super) struct Scale {
-    kind: Kind,
-    range: (f64, f64),
+pub(super) struct AxisScale {
+    kind: AxisKind,
+    low: f64,
+    high: f64,
     ticks: Vec<f64>,
+    /// Where `low` and `high` lie on the canvas.
     ends: (f64, f64),
 }
 
-impl Scale {
+impl AxisScale {
     /// With its least value at `from` and its greatest at `to`.
     pub fn between(self, from: f64, to: f64) -> Self {
         Self {
@@ -168,10 +181,7 @@ impl Scale {
     /// Placed from `left` to `right`, less what its outer tick labels need to stay on the canvas.
     pub fn across(self, left: f64, right: f64) -> Self {
         let overhang = self.widest_label() / 2.0 + 4.0;
-        self.between(
-            left.max(overhang),
-            right.min(super::canvas::WIDTH - overhang),
-        )
+        self.between(left.max(overhang), right.min(WIDTH - overhang))
     }
 
     pub fn ends(&self) -> (f64, f64) {
@@ -180,15 +190,17 @@ impl Scale {
 
     /// The position of `value`.
     pub fn place(&self, value: f64) -> f64 {
-        let warp = |value: f64| {
-            if self.kind == Kind::Log {
+        let linearise = |value: f64| {
+            if self.kind == AxisKind::Log {
                 value.ln()
             } else {
                 value
             }
         };
-        let share = (warp(value) - warp(self.range.0)) / (warp(self.range.1) - warp(self.range.0));
-        self.ends.0 + (self.ends.1 - self.ends.0) * share.clamp(0.0, 1.0)
+        let share =
+            (linearise(value) - linearise(self.low)) / (linearise(self.high) - linearise(self.low));
+        let (from, to) = self.ends;
+        from + (to - from) * share.clamp(0.0, 1.0)
     }
 
     /// The position and the label of each tick.
@@ -200,18 +212,18 @@ impl Scale {
 
     pub fn widest_label(&self) -> f64 {
         self.ticks()
-            .map(|(_, label)| super::canvas::text_width(&label))
+            .map(|(_, label)| text_width(&label))
             .fold(0.0, f64::max)
     }
 
     fn label(&self, tick: f64) -> String {
-        let size = if self.kind == Kind::Log {
+        let size = if self.kind == AxisKind::Log {
             tick
         } else {
-            self.range.1.max(-self.range.0)
+            self.high.max(-self.low)
         };
         let (value, suffix) = match size {
-            _ if self.kind == Kind::Percent => (tick * 100.0, "%"),
+            _ if self.kind == AxisKind::Percent => (tick * 100.0, "%"),
             _ if tick == 0.0 => (0.0, ""),
             ..1e-4 | 1e12.. => return format!("{:e}", tick as f32),
             1e9.. => (tick / 1e9, "G"),
@@ -219,14 +231,13 @@ impl Scale {
             1e4.. => (tick / 1e3, "k"),
             _ => (tick, ""),
         };
-        format!(
-            "{}{suffix}",
-            fixed(value, 8).trim_end_matches('0').trim_end_matches('.')
-        )
+        let digits = fixed(value, 8);
+        let digits = digits.trim_end_matches('0').trim_end_matches('.');
+        format!("{digits}{suffix}")
     }
 
-    /// Whether `value` is to be read as a share.
+    /// Whether values are shares from 0 to 1.
     pub fn is_percent(&self) -> bool {
-        self.kind == Kind::Percent
+        self.kind == AxisKind::Percent
     }
 }

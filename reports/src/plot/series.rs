@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use plotters::style::Color;
-
-use super::canvas::{COLOURS, Canvas, Key, Marker, Point, colour};
+use super::canvas::Canvas;
+use super::legend::LegendEntry;
+use super::style::{LineStyle, Marker, PALETTE, Position, palette_colour};
 
 /// The most markers that a series draws.
-const MOST_MARKERS: usize = 1500;
+const MAX_MARKERS: usize = 1500;
 
 /// Points and how to draw them. A point that is not finite breaks a line.
 #[derive(Debug, Clone)]
@@ -18,8 +18,14 @@ pub struct Series {
     joined: bool,
     dashed: bool,
     marker: Option<Marker>,
-    /// The x, the low and the high of each error bar.
-    pub(super) intervals: Vec<(f64, f64, f64)>,
+    pub(super) error_bars: Vec<ErrorBar>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct ErrorBar {
+    pub x: f64,
+    pub low: f64,
+    pub high: f64,
 }
 
 impl Series {
@@ -32,20 +38,20 @@ impl Series {
             joined: true,
             dashed: false,
             marker: None,
-            intervals: Vec::new(),
+            error_bars: Vec::new(),
         }
     }
 
     /// Values that each hold until the next point.
     pub fn step(label: impl Into<String>, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
-        let mut held = None;
-        let corners = |(x, y)| {
-            held.replace(y)
-                .map(|held| (x, held))
-                .into_iter()
-                .chain([(x, y)])
-        };
-        Self::line(label, points.into_iter().flat_map(corners))
+        let mut corners = Vec::new();
+        for (x, y) in points {
+            if let Some(&(_, previous_y)) = corners.last() {
+                corners.push((x, previous_y));
+            }
+            corners.push((x, y));
+        }
+        Self::line(label, corners)
     }
 
     /// Points on their own.
@@ -87,81 +93,78 @@ impl Series {
 
     /// With vertical error bars, each given as its x, its low and its high.
     pub fn intervals(self, intervals: impl IntoIterator<Item = (f64, f64, f64)>) -> Self {
+        let bars = intervals
+            .into_iter()
+            .map(|(x, low, high)| ErrorBar { x, low, high });
         Self {
-            intervals: intervals.into_iter().collect(),
+            error_bars: bars.collect(),
             ..self
         }
     }
 
-    pub(super) fn key(&self) -> Key {
+    pub(super) fn legend_entry(&self) -> LegendEntry {
         let index = self.colour.unwrap_or(0);
         // Once the colours repeat, dashes tell lines apart.
-        let dashed = self
-            .joined
-            .then_some(self.dashed || index / COLOURS % 2 == 1);
-        Key {
+        let repeats_colour = index / PALETTE.len() % 2 == 1;
+        let style = if self.dashed || repeats_colour {
+            LineStyle::Dashed
+        } else {
+            LineStyle::Solid
+        };
+        LegendEntry {
             label: self.label.clone(),
-            colour: colour(index),
-            dashed,
+            colour: palette_colour(index),
+            line: self.joined.then_some(style),
             marker: self.marker,
         }
     }
 
-    /// Draws it with each point where `place` puts it.
-    pub(super) fn draw(&self, canvas: &Canvas<'_>, place: impl Fn((f64, f64)) -> Option<Point>) {
-        let Key { colour, dashed, .. } = self.key();
-        for &(x, low, high) in &self.intervals {
-            if let (Some(low), Some(high)) = (place((x, low)), place((x, high))) {
-                canvas.line(&[low, high], colour.mix(0.6), 1.5, false);
+    /// Draws it with each point where `place` puts it. A point with no place breaks the line.
+    pub(super) fn draw(&self, canvas: &mut Canvas, place: impl Fn((f64, f64)) -> Option<Position>) {
+        let LegendEntry { colour, line, .. } = self.legend_entry();
+        for bar in &self.error_bars {
+            if let Some(low) = place((bar.x, bar.low))
+                && let Some(high) = place((bar.x, bar.high))
+            {
+                canvas.line(low, high, colour.with_opacity(0.6), 1.5);
             }
         }
         let placed: Vec<_> = self.points.iter().copied().map(place).collect();
-        if let Some(dashed) = dashed {
-            for stretch in placed.split(Option::is_none) {
-                match envelope(stretch.iter().flatten().copied())[..] {
+        if let Some(style) = line {
+            for unbroken in placed.split(Option::is_none) {
+                let points: Vec<Position> = unbroken.iter().flatten().copied().collect();
+                match points[..] {
                     [] => {}
-                    [(x, y)] => {
-                        canvas.line(&[(x - 1.0, y), (x + 1.0, y)], colour.into(), 2.0, false)
-                    }
-                    ref points => canvas.line(points, colour.mix(0.9), 1.5, dashed),
+                    [(x, y)] => canvas.line((x - 1.0, y), (x + 1.0, y), colour, 2.0),
+                    _ => canvas.path(thin_line(&points), colour.with_opacity(0.9), 1.5, style),
                 }
             }
         }
         if let Some(marker) = self.marker {
-            let points = spaced(placed.into_iter().flatten().collect());
-            points
-                .into_iter()
-                .for_each(|point| canvas.marker(point, marker, colour));
+            for point in thin_markers(placed.into_iter().flatten().collect()) {
+                canvas.marker(point, marker, colour);
+            }
         }
     }
 }
 
-/// A line that looks the same: of the points within one unit of x, the outer and the extreme ones.
-fn envelope(points: impl Iterator<Item = Point>) -> Vec<Point> {
-    let points: Vec<Point> = points.collect();
-    let columns = points.chunk_by(|a, b| a.0 as i32 == b.0 as i32);
-    let outline = |column: &[Point]| {
-        let by_height = |a: &usize, b: &usize| column[*a].1.total_cmp(&column[*b].1);
-        let (top, bottom) = (
-            (0..column.len()).min_by(by_height),
-            (0..column.len()).max_by(by_height),
-        );
-        let kept: BTreeSet<_> = [0, column.len() - 1]
-            .into_iter()
-            .chain(top)
-            .chain(bottom)
-            .collect();
-        kept.into_iter()
-            .map(|index| column[index])
-            .collect::<Vec<_>>()
-    };
-    columns.flat_map(outline).collect()
+/// A line that looks the same: in each column of pixels, its first, last, top and bottom points.
+fn thin_line(points: &[Position]) -> Vec<Position> {
+    let mut thinned = Vec::new();
+    for column in points.chunk_by(|(a, _), (b, _)| *a as i32 == *b as i32) {
+        let by_y = |a: &usize, b: &usize| column[*a].1.total_cmp(&column[*b].1);
+        let mut kept = BTreeSet::from([0, column.len() - 1]);
+        kept.extend((0..column.len()).min_by(by_y));
+        kept.extend((0..column.len()).max_by(by_y));
+        thinned.extend(kept.into_iter().map(|index| column[index]));
+    }
+    thinned
 }
 
 /// One point from each cell of the finest grid that leaves few enough, so that outliers stay.
-fn spaced(mut points: Vec<Point>) -> Vec<Point> {
+fn thin_markers(mut points: Vec<Position>) -> Vec<Position> {
     let mut cell = 1.0;
-    while points.len() > MOST_MARKERS {
+    while points.len() > MAX_MARKERS {
         let mut taken = BTreeSet::new();
         points.retain(|(x, y)| taken.insert(((x / cell) as i32, (y / cell) as i32)));
         cell *= 1.5;
