@@ -6,7 +6,10 @@ use dryserve_cost::fit::{Row, Timing, fit_profile, quantile};
 use dryserve_cost::{DataSheet, Profile, Tuning};
 use dryserve_sim::Runtime;
 
-use crate::{Device, Error, Job, Journal, Library, Measurement, Method, Plan, Result, Work};
+use crate::{
+    Error, Library, Measurement, MeasurementJournal, Result, TimedDevice, TimingJob, TimingMethod,
+    TimingPlan, Work,
+};
 
 /// Faster links than this are NVLink.
 const FASTEST_PCIE_GB_S: f64 = 128.0;
@@ -14,17 +17,17 @@ const FASTEST_PCIE_GB_S: f64 = 128.0;
 /// Everything that has been measured on one GPU.
 #[derive(Debug)]
 pub struct Calibration {
-    /// The GPU's data sheet.
+    /// The peak rates that the fit corrects.
     pub gpu: DataSheet,
     /// The measurements, those of earlier runs included.
-    pub journal: Journal,
-    /// Why jobs could not run, and how many for each reason.
+    pub journal: MeasurementJournal,
+    /// The number of jobs that could not run, by reason.
     pub skipped: BTreeMap<String, usize>,
 }
 
 impl Calibration {
     /// What `journal` holds already, of a GPU that `gpu` describes.
-    pub fn new(gpu: DataSheet, journal: Journal) -> Self {
+    pub fn new(gpu: DataSheet, journal: MeasurementJournal) -> Self {
         Self {
             gpu,
             journal,
@@ -34,11 +37,11 @@ impl Calibration {
 
     /// Times the jobs of `plan` that `journal` lacks, and calls `done` after each job.
     pub fn measure(
-        device: &impl Device,
+        device: &impl TimedDevice,
         gpu: DataSheet,
-        plan: &Plan,
-        mut journal: Journal,
-        mut done: impl FnMut(&Job),
+        plan: &TimingPlan,
+        mut journal: MeasurementJournal,
+        mut done: impl FnMut(&TimingJob),
     ) -> Result<Self> {
         let mut skipped = BTreeMap::new();
         for job in &plan.jobs {
@@ -65,20 +68,23 @@ impl Calibration {
     }
 
     /// The measurements that were made by `method`.
-    pub fn by(&self, method: Method) -> impl Iterator<Item = &Measurement> {
+    pub fn by(&self, method: TimingMethod) -> impl Iterator<Item = &Measurement> {
         self.journal
             .measurements()
             .filter(move |measured| measured.job.method == method)
     }
 
-    /// Why engines would be much faster than `measured`, if they would. It is then not fitted.
-    fn outdone(&self, measured: &Measurement) -> Option<&'static str> {
+    /// Why `measured` is left out of the fit, if engines have much faster kernels for its work.
+    fn reason_to_exclude(&self, measured: &Measurement) -> Option<&'static str> {
         let has_warpgroups = matches!(self.gpu.compute_capability as u32, 9 | 10);
+        let is_own_kernel = measured.library != Library::Cudnn;
         match measured.job.work {
-            Work::Attention { batch, .. } if batch.prompts > 0 && has_warpgroups => {
-                (measured.library != Library::Cudnn).then_some(
+            Work::Attention { batch, .. }
+                if batch.prompts > 0 && has_warpgroups && is_own_kernel =>
+            {
+                Some(
                     "Prefill attention that cuDNN did not run is left out of the fit, since on \
-                     this GPU engines have faster kernels than dryserve's own.",
+                 this GPU engines have faster kernels than dryserve's own.",
                 )
             }
             Work::AllReduce { .. } if self.gpu.link_gb_s > FASTEST_PCIE_GB_S => Some(
@@ -91,10 +97,8 @@ impl Calibration {
 
     /// The table of timings that the profile is fitted to.
     pub fn rows(&self) -> Vec<Row> {
-        let fitted = self
-            .by(Method::Burst)
-            .filter(|measured| self.outdone(measured).is_none());
-        fitted
+        self.by(TimingMethod::Burst)
+            .filter(|measured| self.reason_to_exclude(measured).is_none())
             .filter_map(|measured| measured.job.work.row(measured.time_us))
             .collect()
     }
@@ -107,36 +111,34 @@ impl Calibration {
 
     /// A large GEMM's time under sustained load, over its time in a burst.
     pub fn sustained_ratio(&self) -> Option<f64> {
-        let ratio = |sustained: &Measurement| {
-            let burst = self.journal.get(&Job {
-                method: Method::Burst,
-                ..sustained.job
-            })?;
-            Some(sustained.time_us / burst.time_us)
-        };
-        quantile(
-            &self
-                .by(Method::Sustained)
-                .filter_map(ratio)
-                .collect::<Vec<_>>(),
-            0.5,
-        )
+        let mut ratios = Vec::new();
+        for sustained in self.by(TimingMethod::Sustained) {
+            let burst_job = TimingJob {
+                method: TimingMethod::Burst,
+                work: sustained.job.work,
+            };
+            if let Some(burst) = self.journal.get(&burst_job) {
+                ratios.push(sustained.time_us / burst.time_us);
+            }
+        }
+        quantile(&ratios, 0.5)
     }
 
     /// The mean time of a layer's small kernels for one token.
     pub(crate) fn small_kernel_us(&self) -> Option<f64> {
-        use Work::{Activation, Norm, Rope};
-        let is_least = |work| {
-            matches!(
-                work,
-                Norm { tokens: 1, .. } | Rope { tokens: 1, .. } | Activation { tokens: 1, .. }
-            )
-        };
-        let least = self
-            .by(Method::Burst)
-            .filter(|measured| is_least(measured.job.work));
-        let times: Vec<_> = least.map(|measured| measured.time_us).collect();
-        (!times.is_empty()).then(|| times.iter().sum::<f64>() / times.len() as f64)
+        let mut times_us = Vec::new();
+        for measured in self.by(TimingMethod::Burst) {
+            if let Work::Norm { tokens: 1, .. }
+            | Work::Rope { tokens: 1, .. }
+            | Work::Activation { tokens: 1, .. } = measured.job.work
+            {
+                times_us.push(measured.time_us);
+            }
+        }
+        if times_us.is_empty() {
+            return None;
+        }
+        Some(times_us.iter().sum::<f64>() / times_us.len() as f64)
     }
 
     /// The profile: the fit to [`timings`](Self::timings), the device's part of each engine's
@@ -144,52 +146,42 @@ impl Calibration {
     pub fn profile(&self) -> Result<Profile> {
         let mut profile = fit_profile(self.gpu.clone(), &self.timings()?);
         let rounded = |value: Option<f64>| value.map(|value| (value * 1e3).round() / 1e3);
+        let compute_scale = rounded(self.sustained_ratio());
+        let small_kernel_us = rounded(self.small_kernel_us()).unwrap_or(0.0);
         for runtime in [Runtime::Vllm, Runtime::TrtLlm, Runtime::SgLang] {
-            let usual = Tuning::built_in(runtime);
+            let built_in = Tuning::built_in(runtime);
             let tuning = Tuning {
                 // The calls read from a cold cache, as they do in a model.
                 memory_scale: 1.0,
                 blackwell_memory_scale: 1.0,
-                compute_scale: rounded(self.sustained_ratio()).unwrap_or(usual.compute_scale),
+                compute_scale: compute_scale.unwrap_or(built_in.compute_scale),
                 // An engine has more small kernels than ours, and none is faster.
-                small_kernel_us: usual
-                    .small_kernel_us
-                    .max(rounded(self.small_kernel_us()).unwrap_or(0.0)),
-                ..usual
+                small_kernel_us: built_in.small_kernel_us.max(small_kernel_us),
+                ..built_in
             };
             profile.engines.insert(runtime, tuning);
         }
         let card = self.journal.card();
-        let origin = [
-            ("card", card.name.as_str()),
-            ("date", self.journal.date()),
-            (
-                "measured_by",
-                concat!("dryserve ", env!("CARGO_PKG_VERSION")),
-            ),
-        ];
-        profile
-            .provenance
-            .extend(origin.map(|(key, value)| (key.into(), value.into())));
-        profile.provenance.extend(card.software.clone());
+        let measured_by = concat!("dryserve ", env!("CARGO_PKG_VERSION"));
+        let provenance = &mut profile.provenance;
+        provenance.insert("card".into(), card.name.clone());
+        provenance.insert("date".into(), self.journal.date().into());
+        provenance.insert("measured_by".into(), measured_by.into());
+        provenance.extend(card.software.clone());
         Ok(profile)
     }
 
     /// What was skipped or left out of the fit, a sentence each.
     pub fn notes(&self) -> Vec<String> {
-        let mut outdone: Vec<_> = self
-            .by(Method::Burst)
-            .filter_map(|m| self.outdone(m))
-            .collect();
-        outdone.dedup();
-        let skipped = self
-            .skipped
-            .iter()
-            .map(|(why, jobs)| format!("Skipped {jobs}: {why}."));
-        outdone
-            .into_iter()
+        let mut notes: Vec<String> = self
+            .by(TimingMethod::Burst)
+            .filter_map(|measured| self.reason_to_exclude(measured))
             .map(String::from)
-            .chain(skipped)
-            .collect()
+            .collect();
+        notes.dedup();
+        for (reason, jobs) in &self.skipped {
+            notes.push(format!("Skipped {jobs}: {reason}."));
+        }
+        notes
     }
 }

@@ -1,19 +1,23 @@
-//! Holds a calibration to published timings, and its profile to whole steps.
+//! Checks a calibration: its timings against published ones, and its profile against whole steps.
 
 use dryserve_cost::fit::quantile;
 use dryserve_cost::{Deployment, Tuning};
 use dryserve_sim::{CostModel, EngineFacts, Graphs, KvRule, Runtime, RuntimeFeatures, Version};
 use serde::Serialize;
 
-use crate::{Calibration, Job, Method, Plan, Result, Work};
+use crate::{Calibration, Result, TimingPlan, Work};
 
 /// Fewer whole steps than this show too little.
-const FEWEST_STEPS: usize = 30;
+const MIN_STEPS: usize = 30;
+const GEMM_MEDIAN_LIMIT_PCT: f64 = 10.0;
+const ATTENTION_MEDIAN_LIMIT_PCT: f64 = 20.0;
+const STEP_MEDIAN_LIMIT_PCT: f64 = 3.0;
+const STEP_WORST_LIMIT_PCT: f64 = 10.0;
 
 /// Two times of the same work.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-pub struct Pair {
-    /// The work.
+pub struct TimePair {
+    /// The kernel or the step that both times are of.
     pub work: Work,
     /// The published time of a kernel, or the measured time of a step.
     pub reference_us: f64,
@@ -21,7 +25,7 @@ pub struct Pair {
     pub time_us: f64,
 }
 
-impl Pair {
+impl TimePair {
     /// How far the time lies above the reference.
     pub fn difference_pct(&self) -> f64 {
         100.0 * (self.time_us / self.reference_us - 1.0)
@@ -30,33 +34,42 @@ impl Pair {
 
 /// Times beside their references.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Comparison {
+pub struct TimingComparison {
     /// What is compared.
     pub name: &'static str,
     /// The median absolute difference.
     pub median_pct: Option<f64>,
-    /// The greatest.
+    /// The largest absolute difference.
     pub worst_pct: Option<f64>,
-    /// What the median should stay under.
+    /// The check passes only if `median_pct` is below this.
     pub median_limit_pct: f64,
-    /// What the greatest should stay under, if anything.
+    /// The same for `worst_pct`, if the check limits it.
     pub worst_limit_pct: Option<f64>,
-    /// Whether they do, on enough pairs.
+    /// Whether both limits are met, on enough pairs.
     pub passed: bool,
-    /// The pairs.
-    pub pairs: Vec<Pair>,
+    /// One for each shape that has both times.
+    pub pairs: Vec<TimePair>,
 }
 
-impl Comparison {
-    fn new(name: &'static str, pairs: Vec<Pair>, median: f64, worst: Option<f64>) -> Self {
-        let sizes: Vec<_> = pairs
+impl TimingComparison {
+    fn new(
+        name: &'static str,
+        pairs: Vec<TimePair>,
+        median_limit_pct: f64,
+        worst_limit_pct: Option<f64>,
+    ) -> Self {
+        let differences_pct: Vec<_> = pairs
             .iter()
             .map(|pair| pair.difference_pct().abs())
             .collect();
-        let (median_pct, worst_pct) = (quantile(&sizes, 0.5), quantile(&sizes, 1.0));
-        let passed = median_pct.is_some_and(|pct| pct < median)
-            && worst.zip(worst_pct).is_none_or(|(limit, pct)| pct < limit);
-        let (median_limit_pct, worst_limit_pct) = (median, worst);
+        let median_pct = quantile(&differences_pct, 0.5);
+        let worst_pct = quantile(&differences_pct, 1.0);
+        let median_is_met = median_pct.is_some_and(|median| median < median_limit_pct);
+        let worst_is_met = match (worst_pct, worst_limit_pct) {
+            (Some(worst), Some(limit)) => worst < limit,
+            _ => true,
+        };
+        let passed = median_is_met && worst_is_met;
         Self {
             name,
             median_pct,
@@ -71,45 +84,51 @@ impl Comparison {
 
 impl Calibration {
     /// Our GEMMs and our attention beside the published timings in `plan`, if it has any.
-    pub fn against_published(&self, plan: &Plan) -> Vec<Comparison> {
+    pub fn against_published(&self, plan: &TimingPlan) -> Vec<TimingComparison> {
         if plan.published.is_empty() {
             return Vec::new();
         }
-        let pairs = plan.published.iter().filter_map(|&(work, reference_us)| {
-            let time_us = self
-                .journal
-                .get(&Job {
-                    method: Method::Published,
-                    work,
-                })?
-                .time_us;
-            Some(Pair {
-                work,
-                reference_us,
-                time_us,
-            })
-        });
-        let (gemms, attention) = pairs.partition(|pair| matches!(pair.work, Work::Gemm { .. }));
+        let mut gemms = Vec::new();
+        let mut attention = Vec::new();
+        for published in &plan.published {
+            let Some(measured) = self.journal.get(&published.job()) else {
+                continue;
+            };
+            let pair = TimePair {
+                work: published.work,
+                reference_us: published.time_us,
+                time_us: measured.time_us,
+            };
+            match published.work {
+                Work::Gemm { .. } => gemms.push(pair),
+                _ => attention.push(pair),
+            }
+        }
         vec![
-            Comparison::new("GEMM against published", gemms, 10.0, None),
-            Comparison::new("Attention against published", attention, 20.0, None),
+            TimingComparison::new("GEMM against published", gemms, GEMM_MEDIAN_LIMIT_PCT, None),
+            TimingComparison::new(
+                "Attention against published",
+                attention,
+                ATTENTION_MEDIAN_LIMIT_PCT,
+                None,
+            ),
         ]
     }
 
     /// The whole steps in `plan`, if it has any, beside this calibration's price for `deployment`.
     pub fn against_steps(
         &self,
-        plan: &Plan,
+        plan: &TimingPlan,
         deployment: &Deployment,
-    ) -> Result<Option<Comparison>> {
-        let steps = plan.jobs.iter().filter_map(|job| match job.work {
-            Work::Step { batch, .. } => Some((job, batch)),
-            _ => None,
-        });
-        if steps.clone().next().is_none() {
+    ) -> Result<Option<TimingComparison>> {
+        if !plan
+            .jobs
+            .iter()
+            .any(|job| matches!(job.work, Work::Step { .. }))
+        {
             return Ok(None);
         }
-        // A step is one graph with no padding, and like SGLang it splits long decodes in any batch.
+        // A step is one CUDA graph with no padding, and like SGLang it splits long decodes in any batch.
         let facts = EngineFacts {
             runtime: Runtime::SgLang,
             version: Version(1, 0, 0),
@@ -127,9 +146,9 @@ impl Calibration {
         };
         // It runs the very kernels that were timed, with nothing of an engine's around them.
         let mut bare = self.profile()?;
-        bare.kernels
-            .iter_mut()
-            .for_each(|surface| surface.engine = Some(facts.runtime));
+        for surface in &mut bare.kernels {
+            surface.engine = Some(facts.runtime);
+        }
         let deployment = deployment.with_profile(bare.into())?;
         let usual = deployment.tuning(facts.runtime);
         let small_kernel_us = self.small_kernel_us().unwrap_or(usual.small_kernel_us);
@@ -140,18 +159,26 @@ impl Calibration {
             ..usual
         };
         let model = deployment.with_tuning(tuning).step_model(&facts)?;
-        let pairs = steps.filter_map(|(job, batch)| {
-            let time_us = 1e3 * model.price(&[batch.shape()]).device.as_millis();
-            Some(Pair {
-                work: job.work,
-                reference_us: self.journal.get(job)?.time_us,
-                time_us,
-            })
-        });
-        let all = Comparison::new("Whole steps, predicted", pairs.collect(), 3.0, Some(10.0));
-        Ok(Some(Comparison {
-            passed: all.passed && all.pairs.len() >= FEWEST_STEPS,
-            ..all
-        }))
+        let mut pairs = Vec::new();
+        for job in &plan.jobs {
+            if let Work::Step { batch, .. } = job.work
+                && let Some(measured) = self.journal.get(job)
+            {
+                let predicted = model.price(&[batch.shape()]).device;
+                pairs.push(TimePair {
+                    work: job.work,
+                    reference_us: measured.time_us,
+                    time_us: 1e3 * predicted.as_millis(),
+                });
+            }
+        }
+        let mut comparison = TimingComparison::new(
+            "Whole steps, predicted",
+            pairs,
+            STEP_MEDIAN_LIMIT_PCT,
+            Some(STEP_WORST_LIMIT_PCT),
+        );
+        comparison.passed &= comparison.pairs.len() >= MIN_STEPS;
+        Ok(Some(comparison))
     }
 }

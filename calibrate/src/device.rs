@@ -6,20 +6,20 @@ use std::time::Duration;
 use dryserve_cost::{DataSheet, Profile};
 use serde::{Deserialize, Serialize};
 
-use crate::{Clock, Result, Work};
+use crate::{DeviceClock, Result, Work};
 
 /// PCIe 4.0 x16, for a card whose links are not known.
 const PCIE_GB_S: f64 = 32.0;
 
 /// Something that runs [`Work`].
-pub trait Device {
-    /// Its queue.
-    type Clock: Clock;
+pub trait TimedDevice {
+    /// The kind of queue that it runs work in: a CUDA stream, on a real GPU.
+    type Clock: DeviceClock;
 
     /// The queue in which captured work runs.
     fn clock(&self) -> &Self::Clock;
 
-    /// What it is.
+    /// The driver's description of the device.
     fn card(&self) -> &Card;
 
     /// Captures `calls` calls of `work`, each on weights and KV cache of its own.
@@ -33,16 +33,16 @@ pub trait Device {
 }
 
 /// Queues something on a device.
-pub(crate) type Launch<'a> = Box<dyn Fn() -> Result<()> + 'a>;
+pub(crate) type Launcher<'a> = Box<dyn Fn() -> Result<()> + 'a>;
 
 /// Work that is ready to be replayed.
 pub struct Captured<'a> {
     /// Whose kernels take most of its time.
     pub library: Library,
     /// Queues all of its calls.
-    pub replay: Launch<'a>,
+    pub replay: Launcher<'a>,
     /// Queues what evicts its data from the L2 cache, and gives the host a head start.
-    pub reset: Launch<'a>,
+    pub reset: Launcher<'a>,
 }
 
 /// Where a kernel comes from.
@@ -53,30 +53,30 @@ pub enum Library {
     Dryserve,
     /// The driver's copy engines.
     Driver,
-    /// cuBLASLt.
+    /// NVIDIA's GEMMs.
     Cublaslt,
-    /// cuDNN.
+    /// NVIDIA's fused attention.
     Cudnn,
-    /// NCCL.
+    /// NVIDIA's collectives.
     Nccl,
 }
 
 /// A GPU as its driver describes it, and the software that runs on it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Card {
-    /// Its name.
+    /// Such as "NVIDIA H100 80GB HBM3".
     pub name: String,
-    /// Its compute capability: major and minor.
+    /// The compute capability, as (major, minor).
     pub capability: (u32, u32),
-    /// Its streaming multiprocessors.
+    /// The number of streaming multiprocessors (SMs).
     pub sm_count: u32,
-    /// Their highest clock.
+    /// The SMs' boost clock.
     pub clock_mhz: u32,
-    /// Its memory.
+    /// All device memory, whether free or in use.
     pub memory_mib: u32,
     /// The bandwidth that its memory's clock and bus give.
     pub memory_gb_s: u32,
-    /// Its L2 cache.
+    /// The size of the L2 cache, rounded up.
     pub l2_mib: u32,
     /// The versions of the driver and of each library.
     pub software: BTreeMap<String, String>,

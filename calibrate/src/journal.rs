@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Card, Error, Job, Measurement, Result};
+use crate::{Card, Error, Measurement, Result, TimingJob};
 
 const VERSION: u32 = 1;
 /// Hundreds of times what a calibration writes.
@@ -18,7 +18,7 @@ type Problem = Box<dyn std::error::Error>;
 
 /// The first line.
 #[derive(Debug, Serialize, Deserialize)]
-struct Header {
+struct MeasurementsHeader {
     dryserve_measurements: u32,
     date: String,
     card: Card,
@@ -26,13 +26,13 @@ struct Header {
 
 /// The measurements of one GPU. On disk they are JSON lines, which are only ever appended to.
 #[derive(Debug)]
-pub struct Journal {
-    header: Header,
-    measurements: BTreeMap<Job, Measurement>,
+pub struct MeasurementJournal {
+    header: MeasurementsHeader,
+    measurements: BTreeMap<TimingJob, Measurement>,
     file: Option<(PathBuf, File)>,
 }
 
-impl Journal {
+impl MeasurementJournal {
     /// A journal without a file.
     pub fn new(card: &Card) -> Self {
         let now = SystemTime::UNIX_EPOCH
@@ -42,7 +42,7 @@ impl Journal {
         let date = chrono::DateTime::from_timestamp(now as i64, 0)
             .unwrap_or_default()
             .date_naive();
-        let header = Header {
+        let header = MeasurementsHeader {
             dryserve_measurements: VERSION,
             date: date.to_string(),
             card: card.clone(),
@@ -105,12 +105,12 @@ impl Journal {
     }
 
     /// The measurement of `job`, if it has been made.
-    pub fn get(&self, job: &Job) -> Option<&Measurement> {
+    pub fn get(&self, job: &TimingJob) -> Option<&Measurement> {
         self.measurements.get(job)
     }
 
     /// How many of `jobs` have no measurement.
-    pub fn lacking(&self, jobs: &[Job]) -> usize {
+    pub fn lacking(&self, jobs: &[TimingJob]) -> usize {
         jobs.iter().filter(|job| self.get(job).is_none()).count()
     }
 
@@ -147,9 +147,10 @@ fn whole_lines(file: &mut File, cure: &str) -> Result<Vec<u8>, Problem> {
     Ok(bytes)
 }
 
-fn parse(bytes: &[u8], cure: &str) -> Result<Journal, Problem> {
+fn parse(bytes: &[u8], cure: &str) -> Result<MeasurementJournal, Problem> {
     let mut lines = bytes.split(|&byte| byte == b'\n');
-    let header = serde_json::from_slice::<Header>(lines.next().unwrap_or_default()).ok();
+    let header =
+        serde_json::from_slice::<MeasurementsHeader>(lines.next().unwrap_or_default()).ok();
     let header = header.filter(|header| header.dryserve_measurements == VERSION);
     let header = header.ok_or(format!("is not a version {VERSION} journal; {cure}"))?;
     let mut measurements = BTreeMap::new();
@@ -163,7 +164,7 @@ fn parse(bytes: &[u8], cure: &str) -> Result<Journal, Problem> {
         let read = read.ok_or_else(|| format!("line {number} is no measurement; delete it"))?;
         measurements.insert(read.job, read);
     }
-    Ok(Journal {
+    Ok(MeasurementJournal {
         header,
         measurements,
         file: None,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Captured, Card, Clock, Device, Error, Result, Work};
+use crate::{Captured, Card, DeviceClock, Error, Result, TimedDevice, Work};
 
 /// A GPU, which a build without the `cuda` feature can never open.
 pub enum Gpu {}
@@ -26,7 +26,7 @@ impl Gpu {
     }
 }
 
-impl Device for Gpu {
+impl TimedDevice for Gpu {
     type Clock = Self;
 
     fn clock(&self) -> &Self {
@@ -42,7 +42,7 @@ impl Device for Gpu {
     }
 }
 
-impl Clock for Gpu {
+impl DeviceClock for Gpu {
     type Event = ();
 
     fn record(&self) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::Result;
 
 /// A queue of device work in which moments can be marked. cudarc's `CudaStream` is one.
-pub trait Clock {
+pub trait DeviceClock {
     /// A mark in the queue.
     type Event;
 
@@ -36,13 +36,20 @@ pub trait Clock {
 /// # }
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct DeviceTimer<'a, C: Clock, M, R> {
+pub struct DeviceTimer<'a, C: DeviceClock, M, R> {
     clock: &'a C,
-    intervals: VecDeque<(C::Event, C::Event, M)>,
+    intervals: VecDeque<QueuedInterval<C::Event, M>>,
     reporter: R,
 }
 
-impl<'a, C: Clock, M, R: FnMut(Duration, M)> DeviceTimer<'a, C, M, R> {
+/// A piece of work whose time has not been reported yet.
+struct QueuedInterval<E, M> {
+    start: E,
+    end: E,
+    metadata: M,
+}
+
+impl<'a, C: DeviceClock, M, R: FnMut(Duration, M)> DeviceTimer<'a, C, M, R> {
     /// A timer of the work that is queued on `clock`.
     pub fn new(clock: &'a C, reporter: R) -> Self {
         Self {
@@ -56,17 +63,20 @@ impl<'a, C: Clock, M, R: FnMut(Duration, M)> DeviceTimer<'a, C, M, R> {
     pub fn wrap<T>(&mut self, metadata: M, work: impl FnOnce() -> T) -> Result<T> {
         let start = self.clock.record()?;
         let outcome = work();
-        self.intervals
-            .push_back((start, self.clock.record()?, metadata));
-        self.drain().map(|()| outcome)
+        let end = self.clock.record()?;
+        self.intervals.push_back(QueuedInterval {
+            start,
+            end,
+            metadata,
+        });
+        self.drain()?;
+        Ok(outcome)
     }
 
     /// Reports the intervals before the first that is unfinished. It never waits.
     pub fn drain(&mut self) -> Result<()> {
-        while self
-            .intervals
-            .front()
-            .is_some_and(|(_, end, _)| self.clock.has_passed(end))
+        while let Some(oldest) = self.intervals.front()
+            && self.clock.has_passed(&oldest.end)
         {
             self.report_oldest()?;
         }
@@ -75,7 +85,10 @@ impl<'a, C: Clock, M, R: FnMut(Duration, M)> DeviceTimer<'a, C, M, R> {
 
     /// Waits for every interval, and reports it.
     pub fn flush(&mut self) -> Result<()> {
-        (0..self.pending()).try_for_each(|_| self.report_oldest())
+        while !self.intervals.is_empty() {
+            self.report_oldest()?;
+        }
+        Ok(())
     }
 
     /// The intervals that are not yet reported.
@@ -84,8 +97,9 @@ impl<'a, C: Clock, M, R: FnMut(Duration, M)> DeviceTimer<'a, C, M, R> {
     }
 
     fn report_oldest(&mut self) -> Result<()> {
-        if let Some((start, end, metadata)) = self.intervals.pop_front() {
-            (self.reporter)(self.clock.between(&start, &end)?, metadata);
+        if let Some(oldest) = self.intervals.pop_front() {
+            let time = self.clock.between(&oldest.start, &oldest.end)?;
+            (self.reporter)(time, oldest.metadata);
         }
         Ok(())
     }

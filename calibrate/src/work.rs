@@ -26,7 +26,7 @@ pub enum Work {
         hidden: u32,
     },
     /// One layer's attention, with its write to the KV cache.
-    Attention { heads: HeadShape, batch: Batch },
+    Attention { heads: HeadShape, batch: TimedBatch },
     /// The residual sum and RMSNorm.
     Norm { tokens: u32, width: u32 },
     /// Rotary embedding.
@@ -52,7 +52,10 @@ pub enum Work {
     /// An all-gather whose result has `bytes`.
     AllGather { gpus: u32, bytes: u32 },
     /// A whole forward pass, from the embedding to the sampler.
-    Step { model: Dense, batch: Batch },
+    Step {
+        model: DenseModel,
+        batch: TimedBatch,
+    },
 }
 
 /// The attention heads of a layer.
@@ -95,38 +98,38 @@ impl From<Heads> for HeadShape {
 
 /// A decoder like Llama.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Dense {
-    /// Its layers.
+pub struct DenseModel {
+    /// The number of decoder layers, all alike.
     pub layers: u32,
     /// The width of the residual stream.
     pub hidden: u32,
     /// The width of an MLP.
     pub intermediate: u32,
-    /// Its vocabulary.
+    /// The number of logits of one token.
     pub vocab: u32,
-    /// Its attention heads.
+    /// The same in every layer.
     pub heads: HeadShape,
 }
 
-/// Equal chunks of prompts, and then decoding requests.
+/// A batch of equal prefill chunks, followed by decoding requests.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Batch {
-    /// The chunks.
+pub struct TimedBatch {
+    /// The number of requests in prefill.
     pub prompts: u32,
-    /// The new tokens of each.
+    /// The prompt tokens that each of those computes.
     pub chunk: u32,
-    /// The cached tokens before each.
+    /// The tokens that each of those already has in the KV cache.
     pub prefix: u32,
-    /// The decoding requests.
+    /// The number of requests that decode one token.
     pub decodes: u32,
-    /// Their keys, the new one included.
+    /// The context length of each of those, the new token included.
     pub context: u32,
     /// Whether one in eight has 4.5 times `context`, and the rest have half of it.
     pub skewed: bool,
 }
 
-impl Batch {
-    /// Only chunks.
+impl TimedBatch {
+    /// A batch with no decoding requests.
     pub fn prefill(prompts: u32, chunk: u32, prefix: u32) -> Self {
         Self {
             prompts,
@@ -145,33 +148,35 @@ impl Batch {
         }
     }
 
-    /// Its new tokens.
+    /// The tokens that the batch computes.
     pub fn tokens(self) -> u32 {
         self.prompts * self.chunk + self.decodes
     }
 
-    /// The keys of each decoding request.
-    pub fn contexts(self) -> impl Iterator<Item = u32> {
-        (0..self.decodes).map(move |index| match (self.skewed, index % 8) {
-            (false, _) => self.context,
-            (true, 0) => self.context * 9 / 2,
-            (true, _) => self.context.div_ceil(2),
+    /// The context length of each decoding request.
+    pub(crate) fn contexts(self) -> impl Iterator<Item = u32> {
+        (0..self.decodes).map(move |index| {
+            if !self.skewed {
+                self.context
+            } else if index % 8 == 0 {
+                self.context * 9 / 2
+            } else {
+                self.context.div_ceil(2)
+            }
         })
     }
 
     /// The batch as a cost model sees it.
-    pub fn shape(self) -> BatchShape {
+    pub(crate) fn shape(self) -> BatchShape {
         let cached = || self.contexts().map(|keys| keys - 1);
         let kv_tokens = cached().map(u64::from).sum();
+        let chunk = Chunk {
+            tokens: self.chunk,
+            prefix: self.prefix,
+        };
         BatchShape {
             tokens: self.tokens(),
-            chunks: vec![
-                Chunk {
-                    tokens: self.chunk,
-                    prefix: self.prefix
-                };
-                self.prompts as usize
-            ],
+            chunks: vec![chunk; self.prompts as usize],
             decodes: self.decodes,
             kv_tokens,
             windowed_kv_tokens: kv_tokens,
@@ -183,7 +188,7 @@ impl Batch {
 }
 
 impl Work {
-    /// Whether its batch is small enough for any GPU to have run it.
+    /// Whether its batch is small enough to be real. It guards against a damaged journal.
     pub(crate) fn could_run(&self) -> bool {
         let fits = |count: u32, each: u32| {
             count <= 1 << 16 && u64::from(count) * u64::from(each) <= 1 << 28
@@ -260,26 +265,27 @@ impl Work {
 
     /// The bf16 GEMM or attention that a line of a timings table describes.
     pub(crate) fn of_row(row: &Row) -> Option<Self> {
-        let dtype =
-            Some(row.dtype.unwrap_or_default()).filter(|&dtype| dtype == Precision::Bf16)?;
+        let dtype = row.dtype.unwrap_or_default();
+        if dtype != Precision::Bf16 {
+            return None;
+        }
         let size = |size: Option<f64>| size.map(|size| size as u32);
         let batch = match row.kernel? {
             Kernel::Gemm => {
-                let (tokens, n, k) = (size(row.tokens)?, size(row.n)?, size(row.k)?);
                 return Some(Self::Gemm {
                     dtype,
-                    tokens,
-                    n,
-                    k,
+                    tokens: size(row.tokens)?,
+                    n: size(row.n)?,
+                    k: size(row.k)?,
                 });
             }
-            Kernel::PrefillAttention => Batch::prefill(
+            Kernel::PrefillAttention => TimedBatch::prefill(
                 size(row.batch)?,
                 size(row.tokens)?,
                 size(row.cached).unwrap_or(0),
             ),
             Kernel::DecodeAttention => {
-                Batch::decode(size(row.batch)?, size(row.cached)?.checked_add(1)?)
+                TimedBatch::decode(size(row.batch)?, size(row.cached)?.checked_add(1)?)
             }
             _ => return None,
         };

@@ -66,10 +66,8 @@ impl Tiling {
 }
 
 pub(super) fn source(dim: u32) -> String {
-    let (prefill, decode) = (
-        Tiling::prefill(dim).defines("PREFILL"),
-        Tiling::decode(dim).defines("DECODE"),
-    );
+    let prefill = Tiling::prefill(dim).defines("PREFILL");
+    let decode = Tiling::decode(dim).defines("DECODE");
     let text = include_str!("../../kernels/attention.cu");
     format!("#define HEAD_DIM {dim}\n#define PAGE {PAGE}\n{prefill}{decode}{text}")
 }
@@ -145,8 +143,10 @@ impl Gpu {
         layout: &Layout,
         [qkv, out]: [Address; 2],
     ) -> Result<Planned<'_>> {
-        let (heads, memory) = (kernels.heads, &self.memory);
-        let (group, tiling) = (heads.query / heads.kv, Tiling::decode(heads.dim));
+        let heads = kernels.heads;
+        let memory = &self.memory;
+        let group = heads.query / heads.kv;
+        let tiling = Tiling::decode(heads.dim);
         let sdpa = (kernels.uses_cudnn && layout.batch.prompts > 0).then(|| {
             let planned = self.cudnn.plan(heads, layout.batch);
             planned
@@ -199,7 +199,8 @@ impl Planned<'_> {
             weights,
             ..
         } = *self;
-        let (kernels, [prefills, decodes, splits]) = (&self.kernels, self.lists);
+        let kernels = &self.kernels;
+        let [prefills, decodes, splits] = self.lists;
         let HeadShape { query, kv, dim } = kernels.heads;
         let attend = |kernel: &Kernel<10>, tiling: Tiling, (tiles, count): (Address, u32)| {
             let Cache { keys, values } = cache;

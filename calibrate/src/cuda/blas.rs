@@ -99,10 +99,8 @@ impl Blas {
             if dtype == Precision::Fp8 {
                 set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, from_ref(&1i8).cast(), 1)?;
             }
-            let (name, most) = (
-                CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-                WORKSPACE_BYTES as u64,
-            );
+            let name = CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
+            let most = WORKSPACE_BYTES as u64;
             result::set_matmul_pref_attribute(preference.0, name, from_ref(&most).cast(), 8)?;
             result::get_matmul_algo_heuristic(self.handle.0, operation.0, a, b, c, c, preference.0)?
         };
@@ -128,7 +126,8 @@ fn layout(
     let layout = result::create_matrix_layout(dtype, rows.into(), columns.into(), rows.into())?;
     let layout = Owned(layout, result::destroy_matrix_layout);
     if groups > 1 {
-        let (count, stride) = (groups as i32, i64::from(rows) * i64::from(columns));
+        let count = groups as i32;
+        let stride = i64::from(rows) * i64::from(columns);
         // SAFETY: the layout is live, the count is an int32_t and the stride an int64_t.
         unsafe {
             let set = |name, value, size| {

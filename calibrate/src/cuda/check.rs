@@ -9,12 +9,12 @@ use super::layout::Layout;
 use super::memory::bf16;
 use super::small::Cache;
 use super::{Address, Gpu};
-use crate::{Batch, Error, HeadShape, Library, Result};
+use crate::{Error, HeadShape, Library, Result, TimedBatch};
 
 /// Sizes that are no multiple of a tile or a block, so that every edge is met.
 const ROWS: u32 = 5;
 const WIDTH: u32 = 8 * 1100;
-const MIXED: Batch = Batch {
+const MIXED: TimedBatch = TimedBatch {
     prompts: 2,
     chunk: 75,
     prefix: 40,
@@ -46,7 +46,8 @@ impl Gpu {
 
     /// Outputs start random too, so that a kernel that writes nothing cannot pass.
     fn random(&self, rows: u32, width: u32) -> Result<Matrix> {
-        let (at, count) = (self.memory.matrix(rows, width)?, (rows * width) as usize);
+        let at = self.memory.matrix(rows, width)?;
+        let count = (rows * width) as usize;
         let bits = self
             .memory
             .download::<u16>(self.memory.weights.cycle(bf16(rows, width))?, count)?;
@@ -88,7 +89,8 @@ impl Gpu {
     }
 
     fn check_norm(&self) -> Result<()> {
-        let (stream, residual) = (self.random(ROWS, WIDTH)?, self.random(ROWS, WIDTH)?);
+        let stream = self.random(ROWS, WIDTH)?;
+        let residual = self.random(ROWS, WIDTH)?;
         let gains = self.random(1, WIDTH)?;
         self.small
             .norm([stream.at, residual.at, gains.at], ROWS, WIDTH)?;
@@ -109,18 +111,14 @@ impl Gpu {
     }
 
     fn check_rope(&self) -> Result<()> {
-        let (heads, layout) = (
-            HeadShape {
-                query: 6,
-                kv: 2,
-                dim: 128,
-            },
-            Layout::new(MIXED),
-        );
-        let (places, mut qkv) = (
-            layout.places(),
-            self.random(MIXED.tokens(), heads.qkv_width())?,
-        );
+        let heads = HeadShape {
+            query: 6,
+            kv: 2,
+            dim: 128,
+        };
+        let layout = Layout::new(MIXED);
+        let places = layout.places();
+        let mut qkv = self.random(MIXED.tokens(), heads.qkv_width())?;
         let operands = [qkv.at, self.memory.table(places.as_flattened())?];
         self.small.rope(operands, MIXED.tokens(), heads)?;
         for (token, [position, _]) in qkv
@@ -137,7 +135,8 @@ impl Gpu {
     }
 
     fn check_activation(&self) -> Result<()> {
-        let (out, both) = (self.random(ROWS, WIDTH)?, self.random(ROWS, 2 * WIDTH)?);
+        let out = self.random(ROWS, WIDTH)?;
+        let both = self.random(ROWS, 2 * WIDTH)?;
         self.small.activation([out.at, both.at], ROWS, WIDTH)?;
         let wanted = both.values.chunks(2 * WIDTH as usize).flat_map(|row| {
             let (gates, ups) = row.split_at(WIDTH as usize);
@@ -150,11 +149,9 @@ impl Gpu {
     }
 
     fn check_gather(&self) -> Result<()> {
-        let (out, from, picks) = (
-            self.random(3, WIDTH)?,
-            self.random(ROWS, WIDTH)?,
-            [[4, 0], [2, 2], [1, 3]],
-        );
+        let out = self.random(3, WIDTH)?;
+        let from = self.random(ROWS, WIDTH)?;
+        let picks = [[4, 0], [2, 2], [1, 3]];
         self.small.gather(
             [out.at, from.at, self.memory.table(picks.as_flattened())?],
             2,
@@ -173,10 +170,8 @@ impl Gpu {
 
     /// Near ties may fall either way, so the drawn token's score is compared, not its number.
     fn check_sample(&self) -> Result<()> {
-        let (logits, drawn) = (
-            self.random(ROWS, WIDTH)?,
-            self.memory.table(&[-1; ROWS as usize])?,
-        );
+        let logits = self.random(ROWS, WIDTH)?;
+        let drawn = self.memory.table(&[-1; ROWS as usize])?;
         self.small.sample([drawn, logits.at], ROWS, WIDTH)?;
         let scores: Vec<_> = (0..)
             .zip(&logits.values)
@@ -220,11 +215,9 @@ impl Gpu {
                     })
                 }
             };
-            let (input, weights, out) = (
-                operand(tokens)?,
-                operand(n)?,
-                self.random(groups * tokens, n)?,
-            );
+            let input = operand(tokens)?;
+            let weights = operand(n)?;
+            let out = self.random(groups * tokens, n)?;
             gemm.run(out.at, input.at, weights.at)?;
             let [tokens, n, k] = [tokens, n, k].map(|size| size as usize);
             let wanted = input.values.chunks(k).enumerate().flat_map(|(index, row)| {
@@ -243,17 +236,15 @@ impl Gpu {
     /// Checks fresh prompts, chunks on a prefix, and decodes both split and whole.
     pub(super) fn check_attention(&self, kernels: &Rc<Attention>) -> Result<()> {
         let heads = kernels.heads;
-        for batch in [MIXED, Batch::prefill(1, 150, 0)] {
+        for batch in [MIXED, TimedBatch::prefill(1, 150, 0)] {
             self.memory.clear();
             let layout = Layout::new(batch);
             let rows = |width| self.random(batch.tokens(), width);
             let half = || self.random(layout.slots(), heads.kv_width());
-            let (qkv, out, mut keys, mut values) = (
-                rows(heads.qkv_width())?,
-                rows(heads.query_width())?,
-                half()?,
-                half()?,
-            );
+            let qkv = rows(heads.qkv_width())?;
+            let out = rows(heads.query_width())?;
+            let mut keys = half()?;
+            let mut values = half()?;
             let planned = self.plan_attention(kernels, &layout, [qkv.at, out.at])?;
             if kernels.uses_cudnn && planned.library() != Library::Cudnn {
                 return Err(Error::Unsupported(
@@ -303,14 +294,16 @@ fn attend(
     keys: &[f32],
     values: &[f32],
 ) -> Vec<f32> {
-    let (dim, mut out) = (heads.dim as usize, Vec::new());
+    let dim = heads.dim as usize;
+    let mut out = Vec::new();
     let tokens = layout
         .sequences
         .iter()
         .flat_map(|&s| (s.cached..s.keys()).map(move |at| (s, at)));
     for ((sequence, position), token) in tokens.zip(qkv.chunks(heads.qkv_width() as usize)) {
         for (head, query) in (0..heads.query).zip(token.chunks(dim)) {
-            let (mut sums, mut total) = (vec![0.0; dim], 0.0);
+            let mut sums = vec![0.0; dim];
+            let mut total = 0.0;
             for slot in (0..=position).map(|key| layout.slot(sequence, key)) {
                 let start = (slot * heads.kv + head * heads.kv / heads.query) as usize * dim;
                 let weight = (dot(query, &keys[start..][..dim]) / (dim as f32).sqrt()).exp();
@@ -329,7 +322,8 @@ fn rotate(head: &mut [f32], position: f32) {
     let pairs = head.len() / 2;
     for i in 0..pairs {
         let (sin, cos) = (position / 10_000f32.powf(i as f32 / pairs as f32)).sin_cos();
-        let (x, y) = (head[i], head[i + pairs]);
+        let x = head[i];
+        let y = head[i + pairs];
         (head[i], head[i + pairs]) = (x * cos - y * sin, y * cos + x * sin);
     }
 }
@@ -378,14 +372,12 @@ mod tests {
 
     #[test]
     fn with_equal_scores_attention_averages_the_values_that_a_token_may_see() {
-        let (heads, layout) = (
-            HeadShape {
-                query: 2,
-                kv: 1,
-                dim: 1,
-            },
-            Layout::new(Batch::prefill(1, 2, 1)),
-        );
+        let heads = HeadShape {
+            query: 2,
+            kv: 1,
+            dim: 1,
+        };
+        let layout = Layout::new(TimedBatch::prefill(1, 2, 1));
         assert_eq!(
             attend(&layout, heads, &[0.0; 8], &[1.0; 3], &[2.0, 4.0, 9.0]),
             [3.0, 3.0, 5.0, 5.0]

@@ -104,7 +104,8 @@ impl<const N: usize> Kernel<N> {
         arguments
             .iter()
             .for_each(|argument| _ = builder.arg(argument));
-        let (grid_dim, block_dim) = ((blocks, 1, 1), (threads, 1, 1));
+        let grid_dim = (blocks, 1, 1);
+        let block_dim = (threads, 1, 1);
         let config = LaunchConfig {
             grid_dim,
             block_dim,

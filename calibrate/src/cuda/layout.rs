@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::Batch;
+use crate::TimedBatch;
 
 /// Tokens in a page.
 pub(super) const PAGE: u32 = 16;
@@ -49,7 +49,7 @@ impl Sequence {
 }
 
 pub(super) struct Layout {
-    pub batch: Batch,
+    pub batch: TimedBatch,
     /// The prompts, and then the decoding requests.
     pub sequences: Vec<Sequence>,
     /// The page table. Prompts' pages are in order, as cuDNN needs, and the others are scattered.
@@ -57,9 +57,10 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn new(batch: Batch) -> Self {
+    pub fn new(batch: TimedBatch) -> Self {
         let prompts = (0..batch.prompts).map(|_| (batch.chunk, batch.prefix));
-        let (mut token, mut page) = (0, 0);
+        let mut token = 0;
+        let mut page = 0;
         let place = |(tokens, cached)| {
             let sequence = Sequence {
                 token,
@@ -119,7 +120,9 @@ impl Layout {
     pub fn decode_tiles(&self, group: u32, rows: u32, wanted: u32) -> (Vec<Tile>, Vec<Split>) {
         let even = self.batch.contexts().map(u64::from).sum::<u64>() / u64::from(wanted.max(1));
         let most = even.clamp(TILE_KEYS.0, TILE_KEYS.1) as u32;
-        let (mut tiles, mut splits, mut used) = (Vec::new(), Vec::new(), 0);
+        let mut tiles = Vec::new();
+        let mut splits = Vec::new();
+        let mut used = 0;
         for sequence in &self.sequences[self.batch.prompts as usize..] {
             let keys = sequence.keys();
             let each = keys
@@ -127,7 +130,8 @@ impl Layout {
                 .next_multiple_of(2 * PAGE);
             let parts = keys.div_ceil(each) as i32;
             for (part, begin) in (used..).zip((0..keys).step_by(each as usize)) {
-                let (end, part) = (keys.min(begin + each), if parts > 1 { part } else { -1 });
+                let end = keys.min(begin + each);
+                let part = if parts > 1 { part } else { -1 };
                 let strips = (0..group).step_by(rows as usize);
                 tiles.extend(strips.map(|row| sequence.tile(row, begin, end, part)));
             }
@@ -149,7 +153,7 @@ fn longest_first(mut tiles: Vec<Tile>) -> Vec<Tile> {
 mod tests {
     use super::*;
 
-    const MIXED: Batch = Batch {
+    const MIXED: TimedBatch = TimedBatch {
         prompts: 2,
         chunk: 75,
         prefix: 40,

@@ -74,7 +74,8 @@ pub(super) fn require_nvrtc() -> Result<()> {
 /// of the `wanted` GPUs there are.
 pub(super) fn load(wanted: u32) -> Result<(BTreeMap<String, String>, u32)> {
     require(&[DRIVER, NVRTC, CUBLAS, CUDNN, NCCL][..if wanted > 1 { 5 } else { 4 }])?;
-    let (mut driver, mut nvrtc) = (0, (0, 0));
+    let mut driver = 0;
+    let mut nvrtc = (0, 0);
     // SAFETY: the libraries are present, these calls need no set-up, and the pointers are valid.
     let (cublas, cudnn) = unsafe {
         driver::sys::cuDriverGetVersion(&mut driver);

@@ -125,7 +125,8 @@ impl Memory {
         let block = Block::new(context, bytes)?;
         let all = Arena::new(block.start, bytes);
         let cut = |bytes| all.take(bytes).map(|start| Arena::new(start, bytes));
-        let (workspace, tables) = (all.take(WORKSPACE_BYTES as u64)?, cut(512 << 20)?);
+        let workspace = all.take(WORKSPACE_BYTES as u64)?;
+        let tables = cut(512 << 20)?;
         let idle = cut(u64::from(4 * l2_mib) << 20)?;
         let share = (bytes - all.used.get()) / 1001;
         // SAFETY: the bytes are uninitialised, but only the copy engines ever read them.
@@ -188,11 +189,9 @@ impl Memory {
     /// Queues a copy between `device` and pinned host memory.
     pub fn copy(&self, device: Address, bytes: u32, to_device: bool) -> Result<()> {
         use cudarc::driver::sys::{cuMemcpyDtoHAsync_v2, cuMemcpyHtoDAsync_v2};
-        let (host, bytes, stream) = (
-            self.pinned.0.cast(),
-            bytes as usize,
-            self.stream.cu_stream(),
-        );
+        let host = self.pinned.0.cast();
+        let bytes = bytes as usize;
+        let stream = self.stream.cu_stream();
         if bytes > PINNED_BYTES {
             return Err(Error::Unsupported("copies are timed up to 64 MiB".into()));
         }

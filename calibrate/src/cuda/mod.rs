@@ -29,8 +29,8 @@ pub use self::compile::{Compiled, compile_kernels};
 use self::{
     attention::Attention, blas::Blas, cudnn::Cudnn, memory::Memory, nccl::Nccl, small::Small,
 };
-use crate::device::Launch;
-use crate::{Captured, Card, Clock, Device, Error, HeadShape, Library, Result, Work};
+use crate::device::Launcher;
+use crate::{Captured, Card, DeviceClock, Error, HeadShape, Library, Result, TimedDevice, Work};
 
 /// An address in device memory.
 type Address = u64;
@@ -98,7 +98,7 @@ impl Gpu {
     }
 
     /// A graph of `calls` launches. It keeps `launch`, which owns what the graph refers to.
-    fn graph<'a>(&'a self, launch: Launch<'a>, calls: u32) -> Result<Launch<'a>> {
+    fn graph<'a>(&'a self, launch: Launcher<'a>, calls: u32) -> Result<Launcher<'a>> {
         // Libraries load their kernels at the first call, which a capture may not allow.
         launch()?;
         self.stream.synchronize()?;
@@ -136,7 +136,7 @@ impl Gpu {
     }
 }
 
-impl Device for Gpu {
+impl TimedDevice for Gpu {
     type Clock = CudaStream;
 
     fn clock(&self) -> &CudaStream {
@@ -169,7 +169,7 @@ impl Device for Gpu {
     }
 }
 
-fn repeat(launch: Launch<'_>, calls: u32) -> Launch<'_> {
+fn repeat(launch: Launcher<'_>, calls: u32) -> Launcher<'_> {
     Box::new(move || (0..calls).try_for_each(|_| launch()))
 }
 
@@ -193,7 +193,7 @@ fn describe(context: &CudaContext, software: BTreeMap<String, String>) -> Result
     })
 }
 
-impl Clock for CudaStream {
+impl DeviceClock for CudaStream {
     type Event = CudaEvent;
 
     fn record(&self) -> Result<CudaEvent> {

@@ -117,7 +117,8 @@ impl Nccl {
                 "collectives are timed from 2 GPUs, up to 256 MiB".into(),
             ));
         }
-        let (api, mut groups) = (self.api, self.groups.borrow_mut());
+        let api = self.api;
+        let mut groups = self.groups.borrow_mut();
         let group = match groups.entry(gpus) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
@@ -135,7 +136,8 @@ impl Nccl {
                 } else {
                     stream.cu_stream()
                 };
-                let (send, receive) = (block.start, block.start + u64::from(MOST_BYTES));
+                let send = block.start;
+                let receive = block.start + u64::from(MOST_BYTES);
                 let slice = values / gpus as usize;
                 // SAFETY: the communicator, the stream and the buffers are live, and of the same GPU.
                 check(unsafe {

@@ -7,10 +7,10 @@ use super::layout::Layout;
 use super::memory::bf16;
 use super::small::Cache;
 use super::{Address, Gpu};
-use crate::device::Launch;
-use crate::{Batch, Dense, Error, HeadShape, Library, Result, Work};
+use crate::device::Launcher;
+use crate::{DenseModel, Error, HeadShape, Library, Result, TimedBatch, Work};
 
-type Prepared<'a> = Result<(Library, Launch<'a>)>;
+type Prepared<'a> = Result<(Library, Launcher<'a>)>;
 
 fn ready<'a>(library: Library, launch: impl Fn() -> Result<()> + 'a) -> Prepared<'a> {
     Ok((library, Box::new(launch)))
@@ -19,7 +19,9 @@ fn ready<'a>(library: Library, launch: impl Fn() -> Result<()> + 'a) -> Prepared
 impl Gpu {
     /// Each launch reads other weights and another KV cache, but the same activations.
     pub(super) fn prepare(&self, work: Work) -> Prepared<'_> {
-        let (memory, small, ours) = (&self.memory, &self.small, Library::Dryserve);
+        let memory = &self.memory;
+        let small = &self.small;
+        let ours = Library::Dryserve;
         match work {
             Work::Gemm {
                 dtype,
@@ -33,7 +35,8 @@ impl Gpu {
                 } else {
                     &memory.weights
                 };
-                let (input, out) = (pool.cycle(bf16(tokens, k))?, memory.matrix(tokens, n)?);
+                let input = pool.cycle(bf16(tokens, k))?;
+                let out = memory.matrix(tokens, n)?;
                 ready(Library::Cublaslt, move || {
                     gemm.run(out, input, pool.cycle(gemm.weight_bytes)?)
                 })
@@ -46,7 +49,8 @@ impl Gpu {
                 hidden,
             } => self.experts(experts, each, top_k, width, hidden),
             Work::Attention { heads, batch } => {
-                let (kernels, layout) = (self.attention(heads)?, Layout::new(batch));
+                let kernels = self.attention(heads)?;
+                let layout = Layout::new(batch);
                 let qkv = memory
                     .weights
                     .cycle(bf16(batch.tokens(), heads.qkv_width()))?;
@@ -57,16 +61,14 @@ impl Gpu {
                 })
             }
             Work::Norm { tokens, width } => {
-                let (stream, residual) =
-                    (memory.matrix(tokens, width)?, memory.matrix(tokens, width)?);
+                let stream = memory.matrix(tokens, width)?;
+                let residual = memory.matrix(tokens, width)?;
                 ready(ours, move || self.norm(stream, residual, tokens, width))
             }
             Work::Rope { tokens, heads } => {
-                let layout = Layout::new(Batch::prefill(1, tokens, 0));
-                let (qkv, places) = (
-                    memory.matrix(tokens, heads.qkv_width())?,
-                    memory.table(layout.places().as_flattened())?,
-                );
+                let layout = Layout::new(TimedBatch::prefill(1, tokens, 0));
+                let qkv = memory.matrix(tokens, heads.qkv_width())?;
+                let places = memory.table(layout.places().as_flattened())?;
                 ready(ours, move || small.rope([qkv, places], tokens, heads))
             }
             Work::Activation { tokens, width } => {
@@ -86,10 +88,8 @@ impl Gpu {
                 self.read((memory.weights.cycle(bytes.into())?, bytes.into()))
             }),
             Work::Upload { bytes } | Work::Download { bytes } => {
-                let (device, up) = (
-                    memory.tables.take(bytes.into())?,
-                    matches!(work, Work::Upload { .. }),
-                );
+                let device = memory.tables.take(bytes.into())?;
+                let up = matches!(work, Work::Upload { .. });
                 ready(Library::Driver, move || memory.copy(device, bytes, up))
             }
             Work::Step { model, batch } => self.step(model, batch),
@@ -126,7 +126,9 @@ impl Gpu {
         width: u32,
         hidden: u32,
     ) -> Prepared<'_> {
-        let (memory, small, visits) = (&self.memory, &self.small, experts * each);
+        let memory = &self.memory;
+        let small = &self.small;
+        let visits = experts * each;
         let tokens = visits.div_ceil(top_k);
         let up = self
             .blas
@@ -146,15 +148,11 @@ impl Gpu {
             &|at| (at % top_k * tokens + at / top_k) % visits,
             tokens * top_k,
         )?;
-        let (input, out) = (
-            memory.weights.cycle(bf16(tokens, hidden))?,
-            memory.matrix(tokens, hidden)?,
-        );
+        let input = memory.weights.cycle(bf16(tokens, hidden))?;
+        let out = memory.matrix(tokens, hidden)?;
         let sent = memory.matrix(visits, hidden)?;
-        let (both, active) = (
-            memory.matrix(visits, 2 * width)?,
-            memory.matrix(visits, width)?,
-        );
+        let both = memory.matrix(visits, 2 * width)?;
+        let active = memory.matrix(visits, width)?;
         ready(Library::Cublaslt, move || {
             small.gather([sent, input, senders], 1, visits, hidden)?;
             self.linear(&up, both, sent)?;
@@ -165,36 +163,36 @@ impl Gpu {
     }
 
     /// A forward pass with random weights, in which each request samples a token.
-    fn step(&self, model: Dense, batch: Batch) -> Prepared<'_> {
-        let Dense {
+    fn step(&self, model: DenseModel, batch: TimedBatch) -> Prepared<'_> {
+        let DenseModel {
             layers,
             hidden,
             intermediate,
             vocab,
             heads,
         } = model;
-        let (kernels, layout) = (self.attention(heads)?, Layout::new(batch));
-        let (memory, small) = (&self.memory, &self.small);
-        let (tokens, requests) = (batch.tokens(), layout.sequences.len() as u32);
+        let kernels = self.attention(heads)?;
+        let layout = Layout::new(batch);
+        let memory = &self.memory;
+        let small = &self.small;
+        let tokens = batch.tokens();
+        let requests = layout.sequences.len() as u32;
         let plan = |rows, n, k| self.blas.plan(Precision::Bf16, 1, [rows, n, k]);
-        let (to_qkv, to_out) = (
-            plan(tokens, heads.qkv_width(), hidden)?,
-            plan(tokens, hidden, heads.query_width())?,
-        );
-        let (up, down) = (
-            plan(tokens, 2 * intermediate, hidden)?,
-            plan(tokens, hidden, intermediate)?,
-        );
+        let to_qkv = plan(tokens, heads.qkv_width(), hidden)?;
+        let to_out = plan(tokens, hidden, heads.query_width())?;
+        let up = plan(tokens, 2 * intermediate, hidden)?;
+        let down = plan(tokens, hidden, intermediate)?;
         let head = plan(requests, vocab, hidden)?;
 
         let rows = |width| memory.matrix(tokens, width);
-        let (stream, residual) = (rows(hidden)?, rows(hidden)?);
-        let (qkv, attended) = (rows(heads.qkv_width())?, rows(heads.query_width())?);
-        let (both, active) = (rows(2 * intermediate)?, rows(intermediate)?);
-        let (last, logits) = (
-            memory.matrix(requests, hidden)?,
-            memory.matrix(requests, vocab)?,
-        );
+        let stream = rows(hidden)?;
+        let residual = rows(hidden)?;
+        let qkv = rows(heads.qkv_width())?;
+        let attended = rows(heads.query_width())?;
+        let both = rows(2 * intermediate)?;
+        let active = rows(intermediate)?;
+        let last = memory.matrix(requests, hidden)?;
+        let logits = memory.matrix(requests, vocab)?;
         let drawn = memory.tables.take(4 * u64::from(requests))?;
         let ids: Vec<_> = (0..tokens)
             .map(|token| (token.wrapping_mul(7919) % vocab) as i32)
@@ -204,7 +202,8 @@ impl Gpu {
             .iter()
             .map(|s| (s.token + s.tokens - 1) as i32)
             .collect();
-        let (ids, ends) = (memory.table(&ids)?, memory.table(&ends)?);
+        let ids = memory.table(&ids)?;
+        let ends = memory.table(&ends)?;
         let attention = self.plan_attention(&kernels, &layout, [qkv, attended])?;
 
         ready(attention.library(), move || {

@@ -1,7 +1,8 @@
 use std::path::Path;
 
 use dryserve_calibrate::{
-    Batch, Card, Comparison, Error, HeadShape, Job, Library, Method, Plan, Work,
+    Card, Error, HeadShape, Library, TimedBatch, TimingComparison, TimingJob, TimingMethod,
+    TimingPlan, Work,
 };
 use dryserve_cost::fit::{Row, fit_profile, published, read_table, write_table};
 use dryserve_cost::{Kernel, Model, Precision, Profile, Tuning};
@@ -25,7 +26,7 @@ fn gemm(tokens: u32, n: u32, k: u32) -> Work {
     }
 }
 
-fn has(plan: &Plan, wanted: impl Fn(Work) -> bool) -> bool {
+fn has(plan: &TimingPlan, wanted: impl Fn(Work) -> bool) -> bool {
     plan.jobs.iter().any(|job| wanted(job.work))
 }
 
@@ -53,7 +54,7 @@ fn the_plan_has_the_shards_shapes() {
         }
     }
     assert!(has(&plan, |work| work == gemm(1, 32_064, 8192)));
-    let attends = |wanted: fn(Batch) -> bool| {
+    let attends = |wanted: fn(TimedBatch) -> bool| {
         let shard = HeadShape {
             query: 16,
             kv: 2,
@@ -87,7 +88,7 @@ fn the_plan_has_the_shards_shapes() {
 
 #[test]
 fn the_plan_leaves_out_what_cannot_be_timed_and_says_so() {
-    let plan = Plan::new(
+    let plan = TimingPlan::new(
         &deploy("deepseek-v3", 8),
         &Profile::find("a100").unwrap().gpu,
         1,
@@ -109,11 +110,11 @@ fn the_plan_leaves_out_what_cannot_be_timed_and_says_so() {
     );
     assert!(Fake::new().plan(LLAMA, 1).notes.is_empty());
     assert!(
-        Plan::default()
+        TimingPlan::default()
             .add_steps(&deploy("mixtral-8x7b", 1))
             .is_err()
     );
-    assert!(Plan::default().add_steps(&deploy(LLAMA, 2)).is_err());
+    assert!(TimingPlan::default().add_steps(&deploy(LLAMA, 2)).is_err());
 }
 
 #[test]
@@ -139,10 +140,10 @@ fn a_burst_is_the_median_of_cold_replays_after_the_warm_ups() {
     };
     let work = Work::Attention {
         heads: HEADS,
-        batch: Batch::decode(8, 1024),
+        batch: TimedBatch::decode(8, 1024),
     };
-    let measured = Job {
-        method: Method::Burst,
+    let measured = TimingJob {
+        method: TimingMethod::Burst,
         work,
     }
     .measure(&device, &device.card.data_sheet())
@@ -231,7 +232,7 @@ fn what_is_slower_than_an_engine_or_cannot_run_stays_out_of_the_profile() {
     );
 }
 
-fn steps(device: &Fake) -> Comparison {
+fn steps(device: &Fake) -> TimingComparison {
     let mut plan = device.plan(LLAMA, 1);
     let without = device.run(&plan).profile().unwrap();
     plan.add_steps(&deploy(LLAMA, 1)).unwrap();
@@ -284,13 +285,13 @@ fn published_timings_are_repeated_by_their_method_and_never_fitted() {
     let device = Fake::new();
     let decode = Work::Attention {
         heads: HEADS,
-        batch: Batch::decode(8, 1024),
+        batch: TimedBatch::decode(8, 1024),
     };
     let row = |work: Work, factor: f64| Row {
         engine: Some(Runtime::Vllm),
         ..work.row(factor * device.time_us(work)[0]).unwrap()
     };
-    let mut plan = Plan::default();
+    let mut plan = TimingPlan::default();
     let rows = [
         row(gemm(8, 4096, 4096), 1.25),
         row(decode, WARM),
@@ -302,7 +303,7 @@ fn published_timings_are_repeated_by_their_method_and_never_fitted() {
         *device.captures.borrow(),
         [(gemm(8, 4096, 4096), 6), (decode, 1)]
     );
-    let verdict = |one: &Comparison| (one.median_pct.unwrap().round(), one.passed);
+    let verdict = |one: &TimingComparison| (one.median_pct.unwrap().round(), one.passed);
     let verdicts: Vec<_> = calibration
         .against_published(&plan)
         .iter()
@@ -310,7 +311,7 @@ fn published_timings_are_repeated_by_their_method_and_never_fitted() {
         .collect();
     assert_eq!(verdicts, [(20.0, false), (0.0, true)]);
     assert!(calibration.rows().is_empty());
-    assert!(Plan::default().add_published(&rows[2..]).is_err());
+    assert!(TimingPlan::default().add_published(&rows[2..]).is_err());
 }
 
 #[test]
@@ -319,7 +320,7 @@ fn the_sample_of_the_published_tables_covers_each_kernel() {
     let data = std::env::var_os("DRYSERVE_DATA").expect("DRYSERVE_DATA is set");
     for gpu in ["h100_sxm", "h200_sxm"] {
         let rows = published::read_folder(&Path::new(&data).join("kernels/ops").join(gpu)).unwrap();
-        let mut plan = Plan::default();
+        let mut plan = TimingPlan::default();
         plan.add_published(&rows).unwrap();
         let sampled: Vec<_> = plan
             .jobs

@@ -10,7 +10,8 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use dryserve_calibrate::{
-    Batch, Calibration, Captured, Card, Clock, Device, Error, Journal, Library, Plan, Work,
+    Calibration, Captured, Card, DeviceClock, Error, Library, MeasurementJournal, TimedBatch,
+    TimedDevice, TimingPlan, Work,
 };
 use dryserve_cost::{Deployment, DeploymentOptions, Precision};
 
@@ -30,7 +31,7 @@ impl Queue {
     }
 }
 
-impl Clock for Queue {
+impl DeviceClock for Queue {
     type Event = f64;
 
     fn record(&self) -> Result<f64, Error> {
@@ -106,7 +107,9 @@ impl Fake {
             Work::Activation { tokens, width } => small(3 * tokens * width),
             Work::Sample { tokens, vocab } => small(6 * tokens * vocab),
             Work::Step { model, batch } => {
-                let (tokens, hidden, heads) = (batch.tokens(), model.hidden, model.heads);
+                let tokens = batch.tokens();
+                let hidden = model.hidden;
+                let heads = model.heads;
                 let gemm = |tokens, n, k| Work::Gemm {
                     dtype: Precision::Bf16,
                     tokens,
@@ -131,18 +134,19 @@ impl Fake {
                     }; 2],
                 );
                 let halves = [
-                    Batch {
+                    TimedBatch {
                         decodes: 0,
                         ..batch
                     },
-                    Batch {
+                    TimedBatch {
                         prompts: 0,
                         ..batch
                     },
                 ];
                 let halves = halves.into_iter().filter(|half| half.tokens() > 0);
                 layer.extend(halves.map(|batch| Work::Attention { heads, batch }));
-                let (rows, vocab) = (batch.prompts + batch.decodes, model.vocab);
+                let rows = batch.prompts + batch.decodes;
+                let vocab = model.vocab;
                 let mut all = layer.repeat(model.layers as usize);
                 all.extend([
                     gemm(rows, vocab, hidden),
@@ -159,7 +163,8 @@ impl Fake {
                 [0, 1].map(|part| self.step_overhead * sum(part))
             }
             _ => work.row(1.0).map_or([1.0, 0.0], |row| {
-                let (call, gpu) = (row.timing().unwrap().call, self.card.data_sheet());
+                let call = row.timing().unwrap().call;
+                let gpu = self.card.data_sheet();
                 let bound = call.roofline_us(&gpu);
                 let arithmetic = call.flops / gpu.tflops(call.precision) / 1e6 / bound;
                 [3.0 + 1.25 * bound, 1.25 * bound * arithmetic * arithmetic]
@@ -167,20 +172,25 @@ impl Fake {
         }
     }
 
-    fn calibrate(&self, plan: &Plan, journal: Journal) -> Result<Calibration, Error> {
+    fn calibrate(
+        &self,
+        plan: &TimingPlan,
+        journal: MeasurementJournal,
+    ) -> Result<Calibration, Error> {
         Calibration::measure(self, self.card.data_sheet(), plan, journal, |_| {})
     }
 
-    fn run(&self, plan: &Plan) -> Calibration {
-        self.calibrate(plan, Journal::new(&self.card)).unwrap()
+    fn run(&self, plan: &TimingPlan) -> Calibration {
+        self.calibrate(plan, MeasurementJournal::new(&self.card))
+            .unwrap()
     }
 
-    fn plan(&self, model: &str, gpus: u32) -> Plan {
-        Plan::new(&deploy(model, gpus), &self.card.data_sheet(), gpus)
+    fn plan(&self, model: &str, gpus: u32) -> TimingPlan {
+        TimingPlan::new(&deploy(model, gpus), &self.card.data_sheet(), gpus)
     }
 }
 
-impl Device for Fake {
+impl TimedDevice for Fake {
     type Clock = Queue;
 
     fn clock(&self) -> &Queue {
@@ -194,7 +204,8 @@ impl Device for Fake {
     fn capture(&self, work: &Work, calls: u32) -> Result<Captured<'_>, Error> {
         (self.fails)(work).map_or(Ok(()), Err)?;
         self.captures.borrow_mut().push((*work, calls));
-        let ([time_us, arithmetic_us], replays) = (self.time_us(*work), Cell::new(0));
+        let [time_us, arithmetic_us] = self.time_us(*work);
+        let replays = Cell::new(0);
         let is_attention = matches!(work, Work::Attention { .. });
         let replay = move || {
             let slowed = if self.busy_us.get() > THROTTLES_AFTER_US {
@@ -238,7 +249,8 @@ impl Device for Fake {
 }
 
 fn deploy(model: &str, gpus: u32) -> Deployment {
-    let (model, tensor_parallel_size) = (Some(model.into()), Some(gpus));
+    let model = Some(model.into());
+    let tensor_parallel_size = Some(gpus);
     DeploymentOptions {
         model,
         tensor_parallel_size,

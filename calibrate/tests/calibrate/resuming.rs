@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::Path;
 
-use dryserve_calibrate::{Card, Error, Journal, Work};
+use dryserve_calibrate::{Card, Error, MeasurementJournal, Work};
 
 use crate::Fake;
 
@@ -11,17 +11,19 @@ fn an_interrupted_calibration_resumes_and_gives_the_same_table() {
     let path = folder.path().join("new/measurements.jsonl");
     let fails =
         |work: &Work| matches!(work, Work::Attention { .. }).then(|| Error::Cuda("lost".into()));
-    let (first, second, third) = (
-        Fake {
-            fails,
-            ..Fake::new()
-        },
-        Fake::new(),
-        Fake::new(),
-    );
+    let first = Fake {
+        fails,
+        ..Fake::new()
+    };
+    let second = Fake::new();
+    let third = Fake::new();
     let plan = first.plan("llama-3.1-8b", 1);
-    let resume =
-        |device: &Fake| device.calibrate(&plan, Journal::open(&path, &device.card).unwrap());
+    let resume = |device: &Fake| {
+        device.calibrate(
+            &plan,
+            MeasurementJournal::open(&path, &device.card).unwrap(),
+        )
+    };
     assert!(
         resume(&first)
             .unwrap_err()
@@ -62,8 +64,9 @@ fn a_second_model_adds_its_shapes_to_the_first_ones() {
 #[test]
 fn a_file_that_is_not_this_cards_journal_is_refused_and_left_alone() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, card) = (folder.path().join("measurements.jsonl"), Fake::new().card);
-    Journal::open(&path, &card).unwrap();
+    let path = folder.path().join("measurements.jsonl");
+    let card = Fake::new().card;
+    MeasurementJournal::open(&path, &card).unwrap();
     let header = fs::read_to_string(&path).unwrap();
     let upgraded = Card {
         software: [("cudnn".into(), "9.25.0".into())].into(),
@@ -85,7 +88,9 @@ fn a_file_that_is_not_this_cards_journal_is_refused_and_left_alone() {
     ];
     for (text, card, problem) in cases {
         fs::write(&path, &text).unwrap();
-        let error = Journal::open(&path, card).unwrap_err().to_string();
+        let error = MeasurementJournal::open(&path, card)
+            .unwrap_err()
+            .to_string();
         assert!(
             error.contains(problem) && error.contains("measurements.jsonl"),
             "{error}"
@@ -97,14 +102,17 @@ fn a_file_that_is_not_this_cards_journal_is_refused_and_left_alone() {
 #[test]
 fn a_journal_is_read_without_its_gpu_unless_a_batch_is_impossible() {
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("measured/h100/measurements.jsonl");
-    assert_eq!(Journal::read(&stored).unwrap().card().sm_count, 132);
-    let (text, file) = (
-        fs::read_to_string(stored).unwrap(),
-        tempfile::NamedTempFile::new().unwrap(),
+    assert_eq!(
+        MeasurementJournal::read(&stored).unwrap().card().sm_count,
+        132
     );
+    let text = fs::read_to_string(stored).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let problem = |text: &str| {
         fs::write(&file, text).unwrap();
-        Journal::read(file.path()).unwrap_err().to_string()
+        MeasurementJournal::read(file.path())
+            .unwrap_err()
+            .to_string()
     };
     let huge = text.replacen(r#""decodes":1,"#, r#""decodes":4294967295,"#, 1);
     assert!(problem(&huge).ends_with("is no measurement; delete it"));

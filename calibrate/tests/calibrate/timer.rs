@@ -6,7 +6,8 @@ use crate::Queue;
 
 #[test]
 fn intervals_are_reported_in_order_and_only_a_flush_waits() {
-    let (queue, reports) = (Queue::default(), RefCell::new(Vec::new()));
+    let queue = Queue::default();
+    let reports = RefCell::new(Vec::new());
     let mut timer = DeviceTimer::new(&queue, |time, name| {
         reports.borrow_mut().push((name, time.as_micros()))
     });
@@ -34,7 +35,8 @@ fn intervals_are_reported_in_order_and_only_a_flush_waits() {
 
 #[test]
 fn work_that_fails_is_still_timed() {
-    let (queue, mut reports) = (Queue::default(), Vec::new());
+    let queue = Queue::default();
+    let mut reports = Vec::new();
     let mut timer = DeviceTimer::new(&queue, |time, ()| reports.push(time.as_micros()));
     let outcome = timer.wrap((), || {
         queue.push(4.0);

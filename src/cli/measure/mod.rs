@@ -5,7 +5,9 @@ mod report;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use dryserve_calibrate::{Calibration, Card, Dense, Device, Gpu, Journal, Plan};
+use dryserve_calibrate::{
+    Calibration, Card, DenseModel, Gpu, MeasurementJournal, TimedDevice, TimingPlan,
+};
 use dryserve_cost::fit::{published, write_table};
 use dryserve_cost::{DataSheet, DeploymentOptions, Profile};
 use dryserve_policies::EngineOptions;
@@ -48,7 +50,7 @@ pub fn measure(
     let deployment = options.resolve()?;
     checks
         .check_steps
-        .then(|| Dense::of(&deployment))
+        .then(|| DenseModel::of(&deployment))
         .transpose()?;
     let published = checks
         .check_published
@@ -62,7 +64,7 @@ pub fn measure(
 
     let plan_for = |card: &Card, gpus| -> Result<_, Error> {
         let sheet = data_sheet(card, options.gpu.is_some().then(|| deployment.profile()))?;
-        let mut plan = Plan::new(&deployment, &sheet, gpus);
+        let mut plan = TimingPlan::new(&deployment, &sheet, gpus);
         checks
             .check_steps
             .then(|| plan.add_steps(&deployment))
@@ -74,7 +76,7 @@ pub fn measure(
     };
     let (calibration, plan, notes) = match &checks.measurements {
         Some(path) => {
-            let journal = Journal::read(path)?;
+            let journal = MeasurementJournal::read(path)?;
             let (sheet, plan) = plan_for(journal.card(), deployment.gpus())?;
             let lacking = journal.lacking(&plan.jobs);
             if lacking == plan.jobs.len() {
@@ -95,8 +97,8 @@ pub fn measure(
             let gpu = Gpu::open(deployment.gpus())?;
             let (sheet, plan) = plan_for(gpu.card(), gpu.gpus())?;
             let journal = match common.writes_files() {
-                true => Journal::open(&out.path(JOURNAL_FILE), gpu.card())?,
-                false => Journal::new(gpu.card()),
+                true => MeasurementJournal::open(&out.path(JOURNAL_FILE), gpu.card())?,
+                false => MeasurementJournal::new(gpu.card()),
             };
             (run(&gpu, sheet, &plan, journal)?, plan, gpu.notes())
         }
@@ -171,7 +173,12 @@ fn data_sheet(card: &Card, given: Option<&Profile>) -> Result<DataSheet, Error> 
 }
 
 /// Measures with a progress bar, or in a log with a line for each tenth of the jobs.
-fn run(gpu: &Gpu, sheet: DataSheet, plan: &Plan, journal: Journal) -> Result<Calibration, Error> {
+fn run(
+    gpu: &Gpu,
+    sheet: DataSheet,
+    plan: &TimingPlan,
+    journal: MeasurementJournal,
+) -> Result<Calibration, Error> {
     let (all, name) = (plan.jobs.len(), &gpu.card().name);
     let known = all - journal.lacking(&plan.jobs);
     say(&format!(

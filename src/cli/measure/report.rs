@@ -1,6 +1,6 @@
 //! What a calibration on a GPU found, as text and as a page.
 
-use dryserve_calibrate::{Calibration, Comparison, Measurement, Method, Work};
+use dryserve_calibrate::{Calibration, Measurement, TimingComparison, TimingMethod, Work};
 use dryserve_cost::fit::quantile;
 use dryserve_reports::plot::{Axis, Chart, Series};
 use dryserve_reports::text::{count, fixed, number, optional, remarks};
@@ -14,7 +14,7 @@ const CHECKS_FILE: &str = "checks.csv";
 pub struct Report<'a> {
     pub calibration: &'a Calibration,
     pub fit: &'a KernelFit,
-    pub comparisons: &'a [Comparison],
+    pub comparisons: &'a [TimingComparison],
     pub notes: &'a [String],
 }
 
@@ -79,7 +79,7 @@ impl Report<'_> {
     fn steadiness(&self) -> String {
         let spreads: Vec<_> = self
             .calibration
-            .by(Method::Burst)
+            .by(TimingMethod::Burst)
             .map(|one| one.spread_pct)
             .collect();
         let [median, p90] = [0.5, 0.9].map(|share| pct(quantile(&spreads, share)));
@@ -121,7 +121,7 @@ impl Report<'_> {
             time_us,
             spread_pct,
             ..
-        } in self.calibration.by(Method::Burst)
+        } in self.calibration.by(TimingMethod::Burst)
         {
             let rate = match job.work {
                 Work::Read { bytes } | Work::Upload { bytes } | Work::Download { bytes } => {

@@ -106,9 +106,12 @@ impl Descriptor {
     pub fn configurations(self: &Rc<Self>) -> Result<Vec<Rc<Self>>> {
         let blanks = (0..CANDIDATES).map(|_| Self::blank(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR));
         let mut all = blanks.collect::<Result<Vec<_>>>()?;
-        let (mut raw, mut count) = (all.iter().map(|one| one.raw).collect::<Vec<_>>(), 0);
-        let (name, kind) = (CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR);
-        let (most, to) = (CANDIDATES as i64, raw.as_mut_ptr().cast());
+        let mut raw = all.iter().map(|one| one.raw).collect::<Vec<_>>();
+        let mut count = 0;
+        let name = CUDNN_ATTR_ENGINEHEUR_RESULTS;
+        let kind = CUDNN_TYPE_BACKEND_DESCRIPTOR;
+        let most = CANDIDATES as i64;
+        let to = raw.as_mut_ptr().cast();
         // SAFETY: `to` points to `most` live descriptors, which cuDNN fills in.
         check(unsafe {
             sys::cudnnBackendGetAttribute(self.raw, name, kind, most, &mut count, to)
@@ -120,7 +123,9 @@ impl Descriptor {
 
     /// What an execution plan needs.
     pub fn workspace_bytes(&self) -> Result<i64> {
-        let (name, mut count, mut bytes) = (CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 0, 0i64);
+        let name = CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE;
+        let mut count = 0;
+        let mut bytes = 0i64;
         let to = (&raw mut bytes).cast();
         // SAFETY: `to` points to one int64_t.
         check(unsafe {

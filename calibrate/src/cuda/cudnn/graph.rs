@@ -13,7 +13,7 @@ use cudarc::cudnn::sys::{
 
 use super::backend::{Descriptor, Value::*};
 use crate::cuda::layout::PAGE;
-use crate::{Batch, HeadShape, Result};
+use crate::{HeadShape, Result, TimedBatch};
 
 /// The ids of the queries, the keys, the values and the output.
 pub(super) const OPERANDS: [i64; 4] = [1, 2, 3, 4];
@@ -49,7 +49,7 @@ pub(super) struct Graph {
 
 impl Graph {
     /// The attention of the prompts of `batch`.
-    pub fn attention(heads: HeadShape, batch: Batch) -> Result<Self> {
+    pub fn attention(heads: HeadShape, batch: TimedBatch) -> Result<Self> {
         let key_count = batch.prefix + batch.chunk;
         let [prompts, chunk, keys, slots] = [
             batch.prompts,
@@ -70,7 +70,8 @@ impl Graph {
                 Storage::Device,
             )
         };
-        let (rows, cache) = ([prompts, query, chunk, dim], slots * kv_width);
+        let rows = [prompts, query, chunk, dim];
+        let cache = slots * kv_width;
         let queries = operand(0, rows, [chunk * qkv_width, dim, qkv_width, 1])?;
         let turned_keys = operand(1, [prompts, kv, dim, keys], [cache, dim, 1, kv_width])?;
         let values = operand(2, [prompts, kv, keys, dim], [cache, dim, kv_width, 1])?;
@@ -96,10 +97,11 @@ impl Graph {
     }
 
     /// Hides the keys after each query. cuDNN skips their tiles only if it is written this way.
-    fn mask(&mut self, scores: &Tensor, batch: Batch) -> Result<Tensor> {
+    fn mask(&mut self, scores: &Tensor, batch: TimedBatch) -> Result<Tensor> {
         let mut index =
             |axis| self.pointwise(CUDNN_POINTWISE_GEN_INDEX, axis, &[scores], CUDNN_DATA_INT32);
-        let (mut row, column) = (index(2)?, index(3)?);
+        let mut row = index(2)?;
+        let column = index(3)?;
         if batch.prefix > 0 {
             let keys = batch.prefix + batch.chunk;
             for (mode, count) in [
@@ -279,9 +281,9 @@ mod tests {
             dim: 128,
         };
         for batch in [
-            Batch::prefill(1, 16, 0),
-            Batch::prefill(3, 75, 40),
-            Batch::prefill(1, 8192, 32_768),
+            TimedBatch::prefill(1, 16, 0),
+            TimedBatch::prefill(3, 75, 40),
+            TimedBatch::prefill(1, 8192, 32_768),
         ] {
             let graph = Graph::attention(heads, batch).unwrap();
             let operations = [(CUDNN_ATTR_OPERATIONGRAPH_OPS, Parts(&graph.operations))];

@@ -17,7 +17,7 @@ use self::backend::{Descriptor, Handle, Value::*, check};
 use self::graph::{Graph, OPERANDS, Scalar};
 use super::Address;
 use super::memory::WORKSPACE_BYTES;
-use crate::{Batch, Error, HeadShape, Result};
+use crate::{Error, HeadShape, Result, TimedBatch};
 
 #[derive(Clone)]
 pub(super) struct Cudnn {
@@ -44,7 +44,7 @@ impl Cudnn {
     }
 
     /// Compiles the first kernel that cuDNN's heuristics offer and that builds.
-    pub fn plan(&self, heads: HeadShape, batch: Batch) -> Result<Sdpa> {
+    pub fn plan(&self, heads: HeadShape, batch: TimedBatch) -> Result<Sdpa> {
         let Graph {
             operations,
             scalars,
