@@ -3,60 +3,63 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Serialize;
+use dryserve_settings::heading;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::shard::{Parallelism, Shard};
 use crate::{Deployment, Error, Model, MoeBackend, Precision, Profile};
 
 /// A model, a GPU, and how one replica spreads the first over the second.
-#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
-#[command(next_help_heading = "Model and hardware")]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = heading("Model and hardware"))]
 pub struct DeploymentOptions {
     /// A built-in model, its exact Hugging Face id, or a config.json or its folder [default: llama-3.1-8b]
-    #[arg(long, value_name = "MODEL")]
+    #[schemars(extend("value_name" = "MODEL"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     /// h100, h200, b200, b300, a100, l40s, rtx-pro-6000, rtx-4090, or a profile file [default: h100]
-    #[arg(long, value_name = "GPU")]
+    #[schemars(extend("value_name" = "GPU"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu: Option<String>,
     /// GPUs that share each layer [default: 1]
-    #[arg(long, visible_alias = "tp", alias = "tp-size", value_name = "N")]
+    #[schemars(extend("value_name" = "N", "aliases" = ["tp", "tp_size"]))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tensor_parallel_size: Option<u32>,
     /// Pipeline stages [default: 1]
-    #[arg(long, visible_alias = "pp", alias = "pp-size", value_name = "N")]
+    #[schemars(extend("value_name" = "N", "aliases" = ["pp", "pp_size"]))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pipeline_parallel_size: Option<u32>,
     /// Ranks with their own requests and KV cache, which share the experts and step together [default: 1]
-    #[arg(long, visible_alias = "dp", alias = "dp-size", value_name = "N")]
+    #[schemars(extend("value_name" = "N", "aliases" = ["dp", "dp_size"]))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub data_parallel_size: Option<u32>,
     /// Give each GPU whole experts, not a slice of every expert
-    #[arg(long, visible_alias = "ep")]
+    #[schemars(extend("aliases" = ["ep"]))]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub enable_expert_parallel: bool,
     /// The weights: bf16, fp8, fp8_block, mxfp4, nvfp4 or int4 [default: the checkpoint's]
-    #[arg(long, short = 'q', value_name = "FORMAT")]
+    #[schemars(extend("value_name" = "FORMAT", "short" = "q"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quantization: Option<String>,
     /// The KV cache: auto, bf16 or fp8 [default: auto, which is bf16 unless the checkpoint says fp8]
-    #[arg(long, value_name = "FORMAT")]
+    #[schemars(extend("value_name" = "FORMAT"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kv_cache_dtype: Option<String>,
     /// The kernels of the routed experts [default: the engine's usual ones on this GPU]
-    #[arg(long, value_name = "BACKEND", ignore_case = true)]
+    #[schemars(extend("value_name" = "BACKEND"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moe_backend: Option<MoeBackend>,
     /// What prompts hold, which decides how many experts a batch touches [default: text, or
     /// random for synthetic load with --ignore-eos]
-    #[arg(long, value_name = "KIND", ignore_case = true)]
+    #[schemars(extend("value_name" = "KIND"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt_content: Option<PromptContent>,
 }
 
 /// What the prompts of a load hold.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PromptContent {
     /// Random tokens, as benchmarks send. The answers are much alike, and crowd on few experts

@@ -4,10 +4,11 @@ use dryserve_sim::random::{self, Rng};
 use dryserve_sim::{ReplicaLoad, RoundRobin, Routed, Router, SegmentId};
 use rand::Rng as _;
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// The built-in routers.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum RouterKind {
     /// Each replica in turn
@@ -16,13 +17,13 @@ pub enum RouterKind {
     /// The replica with the fewest open requests
     LeastLoaded,
     /// The less loaded of two random replicas
-    #[value(alias = "power-of-two-choices", alias = "p2c")]
+    #[serde(alias = "power-of-two-choices", alias = "p2c")]
     PowerOfTwo,
     /// A conversation stays on the replica that was least loaded at its start
-    #[value(alias = "session")]
+    #[serde(alias = "session")]
     SessionAffinity,
     /// The replica that should have most of the prompt cached, unless it is much busier
-    #[value(alias = "prefix-cache-aware", alias = "prefix-aware")]
+    #[serde(alias = "prefix-cache-aware", alias = "prefix-aware")]
     CacheAware,
 }
 

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use dryserve::Error;
 use dryserve::jobs::{Executor, Job, Outcome};
-use dryserve::{Error, Scenario};
 use pyo3::prelude::*;
 use serde_json::json;
 
@@ -28,7 +28,7 @@ impl Executor for Anywhere<'_> {
         };
         let mut inputs = Vec::<PathBuf>::new();
         for job in jobs {
-            inputs.extend(Scenario::from_args(&job.args)?.inputs());
+            inputs.extend(job.scenario.inputs());
         }
         let jobs: Vec<_> = jobs.iter().map(|job| json!(job).to_string()).collect();
         let replies: Vec<String> = Python::attach(|py| {

@@ -4,12 +4,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::{Args, value_parser};
 use dryserve::reports::{OutDir, OutFile, PAGE_FILE};
+use dryserve::settings::Settings;
 use dryserve::sweep::Noise;
 use dryserve::{Comparison, Error, Scenario, check, inspect, plan, sweep};
 use pyo3::prelude::*;
 use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::answer::{Answer, JSON_FILE};
@@ -19,31 +21,27 @@ use crate::served::{Served, first_run};
 use crate::session::{InputError, Session, exception};
 
 /// A command's own options, and those that all have.
-#[derive(Args)]
-#[group(skip)]
-struct Keys<A: Args> {
-    #[command(flatten)]
+#[derive(Deserialize, JsonSchema)]
+struct Keys<A> {
+    #[serde(flatten)]
     own: A,
-    #[arg(long)]
     out: Option<PathBuf>,
-    #[arg(long, value_parser = value_parser!(u16).range(1..=1024))]
+    #[schemars(range(min = 1, max = 1024))]
     jobs: Option<u16>,
 }
 
-#[derive(Args)]
-#[group(skip)]
-struct Both<A: Args, B: Args> {
-    #[command(flatten)]
+#[derive(Deserialize, JsonSchema)]
+struct Both<A, B> {
+    #[serde(flatten)]
     scenario: A,
-    #[command(flatten)]
+    #[serde(flatten)]
     options: B,
 }
 
-#[derive(Args)]
+#[derive(Deserialize, JsonSchema)]
 struct CompareOptions {
-    #[arg(long, num_args = 0..=1, default_missing_value = "true")]
     check: Option<bool>,
-    #[arg(long, value_parser = value_parser!(u32).range(1..=1000))]
+    #[schemars(range(min = 1, max = 1000))]
     repeats: Option<u32>,
 }
 
@@ -109,7 +107,7 @@ pub fn built_in() -> Vec<&'static str> {
 }
 
 impl Call {
-    fn answer<A: Args + Send + 'static>(
+    fn answer<A: Settings + Send>(
         self,
         py: Python<'_>,
         command: impl FnOnce(&Session, A) -> Result<Answer, Error> + Send + 'static,

@@ -7,6 +7,7 @@ use dryserve_cost::{DeploymentOptions, Model, Profile};
 use dryserve_policies::{EngineOptions, PolicySpec, Registry};
 use dryserve_reports::read::read_bench_results;
 use dryserve_reports::{OutFile, PAGE_FILE, Page};
+use dryserve_settings::Flags;
 use serde_json::json;
 
 use super::output::Common;
@@ -39,9 +40,9 @@ pub struct Args {
     #[command(flatten)]
     checks: measure::Checks,
     #[command(flatten)]
-    deployment: DeploymentOptions,
+    deployment: Flags<DeploymentOptions>,
     #[command(flatten)]
-    engine: EngineOptions,
+    engine: Flags<EngineOptions>,
     #[command(flatten)]
     common: Common,
 }
@@ -107,7 +108,7 @@ fn check_inputs(args: &Args) -> Result<&str, Error> {
         gpu: gpu.clone(),
         ..DeploymentOptions::default()
     };
-    let describes_server = args.deployment != only_gpu || !args.engine.given().is_empty();
+    let describes_server = *args.deployment != only_gpu || !args.engine.given().is_empty();
     let problem = match (args.results.is_empty(), gpu) {
         (_, None) => {
             "name the GPU that was measured with --gpu: a built-in one, or a file with its data sheet"
@@ -151,7 +152,7 @@ fn fit_results(
     };
     let deployment = DeploymentOptions {
         model,
-        ..args.deployment.clone()
+        ..args.deployment.0.clone()
     }
     .resolve_with(profile)?;
     let shape = |model: &Model| (model.layers, model.hidden, model.intermediate, model.vocab);
@@ -173,7 +174,7 @@ fn fit_results(
         ..Default::default()
     };
     let scenario = Scenario {
-        engine: args.engine.clone(),
+        engine: args.engine.0.clone(),
         fleet,
         ..Scenario::default()
     };

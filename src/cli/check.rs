@@ -2,6 +2,7 @@
 
 use dryserve_policies::Registry;
 use dryserve_reports::OutFile;
+use dryserve_settings::Flags;
 use serde_json::json;
 
 use super::Answer;
@@ -17,7 +18,7 @@ pub const EXAMPLES: &str = "Examples:
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    options: Options,
+    options: Flags<Options>,
     #[command(flatten)]
     common: Common,
 }

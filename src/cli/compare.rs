@@ -7,6 +7,7 @@ use dryserve_reports::{
     Draft, OutDir, OutError, OutFile, PAGE_FILE, Timeline, report_file_names, report_files,
     text_table, write_requests_csv,
 };
+use dryserve_settings::Flags;
 use dryserve_sim::Observer;
 use serde_json::{Value, json};
 
@@ -27,7 +28,7 @@ pub const EXAMPLES: &str = "Examples:
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    scenario: Scenario,
+    scenario: Flags<Scenario>,
     #[command(flatten)]
     common: Common,
     /// Write an extra stream, into --out unless a file is named; may repeat. Kinds:

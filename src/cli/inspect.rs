@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use dryserve_reports::read::{Round, script_csv, script_text};
 use dryserve_reports::text::remarks;
 use dryserve_reports::{OutDir, OutFile, PAGE_FILE};
+use dryserve_settings::Flags;
 
 use super::Answer;
 use super::output::{print, print_json, say};
@@ -34,7 +35,7 @@ pub struct Args {
     #[arg(long, group = "form")]
     json: bool,
     #[command(flatten)]
-    options: InspectOptions,
+    options: Flags<InspectOptions>,
     /// The log, as iteration_log_parser.py takes it. The default output is then --text-line
     #[arg(long, value_name = "FILE")]
     filename: Option<PathBuf>,

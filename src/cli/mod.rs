@@ -12,6 +12,7 @@ mod plan;
 mod policies;
 mod progress;
 mod replay;
+mod scenario_file;
 mod sweep;
 mod validate;
 
@@ -19,13 +20,17 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use dryserve_policies::Registry;
 use dryserve_reports::text::printable;
+use dryserve_settings::{GivenValue, parser_message, with_file_values};
+use dryserve_studies::scenario::{file, respell};
 
 use crate::Error;
-use dryserve_studies::scenario::file;
+
+/// The exit status of a violation or a missed target.
+const EXIT_NO: u8 = 1;
+const EXIT_BAD_INPUT: u8 = 2;
 
 /// A dry run for LLM serving: simulate schedulers, check them, and plan capacity
 #[derive(Debug, Parser)]
@@ -98,25 +103,27 @@ pub fn main(registry: Registry) -> ExitCode {
 
 /// Runs the command in `args`, which leave out the program's name, and returns its exit status.
 pub fn run(args: impl IntoIterator<Item: Into<OsString>>, registry: &Registry) -> u8 {
-    let mut args: Vec<_> = args
-        .into_iter()
-        .map(|arg| file::respell(arg.into()))
-        .collect();
+    let mut args: Vec<_> = args.into_iter().map(|arg| respell(arg.into())).collect();
     match pasted::sift(&mut args) {
         Ok(dropped) if dropped.is_empty() => {}
         Ok(dropped) => output::say(&format!(
             "note: these change nothing that is simulated: {}",
             dropped.join(", ")
         )),
-        Err(advice) => return report(&Error::Input(advice), None),
+        Err(advice) => return report(&Error::Input(advice), &[]),
     }
     if args.is_empty() {
         args.push("compare".into());
     }
-    let (command, scenario_file) = match parse(args) {
-        Ok(parsed) => parsed,
-        Err(Usage::Flags(error)) => return error.print().map_or(2, |()| error.exit_code() as u8),
-        Err(Usage::File(error)) => return report(&error, None),
+    let Invocation { command, from_file } = match parse(args) {
+        Ok(invocation) => invocation,
+        Err(ParseError::Usage(error)) => {
+            return match error.print() {
+                Ok(()) => error.exit_code() as u8,
+                Err(_) => EXIT_BAD_INPUT,
+            };
+        }
+        Err(ParseError::Value(error)) => return report(&error, &[]),
     };
     let answer = match command {
         Command::Run(args) => compare::run(&args, registry),
@@ -131,62 +138,69 @@ pub fn run(args: impl IntoIterator<Item: Into<OsString>>, registry: &Registry) -
         Command::Policies(args) => policies::list(&args, registry),
         Command::Completions(args) => completions::print(&args, Cli::command()),
     };
-    answer.map_or_else(
-        |error| report(&error, scenario_file),
-        |answer| u8::from(answer == Answer::No),
-    )
+    match answer {
+        Ok(Answer::Yes) => 0,
+        Ok(Answer::No) => EXIT_NO,
+        Err(error) => report(&error, &from_file),
+    }
 }
 
-enum Usage {
-    Flags(clap::Error),
-    File(Error),
+/// A command with all its settings.
+struct Invocation {
+    command: Command,
+    /// What its scenario file said, so that a later error can name the line.
+    from_file: Vec<GivenValue>,
 }
 
-/// Parses the arguments, with those of any scenario file in front. Returns that file too.
-fn parse(mut args: Vec<OsString>) -> Result<(Command, Option<PathBuf>), Usage> {
-    let mut cli = Cli::command().no_binary_name(true).bin_name("dryserve");
-    let mut matches = cli.try_get_matches_from_mut(&args).map_err(Usage::Flags)?;
-    let mut scenario_file = None;
+enum ParseError {
+    /// Clap prints it. It may also be a request for help or for the version.
+    Usage(clap::Error),
+    /// A flag's value or the scenario file is wrong.
+    Value(Error),
+}
+
+/// Parses the arguments, and the scenario file if they name one.
+fn parse(mut args: Vec<OsString>) -> Result<Invocation, ParseError> {
+    let new_parser = || Cli::command().no_binary_name(true).bin_name("dryserve");
+    let mut matches = new_parser()
+        .try_get_matches_from(&args)
+        .map_err(ParseError::Usage)?;
+    let mut from_file = Vec::new();
     if let Some((name, given)) = matches.subcommand()
         && let Ok(Some(path)) = given.try_get_one::<PathBuf>(output::SCENARIO_FILE)
-        && let Some(command) = cli.find_subcommand(name)
     {
-        let is_unset = |arg: &clap::Arg| {
-            given.value_source(arg.get_id().as_str()) != Some(ValueSource::CommandLine)
-        };
-        let from_file = file::read(path, command, is_unset).map_err(Usage::File)?;
-        scenario_file = Some(path.clone());
-        args.splice(1..1, from_file.into_iter().map(OsString::from));
-        matches = cli.try_get_matches_from_mut(&args).map_err(Usage::Flags)?;
+        from_file = file::read(path).map_err(ParseError::Value)?;
+        let parser = new_parser()
+            .mut_subcommand(name, |command| with_file_values(command, from_file.clone()));
+        if let Some(command) = parser.find_subcommand(name) {
+            let flags = scenario_file::plain_flags(&from_file, command, given)
+                .map_err(|error| ParseError::Value(error.into()))?;
+            args.splice(1..1, flags.into_iter().map(OsString::from));
+        }
+        matches = parser
+            .try_get_matches_from(&args)
+            .map_err(ParseError::Usage)?;
     }
-    Ok((
-        Cli::from_arg_matches(&matches)
-            .map_err(Usage::Flags)?
-            .command,
-        scenario_file,
-    ))
+    let Cli { command } = Cli::from_arg_matches(&matches)
+        .map_err(|error| ParseError::Value(Error::Input(parser_message(&error))))?;
+    Ok(Invocation { command, from_file })
 }
 
 /// Prints an error, with the line of the scenario file that has a wrong name. Returns the exit status.
-fn report(error: &Error, scenario_file: Option<PathBuf>) -> u8 {
-    let place = error
-        .unknown_name()
-        .zip(scenario_file)
-        .and_then(|(name, path)| {
-            let line = file::read_text(&path)
-                .ok()?
-                .lines()
-                .position(|line| line.contains(name) && !line.starts_with('#'))?;
-            Some(format!("{}, line {}: ", path.display(), line + 1))
-        });
-    let lines: Vec<_> = format!("{}{error}", place.unwrap_or_default())
-        .lines()
-        .map(printable)
-        .collect();
+fn report(error: &Error, from_file: &[GivenValue]) -> u8 {
+    let source = error.unknown_name().and_then(|name| {
+        from_file
+            .iter()
+            .find(|given| given.value.to_string().contains(name))
+    });
+    let message = match source {
+        Some(given) => given.error(error).to_string(),
+        None => error.to_string(),
+    };
+    let lines: Vec<_> = message.lines().map(printable).collect();
     output::say(&format!("error: {}", lines.join("\n")));
-    if matches!(error, Error::Violation { .. }) {
-        1
-    } else {
-        2
+    match error {
+        Error::Violation { .. } => EXIT_NO,
+        _ => EXIT_BAD_INPUT,
     }
 }

@@ -2,6 +2,7 @@
 
 use dryserve_policies::Registry;
 use dryserve_reports::{OutFile, PAGE_FILE};
+use dryserve_settings::Flags;
 use serde_json::json;
 
 use super::Answer;
@@ -21,9 +22,9 @@ Examples:
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    options: Options,
+    options: Flags<Options>,
     #[command(flatten, next_help_heading = "Options")]
-    choices: Choices,
+    choices: Flags<Choices>,
     #[command(flatten)]
     common: Common,
 }
@@ -38,7 +39,7 @@ pub fn plan(
 ) -> Result<Answer, Error> {
     let options = Options {
         gpus: choices.gpus.clone(),
-        ..options.clone()
+        ..options.0.clone()
     };
     let out = common.out_dir(
         choices

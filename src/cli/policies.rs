@@ -19,7 +19,7 @@ pub struct Args {
     json: bool,
     // Defaults depend on the model and the GPU.
     #[command(flatten)]
-    deployment: DeploymentOptions,
+    deployment: dryserve_settings::Flags<DeploymentOptions>,
 }
 
 pub fn list(args: &Args, registry: &Registry) -> Result<Answer, Error> {

@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME[:KEY=VALUE,...]")]
     policy: Option<PolicySpec>,
     #[command(flatten)]
-    engine: EngineOptions,
+    engine: dryserve_settings::Flags<EngineOptions>,
 }
 
 pub fn replay(args: &Args, registry: &Registry) -> Result<Answer, Error> {

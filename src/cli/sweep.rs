@@ -2,6 +2,7 @@
 
 use dryserve_policies::Registry;
 use dryserve_reports::{OutFile, PAGE_FILE};
+use dryserve_settings::Flags;
 
 use super::Answer;
 use super::output::{Common, JSON_FILE, say};
@@ -19,9 +20,9 @@ const JOURNAL_FILE: &str = "unfinished-sweep.jsonl";
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    options: Options,
+    options: Flags<Options>,
     #[command(flatten, next_help_heading = "Options")]
-    scenario: Scenario,
+    scenario: Flags<Scenario>,
     #[command(flatten)]
     common: Common,
 }

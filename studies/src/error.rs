@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use dryserve_settings::SettingError;
 use dryserve_sim::{RunError, UnknownName};
 
 /// Why there is no answer. Each message names the place and the cure.
@@ -48,6 +49,15 @@ pub(crate) fn require(condition: bool, problem: &str) -> Result<(), Error> {
         Ok(())
     } else {
         Err(Error::Input(problem.to_owned()))
+    }
+}
+
+impl From<SettingError> for Error {
+    fn from(error: SettingError) -> Self {
+        match error {
+            SettingError::Unknown(unknown) => Self::Unknown(unknown),
+            SettingError::Invalid(problem) => Self::Input(problem),
+        }
     }
 }
 

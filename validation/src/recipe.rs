@@ -51,7 +51,7 @@ impl Flags {
         let at = ["moe backend", "moe_backend", "moe_runner_backend"]
             .iter()
             .find_map(|name| self.find(name))?;
-        clap::ValueEnum::from_str(self.0.get(at)?, true).ok()
+        dryserve_settings::choice_named("MoE backend", self.0.get(at)?).ok()
     }
 
     /// The size of the engine's own tier of KV in host memory. A bare number is in GiB.

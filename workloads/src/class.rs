@@ -3,12 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use clap::{Args, Command, FromArgMatches};
+use dryserve_settings::{from_map, settings_of};
 use dryserve_sim::{Class, Nanos, UnknownName};
-use serde::{Serialize, Serializer};
+use serde_json::{Map, Value};
 
 use crate::error::require;
-use crate::options::flag;
 use crate::{Error, WorkloadOptions};
 
 const OWN_KEYS: [&str; 6] = ["name", "tenant", "priority", "ttft_ms", "tpot_ms", "share"];
@@ -112,39 +111,30 @@ fn positive(key: &str, value: &str) -> Result<f64, Error> {
 
 /// Reads keys and values as the workload flags of the same names.
 fn parse_load(pairs: &[(String, String)]) -> Result<WorkloadOptions, Error> {
-    let command = WorkloadOptions::augment_args(Command::new("class").no_binary_name(true));
-    let flags = command.get_arguments().map(|arg| arg.get_id().as_str());
+    let load_keys = settings_of::<WorkloadOptions>()
+        .iter()
+        .map(|setting| setting.key.as_str());
     let known: Vec<&str> = OWN_KEYS
         .into_iter()
-        .chain(flags.filter(|&id| id != "class"))
+        .chain(load_keys.filter(|&key| key != "class"))
         .collect();
-    let mut arguments = Vec::new();
+    let mut given = Map::new();
     for (key, value) in pairs {
         require!(
             key != "max_concurrency",
             "--max-concurrency limits the whole mix, not a class"
         );
-        match (key.as_str(), value.as_str()) {
-            (key, "" | "true") if SWITCHES.contains(&key) => arguments.push(flag(key)),
-            (key, "false") if SWITCHES.contains(&key) => {}
-            (key, value) if known.contains(&key) => {
-                arguments.push(format!("{}={value}", flag(key)))
-            }
-            (key, _) => return Err(UnknownName::new("class key", key, known).into()),
+        if !known.contains(&key.as_str()) {
+            return Err(UnknownName::new("class key", key, known).into());
         }
+        let is_bare_switch = value.is_empty() && SWITCHES.contains(&key.as_str());
+        let value = if is_bare_switch { "true" } else { value };
+        // `trace_column` may repeat, and nested lists are read as one.
+        let earlier = given.remove(key).unwrap_or_default();
+        given.insert(key.clone(), Value::Array(vec![earlier, value.into()]));
     }
-    let matches = command.try_get_matches_from(arguments);
-    let load = matches.and_then(|matches| WorkloadOptions::from_arg_matches(&matches));
-    let load = load.map_err(|error| {
-        let message = error.to_string();
-        Error::Options(
-            message
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .replace("error: ", ""),
-        )
-    })?;
+    let load: WorkloadOptions =
+        from_map(&given).map_err(|error| Error::Options(error.to_string()))?;
     require!(
         !load.source_flags().is_empty(),
         "`{}` needs the class to have a load of its own, such as `trace=FILE` or `request_rate=5`",
@@ -159,8 +149,4 @@ impl fmt::Display for ClassSpec {
     }
 }
 
-impl Serialize for ClassSpec {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.text)
-    }
-}
+dryserve_settings::text_setting!(ClassSpec);

@@ -3,16 +3,17 @@
 use std::borrow::Cow;
 
 use dryserve_sim::{MAX_TOKENS, Nanos};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::error::quote;
 
 /// The unit of a time in a file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum TimeUnit {
     /// Seconds.
-    #[value(alias = "seconds")]
+    #[serde(alias = "seconds")]
     S = 9,
     /// Milliseconds.
     Ms = 6,

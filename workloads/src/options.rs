@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use dryserve_settings::{any_path, heading, number_or_inf, scalar_text, to_map};
 use dryserve_sim::MAX_TOKENS;
-use serde::{Serialize, Serializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::require;
@@ -11,157 +13,145 @@ use crate::limits::{MAX_REQUESTS, MAX_SPAN};
 use crate::{ClassSpec, Error, TimeUnit, TracePart};
 
 /// What clients send: a trace, synthetic load or a mix. With nothing set, a short demo.
-#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
-#[command(next_help_heading = "Workload")]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = heading("Workload"))]
 pub struct WorkloadOptions {
     /// Replay a trace: CSV or JSON, plain or gzipped. The format is recognised by its columns or
     /// keys
-    #[arg(long, value_name = "FILE")]
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("value_name" = "FILE", "path" = true))]
+    #[schemars(with = "Option<PathBuf>")]
+    #[serde(skip_serializing_if = "Option::is_none", with = "any_path")]
     pub trace: Option<PathBuf>,
     /// How many requests to send. A trace is cut, or repeated, to this length [default: 1000, or
     /// the whole trace]
-    #[arg(long, value_name = "N")]
+    #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub num_prompts: Option<u32>,
     /// Mean requests a second, or `inf` for all at once. A trace keeps its bursts [default: inf, or
     /// the trace's own]
-    #[arg(long, value_name = "PER_SECOND")]
-    #[serde(
-        skip_serializing_if = "Option::is_none",
-        serialize_with = "number_or_inf"
-    )]
+    #[schemars(extend("value_name" = "PER_SECOND", "parses_text" = true))]
+    #[schemars(with = "Option<f64>")]
+    #[serde(skip_serializing_if = "Option::is_none", with = "number_or_inf")]
     pub request_rate: Option<f64>,
     /// Shape of the gamma-distributed gaps: 1 is Poisson, lower is burstier, `inf` is even. It
     /// replaces a trace's own gaps [default: 1]
-    #[arg(long, value_name = "SHAPE")]
-    #[serde(
-        skip_serializing_if = "Option::is_none",
-        serialize_with = "number_or_inf"
-    )]
+    #[schemars(extend("value_name" = "SHAPE", "parses_text" = true))]
+    #[schemars(with = "Option<f64>")]
+    #[serde(skip_serializing_if = "Option::is_none", with = "number_or_inf")]
     pub burstiness: Option<f64>,
     /// The most requests that clients keep open; with no rate, a closed loop
-    #[arg(long, value_name = "N")]
+    #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_concurrency: Option<u32>,
     /// Prompt length of synthetic load, without the shared prefix [default: 1024]
-    #[arg(long, value_name = "TOKENS")]
+    #[schemars(extend("value_name" = "TOKENS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub random_input_len: Option<u32>,
     /// Answer length of synthetic load [default: 128]
-    #[arg(long, value_name = "TOKENS")]
+    #[schemars(extend("value_name" = "TOKENS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub random_output_len: Option<u32>,
     /// Spread both lengths evenly over length x (1 - RATIO) to length x (1 + RATIO) [default: 0]
-    #[arg(long, value_name = "RATIO")]
+    #[schemars(extend("value_name" = "RATIO"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub random_range_ratio: Option<f64>,
     /// Length of a shared prefix in front of each synthetic prompt [default: 0]
-    #[arg(long, value_name = "TOKENS")]
+    #[schemars(extend("value_name" = "TOKENS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub random_prefix_len: Option<u32>,
     /// How many different shared prefixes there are [default: 1]
-    #[arg(long, value_name = "N")]
+    #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub random_num_prefixes: Option<u32>,
     /// The output limit that requests declare [default: a trace's longest output; the exact length
     /// for synthetic load]
-    #[arg(long, value_name = "TOKENS")]
+    #[schemars(extend("value_name" = "TOKENS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<u32>,
     /// Requests declare their exact lengths, as in a benchmark's replay
-    #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ignore_eos: bool,
     /// Send requests for this long. A trace is cut, or repeated, to this length
-    #[arg(long, value_name = "SECONDS")]
+    #[schemars(extend("value_name" = "SECONDS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration: Option<f64>,
     /// Play the trace this many times. The copies share no text
-    #[arg(long, value_name = "N")]
+    #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeat: Option<u32>,
     /// Multiply the arrival rate. Think times stay as they are
-    #[arg(long, value_name = "FACTOR")]
+    #[schemars(extend("value_name" = "FACTOR"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate_scale: Option<f64>,
     /// How the rate moves from the first request to the last [default: linear]
-    #[arg(long, value_name = "STRATEGY")]
+    #[schemars(extend("value_name" = "STRATEGY"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ramp_up_strategy: Option<RampStrategy>,
     /// The rate at the start of a ramp
-    #[arg(long, value_name = "PER_SECOND")]
+    #[schemars(extend("value_name" = "PER_SECOND"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ramp_up_start_rps: Option<f64>,
     /// The rate at the end of a ramp
-    #[arg(long, value_name = "PER_SECOND")]
+    #[schemars(extend("value_name" = "PER_SECOND"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ramp_up_end_rps: Option<f64>,
     /// Relative rates over equal parts of a period, such as `1,4,6,2`. The mean rate stays the same
-    #[arg(long, value_name = "WEIGHTS", value_delimiter = ',')]
+    #[schemars(extend("value_name" = "WEIGHTS", "comma_separated" = true))]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rate_pattern: Vec<f64>,
     /// The period of --rate-pattern [default: the length of the run, or a day if it is longer]
-    #[arg(long, value_name = "SECONDS")]
+    #[schemars(extend("value_name" = "SECONDS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate_period: Option<f64>,
     /// Clients give up on a request that has not finished after this long
-    #[arg(long, value_name = "SECONDS")]
+    #[schemars(extend("value_name" = "SECONDS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client_timeout: Option<f64>,
     /// A class of requests in a mix, such as `name=chat,trace=a.csv,ttft_ms=500`; may repeat. Keys:
     /// name, tenant, priority, ttft_ms, tpot_ms, client_timeout, and either share (of the load that
     /// the other flags describe) or workload flags for a load of its own
-    #[arg(long, value_name = "KEY=VALUE,...")]
+    #[schemars(extend("value_name" = "KEY=VALUE,..."))]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub class: Vec<ClassSpec>,
     /// Leave out the part of the trace before this time, counted from its first request
-    #[arg(long, value_name = "SECONDS")]
+    #[schemars(extend("value_name" = "SECONDS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_start: Option<f64>,
     /// Leave out the part of the trace from this time on
-    #[arg(long, value_name = "SECONDS")]
+    #[schemars(extend("value_name" = "SECONDS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_end: Option<f64>,
     /// Cut the trace into N windows with equal numbers of requests, and play window K
-    #[arg(long, value_name = "K/N")]
+    #[schemars(extend("value_name" = "K/N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_part: Option<TracePart>,
     /// Which column or key holds what, such as `input=prompt_size`; may repeat. Roles: time, input,
     /// output, session, delay, max_tokens, hash_ids, requests, end. An empty name leaves that role out
-    #[arg(long, value_name = "ROLE=NAME")]
+    #[schemars(extend("value_name" = "ROLE=NAME"))]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub trace_column: Vec<String>,
     /// The unit of the trace's arrival times, where its format does not settle it
-    #[arg(long, value_name = "UNIT")]
+    #[schemars(extend("value_name" = "UNIT"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_time_unit: Option<TimeUnit>,
     /// Replay the trace's times as they are: spread no coarse timestamps, and leave out no strays
-    #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub trace_exact_times: bool,
     /// The tokens that one of the trace's hash ids stands for, where the trace does not settle it
-    #[arg(long, value_name = "TOKENS")]
+    #[schemars(extend("value_name" = "TOKENS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_block_size: Option<u32>,
 }
 
 /// How a ramp's rate changes from one request to the next.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RampStrategy {
     /// By equal steps.
     Linear,
     /// By equal factors.
     Exponential,
-}
-
-/// JSON has no infinity.
-fn number_or_inf<S: Serializer>(value: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
-    match value {
-        Some(f64::INFINITY) => serializer.serialize_str("inf"),
-        _ => value.serialize(serializer),
-    }
 }
 
 /// The flags that apply to every load in a mix, and that leave the demo in place.
@@ -193,27 +183,15 @@ impl WorkloadOptions {
 
     /// The flags that are set, with their values.
     pub(crate) fn settings(&self) -> Vec<(String, String)> {
-        fn text(value: &Value) -> String {
-            match value {
-                Value::String(text) => text.clone(),
-                Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(","),
-                other => other.to_string().trim_end_matches(".0").to_owned(),
-            }
+        let mut settings = Vec::new();
+        for (key, value) in to_map(self) {
+            let text = match &value {
+                Value::Array(items) => items.iter().map(scalar_text).collect::<Vec<_>>().join(","),
+                single => scalar_text(single),
+            };
+            settings.push((key, text));
         }
-        // A path that is not Unicode is the only thing that would not serialise.
-        let trace = self
-            .trace
-            .as_ref()
-            .map(|path| path.display().to_string().into());
-        let flags = serde_json::to_value(Self {
-            trace,
-            ..self.clone()
-        })
-        .unwrap_or_default();
-        let flags = flags.as_object().into_iter().flatten();
-        flags
-            .map(|(key, value)| (key.clone(), text(value)))
-            .collect()
+        settings
     }
 
     /// Those of the flags that are set which describe one load.

@@ -5,7 +5,6 @@ use std::str::FromStr;
 
 use dryserve_sim::Workload;
 use rustc_hash::FxHashMap;
-use serde::{Serialize, Serializer};
 
 use crate::error::require;
 use crate::{Error, edit};
@@ -100,8 +99,4 @@ impl fmt::Display for TracePart {
     }
 }
 
-impl Serialize for TracePart {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
+dryserve_settings::text_setting!(TracePart);

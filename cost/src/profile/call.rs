@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{DataSheet, Precision};
@@ -94,22 +95,22 @@ impl fmt::Display for Kernel {
 
 /// An implementation of the routed experts. Engines have several, whose speeds differ widely.
 #[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum MoeBackend {
     /// CUTLASS grouped GEMMs
-    #[value(alias = "flashinfer_cutlass")]
+    #[serde(alias = "flashinfer_cutlass")]
     Cutlass,
     /// DeepGEMM
-    #[value(alias = "deep_gemm")]
+    #[serde(alias = "deep_gemm")]
     Deepgemm,
     /// Marlin, which widens quantized weights as it reads them
     Marlin,
     /// Triton kernels
     Triton,
     /// TensorRT-LLM's generated kernels for Blackwell
-    #[value(alias = "flashinfer_trtllm")]
+    #[serde(alias = "flashinfer_trtllm")]
     Trtllm,
 }
 

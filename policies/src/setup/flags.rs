@@ -1,45 +1,51 @@
 //! The scheduler flags that every policy understands.
 
-use serde::Serialize;
+use dryserve_settings::heading;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// Scheduler limits in vLLM's meaning. Each policy translates them, and unset means its own default.
-#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
-#[command(next_help_heading = "Scheduler (in vLLM's meaning; unset is each engine's default)")]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = heading("Scheduler (in vLLM's meaning; unset is each engine's default)"))]
 pub struct EngineOptions {
     /// The most requests in one rank's batch
-    #[arg(long, value_name = "N")]
+    #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_num_seqs: Option<u32>,
     /// The most tokens in one rank's batch
-    #[arg(long, value_name = "TOKENS", value_parser = token_count)]
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("value_name" = "TOKENS", "parses_text" = true))]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "token_count"
+    )]
     pub max_num_batched_tokens: Option<u32>,
     /// Tokens in a page of KV cache
-    #[arg(long, value_name = "TOKENS")]
+    #[schemars(extend("value_name" = "TOKENS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block_size: Option<u32>,
     /// The longest prompt plus output that is served; 32k is 32,000 and 32K is 32,768
-    #[arg(long, value_name = "TOKENS", value_parser = token_count)]
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("value_name" = "TOKENS", "parses_text" = true))]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "token_count"
+    )]
     pub max_model_len: Option<u32>,
     /// The share of GPU memory for weights, activations and KV cache
-    #[arg(long, value_name = "SHARE")]
+    #[schemars(extend("value_name" = "SHARE"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_memory_utilization: Option<f64>,
     /// The KV pool of each rank, in blocks of --block-size (or 16) tokens
-    #[arg(long, value_name = "BLOCKS")]
+    #[schemars(extend("value_name" = "BLOCKS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub num_gpu_blocks_override: Option<u32>,
     /// Reuse the KV of equal prefixes; --no-enable-prefix-caching turns it off
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enable_prefix_caching: Option<bool>,
     /// Schedule the next batch while this one runs; --no-async-scheduling turns it off
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub async_scheduling: Option<bool>,
     /// Split long prompts over steps; --no-enable-chunked-prefill turns it off
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enable_chunked_prefill: Option<bool>,
 }
@@ -97,22 +103,26 @@ impl EngineOptions {
     }
 }
 
+fn token_count<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
+    dryserve_settings::parse_with(deserializer, parse_token_count)
+}
+
 /// A count with vLLM's suffixes: decimal in lower case, and binary in upper.
-fn token_count(text: &str) -> Result<u32, &'static str> {
-    let units = [
-        ("k", 1e3),
-        ("K", 1024.0),
-        ("m", 1e6),
-        ("M", 1_048_576.0),
-        ("", 1.0),
-    ];
-    let count = units
-        .into_iter()
-        .find_map(|(suffix, unit)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * unit));
-    let count = count.filter(|count| {
-        (0.0..=u32::MAX.into()).contains(count) && (count - count.round()).abs() < 1e-6
-    });
-    count
-        .map(|count| count.round() as u32)
-        .ok_or("give a whole number such as 8192 or 8K, or leave it out for the default")
+fn parse_token_count(text: &str) -> Result<u32, &'static str> {
+    const CURE: &str = "give a whole number such as 8192 or 8K, or leave it out for the default";
+    let digits = text.strip_suffix(['k', 'K', 'm', 'M']).unwrap_or(text);
+    let unit = match &text[digits.len()..] {
+        "k" => 1e3,
+        "K" => 1024.0,
+        "m" => 1e6,
+        "M" => 1_048_576.0,
+        _ => 1.0,
+    };
+    let count = digits.parse::<f64>().map_err(|_| CURE)? * unit;
+    let is_whole = (count - count.round()).abs() < 1e-6;
+    if is_whole && (0.0..=u32::MAX.into()).contains(&count) {
+        Ok(count.round() as u32)
+    } else {
+        Err(CURE)
+    }
 }

@@ -73,8 +73,4 @@ impl fmt::Display for PolicySpec {
     }
 }
 
-impl serde::Serialize for PolicySpec {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
+dryserve_settings::text_setting!(PolicySpec);

@@ -3,40 +3,49 @@
 use std::path::PathBuf;
 
 use dryserve_policies::{EngineOptions, PolicySpec, Registry};
+use dryserve_settings::any_path;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::{Audit, Promise, Report, Search};
 use crate::Error;
 use crate::case::{Case, Replay};
 
 /// A [`Search`], one case, or an [`Audit`].
-#[derive(Debug, Clone, Default, clap::Args)]
-#[group(skip)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct Options {
     /// The policy to test. Options that it names, and scheduler flags, are fixed; the rest are
     /// drawn [default: vllm]
-    #[arg(long, value_name = "NAME[:KEY=VALUE,...]")]
+    #[schemars(extend("value_name" = "NAME[:KEY=VALUE,...]"))]
     pub policy: Option<PolicySpec>,
     /// How many cases to draw [default: 10000]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1 << 40))]
+    #[schemars(range(min = 1, max = 1u64 << 40), extend("value_name" = "N"))]
     pub cases: Option<u64>,
     /// The seed that they are drawn from [default: 0]
-    #[arg(long, value_name = "N")]
+    #[schemars(extend("value_name" = "N"))]
     pub seed: Option<u64>,
     /// Also hold it to never-preempts, first-come-first-served, decodes-never-stall or
     /// bounded-wait=N; may repeat
-    #[arg(long, value_name = "PROMISE")]
+    #[schemars(extend("value_name" = "PROMISE"))]
+    #[schemars(with = "Vec<String>")]
+    #[serde(deserialize_with = "dryserve_settings::parse_each")]
     pub promise: Vec<Promise>,
     /// Audit these recorded steps instead: JSON lines as `replay` prints them, or in eSurge's shape
-    #[arg(long, value_name = "FILE")]
+    #[schemars(extend("value_name" = "FILE", "path" = true))]
+    #[schemars(with = "Option<PathBuf>")]
+    #[serde(with = "any_path")]
     pub steps: Option<PathBuf>,
     /// The case that --steps were recorded from; without --steps, the one case to check
-    #[arg(long, value_name = "FILE")]
+    #[schemars(extend("value_name" = "FILE", "path" = true))]
+    #[schemars(with = "Option<PathBuf>")]
+    #[serde(with = "any_path")]
     pub case: Option<PathBuf>,
     /// For --steps with no case: each KV group's sliding window, or 0 for full attention
-    #[arg(long, value_name = "WINDOWS", value_delimiter = ',')]
+    #[schemars(extend("value_name" = "WINDOWS", "comma_separated" = true))]
     pub kv_groups: Vec<u32>,
     /// The limits that are fixed.
-    #[command(flatten)]
+    #[serde(flatten)]
     pub engine: EngineOptions,
 }
 

@@ -7,15 +7,18 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::ValueEnum;
 use dryserve_reports::write::{BenchJson, BenchSettings, Export, Perfetto, Prometheus, TrtllmLog};
+use dryserve_settings::choice_named;
 use dryserve_sim::UnknownName;
 pub use scheduler_output::SchedulerOutputs;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use crate::{Fleet, Load};
 
 /// The streams that `--emit` can write.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
 pub enum EmitKind {
     /// Each step in eSurge's shape, as JSON lines, with prompt lengths.
     SchedulerOutput,
@@ -106,11 +109,7 @@ impl FromStr for EmitSpec {
 
     fn from_str(text: &str) -> Result<Self, UnknownName> {
         let (name, file) = text.split_once('=').unwrap_or((text, ""));
-        let known = EmitKind::value_variants()
-            .iter()
-            .filter_map(|kind| Some(kind.to_possible_value()?.get_name().to_owned()));
-        let kind = EmitKind::from_str(&name.replace('_', "-"), true)
-            .map_err(|_| UnknownName::new("stream", name, known))?;
+        let kind = choice_named("stream", &name.replace('_', "-"))?;
         Ok(Self {
             kind,
             file: (!file.is_empty()).then(|| file.into()),

@@ -147,7 +147,7 @@ impl Attempt<'_> {
     fn works_with(&self, change: &Change) -> Result<bool, Error> {
         let mut scenario = self.scenario.clone();
         for Setting { flag, value } in change {
-            scenario = scenario.with(flag, value)?;
+            scenario = scenario.with(flag, value.as_str())?;
         }
         let deployment = scenario.deployment.resolve()?;
         let others = self

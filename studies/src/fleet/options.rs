@@ -1,66 +1,69 @@
 //! The flags for fleets that are more than equal replicas.
 
 use dryserve_policies::PolicySpec;
+use dryserve_settings::heading;
 use dryserve_sim::MAX_REPLICAS;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::error::require;
 
 /// A prefill pool, a host-memory tier, losses and autoscaling. All are off unless asked for.
-#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
-#[command(next_help_heading = "Fleet")]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = heading("Fleet"))]
 pub struct FleetOptions {
     /// Compute prompts on a separate pool of this many replicas; --replicas then only decode
-    #[arg(long, value_name = "N")]
+    #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefill_replicas: Option<u32>,
     /// The prefill pool's GPU [default: --gpu]
-    #[arg(long, value_name = "GPU")]
+    #[schemars(extend("value_name" = "GPU"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefill_gpu: Option<String>,
     /// The prefill pool's tensor parallelism [default: --tensor-parallel-size]
-    #[arg(long, value_name = "N")]
+    #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefill_tensor_parallel_size: Option<u32>,
     /// The prefill pool's attention data parallelism [default: --data-parallel-size]
-    #[arg(long, value_name = "N")]
+    #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefill_data_parallel_size: Option<u32>,
     /// The prefill pool's policy [default: --policy]
-    #[arg(long, value_name = "NAME[:KEY=VALUE,...]")]
+    #[schemars(extend("value_name" = "NAME[:KEY=VALUE,...]"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefill_policy: Option<PolicySpec>,
     /// The link between the pools, which all KV transfers share [default: 50, one 400 Gb/s port]
-    #[arg(long, value_name = "GB_PER_S")]
+    #[schemars(extend("value_name" = "GB_PER_S"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kv_link_gb_per_s: Option<f64>,
     /// Keep KV in this much host memory for each rank, as a second prefix cache
-    #[arg(long, value_name = "GIB")]
+    #[schemars(extend("value_name" = "GIB"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kv_offloading_size: Option<f64>,
     /// How fast each GPU copies KV from host memory [default: 25, about PCIe 4.0 x16]
-    #[arg(long, value_name = "GB_PER_S")]
+    #[schemars(extend("value_name" = "GB_PER_S"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kv_offloading_gb_per_s: Option<f64>,
     /// Lose a replica at this time; its requests start again on the others. May repeat
-    #[arg(long, value_name = "SECONDS")]
+    #[schemars(extend("value_name" = "SECONDS"))]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lose_replica_at: Vec<f64>,
     /// Autoscale between --replicas and this many
-    #[arg(long, value_name = "N")]
+    #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_replicas: Option<u32>,
     /// The open requests that the autoscaler wants on each replica [default: 64]
-    #[arg(long, value_name = "N")]
+    #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_requests: Option<f64>,
     /// From ordering a replica to its first request [default: 120]
-    #[arg(long, value_name = "SECONDS")]
+    #[schemars(extend("value_name" = "SECONDS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub startup_delay: Option<f64>,
     /// How long load must stay low before the fleet shrinks [default: 300]
-    #[arg(long, value_name = "SECONDS")]
+    #[schemars(extend("value_name" = "SECONDS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale_down_delay: Option<f64>,
 }

@@ -11,8 +11,10 @@ use dryserve_reports::read::{
     self, Format, LogOptions, ReadError, Round, Scrape, Scrapes, rounds_page, rounds_text,
 };
 use dryserve_reports::text::printable;
+use dryserve_settings::{any_path, heading};
 use dryserve_workloads::{TimeUnit, TraceFacts, WorkloadOptions, is_trace, open_text};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::error::require;
 use crate::{Error, Scenario};
@@ -21,40 +23,37 @@ use crate::{Error, Scenario};
 const LONGEST_INTERVAL_S: f64 = 366.0 * 86_400.0;
 
 /// How to read what [`inspect`] is given. One that applies to none of it is an error.
-#[derive(Debug, Clone, Default, clap::Args)]
-#[command(next_help_heading = "Traces")]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = heading("Traces"))]
 pub struct InspectOptions {
     /// Read this file as a trace, even if it is also a benchmark's result
-    #[arg(long, value_name = "FILE")]
+    #[schemars(extend("value_name" = "FILE", "path" = true))]
+    #[schemars(with = "Option<PathBuf>")]
+    #[serde(with = "any_path")]
     pub trace: Option<PathBuf>,
     /// Which column or key holds what, such as `input=prompt_size`; may repeat
-    #[arg(long, value_name = "ROLE=NAME")]
+    #[schemars(extend("value_name" = "ROLE=NAME"))]
     pub trace_column: Vec<String>,
     /// The unit of the trace's arrival times, where its format does not settle it
-    #[arg(long, value_name = "UNIT")]
+    #[schemars(extend("value_name" = "UNIT"))]
     pub trace_time_unit: Option<TimeUnit>,
     /// Take the trace's times as they are: spread no coarse timestamps, and leave out no strays
-    #[arg(long)]
     pub trace_exact_times: bool,
     /// The tokens that one of the trace's hash ids stands for, where the trace does not settle it
-    #[arg(long, value_name = "TOKENS")]
+    #[schemars(extend("value_name" = "TOKENS"))]
     pub trace_block_size: Option<u32>,
     /// The seconds from each scrape file to the next [default: by their timestamps, if any]
-    #[arg(
-        long,
-        value_name = "SECONDS",
-        help_heading = "Prometheus",
-        allow_negative_numbers = true
-    )]
+    #[schemars(extend("value_name" = "SECONDS", "heading" = "Prometheus"))]
     pub elapsed: Option<f64>,
     /// The seconds between scrapes of a URL [default: 10]
-    #[arg(long, value_name = "SECONDS", help_heading = "Prometheus")]
+    #[schemars(extend("value_name" = "SECONDS", "heading" = "Prometheus"))]
     pub interval: Option<f64>,
     /// How many times to scrape a URL [default: 2]
-    #[arg(long, value_name = "N", help_heading = "Prometheus")]
+    #[schemars(extend("value_name" = "N", "heading" = "Prometheus"))]
     pub scrapes: Option<u32>,
     /// How to read a TensorRT-LLM log.
-    #[command(flatten)]
+    #[serde(flatten)]
     pub log: LogOptions,
 }
 

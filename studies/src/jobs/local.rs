@@ -74,14 +74,14 @@ impl Local {
     /// Runs one job on this thread.
     pub fn run_one(&self, job: &Job) -> Result<Outcome, Error> {
         self.cancel.check()?;
-        let scenario = Scenario::from_args(&job.args)?;
-        let load = self.load(&scenario, job.form)?;
+        let scenario = &job.scenario;
+        let load = self.load(scenario, job.form)?;
         let policy = scenario
             .policy
             .first()
             .cloned()
             .unwrap_or_else(|| PolicySpec::new("vllm"));
-        let fleet = match Fleet::new(&scenario, &policy, &self.registry, load.traffic) {
+        let fleet = match Fleet::new(scenario, &policy, &self.registry, load.traffic) {
             Err(error) if is_refusal(&error) => return Ok(Outcome::Refused(error.to_string())),
             fleet => fleet?.slowed(job.slowdown),
         };

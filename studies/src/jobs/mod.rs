@@ -6,7 +6,7 @@
 //!
 //! ```
 //! use dryserve_studies::jobs::{Executor, Job, Local, Outcome};
-//! use dryserve_studies::{Error, Registry};
+//! use dryserve_studies::{Error, Registry, Scenario};
 //!
 //! /// Sends each job through JSON, as a cluster would.
 //! struct Remote(Local);
@@ -21,7 +21,7 @@
 //!     }
 //! }
 //!
-//! let job = Job { args: vec!["--num-prompts=10".into()], ..Job::default() };
+//! let job = Job::new(&Scenario::from_args(["--num-prompts=10"])?);
 //! let outcomes = Remote(Local::new(&Registry::default())).run(&[job], &|_, _| {})?;
 //! assert_eq!(outcomes[0].finished().unwrap().summary.completed, 10);
 //! # Ok::<(), Error>(())
@@ -57,8 +57,8 @@ pub trait Executor: Sync {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Job {
-    /// Its arguments, as `dryserve run` takes them.
-    pub args: Vec<String>,
+    /// What to simulate. Only its first policy runs.
+    pub scenario: Scenario,
     /// Whether to stop once a target is sure to be missed.
     pub give_up: bool,
     /// The form in which its load is sent.
@@ -75,7 +75,7 @@ impl Job {
     /// A whole run of `scenario`.
     pub fn new(scenario: &Scenario) -> Self {
         Self {
-            args: scenario.to_args(),
+            scenario: scenario.clone(),
             ..Self::default()
         }
     }

@@ -2,133 +2,121 @@
 
 pub mod file;
 mod keys;
+mod paths;
 mod price;
+mod spelling;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Command, FromArgMatches};
 use dryserve_cost::DeploymentOptions;
 use dryserve_policies::routers::RouterKind;
 use dryserve_policies::{EngineOptions, PolicySpec};
 use dryserve_reports::Slo;
+use dryserve_settings::{find_setting, number_or_inf, to_args, to_map};
 use dryserve_sim::MAX_REPLICAS;
 use dryserve_workloads::WorkloadOptions;
 pub use keys::from_keys;
 pub use price::Price;
-use serde::Serialize;
-use serde_json::{Map, Value};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+pub use spelling::respell;
 
 use crate::verdict::Attainment;
 use crate::{Error, FleetOptions};
 
-/// A model, a fleet, policies and a workload. Each field is a flag, and a key of a scenario file.
-#[derive(Debug, Clone, Default, PartialEq, Args, Serialize)]
+/// A model, a fleet, policies and a workload. Each field is a flag, a key of a scenario file and a
+/// Python keyword.
+///
+/// Serde alone ignores a key that it does not know, so read what a user wrote with [`from_keys`].
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct Scenario {
     /// A scheduling policy with its options, such as `vllm:max_num_seqs=256`; may repeat.
     /// `dryserve policies` lists them [default: vllm; for compare also trtllm and sglang]
-    #[arg(long, value_name = "NAME[:KEY=VALUE,...]")]
+    #[schemars(extend("value_name" = "NAME[:KEY=VALUE,...]"))]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub policy: Vec<PolicySpec>,
     /// The seed of every random choice [default: 0]
-    #[arg(long, value_name = "N")]
+    #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seed: Option<u64>,
     /// A target on a latency of the summary, such as `p99_ttft_ms=1000`; may repeat
-    #[arg(long, value_name = "KEY=LIMIT")]
+    #[schemars(extend("value_name" = "KEY=LIMIT"))]
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
     pub slo: Vec<Slo>,
     /// The share of a class's requests that must meet the class's own targets (goodput), for all
     /// classes or for one; may repeat. With 0, goodput is only measured [default: 0.99]
-    #[arg(long, value_name = "[CLASS=]SHARE")]
+    #[schemars(extend("value_name" = "[CLASS=]SHARE"))]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attainment: Vec<Attainment>,
     /// The targets must hold in every window of this length [default: 3600, an hour]
-    #[arg(long, value_name = "SECONDS")]
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("value_name" = "SECONDS", "parses_text" = true))]
+    #[schemars(with = "Option<f64>")]
+    #[serde(skip_serializing_if = "Option::is_none", with = "number_or_inf")]
     pub slo_window: Option<f64>,
     /// What a GPU costs, such as `h100=2.5`; may repeat
-    #[arg(long, value_name = "GPU=USD_PER_HOUR")]
+    #[schemars(extend("value_name" = "GPU=USD_PER_HOUR"))]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub price: Vec<Price>,
     /// Replicas in the fleet [default: 1]
-    #[arg(long, value_name = "N", help_heading = "Fleet", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
+    #[schemars(range(min = 1, max = MAX_REPLICAS), extend("value_name" = "N", "heading" = "Fleet"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<u32>,
     /// How requests are spread over replicas [default: round-robin]
-    #[arg(
-        long,
-        value_name = "ROUTER",
-        help_heading = "Fleet",
-        ignore_case = true
-    )]
+    #[schemars(extend("value_name" = "ROUTER", "heading" = "Fleet"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub router: Option<RouterKind>,
     /// A prefill pool, a host-memory tier, losses and autoscaling.
-    #[command(flatten)]
     #[serde(flatten)]
     pub fleet: FleetOptions,
     /// The model, the GPU and the parallelism of one replica.
-    #[command(flatten)]
     #[serde(flatten)]
     pub deployment: DeploymentOptions,
     /// The limits that all policies share.
-    #[command(flatten)]
     #[serde(flatten)]
     pub engine: EngineOptions,
     /// What clients send.
-    #[command(flatten)]
     #[serde(flatten)]
     pub workload: WorkloadOptions,
 }
 
 impl Scenario {
     /// Reads flags as the command line does. Of a flag that does not repeat, the last counts.
-    pub fn from_args(args: impl IntoIterator<Item: Into<OsString>>) -> Result<Self, Error> {
-        let matches = Self::command()
-            .try_get_matches_from(args.into_iter().map(|arg| file::respell(arg.into())));
-        matches
-            .and_then(|matches| Self::from_arg_matches(&matches))
-            .map_err(|error| Error::Input(file::message(&error)))
+    #[cfg(feature = "cli")]
+    pub fn from_args(
+        args: impl IntoIterator<Item: Into<std::ffi::OsString>>,
+    ) -> Result<Self, Error> {
+        let args = args.into_iter().map(|arg| respell(arg.into()));
+        Ok(dryserve_settings::from_args(args)?)
     }
 
     /// Reads a scenario file.
     pub fn from_file(path: &Path) -> Result<Self, Error> {
-        Self::from_args(file::read(path, &Self::command(), |_| true)?)
+        from_keys(Some(path), &serde_json::Map::new())
     }
 
     /// The flags that give this scenario, each followed by its value.
     pub fn to_args(&self) -> Vec<String> {
-        let flags = self
-            .table()
-            .into_iter()
-            .flat_map(|(key, value)| file::flags(&key, &value));
-        flags
-            .flat_map(|(flag, value)| match value {
-                Some(value) if value == "false" || value.starts_with('-') => {
-                    vec![format!("{flag}={value}")]
-                }
-                value => [flag].into_iter().chain(value).collect(),
-            })
-            .collect()
+        to_args(&to_map(self))
     }
 
-    /// This scenario with one setting replaced. `key` is a flag's name.
-    pub fn with(&self, key: &str, value: &str) -> Result<Self, Error> {
-        let (command, mut table) = (Self::command(), self.table());
-        let arg = file::find(&command, key)?;
-        let value = if arg.get_action().takes_values() {
-            value.into()
+    /// This scenario with one setting replaced. `key` and `value` are written as in a scenario file.
+    pub fn with(&self, key: &str, value: impl Into<serde_json::Value>) -> Result<Self, Error> {
+        let setting = find_setting::<Self>(key)?;
+        let value = setting.read::<Self>(&value.into()).map_err(Error::Input)?;
+        self.with_checked(&setting.key, value)
+    }
+
+    /// Like [`with`](Self::with), for a value that its setting has already read.
+    pub(crate) fn with_checked(&self, key: &str, value: serde_json::Value) -> Result<Self, Error> {
+        let mut settings = to_map(self);
+        if value.is_null() {
+            settings.remove(key);
         } else {
-            serde_json::from_str(value).unwrap_or(value.into())
-        };
-        table.insert(arg.get_id().to_string(), value);
-        Self::from_args(
-            table
-                .iter()
-                .flat_map(|(key, value)| file::flags(key, value))
-                .map(file::joined),
-        )
+            settings.insert(key.to_owned(), value);
+        }
+        Self::deserialize(settings).map_err(|error| Error::Input(error.to_string()))
     }
 
     /// This scenario with the defaults that name things spelled out.
@@ -148,7 +136,7 @@ impl Scenario {
 
     /// A scenario file that gives the same results from any folder.
     pub fn to_toml(&self) -> String {
-        file::write(self.table())
+        file::to_toml(to_map(self))
     }
 
     /// The files that it reads.
@@ -214,34 +202,5 @@ impl Scenario {
             deployment,
             ..self.clone()
         })
-    }
-
-    fn command() -> Command {
-        Self::augment_args(
-            Command::new("dryserve")
-                .no_binary_name(true)
-                .args_override_self(true)
-                .disable_help_flag(true),
-        )
-    }
-
-    /// The settings that are set.
-    fn table(&self) -> Map<String, Value> {
-        let trace = self
-            .workload
-            .trace
-            .as_ref()
-            .map(|path| path.to_string_lossy().into_owned().into());
-        let unicode = Self {
-            workload: WorkloadOptions {
-                trace,
-                ..self.workload.clone()
-            },
-            ..self.clone()
-        };
-        match serde_json::to_value(unicode) {
-            Ok(Value::Object(table)) => table,
-            _ => unreachable!("a scenario is a table of strings and numbers"),
-        }
     }
 }

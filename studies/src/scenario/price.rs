@@ -35,8 +35,4 @@ impl fmt::Display for Price {
     }
 }
 
-impl serde::Serialize for Price {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
+dryserve_settings::text_setting!(Price);

@@ -10,8 +10,8 @@ use std::sync::{Mutex, PoisonError};
 
 use dryserve_reports::OutError;
 
+use crate::Error;
 use crate::jobs::{Executor, Job, Outcome};
-use crate::{Error, Scenario};
 
 /// A journal's first line. Each other one is `[stamp, job, outcome]`.
 const HEADER: &str = "{\"dryserve_journal\":1}\n";
@@ -135,7 +135,7 @@ impl Executor for Journal<'_> {
 fn stamp(job: &Job, digests: &mut BTreeMap<PathBuf, u64>) -> Result<u64, Error> {
     let mut hasher = DefaultHasher::new();
     hasher.write(env!("CARGO_PKG_VERSION").as_bytes());
-    for input in Scenario::from_args(&job.args)?.inputs() {
+    for input in job.scenario.inputs() {
         // A model or a profile may be named by its folder, or without its extension.
         let files = [
             input.join("config.json"),

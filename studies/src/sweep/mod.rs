@@ -21,6 +21,7 @@ pub(crate) mod vary;
 
 use std::collections::BTreeMap;
 
+use dryserve_settings::{heading, to_map};
 pub use interval::Interval;
 pub use journal::Journal;
 pub use noise::{Difference, Noise};
@@ -28,7 +29,8 @@ pub use repeats::RepeatsOver;
 use repeats::Variation;
 pub(crate) use repeats::{is_random, reseeded};
 pub(crate) use report::{pareto, with_target};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 pub use vary::Vary;
 
@@ -36,22 +38,21 @@ use crate::jobs::{self, Executor, Figures, Job, Outcome};
 use crate::{Error, Load, Scenario};
 
 /// What a sweep varies.
-#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize)]
-#[group(id = "sweep-options")]
-#[command(next_help_heading = "Sweep")]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = heading("Sweep"))]
 pub struct Options {
     /// A flag or a policy's option, and its values; may repeat. A value may be a range, as in
     /// `replicas=1:4`, `request_rate=5:20:5` or `max_num_seqs=8:256:x2` [default: the load]
-    #[arg(long, value_name = "KEY=V1,V2,...")]
+    #[schemars(extend("value_name" = "KEY=V1,V2,..."))]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub vary: Vec<Vary>,
     /// Run each point this many times, for confidence intervals: on windows of a trace, or with
     /// seeds from --seed up [default: 1]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    #[schemars(range(min = 1, max = 1000), extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeats: Option<u32>,
     /// Hold every batch of every run to the invariants, and fail at the first that breaks one
-    #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub check: bool,
 }
@@ -314,7 +315,9 @@ impl Sweep {
             vary: self.axes.clone(),
             ..options.clone()
         };
-        self.scenario.to_toml() + &toml::to_string(&options).unwrap_or_default()
+        let mut settings = to_map(&self.scenario);
+        settings.extend(to_map(&options));
+        crate::scenario::file::to_toml(settings)
     }
 
     /// What `sweep --json` prints.

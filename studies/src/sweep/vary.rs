@@ -108,11 +108,7 @@ impl fmt::Display for Vary {
     }
 }
 
-impl serde::Serialize for Vary {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
+dryserve_settings::text_setting!(Vary);
 
 impl Vary {
     /// `scenario`, which has one policy, with this setting at `value`. `None` if the setting is

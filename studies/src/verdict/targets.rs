@@ -6,7 +6,6 @@ use std::str::FromStr;
 use dryserve_reports::text::{millis, percent};
 use dryserve_reports::{Latency, Slo};
 use dryserve_sim::{Class, Nanos, UnknownName};
-use serde::Serialize;
 
 use crate::error::require;
 use crate::{Error, Scenario};
@@ -207,8 +206,4 @@ impl fmt::Display for Attainment {
     }
 }
 
-impl Serialize for Attainment {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
+dryserve_settings::text_setting!(Attainment);

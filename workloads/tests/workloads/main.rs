@@ -11,20 +11,12 @@ mod times;
 
 use std::io::Write;
 
-use clap::Parser;
 use dryserve_sim::Workload;
 use dryserve_workloads::{Built, Error, WorkloadOptions};
 use tempfile::NamedTempFile;
 
-#[derive(Parser)]
-struct Flags {
-    #[command(flatten)]
-    options: WorkloadOptions,
-}
-
 fn options(flags: &str) -> WorkloadOptions {
-    let words = std::iter::once("test").chain(flags.split_whitespace());
-    Flags::try_parse_from(words).unwrap().options
+    dryserve_settings::from_args(flags.split_whitespace()).unwrap()
 }
 
 fn file(content: impl AsRef<[u8]>) -> NamedTempFile {

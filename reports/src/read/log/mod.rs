@@ -12,10 +12,12 @@ use std::io::BufRead;
 use std::ops::Range;
 
 use cursor::{Cursor, Flaw};
+use dryserve_settings::heading;
 use memchr::memmem::{self, Finder};
+use schemars::JsonSchema;
 pub(super) use script::ScriptRow;
 pub use script::{script_csv, script_text};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use steps::{Iterations, Reading, Totals};
 
 use super::lines::{Block, for_each_block};
@@ -45,25 +47,25 @@ const LONGEST_MESSAGE: usize = 2048;
 const MOST_ROUNDS: usize = 10_000;
 
 /// How to read a TensorRT-LLM log.
-#[derive(Debug, Clone, Default, PartialEq, Eq, clap::Args, Serialize)]
-#[command(next_help_heading = "TensorRT-LLM logs")]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = heading("TensorRT-LLM logs"))]
 pub struct LogOptions {
     /// The ranks that the log should have; a note says if it has more or fewer [default: those found]
-    #[arg(long, alias = "total_rank", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[schemars(range(min = 1), extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total_rank: Option<u32>,
     /// Which line has a batch's time [default: as the log's times show]
-    #[arg(long, value_name = "LINE")]
+    #[schemars(extend("value_name" = "LINE"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_time: Option<StepTimeLine>,
     /// Count the sleep in the first step after a quiet spell, rather than estimate and leave it out
-    #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keep_idle: bool,
 }
 
 /// The line of a TensorRT-LLM log that has a batch's time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum StepTimeLine {
     /// Its own, as without the overlap scheduler
