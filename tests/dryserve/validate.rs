@@ -5,7 +5,7 @@ use std::path::Path;
 
 use dryserve::cost::{Fitted, Profile, Tuning};
 use dryserve::sim::Runtime;
-use dryserve::validate::{Metric, fit_kernels, read_points, refit};
+use dryserve::validate::{ScoredMetric, fit_kernels, read_points, refit};
 use serde_json::Value;
 
 use crate::{data, dryserve, dryserve_in, json_of};
@@ -79,7 +79,7 @@ fn a_refit_scores_each_pair_without_its_own_measurements() {
                 .figures
                 .as_ref()
                 .unwrap()
-                .get(Metric::Tpot)
+                .get(ScoredMetric::Tpot)
                 .unwrap()
         })
     };
@@ -351,7 +351,7 @@ fn llmservingsims_runs_are_replayed_with_their_own_layer_timings() {
             .unwrap()
             .errors_pct(&point.measured);
         println!("{id}: {errors:.1?}");
-        for (metric, limit) in Metric::ALL.into_iter().zip(limits) {
+        for (metric, limit) in ScoredMetric::ALL.into_iter().zip(limits) {
             assert!(errors.get(metric).unwrap() < limit, "{id}: {errors:?}");
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use dryserve_cost::fit::{Row, Timing, fit_profile, published, read_table};
+use dryserve_cost::fit::{Timing, fit_profile, published, read_table};
 use dryserve_cost::{DataSheet, Kernel, Profile};
 use dryserve_reports::plot::{Axis, Chart, Series};
 use dryserve_reports::text::{count, optional};
@@ -14,7 +14,7 @@ use dryserve_studies::Error;
 /// A profile, and the timings that it was fitted to.
 #[derive(Debug, Clone)]
 pub struct KernelFit {
-    /// The profile.
+    /// The GPU's data sheet, with a fitted surface for each kernel and precision.
     pub profile: Profile,
     timings: Vec<Timing>,
 }
@@ -23,15 +23,13 @@ pub struct KernelFit {
 pub fn fit_kernels(gpu: &DataSheet, sources: &[PathBuf]) -> Result<KernelFit, Error> {
     let mut timings = Vec::new();
     for path in sources {
-        timings.extend(if path.is_dir() {
-            let converted: Result<_, _> = published::read_folder(path)?
-                .iter()
-                .map(Row::timing)
-                .collect();
-            converted.map_err(|problem| Error::file(path, problem))?
+        if path.is_dir() {
+            for row in published::read_folder(path)? {
+                timings.push(row.timing().map_err(|problem| Error::file(path, problem))?);
+            }
         } else {
-            read_table(path)?
-        });
+            timings.extend(read_table(path)?);
+        }
     }
     let mut fit = KernelFit::new(gpu, timings);
     let names: Vec<_> = sources
@@ -63,12 +61,12 @@ impl KernelFit {
         ]);
         for surface in &self.profile.kernels {
             let error = |pct| optional(pct, |pct: f64| format!("{pct:.1}%"));
-            let errors = [surface.median_error_pct, surface.p90_error_pct].map(error);
-            table.row(
-                [surface.name(), count(surface.timings.into())]
-                    .into_iter()
-                    .chain(errors),
-            );
+            table.row([
+                surface.name(),
+                count(surface.timings.into()),
+                error(surface.median_error_pct),
+                error(surface.p90_error_pct),
+            ]);
         }
         table
     }
@@ -77,22 +75,19 @@ impl KernelFit {
     pub fn add_to(&self, page: &mut Page) -> Result<(), Error> {
         let mut series = BTreeMap::<Kernel, Vec<Series>>::new();
         for surface in &self.profile.kernels {
-            let own = self
-                .timings
-                .iter()
-                .filter(|timing| timing.belongs_to(surface));
-            let (calls, measured): (Vec<_>, Vec<_>) =
-                own.map(|timing| (timing.call, timing.time_us)).unzip();
-            let fitted = surface
+            let mut calls = Vec::new();
+            let mut measured_us = Vec::new();
+            for timing in &self.timings {
+                if timing.belongs_to(surface) {
+                    calls.push(timing.call);
+                    measured_us.push(timing.time_us);
+                }
+            }
+            let fitted_us = surface
                 .times_us(&self.profile.gpu, &calls)
                 .map_err(Error::Input)?;
-            series
-                .entry(surface.kernel)
-                .or_default()
-                .push(Series::scatter(
-                    surface.name(),
-                    measured.into_iter().zip(fitted),
-                ));
+            let scatter = Series::scatter(surface.name(), measured_us.into_iter().zip(fitted_us));
+            series.entry(surface.kernel).or_default().push(scatter);
         }
         let figures = series.into_iter().map(|(kernel, series)| {
             let chart = Chart::new(

@@ -1,20 +1,21 @@
 //! The requests that a point's client sent.
 
 use std::collections::BTreeMap;
-
 use std::path::Path;
 
 use dryserve_sim::{MAX_TOKENS, Nanos, Text, Workload, random};
+use dryserve_studies::Error;
 use dryserve_workloads::{Table, WorkloadOptions};
 use serde::Deserialize;
 
-use super::case::Load;
-use super::point::Row;
-use super::{Error, Recipe};
+use crate::metrics::mean;
+use crate::point::Recipe;
+use crate::prepared::BenchLoad;
+use crate::row::NamedRow;
 
 /// A short run with drawn lengths is repeated with other draws until it has this many requests.
 const ENOUGH_REQUESTS: u32 = 240;
-const MOST_REPEATS: u32 = 6;
+const MAX_REPEATS: u32 = 6;
 /// Requests for each client of a closed loop whose total is not given.
 const ROUNDS: u32 = 10;
 /// The prompt pool of inference-perf's shared-prefix load, where a point does not give it.
@@ -23,31 +24,69 @@ const POOL_PROMPTS: u32 = 100;
 /// inference-perf gives up on a request after this long.
 const INFERENCE_PERF_TIMEOUT_S: f64 = 300.0;
 
-fn need<T>(value: Option<T>, column: &str) -> Result<T, Error> {
+fn required<T>(value: Option<T>, column: &str) -> Result<T, Error> {
     value.ok_or_else(|| Error::Input(format!("`{column}` is not given")))
 }
 
-fn tokens(length: f64) -> u32 {
+/// The shortest and the longest length that is drawn, as shares of the nominal one.
+struct LengthRange {
+    low: f64,
+    high: f64,
+}
+
+impl LengthRange {
+    /// Reads the `length_dist` column.
+    fn parse(length_dist: &str) -> Result<Self, Error> {
+        if ["", "fixed", "prompt_pool"].contains(&length_dist) {
+            return Ok(Self {
+                low: 1.0,
+                high: 1.0,
+            });
+        }
+        if let Some(ends) = length_dist.strip_prefix("uniform_")
+            && let Some((low, high)) = ends.split_once("_to_")
+            && let Ok(low) = low.parse()
+            && let Ok(high) = high.parse()
+        {
+            return Ok(Self { low, high });
+        }
+        let known = "fixed, prompt_pool, or such as uniform_0.8_to_1.0";
+        Err(Error::Input(format!(
+            "`length_dist` is `{length_dist}`; it can be {known}"
+        )))
+    }
+
+    /// The length that lies `share` of the way through the range.
+    fn length(&self, nominal: f64, share: f64) -> u32 {
+        whole_tokens(nominal * (self.low + (self.high - self.low) * share))
+    }
+}
+
+/// Rounds a length, and keeps it short enough that a prompt and its output can be simulated.
+fn whole_tokens(length: f64) -> u32 {
     (length.round() as u32).clamp(1, MAX_TOKENS / 4)
 }
 
 impl Recipe {
     /// The runs whose mean is the prediction.
-    pub(super) fn loads(&self) -> Result<Vec<Load>, Error> {
+    pub(crate) fn loads(&self) -> Result<Vec<BenchLoad>, Error> {
         if self.load == "trace" {
             return Ok(vec![self.recorded()?]);
         }
-        let (concurrency, rate) = match self.load.as_str() {
-            "closed" => (Some(need(self.concurrency, "concurrency")?), None),
-            "open" => (None, Some(need(self.rate_rps, "rate_rps")?)),
-            "burst" => (None, None),
+        let mut concurrency = None;
+        let mut rate = None;
+        match self.load.as_str() {
+            "closed" => concurrency = Some(required(self.concurrency, "concurrency")?),
+            "open" => rate = Some(required(self.rate_rps, "rate_rps")?),
+            "burst" => {}
             other => {
                 let known = ["closed", "open", "burst", "trace"];
                 return Err(dryserve_sim::UnknownName::new("load", other, known).into());
             }
-        };
-        let rounds = concurrency.map(|clients| clients.saturating_mul(ROUNDS));
-        let count = need(self.num_requests.or(rounds), "num_requests")?;
+        }
+        let usual_count = concurrency.map(|clients| clients.saturating_mul(ROUNDS));
+        let count = required(self.num_requests.or(usual_count), "num_requests")?;
+        // Only the arrival times are taken from this.
         let pacing = WorkloadOptions {
             num_prompts: Some(count),
             request_rate: Some(rate.unwrap_or(f64::INFINITY)),
@@ -58,76 +97,51 @@ impl Recipe {
         };
         let is_drawn = rate.is_some() || self.length_dist.starts_with("uniform");
         let repeats = if is_drawn {
-            ENOUGH_REQUESTS.div_ceil(count).min(MOST_REPEATS)
+            ENOUGH_REQUESTS.div_ceil(count).min(MAX_REPEATS)
         } else {
             1
         };
-        let run = |seed: u32| {
-            let paced = pacing.build(seed.into())?.workload.requests;
-            let workload = self.requests(
-                paced.iter().map(|request| request.arrival),
-                None,
-                seed.into(),
-            )?;
-            Ok(Load {
-                workload: Workload {
-                    max_concurrency: concurrency,
-                    ..workload
-                },
-                warm_up: 0,
-            })
-        };
-        (0..repeats).map(run).collect()
+        let mut loads = Vec::new();
+        for seed in 0..u64::from(repeats) {
+            let paced = pacing.build(seed)?.workload.requests;
+            let arrivals: Vec<_> = paced.iter().map(|request| request.arrival).collect();
+            let mut workload = self.requests(&arrivals, None, seed)?;
+            workload.max_concurrency = concurrency;
+            loads.push(BenchLoad::without_warm_up(workload));
+        }
+        Ok(loads)
     }
 
     /// A request for each arrival, with lengths by `length_dist`.
     fn requests(
         &self,
-        arrivals: impl Iterator<Item = Nanos>,
+        arrivals: &[Nanos],
         recorded_input: Option<f64>,
         seed: u64,
     ) -> Result<Workload, Error> {
-        let input = need(recorded_input.or(self.input_len), "input_len")?;
-        let output = need(self.output_len, "output_len")?;
-        let (low, high) = self.spread()?;
+        let input = required(recorded_input.or(self.input_len), "input_len")?;
+        let output = required(self.output_len, "output_len")?;
+        let range = LengthRange::parse(&self.length_dist)?;
         let mut workload = Workload::default();
-        let pool = self.pool(&mut workload, tokens(input));
-        for (index, arrival) in arrivals.enumerate() {
-            let draw = |nominal: f64, which: u64| {
-                let share = random::share(seed, 2 * index as u64 + which);
-                tokens(nominal * (low + (high - low) * share))
+        let pool = self.prompt_pool(&mut workload, whole_tokens(input));
+        for (index, &arrival) in arrivals.iter().enumerate() {
+            let input_share = random::share(seed, 2 * index as u64);
+            let output_share = random::share(seed, 2 * index as u64 + 1);
+            let prompt = if pool.is_empty() {
+                workload
+                    .corpus
+                    .append(Text::EMPTY, range.length(input, input_share))
+            } else {
+                // The client takes the prompts of a pool in turn.
+                pool[index % pool.len()]
             };
-            // The client takes the prompts of a pool in turn.
-            let prompt = match index.checked_rem(pool.len()) {
-                Some(turn) => pool[turn],
-                None => workload.corpus.append(Text::EMPTY, draw(input, 0)),
-            };
-            workload.push(arrival, prompt, draw(output, 1));
+            workload.push(arrival, prompt, range.length(output, output_share));
         }
         Ok(workload)
     }
 
-    /// The least and the greatest length, as shares of the nominal one.
-    fn spread(&self) -> Result<(f64, f64), Error> {
-        if ["", "fixed", "prompt_pool"].contains(&self.length_dist.as_str()) {
-            return Ok((1.0, 1.0));
-        }
-        let ends = self
-            .length_dist
-            .strip_prefix("uniform_")
-            .and_then(|ends| ends.split_once("_to_"));
-        ends.and_then(|(low, high)| Some((low.parse().ok()?, high.parse().ok()?)))
-            .ok_or_else(|| {
-                let known = "fixed, prompt_pool, or such as uniform_0.8_to_1.0";
-                Error::Input(format!(
-                    "`length_dist` is `{}`; it can be {known}",
-                    self.length_dist
-                ))
-            })
-    }
-
-    /// The prompts that are reused, if any are.
-    fn pool(&self, workload: &mut Workload, length: u32) -> Vec<Text> {
+    /// The prompts that the client sends again and again, if it does.
+    fn prompt_pool(&self, workload: &mut Workload, length: u32) -> Vec<Text> {
         if self.length_dist != "prompt_pool" {
             return Vec::new();
         }
@@ -135,14 +149,19 @@ impl Recipe {
         let shared = self.shared_prefix_len.unwrap_or(0).min(length);
         let groups = self.prefix_groups.unwrap_or(POOL_GROUPS).min(prompts) as usize;
         let corpus = &mut workload.corpus;
-        let prefixes: Vec<_> = (0..groups)
-            .map(|_| corpus.append(Text::EMPTY, shared))
-            .collect();
-        let prompt = |index| corpus.append(prefixes[index % groups], length - shared);
-        (0..prompts as usize).map(prompt).collect()
+        let mut prefixes = Vec::new();
+        for _ in 0..groups {
+            prefixes.push(corpus.append(Text::EMPTY, shared));
+        }
+        let mut pool = Vec::new();
+        for index in 0..prompts as usize {
+            pool.push(corpus.append(prefixes[index % groups], length - shared));
+        }
+        pool
     }
 
-    fn recorded(&self) -> Result<Load, Error> {
+    /// The requests that were recorded in `case_dir`.
+    fn recorded(&self) -> Result<BenchLoad, Error> {
         let folder = self.folder.join(&self.case_dir);
         let find = |names: [&str; 2]| {
             names
@@ -151,45 +170,42 @@ impl Recipe {
                 .find(|path| path.is_file())
         };
         if let Some(path) = find(["workload.jsonl.gz", "workload.jsonl"]) {
-            return Ok(Load {
-                workload: read_token_ids(&path)?,
-                warm_up: 0,
-            });
+            return Ok(BenchLoad::without_warm_up(read_token_ids(&path)?));
         }
-        let path = find(["requests.csv.gz", "requests.csv"]);
-        let missing = || {
-            Error::file(
-                &folder,
-                "`case_dir` has no workload.jsonl.gz or requests.csv.gz",
-            )
-        };
-        self.staged(&path.ok_or_else(missing)?)
+        if let Some(path) = find(["requests.csv.gz", "requests.csv"]) {
+            return self.staged(&path);
+        }
+        Err(Error::file(
+            &folder,
+            "`case_dir` has no workload.jsonl.gz or requests.csv.gz",
+        ))
     }
 
     /// The stage of an inference-perf run whose rate is this point's, after those before it.
-    fn staged(&self, path: &Path) -> Result<Load, Error> {
+    fn staged(&self, path: &Path) -> Result<BenchLoad, Error> {
         let mut table = Table::open(path, &["arrival_us", "stage", "input_tokens"])?;
-        let (mut stages, mut inputs) = (BTreeMap::<u64, Vec<Nanos>>::new(), Vec::new());
+        let mut stages = BTreeMap::<u64, Vec<Nanos>>::new();
+        let mut input_lengths = Vec::new();
         while table.next_row()? {
-            let row = Row(&table);
-            let arrival = Nanos::from_micros(row.need("arrival_us")?);
-            stages
-                .entry(row.need("stage")? as u64)
-                .or_default()
-                .push(arrival);
-            inputs.extend(row.positive("input_tokens")?);
+            let row = NamedRow::new(&table);
+            let arrival = Nanos::from_micros(row.required("arrival_us")?);
+            let stage = row.required("stage")? as u64;
+            stages.entry(stage).or_default().push(arrival);
+            input_lengths.extend(row.positive("input_tokens")?);
         }
         let stages: Vec<_> = stages.into_values().collect();
-        let gap = |arrivals: &Vec<Nanos>| {
+        let rate_difference = |stage: usize| {
+            let arrivals = &stages[stage];
             let seconds = (arrivals[arrivals.len() - 1] - arrivals[0]).as_secs();
             (arrivals.len() as f64 / seconds - self.rate_rps.unwrap_or(0.0)).abs()
         };
-        let stage = (0..stages.len()).min_by(|&a, &b| gap(&stages[a]).total_cmp(&gap(&stages[b])));
-        let stage = stage.ok_or_else(|| Error::file(path, "has no requests"))?;
-        let input = (!inputs.is_empty()).then(|| inputs.iter().sum::<f64>() / inputs.len() as f64);
-        let mut workload = self.requests(stages[..=stage].iter().flatten().copied(), input, 0)?;
+        let nearest =
+            (0..stages.len()).min_by(|&a, &b| rate_difference(a).total_cmp(&rate_difference(b)));
+        let stage = nearest.ok_or_else(|| Error::file(path, "has no requests"))?;
+        let arrivals = stages[..=stage].concat();
+        let mut workload = self.requests(&arrivals, mean(input_lengths), 0)?;
         workload.classes[0].timeout = Some(Nanos::from_secs(INFERENCE_PERF_TIMEOUT_S));
-        Ok(Load {
+        Ok(BenchLoad {
             warm_up: workload.requests.len() - stages[stage].len(),
             workload,
         })
@@ -199,38 +215,36 @@ impl Recipe {
 /// Reads requests with their prompts' token ids, which say what the prompts share.
 fn read_token_ids(path: &Path) -> Result<Workload, Error> {
     #[derive(Deserialize)]
-    struct Line {
+    struct RecordedRequest {
         arrival_time_ns: u64,
         output_toks: u32,
         input_tok_ids: Vec<u32>,
     }
     let mut workload = Workload::default();
     let mut prompts = BTreeMap::<Vec<u32>, Text>::new();
-    for line in
-        serde_json::Deserializer::from_reader(dryserve_studies::input::open(path)?).into_iter()
-    {
-        let Line {
-            arrival_time_ns,
-            output_toks,
-            input_tok_ids: ids,
-        } = line.map_err(|error| Error::file(path, error))?;
+    let reader = dryserve_studies::input::open(path)?;
+    for line in serde_json::Deserializer::from_reader(reader).into_iter() {
+        let request: RecordedRequest = line.map_err(|error| Error::file(path, error))?;
+        let ids = request.input_tok_ids;
         // The longest shared prefix is with a neighbour in sorted order.
-        let (before, after) = (
-            prompts.range(..ids.clone()).next_back(),
-            prompts.range(ids.clone()..).next(),
-        );
-        let shared = before.into_iter().chain(after).map(|(other, &text)| {
-            let same = other.iter().zip(&ids).take_while(|(a, b)| a == b).count();
-            workload.corpus.prefix(text, same as u32)
-        });
-        let shared = shared
-            .max_by_key(|text| text.tokens())
-            .unwrap_or(Text::EMPTY);
-        let prompt = workload.corpus.append(
-            shared,
-            tokens(ids.len() as f64).saturating_sub(shared.tokens()),
-        );
-        workload.push(Nanos(arrival_time_ns), prompt, tokens(output_toks.into()));
+        let before = prompts.range(..ids.clone()).next_back();
+        let after = prompts.range(ids.clone()..).next();
+        let mut shared = Text::EMPTY;
+        for (other_ids, &other_prompt) in [before, after].into_iter().flatten() {
+            let same = other_ids
+                .iter()
+                .zip(&ids)
+                .take_while(|(a, b)| a == b)
+                .count();
+            let prefix = workload.corpus.prefix(other_prompt, same as u32);
+            if prefix.tokens() >= shared.tokens() {
+                shared = prefix;
+            }
+        }
+        let own_tokens = whole_tokens(ids.len() as f64).saturating_sub(shared.tokens());
+        let prompt = workload.corpus.append(shared, own_tokens);
+        let output_len = whole_tokens(request.output_toks.into());
+        workload.push(Nanos(request.arrival_time_ns), prompt, output_len);
         prompts.insert(ids, prompt);
     }
     Ok(workload)

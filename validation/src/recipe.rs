@@ -5,7 +5,7 @@ use std::path::Path;
 use dryserve_cost::{DeploymentOptions, Model, MoeBackend, Precision};
 use dryserve_policies::{EngineOptions, PolicySpec, Registry};
 
-use super::case::{Case, Client};
+use super::prepared::{BenchClient, PreparedRun};
 use super::{Error, Recipe};
 use dryserve_studies::{FleetOptions, Scenario};
 
@@ -96,7 +96,7 @@ impl Flags {
 
 impl Recipe {
     /// Sets the point up for simulation.
-    pub fn case(&self) -> Result<Case, Error> {
+    pub fn case(&self) -> Result<PreparedRun, Error> {
         let flags = Flags::new(&self.flags);
         let usual = self.deployment()?;
         // A backend that was never timed is priced as the usual one.
@@ -109,7 +109,7 @@ impl Recipe {
         if self.load != "trace" || self.length_dist == "prompt_pool" {
             deployment = deployment.under_benchmark();
         }
-        let client = Client {
+        let client = BenchClient {
             over_http: !flags.has("no http") && !flags.has("trtllm_bench"),
             times_from_queue: flags.has("queued_ts"),
         };
@@ -121,7 +121,7 @@ impl Recipe {
             },
             ..Scenario::default()
         };
-        Case::new(
+        PreparedRun::new(
             deployment,
             &self.policy(&flags)?,
             scenario,

@@ -4,24 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use dryserve_cost::{Fitted, Tuning, Validated};
-use dryserve_sim::Runtime;
+use dryserve_sim::{Runtime, random};
+use dryserve_studies::Error;
 use rayon::prelude::*;
 
-use super::fit::{Estimate, Loss, Subject, Trial};
-use super::{
-    Case, Error, Figures, Metric, Point, Prediction, Recipe, Recording, Validation, read_points,
-};
+use crate::fit::{FitTarget, Jacobian, Loss, Predictor, TuningEstimate};
+use crate::metrics::{MetricValues, ScoredMetric};
+use crate::point::{MeasuredPoint, Recipe, read_points};
+use crate::prepared::PreparedRun;
+use crate::score::{GroupScore, Prediction, Validation};
+use crate::steps::Recording;
 
+const RUNTIMES: [Runtime; 3] = [Runtime::Vllm, Runtime::TrtLlm, Runtime::SgLang];
 /// The points of a group are so alike that together they are worth only this many runs.
-const GROUP_WORTH: f64 = 6.0;
+const GROUP_WEIGHT: f64 = 6.0;
 /// The same for a group whose set-up is partly known.
-const PARTIAL_GROUP_WORTH: f64 = 3.0;
+const PARTIAL_GROUP_WEIGHT: f64 = 3.0;
 /// Recorded steps show each phase alone, so they say twice as much.
-const RECORDINGS_WORTH: f64 = 2.0 * GROUP_WORTH;
+const RECORDINGS_WEIGHT: f64 = 2.0 * GROUP_WEIGHT;
 /// A larger group is thinned evenly to about this many points for fitting. All are scored.
-const MOST_FITTED: usize = 30;
+const MAX_FITTED_POINTS: usize = 30;
 const ROUNDS: usize = 5;
-/// Iterations that move the fit once a pair is left out.
+/// Iterations that move the fit once a GPU and model are left out.
 const HELD_OUT_ITERATIONS: usize = 2;
 
 /// New built-in parameters, and their score.
@@ -33,175 +37,237 @@ pub struct Refit {
     pub held_out: Validation,
 }
 
-fn pair(recipe: &Recipe) -> (&str, &str) {
-    (&recipe.gpu, recipe.model_name())
+/// What is left out of the fit together, so that its error is that of an unseen deployment.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct GpuAndModel<'a> {
+    gpu: &'a str,
+    model: &'a str,
+}
+
+impl<'a> GpuAndModel<'a> {
+    fn of(recipe: &'a Recipe) -> Self {
+        Self {
+            gpu: &recipe.gpu,
+            model: recipe.model_name(),
+        }
+    }
+}
+
+/// A point with its run, or with the reason why it cannot be simulated.
+struct PreparedPoint {
+    point: MeasuredPoint,
+    run: Result<PreparedRun, Error>,
+}
+
+impl PreparedPoint {
+    fn new(point: MeasuredPoint) -> Self {
+        // A run that fails must not stop the fit, so each is tried once first.
+        let run = point.recipe.case().and_then(|run| {
+            run.predict(Tuning::default())?;
+            Ok(run)
+        });
+        Self { point, run }
+    }
+
+    fn predict(&self, estimate: &TuningEstimate) -> Prediction {
+        let figures = match &self.run {
+            Ok(run) => {
+                let tuning = estimate.rounded(run.facts().runtime);
+                run.predict(tuning).map_err(|error| error.to_string())
+            }
+            Err(error) => Err(error.to_string()),
+        };
+        Prediction {
+            point: self.point.clone(),
+            figures,
+        }
+    }
+}
+
+/// Everything that is fitted to.
+#[derive(Default)]
+struct TrainingSet<'a> {
+    targets: Vec<FitTarget<'a>>,
+    /// Where each of the targets was measured.
+    sources: Vec<GpuAndModel<'a>>,
 }
 
 /// Fits every engine's parameters from their priors to the points at `path` and to `recordings`.
 ///
 /// Of a point whose set-up is partly known only the TPOT is used, and nothing of one in doubt.
 pub fn refit(path: &Path, recordings: &[Recording]) -> Result<Refit, Error> {
-    let points = read_points(path)?;
-    let cases = points.par_iter().map(|point| {
-        let case = point.recipe.case()?;
-        case.predict(Tuning::default()).map(|_| case)
-    });
-    let cases: Vec<_> = cases.collect();
-    let weight = RECORDINGS_WORTH / recordings.len() as f64;
-    let recorded = recordings.iter().map(|subject| {
-        (
-            pair(&subject.recipe),
-            Trial {
-                subject,
-                measured: Recording::target(),
-                weight,
-            },
-        )
-    });
-    let (owners, mut trials): (Vec<_>, Vec<_>) =
-        trials(&points, &cases).into_iter().chain(recorded).unzip();
-    if trials.is_empty() {
+    let points: Vec<_> = read_points(path)?
+        .into_par_iter()
+        .map(PreparedPoint::new)
+        .collect();
+    let mut training = TrainingSet::default();
+    training.add_points(&points);
+    training.add_recordings(recordings);
+    if training.targets.is_empty() {
         return Err(Error::file(path, "has no measurement to fit to"));
     }
-    let runtimes = [Runtime::Vllm, Runtime::TrtLlm, Runtime::SgLang];
-    let mut all = Estimate::new(
-        runtimes.map(|runtime| (runtime, Tuning::default())).into(),
-        1.0,
-    );
-    let slopes = all.fit(&trials, ROUNDS)?;
 
-    let predictions = all.predictions(&trials)?;
-    let weights: Vec<_> = trials.iter().map(|trial| trial.weight).collect();
-    let mut without = BTreeMap::new();
-    for left_out in owners.iter().copied().collect::<BTreeSet<_>>() {
-        for ((trial, &owner), &weight) in trials.iter_mut().zip(&owners).zip(&weights) {
-            trial.weight = if owner == left_out { 0.0 } else { weight };
-        }
-        let mut estimate = all.clone();
-        estimate.improve(&trials, &predictions, &slopes, Loss::Cauchy);
-        for _ in 1..HELD_OUT_ITERATIONS {
-            estimate.improve(
-                &trials,
-                &estimate.predictions(&trials)?,
-                &slopes,
-                Loss::Cauchy,
-            );
-        }
-        without.insert(left_out, estimate);
-    }
-    let predict = |(point, case): (&Point, &Result<Case, Error>)| {
-        let estimate = without.get(&pair(&point.recipe)).unwrap_or(&all);
-        let figures = case.as_ref().map_err(Error::to_string).and_then(|case| {
-            case.predict(estimate.rounded(case.facts().runtime))
-                .map_err(|error| error.to_string())
-        });
-        Prediction {
-            point: point.clone(),
-            figures,
-        }
+    let priors = RUNTIMES.map(|runtime| (runtime, Tuning::default()));
+    let mut full_fit = TuningEstimate::new(priors.into(), 1.0);
+    let jacobians = full_fit.fit(&training.targets, ROUNDS)?;
+    let held_out_fits = training.leave_each_out(&full_fit, &jacobians)?;
+    let fit_without = |recipe| {
+        held_out_fits
+            .get(&GpuAndModel::of(recipe))
+            .unwrap_or(&full_fit)
     };
-    let steps = Recording::errors(recordings, |recording| {
-        without[&pair(&recording.recipe)].rounded(recording.runtime())
+
+    let step_errors = Recording::errors(recordings, |recording| {
+        fit_without(&recording.recipe).rounded(recording.runtime())
     })?;
-    let held_out = Validation::new(
-        path,
-        points.par_iter().zip(&cases).map(predict).collect(),
-        steps,
-    )?;
-    let engines = runtimes
-        .map(|runtime| (runtime, all.rounded(runtime)))
-        .into();
-    Ok(Refit {
-        fitted: Fitted {
-            engines,
-            validated: validated(&held_out, &cases),
-        },
-        held_out,
-    })
-}
+    let predictions = points
+        .par_iter()
+        .map(|prepared| prepared.predict(fit_without(&prepared.point.recipe)))
+        .collect();
+    let held_out = Validation::new(path, predictions, step_errors)?;
 
-/// What may be fitted to, each with its GPU and model.
-fn trials<'a>(
-    points: &'a [Point],
-    cases: &'a [Result<Case, Error>],
-) -> Vec<((&'a str, &'a str), Trial<'a>)> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (point, case) in points.iter().zip(cases) {
-        let allowed = |metric| !point.in_doubt && (point.known_setup || metric == Metric::Tpot);
-        let measured =
-            Figures::from_fn(|metric| point.measured.get(metric).filter(|_| allowed(metric)));
-        if let (Ok(case), true) = (case, measured != Figures::default()) {
-            let key = (pair(&point.recipe), &point.recipe.engine, point.known_setup);
-            groups
-                .entry(key)
-                .or_default()
-                .push((case as &dyn Subject, measured));
-        }
-    }
-    let weigh = |((pair, _, known), group): ((_, _, bool), Vec<_>)| {
-        // An even stride could keep in step with a sweep's own period.
-        let stride = group.len().div_ceil(MOST_FITTED) as u64;
-        let kept = (0..)
-            .zip(group)
-            .filter(|(at, _)| dryserve_sim::random::mix(0, *at).is_multiple_of(stride));
-        let kept: Vec<_> = kept.map(|(_, trial)| trial).collect();
-        let worth = if known {
-            GROUP_WORTH
-        } else {
-            PARTIAL_GROUP_WORTH
-        };
-        let weight = (worth / kept.len() as f64).min(worth / 2.0);
-        kept.into_iter().map(move |(case, measured)| {
-            (
-                pair,
-                Trial {
-                    subject: case,
-                    measured,
-                    weight,
-                },
-            )
-        })
+    let engines = RUNTIMES.map(|runtime| (runtime, full_fit.rounded(runtime)));
+    let groups = &held_out.errors.known_setup.groups;
+    let fitted = Fitted {
+        engines: engines.into(),
+        validated: groups
+            .iter()
+            .filter_map(|group| quoted_error(group, &points))
+            .collect(),
     };
-    groups.into_iter().flat_map(weigh).collect()
+    Ok(Refit { fitted, held_out })
 }
 
-/// The error of each group whose set-up is known, for reports to quote.
-fn validated(held_out: &Validation, cases: &[Result<Case, Error>]) -> Vec<Validated> {
-    let mut entries = Vec::new();
-    for group in &held_out.errors.known_setup.groups {
-        let mut members = Vec::new();
-        for (Prediction { point, .. }, case) in held_out.points.iter().zip(cases) {
-            let is_member = point.known_setup
-                && pair(&point.recipe) == (&group.gpu, &group.model)
-                && point.recipe.engine == group.engine;
-            if is_member && let Ok(case) = case {
-                members.push(case);
+impl<'a> TrainingSet<'a> {
+    fn add_points(&mut self, points: &'a [PreparedPoint]) {
+        let mut groups = BTreeMap::<_, Vec<FitTarget>>::new();
+        for PreparedPoint { point, run } in points {
+            let measured = trusted_metrics(point);
+            if let Ok(run) = run
+                && !measured.is_empty()
+            {
+                let key = (
+                    GpuAndModel::of(&point.recipe),
+                    &point.recipe.engine,
+                    point.known_setup,
+                );
+                groups.entry(key).or_default().push(FitTarget {
+                    predictor: run,
+                    measured,
+                    weight: 0.0,
+                });
             }
         }
-        let error = |metric| {
-            group
-                .mape
-                .get(metric)
-                .map(|pct| (pct * 10.0).round() / 10.0)
-        };
-        let (Some(case), Some(tpot_pct), Some(ttft_pct)) =
-            (members.first(), error(Metric::Tpot), error(Metric::Ttft))
-        else {
-            continue;
-        };
-        let precisions: BTreeSet<_> = members
-            .iter()
-            .map(|case| case.deployment().model().precision)
-            .collect();
-        entries.push(Validated {
-            engine: case.facts().runtime,
-            version: case.facts().version.to_string(),
-            gpu: case.deployment().profile().gpu.name.to_string(),
-            experts: case.deployment().model().experts.is_some(),
-            precisions: precisions.into_iter().collect(),
-            tpot_pct,
-            ttft_pct,
-        });
+        for ((source, _, known_setup), group) in groups {
+            let kept = thin_out(group);
+            let group_weight = if known_setup {
+                GROUP_WEIGHT
+            } else {
+                PARTIAL_GROUP_WEIGHT
+            };
+            let weight = (group_weight / kept.len() as f64).min(group_weight / 2.0);
+            for target in kept {
+                self.targets.push(FitTarget { weight, ..target });
+                self.sources.push(source);
+            }
+        }
     }
-    entries
+
+    fn add_recordings(&mut self, recordings: &'a [Recording]) {
+        for recording in recordings {
+            self.targets.push(FitTarget {
+                predictor: recording,
+                measured: Recording::target(),
+                weight: RECORDINGS_WEIGHT / recordings.len() as f64,
+            });
+            self.sources.push(GpuAndModel::of(&recording.recipe));
+        }
+    }
+
+    /// For each GPU and model, where `full_fit` moves once their targets have no weight.
+    fn leave_each_out(
+        &self,
+        full_fit: &TuningEstimate,
+        jacobians: &[Jacobian],
+    ) -> Result<BTreeMap<GpuAndModel<'a>, TuningEstimate>, Error> {
+        let full_predictions = full_fit.predictions(&self.targets)?;
+        let mut fits = BTreeMap::new();
+        for &left_out in BTreeSet::from_iter(&self.sources) {
+            let mut targets = Vec::new();
+            for (target, &source) in self.targets.iter().zip(&self.sources) {
+                let weight = if source == left_out {
+                    0.0
+                } else {
+                    target.weight
+                };
+                targets.push(FitTarget { weight, ..*target });
+            }
+            let mut fit = full_fit.clone();
+            fit.improve(&targets, &full_predictions, jacobians, Loss::Cauchy);
+            for _ in 1..HELD_OUT_ITERATIONS {
+                let predictions = fit.predictions(&targets)?;
+                fit.improve(&targets, &predictions, jacobians, Loss::Cauchy);
+            }
+            fits.insert(left_out, fit);
+        }
+        Ok(fits)
+    }
+}
+
+/// The measurements of a point that may be fitted to.
+fn trusted_metrics(point: &MeasuredPoint) -> MetricValues {
+    if point.in_doubt {
+        MetricValues::default()
+    } else if point.known_setup {
+        point.measured
+    } else {
+        MetricValues::only(ScoredMetric::Tpot, point.measured.get(ScoredMetric::Tpot))
+    }
+}
+
+/// Picks by hash, since an even stride could keep in step with a sweep's own period.
+fn thin_out(group: Vec<FitTarget>) -> Vec<FitTarget> {
+    let one_in = group.len().div_ceil(MAX_FITTED_POINTS) as u64;
+    let mut kept = Vec::new();
+    for (index, target) in group.into_iter().enumerate() {
+        if random::mix(0, index as u64).is_multiple_of(one_in) {
+            kept.push(target);
+        }
+    }
+    kept
+}
+
+/// The error of a group whose set-up is known, for reports to quote.
+fn quoted_error(group: &GroupScore, points: &[PreparedPoint]) -> Option<Validated> {
+    let mut runs = Vec::new();
+    for PreparedPoint { point, run } in points {
+        let recipe = &point.recipe;
+        let is_member = point.known_setup
+            && recipe.gpu == group.gpu
+            && recipe.model_name() == group.model
+            && recipe.engine == group.engine;
+        if is_member && let Ok(run) = run {
+            runs.push(run);
+        }
+    }
+    let first = runs.first()?;
+    let rounded_pct = |metric| {
+        group
+            .mape
+            .get(metric)
+            .map(|pct| (pct * 10.0).round() / 10.0)
+    };
+    let precisions: BTreeSet<_> = runs
+        .iter()
+        .map(|run| run.deployment().model().precision)
+        .collect();
+    Some(Validated {
+        engine: first.facts().runtime,
+        version: first.facts().version.to_string(),
+        gpu: first.deployment().profile().gpu.name.to_string(),
+        experts: first.deployment().model().experts.is_some(),
+        precisions: precisions.into_iter().collect(),
+        tpot_pct: rounded_pct(ScoredMetric::Tpot)?,
+        ttft_pct: rounded_pct(ScoredMetric::Ttft)?,
+    })
 }

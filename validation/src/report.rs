@@ -1,265 +1,267 @@
 //! A validation as text and as a page.
 
 use dryserve_reports::plot::{Axis, Bars, Chart, Figure, Series};
-use dryserve_reports::text::{count, optional};
+use dryserve_reports::text::{count, number, optional};
 use dryserve_reports::{Page, Table};
 
-use super::{Figures, Metric, Score, ServerFit, Validation};
+use crate::metrics::{MetricValues, ScoredMetric};
+use crate::score::{GroupScore, Score, Validation};
+use crate::server::ServerFit;
 
 const METHOD: &str = "Each figure is the mean absolute percentage error within a group of one GPU, \
     model and engine; the last row is the mean over groups.";
-/// The skipped points that are named.
-const MOST_NAMED: usize = 20;
-
-/// A row of `labels`, and then each error.
-pub(super) fn error_row(labels: impl IntoIterator<Item = String>, errors: &Figures) -> Vec<String> {
-    let cell = |metric| optional(errors.get(metric), |pct| format!("{pct:.1}%"));
-    labels.into_iter().chain(Metric::ALL.map(cell)).collect()
-}
+/// The most skipped points in a table, and the most groups in a bar chart.
+const MAX_LISTED: usize = 20;
 
 /// A table with `labels` and then a column for each metric.
-pub(super) fn error_table(labels: &[&'static str]) -> Table {
-    Table::new(labels.iter().copied().chain(Metric::ALL.map(Metric::name)))
+fn metric_table(labels: &[&'static str]) -> Table {
+    let mut header = labels.to_vec();
+    header.extend(ScoredMetric::ALL.map(ScoredMetric::name));
+    Table::new(header)
 }
 
-fn groups(score: &Score) -> Table {
-    let mut table = error_table(&["GPU, model, engine", "Points"]);
-    for group in &score.groups {
-        let name = format!("{}, {}, {}", group.gpu, group.model, group.engine);
-        table.row(error_row([name, group.points.to_string()], &group.mape));
+/// A row of `labels`, and then each error.
+fn error_row(labels: &[&str], errors_pct: &MetricValues) -> Vec<String> {
+    let mut row: Vec<String> = labels.iter().map(|&label| label.into()).collect();
+    for metric in ScoredMetric::ALL {
+        row.push(optional(errors_pct.get(metric), |pct| format!("{pct:.1}%")));
     }
-    table.row(error_row(
-        ["Mean over groups".to_owned(), score.points().to_string()],
-        &score.mape,
-    ));
+    row
+}
+
+fn group_name(group: &GroupScore) -> String {
+    format!("{}, {}, {}", group.gpu, group.model, group.engine)
+}
+
+fn groups_table(score: &Score) -> Table {
+    let mut table = metric_table(&["GPU, model, engine", "Points"]);
+    for group in &score.groups {
+        let points = group.points.to_string();
+        table.row(error_row(&[&group_name(group), &points], &group.mape));
+    }
+    if !score.groups.is_empty() {
+        let points = score.points().to_string();
+        table.row(error_row(&["Mean over groups", &points], &score.mape));
+    }
+    table
+}
+
+fn steps_table(validation: &Validation) -> Table {
+    let mut table = Table::new(["Run, phase", "Steps", "Median error", "Median bias"]);
+    for error in &validation.errors.steps {
+        table.row([
+            format!("{}, {}", error.run, error.phase),
+            count(error.steps as u64),
+            format!("{:.1}%", error.median_pct),
+            format!("{:+.1}%", error.bias_pct),
+        ]);
+    }
+    table
+}
+
+fn peers_table(validation: &Validation) -> Table {
+    let mut table = metric_table(&["Simulator", "Points"]);
+    for peer in &validation.errors.peers {
+        let points = peer.points.to_string();
+        table.row(error_row(&[&peer.name, &points], &peer.theirs));
+        table.row(error_row(&["  dryserve on those", &points], &peer.ours));
+    }
+    table
+}
+
+fn unmeasured_table(validation: &Validation) -> Table {
+    let mut table = metric_table(&["Point (ms, and tokens/s)"]);
+    for prediction in &validation.points {
+        if let Ok(figures) = &prediction.figures
+            && prediction.point.measured.is_empty()
+        {
+            let mut row = vec![prediction.point.id.clone()];
+            for metric in ScoredMetric::ALL {
+                row.push(optional(figures.get(metric), number));
+            }
+            table.row(row);
+        }
+    }
+    table
+}
+
+fn skipped_table(validation: &Validation) -> Table {
+    let mut table = Table::new(["Point", "Reason"]).left_aligned();
+    let mut listed = 0;
+    for prediction in &validation.points {
+        if let Err(reason) = &prediction.figures
+            && listed < MAX_LISTED
+        {
+            table.row([&prediction.point.id, reason]);
+            listed += 1;
+        }
+    }
     table
 }
 
 /// Each table that has anything to show, with its heading.
 fn tables(validation: &Validation) -> Vec<(&'static str, Table)> {
     let errors = &validation.errors;
-    let scores = [
-        ("Known set-up", &errors.known_setup),
-        ("Partly known set-up", &errors.partial_setup),
+    let mut tables = vec![
+        ("Known set-up", groups_table(&errors.known_setup)),
+        ("Partly known set-up", groups_table(&errors.partial_setup)),
+        ("Recorded steps", steps_table(validation)),
+        (
+            "Other simulators, on known set-ups",
+            peers_table(validation),
+        ),
+        (
+            "Predictions without a measurement",
+            unmeasured_table(validation),
+        ),
+        ("Skipped (--json lists them all)", skipped_table(validation)),
     ];
-    let scored = scores.into_iter().filter(|(_, score)| score.points() > 0);
-    let mut tables: Vec<_> = scored
-        .map(|(heading, score)| (heading, groups(score)))
-        .collect();
-    let mut peers = error_table(&["Simulator", "Points"]);
-    for peer in &errors.peers {
-        peers.row(error_row(
-            [peer.name.clone(), peer.points.to_string()],
-            &peer.theirs,
-        ));
-        peers.row(error_row(
-            ["  dryserve on those".to_owned(), peer.points.to_string()],
-            &peer.ours,
-        ));
-    }
-    let mut unmeasured = error_table(&["Point (ms, and tokens/s)"]);
-    let mut skipped = Table::new(["Point", "Reason"]).left_aligned();
-    for prediction in &validation.points {
-        let id = prediction.point.id.clone();
-        if let (Ok(figures), true) = (
-            &prediction.figures,
-            prediction.point.measured == Figures::default(),
-        ) {
-            let cell = |metric| optional(figures.get(metric), dryserve_reports::text::number);
-            unmeasured.row([id].into_iter().chain(Metric::ALL.map(cell)));
-        }
-    }
-    let reasons = validation
-        .points
-        .iter()
-        .filter_map(|p| Some([&p.point.id, p.figures.as_ref().err()?]));
-    reasons
-        .take(MOST_NAMED)
-        .for_each(|row| _ = skipped.row(row));
-    let mut steps = Table::new(["Run, phase", "Steps", "Median error", "Median bias"]);
-    for error in &errors.steps {
-        let figures = [
-            format!("{:.1}%", error.median_pct),
-            format!("{:+.1}%", error.bias_pct),
-        ];
-        steps.row(
-            [
-                format!("{}, {}", error.run, error.phase),
-                count(error.steps as u64),
-            ]
-            .into_iter()
-            .chain(figures),
-        );
-    }
-    let others = [
-        ("Recorded steps", steps),
-        ("Other simulators, on known set-ups", peers),
-        ("Predictions without a measurement", unmeasured),
-        ("Skipped (--json lists them all)", skipped),
-    ];
-    tables.extend(others.into_iter().filter(|(_, table)| !table.is_empty()));
+    tables.retain(|(_, table)| !table.is_empty());
     tables
 }
 
-fn tally(validation: &Validation) -> String {
-    let predicted = validation
-        .points
-        .iter()
-        .filter(|point| point.figures.is_ok())
-        .count();
+fn headline(validation: &Validation) -> String {
+    let points = &validation.points;
+    let predicted = points.iter().filter(|point| point.figures.is_ok()).count();
     format!(
         "Predicted {} of {} points.",
         count(predicted as u64),
-        count(validation.points.len() as u64)
+        count(points.len() as u64)
     )
 }
 
 /// The errors by group, for a terminal.
 pub fn text(validation: &Validation) -> String {
-    let sections = tables(validation)
-        .into_iter()
-        .map(|(heading, table)| format!("{heading}\n{}\n", table.text()));
-    format!(
-        "{}{} {METHOD}\n",
-        sections.collect::<String>(),
-        tally(validation)
-    )
+    let mut text = String::new();
+    for (heading, table) in tables(validation) {
+        text += &format!("{heading}\n{}\n", table.text());
+    }
+    format!("{text}{} {METHOD}\n", headline(validation))
 }
 
 /// The errors by group, with plots of predicted against measured.
 pub fn page(validation: &Validation) -> Page {
     let mut page = Page::new("Predicted against measured");
-    page.lead(tally(validation)).paragraph(METHOD);
-    page.figures(
-        Metric::ALL
-            .into_iter()
-            .filter_map(|metric| scatter(validation, metric)),
-    );
-    page.figures(
-        Metric::ALL[..2]
-            .iter()
-            .filter_map(|&metric| bars(&validation.errors.known_setup, metric)),
-    );
+    page.lead(headline(validation)).paragraph(METHOD);
+    let scatters = ScoredMetric::ALL.map(|metric| scatter_plot(validation, metric));
+    page.figures(scatters.into_iter().flatten());
+    let known_setup = &validation.errors.known_setup;
+    let bar_charts =
+        [ScoredMetric::Tpot, ScoredMetric::Ttft].map(|metric| bar_chart(known_setup, metric));
+    page.figures(bar_charts.into_iter().flatten());
     for (heading, table) in tables(validation) {
         page.section(heading).table(table);
     }
     page
 }
 
-fn scatter(validation: &Validation, metric: Metric) -> Option<Figure> {
-    let pairs = |known: bool| -> Vec<(f64, f64)> {
-        let points = validation
-            .points
-            .iter()
-            .filter(|prediction| prediction.point.known_setup == known);
-        points
-            .filter_map(|p| {
-                p.point
-                    .measured
-                    .get(metric)
-                    .zip(p.figures.as_ref().ok()?.get(metric))
-            })
-            .collect()
-    };
-    let (known, partial) = (pairs(true), pairs(false));
-    let measured = || known.iter().chain(&partial).map(|pair| pair.0);
-    let ends = [measured().reduce(f64::min)?, measured().reduce(f64::max)?];
-    let unit = if metric == Metric::Throughput {
-        "tokens/s"
-    } else {
-        "ms"
+/// Predicted against measured, if any point has both for `metric`.
+fn scatter_plot(validation: &Validation, metric: ScoredMetric) -> Option<Figure> {
+    let mut known_setup = Vec::new();
+    let mut partial_setup = Vec::new();
+    let mut lowest = f64::INFINITY;
+    let mut highest = f64::NEG_INFINITY;
+    for prediction in &validation.points {
+        if let Ok(figures) = &prediction.figures
+            && let Some(predicted) = figures.get(metric)
+            && let Some(measured) = prediction.point.measured.get(metric)
+        {
+            lowest = lowest.min(measured);
+            highest = highest.max(measured);
+            if prediction.point.known_setup {
+                known_setup.push((measured, predicted));
+            } else {
+                partial_setup.push((measured, predicted));
+            }
+        }
+    }
+    if known_setup.is_empty() && partial_setup.is_empty() {
+        return None;
+    }
+    let unit = match metric {
+        ScoredMetric::Throughput => "tokens/s",
+        _ => "ms",
     };
     let axis = |name: &str| Axis::log(format!("{name} ({unit})"));
-    let sets = [
-        ("Partly known set-up", partial, 1),
-        ("Known set-up", known, 0),
-    ];
-    let sets = sets.into_iter().filter(|(_, pairs, _)| !pairs.is_empty());
-    let chart = Chart::new(metric.name(), axis("Measured"), axis("Predicted"))
-        .all_series(sets.map(|(label, pairs, colour)| Series::scatter(label, pairs).colour(colour)))
-        .series(
-            Series::line("No error", ends.map(|end| (end, end)))
-                .colour(2)
-                .dashed(),
-        );
+    let mut chart = Chart::new(metric.name(), axis("Measured"), axis("Predicted"));
+    if !partial_setup.is_empty() {
+        chart = chart.series(Series::scatter("Partly known set-up", partial_setup).colour(1));
+    }
+    if !known_setup.is_empty() {
+        chart = chart.series(Series::scatter("Known set-up", known_setup).colour(0));
+    }
+    let diagonal = Series::line("No error", [(lowest, lowest), (highest, highest)]);
+    chart = chart.series(diagonal.colour(2).dashed());
     Some(chart.figure(metric.key()))
 }
 
-fn bars(score: &Score, metric: Metric) -> Option<Figure> {
-    score.mape.get(metric)?;
-    let mut errors: Vec<_> = score
-        .groups
-        .iter()
-        .filter_map(|group| Some((group, group.mape.get(metric)?)))
-        .collect();
-    errors.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let blank = Bars::new(
-        format!("{} error by group, known set-ups", metric.name()),
-        Axis::percent("Mean absolute error"),
-    );
-    let bars = errors
-        .into_iter()
-        .take(MOST_NAMED)
-        .fold(blank, |bars, (group, pct)| {
-            bars.bar(
-                format!("{}, {}, {}", group.gpu, group.model, group.engine),
-                pct / 100.0,
-                0,
-            )
-        });
+/// The groups with the largest errors in `metric`, if any group has one.
+fn bar_chart(score: &Score, metric: ScoredMetric) -> Option<Figure> {
+    let mut errors = Vec::new();
+    for group in &score.groups {
+        if let Some(pct) = group.mape.get(metric) {
+            errors.push((group, pct));
+        }
+    }
+    if errors.is_empty() {
+        return None;
+    }
+    errors.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    errors.truncate(MAX_LISTED);
+    let title = format!("{} error by group, known set-ups", metric.name());
+    let mut bars = Bars::new(title, Axis::percent("Mean absolute error"));
+    for (group, pct) in errors {
+        bars = bars.bar(group_name(group), pct / 100.0, 0);
+    }
     Some(bars.figure(&format!("{}_by_group", metric.key())))
 }
 
-fn server_tables(fit: &ServerFit) -> [Table; 2] {
-    let mut errors = error_table(&["Result"]);
+fn server_errors_table(fit: &ServerFit) -> Table {
+    let mut table = metric_table(&["Result"]);
     for result in &fit.results {
-        errors.heading(&result.name);
-        errors.row(error_row(
-            ["before".to_owned()],
-            &result.before.errors_pct(&result.measured),
-        ));
-        if let Some(after) = result.held_out {
-            errors.row(error_row(
-                ["after, left out".to_owned()],
-                &after.errors_pct(&result.measured),
-            ));
+        table.heading(&result.name);
+        let errors_before = result.before.errors_pct(&result.measured);
+        table.row(error_row(&["before"], &errors_before));
+        if let Some(held_out) = result.held_out {
+            let errors_after = held_out.errors_pct(&result.measured);
+            table.row(error_row(&["after, left out"], &errors_after));
         }
     }
-    errors.heading("Mean");
-    errors.row(error_row(["before".to_owned()], &fit.mape_before));
-    errors.row(error_row(
-        ["after, left out".to_owned()],
-        &fit.mape_held_out,
-    ));
-    let mut parameters = Table::new(["Parameter", "Before", "After"]);
+    table.heading("Mean");
+    table.row(error_row(&["before"], &fit.mape_before));
+    table.row(error_row(&["after, left out"], &fit.mape_held_out));
+    table
+}
+
+fn server_parameters_table(fit: &ServerFit) -> Table {
+    let mut table = Table::new(["Parameter", "Before", "After"]);
     for ((name, before), (_, after)) in fit.before.values().zip(fit.after.values()) {
-        parameters.row([name.to_owned(), before.to_string(), after.to_string()]);
+        table.row([name.to_owned(), before.to_string(), after.to_string()]);
     }
-    [errors, parameters]
+    table
 }
 
 fn server_method(fit: &ServerFit) -> &'static str {
-    match fit.results.len() {
-        1 => {
-            "One result cannot be left out, so the error after the fit is unknown; give three or more, at different loads."
-        }
-        _ => {
-            "Each error after the fit is that of a fit to the other results. The profile is fitted to all."
-        }
+    if fit.results.len() == 1 {
+        "One result cannot be left out, so the error after the fit is unknown; give three or \
+         more, at different loads."
+    } else {
+        "Each error after the fit is that of a fit to the other results. The profile is fitted \
+         to all."
     }
 }
 
 /// The errors of a server's fit and its parameters, for a terminal.
 pub fn server_text(fit: &ServerFit) -> String {
-    let tables = server_tables(fit).map(|table| table.text()).join("\n");
-    format!("{tables}\n{}\n", server_method(fit))
+    let errors = server_errors_table(fit).text();
+    let parameters = server_parameters_table(fit).text();
+    format!("{errors}\n{parameters}\n{}\n", server_method(fit))
 }
 
-/// Adds the same to `page`.
+/// Adds the errors of a server's fit and its parameters to `page`.
 pub fn server_page(fit: &ServerFit, page: &mut Page) {
     page.section("Fit to the server")
-        .paragraph(server_method(fit));
-    server_tables(fit)
-        .into_iter()
-        .for_each(|table| _ = page.table(table));
+        .paragraph(server_method(fit))
+        .table(server_errors_table(fit))
+        .table(server_parameters_table(fit));
 }

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use dryserve_studies::Error;
 use dryserve_workloads::Table;
 use serde::Serialize;
 use serde::ser::SerializeMap;
 
-use super::point::Row;
-use super::{Error, Figures, Metric, PhaseError, Point};
+use crate::metrics::{MetricValues, ScoredMetric};
+use crate::point::MeasuredPoint;
+use crate::row::NamedRow;
+use crate::steps::PhaseError;
 
 /// Other simulators' predictions, in a file beside the points.
 const PEER_FILE: &str = "peer_predictions.csv";
@@ -19,10 +22,10 @@ const FALSE_OVERLOAD: f64 = 100.0;
 /// A point, and what was predicted for it.
 #[derive(Debug, Clone)]
 pub struct Prediction {
-    /// The point.
-    pub point: Point,
+    /// The row of the points file.
+    pub point: MeasuredPoint,
     /// The prediction, or why there is none.
-    pub figures: Result<Figures, String>,
+    pub figures: Result<MetricValues, String>,
 }
 
 impl Serialize for Prediction {
@@ -42,64 +45,58 @@ impl Serialize for Prediction {
 
 /// The points of one GPU, model and engine.
 #[derive(Debug, Clone, Serialize)]
-pub struct Group {
+pub struct GroupScore {
     /// The GPU, as the file names it.
     pub gpu: String,
-    /// The model.
+    /// The folder of the model's config, or else its name.
     pub model: String,
-    /// The engine.
+    /// `vllm`, `trtllm` or `sglang`.
     pub engine: String,
     /// Its points that have both a prediction and a measurement.
     pub points: usize,
     /// Their mean absolute percentage error.
-    pub mape: Figures,
+    pub mape: MetricValues,
 }
 
 /// The errors of a set of points.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Score {
     /// The mean over groups of each group's mean absolute percentage error.
-    pub mape: Figures,
-    /// The groups.
-    pub groups: Vec<Group>,
+    pub mape: MetricValues,
+    /// Sorted by GPU, model and engine.
+    pub groups: Vec<GroupScore>,
 }
 
 impl Score {
     /// Scores each point's `predicted` figures against its measured ones.
-    pub fn new<'a>(predicted: impl IntoIterator<Item = (&'a Point, Figures)>) -> Self {
-        let mut errors = BTreeMap::<_, Vec<Figures>>::new();
-        for (
-            Point {
-                recipe, measured, ..
-            },
-            figures,
-        ) in predicted
-        {
-            let error = figures.errors_pct(measured);
-            if error != Figures::default() {
-                errors
-                    .entry((&recipe.gpu, recipe.model_name(), &recipe.engine))
-                    .or_default()
-                    .push(error);
+    fn new(predicted: &[(&MeasuredPoint, MetricValues)]) -> Self {
+        let mut errors_by_group = BTreeMap::<_, Vec<MetricValues>>::new();
+        for (point, figures) in predicted {
+            let errors = figures.errors_pct(&point.measured);
+            if !errors.is_empty() {
+                let recipe = &point.recipe;
+                let key = (&recipe.gpu, recipe.model_name(), &recipe.engine);
+                errors_by_group.entry(key).or_default().push(errors);
             }
         }
-        let groups = errors
-            .into_iter()
-            .map(|((gpu, model, engine), errors)| Group {
+        let mut groups = Vec::new();
+        for ((gpu, model, engine), errors) in errors_by_group {
+            groups.push(GroupScore {
                 gpu: gpu.clone(),
                 model: model.to_owned(),
                 engine: engine.clone(),
                 points: errors.len(),
-                mape: Figures::mean(&errors),
+                mape: MetricValues::mean(&errors),
             });
-        let groups: Vec<_> = groups.collect();
+        }
+        let group_errors: Vec<_> = groups.iter().map(|group| group.mape).collect();
         Self {
-            mape: Figures::mean(&groups.iter().map(|group| group.mape).collect::<Vec<_>>()),
+            mape: MetricValues::mean(&group_errors),
             groups,
         }
     }
 
-    /// The points that were scored.
+    /// How many points were scored.
     pub fn points(&self) -> usize {
         self.groups.iter().map(|group| group.points).sum()
     }
@@ -107,26 +104,26 @@ impl Score {
 
 /// Another simulator and dryserve, on the figures of known set-ups that both predicted.
 #[derive(Debug, Clone, Serialize)]
-pub struct Peer {
-    /// Its name.
+pub struct PeerScore {
+    /// The `peer` column of the other simulators' predictions.
     pub name: String,
-    /// The points.
+    /// How many points both predicted.
     pub points: usize,
-    /// Its error.
-    pub theirs: Figures,
-    /// dryserve's.
-    pub ours: Figures,
+    /// The other simulator's mean absolute percentage error.
+    pub theirs: MetricValues,
+    /// dryserve's, on the same points and metrics.
+    pub ours: MetricValues,
 }
 
 /// Every score of a points file.
 #[derive(Debug, Clone, Serialize)]
-pub struct Errors {
+pub struct ValidationScores {
     /// The points whose set-up is known.
     pub known_setup: Score,
     /// Those whose set-up is partly known.
     pub partial_setup: Score,
     /// The peers whose predictions lie beside the file.
-    pub peers: Vec<Peer>,
+    pub peers: Vec<PeerScore>,
     /// Recorded steps, if any were given.
     pub steps: Vec<PhaseError>,
 }
@@ -136,75 +133,97 @@ pub struct Errors {
 pub struct Validation {
     /// One for each row, in order.
     pub points: Vec<Prediction>,
-    /// Their errors.
-    pub errors: Errors,
+    /// The errors of `points`, by group.
+    pub errors: ValidationScores,
 }
 
 impl Validation {
-    pub(super) fn new(
+    /// Scores `points`, which were read from `path`, and any other simulators' predictions beside it.
+    pub(crate) fn new(
         path: &Path,
         points: Vec<Prediction>,
         steps: Vec<PhaseError>,
     ) -> Result<Self, Error> {
-        let predicted = |known: bool| {
-            let points = points
-                .iter()
-                .filter(move |prediction| prediction.point.known_setup == known);
-            points.filter_map(|prediction| {
-                Some((&prediction.point, *prediction.figures.as_ref().ok()?))
-            })
-        };
-        let compare = |(name, theirs): (String, PeerFigures)| {
-            let both = predicted(true).filter_map(|(point, ours)| {
-                let theirs = Figures::from_fn(|metric| theirs.get(&point.id)?[metric as usize]);
-                let error = theirs.errors_pct(&point.measured).get(Metric::Ttft);
-                let ours = Figures::from_fn(|metric| theirs.get(metric).and(ours.get(metric)));
-                (error < Some(100.0 * FALSE_OVERLOAD)).then_some(((point, theirs), (point, ours)))
-            });
-            let (theirs, ours): (Vec<_>, Vec<_>) = both.unzip();
-            let (theirs, ours) = (Score::new(theirs), Score::new(ours));
-            (theirs.points() > 0).then(|| Peer {
-                name,
-                points: theirs.points(),
-                theirs: theirs.mape,
-                ours: ours.mape,
-            })
-        };
-        let errors = Errors {
+        let mut known_setup = Vec::new();
+        let mut partial_setup = Vec::new();
+        for Prediction { point, figures } in &points {
+            match figures {
+                Ok(figures) if point.known_setup => known_setup.push((point, *figures)),
+                Ok(figures) => partial_setup.push((point, *figures)),
+                Err(_) => {}
+            }
+        }
+        let mut peers = Vec::new();
+        for (name, predictions) in read_peers(&path.with_file_name(PEER_FILE))? {
+            let score = PeerScore::new(name, &predictions, &known_setup);
+            if score.points > 0 {
+                peers.push(score);
+            }
+        }
+        let errors = ValidationScores {
+            known_setup: Score::new(&known_setup),
+            partial_setup: Score::new(&partial_setup),
+            peers,
             steps,
-            known_setup: Score::new(predicted(true)),
-            partial_setup: Score::new(predicted(false)),
-            peers: read_peers(&path.with_file_name(PEER_FILE))?
-                .into_iter()
-                .filter_map(compare)
-                .collect(),
         };
         Ok(Self { points, errors })
     }
 }
 
-/// One peer's predictions by point, in the order of [`Metric::ALL`].
-type PeerFigures = BTreeMap<String, [Option<f64>; 4]>;
+/// One other simulator's predictions, by the id of the point.
+type PeerPredictions = BTreeMap<String, MetricValues>;
 
-fn read_peers(path: &Path) -> Result<BTreeMap<String, PeerFigures>, Error> {
-    let mut peers = BTreeMap::<_, PeerFigures>::new();
+impl PeerScore {
+    fn new(
+        name: String,
+        peer: &PeerPredictions,
+        predicted: &[(&MeasuredPoint, MetricValues)],
+    ) -> Self {
+        let mut their_predictions = Vec::new();
+        let mut our_predictions = Vec::new();
+        for &(point, ours) in predicted {
+            let Some(&theirs) = peer.get(&point.id) else {
+                continue;
+            };
+            let ttft_error_pct = theirs.errors_pct(&point.measured).get(ScoredMetric::Ttft);
+            if ttft_error_pct.is_some_and(|pct| pct >= 100.0 * FALSE_OVERLOAD) {
+                continue;
+            }
+            let same_metrics =
+                MetricValues::from_fn(|metric| theirs.get(metric).and(ours.get(metric)));
+            their_predictions.push((point, theirs));
+            our_predictions.push((point, same_metrics));
+        }
+        let theirs = Score::new(&their_predictions);
+        let ours = Score::new(&our_predictions);
+        Self {
+            name,
+            points: theirs.points(),
+            theirs: theirs.mape,
+            ours: ours.mape,
+        }
+    }
+}
+
+/// Each simulator's predictions, by its name. The file is optional.
+fn read_peers(path: &Path) -> Result<BTreeMap<String, PeerPredictions>, Error> {
+    let mut peers = BTreeMap::<_, PeerPredictions>::new();
     if !path.is_file() {
         return Ok(peers);
     }
     let mut table = Table::open(path, &["id", "peer", "metric", "predicted"])?;
     while table.next_row()? {
-        let row = Row(&table);
-        if let Some(metric) = Metric::ALL
+        let row = NamedRow::new(&table);
+        let key = row.text("metric");
+        let Some(metric) = ScoredMetric::ALL
             .into_iter()
-            .find(|metric| metric.key() == row.text("metric"))
-        {
-            let figures = peers
-                .entry(row.text("peer"))
-                .or_default()
-                .entry(row.text("id"))
-                .or_default();
-            figures[metric as usize] = row.number("predicted")?;
-        }
+            .find(|metric| metric.key() == key)
+        else {
+            continue;
+        };
+        let predictions = peers.entry(row.text("peer")).or_default();
+        let figures = predictions.entry(row.text("id")).or_default();
+        figures.set(metric, row.number("predicted")?);
     }
     Ok(peers)
 }

@@ -4,35 +4,35 @@ use dryserve_cost::{Deployment, Profile, Tuning};
 use dryserve_policies::{PolicySpec, Registry};
 use dryserve_reports::read::BenchResult;
 use dryserve_sim::{MAX_TOKENS, Nanos, Text, Workload, random};
+use dryserve_studies::{Error, Scenario};
 use dryserve_workloads::WorkloadOptions;
 use serde::Serialize;
 
-use super::case::{Client, Load};
-use super::fit::{Estimate, Trial};
-use super::{Case, Error, Figures, Metric};
-use dryserve_studies::Scenario;
+use crate::fit::{FitTarget, TuningEstimate};
+use crate::metrics::{MetricValues, ScoredMetric};
+use crate::prepared::{BenchClient, BenchLoad, PreparedRun};
 
 /// A run on the very server is worth several on others, since nothing else differs.
-const RUN_WORTH: f64 = 8.0;
+const RUN_WEIGHT: f64 = 8.0;
 /// One server can be this many times further from the usual than the mean of many can.
-const BREADTH: f64 = 2.0;
+const SPREAD_SCALE: f64 = 2.0;
 const ROUNDS: usize = 4;
 /// How far from their mean the lengths are drawn, where a result shows only that they differed.
 const LENGTH_SPREAD: f64 = 0.12;
 /// With more results than this, they are left out several at a time.
-const MOST_FOLDS: usize = 8;
+const MAX_FOLDS: usize = 8;
 
 /// One result of `vllm bench serve`, and how well it is predicted.
 #[derive(Debug, Clone, Serialize)]
-pub struct Benchmark {
-    /// Its file.
+pub struct FittedResult {
+    /// Its file, and which run of that file if there are several.
     pub name: String,
-    /// What it measured.
-    pub measured: Figures,
+    /// The means in the file.
+    pub measured: MetricValues,
     /// The prediction before the fit.
-    pub before: Figures,
+    pub before: MetricValues,
     /// The prediction of a fit that did not see it. A lone result cannot be left out.
-    pub held_out: Option<Figures>,
+    pub held_out: Option<MetricValues>,
 }
 
 /// The parameters of one server.
@@ -45,12 +45,12 @@ pub struct ServerFit {
     pub before: Tuning,
     /// Those fitted to all the results.
     pub after: Tuning,
-    /// The results.
-    pub results: Vec<Benchmark>,
+    /// In the order in which they were given.
+    pub results: Vec<FittedResult>,
     /// Their mean absolute percentage error before the fit.
-    pub mape_before: Figures,
+    pub mape_before: MetricValues,
     /// The same when each is predicted by a fit that did not see it.
-    pub mape_held_out: Figures,
+    pub mape_held_out: MetricValues,
 }
 
 /// Fits the parameters of `policy`'s engine on `deployment` to the named `results`. `scenario` gives
@@ -62,112 +62,118 @@ pub fn fit_server(
     registry: &Registry,
     results: &[(String, BenchResult)],
 ) -> Result<ServerFit, Error> {
-    let prepare = |(name, result): &(String, BenchResult)| {
-        let named = |error| Error::Input(format!("{name}: {error}"));
-        let loads = vec![Load {
-            workload: workload(result).map_err(named)?,
-            warm_up: 0,
-        }];
-        let client = Client {
-            over_http: true,
-            times_from_queue: false,
-        };
-        let case = Case::new(
-            deployment.clone().under_benchmark(),
+    let client = BenchClient {
+        over_http: true,
+        times_from_queue: false,
+    };
+    let mut runs = Vec::new();
+    let mut fitted = Vec::new();
+    for (name, result) in results {
+        let with_name = |error| Error::Input(format!("{name}: {error}"));
+        let load = BenchLoad::without_warm_up(workload(result).map_err(with_name)?);
+        let deployment = deployment.clone().under_benchmark();
+        let run = PreparedRun::new(
+            deployment,
             policy,
             scenario.clone(),
             registry,
-            loads,
+            vec![load],
             client,
         )?;
-        let before = case.predict(case.tuning()).map_err(named)?;
-        Ok((
-            case,
-            Benchmark {
-                name: name.clone(),
-                measured: measured(result),
-                before,
-                held_out: None,
-            },
-        ))
+        fitted.push(FittedResult {
+            name: name.clone(),
+            measured: measured(result),
+            before: run.predict(run.tuning()).map_err(with_name)?,
+            held_out: None,
+        });
+        runs.push(run);
+    }
+    let Some(first) = runs.first() else {
+        return Err(Error::Input("there is no result to fit to".into()));
     };
-    let (cases, mut results): (Vec<_>, Vec<_>) =
-        results.iter().map(prepare).collect::<Result<_, Error>>()?;
-    let first = cases
-        .first()
-        .ok_or_else(|| Error::Input("there is no result to fit to".into()))?;
-    let (runtime, before) = (first.facts().runtime, first.tuning());
-    let measured: Vec<_> = results.iter().map(|result| result.measured).collect();
-    let fit = |is_used: &dyn Fn(usize) -> bool| {
-        let used = cases
-            .iter()
-            .zip(&measured)
-            .enumerate()
-            .filter(|(at, _)| is_used(*at));
-        let trials: Vec<_> = used
-            .map(|(_, (case, &measured))| Trial {
-                subject: case,
-                measured,
-                weight: RUN_WORTH,
-            })
-            .collect();
-        let mut estimate = Estimate::new([(runtime, before)].into(), BREADTH);
-        estimate
-            .fit(&trials, ROUNDS)
-            .map(|_| estimate.rounded(runtime))
-    };
-    let folds = cases.len().min(MOST_FOLDS);
-    for fold in (0..folds).filter(|_| folds > 1) {
-        let tuning = fit(&|at| at % folds != fold)?;
-        for at in (fold..cases.len()).step_by(folds) {
-            results[at].held_out = Some(cases[at].predict(tuning)?);
+
+    let folds = runs.len().min(MAX_FOLDS);
+    if folds > 1 {
+        for fold in 0..folds {
+            let tuning = fit_tuning(&runs, &fitted, |index| index % folds != fold)?;
+            for index in (fold..runs.len()).step_by(folds) {
+                fitted[index].held_out = Some(runs[index].predict(tuning)?);
+            }
         }
     }
-    let mape = |predicted: fn(&Benchmark) -> Option<Figures>| {
-        let errors = results
-            .iter()
-            .filter_map(|result| Some(predicted(result)?.errors_pct(&result.measured)));
-        Figures::mean(&errors.collect::<Vec<_>>())
-    };
-    let (mape_before, mape_held_out) = (
-        mape(|result| Some(result.before)),
-        mape(|result| result.held_out),
-    );
-    let (after, mut profile) = (fit(&|_| true)?, deployment.profile().clone());
+    let mut errors_before = Vec::new();
+    let mut errors_held_out = Vec::new();
+    for result in &fitted {
+        errors_before.push(result.before.errors_pct(&result.measured));
+        if let Some(held_out) = result.held_out {
+            errors_held_out.push(held_out.errors_pct(&result.measured));
+        }
+    }
+    let mape_held_out = MetricValues::mean(&errors_held_out);
+
+    let runtime = first.facts().runtime;
+    let after = fit_tuning(&runs, &fitted, |_| true)?;
+    let mut profile = deployment.profile().clone();
     profile.engines.insert(runtime, after);
-    let error = |metric| {
-        mape_held_out
-            .get(metric)
-            .map_or("not measured".into(), |pct| format!("{pct:.1}%"))
-    };
-    let account = format!(
-        "{} results of {} on {} GPUs; on results left out, TPOT error {}, TTFT error {}",
-        results.len(),
-        deployment.model().name,
-        deployment.gpus(),
-        error(Metric::Tpot),
-        error(Metric::Ttft),
-    );
+    let provenance = describe_fit(deployment, fitted.len(), &mape_held_out);
     profile
         .provenance
-        .insert(Profile::calibration_key(runtime), account);
+        .insert(Profile::calibration_key(runtime), provenance);
     Ok(ServerFit {
         profile,
-        before,
+        before: first.tuning(),
         after,
-        results,
-        mape_before,
+        results: fitted,
+        mape_before: MetricValues::mean(&errors_before),
         mape_held_out,
     })
 }
 
-fn measured(result: &BenchResult) -> Figures {
-    Figures::from_fn(|metric| {
+/// Fits to the results whose index `is_used`. `runs` has one for each result, all of one engine.
+fn fit_tuning(
+    runs: &[PreparedRun],
+    results: &[FittedResult],
+    is_used: impl Fn(usize) -> bool,
+) -> Result<Tuning, Error> {
+    let mut targets = Vec::new();
+    for (index, run) in runs.iter().enumerate() {
+        if is_used(index) {
+            targets.push(FitTarget {
+                predictor: run,
+                measured: results[index].measured,
+                weight: RUN_WEIGHT,
+            });
+        }
+    }
+    let runtime = runs[0].facts().runtime;
+    let priors = [(runtime, runs[0].tuning())];
+    let mut estimate = TuningEstimate::new(priors.into(), SPREAD_SCALE);
+    estimate.fit(&targets, ROUNDS)?;
+    Ok(estimate.rounded(runtime))
+}
+
+/// The line of the profile's provenance that says what it was fitted to, and how well.
+fn describe_fit(deployment: &Deployment, results: usize, mape_held_out: &MetricValues) -> String {
+    let error = |metric| match mape_held_out.get(metric) {
+        Some(pct) => format!("{pct:.1}%"),
+        None => "not measured".to_owned(),
+    };
+    format!(
+        "{results} results of {} on {} GPUs; on results left out, TPOT error {}, TTFT error {}",
+        deployment.model().name,
+        deployment.gpus(),
+        error(ScoredMetric::Tpot),
+        error(ScoredMetric::Ttft),
+    )
+}
+
+fn measured(result: &BenchResult) -> MetricValues {
+    MetricValues::from_fn(|metric| {
         let value = match metric {
-            Metric::Tpot => result.latency("mean_tpot_ms"),
-            Metric::Ttft => result.latency("mean_ttft_ms"),
-            Metric::E2e => result.latency("mean_e2el_ms"),
-            Metric::Throughput => result
+            ScoredMetric::Tpot => result.latency("mean_tpot_ms"),
+            ScoredMetric::Ttft => result.latency("mean_ttft_ms"),
+            ScoredMetric::E2e => result.latency("mean_e2el_ms"),
+            ScoredMetric::Throughput => result
                 .total_output_tokens
                 .map(|tokens| tokens as f64 / result.duration),
         };
@@ -177,18 +183,21 @@ fn measured(result: &BenchResult) -> Figures {
 
 /// The recorded requests where the file has them, and otherwise requests about the mean lengths.
 fn workload(result: &BenchResult) -> Result<Workload, Error> {
-    let totals = result.total_input_tokens.zip(result.total_output_tokens);
-    let Some((inputs, outputs)) = totals.filter(|_| result.completed > 0) else {
+    let (Some(input_tokens), Some(output_tokens), 1..) = (
+        result.total_input_tokens,
+        result.total_output_tokens,
+        result.completed,
+    ) else {
         return Err(Error::Input(
             "it has no completed request with token counts to fit to".into(),
         ));
     };
-    let detailed = !result.input_lens.is_empty();
-    let count = if detailed {
-        result.input_lens.len() as u64
-    } else {
+    let count = if result.input_lens.is_empty() {
         result.completed
+    } else {
+        result.input_lens.len() as u64
     };
+    // Only the arrival times are taken from this.
     let pacing = WorkloadOptions {
         num_prompts: Some(count.try_into().unwrap_or(u32::MAX)),
         request_rate: Some(result.request_rate.unwrap_or(f64::INFINITY)),
@@ -198,44 +207,51 @@ fn workload(result: &BenchResult) -> Result<Workload, Error> {
         ..WorkloadOptions::default()
     };
     // Under a limit on concurrency, starts follow from the server's own speed.
-    let starts = result
-        .max_concurrency
-        .map_or(&result.start_times[..], |_| &[]);
+    let starts = match result.max_concurrency {
+        Some(_) => &[],
+        None => result.start_times.as_slice(),
+    };
     let mut workload = Workload {
         max_concurrency: result.max_concurrency,
         ..Workload::default()
     };
     // Equal lengths keep a closed loop's clients in step, which multiplies their TTFT.
-    let spread = if outputs.is_multiple_of(result.completed) {
+    let spread = if output_tokens.is_multiple_of(result.completed) {
         0.0
     } else {
         LENGTH_SPREAD
     };
     for (index, paced) in pacing.build(0)?.workload.requests.iter().enumerate() {
         let length = |recorded: &[u32], total: u64| {
-            // Each pair of requests lies as far above the mean as below it.
-            let share = random::share(total, index as u64 / 2);
-            let factor = 1.0 + spread * if index % 2 == 0 { share } else { -share };
-            let drawn = (factor * total as f64 / result.completed as f64).round() as u32;
-            recorded
-                .get(index)
-                .copied()
-                .unwrap_or(drawn)
-                .min(MAX_TOKENS / 2)
+            let length = match recorded.get(index) {
+                Some(&length) => length,
+                None => drawn_length(index, total, result.completed, spread),
+            };
+            length.min(MAX_TOKENS / 2)
         };
-        let output = length(&result.output_lens, outputs);
-        if output > 0 {
-            let prompt = workload
-                .corpus
-                .append(Text::EMPTY, length(&result.input_lens, inputs));
-            workload.push(
-                starts
-                    .get(index)
-                    .map_or(paced.arrival, |&at| Nanos::from_secs(at)),
-                prompt,
-                output,
-            );
+        let output_len = length(&result.output_lens, output_tokens);
+        if output_len == 0 {
+            continue;
         }
+        let input_len = length(&result.input_lens, input_tokens);
+        let prompt = workload.corpus.append(Text::EMPTY, input_len);
+        let arrival = match starts.get(index) {
+            Some(&start_s) => Nanos::from_secs(start_s),
+            None => paced.arrival,
+        };
+        workload.push(arrival, prompt, output_len);
     }
     Ok(workload)
+}
+
+/// A length within `spread` of the mean. Each pair of requests lies as far above it as below it.
+fn drawn_length(index: usize, total_tokens: u64, requests: u64, spread: f64) -> u32 {
+    let share = random::share(total_tokens, index as u64 / 2);
+    let signed_share = if index.is_multiple_of(2) {
+        share
+    } else {
+        -share
+    };
+    let factor = 1.0 + spread * signed_share;
+    (factor * total_tokens as f64 / requests as f64).round() as u32
 }

@@ -1,0 +1,72 @@
+//! Reading the cells of a CSV table by their columns' names.
+
+use dryserve_sim::MAX_TOKENS;
+use dryserve_studies::Error;
+use dryserve_workloads::Table;
+
+/// The current row of a table. A missing column reads as empty.
+pub(crate) struct NamedRow<'a> {
+    table: &'a Table,
+}
+
+impl<'a> NamedRow<'a> {
+    pub fn new(table: &'a Table) -> Self {
+        Self { table }
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        match self.table.header().column(name) {
+            Some(column) => self.table.text(column).into_owned(),
+            None => String::new(),
+        }
+    }
+
+    /// A number that is not negative, or `None` if the cell is empty.
+    pub fn number(&self, name: &str) -> Result<Option<f64>, Error> {
+        let Some(column) = self.table.header().column(name) else {
+            return Ok(None);
+        };
+        match self.table.number(column)? {
+            Some(value) if value < 0.0 => Err(self.error(format!("`{name}` is negative"))),
+            value => Ok(value),
+        }
+    }
+
+    /// A number that must be there.
+    pub fn required(&self, name: &str) -> Result<f64, Error> {
+        self.number(name)?
+            .ok_or_else(|| self.error(format!("`{name}` is empty")))
+    }
+
+    /// A number that is unknown where it is 0.
+    pub fn positive(&self, name: &str) -> Result<Option<f64>, Error> {
+        Ok(self.number(name)?.filter(|&value| value > 0.0))
+    }
+
+    /// A whole number that is unknown where it is 0.
+    pub fn count(&self, name: &str) -> Result<Option<u32>, Error> {
+        let Some(value) = self.positive(name)? else {
+            return Ok(None);
+        };
+        if value.fract() != 0.0 || value > MAX_TOKENS.into() {
+            return Err(self.error(format!(
+                "`{name}` must be a whole number up to {MAX_TOKENS}"
+            )));
+        }
+        Ok(Some(value as u32))
+    }
+
+    /// `true`, `yes` or 1, or their opposites.
+    pub fn switch(&self, name: &str) -> Result<Option<bool>, Error> {
+        match self.text(name).to_lowercase().as_str() {
+            "" => Ok(None),
+            "true" | "yes" => Ok(Some(true)),
+            "false" | "no" => Ok(Some(false)),
+            _ => Ok(self.number(name)?.map(|value| value > 0.0)),
+        }
+    }
+
+    fn error(&self, problem: String) -> Error {
+        self.table.error(problem).into()
+    }
+}
