@@ -23,7 +23,7 @@ pub use dryserve_studies::{
 };
 pub use dryserve_studies::{case, check, emit, inspect, jobs, plan, sweep, verdict};
 pub use {
-    dryserve_calibrate as calibrate, dryserve_cost as cost, dryserve_policies as policies,
-    dryserve_reports as reports, dryserve_settings as settings, dryserve_sim as sim,
-    dryserve_validation as validate, dryserve_workloads as workloads,
+    dryserve_calibrate as calibrate, dryserve_cost as cost, dryserve_formats as formats,
+    dryserve_policies as policies, dryserve_reports as reports, dryserve_settings as settings,
+    dryserve_sim as sim, dryserve_validation as validate, dryserve_workloads as workloads,
 };

@@ -1,6 +1,7 @@
 //! Numbers and names as people read them.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 /// What a table shows for a figure that is undefined.
 pub const UNDEFINED: &str = "–";
@@ -91,4 +92,24 @@ pub fn remarks(kind: &str, sentences: Vec<String>) -> String {
         .iter()
         .map(|text| format!("{kind}: {}\n", printable(text)))
         .collect()
+}
+
+/// Each distinct sentence once. One that only some lists have comes after the labels of those.
+pub fn attribute_to_labels<'a>(lists: impl Iterator<Item = (&'a str, Vec<String>)>) -> Vec<String> {
+    let lists: Vec<_> = lists.collect();
+    let mut seen = BTreeSet::new();
+    let mut attributed = Vec::new();
+    for sentence in lists.iter().flat_map(|(_, sentences)| sentences) {
+        if !seen.insert(sentence) {
+            continue;
+        }
+        let owners = lists.iter().filter(|(_, own)| own.contains(sentence));
+        let labels: Vec<&str> = owners.map(|(label, _)| *label).collect();
+        if labels.len() == lists.len() {
+            attributed.push(sentence.clone());
+        } else {
+            attributed.push(format!("{}: {sentence}", labels.join(", ")));
+        }
+    }
+    attributed
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use dryserve_cost::{DeploymentOptions, Model, Profile};
+use dryserve_formats::read::read_bench_results;
 use dryserve_policies::{EngineOptions, PolicySpec, Registry};
-use dryserve_reports::read::read_bench_results;
 use dryserve_reports::{OutFile, PAGE_FILE, Page};
 use dryserve_settings::Flags;
 use serde_json::json;

@@ -1,8 +1,8 @@
 //! `dryserve run` and `dryserve compare`.
 
+use dryserve_formats::read::Accuracy;
+use dryserve_formats::write::Finished;
 use dryserve_policies::Registry;
-use dryserve_reports::read::Accuracy;
-use dryserve_reports::write::Finished;
 use dryserve_reports::{
     Draft, OutDir, OutError, OutFile, PAGE_FILE, Timeline, report_file_names, report_files,
     text_table, write_requests_csv,

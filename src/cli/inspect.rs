@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use dryserve_reports::read::{Round, script_csv, script_text};
+use dryserve_formats::read::{Round, script_csv, script_text};
 use dryserve_reports::text::remarks;
 use dryserve_reports::{OutDir, OutFile, PAGE_FILE};
 use dryserve_settings::Flags;

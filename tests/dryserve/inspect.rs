@@ -131,8 +131,8 @@ fn a_perfetto_timeline_has_every_step_and_request() {
 
 #[test]
 fn a_models_name_stays_text_in_labels() {
-    use dryserve::reports::read::read_scrapes;
-    use dryserve::reports::write::{Export, Finished, Prometheus};
+    use dryserve::formats::read::read_scrapes;
+    use dryserve::formats::write::{Export, Finished, Prometheus};
 
     let mut text = Vec::new();
     let (workload, result, summary) = Default::default();

@@ -1,8 +1,8 @@
 //! Fits the end-to-end parameters to a user's own server.
 
 use dryserve_cost::{Deployment, Profile, Tuning};
+use dryserve_formats::read::BenchResult;
 use dryserve_policies::{PolicySpec, Registry};
-use dryserve_reports::read::BenchResult;
 use dryserve_sim::{MAX_TOKENS, Nanos, Text, Workload, random};
 use dryserve_studies::{Error, Scenario};
 use dryserve_workloads::WorkloadOptions;

@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 
 use super::Round;
 use super::report::row_of;
-use crate::text::{fixed, optional, printable, remarks};
-use crate::{Page, RunView, Table};
+use dryserve_reports::text::{fixed, optional, printable, remarks};
+use dryserve_reports::{Page, RunView, Table};
 
 /// The figures that say what the load was, and how far they may be off if it was the same.
 const LOAD: [&str; 3] = ["completed", "total_input_tokens", "total_output_tokens"];

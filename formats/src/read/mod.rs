@@ -1,7 +1,7 @@
 //! Reading what real engines and benchmark clients write.
 //!
 //! Logs, `/metrics` scrapes and result files all become [`Round`]s, whose figures have the names of
-//! a [`Summary`](crate::Summary)'s. Readers take UTF-8 text: opening and inflating is the caller's.
+//! a [`Summary`](dryserve_reports::Summary)'s. Readers take UTF-8 text: opening and inflating is the caller's.
 
 mod accuracy;
 mod lines;
@@ -87,7 +87,8 @@ impl Format {
 
 /// The start of `text`, to quote in a message.
 fn excerpt(text: &[u8]) -> String {
-    let shown = crate::text::printable(&String::from_utf8_lossy(&text[..text.len().min(60)]));
+    let shown =
+        dryserve_reports::text::printable(&String::from_utf8_lossy(&text[..text.len().min(60)]));
     if text.len() > 60 {
         shown + "…"
     } else {

@@ -1,11 +1,11 @@
 //! Rounds as a table and a page.
 
 use super::Round;
-use crate::plot::{Axis, Figure, over_time};
-use crate::run::attributed;
-use crate::run::plots::{self, Subject};
-use crate::text::{count, fixed, number, optional, percent, remarks};
-use crate::{Latency, LatencyKey, Page, Table};
+use dryserve_reports::plot::{Axis, Figure, over_time};
+use dryserve_reports::text::attribute_to_labels;
+use dryserve_reports::text::{count, fixed, number, optional, percent, remarks};
+use dryserve_reports::{Latency, LatencyKey, Page, Table};
+use dryserve_reports::{PlottedRun, standard_figures};
 
 /// A terminal shows this many rounds side by side.
 const COLUMNS: usize = 6;
@@ -144,7 +144,7 @@ fn table(rounds: &[Round]) -> Table {
 }
 
 fn notes(rounds: &[Round]) -> Vec<String> {
-    attributed(
+    attribute_to_labels(
         rounds
             .iter()
             .map(|round| (&*round.label, round.notes.clone())),
@@ -168,7 +168,7 @@ pub fn rounds_page(title: &str, rounds: &[Round]) -> Page {
         .chunks(COLUMNS)
         .for_each(|rounds| _ = page.table(table(rounds)));
     let plotted = &rounds[..rounds.len().min(MOST_PLOTTED)];
-    let subjects = plotted.iter().map(|round| Subject {
+    let subjects = plotted.iter().map(|round| PlottedRun {
         label: &round.label,
         simulated: false,
         ctx_phase_ratio: round.get("ctx_phase_ratio"),
@@ -177,7 +177,7 @@ pub fn rounds_page(title: &str, rounds: &[Round]) -> Page {
         records: &round.plotted.records,
         timeline: &round.plotted.timeline,
     });
-    let mut figures = plots::figures(&subjects.collect::<Vec<_>>());
+    let mut figures = standard_figures(&subjects.collect::<Vec<_>>());
     figures.extend(
         super::metrics::CURVES
             .into_iter()

@@ -4,7 +4,7 @@ use dryserve_sim::Record;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::{Latency, LatencyKey, Statistic, Stats, Timeline};
+use dryserve_reports::{Latency, LatencyKey, Statistic, Stats, Timeline};
 
 /// The keys that every round has, in a summary's order. The latencies come between the two lists.
 const LEADING_KEYS: [&str; 6] = [

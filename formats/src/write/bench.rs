@@ -7,8 +7,8 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
 
 use super::{Export, Finished, entry};
-use crate::metrics::ratio;
-use crate::{Latency, LatencyKey, Sample, Statistic};
+use dryserve_reports::ratio;
+use dryserve_reports::{Latency, LatencyKey, Sample, Statistic};
 
 /// What the client would have been told.
 #[derive(Debug, Clone, Default)]

@@ -3,6 +3,7 @@
 mod bench;
 mod perfetto;
 mod prometheus;
+mod scheduler_output;
 mod trtllm;
 
 use std::io::{self, Write};
@@ -11,9 +12,10 @@ pub use bench::{BenchJson, BenchSettings};
 use dryserve_sim::{Observer, RunResult, Workload};
 pub use perfetto::Perfetto;
 pub use prometheus::Prometheus;
+pub use scheduler_output::SchedulerOutputs;
 pub use trtllm::TrtllmLog;
 
-use crate::Summary;
+use dryserve_reports::Summary;
 
 /// An observer that writes a file. Its writer should be buffered.
 pub trait Export: Observer {

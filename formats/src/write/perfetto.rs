@@ -6,7 +6,7 @@ use dryserve_sim::{Launch, Nanos, Observer, Record, Request};
 use serde_json::json;
 
 use super::{Export, Finished, Sink, entry};
-use crate::Gauges;
+use dryserve_reports::Gauges;
 
 /// Writes each replica as a process: a track of steps for each rank, counters, and its requests.
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::ops::Range;
 
-use dryserve_reports::write::{Export, Finished};
+use crate::write::{Export, Finished};
 use dryserve_sim::random::mix;
 use dryserve_sim::{
     Detail, Launch, Observer, PageId, Path, Phase, RequestId, SchedulerOutput, Update, Workload,

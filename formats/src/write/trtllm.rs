@@ -9,7 +9,7 @@ use dryserve_sim::{Launch, Nanos, Observer, Phase};
 
 use super::{Export, Finished, Sink, entry};
 use crate::read::{NO_SLEEP_MARK, ROUND_MARK, SUMMARY_MARK};
-use crate::{Latency, Summary};
+use dryserve_reports::{Latency, Summary};
 
 /// Writes a line for each step of each rank. `global_rank` tells replicas apart.
 #[derive(Debug)]

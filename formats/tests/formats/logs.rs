@@ -1,6 +1,6 @@
 use std::io::{BufReader, Read};
 
-use dryserve_reports::read::{
+use dryserve_formats::read::{
     Format, LogOptions, ReadError, Round, StepTimeLine, read_log, rounds_page, rounds_text,
     script_csv, script_text,
 };

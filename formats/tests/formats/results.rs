@@ -1,4 +1,4 @@
-use dryserve_reports::read::{Accuracy, Format, Round, read_aiperf_csv, read_results, rounds_page};
+use dryserve_formats::read::{Accuracy, Format, Round, read_aiperf_csv, read_results, rounds_page};
 use dryserve_reports::{RunView, Summary};
 use proptest::prelude::*;
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use dryserve_reports::read::{
+use dryserve_formats::read::{
     Format, LogOptions, Round, Scrapes, StepTimeLine, read_bench_results, read_log, read_results,
     read_scrapes, script_csv, script_text,
 };

@@ -1,4 +1,4 @@
-use dryserve_reports::read::{Round, Scrape, Scrapes, read_scrapes, rounds_text};
+use dryserve_formats::read::{Round, Scrape, Scrapes, read_scrapes, rounds_text};
 use proptest::prelude::*;
 
 use crate::{assert_close, mangled, seeded};

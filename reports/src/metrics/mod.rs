@@ -12,6 +12,6 @@ pub use slo::{Slo, SloError};
 pub use summary::{ClassSummary, Summary};
 
 /// `part / whole`, which is undefined unless `whole` is positive.
-pub(crate) fn ratio(part: f64, whole: f64) -> Option<f64> {
+pub fn ratio(part: f64, whole: f64) -> Option<f64> {
     (whole > 0.0).then(|| part / whole)
 }

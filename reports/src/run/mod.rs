@@ -1,13 +1,13 @@
 //! The report of one run, or of several side by side.
 
 mod csv;
-pub(crate) mod plots;
+mod plots;
 mod tables;
 
 use dryserve_sim::RunResult;
 
 pub use self::csv::{request_rows, summary_csv, write_requests_csv};
-pub(crate) use tables::attributed;
+pub use plots::{PlottedRun, standard_figures};
 pub use tables::{summary_table, text_table, warnings};
 
 use crate::plot::Figure;
@@ -37,7 +37,7 @@ pub struct RunView<'a> {
 
 /// The plots of `runs`.
 pub fn figures(runs: &[RunView<'_>]) -> Vec<Figure> {
-    let subjects = runs.iter().map(|run| plots::Subject {
+    let subjects = runs.iter().map(|run| PlottedRun {
         label: run.label,
         simulated: true,
         ctx_phase_ratio: run.summary.ctx_phase_ratio,
@@ -46,7 +46,7 @@ pub fn figures(runs: &[RunView<'_>]) -> Vec<Figure> {
         records: &run.result.records,
         timeline: run.timeline,
     });
-    plots::figures(&subjects.collect::<Vec<_>>())
+    standard_figures(&subjects.collect::<Vec<_>>())
 }
 
 /// The page of `runs`: warnings, the table, the plots, notes and settings. More can be added to it.

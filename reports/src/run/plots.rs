@@ -7,13 +7,21 @@ use crate::text::millis;
 use crate::{Latency, Sample, Stats, Timeline, Track};
 
 /// What is known of one run. Any part may be empty.
-pub(crate) struct Subject<'a> {
+#[derive(Debug, Clone, Copy)]
+pub struct PlottedRun<'a> {
+    /// Its name in legends.
     pub label: &'a str,
+    /// False for a run read from a log, where a gauge that is always zero was not logged.
     pub simulated: bool,
+    /// The share of step time in steps with prefill tokens, from 0 to 1.
     pub ctx_phase_ratio: Option<f64>,
+    /// Time to first token, in milliseconds.
     pub ttft: Stats,
+    /// Time per output token, in milliseconds.
     pub tpot: Stats,
+    /// The requests, for the histograms of latencies.
     pub records: &'a [Record],
+    /// The source of the plots over time.
     pub timeline: &'a Timeline,
 }
 
@@ -43,10 +51,11 @@ pub(super) fn names(runs: usize) -> impl Iterator<Item = String> {
         .chain((0..runs).map(rank_plot_name))
 }
 
-pub(crate) fn figures(runs: &[Subject<'_>]) -> Vec<Figure> {
+/// The plots that every report of runs has: latencies, the ctx-phase ratio, and load over time.
+pub fn standard_figures(runs: &[PlottedRun<'_>]) -> Vec<Figure> {
     let ttfts: Vec<_> = runs.iter().map(median_ttfts).collect();
     let tracked = |name, title, axis, track| {
-        let line = |run: &Subject<'_>| {
+        let line = |run: &PlottedRun<'_>| {
             let points = run.timeline.points(track);
             // Where a log does not have a gauge, it reads as zero.
             let is_known = run.simulated || points.iter().any(|(_, value)| *value > 0.0);
@@ -119,7 +128,10 @@ pub(crate) fn figures(runs: &[Subject<'_>]) -> Vec<Figure> {
         .collect()
 }
 
-fn latencies<'a>(run: &Subject<'a>, latency: Latency) -> impl Iterator<Item = (&'a Record, f64)> {
+fn latencies<'a>(
+    run: &PlottedRun<'a>,
+    latency: Latency,
+) -> impl Iterator<Item = (&'a Record, f64)> {
     let completed = run
         .records
         .iter()
@@ -127,7 +139,12 @@ fn latencies<'a>(run: &Subject<'a>, latency: Latency) -> impl Iterator<Item = (&
     completed.filter_map(move |record| Some((record, latency.of(record)?)))
 }
 
-fn distribution(name: &str, title: &str, latency: Latency, runs: &[Subject<'_>]) -> Option<Figure> {
+fn distribution(
+    name: &str,
+    title: &str,
+    latency: Latency,
+    runs: &[PlottedRun<'_>],
+) -> Option<Figure> {
     let rows = runs.iter().map(|run| {
         let stats = if latency == Latency::Ttft {
             run.ttft
@@ -141,7 +158,7 @@ fn distribution(name: &str, title: &str, latency: Latency, runs: &[Subject<'_>])
     (!ridges.is_empty()).then(|| ridges.figure(name))
 }
 
-fn ratio_bars(name: &str, runs: &[Subject<'_>]) -> Option<Figure> {
+fn ratio_bars(name: &str, runs: &[PlottedRun<'_>]) -> Option<Figure> {
     runs.iter().find_map(|run| run.ctx_phase_ratio)?;
     let mut bars = Bars::new("Ctx-phase ratio", Axis::percent(RATIO_LABEL).including(1.0));
     for (index, run) in runs.iter().enumerate() {
@@ -154,7 +171,7 @@ fn ratio_bars(name: &str, runs: &[Subject<'_>]) -> Option<Figure> {
 }
 
 /// The median TTFT of the requests sent in each window of the run's timeline.
-fn median_ttfts(run: &Subject<'_>) -> Vec<(f64, f64)> {
+fn median_ttfts(run: &PlottedRun<'_>) -> Vec<(f64, f64)> {
     let times = run.timeline.points(Track::CtxPhaseRatio);
     let mut windows = vec![Vec::new(); times.len()];
     for (record, ms) in latencies(run, Latency::Ttft) {
@@ -173,7 +190,7 @@ fn median_ttfts(run: &Subject<'_>) -> Vec<(f64, f64)> {
 
 fn ttft_against_ratio(
     name: &str,
-    runs: &[Subject<'_>],
+    runs: &[PlottedRun<'_>],
     ttfts: &[Vec<(f64, f64)>],
 ) -> Option<Figure> {
     runs.iter()
@@ -209,7 +226,7 @@ fn ttft_against_ratio(
     Some(chart.figure(name))
 }
 
-fn tokens_by_rank((index, run): (usize, &Subject<'_>)) -> Option<Figure> {
+fn tokens_by_rank((index, run): (usize, &PlottedRun<'_>)) -> Option<Figure> {
     let lines = (0..run.timeline.ranks()).map(|rank| {
         (
             format!("rank {rank}"),

@@ -3,7 +3,7 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::RunView;
-use crate::text::{count, number, optional, percent, printable, remarks};
+use crate::text::{attribute_to_labels, count, number, optional, percent, printable, remarks};
 use crate::{LatencyKey, Summary, Table};
 
 /// Labels move above the terminal's table if they would make its figures wider than this.
@@ -173,7 +173,8 @@ pub(super) fn completed_the_same(runs: &[RunView<'_>]) -> bool {
 
 /// The warnings of `runs`, and one more if they cannot be compared.
 pub fn warnings(runs: &[RunView<'_>]) -> Vec<String> {
-    let mut warnings = attributed(runs.iter().map(|run| (run.label, run.warnings.to_vec())));
+    let mut warnings =
+        attribute_to_labels(runs.iter().map(|run| (run.label, run.warnings.to_vec())));
     if !completed_the_same(runs) {
         let text = "The runs completed different requests, so their figures do not rank them.";
         warnings.push(text.to_owned());
@@ -182,23 +183,7 @@ pub fn warnings(runs: &[RunView<'_>]) -> Vec<String> {
 }
 
 pub(super) fn notes(runs: &[RunView<'_>]) -> Vec<String> {
-    attributed(runs.iter().map(|run| (run.label, run.notes.to_vec())))
-}
-
-/// Each sentence of the labelled lists once, after the labels of those that have it unless all do.
-pub(crate) fn attributed<'a>(lists: impl Iterator<Item = (&'a str, Vec<String>)>) -> Vec<String> {
-    let lists: Vec<_> = lists.collect();
-    let attribute = |sentence: &String| {
-        let owners = lists.iter().filter(|(_, own)| own.contains(sentence));
-        match owners.map(|(label, _)| *label).collect::<Vec<_>>() {
-            labels if labels.len() == lists.len() => sentence.clone(),
-            labels => format!("{}: {sentence}", labels.join(", ")),
-        }
-    };
-    distinct(lists.iter().flat_map(|(_, own)| own))
-        .into_iter()
-        .map(attribute)
-        .collect()
+    attribute_to_labels(runs.iter().map(|run| (run.label, run.notes.to_vec())))
 }
 
 /// `items` without repeats, in the order of their first appearance.

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use dryserve_cost::Breakdown;
-use dryserve_reports::write::{Export, Finished};
+use dryserve_formats::write::{Export, Finished};
 use dryserve_sim::{Launch, Nanos, Observer};
 
 use crate::Fleet;

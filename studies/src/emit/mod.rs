@@ -1,16 +1,15 @@
 //! Extra streams from a run.
 
 mod breakdown;
-mod scheduler_output;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use dryserve_reports::write::{BenchJson, BenchSettings, Export, Perfetto, Prometheus, TrtllmLog};
+pub use dryserve_formats::write::SchedulerOutputs;
+use dryserve_formats::write::{BenchJson, BenchSettings, Export, Perfetto, Prometheus, TrtllmLog};
 use dryserve_settings::choice_named;
 use dryserve_sim::UnknownName;
-pub use scheduler_output::SchedulerOutputs;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

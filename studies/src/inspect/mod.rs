@@ -6,10 +6,10 @@ mod trace;
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use dryserve_reports::Page;
-use dryserve_reports::read::{
+use dryserve_formats::read::{
     self, Format, LogOptions, ReadError, Round, Scrape, Scrapes, rounds_page, rounds_text,
 };
+use dryserve_reports::Page;
 use dryserve_reports::text::printable;
 use dryserve_settings::{any_path, heading};
 use dryserve_workloads::{TimeUnit, TraceFacts, WorkloadOptions, is_trace, open_text};

@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use dryserve_reports::read::{ReadError, Scrape, read_scrapes};
+use dryserve_formats::read::{ReadError, Scrape, read_scrapes};
 
 use super::{InspectOptions, LONGEST_INTERVAL_S, unreadable};
 use crate::Error;

@@ -2,7 +2,7 @@
 
 use crate::read::excerpt;
 use crate::read::round::plausible;
-use crate::{Latency, LatencyKey};
+use dryserve_reports::{Latency, LatencyKey};
 
 /// The labels of the rows that are not latencies, in lower case, and their keys.
 const ROWS: [(&str, &str); 8] = [

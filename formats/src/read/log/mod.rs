@@ -22,7 +22,7 @@ use steps::{Iterations, Reading, Totals};
 
 use super::lines::{Block, for_each_block};
 use super::{ReadError, Round};
-use crate::text::count;
+use dryserve_reports::text::count;
 
 /// What a client prints when a round starts.
 pub(crate) const ROUND_MARK: &str = "Starting main benchmark run";
@@ -77,13 +77,13 @@ pub enum StepTimeLine {
 /// The rounds of a log. One with no client's output in it is a single round.
 ///
 /// ```
-/// use dryserve_reports::read::{LogOptions, read_log};
+/// use dryserve_formats::read::{LogOptions, read_log};
 ///
 /// let log = "Iteration(0): 1 context requests, 900 context tokens, 0 generation requests, \
 ///            0 generation tokens, iteration elapsed time: 30.00 ms";
 /// let rounds = read_log(log.as_bytes(), &LogOptions::default())?;
 /// assert_eq!(rounds[0].get("ctx_time_ms"), Some(30.0));
-/// # Ok::<(), dryserve_reports::read::ReadError>(())
+/// # Ok::<(), dryserve_formats::read::ReadError>(())
 /// ```
 pub fn read_log(input: impl BufRead, options: &LogOptions) -> Result<Vec<Round>, ReadError> {
     let mut log = Log::new();

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::cursor::{Cursor, Flaw};
 use super::number_after;
-use crate::Sample;
-use crate::metrics::ratio;
 use crate::read::Round;
 use crate::read::round::Curve;
+use dryserve_reports::Sample;
+use dryserve_reports::ratio;
 
 const SECONDS_A_DAY: u32 = 86_400;
 

@@ -8,10 +8,10 @@ use dryserve_sim::Nanos;
 use super::iteration::{Line, Pass};
 use super::timing::Passes;
 use super::{LogOptions, StepTimeLine};
-use crate::metrics::ratio;
 use crate::read::Round;
-use crate::text::{count, millis};
-use crate::{Gauges, Timeline};
+use dryserve_reports::ratio;
+use dryserve_reports::text::{count, millis};
+use dryserve_reports::{Gauges, Timeline};
 
 /// The most iteration lines in a log. Each takes 48 bytes.
 const MOST_LINES: u64 = 100_000_000;

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use super::scrape::{Labels, Scrape, label};
-use crate::metrics::ratio;
-use crate::{Latency, Statistic};
+use dryserve_reports::ratio;
+use dryserve_reports::{Latency, Statistic};
 
 /// The counters that are read: a key, and its metric's names from the newest.
 const COUNTERS: [(&str, &[&str]); 9] = [

@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 
 use super::Round;
 use super::round::Curve;
-use crate::Latency;
-use crate::metrics::ratio;
+use dryserve_reports::Latency;
+use dryserve_reports::ratio;
 
 /// The figures that are plotted over time.
 pub(super) const CURVES: [&str; 7] = [

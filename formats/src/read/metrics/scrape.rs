@@ -7,7 +7,7 @@ use super::delta::is_counter;
 use crate::read::lines::for_each_line;
 use crate::read::round::plausible;
 use crate::read::{ReadError, excerpt};
-use crate::text::count;
+use dryserve_reports::text::count;
 
 /// The most values of vLLM's metrics in one file, and the most distinct series and scrapes.
 const MOST_VALUES: usize = 10_000_000;

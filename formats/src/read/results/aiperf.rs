@@ -11,10 +11,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::{Object, record};
-use crate::metrics::ratio;
 use crate::read::round::plausible;
 use crate::read::{NO_BREAK_SPACE, ReadError, Round, excerpt};
-use crate::{Latency, Sample, Statistic};
+use dryserve_reports::ratio;
+use dryserve_reports::{Latency, Sample, Statistic};
 
 /// The metric of each latency, in the order of [`Latency::ALL`].
 const LATENCIES: [&str; 4] = [
@@ -330,7 +330,7 @@ fn summary_round(blocks: &BTreeMap<String, Block>) -> Result<Round, String> {
             continue;
         };
         let scale = unit_ms(name, &block.unit)?;
-        let stats = crate::Stats {
+        let stats = dryserve_reports::Stats {
             mean: block.avg,
             median: block.p50,
             p90: block.p90,

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Object;
 use crate::read::Round;
 use crate::read::round::plausible;
-use crate::{Latency, Stats};
+use dryserve_reports::{Latency, Stats};
 
 #[derive(Deserialize)]
 struct Benchmark {

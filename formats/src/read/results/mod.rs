@@ -50,9 +50,9 @@ pub fn read_results(input: impl BufRead) -> Result<Vec<Round>, ReadError> {
 ///
 /// ```
 /// let file = r#"{"completed": 8, "duration": 2.0, "request_rate": "inf", "mean_ttft_ms": 41.5}"#;
-/// let result = &dryserve_reports::read::read_bench_results(file.as_bytes())?[0];
+/// let result = &dryserve_formats::read::read_bench_results(file.as_bytes())?[0];
 /// assert_eq!((result.request_rate, result.latency("mean_ttft_ms")), (None, Some(41.5)));
-/// # Ok::<(), dryserve_reports::read::ReadError>(())
+/// # Ok::<(), dryserve_formats::read::ReadError>(())
 /// ```
 pub fn read_bench_results(input: impl BufRead) -> Result<Vec<BenchResult>, ReadError> {
     let mut results = Vec::new();

@@ -6,10 +6,10 @@ use dryserve_sim::Record;
 use serde_json::Value;
 
 use super::{Count, Object, record};
-use crate::metrics::ratio;
 use crate::read::Round;
 use crate::read::round::plausible;
-use crate::{Latency, LatencyKey, Sample, Statistic};
+use dryserve_reports::ratio;
+use dryserve_reports::{Latency, LatencyKey, Sample, Statistic};
 
 /// One run of `vllm bench serve`.
 #[derive(Debug, Clone, Default, PartialEq)]
