@@ -18,7 +18,7 @@ mod timeline;
 pub use metrics::{
     ClassSummary, Latency, LatencyKey, Sample, Slo, SloError, Statistic, Stats, Summary, ratio,
 };
-pub use out_dir::{Draft, OutDir, OutError, OutFile};
+pub use out_dir::{Draft, OutDir, OutError, OutFile, SavedResult};
 pub use page::{PAGE_FILE, Page, Table};
 pub use run::{
     PlottedRun, RunView, figures, report_file_names, report_files, report_page, request_rows,

@@ -2,7 +2,7 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use dryserve_reports::{OutDir, OutError, OutFile};
+use dryserve_reports::{OutDir, OutError, OutFile, SavedResult};
 
 const NO_INPUTS: [&str; 0] = [];
 
@@ -74,4 +74,32 @@ fn a_stream_appears_only_when_it_is_whole() {
         fs::read(temp.path().join("steps.log")).unwrap().len(),
         1 << 20
     );
+}
+
+#[test]
+fn a_result_removes_the_files_of_the_last_but_for_inputs_and_edited_ones() {
+    let temp = tempfile::tempdir().unwrap();
+    let commit = |out: &OutDir, command: &str, names: &[&str]| {
+        let result = SavedResult {
+            command: command.to_owned(),
+            files: names.iter().map(|&name| name.to_owned()).collect(),
+        };
+        let files: Vec<_> = names
+            .iter()
+            .map(|&name| OutFile::new(name, command))
+            .collect();
+        out.commit_result(&result, &files, Vec::new()).unwrap();
+        assert_eq!(out.saved_result(), Some(result));
+    };
+    let first = OutDir::new(temp.path(), NO_INPUTS);
+    commit(&first, "plan", &["page", "stale", "edited", "input"]);
+    write(temp.path(), "loose", "no result's").unwrap();
+    fs::write(first.path("edited"), "mine").unwrap();
+
+    let second = OutDir::new(temp.path(), [first.path("input")]);
+    commit(&second, "run", &["page"]);
+    assert!(!second.path("stale").exists());
+    for name in ["page", "edited", "input", "loose"] {
+        assert!(second.path(name).exists(), "{name}");
+    }
 }

@@ -2,24 +2,25 @@
 //!
 //! A file is written under no name, and takes its own by a rename once it is whole. Each folder has
 //! a ledger of the sizes and checksums of what dryserve put there. Only a file that still matches
-//! its entry is ever replaced, so one that a person has edited since is safe too.
+//! its entry is ever replaced or removed, so one that a person has edited since is safe too.
+
+mod ledger;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-use flate2::CrcWriter;
+pub use ledger::SavedResult;
 use tempfile::NamedTempFile;
 
-/// The ledger's name. It only grows, so that processes that share a folder lose no entries.
-const LEDGER: &str = ".dryserve-files";
+const DRAFT_BUFFER_BYTES: usize = 1 << 16;
 
 /// A file's name within a folder, and its bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OutFile {
-    /// Its name.
+    /// A plain name, with no folder.
     pub name: String,
-    /// Its bytes.
+    /// All of the file.
     pub contents: Vec<u8>,
 }
 
@@ -70,7 +71,9 @@ pub enum OutError {
 #[derive(Debug, Clone)]
 pub struct OutDir {
     folder: PathBuf,
+    /// Canonical paths, which are never replaced or removed.
     inputs: Vec<PathBuf>,
+    /// The resolved paths of the drafts that were started.
     streams: Vec<PathBuf>,
 }
 
@@ -80,7 +83,13 @@ pub struct Draft {
     path: PathBuf,
     file: BufWriter<File>,
     /// Whether `file` is the pipe or device at `path` itself.
-    direct: bool,
+    is_direct: bool,
+}
+
+/// Contents that may be written to `target`.
+struct PendingFile<'a> {
+    target: PathBuf,
+    contents: Box<dyn io::Read + 'a>,
 }
 
 impl OutDir {
@@ -102,13 +111,25 @@ impl OutDir {
         self.folder.join(name)
     }
 
+    /// Whether the file `name` in the folder is one of the command's inputs.
+    pub fn is_input(&self, name: &str) -> bool {
+        fs::canonicalize(self.path(name)).is_ok_and(|path| self.inputs.contains(&path))
+    }
+
+    /// The result that was last committed here, with those of its files that still exist.
+    pub fn saved_result(&self) -> Option<SavedResult> {
+        let mut result = ledger::last_result(&self.folder)?;
+        result.files.retain(|name| self.path(name).is_file());
+        (!result.files.is_empty()).then_some(result)
+    }
+
     /// Fails now, rather than after a long run, if any of `names` could not be written.
     pub fn check(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<(), OutError> {
-        let probe = tempfile::tempfile_in(existing_ancestor(&self.folder));
-        probe.map_err(failed(&self.folder))?;
-        names
-            .into_iter()
-            .try_for_each(|name| self.vet(&self.path(name.as_ref())).map(drop))
+        tempfile::tempfile_in(existing_ancestor(&self.folder)).map_err(failed(&self.folder))?;
+        for name in names {
+            self.writable_target(&self.path(name.as_ref()))?;
+        }
+        Ok(())
     }
 
     /// Starts the file `name` in the folder.
@@ -118,11 +139,11 @@ impl OutDir {
 
     /// Starts a file at any path. A pipe or a device is written to directly.
     pub fn stream_to(&mut self, path: &Path) -> Result<Draft, OutError> {
-        let direct = fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir());
-        let file = if direct {
+        let is_direct = fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir());
+        let file = if is_direct {
             OpenOptions::new().write(true).open(path)
         } else {
-            let target = self.vet(path)?;
+            let target = self.writable_target(path)?;
             if self.streams.contains(&target) {
                 return Err(OutError::Twice(path.to_owned()));
             }
@@ -130,11 +151,10 @@ impl OutDir {
             self.streams.push(target);
             file
         };
-        let file = BufWriter::with_capacity(1 << 16, file.map_err(failed(path))?);
         Ok(Draft {
             path: path.to_owned(),
-            file,
-            direct,
+            file: BufWriter::with_capacity(DRAFT_BUFFER_BYTES, file.map_err(failed(path))?),
+            is_direct,
         })
     }
 
@@ -142,31 +162,10 @@ impl OutDir {
     ///
     /// A file that already holds the right bytes is left alone, even if it is an input.
     pub fn commit(&self, files: &[OutFile], drafts: Vec<Draft>) -> Result<(), OutError> {
-        let mut pending: Vec<(PathBuf, Box<dyn io::Read + '_>)> = Vec::new();
-        for file in files {
-            let path = self.path(&file.name);
-            if self
-                .streams
-                .contains(&resolve(&path).map_err(failed(&path))?)
-            {
-                return Err(OutError::Twice(path));
-            }
-            if !holds(&path, &file.contents) {
-                pending.push((self.vet(&path)?, Box::new(&file.contents[..])));
-            }
-        }
-        for Draft { path, file, direct } in drafts {
-            let mut file = file
-                .into_inner()
-                .map_err(|error| failed(&path)(error.into_error()))?;
-            if !direct {
-                file.rewind().map_err(failed(&path))?;
-                pending.push((self.vet(&path)?, Box::new(file)));
-            }
-        }
         let mut staged = Vec::new();
-        for (target, contents) in pending {
-            staged.push((stage(&target, contents).map_err(failed(&target))?, target));
+        for PendingFile { target, contents } in self.pending_files(files, drafts)? {
+            let file = stage(&target, contents).map_err(failed(&target))?;
+            staged.push((file, target));
         }
         for (file, target) in staged {
             file.persist(&target)
@@ -175,24 +174,88 @@ impl OutDir {
         Ok(())
     }
 
+    /// Like [`commit`](Self::commit), and makes `result` the folder's only one: the other files of
+    /// the result before it are removed, unless they are inputs or were edited.
+    pub fn commit_result(
+        &self,
+        result: &SavedResult,
+        files: &[OutFile],
+        drafts: Vec<Draft>,
+    ) -> Result<(), OutError> {
+        let previous = ledger::last_result(&self.folder);
+        self.commit(files, drafts)?;
+        if previous.as_ref() == Some(result) {
+            return Ok(());
+        }
+        for name in previous.iter().flat_map(|previous| &previous.files) {
+            let is_rewritten = files.iter().any(|file| file.name == *name);
+            if !is_rewritten {
+                self.remove_stale(name)?;
+            }
+        }
+        ledger::enter_result(&self.folder, result).map_err(failed(&self.folder))
+    }
+
+    fn remove_stale(&self, name: &str) -> Result<(), OutError> {
+        let path = self.path(name);
+        let Ok(target) = self.writable_target(&path) else {
+            return Ok(());
+        };
+        if self.streams.contains(&target) {
+            return Ok(());
+        }
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(failed(&path)(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// What a commit must write. It fails before anything is written.
+    fn pending_files<'a>(
+        &self,
+        files: &'a [OutFile],
+        drafts: Vec<Draft>,
+    ) -> Result<Vec<PendingFile<'a>>, OutError> {
+        let mut pending = Vec::new();
+        for file in files {
+            let path = self.path(&file.name);
+            let target = resolve(&path).map_err(failed(&path))?;
+            if self.streams.contains(&target) {
+                return Err(OutError::Twice(path));
+            }
+            if !holds(&path, &file.contents) {
+                pending.push(PendingFile {
+                    target: self.writable_target(&path)?,
+                    contents: Box::new(&file.contents[..]),
+                });
+            }
+        }
+        for draft in drafts {
+            let path = draft.path;
+            let flushed = draft.file.into_inner();
+            let mut file = flushed.map_err(|error| failed(&path)(error.into_error()))?;
+            if !draft.is_direct {
+                file.rewind().map_err(failed(&path))?;
+                pending.push(PendingFile {
+                    target: self.writable_target(&path)?,
+                    contents: Box::new(file),
+                });
+            }
+        }
+        Ok(pending)
+    }
+
     /// Where `path` really leads, if that may be written.
-    fn vet(&self, path: &Path) -> Result<PathBuf, OutError> {
+    fn writable_target(&self, path: &Path) -> Result<PathBuf, OutError> {
         let target = resolve(path).map_err(failed(path))?;
         if self.inputs.contains(&target) {
             return Err(OutError::Input(path.to_owned()));
         }
-        let replaceable = match fs::symlink_metadata(&target) {
-            Ok(found) if found.is_file() => {
-                found.len() == 0 || is_ours(&target).map_err(failed(path))?
-            }
-            Ok(_) => false,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => true,
-            Err(error) => return Err(failed(path)(error)),
-        };
-        if replaceable {
-            Ok(target)
-        } else {
-            Err(OutError::Foreign(path.to_owned()))
+        match is_replaceable(&target) {
+            Ok(true) => Ok(target),
+            Ok(false) => Err(OutError::Foreign(path.to_owned())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(target),
+            Err(error) => Err(failed(path)(error)),
         }
     }
 }
@@ -238,9 +301,10 @@ fn existing_ancestor(path: &Path) -> &Path {
 fn resolve(path: &Path) -> io::Result<PathBuf> {
     let mut resolved = PathBuf::new();
     for part in std::path::absolute(path)?.components() {
-        match part {
-            std::path::Component::ParentDir => _ = resolved.pop(),
-            _ => resolved.push(part),
+        if part == Component::ParentDir {
+            resolved.pop();
+        } else {
+            resolved.push(part);
         }
         resolved = fs::canonicalize(&resolved).unwrap_or(resolved);
     }
@@ -252,28 +316,9 @@ fn holds(path: &Path, contents: &[u8]) -> bool {
         && fs::read(path).is_ok_and(|found| found == contents)
 }
 
-/// Copies `contents` to `sink`, and gives the ledger's line for them at `target`.
-fn copy(target: &Path, contents: impl io::Read, sink: impl Write) -> io::Result<String> {
-    let mut sink = CrcWriter::new(sink);
-    let bytes = io::copy(
-        &mut io::BufReader::with_capacity(1 << 18, contents),
-        &mut sink,
-    )?;
-    let name = target.file_name().unwrap_or_default().to_string_lossy();
-    Ok(format!(
-        "v1 {:08x} {bytes} {}\n",
-        sink.crc().sum(),
-        name.escape_default()
-    ))
-}
-
-fn ledger_has(target: &Path, line: &str) -> bool {
-    fs::read_to_string(target.with_file_name(LEDGER)).is_ok_and(|ledger| ledger.contains(line))
-}
-
-fn is_ours(target: &Path) -> io::Result<bool> {
-    Ok(target.with_file_name(LEDGER).exists()
-        && ledger_has(target, &copy(target, File::open(target)?, io::sink())?))
+fn is_replaceable(target: &Path) -> io::Result<bool> {
+    let found = fs::symlink_metadata(target)?;
+    Ok(found.is_file() && (found.len() == 0 || ledger::knows(target)?))
 }
 
 /// Writes `contents` beside `target` and enters them in the ledger, so that only a rename is left.
@@ -282,14 +327,6 @@ fn stage(target: &Path, contents: impl io::Read) -> io::Result<NamedTempFile> {
     // Made this way, the file has the usual permissions rather than a temporary file's.
     let create = |path: &Path| File::create_new(path);
     let mut file = tempfile::Builder::new().make_in(folder_of(target), create)?;
-    let line = copy(target, contents, &mut file)?;
-    if !ledger_has(target, &line) {
-        let ledger = target.with_file_name(LEDGER);
-        OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(ledger)?
-            .write_all(line.as_bytes())?;
-    }
+    ledger::copy_and_enter(target, contents, &mut file)?;
     Ok(file)
 }
