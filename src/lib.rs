@@ -16,6 +16,12 @@
 
 pub mod cli;
 
+/// Each command's whole work, from typed options to a [`Report`](commands::Report).
+pub mod commands {
+    pub use dryserve_studies::commands::*;
+    pub use dryserve_validation::commands::*;
+}
+
 pub use dryserve_policies::Registry;
 pub use dryserve_studies::{
     Comparison, Error, Fleet, FleetOptions, Load, LoadForm, Price, Run, Scenario, Slowdown, Usage,

@@ -1,20 +1,12 @@
 //! The command line: a thin layer over the library.
 
-mod calibrate;
-mod check;
-mod compare;
+mod args;
 mod completions;
-mod inspect;
-mod measure;
+mod examples;
 mod output;
 mod pasted;
-mod plan;
-mod policies;
-mod progress;
-mod replay;
 mod scenario_file;
-mod sweep;
-mod validate;
+mod terminal;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -24,8 +16,14 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use dryserve_policies::Registry;
 use dryserve_reports::text::printable;
 use dryserve_settings::{GivenValue, parser_message, with_file_values};
+use dryserve_studies::commands::{
+    CheckCommand, CompareCommand, PlanCommand, PolicySource, RunCommand, SweepCommand,
+};
 use dryserve_studies::scenario::{file, respell};
+use dryserve_validation::commands::CalibrateCommand;
 
+use self::args::{InspectArgs, PoliciesArgs, ReplayArgs, SCENARIO_FILE, StudyArgs, ValidateArgs};
+use self::completions::CompletionsArgs;
 use crate::Error;
 
 /// The exit status of a violation or a missed target.
@@ -50,48 +48,36 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Simulate one policy on a workload
-    Run(Box<compare::Args>),
+    Run(Box<StudyArgs<RunCommand>>),
     /// Simulate several policies on the same requests, side by side
-    #[command(after_help = compare::EXAMPLES)]
-    Compare(Box<compare::Args>),
+    #[command(after_help = examples::COMPARE)]
+    Compare(Box<StudyArgs<CompareCommand>>),
     /// Vary any settings over a grid, with repeats and confidence intervals
-    #[command(after_help = sweep::EXAMPLES)]
-    Sweep(Box<sweep::Args>),
+    #[command(after_help = examples::SWEEP)]
+    Sweep(Box<StudyArgs<SweepCommand>>),
     /// Find the cheapest fleet that meets the targets, or the highest rate that a fleet sustains
-    #[command(after_help = plan::EXAMPLES)]
-    Plan(Box<plan::Args>),
+    #[command(after_help = examples::PLAN)]
+    Plan(Box<StudyArgs<PlanCommand>>),
     /// Property-test a policy's batches, or audit a real engine's recorded steps
-    #[command(after_help = check::EXAMPLES)]
-    Check(Box<check::Args>),
+    #[command(after_help = examples::CHECK)]
+    Check(Box<StudyArgs<CheckCommand>>),
     /// Run a recorded case, and print each step as a JSON line
-    Replay(Box<replay::Args>),
+    Replay(Box<ReplayArgs>),
     /// Describe a trace, an engine's log, metrics scrapes or a benchmark's result
-    #[command(after_help = inspect::EXAMPLES)]
-    Inspect(Box<inspect::Args>),
+    #[command(after_help = examples::INSPECT)]
+    Inspect(Box<InspectArgs>),
     /// Simulate measured runs of real servers, and report the errors
-    Validate(Box<validate::Args>),
+    Validate(Box<ValidateArgs>),
     /// Time this machine's GPU for a profile, or fit one to kernel timings or benchmark results
-    #[command(after_help = calibrate::EXAMPLES)]
-    Calibrate(Box<calibrate::Args>),
+    #[command(after_help = examples::CALIBRATE)]
+    #[command(mut_arg("timings", |arg| arg.num_args(1..)))]
+    #[command(mut_arg("results", |arg| arg.num_args(1..)))]
+    Calibrate(Box<StudyArgs<CalibrateCommand>>),
     /// List the policies, with their options and defaults
-    Policies(Box<policies::Args>),
+    Policies(Box<PoliciesArgs>),
     /// Print the script that completes commands and flags in a shell
-    #[command(after_help = completions::EXAMPLES)]
-    Completions(completions::Args),
-}
-
-/// How a command that had good input ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Answer {
-    Yes,
-    /// It found a violation, or a target that nothing meets.
-    No,
-}
-
-impl From<bool> for Answer {
-    fn from(yes: bool) -> Self {
-        if yes { Self::Yes } else { Self::No }
-    }
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions(CompletionsArgs),
 }
 
 /// Runs the command in this process's arguments, with the policies in `registry`.
@@ -102,7 +88,7 @@ pub fn main(registry: Registry) -> ExitCode {
 }
 
 /// Runs the command in `args`, which leave out the program's name, and returns its exit status.
-pub fn run(args: impl IntoIterator<Item: Into<OsString>>, registry: &Registry) -> u8 {
+pub fn run(args: impl IntoIterator<Item: Into<OsString>>, policies: &dyn PolicySource) -> u8 {
     let mut args: Vec<_> = args.into_iter().map(|arg| respell(arg.into())).collect();
     match pasted::sift(&mut args) {
         Ok(dropped) if dropped.is_empty() => {}
@@ -125,22 +111,22 @@ pub fn run(args: impl IntoIterator<Item: Into<OsString>>, registry: &Registry) -
         }
         Err(ParseError::Value(error)) => return report(&error, &[]),
     };
-    let answer = match command {
-        Command::Run(args) => compare::run(&args, registry),
-        Command::Compare(args) => compare::compare(&args, registry),
-        Command::Sweep(args) => sweep::sweep(&args, registry),
-        Command::Plan(args) => plan::plan(&args, registry),
-        Command::Check(args) => check::check(&args, registry),
-        Command::Replay(args) => replay::replay(&args, registry),
-        Command::Inspect(args) => inspect::inspect(&args),
-        Command::Validate(args) => validate::validate(&args),
-        Command::Calibrate(args) => calibrate::calibrate(&args, registry),
-        Command::Policies(args) => policies::list(&args, registry),
-        Command::Completions(args) => completions::print(&args, Cli::command()),
+    let passed = match command {
+        Command::Run(args) => args.execute(policies),
+        Command::Compare(args) => args.execute(policies),
+        Command::Sweep(args) => args.execute(policies),
+        Command::Plan(args) => args.execute(policies),
+        Command::Check(args) => args.execute(policies),
+        Command::Replay(args) => args.execute(policies),
+        Command::Inspect(args) => args.execute(policies),
+        Command::Validate(args) => args.execute(policies),
+        Command::Calibrate(args) => args.execute(policies),
+        Command::Policies(args) => args.execute(policies),
+        Command::Completions(args) => args.print(Cli::command()).map(|()| true),
     };
-    match answer {
-        Ok(Answer::Yes) => 0,
-        Ok(Answer::No) => EXIT_NO,
+    match passed {
+        Ok(true) => 0,
+        Ok(false) => EXIT_NO,
         Err(error) => report(&error, &from_file),
     }
 }
@@ -167,7 +153,7 @@ fn parse(mut args: Vec<OsString>) -> Result<Invocation, ParseError> {
         .map_err(ParseError::Usage)?;
     let mut from_file = Vec::new();
     if let Some((name, given)) = matches.subcommand()
-        && let Ok(Some(path)) = given.try_get_one::<PathBuf>(output::SCENARIO_FILE)
+        && let Ok(Some(path)) = given.try_get_one::<PathBuf>(SCENARIO_FILE)
     {
         from_file = file::read(path).map_err(ParseError::Value)?;
         let parser = new_parser()

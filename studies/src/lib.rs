@@ -2,6 +2,7 @@
 
 pub mod case;
 pub mod check;
+pub mod commands;
 mod compare;
 pub mod emit;
 mod error;

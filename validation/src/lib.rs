@@ -3,6 +3,7 @@
 //! A [`MeasuredPoint`] is one run of a real server. Its [`Recipe`] says how it was run, and that
 //! alone makes the [`PreparedRun`] that predicts it, so no prediction can depend on a measurement.
 
+pub mod commands;
 mod fit;
 mod kernels;
 mod load;

@@ -66,6 +66,12 @@ impl Local {
         }
     }
 
+    /// Makes `cancel` the switch that stops it.
+    pub fn cancelled_by(mut self, cancel: &Cancel) -> Self {
+        self.cancel = cancel.clone();
+        self
+    }
+
     /// The switch that stops it.
     pub fn canceller(&self) -> Cancel {
         self.cancel.clone()

@@ -23,6 +23,8 @@ pub struct Journal<'a> {
     path: PathBuf,
     executor: &'a dyn Executor,
     resumed: AtomicUsize,
+    /// A fingerprint of the policies that are not part of the release.
+    code: String,
 }
 
 impl<'a> Journal<'a> {
@@ -32,7 +34,13 @@ impl<'a> Journal<'a> {
             path,
             executor,
             resumed: AtomicUsize::new(0),
+            code: String::new(),
         }
+    }
+
+    /// Makes outcomes count only while `code`, the fingerprint of any plug-ins, stays the same.
+    pub fn for_code(self, code: String) -> Self {
+        Self { code, ..self }
     }
 
     /// How many outcomes came from the file.
@@ -93,7 +101,7 @@ impl Executor for Journal<'_> {
         let (saved, mut digests) = (self.read()?, BTreeMap::new());
         let stamps = jobs
             .iter()
-            .map(|job| stamp(job, &mut digests))
+            .map(|job| stamp(job, &self.code, &mut digests))
             .collect::<Result<Vec<_>, _>>()?;
         let look_up =
             |(job, &stamp): (&Job, &u64)| saved.get(&(stamp, format!("{job:?}"))).cloned();
@@ -132,9 +140,10 @@ impl Executor for Journal<'_> {
 }
 
 /// A digest of what a job's outcome depends on, beside its arguments.
-fn stamp(job: &Job, digests: &mut BTreeMap<PathBuf, u64>) -> Result<u64, Error> {
+fn stamp(job: &Job, code: &str, digests: &mut BTreeMap<PathBuf, u64>) -> Result<u64, Error> {
     let mut hasher = DefaultHasher::new();
     hasher.write(env!("CARGO_PKG_VERSION").as_bytes());
+    hasher.write(code.as_bytes());
     for input in job.scenario.inputs() {
         // A model or a profile may be named by its folder, or without its extension.
         let files = [

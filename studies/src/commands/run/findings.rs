@@ -1,0 +1,119 @@
+//! The report of `run` and `compare`.
+
+use dryserve_formats::read::Accuracy;
+use dryserve_reports::{Draft, OutError, OutFile, report_files, text_table, write_requests_csv};
+use serde_json::json;
+
+use crate::commands::finished_run::FinishedRun;
+use crate::commands::folder::{ResultFolder, SCENARIO_FILE};
+use crate::commands::plugins::scenario_toml;
+use crate::commands::report::{Render, pretty_json};
+use crate::commands::runtime::Runtime;
+use crate::sweep::Noise;
+use crate::{Comparison, Error, in_parallel};
+
+pub(super) const REQUESTS_FILE: &str = "requests.csv";
+
+pub(super) struct RunFindings {
+    /// At least one.
+    pub runs: Vec<FinishedRun>,
+    /// Whether this is the report of `run`, whose JSON is the run itself and not a list.
+    pub is_single: bool,
+    /// The errors against real measurements.
+    pub against: Option<Accuracy>,
+    pub noise: Option<Noise>,
+}
+
+impl RunFindings {
+    fn comparison(&self) -> &Comparison {
+        &self.runs[0].setting.comparison
+    }
+}
+
+impl Render for RunFindings {
+    fn text(&self) -> String {
+        let views: Vec<_> = self.runs.iter().map(|run| run.run().view()).collect();
+        let mut text = format!("{}\n\n{}", self.comparison().title(), text_table(&views));
+        if let Some(noise) = &self.noise {
+            text += &noise.text();
+        }
+        if let Some(against) = &self.against {
+            text += &against.text();
+        }
+        text + "\n"
+    }
+
+    fn json(&self) -> String {
+        let runs: Vec<_> = self.runs.iter().map(|run| run.run().to_json()).collect();
+        let mut document = if self.is_single {
+            json!(runs[0])
+        } else {
+            json!({"runs": runs})
+        };
+        if let Some(against) = &self.against {
+            document["against"] = json!(against);
+        }
+        if let Some(noise) = &self.noise {
+            document["noise"] = json!(noise);
+        }
+        pretty_json(&document)
+    }
+
+    fn files(&self, runtime: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+        let comparison = self.comparison();
+        let mut scenario = comparison.scenario.clone();
+        let mut views = Vec::new();
+        scenario.policy.clear();
+        for run in &self.runs {
+            views.push(run.view_with_timeline(runtime)?);
+            let policy = &comparison.scenario.policy[run.index];
+            scenario.policy.push(policy.clone());
+        }
+
+        let mut page = comparison.page(&views);
+        if let Some(noise) = &self.noise {
+            noise.add_to(&mut page);
+        }
+        if let Some(against) = &self.against {
+            against.add_to(&mut page);
+        }
+        let mut files = report_files(&page, &views);
+        let toml = scenario_toml(runtime.policies, &scenario)?;
+        files.push(OutFile::new(SCENARIO_FILE, toml));
+        Ok(files)
+    }
+
+    fn large_files(&self, folder: &mut ResultFolder) -> Result<Vec<Draft>, Error> {
+        let mut tables = Vec::new();
+        for run in &self.runs {
+            let name = if self.is_single {
+                REQUESTS_FILE.to_owned()
+            } else {
+                file_name_of_run(self.comparison(), run.index, REQUESTS_FILE)
+            };
+            tables.push((run, folder.stream(&name)?));
+        }
+        in_parallel(tables, |(run, mut draft)| {
+            write_requests_csv(&mut draft, run.workload(), &run.run().result)
+                .map_err(|error| OutError::Io(draft.path().to_owned(), error))?;
+            Ok(draft)
+        })
+    }
+
+    fn passed(&self) -> bool {
+        self.runs.iter().any(|run| run.run().meets_targets())
+    }
+
+    fn runs(&self) -> &[FinishedRun] {
+        &self.runs
+    }
+}
+
+/// The name of one run's own file. With several runs it starts as in `1-vllm-`.
+pub(super) fn file_name_of_run(comparison: &Comparison, index: usize, file: &str) -> String {
+    if comparison.fleets.len() == 1 {
+        return file.to_owned();
+    }
+    let policy = comparison.fleets[index].policy.name.to_lowercase();
+    format!("{}-{policy}-{file}", index + 1)
+}

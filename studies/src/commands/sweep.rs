@@ -1,0 +1,100 @@
+//! `sweep`.
+
+use dryserve_reports::OutFile;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::folder::{ResultFolder, SCENARIO_FILE};
+use super::plugins;
+use super::report::{Render, Report, Study, pretty_json};
+use super::runtime::Runtime;
+use crate::sweep::{self, Journal, Sweep};
+use crate::{Error, Scenario};
+
+/// Holds each run's outcome until the report is written, so that an interrupted sweep resumes.
+const JOURNAL_FILE: &str = "unfinished-sweep.jsonl";
+
+/// Varies any settings over a grid, with repeats and confidence intervals.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SweepCommand {
+    /// What varies.
+    #[serde(flatten)]
+    pub options: sweep::Options,
+    /// What all points share.
+    #[serde(flatten)]
+    pub scenario: Scenario,
+}
+
+impl Study for SweepCommand {
+    const NAME: &'static str = "sweep";
+
+    fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+        let Self {
+            mut options,
+            mut scenario,
+        } = self;
+        let plugins = plugins::import_all(runtime.policies, &mut scenario, &mut options.vary)?;
+        let mut inputs = runtime.inputs(scenario.inputs());
+        for axis in &options.vary {
+            // Any value may be a file's name.
+            inputs.extend(axis.values.iter().map(Into::into));
+        }
+        let executor = runtime.executor();
+        let Some(folder) = ResultFolder::open(runtime, Self::NAME, &inputs, &Sweep::file_names())?
+        else {
+            let sweep = sweep::sweep(&scenario, &options, &executor)?;
+            let findings = SweepFindings { sweep, options };
+            return Ok(Report::new(Self::NAME, inputs, findings));
+        };
+
+        let code = plugins.into_iter().map(|plugin| plugin.fingerprint);
+        let journal = Journal::new(folder.path(JOURNAL_FILE), &executor).for_code(code.collect());
+        let sweep = sweep::sweep(&scenario, &options, &journal)?;
+        if journal.resumed() > 0 {
+            let message = format!("Resumed: {} runs were done already.", journal.resumed());
+            runtime.frontend.say(&message);
+        }
+        let report = Report::new(Self::NAME, inputs, SweepFindings { sweep, options });
+        let report = report.saved_in(Some(folder), Vec::new(), runtime)?;
+        journal.discard();
+        Ok(report)
+    }
+}
+
+struct SweepFindings {
+    sweep: Sweep,
+    options: sweep::Options,
+}
+
+impl Render for SweepFindings {
+    fn text(&self) -> String {
+        self.sweep.text()
+    }
+
+    fn json(&self) -> String {
+        pretty_json(&self.sweep.to_json())
+    }
+
+    fn files(&self, runtime: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+        let mut saved = Sweep {
+            scenario: self.sweep.scenario.clone(),
+            axes: self.sweep.axes.clone(),
+            points: Vec::new(),
+        };
+        plugins::name_by_import_path(
+            runtime.policies,
+            &mut saved.scenario,
+            &mut saved.axes,
+            |plugin| plugin.absolute_import_path,
+        )?;
+        let mut files = self.sweep.files();
+        let toml = saved.scenario_toml(&self.options);
+        files.push(OutFile::new(SCENARIO_FILE, toml));
+        Ok(files)
+    }
+
+    fn passed(&self) -> bool {
+        self.sweep.points.iter().any(|point| point.meets_targets())
+    }
+}

@@ -1,0 +1,94 @@
+//! `validate`.
+
+use std::path::PathBuf;
+
+use dryserve_reports::OutFile;
+use dryserve_settings::any_path;
+use dryserve_studies::Error;
+use dryserve_studies::commands::{Render, Report, ResultFolder, Runtime, Study, pretty_json};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{Recording, Validation, page, refit, text, validate};
+
+/// The engines' refitted parameters.
+const FIT_FILE: &str = "engines.toml";
+
+/// Simulates measured runs of real servers, and reports the errors.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ValidateCommand {
+    /// A table with a row for each measured run; docs/accuracy.md lists its columns.
+    #[serde(skip)]
+    pub points: PathBuf,
+    /// Refit the engines' parameters to the points, write them to engines.toml in --out, and score
+    /// each GPU and model with a fit that leaves it out. This takes minutes
+    pub refit: bool,
+    /// A folder of runs whose every step was recorded, to score too
+    #[schemars(with = "Option<PathBuf>", extend("value_name" = "DIR", "path" = true))]
+    #[serde(with = "any_path")]
+    pub steps: Option<PathBuf>,
+    /// The GPU that --steps ran on
+    #[schemars(extend("value_name" = "GPU"))]
+    pub steps_gpu: Option<String>,
+}
+
+impl ValidateCommand {
+    fn read_recordings(&self) -> Result<Vec<Recording>, Error> {
+        match (&self.steps, &self.steps_gpu) {
+            (Some(folder), Some(gpu)) => Recording::read_all(folder, gpu),
+            (None, None) => Ok(Vec::new()),
+            _ => Err(Error::Input(
+                "--steps and --steps-gpu go together; give both or neither".to_owned(),
+            )),
+        }
+    }
+}
+
+impl Study for ValidateCommand {
+    const NAME: &'static str = "validate";
+
+    fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+        let inputs = runtime.inputs([self.points.clone()]);
+        let mut names = Vec::new();
+        if self.refit {
+            names.push(FIT_FILE.to_owned());
+        }
+        let folder = ResultFolder::open(runtime, Self::NAME, &inputs, &names)?;
+        let recordings = self.read_recordings()?;
+        let findings = if self.refit {
+            let refit = refit(&self.points, &recordings)?;
+            ValidateFindings {
+                validation: refit.held_out,
+                fit_file: Some(OutFile::new(FIT_FILE, refit.fitted.to_toml())),
+            }
+        } else {
+            ValidateFindings {
+                validation: validate(&self.points, &recordings)?,
+                fit_file: None,
+            }
+        };
+        Report::new(Self::NAME, inputs, findings).saved_in(folder, Vec::new(), runtime)
+    }
+}
+
+struct ValidateFindings {
+    validation: Validation,
+    fit_file: Option<OutFile>,
+}
+
+impl Render for ValidateFindings {
+    fn text(&self) -> String {
+        text(&self.validation) + "\n"
+    }
+
+    fn json(&self) -> String {
+        pretty_json(&self.validation)
+    }
+
+    fn files(&self, _: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+        let mut files = page(&self.validation).files();
+        files.extend(self.fit_file.clone());
+        Ok(files)
+    }
+}
