@@ -1,8 +1,6 @@
 //! What can go wrong, and the reading of files that every loader shares.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use dryserve_sim::UnknownName;
@@ -51,26 +49,7 @@ impl Error {
     }
 }
 
-/// The text of a file of at most `limit_mib`, unpacked if its name ends in `.gz`.
+/// The text of a file of at most `limit_mib`, plain or gzipped.
 pub(crate) fn read_text(path: &Path, limit_mib: u64) -> Result<String, Error> {
-    let file = File::open(path).map_err(|error| Error::file(path, error))?;
-    let reader: Box<dyn Read> = match path.extension() {
-        Some(extension) if extension == "gz" => Box::new(flate2::read::MultiGzDecoder::new(file)),
-        _ => Box::new(file),
-    };
-    let (mut text, limit) = (String::new(), limit_mib << 20);
-    reader
-        .take(limit + 1)
-        .read_to_string(&mut text)
-        .map_err(|error| Error::file(path, error))?;
-    if text.len() as u64 > limit {
-        return Err(Error::file(
-            path,
-            format!("is over the limit of {limit_mib} MiB"),
-        ));
-    }
-    Ok(text
-        .strip_prefix('\u{feff}')
-        .map(str::to_owned)
-        .unwrap_or(text))
+    dryserve_files::read_text(path, limit_mib).map_err(|error| Error::file(path, error))
 }

@@ -14,6 +14,7 @@ mod names;
 mod observer;
 mod output;
 mod policy;
+pub mod quantile;
 pub mod random;
 mod result;
 mod router;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use dryserve_sim::{MAX_TOKENS, Nanos, Text, Workload, random};
 use dryserve_studies::Error;
-use dryserve_workloads::{Table, WorkloadOptions};
+use dryserve_workloads::{CsvTable, WorkloadOptions};
 use serde::Deserialize;
 
 use crate::metrics::mean;
@@ -183,7 +183,7 @@ impl Recipe {
 
     /// The stage of an inference-perf run whose rate is this point's, after those before it.
     fn staged(&self, path: &Path) -> Result<BenchLoad, Error> {
-        let mut table = Table::open(path, &["arrival_us", "stage", "input_tokens"])?;
+        let mut table = CsvTable::open(path, &["arrival_us", "stage", "input_tokens"])?;
         let mut stages = BTreeMap::<u64, Vec<Nanos>>::new();
         let mut input_lengths = Vec::new();
         while table.next_row()? {

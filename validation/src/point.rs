@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use dryserve_studies::Error;
-use dryserve_workloads::Table;
+use dryserve_workloads::CsvTable;
 
 use crate::metrics::{MetricValues, ScoredMetric};
 use crate::row::NamedRow;
@@ -120,7 +120,7 @@ fn read_measured(row: &NamedRow) -> Result<MetricValues, Error> {
 
 /// Reads a points file. `docs/accuracy.md` lists its columns.
 pub fn read_points(path: &Path) -> Result<Vec<MeasuredPoint>, Error> {
-    let mut table = Table::open(path, &["id", "engine", "gpu", "load"])?;
+    let mut table = CsvTable::open(path, &["id", "engine", "gpu", "load"])?;
     let folder = path.parent().unwrap_or(Path::new(""));
     let mut points = Vec::new();
     while table.next_row()? {

@@ -2,15 +2,15 @@
 
 use dryserve_sim::MAX_TOKENS;
 use dryserve_studies::Error;
-use dryserve_workloads::Table;
+use dryserve_workloads::CsvTable;
 
 /// The current row of a table. A missing column reads as empty.
 pub(crate) struct NamedRow<'a> {
-    table: &'a Table,
+    table: &'a CsvTable,
 }
 
 impl<'a> NamedRow<'a> {
-    pub fn new(table: &'a Table) -> Self {
+    pub fn new(table: &'a CsvTable) -> Self {
         Self { table }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use dryserve_studies::Error;
-use dryserve_workloads::Table;
+use dryserve_workloads::CsvTable;
 use serde::Serialize;
 use serde::ser::SerializeMap;
 
@@ -211,7 +211,7 @@ fn read_peers(path: &Path) -> Result<BTreeMap<String, PeerPredictions>, Error> {
     if !path.is_file() {
         return Ok(peers);
     }
-    let mut table = Table::open(path, &["id", "peer", "metric", "predicted"])?;
+    let mut table = CsvTable::open(path, &["id", "peer", "metric", "predicted"])?;
     while table.next_row()? {
         let row = NamedRow::new(&table);
         let key = row.text("metric");

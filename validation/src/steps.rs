@@ -6,7 +6,7 @@ use std::path::Path;
 use dryserve_cost::Tuning;
 use dryserve_sim::{BatchShape, Chunk, CostModel, Runtime};
 use dryserve_studies::Error;
-use dryserve_workloads::Table;
+use dryserve_workloads::CsvTable;
 use serde::Serialize;
 
 use crate::fit::Predictor;
@@ -107,7 +107,7 @@ impl Recording {
         let recipe = read_recipe(folder, &run, gpu)?;
         let prepared = recipe.case()?;
         let mut phases = BTreeMap::<_, Vec<_>>::new();
-        let mut table = Table::open(&folder.join("steps.csv.gz"), &["phase", "latency_ms"])?;
+        let mut table = CsvTable::open(&folder.join("steps.csv.gz"), &["phase", "latency_ms"])?;
         while table.next_row()? {
             let row = NamedRow::new(&table);
             let step = MeasuredStep {

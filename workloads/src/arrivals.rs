@@ -5,7 +5,7 @@ use dryserve_sim::{Nanos, Workload};
 use rand::Rng;
 use rand_distr::Gamma;
 
-use crate::edit::{last_start, retime, start_count};
+use crate::edit::{last_start, retime, start_count, starts_mut};
 use crate::error::require;
 use crate::{Error, RampStrategy, WorkloadOptions};
 
@@ -35,51 +35,48 @@ pub(crate) fn pace(
         }
     }
     if let Some(rate) = finite_rate {
-        let (from, to) = (
-            last_start(workload).as_secs(),
-            workload.requests.len() as f64 / rate,
-        );
+        let span_s = last_start(workload).as_secs();
+        let wanted_span_s = workload.requests.len() as f64 / rate;
         retime(workload, |time| {
-            Nanos::from_secs(time.as_secs() / from * to)
+            Nanos::from_secs(time.as_secs() / span_s * wanted_span_s)
         });
     }
     if let (Some(first), Some(last)) = (options.ramp_up_start_rps, options.ramp_up_end_rps) {
-        ramp(
-            workload,
-            options.ramp_up_strategy.unwrap_or(RampStrategy::Linear),
-            first,
-            last,
-        );
+        let strategy = options.ramp_up_strategy.unwrap_or(RampStrategy::Linear);
+        ramp(workload, strategy, first, last);
     }
     Ok(is_random)
 }
 
-/// Spaces the requests by gamma-distributed gaps with a mean of one second.
+/// Spaces the requests by gamma-distributed gaps with a mean of one second. An infinite `shape` spaces
+/// them evenly.
 fn draw_gaps(workload: &mut Workload, shape: f64, seed: u64) {
     let gamma = Gamma::new(shape, 1.0 / shape)
         .ok()
         .filter(|_| shape.is_finite());
     let mut rng = stream(seed, "arrivals");
     let mut now = Nanos(1);
-    retime(workload, |_| {
-        now += Nanos::from_secs(gamma.map_or(1.0, |gamma| rng.sample(gamma)));
-        now
-    });
+    for request in starts_mut(workload) {
+        let gap_s = gamma.map_or(1.0, |gamma| rng.sample(gamma));
+        now += Nanos::from_secs(gap_s);
+        request.arrival = now;
+    }
 }
 
 /// Stretches each gap so that the rate moves from `first` to `last` over the requests.
 fn ramp(workload: &mut Workload, strategy: RampStrategy, first: f64, last: f64) {
     let starts = start_count(workload);
     let own_rate = workload.requests.len() as f64 / last_start(workload).as_secs();
-    let (mut index, mut previous, mut now) = (0.0, Nanos::ZERO, 0.0);
-    retime(workload, |time| {
-        let progress = index / (starts - 1).max(1) as f64;
+    let mut previous_arrival = Nanos::ZERO;
+    let mut now_s = 0.0;
+    for (index, request) in starts_mut(workload).enumerate() {
+        let progress = index as f64 / (starts - 1).max(1) as f64;
         let rate = match strategy {
             RampStrategy::Linear => first + (last - first) * progress,
             RampStrategy::Exponential => first * libm::pow(last / first, progress),
         };
-        now += (time - previous).as_secs() * own_rate / rate;
-        (index, previous) = (index + 1.0, time);
-        Nanos::from_secs(now)
-    });
+        now_s += (request.arrival - previous_arrival).as_secs() * own_rate / rate;
+        previous_arrival = request.arrival;
+        request.arrival = Nanos::from_secs(now_s);
+    }
 }

@@ -1,19 +1,17 @@
 //! A case: scheduler settings and requests that arrive at numbered steps.
 
-use std::io::{BufReader, Read};
 use std::path::Path;
 
 use dryserve_sim::{Class, Clock, MAX_TOKENS, Nanos, Request, Script, Text, Workload};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Error;
-use crate::open_text;
 
 /// The version of the case format that is written, and the newest that is read.
 const FORMAT: u32 = 1;
-const MAX_CASE_BYTES: u64 = 256 << 20;
+const MAX_CASE_MIB: u64 = 256;
 
 /// What `dryserve replay` runs, and what `dryserve check` saves. `docs/cases.md` has the format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,7 +20,7 @@ pub struct Case {
     /// The version of the format.
     #[serde(default = "first_format")]
     pub format: u32,
-    /// Its name.
+    /// What `replay` calls it. It may be empty.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub name: String,
     /// The events that it is meant to show.
@@ -51,11 +49,11 @@ pub struct CaseRequest {
     pub arrival_step: u32,
     /// The sum of the lengths in `prompt`.
     pub prompt_len: u32,
-    /// Its prompt, as (segment, length). Request `i` answers with segment `-1 - i`.
+    /// Its prompt, as (segment, length). The output of request `i` is segment `-1 - i`.
     pub prompt: Vec<(i64, u32)>,
-    /// Where its answer ends.
+    /// The output tokens after which it stops.
     pub output_len: u32,
-    /// The limit that it declares.
+    /// The limit on output tokens that it declares, which is all that a policy sees.
     pub max_tokens: u32,
     /// Lower is more urgent.
     #[serde(default)]
@@ -72,7 +70,7 @@ pub struct CaseRequest {
     /// The step at whose start it is aborted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub abort_step: Option<u32>,
-    /// The drafts that are accepted at each verification, as a cycle.
+    /// The speculative draft tokens that are accepted at each verification, as a cycle.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub accepted: Vec<u32>,
 }
@@ -123,18 +121,15 @@ impl Case {
 
     /// Reads a case file, plain or gzipped.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let (head, rest) = open_text(path)?;
-        let case: Self = serde_json::from_reader(BufReader::new(
-            head.as_slice().chain(rest).take(MAX_CASE_BYTES),
-        ))
-        .map_err(|error| {
-            Error::file(
-                path,
-                format!("this is not a case of up to 256 MiB: {error}"),
-            )
+        let case: Self = dryserve_files::read_json(path, MAX_CASE_MIB).map_err(|error| {
+            if error.raw_os_error().is_some() {
+                Error::file(path, error)
+            } else {
+                Error::file(path, format!("this is not a case: {error}"))
+            }
         })?;
-        case.problem()
-            .map_or(Ok(case), |problem| Err(Error::file(path, problem)))
+        case.check().map_err(|problem| Error::file(path, problem))?;
+        Ok(case)
     }
 
     /// Its requests, timed by [`Clock::Steps`].
@@ -143,20 +138,21 @@ impl Case {
             classes: Vec::new(),
             ..Workload::default()
         };
-        let (mut segments, mut classes) = (FxHashMap::default(), FxHashMap::default());
+        // The same label after the same text is the same segment.
+        let mut segments = FxHashMap::default();
+        let mut classes = FxHashMap::default();
         for request in &self.requests {
-            let mut follow = |text: Text, &(label, tokens): &(i64, u32)| {
-                let segment = segments
-                    .entry((text, label))
-                    .or_insert_with(|| workload.corpus.append(text, 1).segment());
-                Text::new(*segment, text.tokens() + tokens)
+            let mut segment_after = |text: Text, label: i64| {
+                let entry = segments.entry((text, label));
+                *entry.or_insert_with(|| workload.corpus.append(text, 1).segment())
             };
-            let prompt = request
-                .prompt
-                .iter()
-                .filter(|(_, tokens)| *tokens > 0)
-                .fold(Text::EMPTY, &mut follow);
-            let answer = follow(prompt, &(-1 - i64::from(request.id), 1)).segment();
+            let mut prompt = Text::EMPTY;
+            for &(label, tokens) in &request.prompt {
+                if tokens > 0 {
+                    prompt = Text::new(segment_after(prompt, label), prompt.tokens() + tokens);
+                }
+            }
+            let answer = segment_after(prompt, -1 - i64::from(request.id));
             let class = *classes
                 .entry(ClassKey::of(request))
                 .or_insert_with_key(|key| {
@@ -183,50 +179,60 @@ impl Case {
                 },
             );
         }
-        workload
-            .classes
-            .resize(workload.classes.len().max(1), Class::default());
+        if workload.classes.is_empty() {
+            workload.classes.push(Class::default());
+        }
         workload
     }
 
-    fn problem(&self) -> Option<String> {
+    fn check(&self) -> Result<(), String> {
         if self.format > FORMAT {
-            return Some(format!(
+            return Err(format!(
                 "it has format {}, which needs a newer dryserve",
                 self.format
             ));
         }
-        let classes: rustc_hash::FxHashSet<_> = self.requests.iter().map(ClassKey::of).collect();
+        let classes: FxHashSet<_> = self.requests.iter().map(ClassKey::of).collect();
         if classes.len() > usize::from(u16::MAX) {
-            return Some(format!(
+            return Err(format!(
                 "it has more than {} combinations of priority, tenant and targets",
                 u16::MAX
             ));
         }
-        (0..).zip(&self.requests).find_map(|(index, request)| {
-            let length: u64 = request
-                .prompt
-                .iter()
-                .map(|&(_, tokens)| u64::from(tokens))
-                .sum();
-            let problem = if request.id != index {
-                format!(
-                    "has id {}; number the requests 0, 1, 2 and so on",
-                    request.id
-                )
-            } else if length != u64::from(request.prompt_len) {
-                format!(
-                    "has prompt_len {}, but its segments add up to {length}",
-                    request.prompt_len
-                )
-            } else if !(1..=request.max_tokens).contains(&request.output_len) {
-                "needs an output_len from 1 to its max_tokens".to_owned()
-            } else if request.prompt_len.max(request.max_tokens) > MAX_TOKENS {
-                format!("is over the limit of {MAX_TOKENS} tokens")
-            } else {
-                return None;
-            };
-            Some(format!("request {index} {problem}"))
-        })
+        for (index, request) in self.requests.iter().enumerate() {
+            request
+                .check(index)
+                .map_err(|problem| format!("request {index} {problem}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl CaseRequest {
+    fn check(&self, index: usize) -> Result<(), String> {
+        if self.id as usize != index {
+            return Err(format!(
+                "has id {}; number the requests 0, 1, 2 and so on",
+                self.id
+            ));
+        }
+        let length: u64 = self
+            .prompt
+            .iter()
+            .map(|&(_, tokens)| u64::from(tokens))
+            .sum();
+        if length != u64::from(self.prompt_len) {
+            return Err(format!(
+                "has prompt_len {}, but its segments add up to {length}",
+                self.prompt_len
+            ));
+        }
+        if !(1..=self.max_tokens).contains(&self.output_len) {
+            return Err("needs an output_len from 1 to its max_tokens".to_owned());
+        }
+        if self.prompt_len.max(self.max_tokens) > MAX_TOKENS {
+            return Err(format!("is over the limit of {MAX_TOKENS} tokens"));
+        }
+        Ok(())
     }
 }

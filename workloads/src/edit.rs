@@ -3,6 +3,8 @@
 //! A request's *start* is its arrival or, for a follow-up, the start of the turn before it. All
 //! but [`sort`] and [`append`] expect requests in order of start.
 
+use std::collections::TryReserveError;
+
 use dryserve_sim::{Corpus, Nanos, Request, SegmentId, Text, Workload};
 use rustc_hash::FxHashMap;
 
@@ -36,41 +38,68 @@ pub(crate) fn reserve_with(
     if total <= requests.capacity() {
         return Ok(());
     }
-    let room = requests.try_reserve(more).and_then(|()| {
-        // The other lists would abort if they could not grow, so see first that their room is there.
-        let bytes = requests.capacity().saturating_mul(other_bytes);
-        let mut trial = Vec::<u8>::new();
-        trial.try_reserve(if bytes > LARGE_BYTES { bytes } else { 0 })?;
-        std::hint::black_box(trial);
-        Ok(())
-    });
-    room.map_err(|_| format!("there is not enough memory for {total} requests: use a part"))
+    try_grow(requests, more, other_bytes)
+        .map_err(|_| format!("there is not enough memory for {total} requests: use a part"))
 }
 
-/// Changes the arrival of every request that is not a follow-up, in order.
-pub(crate) fn retime(workload: &mut Workload, mut change: impl FnMut(Nanos) -> Nanos) {
-    for request in workload
+fn try_grow(
+    requests: &mut Vec<Request>,
+    more: usize,
+    other_bytes: usize,
+) -> Result<(), TryReserveError> {
+    requests.try_reserve(more)?;
+    // The other lists would abort if they could not grow, so see first that their room is there.
+    let bytes = requests.capacity().saturating_mul(other_bytes);
+    if bytes > LARGE_BYTES {
+        let mut trial = Vec::<u8>::new();
+        trial.try_reserve(bytes)?;
+        std::hint::black_box(trial);
+    }
+    Ok(())
+}
+
+/// The arrivals of the requests that are not follow-ups, in order.
+pub(crate) fn start_times(workload: &Workload) -> impl DoubleEndedIterator<Item = Nanos> {
+    let starts = workload
+        .requests
+        .iter()
+        .filter(|request| !request.follow_up);
+    starts.map(|request| request.arrival)
+}
+
+/// The requests that are not follow-ups, in order.
+pub(crate) fn starts_mut(workload: &mut Workload) -> impl Iterator<Item = &mut Request> {
+    workload
         .requests
         .iter_mut()
         .filter(|request| !request.follow_up)
-    {
+}
+
+/// The time from each start to the next.
+pub(crate) fn start_gaps(workload: &Workload) -> impl Iterator<Item = Nanos> {
+    let pairs = start_times(workload).zip(start_times(workload).skip(1));
+    pairs.map(|(earlier, later)| later - earlier)
+}
+
+/// Changes the arrival of every request that is not a follow-up.
+pub(crate) fn retime(workload: &mut Workload, change: impl Fn(Nanos) -> Nanos) {
+    for request in starts_mut(workload) {
         request.arrival = change(request.arrival);
     }
 }
 
-/// The latest start.
+/// The latest start, or zero if there is no request.
 pub(crate) fn last_start(workload: &Workload) -> Nanos {
-    let last = workload.requests.iter().rfind(|request| !request.follow_up);
-    last.map_or(Nanos::ZERO, |request| request.arrival)
+    start_times(workload).next_back().unwrap_or(Nanos::ZERO)
 }
 
 /// How many requests have an arrival time of their own.
 pub(crate) fn start_count(workload: &Workload) -> usize {
-    workload
-        .requests
-        .iter()
-        .filter(|request| !request.follow_up)
-        .count()
+    start_times(workload).count()
+}
+
+pub(crate) fn has_follow_ups(workload: &Workload) -> bool {
+    workload.requests.iter().any(|request| request.follow_up)
 }
 
 /// Moves the first start to time zero.
@@ -82,7 +111,8 @@ pub(crate) fn rewind(workload: &mut Workload) {
     retime(workload, |time| time - first);
 }
 
-fn session_count(workload: &Workload) -> u32 {
+/// Sessions are numbered from 1. A request of session 0 stands alone.
+pub(crate) fn session_count(workload: &Workload) -> u32 {
     workload
         .requests
         .iter()
@@ -93,18 +123,16 @@ fn session_count(workload: &Workload) -> u32 {
 
 /// Puts requests in order of start. Ties keep their order.
 pub(crate) fn sort(workload: &mut Workload) {
-    if workload.requests.iter().any(|request| request.follow_up) {
-        let mut starts = vec![Nanos::ZERO; session_count(workload) as usize + 1];
-        let with_start = |request: &Request| {
-            let start = &mut starts[request.session as usize];
-            *start = if request.follow_up {
-                *start
-            } else {
-                request.arrival
-            };
-            (*start, *request)
-        };
-        let mut keyed: Vec<_> = workload.requests.iter().map(with_start).collect();
+    if has_follow_ups(workload) {
+        let mut session_starts = vec![Nanos::ZERO; session_count(workload) as usize + 1];
+        let mut keyed = Vec::with_capacity(workload.requests.len());
+        for request in &workload.requests {
+            let start = &mut session_starts[request.session as usize];
+            if !request.follow_up {
+                *start = request.arrival;
+            }
+            keyed.push((*start, *request));
+        }
         keyed.sort_by_key(|&(start, _)| start);
         workload.requests = keyed.into_iter().map(|(_, request)| request).collect();
     } else if !workload
@@ -123,12 +151,7 @@ pub(crate) fn count_before(workload: &Workload, time: Nanos) -> usize {
 
 /// The time from one copy's first start to the next copy's: its span and one mean gap.
 pub(crate) fn period(workload: &Workload) -> Nanos {
-    let gaps = workload
-        .requests
-        .iter()
-        .skip(1)
-        .filter(|request| !request.follow_up)
-        .count();
+    let gaps = start_count(workload).saturating_sub(1);
     let span = last_start(workload);
     span + Nanos(span.0 / gaps.max(1) as u64)
 }
@@ -139,12 +162,14 @@ pub(crate) fn extract(requests: &[Request], corpus: &Corpus) -> Workload {
         requests: requests.to_vec(),
         ..Workload::default()
     };
+    // From the old segments and session numbers to the new.
     let mut moved = FxHashMap::from_iter([(SegmentId::ROOT, SegmentId::ROOT)]);
     let mut sessions = FxHashMap::from_iter([(0, 0)]);
     let mut missing = Vec::new();
     for request in &mut part.requests {
         let next = sessions.len() as u32;
         request.session = *sessions.entry(request.session).or_insert(next);
+        // A segment's parents must be copied before it.
         let segments = corpus.ancestors(request.transcript()).map(Text::segment);
         missing.extend(segments.take_while(|segment| !moved.contains_key(segment)));
         while let Some(segment) = missing.pop() {
@@ -166,32 +191,29 @@ pub(crate) fn resize(workload: Workload, count: usize) -> Result<Workload, Strin
     let mut whole = Workload::default();
     reserve(&mut whole, count)?;
     let rest = extract(&workload.requests[..count % length], &workload.corpus);
-    let copies = std::iter::repeat_n(&workload, count / length).chain([&rest]);
-    let (period, mut sessions) = (period(&workload), 0);
-    for (index, copy) in copies.enumerate() {
-        append(&mut whole, copy, period * index as u64, &mut sessions);
+    let period = period(&workload);
+    let whole_copies = (count / length) as u64;
+    let mut sessions = 0;
+    for copy in 0..whole_copies {
+        append(&mut whole, &workload, period * copy, &mut sessions);
     }
+    append(&mut whole, &rest, period * whole_copies, &mut sessions);
     Ok(whole)
 }
 
 /// Adds `part` to `whole`, `delay` later, with its own text. `sessions` counts those in `whole`.
 pub(crate) fn append(whole: &mut Workload, part: &Workload, delay: Nanos, sessions: &mut u32) {
     let moved = whole.corpus.graft(&part.corpus);
-    whole
-        .requests
-        .extend(part.requests.iter().map(|request| Request {
-            arrival: if request.follow_up {
-                request.arrival
-            } else {
-                request.arrival + delay
-            },
-            answer: moved(request.answer),
-            session: if request.session == 0 {
-                0
-            } else {
-                request.session + *sessions
-            },
-            ..*request
-        }));
+    whole.requests.reserve(part.requests.len());
+    for mut request in part.requests.iter().copied() {
+        request.answer = moved(request.answer);
+        if !request.follow_up {
+            request.arrival += delay;
+        }
+        if request.session != 0 {
+            request.session += *sessions;
+        }
+        whole.requests.push(request);
+    }
     *sessions += session_count(part);
 }

@@ -1,14 +1,9 @@
-//! A file as a stream of UTF-8, whether or not it is gzipped or starts with a byte-order mark.
+//! A window of text that moves through a file, so that no trace is in memory whole.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Take};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
-
-use crate::Error;
-use crate::limits::{FREE_INFLATION_BYTES, MAX_INFLATION};
+use crate::error::Error;
 
 /// How much is read at a time, and so how much of a file's start is there to recognise it by.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -31,26 +26,24 @@ pub(crate) struct Input {
     /// The line on which the unread text starts, counted from 1.
     pub(crate) line: u64,
     buffer: Vec<u8>,
+    /// Where the unread text starts in `buffer`.
     start: usize,
+    /// What is not yet in `buffer`, until the file has ended.
     rest: Option<Box<dyn Read>>,
 }
 
 impl Input {
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
-        let rest = Some(decode(path).map_err(|error| Error::file(path, error))?);
+        let file = dryserve_files::open(path).map_err(|error| Error::file(path, error))?;
         let mut input = Self {
             path: path.to_owned(),
             line: 1,
             buffer: Vec::new(),
             start: 0,
-            rest,
+            rest: Some(file),
         };
         input.read_more(CHUNK_BYTES, "")?;
-        let start = &input.buffer[..input.buffer.len().min(1024)];
-        let controls = start
-            .iter()
-            .filter(|b| b.is_ascii_control() && !b.is_ascii_whitespace());
-        if controls.count() * 20 > start.len() {
+        if looks_binary(&input.buffer) {
             let cure = "this is a binary file: save it as CSV or JSON in UTF-8, plain or gzipped";
             return Err(Error::file(path, cure));
         }
@@ -86,12 +79,12 @@ impl Input {
             return Ok(false);
         };
         let wanted = (3 * held).max(CHUNK_BYTES).min(limit - held);
-        let room = self
-            .buffer
-            .try_reserve_exact(wanted + 1)
-            .map_err(io::Error::from);
-        let read = room.and_then(|()| rest.take(wanted as u64).read_to_end(&mut self.buffer));
-        if read.map_err(|error| Error::file(&self.path, error))? < wanted {
+        let mut read_wanted = || -> io::Result<usize> {
+            self.buffer.try_reserve_exact(wanted + 1)?;
+            rest.take(wanted as u64).read_to_end(&mut self.buffer)
+        };
+        let count = read_wanted().map_err(|error| Error::file(&self.path, error))?;
+        if count < wanted {
             self.rest = None;
             self.buffer.push(b'\n');
         }
@@ -104,44 +97,11 @@ impl Input {
     }
 }
 
-fn decode(path: &Path) -> io::Result<Box<dyn Read>> {
-    let mut file = BufReader::new(File::open(path)?.take(u64::MAX));
-    let bytes: Box<dyn Read> = if file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
-        Box::new(Inflater {
-            gzip: MultiGzDecoder::new(file),
-            inflated: 0,
-        })
-    } else {
-        Box::new(file)
-    };
-    Ok(Box::new(
-        DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(bytes),
-    ))
-}
-
-/// A gzip stream that fails once it has inflated further than any real trace does.
-struct Inflater {
-    /// The `Take` counts the compressed bytes.
-    gzip: MultiGzDecoder<BufReader<Take<File>>>,
-    inflated: u64,
-}
-
-impl Read for Inflater {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.gzip.read(buffer).map_err(|error| {
-            io::Error::other(format!("the gzip data is truncated or damaged ({error})"))
-        })?;
-        self.inflated += count as u64;
-        let compressed = u64::MAX - self.gzip.get_ref().get_ref().limit();
-        if self.inflated > FREE_INFLATION_BYTES.max(compressed * MAX_INFLATION) {
-            return Err(io::Error::other(format!(
-                "the gzip data inflates past the limit of {MAX_INFLATION} times its size: if it \
-                 is genuine, unpack it first"
-            )));
-        }
-        Ok(count)
-    }
+/// Whether more than a twentieth of the first kilobyte is control characters.
+fn looks_binary(text: &[u8]) -> bool {
+    let start = &text[..text.len().min(1024)];
+    let controls = start
+        .iter()
+        .filter(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
+    controls.count() * 20 > start.len()
 }

@@ -13,8 +13,11 @@
 //! ```
 
 mod arrivals;
+mod built;
 mod case;
 mod class;
+mod csv_row;
+mod csv_table;
 mod edit;
 mod error;
 mod input;
@@ -25,21 +28,19 @@ mod number;
 mod options;
 mod part;
 mod pattern;
-mod record;
 pub mod strategies;
 mod sustained;
 mod synthetic;
-mod table;
 mod trace;
 
+pub use built::BuiltWorkload;
 pub use case::{Case, CaseRequest};
 pub use class::ClassSpec;
+pub use csv_table::{CsvHeader, CsvTable};
 pub use error::Error;
 pub use input::open_text;
-pub use load::Built;
 pub use number::TimeUnit;
 pub use options::{RampStrategy, WorkloadOptions};
 pub use part::{MIN_WINDOW_REQUESTS, TracePart};
 pub use sustained::Pace;
-pub use table::{Header, Table};
-pub use trace::{Spread, TraceFacts, is_trace, trace_format};
+pub use trace::{LengthStats, TraceFacts, is_trace, trace_format};

@@ -14,7 +14,3 @@ pub const MAX_JSON_BYTES: usize = 256 << 20;
 pub const MAX_HASH_IDS: usize = 1 << 23;
 /// The most classes in a mix.
 pub const MAX_CLASSES: usize = 1_000;
-/// How many times its own size a gzip file may inflate to, once past [`FREE_INFLATION_BYTES`].
-pub const MAX_INFLATION: u64 = 150;
-/// What any gzip file may inflate to.
-pub const FREE_INFLATION_BYTES: u64 = 16 << 20;

@@ -5,41 +5,23 @@ use std::path::Path;
 use dryserve_sim::{Nanos, Workload};
 
 use crate::arrivals;
+use crate::built::BuiltWorkload;
 use crate::error::require;
 use crate::limits::MAX_SPAN;
-use crate::pattern::{self, Warp};
+use crate::pattern::{self, TimeWarp};
 use crate::trace::{self, Trace};
 use crate::{Error, WorkloadOptions, edit, part, synthetic};
 
-/// A workload, with what a report should say about it.
-#[derive(Debug, Clone, Default)]
-pub struct Built {
-    /// The requests, in order of arrival; a follow-up comes after the turn that it waits for.
-    pub workload: Workload,
-    /// What the user should know, such as rows that were left out.
-    pub notes: Vec<String>,
-    /// The settings that made it, with defaults and what was found in the trace.
-    pub settings: Vec<(String, String)>,
-    /// Whether another seed gives other arrivals, lengths, prefixes or classes.
-    pub is_random: bool,
-    /// Whether any of it is a trace whose arrivals were not drawn, so that no seed changes them.
-    pub replays_trace: bool,
-    /// If it has traces, how many windows of a useful size `--trace-part` can cut from each.
-    pub trace_windows: Option<u32>,
-    /// The `max_tokens` that was assumed for a trace whose rows declare none. Of several, the largest.
-    pub assumed_max_tokens: Option<u32>,
-}
-
 /// One load before it is shaped: its options and, if they name one, its trace.
 #[derive(Clone)]
-pub(crate) struct Source {
+pub(crate) struct LoadSource {
     /// With the defaults of synthetic load, or with what the trace says of its client.
     pub(crate) options: WorkloadOptions,
     trace: Option<Trace>,
     seed: u64,
 }
 
-impl Source {
+impl LoadSource {
     /// Reads what `options` describe, leaving classes aside.
     pub(crate) fn read(options: &WorkloadOptions, seed: u64) -> Result<Self, Error> {
         let mut options = WorkloadOptions {
@@ -76,7 +58,7 @@ impl Source {
     }
 
     /// Makes its requests, and shapes them as its options say.
-    pub(crate) fn build(self) -> Result<Built, Error> {
+    pub(crate) fn build(self) -> Result<BuiltWorkload, Error> {
         let Self {
             mut options,
             trace,
@@ -99,13 +81,13 @@ impl Source {
         declare_limits(&mut built, &options);
         built.workload.max_concurrency = options.max_concurrency;
         built.workload.classes[0].timeout = options.client_timeout.map(Nanos::from_secs);
-        built.settings.splice(..0, options.settings());
+        built.settings = [options.settings(), built.settings].concat();
         Ok(built)
     }
 }
 
 /// The requests of a trace, cut or repeated.
-fn replay(trace: Trace, options: &WorkloadOptions) -> Result<Built, Error> {
+fn replay(trace: Trace, options: &WorkloadOptions) -> Result<BuiltWorkload, Error> {
     let path = trace.path;
     let Trace {
         mut workload,
@@ -113,7 +95,9 @@ fn replay(trace: Trace, options: &WorkloadOptions) -> Result<Built, Error> {
         ..
     } = trace;
     let mut settings = vec![("trace_format".to_owned(), trace.format.to_owned())];
-    if let (Some(tokens), None) = (trace.block_tokens, options.trace_block_size) {
+    if let Some(tokens) = trace.block_tokens
+        && options.trace_block_size.is_none()
+    {
         settings.push(("trace_block_size".to_owned(), tokens.to_string()));
     }
     if options.trace_start.is_some() || options.trace_end.is_some() {
@@ -124,9 +108,9 @@ fn replay(trace: Trace, options: &WorkloadOptions) -> Result<Built, Error> {
         workload = window(&workload, options)?;
     }
     if let Some(part) = options.trace_part {
-        workload = part.of(&workload)?;
+        workload = part.cut_from(&workload)?;
     }
-    let trace_windows = Some(part::most_windows(&workload));
+    let trace_windows = Some(part::max_windows(&workload));
     let length = workload.requests.len();
     let count = requested_count(options, Some(&workload))?;
     if count > length && options.repeat.is_none() {
@@ -154,13 +138,13 @@ fn replay(trace: Trace, options: &WorkloadOptions) -> Result<Built, Error> {
         }
     }
     let workload = edit::resize(workload, count).map_err(Error::Options)?;
-    Ok(Built {
+    Ok(BuiltWorkload {
         workload,
         notes,
         settings,
         trace_windows,
         assumed_max_tokens,
-        ..Built::default()
+        ..BuiltWorkload::default()
     })
 }
 
@@ -191,9 +175,9 @@ fn adopt_client(
     } else if !trace.timed && !has_rate {
         if let Some(rate) = client.request_rate {
             options.request_rate = Some(rate);
-            options.burstiness = options
-                .burstiness
-                .or(client.burstiness.filter(|_| rate.is_finite()));
+            if options.burstiness.is_none() && rate.is_finite() {
+                options.burstiness = client.burstiness;
+            }
             trace.notes.push(format!(
                 "{}: it has no start times, so arrivals are drawn at its --request-rate of {rate}",
                 path.display()
@@ -205,23 +189,29 @@ fn adopt_client(
             return Err(Error::file(path, cure));
         }
     }
-    if let (Some(open), None) = (client.max_concurrency, options.max_concurrency) {
-        // More traffic comes from more clients. The recorded limit would hold all of it back.
-        let scaled = (f64::from(open) * options.rate_scale.unwrap_or(1.0).max(1.0)).ceil() as u32;
-        options.max_concurrency = Some(scaled);
-        let effect = if scaled == open {
-            "applies".to_owned()
-        } else {
-            format!("grows with --rate-scale, to {scaled}")
-        };
-        trace.notes.push(format!(
-            "{}: its --max-concurrency of {open} {effect}",
-            path.display()
-        ));
+    if let Some(recorded) = client.max_concurrency
+        && options.max_concurrency.is_none()
+    {
+        let note = adopt_max_concurrency(recorded, options);
+        trace.notes.push(format!("{}: {note}", path.display()));
     }
     options.check()
 }
 
+/// Returns a note on the limit that now applies.
+fn adopt_max_concurrency(recorded: u32, options: &mut WorkloadOptions) -> String {
+    // More traffic comes from more clients. The recorded limit would hold all of it back.
+    let growth = options.rate_scale.unwrap_or(1.0).max(1.0);
+    let scaled = (f64::from(recorded) * growth).ceil() as u32;
+    options.max_concurrency = Some(scaled);
+    if scaled == recorded {
+        format!("its --max-concurrency of {recorded} applies")
+    } else {
+        format!("its --max-concurrency of {recorded} grows with --rate-scale, to {scaled}")
+    }
+}
+
+/// The requests between `--trace-start` and `--trace-end`, the first at time zero.
 fn window(workload: &Workload, options: &WorkloadOptions) -> Result<Workload, Error> {
     let before = |seconds| edit::count_before(workload, Nanos::from_secs(seconds));
     let first = options.trace_start.map_or(0, before);
@@ -243,7 +233,7 @@ fn requested_count(options: &WorkloadOptions, trace: Option<&Workload>) -> Resul
         let repeated = length.saturating_mul(options.repeat.unwrap_or(1) as usize);
         return Ok(options.num_prompts.map_or(repeated, |count| count as usize));
     };
-    let own_s = Warp::new(options).to_own(duration);
+    let own_s = TimeWarp::new(options).load_time_s(duration);
     let period = trace.map_or(Nanos::ZERO, edit::period);
     let count = match (options.request_rate, trace) {
         (Some(rate), _) if rate.is_finite() => (rate * own_s).round() as usize,
@@ -266,7 +256,7 @@ fn requested_count(options: &WorkloadOptions, trace: Option<&Workload>) -> Resul
 }
 
 /// Applies `--max-tokens` or `--ignore-eos`.
-fn declare_limits(built: &mut Built, options: &WorkloadOptions) {
+fn declare_limits(built: &mut BuiltWorkload, options: &WorkloadOptions) {
     let requests = &mut built.workload.requests;
     if options.ignore_eos || options.max_tokens.is_some() {
         for request in requests.iter_mut() {
@@ -274,9 +264,9 @@ fn declare_limits(built: &mut Built, options: &WorkloadOptions) {
         }
     }
     if options.ignore_eos {
-        requests
-            .iter_mut()
-            .for_each(|request| request.max_tokens = request.output_len);
+        for request in requests {
+            request.max_tokens = request.output_len;
+        }
     } else if let Some(limit) = options.max_tokens {
         let cut = requests
             .iter()
@@ -284,11 +274,12 @@ fn declare_limits(built: &mut Built, options: &WorkloadOptions) {
             .count();
         if cut > 0 {
             built.notes.push(format!(
-                "--max-tokens {limit} cuts {cut} of the answers short"
+                "--max-tokens {limit} cuts {cut} of the outputs short"
             ));
         }
         for request in requests {
-            (request.max_tokens, request.output_len) = (limit, request.output_len.min(limit));
+            request.max_tokens = limit;
+            request.output_len = request.output_len.min(limit);
         }
     }
 }

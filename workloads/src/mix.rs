@@ -6,41 +6,47 @@ use rand::RngCore;
 
 use crate::error::require;
 use crate::limits::MAX_CLASSES;
-use crate::load::Source;
-use crate::{Built, Error, TracePart, WorkloadOptions, edit, pattern};
+use crate::load::LoadSource;
+use crate::{BuiltWorkload, Error, TracePart, WorkloadOptions, edit, pattern};
 
 /// The loads of a mix.
-struct Sources {
+struct MixSources {
     /// What the flags describe, if any class takes a share of it.
-    common: Option<Source>,
+    common: Option<LoadSource>,
     /// For each class, its own load if it has one.
-    own: Vec<Option<Source>>,
+    own: Vec<Option<LoadSource>>,
+}
+
+/// A class that has no load of its own, and takes a part of the common one.
+struct ClassShare {
+    class: u16,
+    weight: f64,
 }
 
 impl WorkloadOptions {
     /// Reads or generates the requests. The same options and seed give the same workload.
-    pub fn build(&self, seed: u64) -> Result<Built, Error> {
+    pub fn build(&self, seed: u64) -> Result<BuiltWorkload, Error> {
         self.check()?;
         if self.class.is_empty() {
-            Source::read(self, seed)?.build()
+            LoadSource::read(self, seed)?.build()
         } else {
             self.build_mix(seed)
         }
     }
 
-    fn build_mix(&self, seed: u64) -> Result<Built, Error> {
+    fn build_mix(&self, seed: u64) -> Result<BuiltWorkload, Error> {
         let classes = self.classes()?;
         let mut sources = self.read_sources(seed)?;
         Self::share_period(&mut sources)?;
         let mut whole = match sources.common {
             Some(source) => source.build()?,
-            None => Built::default(),
+            None => BuiltWorkload::default(),
         };
         let shares = self.shares();
-        deal(&mut whole.workload, &shares, seed);
+        draw_classes(&mut whole.workload, &shares, seed);
         whole.is_random |= shares.len() > 1;
-        if let [(only, _)] = shares[..]
-            && let spec = &self.class[usize::from(only)]
+        if let [only] = &shares[..]
+            && let spec = &self.class[usize::from(only.class)]
             && spec.share.is_some()
         {
             whole.notes.push(format!(
@@ -48,13 +54,7 @@ impl WorkloadOptions {
                 spec.class.name
             ));
         }
-        let mut sessions = whole
-            .workload
-            .requests
-            .iter()
-            .map(|r| r.session)
-            .max()
-            .unwrap_or(0);
+        let mut sessions = edit::session_count(&whole.workload);
         for (index, (spec, source)) in self.class.iter().zip(sources.own).enumerate() {
             let name = &spec.class.name;
             whole
@@ -66,10 +66,9 @@ impl WorkloadOptions {
                 self.max_concurrency.is_some() || part.workload.max_concurrency.is_none(),
                 "class `{name}` was recorded in a closed loop: give the mix a --max-concurrency"
             );
-            part.workload
-                .requests
-                .iter_mut()
-                .for_each(|request| request.class = index as u16);
+            for request in &mut part.workload.requests {
+                request.class = index as u16;
+            }
             edit::reserve(&mut whole.workload, part.workload.requests.len())
                 .map_err(Error::Options)?;
             edit::append(
@@ -78,23 +77,7 @@ impl WorkloadOptions {
                 Nanos::ZERO,
                 &mut sessions,
             );
-            whole.is_random |= part.is_random;
-            whole.assumed_max_tokens = whole.assumed_max_tokens.max(part.assumed_max_tokens);
-            whole.replays_trace |= part.replays_trace;
-            whole.trace_windows = whole
-                .trace_windows
-                .into_iter()
-                .chain(part.trace_windows)
-                .min();
-            whole.notes.extend(
-                part.notes
-                    .iter()
-                    .map(|note| format!("class `{name}`: {note}")),
-            );
-            let settings = part.settings.into_iter();
-            whole
-                .settings
-                .extend(settings.map(|(key, value)| (format!("{name}.{key}"), value)));
+            add_class_facts(&mut whole, name, part);
         }
         edit::sort(&mut whole.workload);
         whole.workload.classes = classes;
@@ -117,13 +100,13 @@ impl WorkloadOptions {
                 "two classes are named `{name}`"
             );
             let tenant = spec.tenant.as_ref().unwrap_or(name);
-            let number = tenants
-                .iter()
-                .position(|&known| known == tenant)
-                .unwrap_or(tenants.len());
-            if number == tenants.len() {
-                tenants.push(tenant);
-            }
+            let number = match tenants.iter().position(|&known| known == tenant) {
+                Some(number) => number,
+                None => {
+                    tenants.push(tenant);
+                    tenants.len() - 1
+                }
+            };
             let timeout = spec
                 .class
                 .timeout
@@ -137,20 +120,21 @@ impl WorkloadOptions {
         Ok(classes)
     }
 
-    /// The index and the weight of each class that has no load of its own.
-    fn shares(&self) -> Vec<(u16, f64)> {
-        let sharing = self
-            .class
-            .iter()
-            .enumerate()
-            .filter(|(_, spec)| spec.load.is_none());
-        sharing
-            .map(|(index, spec)| (index as u16, spec.share.unwrap_or(1.0)))
-            .collect()
+    fn shares(&self) -> Vec<ClassShare> {
+        let mut shares = Vec::new();
+        for (index, spec) in self.class.iter().enumerate() {
+            if spec.load.is_none() {
+                shares.push(ClassShare {
+                    class: index as u16,
+                    weight: spec.share.unwrap_or(1.0),
+                });
+            }
+        }
+        shares
     }
 
-    fn read_sources(&self, seed: u64) -> Result<Sources, Error> {
-        let mut sources = Sources {
+    fn read_sources(&self, seed: u64) -> Result<MixSources, Error> {
+        let mut sources = MixSources {
             common: None,
             own: Vec::new(),
         };
@@ -170,7 +154,7 @@ impl WorkloadOptions {
                 return Err(Error::Options(cure));
             }
         } else {
-            sources.common = Some(Source::read(self, seed)?);
+            sources.common = Some(LoadSource::read(self, seed)?);
         }
         for spec in &self.class {
             let Some(options) = &spec.load else {
@@ -178,9 +162,11 @@ impl WorkloadOptions {
                 continue;
             };
             let name = &spec.class.name;
-            let options = self.handed_down_to(options);
+            let options = self.with_mix_flags(options);
             let seed = stream(seed, &format!("class {name}")).next_u64();
-            let source = options.check().and_then(|()| Source::read(&options, seed));
+            let source = options
+                .check()
+                .and_then(|()| LoadSource::read(&options, seed));
             sources
                 .own
                 .push(Some(source.map_err(|error| in_class(name, error))?));
@@ -199,28 +185,27 @@ impl WorkloadOptions {
             all(|own| own.num_prompts.is_some() || own.repeat.is_some() || own.duration.is_some());
         let has_limit = all(|own| own.max_tokens.is_some() || own.ignore_eos);
         let has_pattern = all(|own| !own.rate_pattern.is_empty());
-        let flags = [
-            ("--duration", self.duration.is_some() && has_length),
-            ("--max-tokens", self.max_tokens.is_some() && has_limit),
-            ("--ignore-eos", self.ignore_eos && has_limit),
-            (
-                "--rate-pattern",
-                !self.rate_pattern.is_empty() && has_pattern,
-            ),
-        ];
-        flags
-            .into_iter()
-            .find_map(|(flag, is_replaced)| is_replaced.then_some(flag))
+        if self.duration.is_some() && has_length {
+            Some("--duration")
+        } else if self.max_tokens.is_some() && has_limit {
+            Some("--max-tokens")
+        } else if self.ignore_eos && has_limit {
+            Some("--ignore-eos")
+        } else if !self.rate_pattern.is_empty() && has_pattern {
+            Some("--rate-pattern")
+        } else {
+            None
+        }
     }
 
     /// Makes patterns with no period span the longest load, so that the classes peak together.
-    fn share_period(sources: &mut Sources) -> Result<(), Error> {
-        let mut all: Vec<&mut Source> = sources
+    fn share_period(sources: &mut MixSources) -> Result<(), Error> {
+        let mut all: Vec<&mut LoadSource> = sources
             .common
             .iter_mut()
             .chain(sources.own.iter_mut().flatten())
             .collect();
-        let needs_period = |source: &&mut Source| {
+        let needs_period = |source: &&mut LoadSource| {
             !source.options.rate_pattern.is_empty() && source.options.rate_period.is_none()
         };
         if all.len() < 2 || !all.iter().any(needs_period) {
@@ -237,28 +222,45 @@ impl WorkloadOptions {
     }
 
     /// A class's own load, with the flags that apply to the whole mix.
-    fn handed_down_to(&self, own: &Self) -> Self {
+    fn with_mix_flags(&self, own: &Self) -> Self {
         let mut own = own.clone();
         if own.num_prompts.is_none() && own.repeat.is_none() {
             own.duration = own.duration.or(self.duration);
         }
         if own.max_tokens.is_none() && !own.ignore_eos {
-            (own.max_tokens, own.ignore_eos) = (self.max_tokens, self.ignore_eos);
+            own.max_tokens = self.max_tokens;
+            own.ignore_eos = self.ignore_eos;
         }
         if own.rate_pattern.is_empty() {
             own.rate_pattern = self.rate_pattern.clone();
         }
         own.rate_period = own.rate_period.or(self.rate_period);
-        if let (Some(_), Some(outer)) = (&own.trace, self.trace_part) {
+        if own.trace.is_some()
+            && let Some(outer) = self.trace_part
+        {
             own.trace_part = Some(own.trace_part.unwrap_or(TracePart::WHOLE).narrowed(outer));
         }
-        own.rate_scale = own
-            .rate_scale
-            .into_iter()
-            .chain(self.rate_scale)
-            .reduce(|a, b| a * b);
+        if let Some(scale) = self.rate_scale {
+            own.rate_scale = Some(own.rate_scale.unwrap_or(1.0) * scale);
+        }
         own.max_concurrency = self.max_concurrency;
         own
+    }
+}
+
+/// Adds to `whole` all that is known of the load of class `name`, but for its requests.
+fn add_class_facts(whole: &mut BuiltWorkload, name: &str, part: BuiltWorkload) {
+    whole.is_random |= part.is_random;
+    whole.replays_trace |= part.replays_trace;
+    whole.assumed_max_tokens = whole.assumed_max_tokens.max(part.assumed_max_tokens);
+    if let Some(windows) = part.trace_windows {
+        whole.trace_windows = Some(windows.min(whole.trace_windows.unwrap_or(u32::MAX)));
+    }
+    for note in part.notes {
+        whole.notes.push(format!("class `{name}`: {note}"));
+    }
+    for (key, value) in part.settings {
+        whole.settings.push((format!("{name}.{key}"), value));
     }
 }
 
@@ -271,8 +273,8 @@ fn in_class(name: &str, error: Error) -> Error {
 }
 
 /// Draws each request's class in proportion to `shares`. A session stays in one class.
-fn deal(workload: &mut Workload, shares: &[(u16, f64)], seed: u64) {
-    let total: f64 = shares.iter().map(|(_, share)| share).sum();
+fn draw_classes(workload: &mut Workload, shares: &[ClassShare], seed: u64) {
+    let total: f64 = shares.iter().map(|share| share.weight).sum();
     let mut rng = stream(seed, "classes");
     let salt = rng.next_u64();
     for request in &mut workload.requests {
@@ -281,10 +283,13 @@ fn deal(workload: &mut Workload, shares: &[(u16, f64)], seed: u64) {
             session => mix(salt, session.into()),
         };
         let mut left = bits as f64 / u64::MAX as f64 * total;
-        let drawn = shares.iter().find(|(_, share)| {
-            left -= share;
-            left < 0.0
-        });
-        request.class = drawn.unwrap_or(&shares[0]).0;
+        request.class = shares[0].class;
+        for share in shares {
+            left -= share.weight;
+            if left < 0.0 {
+                request.class = share.class;
+                break;
+            }
+        }
     }
 }

@@ -11,6 +11,7 @@ use crate::error::quote;
 /// The unit of a time in a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+// Each discriminant is the power of ten that turns the unit into nanoseconds.
 pub enum TimeUnit {
     /// Seconds.
     #[serde(alias = "seconds")]
@@ -39,16 +40,14 @@ impl TimeUnit {
 /// The value of the 1 to 19 digits that `text` starts with, and what follows them.
 #[inline]
 pub(crate) fn leading_digits(text: &[u8]) -> Option<(u64, &[u8])> {
-    let (mut value, mut rest) = (0u64, text);
+    let mut value = 0u64;
+    let mut rest = text;
     while let [digit @ b'0'..=b'9', after @ ..] = rest {
-        (value, rest) = (
-            value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0')),
-            after,
-        );
+        value = value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0'));
+        rest = after;
     }
-    (1..=19)
-        .contains(&(text.len() - rest.len()))
-        .then_some((value, rest))
+    let count = text.len() - rest.len();
+    (1..=19).contains(&count).then_some((value, rest))
 }
 
 /// The value of up to 19 digits, and of nothing else.
@@ -77,65 +76,75 @@ pub(crate) fn leading_decimal(text: &[u8], marks: &[u8], shift: usize) -> Option
     ];
     let (whole, rest) = leading_digits(text)?;
     let value = whole.checked_mul(POWERS[shift])?;
-    let Some((_, rest)) = rest
-        .split_first()
-        .filter(|(mark, _)| marks.iter().any(|m| m == *mark))
-    else {
-        return Some((value, text.len() - rest.len()));
+    let rest = match rest {
+        [first, after @ ..] if marks.iter().any(|mark| mark == first) => after,
+        _ => return Some((value, text.len() - rest.len())),
     };
     let (kept, dropped) = rest.split_at(shift.min(rest.len()));
     let (fraction, unused) = leading_digits(kept).unwrap_or((0, kept));
     let places = kept.len() - unused.len();
-    let more = if unused.is_empty() {
+    let dropped_digits = if unused.is_empty() {
         dropped.iter().take_while(|b| b.is_ascii_digit()).count()
     } else {
         0
     };
-    let round_up = more > 0 && dropped[0] >= b'5';
+    let round_up = dropped_digits > 0 && dropped[0] >= b'5';
     let value = value.checked_add(fraction * POWERS[shift - places] + u64::from(round_up))?;
-    Some((value, text.len() - rest.len() + places + more))
+    Some((value, text.len() - rest.len() + places + dropped_digits))
 }
 
 /// Any plain decimal number times 10 to the `shift`, rounded, and whether that lost nothing.
 ///
 /// Epoch nanoseconds and 64-bit hashes do not survive an `f64`.
 pub(crate) fn scaled(text: &[u8], shift: i32) -> Option<(u64, bool)> {
-    let (mut value, mut shift, mut fraction, mut any) = (0u128, i64::from(shift), false, false);
+    // The number is `value` times 10 to the `exponent`.
+    let mut value = 0u128;
+    let mut exponent = i64::from(shift);
+    let mut in_fraction = false;
+    let mut has_digits = false;
     for (index, &byte) in text.iter().enumerate() {
         match byte {
             b'0'..=b'9' if value < 10u128.pow(30) => {
-                (value, any) = (value * 10 + u128::from(byte - b'0'), true);
-                shift -= i64::from(fraction);
+                value = value * 10 + u128::from(byte - b'0');
+                has_digits = true;
+                exponent -= i64::from(in_fraction);
             }
-            b'0'..=b'9' => shift += i64::from(!fraction),
-            b'.' if !fraction => fraction = true,
+            // Further digits are too small to matter.
+            b'0'..=b'9' => exponent += i64::from(!in_fraction),
+            b'.' if !in_fraction => in_fraction = true,
             b'+' if index == 0 => {}
             b'e' | b'E' => {
-                shift += i64::from(
-                    str::from_utf8(&text[index + 1..])
-                        .ok()?
-                        .parse::<i16>()
-                        .ok()?,
-                );
+                let written = str::from_utf8(&text[index + 1..]).ok()?;
+                exponent += i64::from(written.parse::<i16>().ok()?);
                 break;
             }
             _ => return None,
         }
     }
-    let power = 10u128.pow(shift.unsigned_abs().min(38) as u32);
-    let (value, exact) = match shift {
-        0.. => (value.checked_mul(power)?, true),
-        _ => ((value + power / 2) / power, value % power == 0),
+    if !has_digits {
+        return None;
+    }
+    let power = 10u128.pow(exponent.unsigned_abs().min(38) as u32);
+    let rounded = if exponent >= 0 {
+        value.checked_mul(power)?
+    } else {
+        (value + power / 2) / power
     };
-    Some((value.try_into().ok()?, exact)).filter(|_| any)
+    let is_exact = exponent >= 0 || value % power == 0;
+    Some((rounded.try_into().ok()?, is_exact))
 }
 
 /// Which of `.` and `,` is a file's decimal mark. The other one, and spaces, group thousands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Notation(pub(crate) Option<char>);
+pub(crate) struct Notation {
+    /// `None` if the file does not show which.
+    pub(crate) decimal_mark: Option<char>,
+}
 
 impl Notation {
-    pub(crate) const POINT: Self = Self(Some('.'));
+    pub(crate) const POINT: Self = Self {
+        decimal_mark: Some('.'),
+    };
 
     /// The only decimal mark under which `cell` is a number, if there is just one.
     pub(crate) fn shown_by(cell: &str) -> Option<char> {
@@ -153,14 +162,18 @@ impl Notation {
             return Ok(cell.into());
         }
         let text = String::from_utf8_lossy(cell);
-        let reading = |mark| respell(&text, mark).filter(|_| self.0.is_none_or(|own| own == mark));
+        let reading =
+            |mark| respell(&text, mark).filter(|_| self.decimal_mark.is_none_or(|own| own == mark));
         match (reading('.'), reading(',')) {
             (Some(a), Some(b)) if a != b && !whole => Err(format!(
                 "{} is ambiguous, as its mark may start decimals or group thousands: save the \
                  file with decimal points, commas between columns and no grouping",
                 quote(cell)
             )),
-            (Some(a), Some(b)) => Ok(if a.contains('.') { b } else { a }.into_bytes().into()),
+            (Some(a), Some(b)) => {
+                let without_fraction = if a.contains('.') { b } else { a };
+                Ok(without_fraction.into_bytes().into())
+            }
             (Some(only), None) | (None, Some(only)) => Ok(only.into_bytes().into()),
             (None, None) => Err(format!("{} is not a number", quote(cell))),
         }
@@ -229,9 +242,8 @@ fn respell(text: &str, mark: char) -> Option<String> {
         && groups[1..].iter().all(|group| group.len() == 3);
     let point = if fraction.is_empty() { "" } else { "." };
     let plain = format!("{sign}{}{point}{fraction}{exponent}", groups.concat());
-    let numeric = groups
-        .iter()
-        .chain([&fraction])
-        .all(|s| s.bytes().all(|b| b.is_ascii_digit()));
-    ((groups.len() == 1 || grouped) && numeric && plain.parse::<f64>().is_ok()).then_some(plain)
+    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let is_numeric = groups.iter().all(|group| is_digits(group)) && is_digits(fraction);
+    let is_valid = (groups.len() == 1 || grouped) && is_numeric && plain.parse::<f64>().is_ok();
+    is_valid.then_some(plain)
 }

@@ -42,7 +42,7 @@ impl TracePart {
     }
 
     /// Its requests of a sorted workload, the first at time zero.
-    pub(crate) fn of(self, workload: &Workload) -> Result<Workload, Error> {
+    pub(crate) fn cut_from(self, workload: &Workload) -> Result<Workload, Error> {
         let starts = edit::start_count(workload) as u64;
         require!(
             starts >= self.count.into(),
@@ -72,7 +72,7 @@ impl TracePart {
 }
 
 /// How many windows of a useful size `workload` can be cut into.
-pub(crate) fn most_windows(workload: &Workload) -> u32 {
+pub(crate) fn max_windows(workload: &Workload) -> u32 {
     edit::start_count(workload).min(workload.requests.len() / MIN_WINDOW_REQUESTS) as u32
 }
 

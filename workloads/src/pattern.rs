@@ -1,10 +1,10 @@
-//! `--rate-scale` and `--rate-pattern`, which both bend a load's clock.
+//! `--rate-scale` and `--rate-pattern`, which both move arrivals in time.
 
 use dryserve_sim::Nanos;
 
 use crate::edit::{last_start, retime};
 use crate::error::require;
-use crate::{Built, Error, WorkloadOptions};
+use crate::{BuiltWorkload, Error, WorkloadOptions};
 
 const DAY_S: f64 = 86_400.0;
 /// A mean rate within this share of the one that was asked for needs no note.
@@ -18,7 +18,7 @@ pub(crate) fn fit_period(options: &mut WorkloadOptions, span_s: f64) {
 }
 
 /// Moves the arrivals as both flags say. The period that it used goes into `options`.
-pub(crate) fn apply(built: &mut Built, options: &mut WorkloadOptions) -> Result<(), Error> {
+pub(crate) fn apply(built: &mut BuiltWorkload, options: &mut WorkloadOptions) -> Result<(), Error> {
     if options.rate_scale.is_none() && options.rate_pattern.is_empty() {
         return Ok(());
     }
@@ -30,16 +30,16 @@ pub(crate) fn apply(built: &mut Built, options: &mut WorkloadOptions) -> Result<
     );
     let flat_span_s = own_span_s / options.rate_scale.unwrap_or(1.0);
     fit_period(options, flat_span_s);
-    let warp = Warp::new(options);
+    let warp = TimeWarp::new(options);
     retime(&mut built.workload, |time| {
-        Nanos::from_secs(warp.to_run(time.as_secs()))
+        Nanos::from_secs(warp.run_time_s(time.as_secs()))
     });
 
     let run_s = options
         .duration
         .unwrap_or(last_start(&built.workload).as_secs());
     let is_one_period = options.duration.is_none() && flat_span_s == warp.period_s;
-    let share_of_rate = warp.to_own(run_s) / warp.scale / run_s;
+    let share_of_rate = warp.load_time_s(run_s) / warp.scale / run_s;
     if !is_one_period && (share_of_rate - 1.0).abs() > RATE_TOLERANCE {
         let mean_rate = built.workload.requests.len() as f64 / run_s;
         built.notes.push(format!(
@@ -53,14 +53,14 @@ pub(crate) fn apply(built: &mut Built, options: &mut WorkloadOptions) -> Result<
 }
 
 /// The map between a load's own clock and the run's, under `--rate-scale` and `--rate-pattern`.
-pub(crate) struct Warp {
+pub(crate) struct TimeWarp {
     scale: f64,
     period_s: f64,
     /// The share of a period's load that is sent before each of its parts, and a final 1.
-    sent: Vec<f64>,
+    sent_before: Vec<f64>,
 }
 
-impl Warp {
+impl TimeWarp {
     pub(crate) fn new(options: &WorkloadOptions) -> Self {
         let weights = if options.rate_pattern.is_empty() {
             &[1.0]
@@ -68,37 +68,40 @@ impl Warp {
             &options.rate_pattern[..]
         };
         let mut sums = vec![0.0];
+        let mut total = 0.0;
         for weight in weights {
-            sums.push(sums[sums.len() - 1] + weight);
+            total += weight;
+            sums.push(total);
         }
         Self {
             scale: options.rate_scale.unwrap_or(1.0),
             period_s: options.rate_period.unwrap_or(DAY_S),
-            sent: sums.iter().map(|sum| sum / sums[weights.len()]).collect(),
+            sent_before: sums.iter().map(|sum| sum / total).collect(),
         }
     }
 
     fn parts(&self) -> f64 {
-        (self.sent.len() - 1) as f64
+        (self.sent_before.len() - 1) as f64
     }
 
     /// When in the run the load reaches its own time `own_s`.
-    fn to_run(&self, own_s: f64) -> f64 {
+    fn run_time_s(&self, own_s: f64) -> f64 {
         let periods = own_s / self.scale / self.period_s;
         // The end of a period's load belongs to that period, even if a lull follows it.
         let whole = (periods.ceil() - 1.0).max(0.0);
         let share = (periods - whole).clamp(f64::MIN_POSITIVE, 1.0);
-        let part = self.sent.partition_point(|&sent| sent < share) - 1;
-        let within = (share - self.sent[part]) / (self.sent[part + 1] - self.sent[part]);
+        let part = self.sent_before.partition_point(|&sent| sent < share) - 1;
+        let within = (share - self.sent_before[part])
+            / (self.sent_before[part + 1] - self.sent_before[part]);
         (whole + (part as f64 + within) / self.parts()) * self.period_s
     }
 
     /// How much of its own time the load has played by `run_s` in the run.
-    pub(crate) fn to_own(&self, run_s: f64) -> f64 {
+    pub(crate) fn load_time_s(&self, run_s: f64) -> f64 {
         let periods = run_s / self.period_s;
         let parts = periods.fract() * self.parts();
-        let part = (parts as usize).min(self.sent.len() - 2);
-        let within = (parts - part as f64) * (self.sent[part + 1] - self.sent[part]);
-        (periods.floor() + self.sent[part] + within) * self.period_s * self.scale
+        let part = (parts as usize).min(self.sent_before.len() - 2);
+        let within = (parts - part as f64) * (self.sent_before[part + 1] - self.sent_before[part]);
+        (periods.floor() + self.sent_before[part] + within) * self.period_s * self.scale
     }
 }

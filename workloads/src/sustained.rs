@@ -3,6 +3,7 @@
 //! A request rate describes traffic that goes on. A short sample of it ends before batches and
 //! queues have filled, so a fleet can ride it out at a rate that it could never keep up.
 
+use dryserve_sim::quantile::{RankRule, select_by};
 use dryserve_sim::{Nanos, Request, Workload};
 use rustc_hash::FxHashMap;
 
@@ -46,7 +47,7 @@ impl Pace {
 }
 
 /// The requests that come from one set of flags: the common load, or a class's own.
-struct Source<'a> {
+struct LoadPart<'a> {
     options: &'a WorkloadOptions,
     /// The class, if this is its own load.
     class: Option<usize>,
@@ -56,7 +57,7 @@ struct Source<'a> {
     span_s: f64,
 }
 
-impl Source<'_> {
+impl LoadPart<'_> {
     fn is_paced(&self) -> bool {
         self.span_s > 0.0
     }
@@ -79,23 +80,23 @@ impl WorkloadOptions {
     /// The pace of `workload`, which these options built. It is `None` if the requests are sent
     /// all at once or in a closed loop.
     pub fn pace(&self, workload: &Workload) -> Option<Pace> {
-        let mut sources = self.sources(workload);
-        sources.retain(Source::is_paced);
-        if sources.is_empty() {
+        let mut parts = self.parts(workload);
+        parts.retain(LoadPart::is_paced);
+        if parts.is_empty() {
             return None;
         }
         let lifetime_s = lifetime_s(workload);
-        let has_ramp = sources.iter().any(|source| source.options.is_ramp());
-        let is_sustained = sources.iter().any(|source| source.is_sustained(lifetime_s));
+        let has_ramp = parts.iter().any(|part| part.options.is_ramp());
+        let is_sustained = parts.iter().any(|part| part.is_sustained(lifetime_s));
+        let mut rate = 0.0;
+        let mut span_s: f64 = 0.0;
+        for part in &parts {
+            rate += part.requests as f64 / part.span_s;
+            span_s = span_s.max(part.span_s);
+        }
         Some(Pace {
-            rate: sources
-                .iter()
-                .map(|source| source.requests as f64 / source.span_s)
-                .sum(),
-            span_s: sources
-                .iter()
-                .map(|source| source.span_s)
-                .fold(0.0, f64::max),
+            rate,
+            span_s,
             lifetime_s,
             is_sustained: is_sustained && !has_ramp,
         })
@@ -103,18 +104,14 @@ impl WorkloadOptions {
 
     /// Whether any paced part of `workload` has only the default number of synthetic requests.
     pub fn has_default_length(&self, workload: &Workload) -> bool {
-        let sources = self.sources(workload);
-        sources
-            .iter()
-            .any(|source| self.is_of_default_length(source))
+        let parts = self.parts(workload);
+        parts.iter().any(|part| self.is_of_default_length(part))
     }
 
     /// Whether that is so for every part of it, so that one `--duration` can set them all.
     pub fn has_only_default_lengths(&self, workload: &Workload) -> bool {
-        let sources = self.sources(workload);
-        sources
-            .iter()
-            .all(|source| self.is_of_default_length(source))
+        let parts = self.parts(workload);
+        parts.iter().all(|part| self.is_of_default_length(part))
     }
 
     /// `workload`, which these options built, with every paced part lasting at least `seconds` and
@@ -127,24 +124,19 @@ impl WorkloadOptions {
         seed: u64,
         seconds: f64,
     ) -> Result<Option<Workload>, Error> {
-        let sources = self.sources(workload);
-        let seconds = sources
-            .iter()
-            .map(|source| source.span_s)
-            .fold(seconds, f64::max);
-        let is_short = |source: &Source<'_>| {
-            source.is_paced() && !source.options.is_ramp() && source.span_s < LONG_ENOUGH * seconds
+        let parts = self.parts(workload);
+        let seconds = parts.iter().map(|part| part.span_s).fold(seconds, f64::max);
+        let is_short = |part: &LoadPart<'_>| {
+            part.is_paced() && !part.options.is_ramp() && part.span_s < LONG_ENOUGH * seconds
         };
-        if !sources.iter().any(is_short) {
+        if !parts.iter().any(is_short) {
             return Ok(None);
         }
-        let can_redraw = |source: &Source<'_>| {
-            source.is_synthetic()
-                && !source.options.is_ramp()
-                && source.options.rate_pattern.is_empty()
+        let can_redraw = |part: &LoadPart<'_>| {
+            part.is_synthetic() && !part.options.is_ramp() && part.options.rate_pattern.is_empty()
         };
-        if self.rate_pattern.is_empty() && sources.iter().all(can_redraw) {
-            return Ok(Some(self.redrawn(&sources, seconds).build(seed)?.workload));
+        if self.rate_pattern.is_empty() && parts.iter().all(can_redraw) {
+            return Ok(Some(self.redrawn(&parts, seconds).build(seed)?.workload));
         }
         let mut whole = Workload {
             classes: workload.classes.clone(),
@@ -152,12 +144,12 @@ impl WorkloadOptions {
             ..Workload::default()
         };
         let mut sessions = 0;
-        for source in &sources {
-            let part = self.requests_of(source, workload);
-            if is_short(source) {
-                append_repeated(&mut whole, &part, seconds, &mut sessions)?;
+        for part in &parts {
+            let requests = self.requests_of(part, workload);
+            if is_short(part) {
+                append_repeated(&mut whole, &requests, seconds, &mut sessions)?;
             } else {
-                edit::append(&mut whole, &part, Nanos::ZERO, &mut sessions);
+                edit::append(&mut whole, &requests, Nanos::ZERO, &mut sessions);
             }
         }
         edit::sort(&mut whole);
@@ -166,12 +158,12 @@ impl WorkloadOptions {
 
     /// The first `count` paced requests of `workload`, with nothing to wait for but the server.
     pub fn backlog(&self, workload: &Workload, count: usize) -> Workload {
-        let sources = self.sources(workload);
+        let parts = self.parts(workload);
         let is_paced = |request: &&Request| {
             let class = self.own_load_of(request);
-            sources
+            parts
                 .iter()
-                .any(|source| source.class == class && source.is_paced())
+                .any(|part| part.class == class && part.is_paced())
         };
         let requests: Vec<Request> = workload
             .requests
@@ -202,9 +194,9 @@ impl WorkloadOptions {
         self.class.get(class)?.load.as_ref().map(|_| class)
     }
 
-    /// The sources that have any requests in `workload`.
-    fn sources(&self, workload: &Workload) -> Vec<Source<'_>> {
-        let empty = |options, class| Source {
+    /// The parts that have any requests in `workload`.
+    fn parts(&self, workload: &Workload) -> Vec<LoadPart<'_>> {
+        let empty = |options, class| LoadPart {
             options,
             class,
             requests: 0,
@@ -212,50 +204,50 @@ impl WorkloadOptions {
             span_s: 0.0,
         };
         // The common load comes first, and then a place for each class.
-        let mut sources = vec![empty(self, None)];
+        let mut parts = vec![empty(self, None)];
         for (class, spec) in self.class.iter().enumerate() {
-            sources.push(empty(spec.load.as_deref().unwrap_or(self), Some(class)));
+            parts.push(empty(spec.load.as_deref().unwrap_or(self), Some(class)));
         }
         for request in &workload.requests {
-            let source = &mut sources[self.own_load_of(request).map_or(0, |class| class + 1)];
-            source.requests += 1;
+            let part = &mut parts[self.own_load_of(request).map_or(0, |class| class + 1)];
+            part.requests += 1;
             if !request.follow_up {
-                source.starts += 1;
-                source.span_s = source.span_s.max(request.arrival.as_secs());
+                part.starts += 1;
+                part.span_s = part.span_s.max(request.arrival.as_secs());
             }
         }
-        sources.retain(|source| source.requests > 0);
-        sources
+        parts.retain(|part| part.requests > 0);
+        parts
     }
 
-    fn is_of_default_length(&self, source: &Source<'_>) -> bool {
-        let own = source.options;
+    fn is_of_default_length(&self, part: &LoadPart<'_>) -> bool {
+        let own = part.options;
         let has_length = own.num_prompts.is_some() || own.duration.or(self.duration).is_some();
-        source.is_paced() && source.is_synthetic() && !own.is_ramp() && !has_length
+        part.is_paced() && part.is_synthetic() && !own.is_ramp() && !has_length
     }
 
-    /// These options with each paced source lasting `seconds`.
-    fn redrawn(&self, sources: &[Source<'_>], seconds: f64) -> Self {
+    /// These options with each paced part lasting `seconds`.
+    fn redrawn(&self, parts: &[LoadPart<'_>], seconds: f64) -> Self {
         let mut options = self.clone();
-        for source in sources {
-            let own = match source.class {
+        for part in parts {
+            let own = match part.class {
                 Some(class) => options.class[class].load.as_deref_mut(),
                 None => Some(&mut options),
             };
             let Some(own) = own else { continue };
-            if source.is_paced() {
+            if part.is_paced() {
                 own.num_prompts = None;
                 own.duration = Some(seconds);
             } else {
                 // With a count of its own, a class does not take the common load's duration.
-                own.num_prompts = Some(source.requests as u32);
+                own.num_prompts = Some(part.requests as u32);
             }
         }
         options
     }
 
-    fn requests_of(&self, source: &Source<'_>, workload: &Workload) -> Workload {
-        let is_own = |request: &&Request| self.own_load_of(request) == source.class;
+    fn requests_of(&self, part: &LoadPart<'_>, workload: &Workload) -> Workload {
+        let is_own = |request: &&Request| self.own_load_of(request) == part.class;
         let requests: Vec<Request> = workload.requests.iter().filter(is_own).copied().collect();
         edit::extract(&requests, &workload.corpus)
     }
@@ -292,19 +284,16 @@ fn lifetime_s(workload: &Workload) -> f64 {
     let mut open_chains: FxHashMap<u32, usize> = FxHashMap::default();
     for request in &workload.requests {
         let output_s = f64::from(request.output_len) * NOMINAL_TPOT_S;
-        match open_chains
-            .get(&request.session)
-            .filter(|_| request.follow_up)
+        if request.follow_up
+            && let Some(&chain) = open_chains.get(&request.session)
         {
-            Some(&chain) => lifetimes[chain] += (request.arrival.as_secs() + output_s) as f32,
-            None => {
-                if request.session > 0 {
-                    open_chains.insert(request.session, lifetimes.len());
-                }
-                lifetimes.push(output_s as f32);
-            }
+            lifetimes[chain] += (request.arrival.as_secs() + output_s) as f32;
+            continue;
         }
+        if request.session > 0 {
+            open_chains.insert(request.session, lifetimes.len());
+        }
+        lifetimes.push(output_s as f32);
     }
-    let rank = lifetimes.len() * 99 / 100;
-    f64::from(*lifetimes.select_nth_unstable_by(rank, f32::total_cmp).1)
+    select_by(&mut lifetimes, 0.99, RankRule::MoreThan, f32::total_cmp).map_or(0.0, f64::from)
 }

@@ -1,4 +1,4 @@
-//! Made-up prompts and answers, with the defaults of `vllm bench serve`.
+//! Made-up prompts and outputs, with the defaults of `vllm bench serve`.
 
 use std::ops::RangeInclusive;
 
@@ -7,10 +7,10 @@ use dryserve_sim::{MAX_TOKENS, Nanos, Text, Workload};
 use rand::Rng;
 
 use crate::error::require;
-use crate::{Built, Error, WorkloadOptions, edit};
+use crate::{BuiltWorkload, Error, WorkloadOptions, edit};
 
-const INPUT_LEN: u32 = 1024;
-const OUTPUT_LEN: u32 = 128;
+const DEFAULT_INPUT_LEN: u32 = 1024;
+const DEFAULT_OUTPUT_LEN: u32 = 128;
 
 /// `options` with every default that shapes synthetic load filled in.
 pub(crate) fn with_defaults(mut options: WorkloadOptions) -> WorkloadOptions {
@@ -30,20 +30,27 @@ pub(crate) fn with_defaults(mut options: WorkloadOptions) -> WorkloadOptions {
     if !options.is_ramp() {
         options.request_rate.get_or_insert(f64::INFINITY);
     }
-    options.random_input_len.get_or_insert(INPUT_LEN);
-    options.random_output_len.get_or_insert(OUTPUT_LEN);
+    options.random_input_len.get_or_insert(DEFAULT_INPUT_LEN);
+    options.random_output_len.get_or_insert(DEFAULT_OUTPUT_LEN);
     options
 }
 
 /// `count` requests that all arrive at time zero.
-pub(crate) fn generate(options: &WorkloadOptions, count: usize, seed: u64) -> Result<Built, Error> {
+pub(crate) fn generate(
+    options: &WorkloadOptions,
+    count: usize,
+    seed: u64,
+) -> Result<BuiltWorkload, Error> {
     let ratio = options.random_range_ratio.unwrap_or(0.0);
-    let input = spread(options.random_input_len.unwrap_or(INPUT_LEN), ratio);
-    let output = spread(options.random_output_len.unwrap_or(OUTPUT_LEN), ratio);
+    let input = length_range(options.random_input_len.unwrap_or(DEFAULT_INPUT_LEN), ratio);
+    let output = length_range(
+        options.random_output_len.unwrap_or(DEFAULT_OUTPUT_LEN),
+        ratio,
+    );
     let prefix_len = options.random_prefix_len.unwrap_or(0);
     require!(
         (prefix_len + input.end()).max(*output.end()) <= MAX_TOKENS,
-        "a prompt or an answer may have at most {MAX_TOKENS} tokens: lower the --random-* lengths"
+        "a prompt or an output may have at most {MAX_TOKENS} tokens: lower the --random-* lengths"
     );
 
     let mut workload = Workload::default();
@@ -52,26 +59,28 @@ pub(crate) fn generate(options: &WorkloadOptions, count: usize, seed: u64) -> Re
     let prefixes: Vec<Text> = (0..prefix_count)
         .map(|_| workload.corpus.append(Text::EMPTY, prefix_len))
         .collect();
-    let [mut inputs, mut outputs, mut choices] =
-        ["input lengths", "output lengths", "prefixes"].map(|purpose| stream(seed, purpose));
+    let mut input_rng = stream(seed, "input lengths");
+    let mut output_rng = stream(seed, "output lengths");
+    let mut prefix_rng = stream(seed, "prefixes");
     for _ in 0..count {
-        let prefix = prefixes[choices.random_range(0..prefix_count) as usize];
+        let prefix = prefixes[prefix_rng.random_range(0..prefix_count) as usize];
         let prompt = workload
             .corpus
-            .append(prefix, inputs.random_range(input.clone()));
-        let request = workload.push(Nanos::ZERO, prompt, outputs.random_range(output.clone()));
+            .append(prefix, input_rng.random_range(input.clone()));
+        let request = workload.push(Nanos::ZERO, prompt, output_rng.random_range(output.clone()));
         request.max_tokens_is_assumed = true;
     }
     let is_random =
         input.start() < input.end() || output.start() < output.end() || prefix_count > 1;
-    Ok(Built {
+    Ok(BuiltWorkload {
         workload,
         is_random,
-        ..Built::default()
+        ..BuiltWorkload::default()
     })
 }
 
-fn spread(tokens: u32, ratio: f64) -> RangeInclusive<u32> {
+/// The lengths within `ratio` of `tokens`, as `--random-range-ratio` means it.
+fn length_range(tokens: u32, ratio: f64) -> RangeInclusive<u32> {
     // 0.07 of 100 is 7, though the product of the floats is a little more.
     let reach = (f64::from(tokens) * ratio - 1e-6).ceil() as u32;
     tokens.saturating_sub(reach).max(1)..=tokens + reach

@@ -10,6 +10,8 @@ mod table;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+pub use dryserve_sim::quantile::quantile;
+
 use dryserve_sim::Runtime;
 
 pub use table::{Row, read_table, write_table};
@@ -274,15 +276,6 @@ fn held_out_errors(blank: &Grid, gpu: &DataSheet, timings: &[Timing]) -> Vec<f64
         .iter()
         .map(|t| (trial.time_us(&t.call, gpu) / t.time_us - 1.0).abs())
         .collect()
-}
-
-/// The value that `share` of `values` lie below, by nearest rank.
-pub fn quantile(values: &[f64], share: f64) -> Option<f64> {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted
-        .get((share * sorted.len().saturating_sub(1) as f64).round() as usize)
-        .copied()
 }
 
 fn round_to(value: f64, per_unit: f64) -> f64 {

@@ -6,7 +6,7 @@ use dryserve_reports::plot::{
 use dryserve_reports::text::{count, number, percent, remarks};
 use dryserve_reports::{Page, Stats, Table};
 use dryserve_sim::{Nanos, Request};
-use dryserve_workloads::{Spread, TraceFacts};
+use dryserve_workloads::{LengthStats, TraceFacts};
 
 /// The most windows in a plot over time, and the fewest requests that one has on average.
 const WINDOWS: usize = 120;
@@ -126,7 +126,7 @@ fn table(facts: &TraceFacts) -> Table {
 
 fn length_plots(facts: &TraceFacts) -> [Figure; 2] {
     let requests = &facts.workload.requests;
-    let row = |label, spread: Spread, length: fn(&Request) -> u32| {
+    let row = |label, spread: LengthStats, length: fn(&Request) -> u32| {
         let (median, p99) = (Some(spread.median.into()), Some(spread.p99.into()));
         let stats = Stats {
             median,

@@ -8,12 +8,12 @@ use proptest::sample::select;
 use rand::Rng;
 use serde_json::{Map, Value, json};
 
-use super::{Trials, limits, options};
+use super::small::{Trials, limits, options};
 use crate::{Case, CaseRequest};
 
 /// The sizes of one kind of large case.
 #[derive(Debug, Clone)]
-struct Shape {
+struct CaseSizes {
     requests: RangeInclusive<u32>,
     /// Between one arrival and the next.
     gap_steps: &'static [u32],
@@ -23,9 +23,9 @@ struct Shape {
     max_num_batched_tokens: &'static [u32],
 }
 
-const SHAPES: &[Shape] = &[
+const SIZES: &[CaseSizes] = &[
     // A crowd that runs at once.
-    Shape {
+    CaseSizes {
         requests: 100..=1200,
         gap_steps: &[0],
         prompt_len: 1..=16,
@@ -34,7 +34,7 @@ const SHAPES: &[Shape] = &[
         max_num_batched_tokens: &[1024, 8192],
     },
     // A stream that comes faster than it can be served.
-    Shape {
+    CaseSizes {
         requests: 200..=300,
         gap_steps: &[0, 1, 1, 2],
         prompt_len: 1..=48,
@@ -43,7 +43,7 @@ const SHAPES: &[Shape] = &[
         max_num_batched_tokens: &[32, 256],
     },
     // Requests of everyday lengths.
-    Shape {
+    CaseSizes {
         requests: 8..=40,
         gap_steps: &[0, 1, 5, 40],
         prompt_len: 1..=600,
@@ -52,7 +52,7 @@ const SHAPES: &[Shape] = &[
         max_num_batched_tokens: &[256, 2048],
     },
     // A few very long requests.
-    Shape {
+    CaseSizes {
         requests: 1..=3,
         gap_steps: &[0, 1, 300],
         prompt_len: 1..=10_000,
@@ -64,17 +64,17 @@ const SHAPES: &[Shape] = &[
 
 /// Cases with up to 1,200 requests, or with lengths of thousands of tokens. They do not shrink.
 pub fn large_cases(trials: Trials) -> impl Strategy<Value = Case> + Clone {
-    let parts = (select(SHAPES), limits(), options(trials), any::<u64>());
-    let cases = parts.prop_map(|(shape, mut config, options, seed)| {
+    let parts = (select(SIZES), limits(), options(trials), any::<u64>());
+    let cases = parts.prop_map(|(sizes, mut config, options, seed)| {
         let mut rng = stream(seed, "large case");
-        shape.resize(&mut config, &mut rng);
+        sizes.resize(&mut config, &mut rng);
         config.extend(options);
-        Case::new(config, shape.draw_requests(&mut rng))
+        Case::new(config, sizes.draw_requests(&mut rng))
     });
     cases.no_shrink()
 }
 
-impl Shape {
+impl CaseSizes {
     /// Replaces the sizes in the `config` of a small case.
     fn resize(&self, config: &mut Map<String, Value>, rng: &mut impl Rng) {
         let longest_context = self.prompt_len.end() + self.output_len.end();

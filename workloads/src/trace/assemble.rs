@@ -6,7 +6,7 @@ use dryserve_sim::{Corpus, Nanos, Request, Text, Workload};
 use rustc_hash::FxHashMap;
 
 use super::prefixes::PrefixTree;
-use super::row::{Row, Status};
+use super::row::{RowStatus, TraceRow};
 use crate::{Error, edit};
 
 /// About what a request takes in the prefix tree and the sessions while a trace is read.
@@ -14,7 +14,7 @@ const INDEX_BYTES: usize = 160;
 
 /// A conversation so far.
 #[derive(Clone, Copy, Default)]
-struct Session {
+struct SessionState {
     /// Its last request that was kept.
     last: Option<Request>,
     /// The time of its last row that had one.
@@ -25,7 +25,7 @@ struct Session {
 
 /// The time of a request, and the line that gives it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Stamp {
+struct TimeOnLine {
     time: Nanos,
     line: u64,
 }
@@ -47,42 +47,43 @@ pub(super) struct Assembled {
 /// Builds a workload a row at a time.
 pub(super) struct Assembler<'a> {
     pub(super) path: &'a Path,
-    /// Whether a turn may quote the answer before it where only hash ids describe its text.
-    quote_answers: bool,
+    /// Whether a turn may quote the output before it where only hash ids describe its text.
+    quote_outputs: bool,
     workload: Workload,
     prefixes: PrefixTree,
-    /// Session `n` is at index `n - 1`.
-    sessions: Vec<Session>,
+    /// SessionState `n` is at index `n - 1`.
+    sessions: Vec<SessionState>,
     session_numbers: FxHashMap<Box<[u8]>, u32>,
     timed: bool,
     has_numeric_times: bool,
-    earliest: Stamp,
-    latest: Stamp,
+    earliest: TimeOnLine,
+    latest: TimeOnLine,
     /// Whether any row says what its prompt shares.
     describes_text: bool,
     /// The first line that needs a time and has none.
     untimed_line: Option<u64>,
+    /// Counts of the rows that were left out.
     failed: u64,
     empty: u64,
     others: u64,
 }
 
 impl<'a> Assembler<'a> {
-    pub(super) fn new(path: &'a Path, quote_answers: bool) -> Self {
+    pub(super) fn new(path: &'a Path, quote_outputs: bool) -> Self {
         Self {
             path,
-            quote_answers,
+            quote_outputs,
             workload: Workload::default(),
             prefixes: PrefixTree::default(),
             sessions: Vec::new(),
             session_numbers: FxHashMap::default(),
             timed: false,
             has_numeric_times: false,
-            earliest: Stamp {
+            earliest: TimeOnLine {
                 time: Nanos::NEVER,
                 line: 0,
             },
-            latest: Stamp {
+            latest: TimeOnLine {
                 time: Nanos::ZERO,
                 line: 0,
             },
@@ -95,18 +96,19 @@ impl<'a> Assembler<'a> {
     }
 
     #[inline]
-    pub(super) fn add(&mut self, row: &Row) -> Result<(), Error> {
-        if row.status == Status::Other {
+    pub(super) fn add(&mut self, row: &TraceRow) -> Result<(), Error> {
+        if row.status == RowStatus::Other {
             self.others += 1;
             return Ok(());
         }
         if row.session.is_empty() {
-            return self.add_request(row, 0, &Session::default()).map(drop);
+            self.add_request(row, 0, &SessionState::default())?;
+            return Ok(());
         }
         let number = self.session_number(row);
         let before = self.sessions[number as usize - 1];
         let request = self.add_request(row, number, &before)?;
-        self.sessions[number as usize - 1] = Session {
+        self.sessions[number as usize - 1] = SessionState {
             last: request.or(before.last),
             time: row.time.or(before.time),
             wait_after: row.wait_after,
@@ -115,18 +117,17 @@ impl<'a> Assembler<'a> {
         Ok(())
     }
 
-    fn session_number(&mut self, row: &Row) -> u32 {
+    fn session_number(&mut self, row: &TraceRow) -> u32 {
         if let Some(&number) = self.session_numbers.get(&row.session[..]) {
             return number;
         }
-        let number = self
-            .session_numbers
-            .get(&row.parent[..])
-            .copied()
-            .unwrap_or_else(|| {
-                self.sessions.push(Session::default());
+        let number = match self.session_numbers.get(&row.parent[..]) {
+            Some(&of_parent) => of_parent,
+            None => {
+                self.sessions.push(SessionState::default());
                 self.sessions.len() as u32
-            });
+            }
+        };
         self.session_numbers.insert(row.session[..].into(), number);
         number
     }
@@ -135,11 +136,11 @@ impl<'a> Assembler<'a> {
     #[inline]
     fn add_request(
         &mut self,
-        row: &Row,
+        row: &TraceRow,
         number: u32,
-        session: &Session,
+        session: &SessionState,
     ) -> Result<Option<Request>, Error> {
-        if row.status == Status::Failed {
+        if row.status == RowStatus::Failed {
             self.failed += 1;
             return Ok(None);
         }
@@ -154,7 +155,8 @@ impl<'a> Assembler<'a> {
         let (arrival, follow_up) = self.arrival(row, session)?;
         let prompt = self.prompt(row, session.last.as_ref());
         let request = self.workload.push(arrival, prompt, row.output_len());
-        (request.session, request.follow_up) = (number, follow_up);
+        request.session = number;
+        request.follow_up = follow_up;
         // Zero stands for a limit that is assumed once the trace has been cut.
         request.max_tokens = row
             .max_tokens
@@ -165,11 +167,10 @@ impl<'a> Assembler<'a> {
 
     /// The row's arrival or think time, and whether it is the latter.
     #[inline]
-    fn arrival(&mut self, row: &Row, session: &Session) -> Result<(Nanos, bool), Error> {
+    fn arrival(&mut self, row: &TraceRow, session: &SessionState) -> Result<(Nanos, bool), Error> {
         let think = row.delay.or(session.wait_after);
-        if session.last.is_some()
-            && (think.is_some() || row.time.is_none() || row.history.is_some())
-        {
+        let waits_for_last = think.is_some() || row.time.is_none() || row.history.is_some();
+        if session.last.is_some() && waits_for_last {
             if row.turn.is_some() && row.turn < session.turn {
                 let cure = "this turn is listed after a later one of its session: sort by turn";
                 return Err(Error::at(self.path, row.line, cure));
@@ -180,14 +181,12 @@ impl<'a> Assembler<'a> {
         if let Some(time) = time {
             self.timed = true;
             self.has_numeric_times |= row.time.is_some() && !row.is_dated;
-            self.earliest = self.earliest.min(Stamp {
+            let this = TimeOnLine {
                 time,
                 line: row.line,
-            });
-            self.latest = self.latest.max(Stamp {
-                time,
-                line: row.line,
-            });
+            };
+            self.earliest = self.earliest.min(this);
+            self.latest = self.latest.max(this);
         } else if row.delay.is_some() && row.session.is_empty() {
             let cure = "this has a delay but no turn to wait for: add a `session_id`";
             return Err(Error::at(self.path, row.line, cure));
@@ -205,8 +204,9 @@ impl<'a> Assembler<'a> {
 
     /// The row's prompt: the text that it shares with earlier requests, then text of its own.
     #[inline]
-    fn prompt(&mut self, row: &Row, previous: Option<&Request>) -> Text {
-        let (corpus, tokens) = (&mut self.workload.corpus, row.prompt_len());
+    fn prompt(&mut self, row: &TraceRow, previous: Option<&Request>) -> Text {
+        let corpus = &mut self.workload.corpus;
+        let tokens = row.prompt_len();
         let transcript = previous.map_or(Text::EMPTY, Request::transcript);
         let Some(block) = row.block_tokens.filter(|_| !row.ids.is_empty()) else {
             self.describes_text |= row.history.is_some();
@@ -220,11 +220,11 @@ impl<'a> Assembler<'a> {
             .prefixes
             .find(corpus, row.id_scope, &row.ids, block, tokens);
         // Ids cover prompts only. A turn that repeats all the full blocks of the one before, and
-        // goes on with enough new text, is taken to quote the rest of it and its answer.
+        // goes on with enough new text, is taken to quote the rest of it and its output.
         let continues = previous.is_some_and(|previous| {
             found.text == corpus.prefix(transcript, previous.prompt_len / block * block)
         });
-        let quotes = continues && self.quote_answers && transcript.tokens() <= tokens;
+        let quotes = continues && self.quote_outputs && transcript.tokens() <= tokens;
         // Where the server's own hits were recorded, they show how much of that was really quoted.
         let extent = row
             .cached
@@ -249,17 +249,14 @@ impl<'a> Assembler<'a> {
                 " of another kind (tool events or warm-up)",
             ),
         ];
-        let note = |(count, what, why)| {
-            format!(
-                "left out {count} {what}{}{why}",
-                if count == 1 { "" } else { "s" }
-            )
-        };
-        let notes: Vec<_> = left_out
-            .into_iter()
-            .filter(|(count, ..)| *count > 0)
-            .map(note)
-            .collect();
+        let mut notes = Vec::new();
+        for (count, what, why) in left_out {
+            match count {
+                0 => {}
+                1 => notes.push(format!("left out 1 {what}{why}")),
+                _ => notes.push(format!("left out {count} {what}s{why}")),
+            }
+        }
         if self.workload.requests.is_empty() {
             let reasons: String = notes.iter().map(|note| format!("; {note}")).collect();
             return Err(Error::file(
@@ -283,7 +280,7 @@ impl<'a> Assembler<'a> {
 }
 
 /// Writes the text of a sorted workload anew, from its sessions alone: a turn starts with the one
-/// before it and its answer, if it is long enough to.
+/// before it and its output, if it is long enough to.
 fn quote_earlier_turns(workload: &mut Workload, sessions: usize) {
     let corpus = &mut workload.corpus;
     *corpus = Corpus::default();

@@ -1,9 +1,10 @@
 //! How many tokens a hash id stands for, which most traces do not say.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 
-use super::format::Format;
-use super::row::{Row, Status};
+use super::format::TraceFormat;
+use super::row::{RowStatus, TraceRow};
 use crate::{Error, WorkloadOptions};
 
 /// How many rows, and how many ids, are held back to work the size out from.
@@ -15,25 +16,26 @@ pub(super) struct BlockSizer<'a, Sink> {
     path: &'a Path,
     /// The size that the format's publisher uses.
     usual: Option<u32>,
+    /// The size, once it is known.
     tokens: Option<u32>,
     any_ids: bool,
-    held: Vec<Row>,
+    /// The rows that wait for the size to be known.
+    held: Vec<TraceRow>,
     held_ids: usize,
     sink: Sink,
 }
 
-impl<'a, Sink: FnMut(&mut Row) -> Result<(), Error>> BlockSizer<'a, Sink> {
+impl<'a, Sink: FnMut(&mut TraceRow) -> Result<(), Error>> BlockSizer<'a, Sink> {
     pub(super) fn new(
         path: &'a Path,
         options: &WorkloadOptions,
-        format: &Format,
+        format: &TraceFormat,
         sink: Sink,
     ) -> Self {
-        let (usual, tokens) = (format.block_tokens, options.trace_block_size);
         Self {
             path,
-            usual,
-            tokens,
+            usual: format.block_tokens,
+            tokens: options.trace_block_size,
             any_ids: false,
             held: Vec::new(),
             held_ids: 0,
@@ -42,7 +44,7 @@ impl<'a, Sink: FnMut(&mut Row) -> Result<(), Error>> BlockSizer<'a, Sink> {
     }
 
     #[inline]
-    pub(super) fn add(&mut self, row: &mut Row) -> Result<(), Error> {
+    pub(super) fn add(&mut self, row: &mut TraceRow) -> Result<(), Error> {
         if self.tokens.is_some() || (self.held.is_empty() && !has_ids(row)) {
             return self.pass(row);
         }
@@ -70,53 +72,66 @@ impl<'a, Sink: FnMut(&mut Row) -> Result<(), Error>> BlockSizer<'a, Sink> {
 
     fn release(&mut self) -> Result<(), Error> {
         let stated = self.held.iter().find_map(|row| row.block_tokens);
-        self.tokens = Some(stated.or_else(|| self.infer()).ok_or_else(|| {
+        self.tokens = stated.or_else(|| self.infer());
+        if self.tokens.is_none() {
             let cure = "the block size is ambiguous, as no one size gives the first requests their \
                         numbers of hash ids: give --trace-block-size";
-            Error::at(self.path, self.held[0].line, cure)
-        })?);
-        std::mem::take(&mut self.held)
-            .iter_mut()
-            .try_for_each(|row| self.pass(row))
+            return Err(Error::at(self.path, self.held[0].line, cure));
+        }
+        for mut row in std::mem::take(&mut self.held) {
+            self.pass(&mut row)?;
+        }
+        Ok(())
     }
 
     /// The format's usual size if it fits the held rows, or else the only size or power of two that
     /// does. A partial last block has an id in all of them, or in none.
     fn infer(&self) -> Option<u32> {
-        let rows = self.held.iter().filter(|row| has_ids(row));
-        let shapes = rows.map(|row| (row.prompt_len(), row.ids.len() as u32));
-        let with_partial = shapes.clone().map(|(tokens, ids)| {
-            (
-                tokens.div_ceil(ids),
-                (tokens - 1).checked_div(ids - 1).unwrap_or(u32::MAX),
-            )
-        });
-        let without = shapes.map(|(tokens, ids)| (tokens / (ids + 1) + 1, tokens / ids));
-        let overlap = |a: (u32, u32), b: (u32, u32)| (a.0.max(b.0), a.1.min(b.1));
-        let ranges = [with_partial.reduce(overlap)?, without.reduce(overlap)?];
-        let (least, most) = ranges.into_iter().find(|(least, most)| least <= most)?;
-        let fits = |size: &u32| (least..=most).contains(size);
-        let power = Some(least.next_power_of_two()).filter(|size| fits(size) && !fits(&(2 * size)));
-        self.usual
-            .filter(fits)
-            .or(power)
-            .or((least == most).then_some(least))
+        // The sizes that fit if a partial last block has an id, and those that fit if it has none.
+        let mut with_partial = 0..=u32::MAX;
+        let mut without_partial = 0..=u32::MAX;
+        for row in self.held.iter().filter(|row| has_ids(row)) {
+            let tokens = row.prompt_len();
+            let ids = row.ids.len() as u32;
+            let largest = (tokens - 1).checked_div(ids - 1).unwrap_or(u32::MAX);
+            with_partial = intersect(with_partial, tokens.div_ceil(ids)..=largest);
+            without_partial = intersect(without_partial, tokens / (ids + 1) + 1..=tokens / ids);
+        }
+        let sizes = if with_partial.is_empty() {
+            without_partial
+        } else {
+            with_partial
+        };
+        if let Some(usual) = self.usual
+            && sizes.contains(&usual)
+        {
+            return Some(usual);
+        }
+        let power = sizes.start().next_power_of_two();
+        if sizes.contains(&power) && !sizes.contains(&(2 * power)) {
+            return Some(power);
+        }
+        (sizes.start() == sizes.end()).then_some(*sizes.start())
     }
 
     #[inline]
-    fn pass(&mut self, row: &mut Row) -> Result<(), Error> {
-        if let (Some(size), true) = (self.tokens, has_ids(row)) {
-            let (tokens, ids) = (u64::from(row.prompt_len()), row.ids.len() as u64);
+    fn pass(&mut self, row: &mut TraceRow) -> Result<(), Error> {
+        if let Some(size) = self.tokens
+            && has_ids(row)
+        {
+            let tokens = u64::from(row.prompt_len());
+            let ids = row.ids.len() as u64;
             let fits = tokens.abs_diff(ids * u64::from(size)) < size.into();
             if !fits || row.block_tokens.is_some_and(|stated| stated != size) {
                 return Err(self.misfit(row, size));
             }
-            (row.block_tokens, self.any_ids) = (Some(size), true);
+            row.block_tokens = Some(size);
+            self.any_ids = true;
         }
         (self.sink)(row)
     }
 
-    fn misfit(&self, row: &Row, size: u32) -> Error {
+    fn misfit(&self, row: &TraceRow, size: u32) -> Error {
         let message = match row.block_tokens {
             Some(stated) if stated != size => format!(
                 "this states a block size of {stated}, but --trace-block-size or an earlier \
@@ -133,7 +148,11 @@ impl<'a, Sink: FnMut(&mut Row) -> Result<(), Error>> BlockSizer<'a, Sink> {
     }
 }
 
+fn intersect(a: RangeInclusive<u32>, b: RangeInclusive<u32>) -> RangeInclusive<u32> {
+    *a.start().max(b.start())..=*a.end().min(b.end())
+}
+
 #[inline]
-fn has_ids(row: &Row) -> bool {
-    !row.ids.is_empty() && row.prompt_len() > 0 && row.status == Status::Served
+fn has_ids(row: &TraceRow) -> bool {
+    !row.ids.is_empty() && row.prompt_len() > 0 && row.status == RowStatus::Served
 }

@@ -1,11 +1,12 @@
-//! Usage exports, whose rows each count the requests of an interval and sum their tokens.
+//! UsageCounts exports, whose rows each count the requests of an interval and sum their tokens.
 
 use std::path::Path;
 
-use dryserve_sim::{MAX_TOKENS, Nanos, Workload};
+use dryserve_sim::{MAX_TOKENS, Nanos, Request, Workload};
 
-use super::row::Row;
-use super::ticks::Scatter;
+use super::layout::BucketTokens;
+use super::row::{TraceRow, UsageCounts};
+use super::ticks::RandomTimes;
 use crate::Error;
 use crate::limits::MAX_REQUESTS;
 
@@ -15,23 +16,7 @@ const LONGEST_BUCKET: Nanos = Nanos(366 * 86_400 * 1_000_000_000);
 const NOT_SUMS: &str = "if they are each request's, name the columns `input_len` and \
     `output_len`; if the count is not one of requests, give --trace-column requests=";
 
-/// What the token columns beside a count of requests hold.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Tokens {
-    Summed,
-    OfEach,
-}
-
-/// The fields that only a row with a count of requests has. Its sums may pass any request's limit.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Usage {
-    pub(super) requests: Option<u64>,
-    pub(super) input_tokens: Option<u64>,
-    pub(super) output_tokens: Option<u64>,
-    pub(super) end: Option<Nanos>,
-}
-
-struct Bucket {
+struct UsageBucket {
     line: u64,
     start: Option<Nanos>,
     is_dated: bool,
@@ -42,12 +27,57 @@ struct Bucket {
     max_tokens: Option<u32>,
 }
 
+impl UsageBucket {
+    /// The bucket that `row` describes, with its tokens as sums.
+    fn of(row: &TraceRow, tokens: BucketTokens) -> Result<Self, String> {
+        let UsageCounts {
+            requests,
+            input_tokens,
+            output_tokens,
+            end,
+        } = row.usage;
+        let mut bucket = Self {
+            line: row.line,
+            start: row.time,
+            is_dated: row.is_dated,
+            end,
+            requests: requests.unwrap_or(0),
+            input_tokens: input_tokens.unwrap_or(0),
+            output_tokens: output_tokens.unwrap_or(0),
+            max_tokens: row.max_tokens,
+        };
+        let is_idle = bucket.requests == 0 && bucket.input_tokens == 0 && bucket.output_tokens == 0;
+        if !is_idle && [requests, input_tokens, output_tokens].contains(&None) {
+            return Err("the count of requests or of tokens is missing: fill it in".to_owned());
+        }
+        let requests = bucket.requests;
+        if tokens == BucketTokens::OfEach {
+            bucket.input_tokens = bucket.input_tokens.saturating_mul(requests);
+            bucket.output_tokens = bucket.output_tokens.saturating_mul(requests);
+        }
+        let too_few = 1..requests;
+        if too_few.contains(&bucket.input_tokens) || too_few.contains(&bucket.output_tokens) {
+            return Err(format!(
+                "its tokens are too few to be the sums of {requests} requests: {NOT_SUMS}"
+            ));
+        }
+        if bucket.input_tokens.max(bucket.output_tokens)
+            > requests.saturating_mul(MAX_TOKENS.into())
+        {
+            return Err(format!(
+                "its tokens are too many for {requests} requests: correct the row"
+            ));
+        }
+        Ok(bucket)
+    }
+}
+
 /// Turns rows with counts into a row for each request.
 pub(super) struct Buckets<'a> {
     path: &'a Path,
-    tokens: Tokens,
+    tokens: BucketTokens,
     /// Rows are held until the end, since a bucket may last until the next one.
-    held: Vec<Bucket>,
+    held: Vec<UsageBucket>,
     /// The requests in `held`.
     requests: u64,
     /// The time of the last row that was not held.
@@ -55,7 +85,7 @@ pub(super) struct Buckets<'a> {
 }
 
 impl<'a> Buckets<'a> {
-    pub(super) fn new(path: &'a Path, tokens: Tokens) -> Self {
+    pub(super) fn new(path: &'a Path, tokens: BucketTokens) -> Self {
         Self {
             path,
             tokens,
@@ -69,103 +99,51 @@ impl<'a> Buckets<'a> {
     /// log, so a row of one request goes to `sink` as it is.
     pub(super) fn add(
         &mut self,
-        row: &mut Row,
-        mut sink: impl FnMut(&mut Row) -> Result<(), Error>,
+        row: &mut TraceRow,
+        mut sink: impl FnMut(&mut TraceRow) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let fault = |message: &str| Err(Error::at(self.path, row.line, message));
-        let Usage {
-            requests,
-            input_tokens,
-            output_tokens,
-            end,
-        } = row.usage;
-        let is_idle = [requests, input_tokens, output_tokens]
-            .iter()
-            .all(|n| n.unwrap_or(0) == 0);
-        let (requests, input_tokens, output_tokens) = match (requests, input_tokens, output_tokens)
-        {
-            _ if is_idle => (0, 0, 0),
-            (Some(requests), Some(input), Some(output)) => match self.tokens {
-                Tokens::Summed => (requests, input, output),
-                Tokens::OfEach => (
-                    requests,
-                    input.saturating_mul(requests),
-                    output.saturating_mul(requests),
-                ),
-            },
-            _ => return fault("the count of requests or of tokens is missing: fill it in"),
-        };
-        if [input_tokens, output_tokens]
-            .iter()
-            .any(|tokens| (1..requests).contains(tokens))
-        {
-            return fault(&format!(
-                "its tokens are too few to be the sums of {requests} requests: {NOT_SUMS}"
-            ));
-        }
-        if input_tokens.max(output_tokens) > requests.saturating_mul(MAX_TOKENS.into()) {
-            return fault(&format!(
-                "its tokens are too many for {requests} requests: correct the row"
-            ));
-        }
-        if requests == 1 && self.requests == 0 {
-            row.input = Some(input_tokens as u32);
-            row.output = Some(output_tokens as u32);
+        let bucket = UsageBucket::of(row, self.tokens)
+            .map_err(|fault| Error::at(self.path, row.line, fault))?;
+        if bucket.requests == 1 && self.requests == 0 {
+            row.input = Some(bucket.input_tokens as u32);
+            row.output = Some(bucket.output_tokens as u32);
             self.last_single = row.time;
             return sink(row);
         }
-        self.requests = self.requests.saturating_add(requests);
+        self.requests = self.requests.saturating_add(bucket.requests);
         if self.requests > MAX_REQUESTS as u64 {
-            return fault(&format!(
-                "a workload may have at most {MAX_REQUESTS} requests: use a part"
-            ));
+            let cure = format!("a workload may have at most {MAX_REQUESTS} requests: use a part");
+            return Err(Error::at(self.path, row.line, cure));
         }
-        self.held.push(Bucket {
-            line: row.line,
-            start: row.time,
-            is_dated: row.is_dated,
-            end,
-            requests,
-            input_tokens,
-            output_tokens,
-            max_tokens: row.max_tokens,
-        });
+        self.held.push(bucket);
         Ok(())
     }
 
     /// Hands each request to `sink`, and returns a note on what was assumed.
     pub(super) fn finish(
         mut self,
-        mut sink: impl FnMut(&mut Row) -> Result<(), Error>,
+        mut sink: impl FnMut(&mut TraceRow) -> Result<(), Error>,
     ) -> Result<Option<String>, Error> {
         if self.requests == 0 {
             return Ok(None);
         }
         self.held.sort_by_key(|bucket| bucket.start);
         self.check_sums()?;
-        let mut starts: Vec<Nanos> = self
-            .held
-            .iter()
-            .filter_map(|bucket| bucket.start)
-            .chain(self.last_single)
-            .collect();
-        starts.sort_unstable();
-        starts.dedup();
-        let usual_length = starts.windows(2).map(|pair| pair[1] - pair[0]).min();
-        let mut scatter = Scatter::default();
+        let usual_length = self.shortest_gap();
+        let mut random_times = RandomTimes::default();
         for bucket in self.held.iter().filter(|bucket| bucket.requests > 0) {
             let times = match bucket.start {
                 Some(start) => {
                     let length = self.length(bucket, start, usual_length)?;
-                    scatter.within(start, length, bucket.requests as usize)
+                    random_times.within(start, length, bucket.requests as usize)
                 }
                 None => &[],
             };
-            let mut row = Row {
+            let mut row = TraceRow {
                 line: bucket.line,
                 is_dated: bucket.is_dated,
                 max_tokens: bucket.max_tokens,
-                ..Row::default()
+                ..TraceRow::default()
             };
             for index in 0..bucket.requests {
                 // The first requests take the remainder, so that the sums are kept.
@@ -177,25 +155,46 @@ impl<'a> Buckets<'a> {
                 sink(&mut row)?;
             }
         }
-        let mean = |tokens: fn(&Bucket) -> u64| {
-            self.held
-                .iter()
-                .map(|bucket| tokens(bucket) as f64)
-                .sum::<f64>()
-                / self.requests as f64
-        };
-        Ok(Some(format!(
-            "rows with counts stand for {} requests, with means of {:.0} input and {:.0} output tokens; each \
-             row's requests are taken to be equally long and to arrive at random within its \
-             interval, so real tail latencies may be higher",
+        Ok(Some(self.note()))
+    }
+
+    /// The least time between two different starts.
+    fn shortest_gap(&self) -> Option<Nanos> {
+        let mut starts: Vec<Nanos> = self.held.iter().filter_map(|bucket| bucket.start).collect();
+        starts.extend(self.last_single);
+        starts.sort_unstable();
+        starts.dedup();
+        starts.windows(2).map(|pair| pair[1] - pair[0]).min()
+    }
+
+    fn note(&self) -> String {
+        let input_tokens: f64 = self
+            .held
+            .iter()
+            .map(|bucket| bucket.input_tokens as f64)
+            .sum();
+        let output_tokens: f64 = self
+            .held
+            .iter()
+            .map(|bucket| bucket.output_tokens as f64)
+            .sum();
+        format!(
+            "rows with counts stand for {} requests, with means of {:.0} input and {:.0} output \
+             tokens; each row's requests are taken to be equally long and to arrive at random \
+             within its interval, so real tail latencies may be higher",
             self.requests,
-            mean(|bucket| bucket.input_tokens),
-            mean(|bucket| bucket.output_tokens),
-        )))
+            input_tokens / self.requests as f64,
+            output_tokens / self.requests as f64,
+        )
     }
 
     /// How long the bucket that begins at `start` lasts.
-    fn length(&self, bucket: &Bucket, start: Nanos, usual: Option<Nanos>) -> Result<Nanos, Error> {
+    fn length(
+        &self,
+        bucket: &UsageBucket,
+        start: Nanos,
+        usual: Option<Nanos>,
+    ) -> Result<Nanos, Error> {
         let fault = |message| Err(Error::at(self.path, bucket.line, message));
         match (bucket.end, usual) {
             (Some(end), _) if end > start && end - start <= LONGEST_BUCKET => Ok(end - start),
@@ -213,7 +212,7 @@ impl<'a> Buckets<'a> {
     /// Refuses to take tokens for sums where they may well be each request's.
     fn check_sums(&self) -> Result<(), Error> {
         let busy = || self.held.iter().filter(|bucket| bucket.input_tokens > 0);
-        if self.tokens == Tokens::OfEach {
+        if self.tokens == BucketTokens::OfEach {
             return Ok(());
         }
         if busy().all(|bucket| bucket.start.is_none()) {
@@ -245,23 +244,23 @@ fn log_variance(values: impl Iterator<Item = f64>) -> f64 {
 
 /// Whether a sorted workload looks like buckets that were read as one request each: a few rows on
 /// each of several whole minutes, with outputs too long for ordinary requests.
-pub(super) fn look_unread(workload: &Workload) -> bool {
+pub(super) fn look_like_buckets(workload: &Workload) -> bool {
     const MINUTE_NS: u64 = 60_000_000_000;
     const LONG_OUTPUT: u64 = 2048;
     let requests = &workload.requests;
     let first = requests[0].arrival;
-    if !requests
-        .iter()
-        .all(|r| !r.follow_up && (r.arrival - first).0.is_multiple_of(MINUTE_NS))
-    {
+    let is_on_a_minute = |request: &Request| {
+        !request.follow_up && (request.arrival - first).0.is_multiple_of(MINUTE_NS)
+    };
+    if !requests.iter().all(is_on_a_minute) {
         return false;
     }
-    let stamps = requests.chunk_by(|a, b| a.arrival == b.arrival).count();
+    let distinct_times = requests.chunk_by(|a, b| a.arrival == b.arrival).count();
     let output_tokens: u64 = requests
         .iter()
         .map(|request| u64::from(request.output_len))
         .sum();
-    stamps >= 3
-        && requests.len() <= 4 * stamps
+    distinct_times >= 3
+        && requests.len() <= 4 * distinct_times
         && output_tokens >= LONG_OUTPUT * requests.len() as u64
 }

@@ -27,7 +27,7 @@ const FIRST_DATE_S: i64 = 100 * 365 * 86_400;
 
 /// Reads the times of one file.
 #[derive(Default)]
-pub(super) struct Calendar {
+pub(super) struct DateReader {
     /// The spellings that fit, each with the first date as it reads it.
     readings: Vec<(&'static str, NaiveDate)>,
     /// The last time's text before and after its seconds, and the start of that minute.
@@ -36,21 +36,24 @@ pub(super) struct Calendar {
     minute: Nanos,
 }
 
-impl Calendar {
+impl DateReader {
     /// Whether `cell` is meant as a date and time, not as a number.
     #[inline]
     pub(super) fn is_date(cell: &[u8]) -> bool {
+        // The first test is quick, and finds the colon of `2024-05-12 13:45`.
         cell.get(13) == Some(&b':') || cell.iter().skip(8).any(|&byte| byte == b':')
     }
 
     /// The time in `cell`, on a clock whose origin is the same throughout the file.
     pub(super) fn read(&mut self, cell: &[u8]) -> Result<Nanos, String> {
         let same_head = !self.head.is_empty() && cell.starts_with(&self.head);
-        let minute_end = match same_head {
-            true => self.head.len(),
-            false => memchr::memchr(b':', cell)
-                .map_or(0, |colon| colon + 3)
-                .min(cell.len()),
+        let minute_end = if same_head {
+            self.head.len()
+        } else {
+            let first_colon = memchr::memchr(b':', cell);
+            first_colon
+                .map_or(0, |colon| colon + ":MM".len())
+                .min(cell.len())
         };
         let (head, rest) = cell.split_at(minute_end);
         let (seconds, tail) = split_seconds(rest).ok_or_else(|| not_a_date(cell))?;
@@ -63,7 +66,8 @@ impl Calendar {
     }
 
     fn read_minute(&mut self, head: &[u8], tail: &[u8], cell: &[u8]) -> Result<Nanos, String> {
-        let (head, tail) = (String::from_utf8_lossy(head), String::from_utf8_lossy(tail));
+        let head = String::from_utf8_lossy(head);
+        let tail = String::from_utf8_lossy(tail);
         let (date, clock) = head.rsplit_once([' ', 'T', 't', '_']).unwrap_or_default();
         let second = second_of_day(clock, &tail.to_uppercase()).ok_or_else(|| not_a_date(cell))?;
         let second = FIRST_DATE_S + self.read_day(date, cell)? * 86_400 + second;
@@ -90,15 +94,18 @@ impl Calendar {
             parsed.filter(|_| spelling.contains("%Y") == has_century)
         };
         if self.readings.is_empty() {
-            self.readings
-                .extend(SPELLINGS.into_iter().filter_map(|s| Some((s, parse(s)?))));
+            for spelling in SPELLINGS {
+                if let Some(first_date) = parse(spelling) {
+                    self.readings.push((spelling, first_date));
+                }
+            }
         }
         self.readings
             .retain(|(spelling, _)| parse(spelling).is_some());
         let mut days = self
             .readings
             .iter()
-            .filter_map(|(s, first)| Some((parse(s)? - *first).num_days()));
+            .filter_map(|(spelling, first)| Some((parse(spelling)? - *first).num_days()));
         let day = days.next().ok_or_else(|| not_a_date(cell))?;
         if days.any(|other| other != day) {
             return Err(format!(
@@ -142,13 +149,12 @@ fn second_of_day(clock: &str, suffix: &str) -> Option<i64> {
         .trim()
         .trim_start_matches("UTC")
         .trim_start_matches("GMT");
+    let offset_s = |zone: &str| Some(zone.parse::<FixedOffset>().ok()?.local_minus_utc());
     let offset = match zone {
         "" | "Z" => 0,
-        _ if zone.len() == 3 => format!("{zone}:00")
-            .parse::<FixedOffset>()
-            .ok()?
-            .local_minus_utc(),
-        _ => zone.parse::<FixedOffset>().ok()?.local_minus_utc(),
+        // Only the hours, as in `+02`.
+        _ if zone.len() == 3 => offset_s(&format!("{zone}:00"))?,
+        _ => offset_s(zone)?,
     };
     Some(i64::from(time.ok()?.num_seconds_from_midnight()) - i64::from(offset))
 }

@@ -1,21 +1,23 @@
 //! Traces that are tables.
 
-use super::format::Layout;
-use super::row::{Cells, Row};
-use crate::{Error, Table};
+use super::layout::TraceLayout;
+use super::row::{CellReader, TraceRow};
+use crate::{CsvTable, Error};
 
 /// Hands each row of `table` to `sink`.
 pub(super) fn read(
-    mut table: Table,
-    layout: &Layout,
-    mut sink: impl FnMut(&mut Row) -> Result<(), Error>,
+    mut table: CsvTable,
+    layout: &TraceLayout,
+    mut sink: impl FnMut(&mut TraceRow) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let names = table.header().names.iter().enumerate();
-    let columns: Vec<_> = names
-        .filter_map(|(i, name)| Some((i, layout.column(name)?)))
-        .collect();
-    let mut cells = Cells::new(layout, table.notation);
-    let mut row = Row::default();
+    let mut columns = Vec::new();
+    for (index, name) in table.header().names.iter().enumerate() {
+        if let Some(column) = layout.column(name) {
+            columns.push((index, column));
+        }
+    }
+    let mut cells = CellReader::new(layout, table.notation);
+    let mut row = TraceRow::default();
     while table.next_row()? {
         row.clear();
         row.line = table.line();

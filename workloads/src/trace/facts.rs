@@ -1,12 +1,15 @@
 //! What a trace holds, before any server sees it.
 
+use dryserve_sim::quantile::{RankRule, select_by};
 use dryserve_sim::{Nanos, Request, SegmentId, Workload};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::assemble::Assembler;
-use super::row::{Row, Status};
-use crate::{Error, WorkloadOptions};
+use super::outliers::assume_max_tokens;
+use super::read::read_with;
+use super::row::{RowStatus, TraceRow};
+use crate::{Error, WorkloadOptions, edit};
 
 /// Counts and statistics of a whole trace file. What the file cannot tell is `None`, and is left
 /// out when serialised.
@@ -23,15 +26,15 @@ pub struct TraceFacts {
     /// The latest arrival minus the earliest, to the microsecond.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_s: Option<f64>,
-    /// The longest prompt.
+    /// The tokens of the longest prompt.
     pub max_input: u32,
-    /// The longest answer.
+    /// The tokens of the longest output.
     pub max_output: u32,
     /// Rows with no prompt.
     pub zero_input: u64,
-    /// Rows with no answer.
+    /// Rows with no output.
     pub zero_output: u64,
-    /// Rows with an answer of one token, which have no time per output token.
+    /// Rows with an output of one token, which have no time per output token.
     pub one_token_output: u64,
     /// How many different arrival times there are.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,9 +77,9 @@ pub struct TraceFacts {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ideal_hit_rate: Option<f64>,
     /// The prompt lengths of the requests that a run would send.
-    pub input_len: Spread,
-    /// Their answer lengths.
-    pub output_len: Spread,
+    pub input_len: LengthStats,
+    /// Their output lengths.
+    pub output_len: LengthStats,
     /// What the user should know, such as rows that a run would leave out.
     pub notes: Vec<String>,
     /// Those requests, for plots: in order, at the times that a run would use.
@@ -86,8 +89,8 @@ pub struct TraceFacts {
 
 /// How lengths are distributed. Percentiles are by nearest rank.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
-pub struct Spread {
-    /// The mean.
+pub struct LengthStats {
+    /// The mean, in tokens like the rest.
     pub mean: f64,
     /// The median.
     pub median: u32,
@@ -97,21 +100,18 @@ pub struct Spread {
     pub p99: u32,
 }
 
-impl Spread {
+impl LengthStats {
     fn of(requests: &[Request], length: fn(&Request) -> u32) -> Self {
         let mut lengths: Vec<u32> = requests.iter().map(length).collect();
         let count = lengths.len();
         let mean = lengths.iter().map(|&n| u64::from(n)).sum::<u64>() as f64 / count as f64;
-        let mut at = |percent: usize| {
-            *lengths
-                .select_nth_unstable((count * percent).div_ceil(100) - 1)
-                .1
-        };
+        let mut at =
+            |share| select_by(&mut lengths, share, RankRule::AtLeast, u32::cmp).unwrap_or(0);
         Self {
             mean,
-            median: at(50),
-            p90: at(90),
-            p99: at(99),
+            median: at(0.5),
+            p90: at(0.9),
+            p99: at(0.99),
         }
     }
 }
@@ -139,50 +139,44 @@ impl WorkloadOptions {
             "trace_block_size",
             "trace_exact_times",
         ];
-        let other = self
-            .settings()
-            .into_iter()
-            .find(|(key, _)| !reading.contains(&key.as_str()));
-        let (Some(path), None) = (&self.trace, &other) else {
-            let flag = other.map(|(key, _)| crate::options::flag(&key));
-            let fault = flag.map(|flag| format!("{flag} does not apply to the facts of a trace"));
-            return Err(Error::Options(
-                fault.unwrap_or("there is no --trace to describe".into()),
-            ));
+        for (key, _) in self.settings() {
+            if !reading.contains(&key.as_str()) {
+                let flag = crate::options::flag(&key);
+                return Err(Error::Options(format!(
+                    "{flag} does not apply to the facts of a trace"
+                )));
+            }
+        }
+        let Some(path) = &self.trace else {
+            return Err(Error::Options("there is no --trace to describe".to_owned()));
         };
-        let mut census = Census::default();
-        let mut trace =
-            super::read_with(Assembler::new(path, false), self, |row| census.count(row))?;
-        super::assume_max_tokens(&mut trace.workload.requests);
-        let mut facts = census.finish();
-        if trace.is_mended && facts.duration_s.is_some() {
-            let starts = trace
-                .workload
-                .requests
-                .iter()
-                .filter(|request| !request.follow_up);
-            facts.measure_rate(&starts.map(|request| request.arrival).collect::<Vec<_>>());
+        let mut counter = RowCounter::default();
+        let mut trace = read_with(Assembler::new(path, false), self, |row| counter.count(row))?;
+        assume_max_tokens(&mut trace.workload.requests);
+        let mut facts = counter.finish();
+        if trace.has_adjusted_times && facts.duration_s.is_some() {
+            let times: Vec<Nanos> = edit::start_times(&trace.workload).collect();
+            facts.measure_rate(&times);
         }
         let requests = &trace.workload.requests;
-        facts.sessions = requests
-            .iter()
-            .map(|request| request.session)
-            .max()
-            .filter(|&n| n > 0);
-        facts.input_len = Spread::of(requests, |request| request.prompt_len);
-        facts.output_len = Spread::of(requests, |request| request.output_len);
+        facts.sessions = Some(edit::session_count(&trace.workload)).filter(|&count| count > 0);
+        facts.input_len = LengthStats::of(requests, |request| request.prompt_len);
+        facts.output_len = LengthStats::of(requests, |request| request.output_len);
         if trace.block_tokens.is_some() || facts.sessions.is_some() {
-            let (any, full) = ideal_hits(&trace.workload, trace.block_tokens.unwrap_or(1));
-            facts.ideal_hit_rate = Some(full as f64 / facts.input_tokens as f64);
-            facts.hit_tokens_any = trace.block_tokens.and(Some(any));
-            facts.hit_tokens_full = trace.block_tokens.and(Some(full));
+            let hits = ideal_hits(&trace.workload, trace.block_tokens.unwrap_or(1));
+            facts.ideal_hit_rate = Some(hits.in_full_blocks as f64 / facts.input_tokens as f64);
+            if trace.block_tokens.is_some() {
+                facts.hit_tokens_any = Some(hits.all);
+                facts.hit_tokens_full = Some(hits.in_full_blocks);
+            }
+        }
+        // This format can show sub-agents, so having none is a fact too.
+        if trace.format == "weka" {
+            facts.nested_requests.get_or_insert(0);
         }
         Ok(TraceFacts {
             format: trace.format,
             block_tokens: trace.block_tokens,
-            nested_requests: facts
-                .nested_requests
-                .or((trace.format == "weka").then_some(0)),
             notes: trace.notes,
             workload: trace.workload,
             ..facts
@@ -192,19 +186,21 @@ impl WorkloadOptions {
 
 /// The facts that come from counting rows.
 #[derive(Default)]
-struct Census {
+struct RowCounter {
     facts: TraceFacts,
     times: Vec<Nanos>,
     ids: FxHashSet<(u32, u64)>,
     think_time: Option<Nanos>,
 }
 
-impl Census {
-    fn count(&mut self, row: &mut Row) {
-        if row.status == Status::Other {
+impl RowCounter {
+    fn count(&mut self, row: &mut TraceRow) {
+        if row.status == RowStatus::Other {
             return;
         }
-        let (facts, input, output) = (&mut self.facts, row.prompt_len(), row.output_len());
+        let input = row.prompt_len();
+        let output = row.output_len();
+        let facts = &mut self.facts;
         facts.requests += 1;
         facts.input_tokens += u64::from(input);
         facts.output_tokens += u64::from(output);
@@ -252,11 +248,17 @@ impl Census {
     }
 }
 
-/// The prompt tokens that earlier requests also have: all of them, and those in whole blocks.
-fn ideal_hits(workload: &Workload, block_tokens: u32) -> (u64, u64) {
+/// The prompt tokens that earlier requests also have.
+#[derive(Default)]
+struct IdealHits {
+    all: u64,
+    in_full_blocks: u64,
+}
+
+fn ideal_hits(workload: &Workload, block_tokens: u32) -> IdealHits {
     // How far into each segment earlier requests have read.
     let mut reach: FxHashMap<SegmentId, u32> = FxHashMap::default();
-    let (mut any, mut full) = (0, 0);
+    let mut hits = IdealHits::default();
     for request in &workload.requests {
         let mut hit = 0;
         for part in workload.corpus.ancestors(request.transcript()) {
@@ -267,8 +269,8 @@ fn ideal_hits(workload: &Workload, block_tokens: u32) -> (u64, u64) {
                 break;
             }
         }
-        any += u64::from(hit);
-        full += u64::from(hit / block_tokens * block_tokens);
+        hits.all += u64::from(hit);
+        hits.in_full_blocks += u64::from(hit / block_tokens * block_tokens);
     }
-    (any, full)
+    hits
 }

@@ -34,31 +34,29 @@ pub(super) fn remove_strays(workload: &mut Workload) -> Vec<Strays> {
     if few == 0 {
         return Vec::new();
     }
-    let starts = || {
-        workload
-            .requests
-            .iter()
-            .filter(|r| !r.follow_up)
-            .map(|r| r.arrival)
-    };
-    let earliest: Vec<Nanos> = starts().take(few + 1).collect();
-    let latest: Vec<Nanos> = starts().rev().take(few + 1).collect();
+
+    let earliest: Vec<Nanos> = edit::start_times(workload).take(few + 1).collect();
+    let latest: Vec<Nanos> = edit::start_times(workload).rev().take(few + 1).collect();
     let span = latest[few] - earliest[few];
-    let mut bar = SHORTEST_SILENCE.max(Nanos(span.0 / 2));
-    let is_near = earliest[few] - earliest[0] <= bar && latest[0] - latest[few] <= bar;
+    let mut least_silence = SHORTEST_SILENCE.max(Nanos(span.0 / 2));
+    let is_near =
+        earliest[few] - earliest[0] <= least_silence && latest[0] - latest[few] <= least_silence;
     if is_near || span == Nanos::ZERO {
         return Vec::new();
     }
-    let inner = || starts().skip(few).take(count - 2 * few);
-    let lulls = inner()
-        .zip(inner().skip(1))
-        .map(|(earlier, later)| later - earlier);
-    bar = bar
-        .max(lulls.max().unwrap_or_default() * 2)
+    let inner_gaps = edit::start_gaps(workload)
+        .skip(few)
+        .take(count - 2 * few - 1);
+    let longest_lull = inner_gaps.max().unwrap_or_default();
+    least_silence = least_silence
+        .max(longest_lull * 2)
         .max(longest_thinking(workload));
 
     let mut found = Vec::new();
-    if let Some(pair) = latest.windows(2).rfind(|pair| pair[0] - pair[1] > bar) {
+    if let Some(pair) = latest
+        .windows(2)
+        .rfind(|pair| pair[0] - pair[1] > least_silence)
+    {
         let kept = edit::count_before(workload, pair[0]);
         let requests = workload.requests.len() - kept;
         workload.requests.truncate(kept);
@@ -68,7 +66,10 @@ pub(super) fn remove_strays(workload: &mut Workload) -> Vec<Strays> {
             silence: pair[0] - pair[1],
         });
     }
-    if let Some(pair) = earliest.windows(2).rfind(|pair| pair[1] - pair[0] > bar) {
+    if let Some(pair) = earliest
+        .windows(2)
+        .rfind(|pair| pair[1] - pair[0] > least_silence)
+    {
         let requests = edit::count_before(workload, pair[1]);
         workload.requests.drain(..requests);
         found.push(Strays {

@@ -8,42 +8,42 @@ use rustc_hash::FxHashMap;
 
 /// A place in the tree: after the first `blocks` ids of a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-struct Place {
+struct TreePlace {
     run: u32,
     blocks: u32,
 }
 
 /// Ids that first appeared together, at the end of one prompt.
-struct Run {
+struct IdRun {
     first_id: u64,
-    parent: Place,
+    parent: TreePlace,
     blocks: u32,
-    /// Where its ids start in [`PrefixTree::listed`], or [`Run::COUNTED`].
+    /// Where its ids start in [`PrefixTree::listed`], or [`IdRun::COUNTED`].
     listed_at: u32,
     prompt: Text,
 }
 
-impl Run {
+impl IdRun {
     /// Its ids count up by one, so they need no list.
     const COUNTED: u32 = u32::MAX;
 }
 
 /// How far a prompt's ids are known.
-pub(super) struct Match {
+pub(super) struct KnownPrefix {
     /// The text that those ids stand for.
     pub(super) text: Text,
-    place: Place,
+    place: TreePlace,
     blocks: usize,
 }
 
 #[derive(Default)]
 pub(super) struct PrefixTree {
-    runs: Vec<Run>,
+    runs: Vec<IdRun>,
     listed: Vec<u64>,
     /// The runs whose first id was the highest so far. Most traces number blocks as they appear,
     /// and then nothing is hashed.
     ascending: Vec<u32>,
-    others: FxHashMap<(Place, u64), u32>,
+    others: FxHashMap<(TreePlace, u64), u32>,
 }
 
 impl PrefixTree {
@@ -56,16 +56,15 @@ impl PrefixTree {
         ids: &[u64],
         block_tokens: u32,
         tokens: u32,
-    ) -> Match {
-        let (mut place, mut blocks) = (
-            Place {
-                run: u32::MAX,
-                blocks: scope,
-            },
-            0,
-        );
+    ) -> KnownPrefix {
+        // Each scope has a root of its own, in a run that does not exist.
+        let mut place = TreePlace {
+            run: u32::MAX,
+            blocks: scope,
+        };
+        let mut blocks = 0;
         while let Some(run) = ids.get(blocks).and_then(|&id| self.child(place, id)) {
-            place = Place {
+            place = TreePlace {
                 run,
                 blocks: self.shared(&self.runs[run as usize], &ids[blocks..]),
             };
@@ -78,7 +77,7 @@ impl PrefixTree {
             Some(run) if run.prompt.tokens() < known => Text::new(run.prompt.segment(), known),
             Some(run) => corpus.prefix(run.prompt, known),
         };
-        Match {
+        KnownPrefix {
             text,
             place,
             blocks,
@@ -87,10 +86,10 @@ impl PrefixTree {
 
     /// Records that the rest of `ids`, after what was `found`, stands for the rest of `prompt`.
     #[inline]
-    pub(super) fn insert(&mut self, found: &Match, ids: &[u64], prompt: Text) {
+    pub(super) fn insert(&mut self, found: &KnownPrefix, ids: &[u64], prompt: Text) {
         let new = &ids[found.blocks..];
         let Some(&first_id) = new.first() else { return };
-        let mut listed_at = Run::COUNTED;
+        let mut listed_at = IdRun::COUNTED;
         if new
             .windows(2)
             .any(|pair| pair[1] != pair[0].wrapping_add(1))
@@ -105,7 +104,7 @@ impl PrefixTree {
             self.others.insert((found.place, first_id), index);
         }
         let blocks = new.len() as u32;
-        self.runs.push(Run {
+        self.runs.push(IdRun {
             first_id,
             parent: found.place,
             blocks,
@@ -123,22 +122,26 @@ impl PrefixTree {
 
     /// The run that starts with `id` at `place`.
     #[inline]
-    fn child(&self, place: Place, id: u64) -> Option<u32> {
+    fn child(&self, place: TreePlace, id: u64) -> Option<u32> {
         if self.is_above_all(id) {
             return None;
         }
         let found = self
             .ascending
             .binary_search_by_key(&id, |&run| self.runs[run as usize].first_id);
-        let run = found.ok().map(|index| self.ascending[index]);
-        let run = run.filter(|&run| self.runs[run as usize].parent == place);
-        run.or_else(|| self.others.get(&(place, id)).copied())
+        if let Ok(index) = found {
+            let run = self.ascending[index];
+            if self.runs[run as usize].parent == place {
+                return Some(run);
+            }
+        }
+        self.others.get(&(place, id)).copied()
     }
 
     /// How many of `ids` are the first of `run`.
-    fn shared(&self, run: &Run, ids: &[u64]) -> u32 {
+    fn shared(&self, run: &IdRun, ids: &[u64]) -> u32 {
         let id_at = |index: usize| match run.listed_at {
-            Run::COUNTED => run.first_id.wrapping_add(index as u64),
+            IdRun::COUNTED => run.first_id.wrapping_add(index as u64),
             start => self.listed[start as usize + index],
         };
         let ids = ids.iter().take(run.blocks as usize).enumerate();

@@ -28,12 +28,8 @@ const SAMPLE_GAPS: usize = 10_000;
 /// Returns the tick. The order of arrivals stays, and the first is at time zero.
 pub(super) fn spread(workload: &mut Workload) -> Option<Nanos> {
     let tick = find_tick(workload)?;
-    let mut scatter = Scatter::default();
-    let mut starts: Vec<_> = workload
-        .requests
-        .iter_mut()
-        .filter(|r| !r.follow_up)
-        .collect();
+    let mut random_times = RandomTimes::default();
+    let mut starts: Vec<_> = edit::starts_mut(workload).collect();
     let mut groups = starts
         .chunk_by_mut(|a, b| a.arrival == b.arrival)
         .peekable();
@@ -42,8 +38,10 @@ pub(super) fn spread(workload: &mut Workload) -> Option<Nanos> {
         let mut start = group[0].arrival;
         let mut length = tick;
         match (count_before, groups.peek()) {
+            // The last tick.
             (Some(count), None) => length = logged_part(tick, group.len(), count),
             (Some(_), Some(next)) => length = tick.min(next[0].arrival - start),
+            // The first tick.
             (None, Some(next)) => {
                 let whole = tick.min(next[0].arrival - start);
                 length = logged_part(whole, group.len(), next.len());
@@ -51,7 +49,7 @@ pub(super) fn spread(workload: &mut Workload) -> Option<Nanos> {
             }
             (None, None) => {}
         }
-        let times = scatter.within(start, length, group.len());
+        let times = random_times.within(start, length, group.len());
         for (request, &time) in group.iter_mut().zip(times) {
             request.arrival = time;
         }
@@ -74,12 +72,12 @@ fn logged_part(tick: Nanos, requests: usize, requests_beside: usize) -> Nanos {
 
 /// Random times within intervals, as a Poisson process gives them. They depend on no `--seed`, so
 /// that a trace is always the same run.
-pub(super) struct Scatter {
+pub(super) struct RandomTimes {
     rng: Rng,
     times: Vec<Nanos>,
 }
 
-impl Default for Scatter {
+impl Default for RandomTimes {
     fn default() -> Self {
         Self {
             rng: stream(0, "times within ticks"),
@@ -88,7 +86,7 @@ impl Default for Scatter {
     }
 }
 
-impl Scatter {
+impl RandomTimes {
     /// `count` sorted times in the `length` from `start`. The very first is `start` itself, so that
     /// `--trace-start` and `--trace-end` count from that interval's edge.
     pub(super) fn within(&mut self, start: Nanos, length: Nanos, count: usize) -> &[Nanos] {
@@ -109,24 +107,14 @@ impl Scatter {
 
 /// The step of the clock that stamped a sorted workload, if many requests share its stamps.
 fn find_tick(workload: &Workload) -> Option<Nanos> {
-    let times = || {
-        workload
-            .requests
-            .iter()
-            .filter(|r| !r.follow_up)
-            .map(|r| r.arrival)
-    };
-    let all_gaps = || {
-        times()
-            .zip(times().skip(1))
-            .map(|(earlier, later)| later - earlier)
-    };
-    let ties = all_gaps().filter(|&gap| gap == Nanos::ZERO).count();
+    let ties = edit::start_gaps(workload)
+        .filter(|&gap| gap == Nanos::ZERO)
+        .count();
     if ties < FEWEST_TIES {
         return None;
     }
     let stride = ((workload.requests.len() - ties) / SAMPLE_GAPS).max(1);
-    let mut gaps: Vec<_> = all_gaps()
+    let mut gaps: Vec<_> = edit::start_gaps(workload)
         .filter(|&gap| gap > Nanos::ZERO)
         .step_by(stride)
         .collect();

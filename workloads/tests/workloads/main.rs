@@ -12,7 +12,7 @@ mod times;
 use std::io::Write;
 
 use dryserve_sim::Workload;
-use dryserve_workloads::{Built, Error, WorkloadOptions};
+use dryserve_workloads::{BuiltWorkload, Error, WorkloadOptions};
 use tempfile::NamedTempFile;
 
 fn options(flags: &str) -> WorkloadOptions {
@@ -32,7 +32,7 @@ fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 /// Builds the workload of a trace that holds `content`.
-fn try_read(content: impl AsRef<[u8]>, flags: &str) -> Result<Built, Error> {
+fn try_read(content: impl AsRef<[u8]>, flags: &str) -> Result<BuiltWorkload, Error> {
     let file = file(content);
     WorkloadOptions {
         trace: Some(file.path().to_owned()),
@@ -47,7 +47,7 @@ fn read(content: impl AsRef<[u8]>, flags: &str) -> Workload {
 }
 
 #[track_caller]
-fn assert_refused(result: Result<Built, Error>, cause: &str) {
+fn assert_refused(result: Result<BuiltWorkload, Error>, cause: &str) {
     let message = result.map(|built| built.settings).unwrap_err().to_string();
     assert!(message.contains(cause), "`{cause}` is not in: {message}");
 }

@@ -1,6 +1,6 @@
 //! Properties of the parsers.
 
-use dryserve_workloads::Table;
+use dryserve_workloads::CsvTable;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -77,7 +77,7 @@ proptest! {
         // This puts the end of the first buffer among the rows.
         let blank = " ".repeat(padding);
         let file = file(format!("a{delimiter}b{line_end}{blank}{}", rows.collect::<String>()));
-        let mut table = Table::open(file.path(), &["a", "b"])?;
+        let mut table = CsvTable::open(file.path(), &["a", "b"])?;
         for cell in &cells {
             prop_assert!(table.next_row()?);
             prop_assert_eq!((&*table.text(0), table.number(1)?), (&**cell, Some(1.0)));

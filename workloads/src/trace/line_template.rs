@@ -5,8 +5,9 @@
 
 use jiter::{Jiter, Peek};
 
-use super::format::{Column, Field, Layout};
-use super::row::{Cells, Row};
+use super::format::TraceField;
+use super::layout::{TraceColumn, TraceLayout};
+use super::row::{CellReader, TraceRow};
 use crate::limits::MAX_HASH_IDS;
 use crate::number::leading_digits;
 
@@ -14,16 +15,18 @@ use crate::number::leading_digits;
 const MAX_LEAD_BYTES: usize = 256;
 
 /// The fixed text of a flat object on one line.
-pub(super) struct Stencil {
+pub(super) struct LineTemplate {
     /// The text before each value, and what that value holds.
-    slots: Vec<(Vec<u8>, Option<Column>)>,
+    slots: Vec<(Vec<u8>, Option<TraceColumn>)>,
 }
 
-impl Stencil {
-    /// The stencil of the valid object in `text`, if it is flat and on one line.
-    pub(super) fn cut(text: &[u8], layout: &Layout) -> Option<Self> {
+impl LineTemplate {
+    /// The template of the valid object in `text`, if it is flat and on one line.
+    pub(super) fn of(text: &[u8], layout: &TraceLayout) -> Option<Self> {
         let column = |key: &[u8]| layout.column(&String::from_utf8_lossy(key));
-        let (mut json, mut slots, mut end) = (Jiter::new(text), Vec::new(), 0);
+        let mut json = Jiter::new(text);
+        let mut slots = Vec::new();
+        let mut end = 0;
         let mut next = json.next_object_bytes().ok()?.map(column);
         while let Some(found) = next {
             let peek = json.peek().ok()?;
@@ -42,13 +45,18 @@ impl Stencil {
 
     /// Reads the object at the start of `text` into `row` and returns its length, if it fits.
     #[inline]
-    pub(super) fn read(&self, text: &[u8], cells: &mut Cells, row: &mut Row) -> Option<usize> {
+    pub(super) fn read(
+        &self,
+        text: &[u8],
+        cells: &mut CellReader,
+        row: &mut TraceRow,
+    ) -> Option<usize> {
         row.clear();
         let mut rest = text;
         for (lead, column) in &self.slots {
             rest = rest.strip_prefix(&lead[..])?;
             let (cell, after) = match (rest.first()?, column.map(|column| column.field)) {
-                (b'[', Some(Field::HashIds)) => (&[][..], ids(&rest[1..], &mut row.ids)?),
+                (b'[', Some(TraceField::HashIds)) => (&[][..], ids(&rest[1..], &mut row.ids)?),
                 (b'"', _) => string(&rest[1..])?,
                 _ => number(rest)?,
             };
@@ -66,16 +74,18 @@ impl Stencil {
 /// A whole number as JSON spells it, and what follows it.
 #[inline]
 fn whole(text: &[u8]) -> Option<(u64, &[u8])> {
-    leading_digits(text).filter(|(_, rest)| text[0] != b'0' || rest.len() + 1 == text.len())
+    let (value, rest) = leading_digits(text)?;
+    let has_leading_zero = text[0] == b'0' && rest.len() + 1 != text.len();
+    (!has_leading_zero).then_some((value, rest))
 }
 
 /// Splits off a number with no exponent.
 #[inline]
 fn number(text: &[u8]) -> Option<(&[u8], &[u8])> {
-    let rest = match whole(text.strip_prefix(b"-").unwrap_or(text))?.1 {
-        [b'.', fraction @ ..] => leading_digits(fraction)?.1,
-        rest => rest,
-    };
+    let (_, mut rest) = whole(text.strip_prefix(b"-").unwrap_or(text))?;
+    if let [b'.', fraction @ ..] = rest {
+        (_, rest) = leading_digits(fraction)?;
+    }
     Some(text.split_at(text.len() - rest.len()))
 }
 

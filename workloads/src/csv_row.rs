@@ -7,7 +7,7 @@ use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 /// The cells of the row that was split last, without the spaces around them.
 ///
 /// Most rows have no quotes, and their cells are left where they are. The CSV parser does the rest.
-pub(crate) struct Record {
+pub(crate) struct CsvRow {
     delimiter: u8,
     cells: Vec<Range<usize>>,
     /// Whether the cells are in `unquoted`, not in the row's own text.
@@ -16,7 +16,15 @@ pub(crate) struct Record {
     parser: Option<Box<Reader>>,
 }
 
-impl Record {
+/// How much of a file a row takes, with its line end.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RowExtent {
+    pub(crate) bytes: usize,
+    /// More than 1 if a quoted cell has line ends.
+    pub(crate) lines: u64,
+}
+
+impl CsvRow {
     pub(crate) fn new(delimiter: u8) -> Self {
         Self {
             delimiter,
@@ -27,28 +35,32 @@ impl Record {
         }
     }
 
-    /// Splits the row that starts `text`, and returns its bytes and its lines if it ends there.
+    /// Splits the row that starts `text`. Returns `None` unless the row ends within `text`.
     #[inline]
-    pub(crate) fn split(&mut self, text: &[u8]) -> Option<(usize, u64)> {
-        let (mut end, mut lines) = (self.split_plain(text)?, 1);
+    pub(crate) fn split(&mut self, text: &[u8]) -> Option<RowExtent> {
+        let mut end = self.split_plain(text)?;
+        let mut lines = 1;
         self.quoted = text[end] == b'"';
         if self.quoted {
             end = self.split_quoted(text)?;
             lines += memchr::memchr_iter(b'\n', &text[..end]).count() as u64;
         }
         let is_crlf = text[end] == b'\r' && *text.get(end + 1)? == b'\n';
-        Some((end + 1 + usize::from(is_crlf), lines))
+        let bytes = end + 1 + usize::from(is_crlf);
+        Some(RowExtent { bytes, lines })
     }
 
     /// Returns where the row's line end or its first quote is.
     #[inline]
     fn split_plain(&mut self, text: &[u8]) -> Option<usize> {
         self.cells.clear();
-        let (mut start, mut offset) = (0, 0);
+        let mut start = 0;
+        let mut offset = 0;
         while offset < text.len() {
             let mut marks = candidates(&text[offset..], self.delimiter);
             while marks != 0 {
                 let at = offset + marks.trailing_zeros() as usize / 8;
+                // Clears the lowest bit that is set.
                 marks &= marks - 1;
                 let byte = *text.get(at)?;
                 let is_last = matches!(byte, b'\n' | b'\r' | b'"');
@@ -72,13 +84,15 @@ impl Record {
         let parser = self.parser.get_or_insert_with(build);
         parser.reset();
         self.unquoted.resize(self.unquoted.len().max(text.len()), 0);
-        let (mut read, mut written) = (0, 0);
+        let mut read = 0;
+        let mut written = 0;
         while read < text.len() {
             let (result, input, output) =
                 parser.read_field(&text[read..], &mut self.unquoted[written..]);
             self.cells
                 .push(trim(&self.unquoted, written..written + output));
-            (read, written) = (read + input, written + output);
+            read += input;
+            written += output;
             if result == (ReadFieldResult::Field { record_end: true }) {
                 return Some(read - 1);
             }
@@ -118,6 +132,7 @@ fn candidates(text: &[u8], delimiter: u8) -> u64 {
         return repeated(0x80);
     };
     let word = u64::from_le_bytes(bytes);
+    // The top bit of each byte that is less than `bound`. A delimiter XORs to 0, which is below 1.
     let below = |word: u64, bound| word.wrapping_sub(repeated(bound)) & !word & repeated(0x80);
     below(word, b'"' + 1) | below(word ^ repeated(delimiter), 1)
 }

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use crate::Error;
+use crate::csv_row::{CsvRow, RowExtent};
 use crate::error::{quote, quote_all};
 use crate::input::Input;
 use crate::limits::MAX_ROW_BYTES;
 use crate::number::Notation;
-use crate::record::Record;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// How far down the header may be.
@@ -17,28 +17,28 @@ const TITLE_LINES: u64 = 100;
 const SAMPLE_ROWS: usize = 200;
 
 /// A name without its letter case, spaces and punctuation, which files vary freely.
-pub(crate) fn key(name: &str) -> String {
+pub(crate) fn normalise(name: &str) -> String {
     name.chars()
         .filter(|c| c.is_alphanumeric())
         .flat_map(char::to_lowercase)
         .collect()
 }
 
-/// The column names of a [`Table`].
+/// The column names of a [`CsvTable`].
 #[derive(Debug, Clone, Default)]
-pub struct Header {
+pub struct CsvHeader {
     /// The names as the file spells them.
     pub names: Vec<String>,
 }
 
-impl Header {
+impl CsvHeader {
     /// The index of the column `name`, whatever its letter case, spaces and punctuation.
     pub fn column(&self, name: &str) -> Option<usize> {
-        let wanted = key(name);
-        self.names.iter().position(|name| key(name) == wanted)
+        let wanted = normalise(name);
+        self.names.iter().position(|name| normalise(name) == wanted)
     }
 
-    fn of(record: &Record, text: &[u8]) -> Self {
+    fn of(record: &CsvRow, text: &[u8]) -> Self {
         let name = |column| {
             String::from_utf8_lossy(record.cell(text, column))
                 .trim()
@@ -60,27 +60,27 @@ impl Header {
 /// # let path = file.path();
 /// std::fs::write(path, "Prices\n\nGPU;USD per hour\nh100; 2,5\n;\n").unwrap();
 ///
-/// let mut table = dryserve_workloads::Table::open(path, &["gpu", "usd_per_hour"])?;
+/// let mut table = dryserve_workloads::CsvTable::open(path, &["gpu", "usd_per_hour"])?;
 /// let price = table.header().column("usd_per_hour").unwrap();
 /// assert!(table.next_row()?);
 /// assert_eq!((&*table.text(0), table.number(price)?), ("h100", Some(2.5)));
 /// assert!(!table.next_row()?);
 /// # Ok::<(), dryserve_workloads::Error>(())
 /// ```
-pub struct Table {
+pub struct CsvTable {
     /// Its unread text starts with the current row.
     input: Input,
-    header: Header,
+    header: CsvHeader,
     pub(crate) notation: Notation,
-    row: Record,
-    /// The bytes and the lines of the current row.
-    extent: (usize, u64),
+    row: CsvRow,
+    extent: RowExtent,
 }
 
-impl Table {
+impl CsvTable {
     /// Opens the table whose header is the first line that has all the `required` columns.
     pub fn open(path: &Path, required: &[&str]) -> Result<Self, Error> {
-        let is_header = |header: &Header| required.iter().all(|name| header.column(name).is_some());
+        let is_header =
+            |header: &CsvHeader| required.iter().all(|name| header.column(name).is_some());
         Self::find(Input::open(path)?, is_header, |closest| {
             let missing = required
                 .iter()
@@ -96,26 +96,27 @@ impl Table {
     /// Starts below the first line that `is_header`. Failing that, `fault` gets the widest line.
     pub(crate) fn find(
         mut input: Input,
-        is_header: impl Fn(&Header) -> bool,
-        fault: impl FnOnce(&Header) -> String,
+        is_header: impl Fn(&CsvHeader) -> bool,
+        fault: impl FnOnce(&CsvHeader) -> String,
     ) -> Result<Self, Error> {
-        let mut widest = Header::default();
+        let mut widest = CsvHeader::default();
         while input.line <= TITLE_LINES {
             let text = input.unread();
             let Some(end) = memchr::memchr2(b'\n', b'\r', text) else {
                 break;
             };
-            for delimiter in DELIMITERS
-                .into_iter()
-                .filter(|d| *d == b',' || text[..end].contains(d))
-            {
-                let mut row = Record::new(delimiter);
+            for delimiter in DELIMITERS {
+                // A table of one column has no delimiter to show, so the comma is always tried.
+                if delimiter != b',' && !text[..end].contains(&delimiter) {
+                    continue;
+                }
+                let mut row = CsvRow::new(delimiter);
                 let Some(extent) = row.split(text) else {
                     continue;
                 };
-                let header = Header::of(&row, text);
+                let header = CsvHeader::of(&row, text);
                 if is_header(&header) {
-                    let notation = find_notation(&text[extent.0..], delimiter);
+                    let notation = find_notation(&text[extent.bytes..], delimiter);
                     return Ok(Self {
                         input,
                         header,
@@ -128,13 +129,15 @@ impl Table {
                     widest = header;
                 }
             }
-            input.advance(end + 1, u64::from(!text[end..].starts_with(b"\r\n")));
+            // Of a CRLF, only the LF counts as a line end.
+            let lines = u64::from(!text[end..].starts_with(b"\r\n"));
+            input.advance(end + 1, lines);
         }
         Err(Error::file(&input.path, fault(&widest)))
     }
 
     /// The column names.
-    pub fn header(&self) -> &Header {
+    pub fn header(&self) -> &CsvHeader {
         &self.header
     }
 
@@ -142,7 +145,8 @@ impl Table {
     #[inline]
     pub fn next_row(&mut self) -> Result<bool, Error> {
         while self.next_record()? {
-            let (cells, filled) = (self.row.len(), self.row.filled_len());
+            let cells = self.row.len();
+            let filled = self.row.filled_len();
             let columns = self.header.names.len();
             if filled == 0 {
                 continue;
@@ -166,24 +170,21 @@ impl Table {
 
     #[inline]
     fn next_record(&mut self) -> Result<bool, Error> {
-        let (bytes, lines) = std::mem::take(&mut self.extent);
+        let RowExtent { bytes, lines } = std::mem::take(&mut self.extent);
         self.input.advance(bytes, lines);
         loop {
             if let Some(extent) = self.row.split(self.input.unread()) {
                 self.extent = extent;
                 return Ok(true);
             }
-            if !self
-                .input
-                .read_more(MAX_ROW_BYTES, "this row, or a quote that is never closed,")?
-            {
-                let is_over = self.input.unread().is_empty();
-                return if is_over {
-                    Ok(false)
-                } else {
-                    Err(self.error("a quote is never closed"))
-                };
+            let what = "this row, or a quote that is never closed,";
+            if self.input.read_more(MAX_ROW_BYTES, what)? {
+                continue;
             }
+            if self.input.unread().is_empty() {
+                return Ok(false);
+            }
+            return Err(self.error("a quote is never closed"));
         }
     }
 
@@ -213,12 +214,10 @@ impl Table {
             .notation
             .plain(cell, false)
             .map_err(|e| self.cell_error(column, &e))?;
-        let number = String::from_utf8_lossy(&plain)
-            .parse()
-            .ok()
-            .filter(|n: &f64| n.is_finite());
-        let fault = || self.cell_error(column, &format!("{} is not a number", quote(cell)));
-        number.map(Some).ok_or_else(fault)
+        match String::from_utf8_lossy(&plain).parse::<f64>() {
+            Ok(number) if number.is_finite() => Ok(Some(number)),
+            _ => Err(self.cell_error(column, &format!("{} is not a number", quote(cell)))),
+        }
     }
 
     /// An error that names the file and the current line.
@@ -238,6 +237,7 @@ impl Table {
 fn is_total(cell: &[u8]) -> bool {
     let word = cell.strip_suffix(b":").unwrap_or(cell);
     let labels = ["total", "totals", "grand total", "subtotal", "sum"];
+    // The first test lets a number pass quickly.
     word.first() > Some(&b'9')
         && labels
             .iter()
@@ -250,19 +250,22 @@ fn find_notation(mut rows: &[u8], delimiter: u8) -> Notation {
     if delimiter == b',' && !rows.contains(&b'"') {
         return Notation::POINT;
     }
-    let (mut marks, mut row) = (Vec::new(), Record::new(delimiter));
+    let mut marks = Vec::new();
+    let mut row = CsvRow::new(delimiter);
     for _ in 0..SAMPLE_ROWS {
-        let Some((bytes, _)) = row.split(rows) else {
+        let Some(extent) = row.split(rows) else {
             break;
         };
         let cells = (0..row.len()).map(|column| String::from_utf8_lossy(row.cell(rows, column)));
         marks.extend(cells.filter_map(|cell| Notation::shown_by(&cell)));
-        rows = &rows[bytes..];
+        rows = &rows[extent.bytes..];
     }
     marks.dedup();
     match marks[..] {
         [] if delimiter == b',' => Notation::POINT,
-        [mark] => Notation(Some(mark)),
-        _ => Notation(None),
+        [mark] => Notation {
+            decimal_mark: Some(mark),
+        },
+        _ => Notation { decimal_mark: None },
     }
 }

@@ -1,24 +1,24 @@
 //! A stream of JSON objects: one a line, in a list, or a single document.
 
-use jiter::{Jiter, JiterError};
+use jiter::{Jiter, JiterError, Peek};
 
-use crate::Error;
+use crate::error::{Error, quote};
 use crate::input::Input;
 use crate::limits::MAX_JSON_BYTES;
 
 /// Why an object could not be read.
-pub(super) enum Fault {
+pub(super) enum JsonFault {
     Syntax(JiterError),
     Value(String),
 }
 
-impl From<JiterError> for Fault {
+impl From<JiterError> for JsonFault {
     fn from(error: JiterError) -> Self {
         Self::Syntax(error)
     }
 }
 
-impl From<String> for Fault {
+impl From<String> for JsonFault {
     fn from(message: String) -> Self {
         Self::Value(message)
     }
@@ -28,12 +28,11 @@ impl From<String> for Fault {
 pub(super) fn is_json(head: &[u8]) -> bool {
     let mut rest = head.trim_ascii_start();
     while is_remark(rest) {
-        rest = rest[memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len())..].trim_ascii_start();
+        let line_end = memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
+        rest = rest[line_end..].trim_ascii_start();
     }
-    matches!(
-        rest.strip_prefix(b"[").unwrap_or(rest).trim_ascii_start(),
-        [b'{' | b']', ..]
-    )
+    let inside_list = rest.strip_prefix(b"[").unwrap_or(rest).trim_ascii_start();
+    matches!(inside_list, [b'{' | b']', ..])
 }
 
 /// Whether `text` starts with a comment or a code fence.
@@ -42,12 +41,12 @@ fn is_remark(text: &[u8]) -> bool {
 }
 
 /// Holds one object at a time in memory.
-pub(super) struct Values {
+pub(super) struct JsonStream {
     pub(super) input: Input,
     in_list: bool,
 }
 
-impl Values {
+impl JsonStream {
     pub(super) fn new(input: Input) -> Self {
         Self {
             input,
@@ -61,15 +60,15 @@ impl Values {
     #[inline]
     pub(super) fn peek(
         &mut self,
-        mut parse: impl FnMut(&mut Jiter) -> Result<(), Fault>,
+        mut parse: impl FnMut(&mut Jiter) -> Result<(), JsonFault>,
     ) -> Result<usize, Error> {
         loop {
             let unread = self.input.unread();
             let mut json = Jiter::new(unread).with_allow_inf_nan();
             let (index, message) = match parse(&mut json) {
                 Ok(()) => return Ok(json.current_index()),
-                Err(Fault::Value(message)) => (json.current_index(), message),
-                Err(Fault::Syntax(error)) => (
+                Err(JsonFault::Value(message)) => (json.current_index(), message),
+                Err(JsonFault::Syntax(error)) => (
                     error.index.min(unread.len()),
                     format!("the JSON is truncated or malformed: {}", error.error_type),
                 ),
@@ -106,7 +105,10 @@ impl Values {
                 }
                 [] => return Ok(false),
                 [b'\r', b'\n', ..] => {}
-                [b'\n' | b'\r', ..] => (lines, in_remark) = (1, false),
+                [b'\n' | b'\r', ..] => {
+                    lines = 1;
+                    in_remark = false;
+                }
                 _ if in_remark => {}
                 [b'{', ..] => return Ok(true),
                 [b' ' | b'\t' | b',', ..] => {}
@@ -130,4 +132,48 @@ impl Values {
 
 fn line_ends(text: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', text).count() as u64
+}
+
+/// Says which key a faulty value is under.
+pub(super) fn under_key(key: &[u8], fault: JsonFault) -> JsonFault {
+    match fault {
+        JsonFault::Value(message) => JsonFault::Value(format!("key {}: {message}", quote(key))),
+        syntax => syntax,
+    }
+}
+
+/// The text of a number or a string.
+#[inline]
+pub(super) fn scalar<'a>(json: &'a mut Jiter, peek: Peek) -> Result<&'a [u8], JsonFault> {
+    match peek {
+        Peek::String => Ok(json.known_bytes()?.trim_ascii()),
+        _ if peek.is_num() => Ok(json.known_number_bytes(peek)?),
+        _ => Err("expected a number".to_owned().into()),
+    }
+}
+
+#[inline]
+pub(super) fn each_item(
+    json: &mut Jiter,
+    mut visit: impl FnMut(&mut Jiter, Peek) -> Result<(), JsonFault>,
+) -> Result<(), JsonFault> {
+    let mut next = json.next_array()?;
+    while let Some(peek) = next {
+        visit(json, peek)?;
+        next = json.array_step()?;
+    }
+    Ok(())
+}
+
+pub(super) fn each_key(
+    json: &mut Jiter,
+    mut visit: impl FnMut(&mut Jiter, &str) -> Result<(), JsonFault>,
+) -> Result<(), JsonFault> {
+    let owned = |key: &[u8]| String::from_utf8_lossy(key).into_owned();
+    let mut next = json.next_object_bytes()?.map(owned);
+    while let Some(key) = next {
+        visit(json, &key)?;
+        next = json.next_key_bytes()?.map(owned);
+    }
+    Ok(())
 }
