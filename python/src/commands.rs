@@ -166,7 +166,7 @@ fn serve(
     ))
 }
 
-fn find_violation(session: &Session, options: check::Options) -> Result<Answer, Error> {
+fn find_violation(session: &Session, options: check::CheckOptions) -> Result<Answer, Error> {
     let report = options.run(&session.registry)?;
     if report
         .violation

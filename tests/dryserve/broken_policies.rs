@@ -2,7 +2,7 @@
 
 use dryserve::Registry;
 use dryserve::case::{Case, Replay};
-use dryserve::check::{Audit, Promise, Report, Search};
+use dryserve::check::{Audit, CheckReport, Promise, PropertyTest};
 use dryserve::policies::{Blueprint, Paged, PolicyDef, Setup, SetupError};
 use dryserve::sim::kv::{BlockCache, KvCache, Reservation};
 use dryserve::sim::{Invariant, Policy, Rejection, Sequence, Slot, Status, Step, remove_slot};
@@ -276,16 +276,16 @@ const BUGGY: PolicyDef = PolicyDef {
     trials: &[],
 };
 
-fn check(policy: &str, promises: Vec<Promise>) -> Report {
-    Search {
+fn check(policy: &str, promises: Vec<Promise>) -> CheckReport {
+    PropertyTest {
         promises,
-        ..Search::new(policy.parse().unwrap())
+        ..PropertyTest::new(policy.parse().unwrap())
     }
     .run(&Registry::default().with(BUGGY))
     .unwrap()
 }
 
-fn assert_found(report: &Report, invariant: Invariant) {
+fn assert_found(report: &CheckReport, invariant: Invariant) {
     let violation = report
         .violation
         .as_ref()
@@ -356,9 +356,9 @@ fn each_documented_fault_has_a_case_that_shows_it() {
     for (name, invariant) in faults {
         let case =
             Case::read(&repository().join(format!("examples/faults/{name}.case.json"))).unwrap();
-        let search = Search {
+        let search = PropertyTest {
             promises: vec![Promise::BoundedWait(1)],
-            ..Search::new(Replay::policy_of(&case).unwrap())
+            ..PropertyTest::new(Replay::policy_of(&case).unwrap())
         };
         assert_found(
             &search.try_case(&case, &Registry::default()).unwrap(),

@@ -2,7 +2,7 @@
 
 use dryserve::Registry;
 use dryserve::case::{Case, Replay};
-use dryserve::check::{Audit, Report};
+use dryserve::check::{Audit, CheckReport};
 use dryserve::policies::{EngineOptions, PolicySpec};
 use dryserve::sim::Invariant;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ fn case() -> Case {
     serde_json::from_value(json!({"config": config, "requests": requests})).unwrap()
 }
 
-fn audit(lines: &[Value], audit: Audit) -> Report {
+fn audit(lines: &[Value], audit: Audit) -> CheckReport {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(
         &file,
@@ -39,7 +39,7 @@ fn audit(lines: &[Value], audit: Audit) -> Report {
     .unwrap()
 }
 
-fn broken(report: Report) -> Option<(Invariant, u64)> {
+fn broken(report: CheckReport) -> Option<(Invariant, u64)> {
     report
         .violation
         .map(|violation| (violation.invariant, violation.step))

@@ -1,7 +1,7 @@
 //! What each policy does beyond what recordings show.
 
 use dryserve::Registry;
-use dryserve::check::Search;
+use dryserve::check::PropertyTest;
 use dryserve::policies::PolicySpec;
 use dryserve::reports::Summary;
 use dryserve::sim::{Class, Launch, Observer, Outcome, Rejection, StepTime, Text, Workload};
@@ -41,9 +41,9 @@ fn batches(policy: &str, workload: &Workload) -> Batches {
 fn every_policy_keeps_the_invariants_under_real_stress() {
     let registry = Registry::default();
     for policy in registry.policies() {
-        let report = Search {
+        let report = PropertyTest {
             cases: 600,
-            ..Search::new(PolicySpec::new(policy.name))
+            ..PropertyTest::new(PolicySpec::new(policy.name))
         }
         .run(&registry)
         .unwrap();
@@ -58,7 +58,7 @@ fn every_policy_keeps_the_invariants_under_real_stress() {
                 report
                     .events
                     .iter()
-                    .any(|(name, times, _)| name == stress && *times > 0),
+                    .any(|event| event.name == *stress && event.times > 0),
                 "{} saw no {stress}",
                 policy.name
             );

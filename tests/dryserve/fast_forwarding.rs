@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use dryserve::Registry;
 use dryserve::case::{Case, CaseRequest, Replay};
-use dryserve::check::{Checker, Evidence, Search, strategies};
+use dryserve::check::{Checker, Evidence, PropertyTest, strategies};
 use dryserve::policies::routers::RouterKind;
 use dryserve::policies::{EngineOptions, PolicySpec, Resources};
 use dryserve::sim::fast_forward::{CatchUp, FastForwardScheduler};
@@ -371,7 +371,7 @@ fn trtllm_admits_a_request_as_soon_as_an_eviction_lets_it_share_a_running_ones_b
         request(3, &[(100, 4), (-1, 7), (103, 2)], 4, 4),
     ];
     let case = Case::new(config.as_object().unwrap().clone(), requests);
-    let search = Search::new(PolicySpec::new("trtllm"));
+    let search = PropertyTest::new(PolicySpec::new("trtllm"));
     let report = search.try_case(&case, &Registry::default()).unwrap();
     assert!(report.violation.is_none(), "{report}");
 }

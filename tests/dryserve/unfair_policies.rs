@@ -1,6 +1,6 @@
 //! Policies that would win a comparison unfairly, or whose faults need large cases to show.
 
-use dryserve::check::{Promise, Report, Search, Violation};
+use dryserve::check::{CheckReport, Promise, PropertyTest, Violation};
 use dryserve::policies::{Batcher, Blueprint, Paged, PolicyDef, Setup, SetupError, Switch};
 use dryserve::sim::kv::{BlockCache, KvCache};
 use dryserve::sim::{
@@ -225,11 +225,11 @@ fn broken_invariant(outcome: Result<Run, Error>) -> Invariant {
     }
 }
 
-fn search(trick: &str) -> Search {
-    Search::new(format!("tricky:trick={trick}").parse().unwrap())
+fn search(trick: &str) -> PropertyTest {
+    PropertyTest::new(format!("tricky:trick={trick}").parse().unwrap())
 }
 
-fn check(trick: &str) -> Report {
+fn check(trick: &str) -> CheckReport {
     search(trick).run(&registry()).unwrap()
 }
 
@@ -387,7 +387,7 @@ fn check_fails_needless_drops_unless_admission_control_is_declared() {
     for trick in ["drops", "drops-long", "drops-late", "stops", "limits"] {
         let found = violation(trick, Invariant::NoNeedlessDrops);
         assert!(found.case.unwrap().requests.len() <= 2, "{trick}");
-        let declared = Search {
+        let declared = PropertyTest {
             cases: 1000,
             ..search(&format!("{trick},declares=true"))
         };
@@ -428,7 +428,7 @@ fn starvation_is_reported_and_fails_only_a_promise() {
             >= 50
     );
 
-    let promised = Search {
+    let promised = PropertyTest {
         promises: vec![Promise::BoundedWait(40)],
         ..search("newest")
     };

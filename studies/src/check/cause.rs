@@ -2,56 +2,62 @@
 
 use dryserve_sim::{Fault, Invariant, RequestId};
 
-use crate::case::{Case, Line};
+use crate::case::{Case, RecordedStep};
 
-/// An event, in words, and the step of the line that shows it.
+/// An event, in description, and the step of the line that shows it.
 pub(super) struct Cause {
     pub step: u64,
-    pub words: String,
+    pub description: String,
 }
 
 /// What last happened to the requests that `fault` names, in the `lines` up to its `step`.
-pub(super) fn find_cause(fault: &Fault, case: &Case, lines: &[Line], step: u64) -> Option<Cause> {
+pub(super) fn find_cause(
+    fault: &Fault,
+    case: &Case,
+    lines: &[RecordedStep],
+    step: u64,
+) -> Option<Cause> {
     let requests = fault.requests();
-    if let Some(cause) = requests
-        .iter()
-        .find_map(|&id| preemption_or_end(id, lines, step))
-    {
-        return Some(cause);
+    for &id in &requests {
+        if let Some(cause) = preemption_or_end(id, lines, step) {
+            return Some(cause);
+        }
     }
     if !matches!(fault.invariant, Invariant::NoDeadlock | Invariant::NoIdling) {
         return None;
     }
     let id = *requests.first()?;
-    if let Some(line) = lines
+    let last_batch = lines
         .iter()
-        .rfind(|line| line.step < step && runs(id, line))
-    {
-        let words = format!(
-            "request {id} last ran at step {}, and holds pages",
+        .rfind(|line| line.step < step && line.schedules(id));
+    if let Some(line) = last_batch {
+        let description = format!(
+            "request {id} last ran at step {}, and holds KV cache blocks",
             line.step
         );
         return Some(Cause {
             step: line.step,
-            words,
+            description,
         });
     }
     let arrival = u64::from(case.requests.get(id as usize)?.arrival_step);
-    let words = format!("request {id} arrived at step {arrival}, and was not admitted");
+    let description = format!("request {id} arrived at step {arrival}, and was not admitted");
     Some(Cause {
         step: arrival,
-        words,
+        description,
     })
 }
 
 /// The latest preemption of a request, or its end if it was scheduled after that.
-fn preemption_or_end(id: RequestId, lines: &[Line], step: u64) -> Option<Cause> {
+fn preemption_or_end(id: RequestId, lines: &[RecordedStep], step: u64) -> Option<Cause> {
     let ended = lines.iter().find(|line| line.finished.contains(&id));
-    if let Some(ended) = ended.filter(|ended| ended.step < step) {
-        let words = format!("request {id} was reported finished at step {}", ended.step);
+    if let Some(ended) = ended
+        && ended.step < step
+    {
+        let description = format!("request {id} was reported finished at step {}", ended.step);
         return Some(Cause {
             step: ended.step,
-            words,
+            description,
         });
     }
     let preempted = lines
@@ -60,18 +66,14 @@ fn preemption_or_end(id: RequestId, lines: &[Line], step: u64) -> Option<Cause> 
         .step;
     let resumed = lines
         .iter()
-        .find(|line| line.step >= preempted && runs(id, line));
+        .find(|line| line.step >= preempted && line.schedules(id));
     let sequel = match resumed {
         Some(line) => format!("resumed at step {}", line.step),
         None => "has not run since".to_owned(),
     };
-    let words = format!("request {id} was preempted at step {preempted}, and {sequel}");
+    let description = format!("request {id} was preempted at step {preempted}, and {sequel}");
     Some(Cause {
         step: preempted,
-        words,
+        description,
     })
-}
-
-fn runs(id: RequestId, line: &Line) -> bool {
-    line.scheduled.iter().any(|&(other, _)| other == id)
 }

@@ -1,8 +1,9 @@
-//! Requests that a policy turned away although it could have served them.
+//! Requests that a policy rejected or dropped although it could have served them.
 
-use dryserve_sim::Workload;
 use dryserve_sim::check::Contract;
-use dryserve_sim::{Fault, Invariant, Outcome, Record, Rejection, Request, RunError, RunResult};
+use dryserve_sim::{
+    Fault, Invariant, Outcome, Record, Rejection, Request, RunError, RunResult, Workload,
+};
 
 /// Fails on the first such request, unless the policy declares admission control.
 pub(super) fn check_drops(

@@ -1,4 +1,4 @@
-//! Running a case with and without fast-forwarding, and finding the step where the two part.
+//! Running a case with and without fast-forwarding, and finding the step where the two first differ.
 
 use std::fmt;
 
@@ -9,10 +9,7 @@ use crate::case::Replay;
 
 /// Fails if fast-forwarding changes the result of a case.
 pub(super) fn check_fast_forwarding(replay: &Replay) -> Result<(), RunError> {
-    let mut plain = StepLog {
-        detail: Detail::Steps,
-        steps: Vec::new(),
-    };
+    let mut plain = WorkLog::new(Detail::Steps);
     let plain_result = replay.run_timed(&mut [&mut plain])?;
     let fast_result = replay.run_timed(&mut []);
     let Err(error) = compare_fast_forwarded(&plain_result, &fast_result) else {
@@ -20,57 +17,61 @@ pub(super) fn check_fast_forwarding(replay: &Replay) -> Result<(), RunError> {
     };
 
     // An observer of loads sees the steps that are fast-forwarded too.
-    let mut fast = StepLog {
-        detail: Detail::Loads,
-        steps: Vec::new(),
-    };
+    let mut fast = WorkLog::new(Detail::Loads);
     if fast_result.is_err() || replay.run_timed(&mut [&mut fast]).is_err() {
         return Err(error);
     }
     let mut pairs = plain.steps.iter().zip(&fast.steps);
-    let Some(pass) = pairs.position(|(plain, fast)| plain.work != fast.work) else {
+    let Some(index) = pairs.position(|(plain, fast)| plain.work != fast.work) else {
         return Err(error);
     };
     let difference = format!(
         "it {} without fast-forwarding, but {} with it",
-        plain.steps[pass].work, fast.steps[pass].work
+        plain.steps[index].work, fast.steps[index].work
     );
 
-    // Reports number steps by the case's step counter, on which an empty pass takes time too.
-    let mut counted = StepLog {
-        detail: Detail::Steps,
-        steps: Vec::new(),
-    };
+    // Reports number steps by the case's step counter, on which an empty step takes time too.
+    let mut counted = WorkLog::new(Detail::Steps);
     replay.run(&mut [&mut counted])?;
-    let at = counted.steps.get(pass).map_or(error.at, |step| step.at);
+    let at = counted.steps.get(index).map_or(error.at, |step| step.at);
     Err(fast_forwarding_error(0, at, &difference))
 }
 
-struct StepLog {
+/// Notes what each step does.
+struct WorkLog {
     detail: Detail,
     steps: Vec<LoggedStep>,
 }
 
+impl WorkLog {
+    fn new(detail: Detail) -> Self {
+        Self {
+            detail,
+            steps: Vec::new(),
+        }
+    }
+}
+
 struct LoggedStep {
     at: Nanos,
-    work: Work,
+    work: StepWork,
 }
 
 /// What all ranks do in one step.
 #[derive(Default, PartialEq)]
-struct Work {
+struct StepWork {
     tokens: u64,
     requests: usize,
     preempted: Vec<RequestId>,
 }
 
-impl Observer for StepLog {
+impl Observer for WorkLog {
     fn detail(&self) -> Detail {
         self.detail
     }
 
     fn on_schedule(&mut self, launch: &Launch<'_>) {
-        let mut work = Work::default();
+        let mut work = StepWork::default();
         for output in launch.outputs {
             work.tokens += u64::from(output.total_num_scheduled_tokens);
             work.requests += output.requests();
@@ -83,7 +84,7 @@ impl Observer for StepLog {
     }
 }
 
-impl fmt::Display for Work {
+impl fmt::Display for StepWork {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(id) = self.preempted.first() {
             write!(f, "preempts request {id} and ")?;

@@ -14,20 +14,24 @@ mod drops;
 mod esurge;
 mod fast_forwarding;
 mod options;
+mod player;
+mod property_test;
 mod report;
-mod search;
 mod shrink;
 mod starvation;
 mod stream;
+mod stream_line;
+mod violation;
 
 pub use audit::Audit;
 use dryserve_policies::{PolicyDef, PolicySpec, Registry};
 pub use dryserve_sim::check::{Checker, Contract, Coverage, Evidence, Promise};
 pub use dryserve_workloads::strategies;
-pub use options::Options;
-pub use report::{Report, Violation};
-pub use search::Search;
+pub use options::CheckOptions;
+pub use property_test::PropertyTest;
+pub use report::{CheckReport, EventCount};
 pub use starvation::Starvation;
+pub use violation::Violation;
 
 /// Tries `policy` on 2,000 seeded cases.
 ///
@@ -36,11 +40,11 @@ pub use starvation::Starvation;
 /// If it breaks an invariant, with the smallest case found and its last steps.
 #[track_caller]
 pub fn assert_policy(policy: PolicyDef) {
-    let search = Search {
+    let test = PropertyTest {
         cases: 2000,
-        ..Search::new(PolicySpec::new(policy.name))
+        ..PropertyTest::new(PolicySpec::new(policy.name))
     };
-    match search.run(&Registry::default().with(policy)) {
+    match test.run(&Registry::default().with(policy)) {
         Ok(report) => assert!(report.violation.is_none(), "{report}"),
         Err(error) => panic!("{error}"),
     }

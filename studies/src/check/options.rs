@@ -1,28 +1,31 @@
-//! What to check, as the command's flags say it.
+//! The settings of `dryserve check`.
 
 use std::path::PathBuf;
 
 use dryserve_policies::{EngineOptions, PolicySpec, Registry};
 use dryserve_settings::any_path;
+use dryserve_sim::check::Promise;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Audit, Promise, Report, Search};
+use super::audit::Audit;
+use super::property_test::PropertyTest;
+use super::report::CheckReport;
 use crate::Error;
 use crate::case::{Case, Replay};
 
-/// A [`Search`], one case, or an [`Audit`].
+/// A [`PropertyTest`], one case, or an [`Audit`].
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Options {
+pub struct CheckOptions {
     /// The policy to test. Options that it names, and scheduler flags, are fixed; the rest are
-    /// drawn [default: vllm]
+    /// random [default: vllm]
     #[schemars(extend("value_name" = "NAME[:KEY=VALUE,...]"))]
     pub policy: Option<PolicySpec>,
-    /// How many cases to draw [default: 10000]
+    /// How many random cases to try [default: 10000]
     #[schemars(range(min = 1, max = 1u64 << 40), extend("value_name" = "N"))]
     pub cases: Option<u64>,
-    /// The seed that they are drawn from [default: 0]
+    /// The seed of the random cases [default: 0]
     #[schemars(extend("value_name" = "N"))]
     pub seed: Option<u64>,
     /// Also hold it to never-preempts, first-come-first-served, decodes-never-stall or
@@ -41,7 +44,7 @@ pub struct Options {
     #[schemars(with = "Option<PathBuf>")]
     #[serde(with = "any_path")]
     pub case: Option<PathBuf>,
-    /// For --steps with no case: each KV group's sliding window, or 0 for full attention
+    /// For --steps with no case: each KV cache group's sliding window, or 0 for full attention
     #[schemars(extend("value_name" = "WINDOWS", "comma_separated" = true))]
     pub kv_groups: Vec<u32>,
     /// The limits that are fixed.
@@ -49,54 +52,51 @@ pub struct Options {
     pub engine: EngineOptions,
 }
 
-impl Options {
+impl CheckOptions {
     /// Runs the check that they ask for.
-    pub fn run(&self, registry: &Registry) -> Result<Report, Error> {
+    pub fn run(&self, registry: &Registry) -> Result<CheckReport, Error> {
         let case = self.case.as_deref().map(Case::read).transpose()?;
-        let (flags, promises) = (self.engine.clone(), self.promise.clone());
-        if (self.steps.is_some() || case.is_some()) && (self.cases.is_some() || self.seed.is_some())
-        {
-            return Err(Error::Input(
-                "--cases and --seed are for drawn cases; leave them out with --steps or --case"
-                    .to_owned(),
-            ));
-        }
-        if !self.kv_groups.is_empty() && (self.steps.is_none() || case.is_some()) {
-            return Err(Error::Input(
-                "--kv-groups is for --steps with no --case".to_owned(),
-            ));
-        }
-        if let Some(steps) = self.steps.clone() {
-            let kv_groups = self
-                .kv_groups
-                .iter()
-                .map(|&window| (window > 0).then_some(window))
-                .collect();
-            return Audit {
-                steps,
+        self.refuse_unused_options()?;
+        if let Some(steps) = &self.steps {
+            let window = |&tokens: &u32| (tokens > 0).then_some(tokens);
+            let audit = Audit {
+                steps: steps.clone(),
                 case,
                 policy: self.policy.clone(),
-                flags,
-                kv_groups,
-                promises,
-            }
-            .run(registry);
+                flags: self.engine.clone(),
+                kv_groups: self.kv_groups.iter().map(window).collect(),
+                promises: self.promise.clone(),
+            };
+            return audit.run(registry);
         }
-        let of_case = || {
-            case.as_ref()
-                .map_or(Ok(PolicySpec::new("vllm")), Replay::policy_of)
+        let policy = match (&self.policy, &case) {
+            (Some(policy), _) => policy.clone(),
+            (None, Some(case)) => Replay::policy_of(case)?,
+            (None, None) => PolicySpec::new("vllm"),
         };
-        let usual = Search::new(self.policy.clone().map_or_else(of_case, Ok)?);
-        let search = Search {
-            flags,
-            promises,
-            cases: self.cases.unwrap_or(usual.cases),
-            seed: self.seed.unwrap_or(0),
-            ..usual
-        };
-        case.as_ref().map_or_else(
-            || search.run(registry),
-            |case| search.try_case(case, registry),
-        )
+        let mut test = PropertyTest::new(policy);
+        test.flags = self.engine.clone();
+        test.promises = self.promise.clone();
+        test.cases = self.cases.unwrap_or(test.cases);
+        test.seed = self.seed.unwrap_or(test.seed);
+        match &case {
+            Some(case) => test.try_case(case, registry),
+            None => test.run(registry),
+        }
+    }
+
+    fn refuse_unused_options(&self) -> Result<(), Error> {
+        let uses_random_cases = self.steps.is_none() && self.case.is_none();
+        if !uses_random_cases && (self.cases.is_some() || self.seed.is_some()) {
+            let problem =
+                "--cases and --seed are for random cases; leave them out with --steps or --case";
+            return Err(Error::Input(problem.to_owned()));
+        }
+        let has_only_steps = self.steps.is_some() && self.case.is_none();
+        if !self.kv_groups.is_empty() && !has_only_steps {
+            let problem = "--kv-groups is for --steps with no --case";
+            return Err(Error::Input(problem.to_owned()));
+        }
+        Ok(())
     }
 }

@@ -7,16 +7,19 @@ use serde_json::{Value, json};
 use crate::case::{Case, CaseRequest};
 
 /// The most smaller cases that are tried, since a large one is slow to run.
-const MOST_TRIES: u32 = 400;
+const MAX_TRIES: u32 = 400;
 /// A segment that no drawn prompt has. It stands for the output of a request that was removed.
 const UNUSED_SEGMENT: i64 = 99;
+
+/// Limits up to this are those of small cases, which proptest has already shrunk.
+const SMALL_LIMIT: u64 = 64;
 
 /// A case that still `fails`, and is no larger than `case`.
 pub(super) fn shrink(case: Case, fails: impl Fn(&Case) -> bool) -> Case {
     let mut shrinker = Shrinker {
         best: case,
         fails,
-        tries_left: MOST_TRIES,
+        tries_left: MAX_TRIES,
     };
     loop {
         let before = shrinker.best.clone();
@@ -63,8 +66,9 @@ impl<F: Fn(&Case) -> bool> Shrinker<F> {
         self.set("kv_groups", json!([null]));
         self.set("async_scheduling", json!(false));
         for key in ["max_num_batched_tokens", "max_num_seqs"] {
-            // Limits below this are those of small cases, which proptest has already shrunk.
-            while let Some(limit @ 65..) = self.best.config[key].as_u64() {
+            while let Some(limit) = self.best.config[key].as_u64()
+                && limit > SMALL_LIMIT
+            {
                 if !self.set(key, json!(limit / 2)) {
                     break;
                 }
@@ -88,7 +92,7 @@ impl<F: Fn(&Case) -> bool> Shrinker<F> {
                 removed_any |= self.accept(without(&self.best, end - width..end));
                 end -= width;
             }
-            // A case that needs a crowd gains little from trying without each of its members.
+            // If the failure needs many requests at once, removing them one by one gains little.
             if !removed_any && self.best.requests.len() / width >= 16 {
                 return;
             }
@@ -131,6 +135,7 @@ fn without(case: &Case, removed: Range<usize>) -> Case {
     for (id, request) in (0..).zip(&mut case.requests) {
         request.id = id;
         for (segment, _) in &mut request.prompt {
+            // Segment -1 is the output of request 0, and so on.
             let Ok(quoted) = usize::try_from(-1 - *segment) else {
                 continue;
             };

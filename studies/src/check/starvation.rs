@@ -5,12 +5,13 @@ use std::fmt;
 use dryserve_reports::text::count;
 use dryserve_sim::{Launch, Observer, RequestId};
 
+use super::violation::setting_text;
 use crate::case::{Case, is_shared, step_at};
 
 /// Fewer overtakers than this may be only the reordering of a short queue.
-const FEWEST_OVERTAKERS: usize = 50;
+const MIN_OVERTAKERS: usize = 50;
 /// Arrivals over fewer steps than this are a burst, in which any order is fair.
-const SHORTEST_STREAM_STEPS: u64 = 100;
+const MIN_STREAM_STEPS: u64 = 100;
 
 /// A request that waited from the first quarter of a case's arrivals until after the last, while
 /// most of the later arrivals were admitted.
@@ -36,10 +37,12 @@ impl fmt::Display for Starvation {
             count(self.waited_steps),
             count(self.overtaken_by)
         )?;
-        let drawn = self.case.config.iter().filter(|(key, _)| !is_shared(key));
-        let options: Vec<String> = drawn
-            .map(|(key, value)| format!("{key}={value}").replace('"', ""))
-            .collect();
+        let mut options = Vec::new();
+        for (key, value) in &self.case.config {
+            if !is_shared(key) {
+                options.push(setting_text(key, value));
+            }
+        }
         if !options.is_empty() {
             write!(f, " (with {})", options.join(", "))?;
         }
@@ -54,8 +57,8 @@ pub(super) struct StarvationWatch<'a> {
     last_arrival: u64,
     /// By request: the step of its arrival or of its latest batch.
     waits_since: Vec<u64>,
-    /// By request: the step of its first batch.
-    admitted_at: Vec<Option<u64>>,
+    /// By request: whether it has been in a batch.
+    admitted: Vec<bool>,
     /// The longest starvation so far.
     pub worst: Option<Starvation>,
 }
@@ -71,7 +74,7 @@ impl<'a> StarvationWatch<'a> {
             case,
             first_arrival: arrivals.iter().copied().min().unwrap_or(0),
             last_arrival: arrivals.iter().copied().max().unwrap_or(0),
-            admitted_at: vec![None; arrivals.len()],
+            admitted: vec![false; arrivals.len()],
             waits_since: arrivals,
             worst: None,
         }
@@ -88,17 +91,20 @@ impl<'a> StarvationWatch<'a> {
             .worst
             .as_ref()
             .is_none_or(|worst| waited_steps > worst.waited_steps);
-        if stream_steps < SHORTEST_STREAM_STEPS || !spans_the_stream || !is_longest {
+        if stream_steps < MIN_STREAM_STEPS || !spans_the_stream || !is_longest {
             return;
         }
-        let later = self
-            .case
-            .requests
-            .iter()
-            .filter(|other| u64::from(other.arrival_step) > since);
-        let is_admitted = |other: RequestId| self.admitted_at[other as usize].is_some();
-        let overtakers = later.clone().filter(|other| is_admitted(other.id)).count();
-        if overtakers >= FEWEST_OVERTAKERS.max(later.count() / 2) {
+        let mut later_arrivals = 0;
+        let mut overtakers = 0;
+        for other in &self.case.requests {
+            if u64::from(other.arrival_step) > since {
+                later_arrivals += 1;
+                if self.admitted[other.id as usize] {
+                    overtakers += 1;
+                }
+            }
+        }
+        if overtakers >= MIN_OVERTAKERS.max(later_arrivals / 2) {
             self.worst = Some(Starvation {
                 request: id,
                 waited_steps,
@@ -118,7 +124,7 @@ impl Observer for StarvationWatch<'_> {
             self.end_wait(entry.id, step);
         }
         for entry in &output.scheduled {
-            self.admitted_at[entry.id as usize].get_or_insert(step);
+            self.admitted[entry.id as usize] = true;
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::{Error, check};
 /// Property-tests a policy's batches, or audits a real engine's recorded steps.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct CheckCommand(pub check::Options);
+pub struct CheckCommand(pub check::CheckOptions);
 
 impl Study for CheckCommand {
     const NAME: &'static str = "check";
@@ -68,7 +68,7 @@ fn policy_of_case(path: Option<&PathBuf>) -> Result<Option<PolicySpec>, Error> {
 }
 
 struct CheckFindings {
-    outcome: check::Report,
+    outcome: check::CheckReport,
     /// Whether the one case came from a file, and so needs no saving.
     is_case_given: bool,
     /// Where the failing case is saved.

@@ -12,7 +12,7 @@ use super::plugins::import_policy;
 use super::report::{Render, Report, Study, pretty_json};
 use super::runtime::Runtime;
 use crate::Error;
-use crate::case::{Case, Line, Recorder, Replay};
+use crate::case::{Case, RecordedStep, Replay, StepRecorder};
 
 /// Runs a recorded case, and gives each of its steps.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -31,7 +31,11 @@ pub struct ReplayCommand {
 
 impl ReplayCommand {
     /// Gives each step to `sink` as it is made, and fails with any violation that ends the case.
-    pub fn record(&self, runtime: &Runtime<'_>, sink: impl FnMut(Line)) -> Result<(), Error> {
+    pub fn record(
+        &self,
+        runtime: &Runtime<'_>,
+        sink: impl FnMut(RecordedStep),
+    ) -> Result<(), Error> {
         let case = Case::read(&self.case)?;
         let mut policy = match &self.policy {
             Some(policy) => policy.clone(),
@@ -50,7 +54,7 @@ impl ReplayCommand {
             ));
         }
 
-        let mut recorder = Recorder::new(&replay.configured.blueprint.facts, sink);
+        let mut recorder = StepRecorder::new(&replay.configured.blueprint.facts, sink);
         let mut cancel = runtime.cancel.clone();
         match replay.run(&mut [&mut recorder, &mut cancel]) {
             Ok(_) if cancel.wants_to_stop() => Err(Error::Cancelled),
@@ -82,7 +86,7 @@ impl Study for ReplayCommand {
 
 #[derive(Serialize)]
 struct ReplayFindings {
-    steps: Vec<Line>,
+    steps: Vec<RecordedStep>,
     /// What ended the case early.
     violation: Option<String>,
 }
