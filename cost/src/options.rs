@@ -1,4 +1,4 @@
-//! The command-line options that describe one replica.
+//! The settings that describe one replica.
 
 use std::fmt;
 use std::sync::Arc;
@@ -62,7 +62,7 @@ pub struct DeploymentOptions {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PromptContent {
-    /// Random tokens, as benchmarks send. The answers are much alike, and crowd on few experts
+    /// Random tokens, as benchmarks send. The outputs are much alike, and crowd on few experts
     Random,
     /// Real text
     #[default]
@@ -76,14 +76,21 @@ impl fmt::Display for PromptContent {
 }
 
 impl DeploymentOptions {
+    /// The model if none is named.
+    pub const DEFAULT_MODEL: &str = "llama-3.1-8b";
+    /// The GPU if none is named.
+    pub const DEFAULT_GPU: &str = "h100";
+
     /// Finds the model and the GPU, and checks that the one can be spread over the other.
     pub fn resolve(&self) -> Result<Deployment, Error> {
-        self.resolve_with(Profile::find(self.gpu.as_deref().unwrap_or("h100"))?)
+        self.resolve_with(Profile::find(
+            self.gpu.as_deref().unwrap_or(Self::DEFAULT_GPU),
+        )?)
     }
 
     /// Like [`resolve`](Self::resolve), with `profile` in place of [`gpu`](Self::gpu).
     pub fn resolve_with(&self, profile: Arc<Profile>) -> Result<Deployment, Error> {
-        let mut model = Model::find(self.model.as_deref().unwrap_or("llama-3.1-8b"))?;
+        let mut model = Model::find(self.model.as_deref().unwrap_or(Self::DEFAULT_MODEL))?;
         if let Some(name) = &self.quantization {
             // To vLLM, `modelopt` names the tool, and the checkpoint says which of its formats.
             let is_own_tool = name == "modelopt" && model.precision == Precision::Nvfp4;

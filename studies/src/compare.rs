@@ -3,6 +3,7 @@
 use dryserve_cost::{Model, Profile};
 use dryserve_policies::{PolicySpec, Registry};
 use dryserve_reports::plot::{Axis, Chart, Figure, Series};
+use dryserve_reports::text::{count, printable};
 use dryserve_reports::{Page, RunView, report_page};
 use rayon::prelude::*;
 
@@ -12,7 +13,7 @@ use crate::{Error, Fleet, Load, Run, Scenario};
 pub struct Comparison {
     /// The scenario, with its policies filled in.
     pub scenario: Scenario,
-    /// Its requests.
+    /// The requests, which every fleet meets alike.
     pub load: Load,
     /// One fleet for each policy.
     pub fleets: Vec<Fleet>,
@@ -32,16 +33,14 @@ impl Comparison {
             ));
         }
         let single = Self::with_default(scenario, registry, &["vllm"])?;
-        match single
-            .fleets
-            .iter()
-            .find_map(|fleet| Some((fleet.unused_flags().first()?, &fleet.policy)))
-        {
-            Some((flag, policy)) => Err(Error::Input(format!(
-                "{flag} does not apply to `{policy}` with these settings; leave it out"
-            ))),
-            None => Ok(single),
+        let fleet = &single.fleets[0];
+        if let Some(flag) = fleet.unused_flags().first() {
+            return Err(Error::Input(format!(
+                "{flag} does not apply to `{}` with these settings; leave it out",
+                fleet.policy
+            )));
         }
+        Ok(single)
     }
 
     /// Runs every fleet, in parallel if there are several.
@@ -53,17 +52,12 @@ impl Comparison {
 
     /// The model, the GPUs and the number of requests.
     pub fn title(&self) -> String {
-        let (fleet, requests) = (&self.fleets[0], self.load.workload.requests.len());
-        let (model, gpu) = (
-            &fleet.deployment.model().name,
-            &fleet.deployment.profile().gpu.name,
-        );
-        let title = format!(
-            "{model} on {} × {gpu}, {} requests",
-            fleet.gpus(),
-            dryserve_reports::text::count(requests as u64)
-        );
-        dryserve_reports::text::printable(&title)
+        let fleet = &self.fleets[0];
+        let model = &fleet.deployment.model().name;
+        let gpu = &fleet.deployment.profile().gpu.name;
+        let gpus = fleet.gpus();
+        let requests = count(self.load.workload.requests.len() as u64);
+        printable(&format!("{model} on {gpus} × {gpu}, {requests} requests"))
     }
 
     /// The report of its runs.
@@ -85,42 +79,46 @@ impl Comparison {
             scenario.policy = policies.iter().map(|name| PolicySpec::new(name)).collect();
         }
         // A wrong name should not have to wait for a long trace.
-        scenario
-            .policy
-            .iter()
-            .try_for_each(|policy| registry.find(&policy.name).map(drop))?;
-        Model::find(&scenario.resolved().deployment.model.unwrap_or_default())?;
-        Profile::find(&scenario.resolved().deployment.gpu.unwrap_or_default())?;
+        for policy in &scenario.policy {
+            registry.find(&policy.name)?;
+        }
+        let deployment = scenario.resolved().deployment;
+        Model::find(&deployment.model.unwrap_or_default())?;
+        Profile::find(&deployment.gpu.unwrap_or_default())?;
+
         let load = Load::new(&scenario)?;
-        let fleets = scenario
-            .policy
-            .iter()
-            .map(|policy| Fleet::new(&scenario, policy, registry, load.traffic));
+        let mut fleets = Vec::new();
+        for policy in &scenario.policy {
+            fleets.push(Fleet::new(&scenario, policy, registry, load.traffic)?);
+        }
         Ok(Self {
-            fleets: fleets.collect::<Result<_, _>>()?,
             scenario,
             load,
+            fleets,
         })
     }
 }
 
 /// The replicas over time, if their number could change.
 fn fleet_size_figure(runs: &[RunView<'_>]) -> Figure {
-    let series = runs.iter().map(|run| {
-        let sizes = run.result.fleet_sizes();
-        // The last change is the end of the run, not a loss of every replica.
-        let held = sizes.iter().scan(0, |held, &(time, size)| {
-            *held = if size > 0 { size } else { *held };
-            Some((time.as_secs(), f64::from(*held)))
-        });
-        Series::step(run.label, held.collect::<Vec<_>>())
-    });
-    let chart = Chart::new(
+    let mut chart = Chart::new(
         "Replicas over time",
         Axis::linear("Time (s)").tight(),
         Axis::linear("Replicas paid for"),
     );
-    chart.all_series(series).figure("replicas-over-time")
+    for run in runs {
+        let mut points = Vec::new();
+        let mut replicas = 0;
+        for (time, size) in run.result.fleet_sizes() {
+            // A size of zero is the end of the run, not a loss of every replica.
+            if size > 0 {
+                replicas = size;
+            }
+            points.push((time.as_secs(), f64::from(replicas)));
+        }
+        chart = chart.series(Series::step(run.label, points));
+    }
+    chart.figure("replicas-over-time")
 }
 
 /// Runs a scenario with one policy.
@@ -141,11 +139,7 @@ pub fn in_parallel<T: Send, R: Send>(
     if items.len() < 2 {
         return items.into_iter().map(work).collect();
     }
-    items
-        .into_par_iter()
-        .with_max_len(1)
-        .map(work)
-        .collect::<Vec<_>>()
-        .into_iter()
-        .collect()
+    // Rayon's own collecting would give whichever error came first in time.
+    let results: Vec<_> = items.into_par_iter().with_max_len(1).map(work).collect();
+    results.into_iter().collect()
 }

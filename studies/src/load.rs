@@ -23,7 +23,7 @@ pub enum LoadForm {
     /// longer run shows whether the fleet keeps up.
     #[default]
     Judged,
-    /// The same with no longer run.
+    /// As `dryserve run` sends them, with no longer run.
     Sample,
     /// At the same rate, for long enough to reach a steady state and to send this many requests.
     Sustained(u32),
@@ -34,11 +34,11 @@ pub enum LoadForm {
 /// A scenario's requests, which every policy meets alike, and the targets that they should meet.
 #[derive(Debug, Clone)]
 pub struct Load {
-    /// The requests.
+    /// The requests, with their arrival times and classes.
     pub workload: Workload,
     /// What an operator would know of them.
     pub traffic: Traffic,
-    /// The targets.
+    /// From `--slo`, `--attainment` and the classes' own limits.
     pub targets: Targets,
     /// The seed that made them.
     pub seed: u64,
@@ -73,7 +73,10 @@ impl Load {
             LoadForm::Sample => false,
             LoadForm::Sustained(_) | LoadForm::Backlog(_) => true,
         };
-        let Some(pace) = needs_pace.then(|| options.pace(&load.workload)).flatten() else {
+        if !needs_pace {
+            return Ok(load);
+        }
+        let Some(pace) = options.pace(&load.workload) else {
             return Ok(load);
         };
         match form {
@@ -99,7 +102,7 @@ impl Load {
         let mut built = scenario.workload.build(seed)?;
         built.settings.push(("seed".to_owned(), seed.to_string()));
         // A policy that aims at targets aims at the loosest, which every request should meet.
-        let target = |latency| {
+        let loosest_limit = |latency| {
             scenario
                 .slo
                 .iter()
@@ -108,8 +111,8 @@ impl Load {
                 .max()
         };
         let traffic = Traffic {
-            ttft_target: target(Latency::Ttft),
-            tpot_target: target(Latency::Tpot),
+            ttft_target: loosest_limit(Latency::Ttft),
+            tpot_target: loosest_limit(Latency::Tpot),
             ..Traffic::of(&built.workload)
         };
         Ok(Self {
@@ -140,10 +143,13 @@ impl Load {
 }
 
 fn check_itl_windows(scenario: &Scenario, pace: Pace) -> Result<(), Error> {
-    let given = Targets::itl_window(scenario).and(scenario.slo_window);
+    let Some(window_s) = scenario.slo_window else {
+        return Ok(());
+    };
+    let keeps_itl = Targets::itl_window(scenario).is_some();
     let least_s = (pace.span_s / MAX_ITL_WINDOWS).ceil();
     require(
-        given.is_none_or(|window_s| window_s >= least_s),
+        !keeps_itl || window_s >= least_s,
         &format!("with a target on ITL, this load needs an --slo-window of at least {least_s}"),
     )
 }

@@ -1,14 +1,12 @@
 //! Refusing a run that memory cannot hold, since an allocation that fails would abort the process.
 
-use std::mem::{replace, take};
-
 use dryserve_reports::text::count;
 use dryserve_sim::{Arrival, Detail, Nanos, Observer, Record, RequestId, Workload};
 
 use crate::Error;
 
 /// Runs of fewer requests, and backlogs of fewer, are taken to fit.
-const SMALL: usize = 1 << 17;
+const ALWAYS_FITS: usize = 1 << 17;
 /// What a run and its summary keep for each request, beside the workload.
 const REQUEST_BYTES: usize = size_of::<Record>() + 13;
 /// What a request takes on its way to a scheduler, and once there, in lists that grow by doubling.
@@ -17,19 +15,20 @@ const OPEN_BYTES: usize = 1000;
 
 /// Stops a run whose backlog has no room to double.
 #[derive(Debug)]
-pub struct MemoryWatch {
+pub(crate) struct MemoryWatch {
     /// By request. One arrives again after a prefill pool or a lost replica, and still counts once.
     is_open: Vec<bool>,
     open: usize,
-    next_look: usize,
-    is_short: bool,
+    /// The size of backlog at which memory is next tried.
+    next_check_at: usize,
+    is_out_of_memory: bool,
 }
 
 impl MemoryWatch {
     /// A watch for a run of `workload`, unless it is too small to need one.
     pub fn new(workload: &Workload) -> Result<Option<Self>, Error> {
         let requests = &workload.requests;
-        if requests.len() < SMALL {
+        if requests.len() < ALWAYS_FITS {
             return Ok(None);
         }
         let at_once = requests
@@ -50,20 +49,20 @@ impl MemoryWatch {
         Ok(Some(Self {
             is_open,
             open: 0,
-            next_look: SMALL,
-            is_short: false,
+            next_check_at: ALWAYS_FITS,
+            is_out_of_memory: false,
         }))
     }
 
     /// Fails if it has stopped the run.
     pub fn conclude(self) -> Result<(), Error> {
-        if !self.is_short {
+        if !self.is_out_of_memory {
             return Ok(());
         }
         Err(Error::Input(format!(
             "there is not enough memory for a backlog of over {} requests: send fewer, or lower \
              the rate",
-            count(self.next_look as u64 / 2)
+            count(self.next_check_at as u64 / 2)
         )))
     }
 }
@@ -74,18 +73,27 @@ impl Observer for MemoryWatch {
     }
 
     fn on_arrival(&mut self, arrival: &Arrival<'_>) {
-        self.open += usize::from(!replace(&mut self.is_open[arrival.id as usize], true));
-        if self.open == self.next_look && !self.is_short {
-            (self.is_short, self.next_look) = (!has_room(self.open * OPEN_BYTES), 2 * self.open);
+        let is_open = &mut self.is_open[arrival.id as usize];
+        if !*is_open {
+            *is_open = true;
+            self.open += 1;
+        }
+        if self.open == self.next_check_at && !self.is_out_of_memory {
+            self.is_out_of_memory = !has_room(self.open * OPEN_BYTES);
+            self.next_check_at = 2 * self.open;
         }
     }
 
     fn on_finish(&mut self, id: RequestId, _: &Record) {
-        self.open -= usize::from(take(&mut self.is_open[id as usize]));
+        let is_open = &mut self.is_open[id as usize];
+        if *is_open {
+            *is_open = false;
+            self.open -= 1;
+        }
     }
 
     fn wants_to_stop(&self) -> bool {
-        self.is_short
+        self.is_out_of_memory
     }
 }
 
@@ -103,20 +111,25 @@ mod tests {
 
     #[test]
     fn a_request_that_passes_several_replicas_leaves_no_backlog() {
-        let flags = "--num-prompts=40 --prefill-replicas=1 --replicas=2 --lose-replica-at=0.5";
-        let scenario = Scenario::from_args(flags.split(' ')).unwrap();
+        let mut scenario = Scenario {
+            replicas: Some(2),
+            ..Scenario::default()
+        };
+        scenario.workload.num_prompts = Some(40);
+        scenario.fleet.prefill_replicas = Some(1);
+        scenario.fleet.lose_replica_at = vec![0.5];
         let Comparison { fleets, load, .. } =
             Comparison::single(&scenario, &Registry::default()).unwrap();
         let mut watch = MemoryWatch {
             is_open: vec![false; 40],
             open: 0,
-            next_look: 41,
-            is_short: false,
+            next_check_at: 41,
+            is_out_of_memory: false,
         };
         let result = fleets[0]
             .simulate(&load.workload, 0, &mut [&mut watch])
             .unwrap();
         assert!(result.totals.retries > 0);
-        assert_eq!((watch.open, watch.next_look), (0, 41));
+        assert_eq!((watch.open, watch.next_check_at), (0, 41));
     }
 }

@@ -2,7 +2,8 @@
 
 use dryserve_reports::text::{count, fixed};
 use dryserve_reports::{RunView, Summary, Timeline};
-use dryserve_sim::{Observer, RunResult};
+use dryserve_settings::to_map;
+use dryserve_sim::{Observer, RunError, RunResult};
 use serde_json::{Map, Value, json};
 
 use crate::memory::MemoryWatch;
@@ -18,21 +19,20 @@ pub struct Usage {
     pub peak_replicas: u32,
     /// The GPU-hours of keeping that many throughout.
     pub fixed_fleet_gpu_hours: f64,
-    /// The mean number of replicas.
+    /// Over time, beside any prefill pool.
     pub mean_replicas: f64,
 }
 
 impl Usage {
     fn new(fleet: &Fleet, result: &RunResult) -> Option<Self> {
         let sizes = result.fleet_sizes();
-        let hours = sizes
-            .last()
-            .map(|(end, _)| end.as_secs() / 3600.0)
-            .filter(|&hours| hours > 0.0)?;
-        let (peak_replicas, mean_replicas) = (
-            sizes.iter().map(|&(_, size)| size).max()?,
-            result.replica_hours() / hours,
-        );
+        let (end, _) = sizes.last()?;
+        let hours = end.as_secs() / 3600.0;
+        if hours <= 0.0 {
+            return None;
+        }
+        let peak_replicas = sizes.iter().map(|&(_, size)| size).max()?;
+        let mean_replicas = result.replica_hours() / hours;
         let prefill_gpus = f64::from(fleet.prefill.as_ref().map_or(0, |pool| pool.gpus()));
         let gpu_hours =
             |replicas: f64| hours * (replicas * f64::from(fleet.deployment.gpus()) + prefill_gpus);
@@ -45,12 +45,21 @@ impl Usage {
     }
 }
 
+/// A count of something that only some fleets do.
+struct FleetCount {
+    /// Its key in JSON.
+    key: &'static str,
+    value: u64,
+    /// What follows the number in a sentence about it.
+    sentence: &'static str,
+}
+
 /// The outcome of a run.
 #[derive(Debug, Clone)]
 pub struct Run {
     /// The policy, as it was named.
     pub label: String,
-    /// Its figures.
+    /// Throughput, latencies and counts.
     pub summary: Summary,
     /// Whether it meets its targets, and what makes its figures easy to misread.
     pub judgement: Judgement,
@@ -64,7 +73,7 @@ pub struct Run {
     pub settings: Vec<(String, String)>,
     /// What else a reader should know.
     pub notes: Vec<String>,
-    /// Each request's record.
+    /// Each request's record, and the totals over all steps.
     pub result: RunResult,
     /// How it went over time. It is empty unless the caller watched with one and put it here.
     pub timeline: Timeline,
@@ -78,26 +87,26 @@ impl Run {
         observers: &mut [&mut dyn Observer],
     ) -> Result<Self, Error> {
         let mut memory = MemoryWatch::new(&load.workload)?;
-        let mut all: Vec<_> = observers
-            .iter_mut()
-            .map(|observer| &mut **observer as &mut dyn Observer)
-            .collect();
-        all.extend(memory.as_mut().map(|watch| watch as &mut dyn Observer));
+        let mut all: Vec<&mut dyn Observer> = Vec::new();
+        for observer in observers.iter_mut() {
+            all.push(&mut **observer);
+        }
+        if let Some(watch) = &mut memory {
+            all.push(watch);
+        }
         let result = fleet.simulate(&load.workload, load.seed, &mut all);
-        memory.map_or(Ok(()), MemoryWatch::conclude)?;
-        let violated = |violation| Error::Violation {
-            policy: fleet.policy.to_string(),
-            violation,
-        };
-        let mut result = result.map_err(violated)?;
+        if let Some(watch) = memory {
+            watch.conclude()?;
+        }
+        let mut result = result.map_err(|error| violation(fleet, error))?;
 
         let summary = Summary::new(&load.workload, &result);
         let mut judgement = Judgement::new(&load.targets, fleet, &load.workload, &result, &summary);
         // A longer run could not undo a miss.
         let may_pass = judgement.meets_targets() && !result.stopped_early;
-        if let Some(sustained) = load.sustained.as_ref().filter(|_| may_pass) {
+        if may_pass && let Some(sustained) = &load.sustained {
             let stopped = sustained.judge(fleet, load, observers, &mut judgement);
-            result.stopped_early = stopped.map_err(violated)?;
+            result.stopped_early = stopped.map_err(|error| violation(fleet, error))?;
         }
         let mut notes = [
             load.notes.clone(),
@@ -107,19 +116,19 @@ impl Run {
         .concat();
         judgement.conclude(&load.targets, &mut notes);
 
-        let usage = fleet
-            .changes_size()
-            .then(|| Usage::new(fleet, &result))
-            .flatten();
+        let usage = if fleet.changes_size() {
+            Usage::new(fleet, &result)
+        } else {
+            None
+        };
+        let mean_replicas = usage.map_or(fleet.replicas.into(), |usage| usage.mean_replicas);
         let mut run = Self {
             usage,
             label: fleet.policy.to_string(),
             summary,
             verdicts: judgement.slo_verdicts(&load.targets),
             judgement,
-            usd_per_hour: fleet.usd_per_hour_with(
-                usage.map_or(fleet.replicas.into(), |usage| usage.mean_replicas),
-            ),
+            usd_per_hour: fleet.usd_per_hour_with(mean_replicas),
             settings: [fleet.settings(), load.settings.clone()].concat(),
             notes,
             result,
@@ -137,28 +146,22 @@ impl Run {
     ) -> Result<Self, Error> {
         let mut checker = fleet.checker(&load.workload.corpus);
         let mut all: Vec<&mut dyn Observer> = vec![&mut checker];
-        all.extend(
-            observers
-                .iter_mut()
-                .map(|observer| &mut **observer as &mut dyn Observer),
-        );
+        for observer in observers {
+            all.push(&mut **observer);
+        }
         let run = Self::new(fleet, load, &mut all);
         // A run that another observer stopped has open requests, which break no invariant.
         if run.as_ref().is_ok_and(|run| run.result.stopped_early) && !checker.wants_to_stop() {
             return run;
         }
-        let outcome = if let Err(Error::Violation { violation, .. }) = &run {
-            Err(violation.clone())
-        } else {
-            Ok(())
+        let outcome = match &run {
+            Err(Error::Violation { violation, .. }) => Err(violation.clone()),
+            _ => Ok(()),
         };
-        let outcome = checker.conclude(outcome);
-        outcome
+        checker
+            .conclude(outcome)
             .and_then(|()| fleet.try_fast_forwarding(&load.workload, load.seed))
-            .map_err(|violation| Error::Violation {
-                policy: fleet.policy.to_string(),
-                violation,
-            })?;
+            .map_err(|error| violation(fleet, error))?;
         let mut run = run?;
         run.notes
             .push("Every batch was checked, and none breaks an invariant.".to_owned());
@@ -178,107 +181,88 @@ impl Run {
 
     /// The run as reports see it.
     pub fn view(&self) -> RunView<'_> {
-        let Self {
-            label,
-            summary,
-            settings,
-            notes,
-            result,
-            timeline,
-            ..
-        } = self;
-        let warnings = &self.judgement.warnings;
         RunView {
-            label,
-            settings,
-            warnings,
-            notes,
-            summary,
-            result,
-            timeline,
+            label: &self.label,
+            settings: &self.settings,
+            warnings: &self.judgement.warnings,
+            notes: &self.notes,
+            summary: &self.summary,
+            result: &self.result,
+            timeline: &self.timeline,
         }
     }
 
     /// Its summary with its policy, costs, verdicts, settings and notes, as `--json` prints it.
     pub fn to_json(&self) -> Map<String, Value> {
-        let mut object = Map::from_iter([("policy".to_owned(), json!(self.label))]);
-        for part in [json!(self.summary), json!(self.usage)] {
-            object.extend(part.as_object().cloned().unwrap_or_default());
+        let mut object = Map::new();
+        let mut add = |key: &str, value: Value| object.insert(key.to_owned(), value);
+        add("policy", json!(self.label));
+        for (key, value) in to_map(&self.summary) {
+            add(&key, value);
         }
-        let counts = self
-            .fleet_counts()
-            .into_iter()
-            .filter(|&(_, count, _)| count > 0);
-        object.extend(counts.map(|(key, count, _)| (key.to_owned(), json!(count))));
-        if self.usd_per_hour.is_some() {
-            object.insert("usd_per_hour".to_owned(), json!(self.usd_per_hour));
-            object.insert(
-                "usd_per_million_output_tokens".to_owned(),
-                json!(self.usd_per_million_output_tokens()),
-            );
+        if let Some(usage) = &self.usage {
+            for (key, value) in to_map(usage) {
+                add(&key, value);
+            }
+        }
+        for counted in self.fleet_counts() {
+            add(counted.key, json!(counted.value));
+        }
+        if let Some(usd_per_hour) = self.usd_per_hour {
+            let usd_per_million = self.usd_per_million_output_tokens();
+            add("usd_per_hour", json!(usd_per_hour));
+            add("usd_per_million_output_tokens", json!(usd_per_million));
         }
         if self.judgement.has_targets() {
-            object.insert("meets_targets".to_owned(), json!(self.meets_targets()));
-            object.insert("checks".to_owned(), json!(self.judgement.checks));
+            add("meets_targets", json!(self.meets_targets()));
+            add("checks", json!(self.judgement.checks));
         }
         if !self.verdicts.is_empty() {
-            object.insert("slo".to_owned(), json!(self.verdicts));
+            add("slo", json!(self.verdicts));
         }
-        object.insert(
-            "settings".to_owned(),
-            self.settings
-                .iter()
-                .map(|(key, value)| (key.clone(), json!(value)))
-                .collect(),
-        );
-        let warnings = &self.judgement.warnings;
-        object.insert("warnings".to_owned(), json!(warnings));
+        add("settings", self.settings.iter().cloned().collect());
+        let warnings = self.judgement.warnings.as_slice();
+        add("warnings", json!(warnings));
         // A program that shows only the notes must not lose the warnings.
-        object.insert(
-            "notes".to_owned(),
-            json!([&warnings[..], &self.notes].concat()),
-        );
+        add("notes", json!([warnings, &self.notes].concat()));
         object
     }
 
-    /// What only some fleets do: each count's key, its value, and the rest of a sentence about it.
-    fn fleet_counts(&self) -> [(&'static str, u64, &'static str); 3] {
+    /// Those that are above zero.
+    fn fleet_counts(&self) -> impl Iterator<Item = FleetCount> {
         let totals = &self.result.totals;
-        [
-            (
-                "retried",
-                totals.retries,
-                "requests started again after their replica was lost.",
-            ),
-            (
-                "host_hit_tokens",
-                totals.host_tokens,
-                "tokens of KV were copied back from host memory.",
-            ),
-            (
-                "transferred_tokens",
-                totals.transferred_tokens,
-                "tokens of KV were sent between the pools.",
-            ),
-        ]
+        let counts = [
+            FleetCount {
+                key: "retried",
+                value: totals.retries,
+                sentence: "requests started again after their replica was lost.",
+            },
+            FleetCount {
+                key: "host_hit_tokens",
+                value: totals.host_tokens,
+                sentence: "tokens of KV were copied back from CPU memory.",
+            },
+            FleetCount {
+                key: "transferred_tokens",
+                value: totals.transferred_tokens,
+                sentence: "tokens of KV were sent from prefill to decode replicas.",
+            },
+        ];
+        counts.into_iter().filter(|counted| counted.value > 0)
     }
 
     /// Sentences on the fleet and its cost.
     fn findings(&self, fleet: &Fleet) -> Vec<String> {
         let mut findings = Vec::new();
-        for time in fleet
-            .losses()
-            .iter()
-            .filter(|&&time| time > self.summary.duration)
-        {
-            findings.push(format!(
-                "The run ended before the loss of a replica at {time} s."
-            ));
-        }
-        for (_, times, what) in self.fleet_counts() {
-            if times > 0 {
-                findings.push(format!("{} {what}", count(times)));
+        for &time_s in fleet.losses() {
+            if time_s > self.summary.duration {
+                findings.push(format!(
+                    "The run ended before the loss of a replica at {time_s} s."
+                ));
             }
+        }
+        for counted in self.fleet_counts() {
+            findings.push(format!("{} {}", count(counted.value), counted.sentence));
         }
         if let Some(usage) = self.usage {
             findings.push(format!(
@@ -288,13 +272,22 @@ impl Run {
                 usage.peak_replicas
             ));
         }
-        if let Some((hour, million)) = self.usd_per_hour.zip(self.usd_per_million_output_tokens()) {
+        if let Some(usd_per_hour) = self.usd_per_hour
+            && let Some(usd_per_million) = self.usd_per_million_output_tokens()
+        {
             findings.push(format!(
                 "It costs ${} an hour, or ${} for a million output tokens.",
-                fixed(hour, 2),
-                fixed(million, 3)
+                fixed(usd_per_hour, 2),
+                fixed(usd_per_million, 3)
             ));
         }
         findings
+    }
+}
+
+fn violation(fleet: &Fleet, violation: RunError) -> Error {
+    Error::Violation {
+        policy: fleet.policy.to_string(),
+        violation,
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use dryserve_settings::{from_map, settings_of};
+use dryserve_settings::{SettingType, find_setting, from_map, key_for, settings_of};
 use dryserve_sim::{Class, Nanos, UnknownName};
 use serde_json::{Map, Value};
 
@@ -11,16 +11,16 @@ use crate::error::require;
 use crate::{Error, WorkloadOptions};
 
 const OWN_KEYS: [&str; 6] = ["name", "tenant", "priority", "ttft_ms", "tpot_ms", "share"];
-/// The workload flags that take no value.
-const SWITCHES: [&str; 2] = ["ignore_eos", "trace_exact_times"];
 
 /// One class of a mix, parsed from text such as `name=chat,trace=a.csv,priority=0,ttft_ms=500`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ClassSpec {
+    /// As it was written, which is how it is saved.
     text: String,
     /// Everything but the tenant's number, which depends on the other classes.
     pub(crate) class: Class,
     pub(crate) tenant: Option<String>,
+    /// Its weight among the classes that divide the common load.
     pub(crate) share: Option<f64>,
     /// Its own load. Without one it takes a share of the common load.
     pub(crate) load: Option<Box<WorkloadOptions>>,
@@ -30,10 +30,9 @@ impl FromStr for ClassSpec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let class = Class::default();
         let mut spec = Self {
             text: text.to_owned(),
-            class,
+            class: Class::default(),
             tenant: None,
             share: None,
             load: None,
@@ -83,22 +82,27 @@ impl FromStr for ClassSpec {
 
 /// Splits `a=1,b=2,3` into `(a, 1)` and `(b, 2,3)`, so that lists and paths may hold commas.
 fn pairs(text: &str) -> Vec<(String, String)> {
-    let key_of = |key: &str| key.trim().to_lowercase().replace('-', "_");
     let mut pairs: Vec<(String, String)> = Vec::new();
     for piece in text.split(',').filter(|piece| !piece.trim().is_empty()) {
-        match (piece.split_once('='), pairs.last_mut()) {
-            (Some((key, value)), _) => pairs.push((key_of(key), value.trim().to_owned())),
-            (None, Some((key, value))) if key == "rate_pattern" || key == "trace" => {
-                if SWITCHES.contains(&key_of(piece).as_str()) {
-                    pairs.push((key_of(piece), String::new()));
-                } else {
-                    *value = format!("{value},{piece}");
-                }
-            }
-            (None, _) => pairs.push((key_of(piece), String::new())),
+        if let Some((key, value)) = piece.split_once('=') {
+            pairs.push((key_for(key), value.trim().to_owned()));
+        } else if let Some((key, value)) = pairs.last_mut()
+            && matches!(key.as_str(), "rate_pattern" | "trace")
+            && !is_switch(piece)
+        {
+            value.push(',');
+            value.push_str(piece);
+        } else {
+            pairs.push((key_for(piece), String::new()));
         }
     }
     pairs
+}
+
+/// Whether `key` is a workload flag that takes no value.
+fn is_switch(key: &str) -> bool {
+    find_setting::<WorkloadOptions>(key)
+        .is_ok_and(|setting| setting.value_type == SettingType::Switch)
 }
 
 fn positive(key: &str, value: &str) -> Result<f64, Error> {
@@ -127,7 +131,7 @@ fn parse_load(pairs: &[(String, String)]) -> Result<WorkloadOptions, Error> {
         if !known.contains(&key.as_str()) {
             return Err(UnknownName::new("class key", key, known).into());
         }
-        let is_bare_switch = value.is_empty() && SWITCHES.contains(&key.as_str());
+        let is_bare_switch = value.is_empty() && is_switch(key);
         let value = if is_bare_switch { "true" } else { value };
         // `trace_column` may repeat, and nested lists are read as one.
         let earlier = given.remove(key).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use dryserve_settings::{any_path, heading, number_or_inf, scalar_text, to_map};
+use dryserve_settings::{any_path, flag_for, heading, number_or_inf, scalar_text, to_map};
 use dryserve_sim::MAX_TOKENS;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -48,7 +48,7 @@ pub struct WorkloadOptions {
     #[schemars(extend("value_name" = "TOKENS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub random_input_len: Option<u32>,
-    /// Answer length of synthetic load [default: 128]
+    /// Output length of synthetic load [default: 128]
     #[schemars(extend("value_name" = "TOKENS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub random_output_len: Option<u32>,
@@ -76,7 +76,7 @@ pub struct WorkloadOptions {
     #[schemars(extend("value_name" = "SECONDS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration: Option<f64>,
-    /// Play the trace this many times. The copies share no text
+    /// Play the trace this many times. The copies share no prefixes
     #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeat: Option<u32>,
@@ -198,7 +198,7 @@ impl WorkloadOptions {
     pub(crate) fn source_flags(&self) -> Vec<String> {
         let keys = self.settings().into_iter().map(|(key, _)| key);
         keys.filter(|key| !MODIFIERS.contains(&key.as_str()))
-            .map(|key| flag(&key))
+            .map(|key| flag_for(&key))
             .collect()
     }
 
@@ -251,72 +251,42 @@ impl WorkloadOptions {
     }
 
     fn check_ranges(&self) -> Result<(), Error> {
-        let whole = |value: Option<u32>| value.map(f64::from);
-        let (requests, tokens) = (MAX_REQUESTS as f64, f64::from(MAX_TOKENS));
-        let seconds = MAX_SPAN.as_secs();
-        let ranges = [
-            ("num_prompts", whole(self.num_prompts), 1.0, requests),
-            ("request_rate", self.request_rate, 1e-6, f64::INFINITY),
-            ("burstiness", self.burstiness, 1e-3, f64::INFINITY),
-            (
-                "max_concurrency",
-                whole(self.max_concurrency),
-                1.0,
-                f64::INFINITY,
-            ),
-            (
-                "random_input_len",
-                whole(self.random_input_len),
-                1.0,
-                tokens,
-            ),
-            (
-                "random_output_len",
-                whole(self.random_output_len),
-                1.0,
-                tokens,
-            ),
-            ("random_range_ratio", self.random_range_ratio, 0.0, 1.0),
-            (
-                "random_prefix_len",
-                whole(self.random_prefix_len),
-                0.0,
-                tokens,
-            ),
-            (
-                "random_num_prefixes",
-                whole(self.random_num_prefixes),
-                1.0,
-                1e6,
-            ),
-            ("max_tokens", whole(self.max_tokens), 1.0, tokens),
-            ("duration", self.duration, 1e-6, seconds),
-            ("repeat", whole(self.repeat), 1.0, requests),
-            ("rate_scale", self.rate_scale, 1e-6, 1e9),
-            ("ramp_up_start_rps", self.ramp_up_start_rps, 1e-6, 1e9),
-            ("ramp_up_end_rps", self.ramp_up_end_rps, 1e-6, 1e9),
-            ("rate_period", self.rate_period, 1e-6, seconds),
-            ("client_timeout", self.client_timeout, 1e-6, seconds),
-            ("trace_start", self.trace_start, 0.0, seconds),
-            ("trace_end", self.trace_end, 1e-6, seconds),
-            (
-                "trace_block_size",
-                whole(self.trace_block_size),
-                1.0,
-                tokens,
-            ),
-        ];
-        let weights = self
-            .rate_pattern
-            .iter()
-            .map(|&w| ("rate_pattern", Some(w), 0.0, 1e12));
-        for (key, value, least, most) in ranges.into_iter().chain(weights) {
-            let Some(value) = value else { continue };
-            require!(
-                (least..=most).contains(&value),
-                "{} must be from {least} to {most}, not {value}",
-                flag(key)
-            );
+        let max_requests = MAX_REQUESTS as f64;
+        let max_tokens = f64::from(MAX_TOKENS);
+        let max_seconds = MAX_SPAN.as_secs();
+        let any = f64::INFINITY;
+        within("--num-prompts", self.num_prompts, 1.0, max_requests)?;
+        within("--request-rate", self.request_rate, 1e-6, any)?;
+        within("--burstiness", self.burstiness, 1e-3, any)?;
+        within("--max-concurrency", self.max_concurrency, 1.0, any)?;
+        within("--random-input-len", self.random_input_len, 1.0, max_tokens)?;
+        within(
+            "--random-output-len",
+            self.random_output_len,
+            1.0,
+            max_tokens,
+        )?;
+        within("--random-range-ratio", self.random_range_ratio, 0.0, 1.0)?;
+        within(
+            "--random-prefix-len",
+            self.random_prefix_len,
+            0.0,
+            max_tokens,
+        )?;
+        within("--random-num-prefixes", self.random_num_prefixes, 1.0, 1e6)?;
+        within("--max-tokens", self.max_tokens, 1.0, max_tokens)?;
+        within("--duration", self.duration, 1e-6, max_seconds)?;
+        within("--repeat", self.repeat, 1.0, max_requests)?;
+        within("--rate-scale", self.rate_scale, 1e-6, 1e9)?;
+        within("--ramp-up-start-rps", self.ramp_up_start_rps, 1e-6, 1e9)?;
+        within("--ramp-up-end-rps", self.ramp_up_end_rps, 1e-6, 1e9)?;
+        within("--rate-period", self.rate_period, 1e-6, max_seconds)?;
+        within("--client-timeout", self.client_timeout, 1e-6, max_seconds)?;
+        within("--trace-start", self.trace_start, 0.0, max_seconds)?;
+        within("--trace-end", self.trace_end, 1e-6, max_seconds)?;
+        within("--trace-block-size", self.trace_block_size, 1.0, max_tokens)?;
+        for &weight in &self.rate_pattern {
+            within("--rate-pattern", Some(weight), 0.0, 1e12)?;
         }
         require!(
             self.rate_pattern.is_empty() || self.rate_pattern.iter().any(|&w| w >= 1e-12),
@@ -326,7 +296,13 @@ impl WorkloadOptions {
     }
 }
 
-/// The flag for a field's name.
-pub(crate) fn flag(key: &str) -> String {
-    format!("--{}", key.replace('_', "-"))
+/// Refuses a value of `flag` that is set and outside `min..=max`.
+fn within(flag: &str, value: Option<impl Into<f64>>, min: f64, max: f64) -> Result<(), Error> {
+    if let Some(value) = value.map(Into::into) {
+        require!(
+            (min..=max).contains(&value),
+            "{flag} must be from {min} to {max}, not {value}"
+        );
+    }
+    Ok(())
 }

@@ -20,7 +20,7 @@ pub struct EngineOptions {
         deserialize_with = "token_count"
     )]
     pub max_num_batched_tokens: Option<u32>,
-    /// Tokens in a page of KV cache
+    /// Tokens in a block of KV cache
     #[schemars(extend("value_name" = "TOKENS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block_size: Option<u32>,
@@ -35,7 +35,7 @@ pub struct EngineOptions {
     #[schemars(extend("value_name" = "SHARE"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_memory_utilization: Option<f64>,
-    /// The KV pool of each rank, in blocks of --block-size (or 16) tokens
+    /// The KV cache of each rank, in blocks of --block-size (or 16) tokens
     #[schemars(extend("value_name" = "BLOCKS"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub num_gpu_blocks_override: Option<u32>,

@@ -18,32 +18,32 @@ const USABLE_REQUESTS: u64 = 2;
 /// Requests are taken to be at least this long, since the load may be only a sample.
 const LEAST_REQUEST_TOKENS: u32 = 4096;
 
-/// A flag to set.
+/// A flag, without its dashes, and the value to give it.
 #[derive(Clone)]
-struct Setting {
+struct FlagValue {
     flag: String,
     value: String,
 }
 
 /// Flags that are set together.
-type Change = Vec<Setting>;
+type FlagChange = Vec<FlagValue>;
 
-fn setting(flag: &str, value: impl ToString) -> Setting {
-    Setting {
+fn flag_value(flag: &str, value: impl ToString) -> FlagValue {
+    FlagValue {
         flag: flag.to_owned(),
         value: value.to_string(),
     }
 }
 
-/// A fleet that could not be built.
-pub(super) struct Attempt<'a> {
+/// The parts of a fleet that could not be built, which it tries again with other flags.
+pub(super) struct FitAdvisor<'a> {
     pub scenario: &'a Scenario,
     pub policy: &'a PolicySpec,
     pub registry: &'a Registry,
     pub traffic: Traffic,
 }
 
-impl Attempt<'_> {
+impl FitAdvisor<'_> {
     /// `error` with the smallest changes that cure it, if it is about the model's place on its GPUs.
     pub fn with_advice(&self, error: Error) -> Error {
         match error {
@@ -71,7 +71,7 @@ impl Attempt<'_> {
     }
 
     /// Parallel sizes, with the fewest GPUs first. Tensor parallelism across nodes comes last.
-    fn layouts(&self) -> Vec<Change> {
+    fn layouts(&self) -> Vec<FlagChange> {
         let mut layouts = Vec::new();
         for tensor in TENSOR_PARALLEL_SIZES {
             for pipeline in PIPELINE_PARALLEL_SIZES {
@@ -85,7 +85,7 @@ impl Attempt<'_> {
         for (tensor, pipeline) in layouts {
             for mut change in self.for_either_pool("tensor-parallel-size", &tensor.to_string()) {
                 if pipeline != pipeline_now {
-                    change.push(setting("pipeline-parallel-size", pipeline));
+                    change.push(flag_value("pipeline-parallel-size", pipeline));
                 }
                 changes.push(change);
             }
@@ -94,7 +94,7 @@ impl Attempt<'_> {
     }
 
     /// The precisions that the GPU has tensor cores for, with the most exact first.
-    fn precisions(&self) -> Vec<Change> {
+    fn precisions(&self) -> Vec<FlagChange> {
         let gpu = self.scenario.resolved().deployment.gpu.unwrap_or_default();
         let Ok(profile) = Profile::find(&gpu) else {
             return Vec::new();
@@ -102,14 +102,14 @@ impl Attempt<'_> {
         let mut changes = Vec::new();
         for precision in [Precision::Fp8, Precision::Nvfp4] {
             if profile.gpu.computes_in(precision) {
-                changes.push(vec![setting("quantization", precision)]);
+                changes.push(vec![flag_value("quantization", precision)]);
             }
         }
         changes
     }
 
     /// The built-in GPUs, with the least memory first.
-    fn gpus(&self) -> Vec<Change> {
+    fn gpus(&self) -> Vec<FlagChange> {
         let mut sheets: Vec<_> = Profile::data_sheets().collect();
         sheets.sort_by(|a, b| a.memory_gib.total_cmp(&b.memory_gib));
         sheets
@@ -119,12 +119,12 @@ impl Attempt<'_> {
     }
 
     /// The ways to set a flag that prefill replicas have their own version of.
-    fn for_either_pool(&self, flag: &str, value: &str) -> Vec<Change> {
-        let decode = setting(flag, value);
+    fn for_either_pool(&self, flag: &str, value: &str) -> Vec<FlagChange> {
+        let decode = flag_value(flag, value);
         if self.scenario.fleet.prefill_replicas.is_none() {
             return vec![vec![decode]];
         }
-        let prefill = setting(&format!("prefill-{flag}"), value);
+        let prefill = flag_value(&format!("prefill-{flag}"), value);
         vec![
             vec![decode.clone()],
             vec![prefill.clone()],
@@ -133,20 +133,20 @@ impl Attempt<'_> {
     }
 
     /// The first of `changes` that works, as its flags.
-    fn first_cure(&self, changes: &[Change]) -> Option<String> {
+    fn first_cure(&self, changes: &[FlagChange]) -> Option<String> {
         let cure = changes
             .iter()
             .find(|change| self.works_with(change).unwrap_or(false))?;
         let flags = cure
             .iter()
-            .map(|Setting { flag, value }| format!("--{flag} {value}"));
+            .map(|FlagValue { flag, value }| format!("--{flag} {value}"));
         Some(flags.collect::<Vec<_>>().join(" "))
     }
 
     /// Whether every policy of the scenario then has a fleet with a usable KV cache.
-    fn works_with(&self, change: &Change) -> Result<bool, Error> {
+    fn works_with(&self, change: &FlagChange) -> Result<bool, Error> {
         let mut scenario = self.scenario.clone();
-        for Setting { flag, value } in change {
+        for FlagValue { flag, value } in change {
             scenario = scenario.with(flag, value.as_str())?;
         }
         let deployment = scenario.deployment.resolve()?;

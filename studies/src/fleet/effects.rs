@@ -4,7 +4,7 @@ use dryserve_policies::SetupError;
 use dryserve_policies::routers::RouterKind;
 use dryserve_reports::text::count;
 use dryserve_sim::check::Promise;
-use dryserve_sim::{KvRule, RunResult, Runtime, Workload};
+use dryserve_sim::{RunResult, Runtime, Workload};
 
 use super::Fleet;
 use crate::{Error, Load};
@@ -87,8 +87,8 @@ impl Fleet {
     /// Whether open requests ever asked to reserve more KV cache than the fleet has.
     fn is_bound_by_reservation(&self, workload: &Workload, result: &RunResult) -> bool {
         // A policy can promise not to preempt only by reserving for each request's limit.
-        let reserves = self.contract().promises.contains(&Promise::NeverPreempts)
-            && self.facts().kv_rule != KvRule::NoCache;
+        let reserves =
+            self.contract().promises.contains(&Promise::NeverPreempts) && self.has_kv_cache();
         if !reserves {
             return false;
         }
@@ -99,6 +99,7 @@ impl Fleet {
             .max()
             .unwrap_or(0);
         let step_ns = end_ns / INSTANTS as u64 + 1;
+        // The change in reserved tokens at each instant.
         let mut changes = vec![0_i64; INSTANTS + 1];
         for (request, record) in workload.requests.iter().zip(&result.records) {
             if record.output_tokens > 0 {

@@ -14,12 +14,12 @@ use super::Fleet;
 const TRIAL_REQUESTS: usize = 64;
 
 /// Asks for a level of detail, and stops the run once so many requests have ended.
-struct Trial {
+struct TrialWatch {
     detail: Detail,
     requests_left: usize,
 }
 
-impl Observer for Trial {
+impl Observer for TrialWatch {
     fn detail(&self) -> Detail {
         self.detail
     }
@@ -45,7 +45,7 @@ impl Fleet {
             return self.simulate_once(workload, seed, observers);
         }
         if self.try_fast_forwarding(workload, seed).is_err() {
-            let mut every_step = Trial {
+            let mut every_step = TrialWatch {
                 detail: Detail::Steps,
                 requests_left: usize::MAX,
             };
@@ -77,14 +77,11 @@ impl Fleet {
         }
         let requests_left = TRIAL_REQUESTS.max(workload.requests.len() / 100);
         let run = |detail| {
-            self.simulate_once(
-                workload,
-                seed,
-                &mut [&mut Trial {
-                    detail,
-                    requests_left,
-                }],
-            )
+            let mut watch = TrialWatch {
+                detail,
+                requests_left,
+            };
+            self.simulate_once(workload, seed, &mut [&mut watch])
         };
         compare_fast_forwarded(&run(Detail::Steps)?, &run(Detail::Requests))
     }

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::error::require;
 
-/// A prefill pool, a host-memory tier, losses and autoscaling. All are off unless asked for.
+/// Prefill/decode disaggregation, KV offloading, lost replicas and autoscaling. All are off unless asked for.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(transform = heading("Fleet"))]
 pub struct FleetOptions {
-    /// Compute prompts on a separate pool of this many replicas; --replicas then only decode
+    /// Prefill/decode disaggregation: prefill on a separate pool of this many replicas; --replicas then only decode
     #[schemars(extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefill_replicas: Option<u32>,
@@ -34,15 +34,15 @@ pub struct FleetOptions {
     #[schemars(extend("value_name" = "NAME[:KEY=VALUE,...]"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefill_policy: Option<PolicySpec>,
-    /// The link between the pools, which all KV transfers share [default: 50, one 400 Gb/s port]
+    /// The link from prefill to decode replicas, which all KV transfers share [default: 50, one 400 Gb/s port]
     #[schemars(extend("value_name" = "GB_PER_S"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kv_link_gb_per_s: Option<f64>,
-    /// Keep KV in this much host memory for each rank, as a second prefix cache
+    /// KV offloading: keep KV in this much CPU memory for each rank, as a second prefix cache
     #[schemars(extend("value_name" = "GIB"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kv_offloading_size: Option<f64>,
-    /// How fast each GPU copies KV from host memory [default: 25, about PCIe 4.0 x16]
+    /// How fast each GPU copies KV from CPU memory [default: 25, about PCIe 4.0 x16]
     #[schemars(extend("value_name" = "GB_PER_S"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kv_offloading_gb_per_s: Option<f64>,
@@ -68,103 +68,123 @@ pub struct FleetOptions {
     pub scale_down_delay: Option<f64>,
 }
 
+/// The largest size, speed or delay that is taken for meant.
+const MAX_VALUE: f64 = 1e7;
+
+/// A number that means something only if another flag turns its feature on.
+struct DependentNumber {
+    flag: &'static str,
+    default: f64,
+    min: f64,
+    needs: &'static str,
+}
+
+const KV_LINK: DependentNumber = DependentNumber {
+    flag: "--kv-link-gb-per-s",
+    default: 50.0,
+    min: 1e-3,
+    needs: "--prefill-replicas",
+};
+const KV_OFFLOADING_SPEED: DependentNumber = DependentNumber {
+    flag: "--kv-offloading-gb-per-s",
+    default: 25.0,
+    min: 1e-3,
+    needs: "--kv-offloading-size",
+};
+const TARGET_REQUESTS: DependentNumber = DependentNumber {
+    flag: "--target-requests",
+    default: 64.0,
+    min: 1e-3,
+    needs: "--max-replicas",
+};
+const STARTUP_DELAY: DependentNumber = DependentNumber {
+    flag: "--startup-delay",
+    default: 120.0,
+    min: 0.0,
+    needs: "--max-replicas",
+};
+const SCALE_DOWN_DELAY: DependentNumber = DependentNumber {
+    flag: "--scale-down-delay",
+    default: 300.0,
+    min: 0.0,
+    needs: "--max-replicas",
+};
+
+impl DependentNumber {
+    /// The given value or the default if the feature `is_on`, and otherwise nothing.
+    fn resolve(&self, given: Option<f64>, is_on: bool) -> Result<Option<f64>, Error> {
+        let flag = self.flag;
+        if !is_on {
+            return match given {
+                Some(_) => Err(Error::Input(format!("{flag} needs {}", self.needs))),
+                None => Ok(None),
+            };
+        }
+        let value = given.unwrap_or(self.default);
+        require(
+            (self.min..=MAX_VALUE).contains(&value),
+            &format!("{flag} must be from {} to {MAX_VALUE}", self.min),
+        )?;
+        Ok(Some(value))
+    }
+}
+
 impl FleetOptions {
     /// These options with the defaults of whatever is turned on, for a fleet of `replicas`.
     pub(super) fn resolve(&self, replicas: u32) -> Result<Self, Error> {
-        let mut options = self.clone();
-        let (pools, tier, scales) = (
-            self.prefill_replicas.is_some(),
-            self.kv_offloading_size.is_some(),
-            self.max_replicas.is_some(),
-        );
-        let of_prefill = self.prefill_gpu.is_some()
+        let is_disaggregated = self.prefill_replicas.is_some();
+        let offloads = self.kv_offloading_size.is_some();
+        let autoscales = self.max_replicas.is_some();
+        let describes_prefill_pool = self.prefill_gpu.is_some()
             || self.prefill_policy.is_some()
-            || self
-                .prefill_tensor_parallel_size
-                .or(self.prefill_data_parallel_size)
-                .is_some();
+            || self.prefill_tensor_parallel_size.is_some()
+            || self.prefill_data_parallel_size.is_some();
         require(
-            pools || !of_prefill,
+            is_disaggregated || !describes_prefill_pool,
             "the --prefill- flags need --prefill-replicas",
         )?;
-        let numbers = [
-            (
-                "--kv-link-gb-per-s",
-                &mut options.kv_link_gb_per_s,
-                50.0,
-                1e-3,
-                pools,
-                "--prefill-replicas",
-            ),
-            (
-                "--kv-offloading-gb-per-s",
-                &mut options.kv_offloading_gb_per_s,
-                25.0,
-                1e-3,
-                tier,
-                "--kv-offloading-size",
-            ),
-            (
-                "--target-requests",
-                &mut options.target_requests,
-                64.0,
-                1e-3,
-                scales,
-                "--max-replicas",
-            ),
-            (
-                "--startup-delay",
-                &mut options.startup_delay,
-                120.0,
-                0.0,
-                scales,
-                "--max-replicas",
-            ),
-            (
-                "--scale-down-delay",
-                &mut options.scale_down_delay,
-                300.0,
-                0.0,
-                scales,
-                "--max-replicas",
-            ),
-        ];
-        for (flag, value, default, least, applies, needs) in numbers {
-            require(applies || value.is_none(), &format!("{flag} needs {needs}"))?;
-            *value = value.or(applies.then_some(default));
+        let resolved = Self {
+            kv_link_gb_per_s: KV_LINK.resolve(self.kv_link_gb_per_s, is_disaggregated)?,
+            kv_offloading_gb_per_s: KV_OFFLOADING_SPEED
+                .resolve(self.kv_offloading_gb_per_s, offloads)?,
+            target_requests: TARGET_REQUESTS.resolve(self.target_requests, autoscales)?,
+            startup_delay: STARTUP_DELAY.resolve(self.startup_delay, autoscales)?,
+            scale_down_delay: SCALE_DOWN_DELAY.resolve(self.scale_down_delay, autoscales)?,
+            ..self.clone()
+        };
+        if let Some(gib) = self.kv_offloading_size {
             require(
-                value.is_none_or(|value| (least..=1e7).contains(&value)),
-                &format!("{flag} must be from {least} to 10000000"),
+                gib > 0.0 && gib <= MAX_VALUE,
+                &format!("--kv-offloading-size must be above 0 and at most {MAX_VALUE} GiB"),
+            )?;
+        }
+        self.check_replicas(replicas)?;
+        Ok(resolved)
+    }
+
+    fn check_replicas(&self, replicas: u32) -> Result<(), Error> {
+        let max_replicas = self.max_replicas.unwrap_or(replicas);
+        require(
+            (replicas..=MAX_REPLICAS).contains(&max_replicas),
+            &format!("--max-replicas must be from --replicas ({replicas}) to {MAX_REPLICAS}"),
+        )?;
+        if let Some(prefill_replicas) = self.prefill_replicas {
+            require(
+                (1..=MAX_REPLICAS - max_replicas).contains(&prefill_replicas),
+                &format!(
+                    "--prefill-replicas must be at least 1, and both pools at most {MAX_REPLICAS}"
+                ),
+            )?;
+        }
+        for time_s in &self.lose_replica_at {
+            require(
+                (0.0..=1e9).contains(time_s),
+                "--lose-replica-at must be a time in seconds from the start",
             )?;
         }
         require(
-            self.kv_offloading_size
-                .is_none_or(|gib| gib > 0.0 && gib <= 1e7),
-            "--kv-offloading-size must be above 0 and at most 10000000 GiB",
-        )?;
-        let most = self.max_replicas.unwrap_or(replicas);
-        require(
-            (replicas..=MAX_REPLICAS).contains(&most),
-            &format!("--max-replicas must be from --replicas ({replicas}) to {MAX_REPLICAS}"),
-        )?;
-        let room = MAX_REPLICAS - most;
-        require(
-            self.prefill_replicas
-                .is_none_or(|count| (1..=room).contains(&count)),
-            &format!(
-                "--prefill-replicas must be at least 1, and both pools at most {MAX_REPLICAS}"
-            ),
-        )?;
-        require(
-            self.lose_replica_at
-                .iter()
-                .all(|time| (0.0..=1e9).contains(time)),
-            "--lose-replica-at must be a time in seconds from the start",
-        )?;
-        require(
             self.lose_replica_at.len() < replicas as usize,
             "--lose-replica-at must leave a replica; raise --replicas",
-        )?;
-        Ok(options)
+        )
     }
 }

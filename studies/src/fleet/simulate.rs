@@ -12,38 +12,34 @@ use super::Fleet;
 /// How much longer than predicted steps take: 0.1 is 10%. A mixed step is split by its tokens.
 #[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Slowdown {
-    /// For prompts.
+    /// Of the time spent on prompt tokens.
     pub prefill: f64,
-    /// For decoding.
+    /// Of the time spent on output tokens.
     pub decode: f64,
 }
 
 impl Slowdown {
     fn of(self, ranks: &[BatchShape]) -> f64 {
-        let sum = |count: fn(&BatchShape) -> u32| f64::from(ranks.iter().map(count).sum::<u32>());
-        let context = sum(BatchShape::context_tokens) / sum(|rank| rank.tokens).max(1.0);
-        self.decode + (self.prefill - self.decode) * context
+        let prefill_tokens: u32 = ranks.iter().map(BatchShape::context_tokens).sum();
+        let all_tokens: u32 = ranks.iter().map(|rank| rank.tokens).sum();
+        let prefill_share = f64::from(prefill_tokens) / f64::from(all_tokens.max(1));
+        self.decode + (self.prefill - self.decode) * prefill_share
     }
 }
 
-/// A step model whose steps first wait for their KV from host memory, or are slowed.
-struct Adjusted<'a> {
+/// A step model whose steps first wait for their KV from CPU memory, or are slowed.
+struct DelayedSteps<'a> {
     model: &'a StepModel,
-    nanos_per_token: f64,
+    copy_nanos_per_token: f64,
     slowdown: Slowdown,
 }
 
-impl CostModel for Adjusted<'_> {
+impl CostModel for DelayedSteps<'_> {
     fn price(&self, ranks: &[BatchShape]) -> StepTime {
-        let (time, tokens) = (
-            self.model.price(ranks),
-            ranks
-                .iter()
-                .map(|rank| rank.copied_tokens)
-                .max()
-                .unwrap_or(0),
-        );
-        let device = time.device + Nanos::from_nanos(self.nanos_per_token * f64::from(tokens));
+        let time = self.model.price(ranks);
+        let most_copied = ranks.iter().map(|rank| rank.copied_tokens).max();
+        let copy_nanos = self.copy_nanos_per_token * f64::from(most_copied.unwrap_or(0));
+        let device = time.device + Nanos::from_nanos(copy_nanos);
         let slowdown = self.slowdown.of(ranks);
         let slowed = |time: Nanos| time + Nanos::from_nanos(time.0 as f64 * slowdown);
         StepTime {
@@ -69,50 +65,45 @@ impl Fleet {
         seed: u64,
         observers: &mut [&mut dyn Observer],
     ) -> Result<RunResult, RunError> {
-        let (options, adjusted) = (&self.options, self.adjusted());
-        let prefill = self.prefill.as_deref().map(|pool| (pool, pool.adjusted()));
-        let engines = (0..self.replicas).map(|_| self.engine(&adjusted)).collect();
-        let mut simulation = Simulation::new(workload, engines).seed(seed);
+        let options = &self.options;
+        let delayed = self.delayed_steps();
+        let prefill_delayed = self.prefill.as_deref().and_then(Self::delayed_steps);
+        let mut simulation = Simulation::new(workload, self.engines(&delayed)).seed(seed);
         if let Some(length) = self.itl_window {
             simulation = simulation.itl_window(length);
         }
         if options.max_replicas.unwrap_or(self.replicas) > 1 {
             simulation = simulation.router(self.new_router(seed));
         }
-        if let (Some((pool, adjusted)), Some(gb_per_s)) = (&prefill, options.kv_link_gb_per_s) {
+        if let Some(pool) = &self.prefill
+            && let Some(gb_per_s) = options.kv_link_gb_per_s
+        {
             simulation = simulation.prefill_pool(PrefillPool {
-                engines: (0..pool.replicas).map(|_| pool.engine(adjusted)).collect(),
+                engines: pool.engines(&prefill_delayed),
+                // The two routers must not make the same random choices.
                 router: pool.new_router(!seed),
+                // One GB/s is one byte a nanosecond.
                 link_nanos_per_token: pool.deployment.kv_bytes_per_token() as f64 / gb_per_s,
             });
         }
-        if let (Some(max_replicas), Some(target_requests)) =
-            (options.max_replicas, options.target_requests)
+        if let Some(max_replicas) = options.max_replicas
+            && let Some(target_requests) = options.target_requests
         {
-            let [startup_delay, scale_down_delay] =
-                [options.startup_delay, options.scale_down_delay]
-                    .map(|delay| Nanos::from_secs(delay.unwrap_or(0.0)));
-            let new_engine = Box::new(|| self.engine(&adjusted));
             simulation = simulation.autoscaler(Autoscaler {
                 max_replicas,
                 target_requests,
-                startup_delay,
-                scale_down_delay,
-                new_engine,
+                startup_delay: Nanos::from_secs(options.startup_delay.unwrap_or(0.0)),
+                scale_down_delay: Nanos::from_secs(options.scale_down_delay.unwrap_or(0.0)),
+                new_engine: Box::new(|| self.engine(&delayed)),
             });
         }
-        let simulation = options
-            .lose_replica_at
-            .iter()
-            .fold(simulation, |simulation, &time| {
-                simulation.lose_replica_at(Nanos::from_secs(time))
-            });
-        observers
-            .iter_mut()
-            .fold(simulation, |simulation, observer| {
-                simulation.observer(*observer)
-            })
-            .run()
+        for &time_s in &options.lose_replica_at {
+            simulation = simulation.lose_replica_at(Nanos::from_secs(time_s));
+        }
+        for observer in observers {
+            simulation = simulation.observer(*observer);
+        }
+        simulation.run()
     }
 
     pub(super) fn resources(&self) -> Resources {
@@ -123,22 +114,26 @@ impl Fleet {
         }
     }
 
-    /// The tokens of one rank's tier in host memory.
-    pub(super) fn host_tokens(&self) -> Option<u32> {
-        Some(
-            (self.options.kv_offloading_size? * f64::from(1 << 30)
-                / self.deployment.kv_bytes_per_token() as f64) as u32,
-        )
+    /// How many tokens of KV one rank can offload to CPU memory.
+    pub(super) fn offloaded_tokens(&self) -> Option<u32> {
+        let bytes = self.options.kv_offloading_size? * f64::from(1 << 30);
+        Some((bytes / self.deployment.kv_bytes_per_token() as f64) as u32)
     }
 
-    fn engine<'a>(&'a self, adjusted: &'a Option<Adjusted<'a>>) -> Engine<'a> {
+    fn engines<'a>(&'a self, delayed: &'a Option<DelayedSteps<'a>>) -> Vec<Engine<'a>> {
+        (0..self.replicas).map(|_| self.engine(delayed)).collect()
+    }
+
+    fn engine<'a>(&'a self, delayed: &'a Option<DelayedSteps<'a>>) -> Engine<'a> {
         let mut scheduler = self.configured.blueprint.build(&self.resources());
-        self.host_tokens()
-            .into_iter()
-            .for_each(|tokens| _ = scheduler.add_host_tier(tokens));
-        let cost = adjusted
-            .as_ref()
-            .map_or(&*self.cost as &dyn CostModel, |adjusted| adjusted);
+        if let Some(tokens) = self.offloaded_tokens() {
+            // `Fleet::on` has checked that the policy accepts it.
+            scheduler.add_host_tier(tokens);
+        }
+        let cost: &dyn CostModel = match delayed {
+            Some(delayed) => delayed,
+            None => &*self.cost,
+        };
         Engine {
             scheduler,
             facts: self.facts(),
@@ -147,25 +142,29 @@ impl Fleet {
         }
     }
 
-    fn adjusted(&self) -> Option<Adjusted<'_>> {
+    /// `None` if steps take just what the step model says.
+    fn delayed_steps(&self) -> Option<DelayedSteps<'_>> {
         // Each of a rank's GPUs copies its own part.
         let gpus = self.deployment.gpus() / self.resources().ranks;
-        let bytes = self.deployment.kv_bytes_per_token() as f64 / f64::from(gpus);
-        let nanos_per_token = self
-            .options
-            .kv_offloading_gb_per_s
-            .map_or(0.0, |rate| bytes / rate);
-        let adjusted = Adjusted {
-            model: &self.cost,
-            nanos_per_token,
-            slowdown: self.slowdown,
+        let bytes_per_token = self.deployment.kv_bytes_per_token() as f64 / f64::from(gpus);
+        let copy_nanos_per_token = match self.options.kv_offloading_gb_per_s {
+            Some(gb_per_s) => bytes_per_token / gb_per_s,
+            None => 0.0,
         };
-        (nanos_per_token > 0.0 || self.slowdown != Slowdown::default()).then_some(adjusted)
+        if copy_nanos_per_token == 0.0 && self.slowdown == Slowdown::default() {
+            return None;
+        }
+        Some(DelayedSteps {
+            model: &self.cost,
+            copy_nanos_per_token,
+            slowdown: self.slowdown,
+        })
     }
 
     fn new_router(&self, seed: u64) -> Box<dyn Router> {
-        let cached_tokens = self.kv_tokens().max(self.host_tokens().unwrap_or(0).into());
-        self.router
-            .build(seed, cached_tokens * u64::from(self.resources().ranks))
+        let offloaded_tokens = self.offloaded_tokens().unwrap_or(0);
+        let rank_tokens = self.kv_tokens().max(offloaded_tokens.into());
+        let replica_tokens = rank_tokens * u64::from(self.resources().ranks);
+        self.router.build(seed, replica_tokens)
     }
 }

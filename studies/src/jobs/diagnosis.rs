@@ -9,26 +9,26 @@ use serde::{Deserialize, Serialize};
 use crate::verdict::Check;
 use crate::{Fleet, Load, Run};
 
-/// A pool with less than this share of its pages free is full.
-const FULL: f64 = 0.05;
+/// A KV cache with less than this share of its pages free is full.
+const FULL_BELOW_FREE_SHARE: f64 = 0.05;
 /// The most windows that a run is cut into, and the fewest requests in one.
-const WINDOWS: usize = 6;
-const WINDOW_REQUESTS: usize = 200;
+const MAX_WINDOWS: usize = 6;
+const MIN_WINDOW_REQUESTS: usize = 200;
 
 /// Where a run's time went. Shares are of the time of all steps.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Diagnosis {
-    /// The share in which GPUs compute prompts. A mixed step is split by its tokens.
+    /// The share in which GPUs prefill. A mixed step is split by its tokens.
     pub prefill: f64,
     /// The share in which they decode.
     pub decode: f64,
     /// The share in which they wait for the host.
     pub host: f64,
-    /// The share in which requests wait or are preempted while a KV pool is full.
+    /// The share in which requests wait or are preempted while a KV cache is full.
     pub kv_full: f64,
     /// The share in which requests wait while a batch has as many as it may.
     pub batch_full: f64,
-    /// The most of a KV pool that was ever held.
+    /// The most of a KV cache that was ever held.
     pub peak_kv_use: f64,
     /// The parts of the mean TTFT.
     pub mean_ttft: TtftParts,
@@ -52,50 +52,62 @@ pub struct TtftParts {
 /// The requests that were sent in one part of a run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Window {
-    /// When the first was sent.
+    /// When the first was sent, from the start of the run.
     pub from_s: f64,
-    /// When the last was.
+    /// When the last was sent.
     pub to_s: f64,
     /// How they did against each target but those on ITL, which is not kept by request.
     pub checks: Vec<Check>,
 }
 
 /// Adds up the seconds behind the shares of a [`Diagnosis`].
-pub(super) struct Steps {
+pub(super) struct StepTimes {
     max_num_seqs: u32,
+    /// Its shares are still sums of seconds.
     seconds: Diagnosis,
 }
 
-impl Observer for Steps {
+impl Observer for StepTimes {
     fn detail(&self) -> Detail {
         Detail::Loads
     }
 
     fn on_schedule(&mut self, launch: &Launch<'_>) {
-        let (sum, duration) = (&mut self.seconds, launch.duration.as_secs());
-        let device = launch.time.device.as_secs().min(duration);
-        let tokens = |count: fn(&BatchShape) -> u32| launch.shapes.iter().map(count).sum::<u32>();
-        let context = f64::from(tokens(BatchShape::context_tokens));
-        let prefill = device * context / f64::from(tokens(|shape| shape.tokens).max(1));
-        sum.prefill += prefill;
-        sum.decode += device - prefill;
-        sum.host += duration - device;
-        let (mut kv_full, mut batch_full) = (false, false);
+        let seconds = &mut self.seconds;
+        let step_s = launch.duration.as_secs();
+        let device_s = launch.time.device.as_secs().min(step_s);
+        let prefill_tokens: u32 = launch.shapes.iter().map(BatchShape::context_tokens).sum();
+        let all_tokens: u32 = launch.shapes.iter().map(|shape| shape.tokens).sum();
+        let prefill_s = device_s * f64::from(prefill_tokens) / f64::from(all_tokens.max(1));
+        seconds.prefill += prefill_s;
+        seconds.decode += device_s - prefill_s;
+        seconds.host += step_s - device_s;
+
+        let mut is_kv_full = false;
+        let mut is_batch_full = false;
         for load in launch.outputs.iter().map(|output| output.load) {
-            let held = f64::from(load.total_pages.saturating_sub(load.free_pages));
-            let used = held / f64::from(load.total_pages.max(1));
-            sum.peak_kv_use = sum.peak_kv_use.max(used);
-            // Long prompts can fail to fit a pool that has room. Nothing else holds them back then.
-            let starved = used > 0.5 && !launch.has_context() && load.running < self.max_num_seqs;
-            kv_full |= load.waiting > 0 && (used > 1.0 - FULL || starved);
-            batch_full |= load.waiting > 0 && load.running >= self.max_num_seqs;
+            let used_pages = f64::from(load.total_pages.saturating_sub(load.free_pages));
+            let kv_use = used_pages / f64::from(load.total_pages.max(1));
+            seconds.peak_kv_use = seconds.peak_kv_use.max(kv_use);
+            if load.waiting == 0 {
+                continue;
+            }
+            let has_most_requests = load.running >= self.max_num_seqs;
+            // Long prompts can fail to fit a KV cache that has room. Nothing else holds them back then.
+            let prompts_do_not_fit = kv_use > 0.5 && !launch.has_context() && !has_most_requests;
+            is_kv_full |= kv_use > 1.0 - FULL_BELOW_FREE_SHARE || prompts_do_not_fit;
+            is_batch_full |= has_most_requests;
         }
-        sum.kv_full += duration * f64::from(kv_full);
-        sum.batch_full += duration * f64::from(batch_full);
+        if is_kv_full {
+            seconds.kv_full += step_s;
+        }
+        if is_batch_full {
+            seconds.batch_full += step_s;
+        }
     }
 }
 
-impl Steps {
+impl StepTimes {
     pub fn new(facts: &EngineFacts) -> Self {
         Self {
             max_num_seqs: facts.max_num_seqs,
@@ -131,30 +143,32 @@ impl Steps {
 
 /// The mean parts of the TTFTs of at least `least_ms`.
 fn ttft_parts(fleet: &Fleet, load: &Load, records: &[Record], least_ms: f64) -> TtftParts {
-    let (mut sums, mut count) = ([0.0; 3], 0.0f64);
+    let mut sum = TtftParts::default();
+    let mut count = 0.0f64;
     for (request, record) in load.workload.requests.iter().zip(records) {
         let Some(ttft) = Latency::Ttft.of(record).filter(|&ttft| ttft >= least_ms) else {
             continue;
         };
         let front_end = fleet.step_model().front_end(request.prompt_len);
-        let (intake, delivery) = (front_end.intake.as_millis(), front_end.delivery.as_millis());
-        let queued = f64::from(record.queued_ms);
-        let parts = [intake + delivery, queued - intake, ttft - queued - delivery];
-        sums.iter_mut()
-            .zip(parts)
-            .for_each(|(sum, part)| *sum += part.max(0.0));
+        let intake_ms = front_end.intake.as_millis();
+        let delivery_ms = front_end.delivery.as_millis();
+        // A record's time in the queue includes the intake.
+        let queued_ms = f64::from(record.queued_ms);
+        sum.front_end_ms += intake_ms + delivery_ms;
+        sum.queue_ms += (queued_ms - intake_ms).max(0.0);
+        sum.prefill_ms += (ttft - queued_ms - delivery_ms).max(0.0);
         count += 1.0;
     }
-    let [front_end_ms, queue_ms, prefill_ms] = sums.map(|sum| sum / count.max(1.0));
+    let count = count.max(1.0);
     TtftParts {
-        front_end_ms,
-        queue_ms,
-        prefill_ms,
+        front_end_ms: sum.front_end_ms / count,
+        queue_ms: sum.queue_ms / count,
+        prefill_ms: sum.prefill_ms / count,
     }
 }
 
 fn windows(load: &Load, mut records: Vec<Record>) -> Vec<Window> {
-    let count = (records.len() / WINDOW_REQUESTS).min(WINDOWS);
+    let count = (records.len() / MIN_WINDOW_REQUESTS).min(MAX_WINDOWS);
     if count < 2 || records.iter().all(|record| record.sent == records[0].sent) {
         return Vec::new();
     }
@@ -166,10 +180,10 @@ fn windows(load: &Load, mut records: Vec<Record>) -> Vec<Window> {
             .iter()
             .filter(|slo| slo.key.latency != Latency::Itl);
         let check = |slo: &Slo| {
-            let served = part
+            let completed = part
                 .iter()
                 .map(|record| record.outcome.is_completed().then_some(record));
-            Check::of_latency(slo, slo.value_ms(served, &Histogram::default()))
+            Check::of_latency(slo, slo.value_ms(completed, &Histogram::default()))
         };
         Window {
             from_s: part[0].sent.as_secs(),

@@ -7,9 +7,9 @@ use dryserve_policies::{PolicySpec, Registry};
 use dryserve_sim::{Detail, Observer};
 use rayon::prelude::*;
 
-use super::diagnosis::Steps;
+use super::diagnosis::StepTimes;
 use super::give_up::GiveUp;
-use super::{Executor, Figures, Job, Outcome, is_refusal};
+use super::{Executor, Figures, Job, Outcome, RunJson, is_refusal};
 use crate::{Error, Fleet, Load, LoadForm, Run, Scenario};
 
 /// How many loads are kept for later jobs.
@@ -91,7 +91,7 @@ impl Local {
             Err(error) if is_refusal(&error) => return Ok(Outcome::Refused(error.to_string())),
             fleet => fleet?.slowed(job.slowdown),
         };
-        let (mut cancel, mut steps) = (self.cancel.clone(), Steps::new(fleet.facts()));
+        let (mut cancel, mut steps) = (self.cancel.clone(), StepTimes::new(fleet.facts()));
         let mut give_up = job.give_up.then(|| GiveUp::new(&load));
         let mut observers: Vec<&mut dyn Observer> = vec![&mut cancel];
         observers.extend(give_up.as_mut().map(|rule| rule as &mut dyn Observer));
@@ -103,7 +103,7 @@ impl Local {
             return Ok(Outcome::GaveUp(rule.ended));
         }
         Ok(Outcome::Finished(Box::new(Figures {
-            json: run.to_json(),
+            json: RunJson::new(&run.to_json()),
             notes: [
                 load.notes.clone(),
                 fleet.notes(),

@@ -30,13 +30,14 @@
 mod diagnosis;
 mod give_up;
 mod local;
+mod run_json;
 
 pub use diagnosis::{Diagnosis, TtftParts, Window};
 use dryserve_reports::Summary;
 pub(crate) use give_up::decisive_misses;
 pub use local::{Cancel, Local};
+pub use run_json::RunJson;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use crate::verdict::Judgement;
 use crate::{Error, LoadForm, Scenario, Slowdown};
@@ -107,14 +108,14 @@ impl Outcome {
 /// What a whole run gives.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Figures {
-    /// Its summary.
+    /// Throughput, latencies and counts.
     pub summary: Summary,
     /// Whether it meets its targets, and what makes its figures easy to misread.
     pub judgement: Judgement,
-    /// Whether its load was longer than its arguments say, as [`LoadForm::Sustained`] may make it.
+    /// Whether its load was longer than its scenario says, as [`LoadForm::Sustained`] may make it.
     pub is_lengthened: bool,
     /// All that `dryserve run --json` prints.
-    pub json: Map<String, Value>,
+    pub json: RunJson,
     /// What a reader should know about its load and its fleet.
     pub notes: Vec<String>,
     /// The flags that were given and mean nothing to its policy.
@@ -126,24 +127,20 @@ pub struct Figures {
 impl Figures {
     /// The number that `dryserve run --json` prints as `key`.
     pub fn number(&self, key: &str) -> Option<f64> {
-        self.json.get(key)?.as_f64()
+        self.json.number(key)
     }
 }
 
 /// Refuses an input that can be read only once, such as a pipe, since each job reads its own.
 pub(crate) fn require_files(scenario: &Scenario) -> Result<(), Error> {
     let is_stream = |found: std::fs::Metadata| !found.is_file() && !found.is_dir();
-    match scenario
-        .inputs()
-        .into_iter()
-        .find(|path| path.metadata().is_ok_and(is_stream))
-    {
-        Some(path) => Err(Error::file(
-            &path,
-            "many runs must read it; save it to a file first",
-        )),
-        None => Ok(()),
+    for path in scenario.inputs() {
+        if path.metadata().is_ok_and(is_stream) {
+            let problem = "many runs must read it; save it to a file first";
+            return Err(Error::file(&path, problem));
+        }
     }
+    Ok(())
 }
 
 /// Whether `error` is about settings that do not go together, rather than a wrong name or file.

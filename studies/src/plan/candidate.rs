@@ -86,7 +86,7 @@ impl Candidate {
             requests: run.summary.requests(),
             checks: run.judgement.checks.clone(),
             warnings: run.judgement.warnings.clone(),
-            summary: run.json.clone(),
+            summary: run.json.to_map(),
             run_args: scenario.to_args(),
             scenario,
         }

@@ -5,6 +5,7 @@ mod keys;
 mod paths;
 mod price;
 mod spelling;
+mod vary;
 
 use std::path::{Path, PathBuf};
 
@@ -20,6 +21,8 @@ pub use price::Price;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use spelling::respell;
+pub(crate) use vary::MAX_POINTS;
+pub use vary::Vary;
 
 use crate::verdict::Attainment;
 use crate::{Error, FleetOptions};
@@ -67,7 +70,7 @@ pub struct Scenario {
     #[schemars(extend("value_name" = "ROUTER", "heading" = "Fleet"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub router: Option<RouterKind>,
-    /// A prefill pool, a host-memory tier, losses and autoscaling.
+    /// Disaggregation, KV offloading, lost replicas and autoscaling.
     #[serde(flatten)]
     pub fleet: FleetOptions,
     /// The model, the GPU and the parallelism of one replica.
@@ -122,12 +125,14 @@ impl Scenario {
     /// This scenario with the defaults that name things spelled out.
     pub fn resolved(&self) -> Self {
         let mut scenario = self.clone();
-        scenario
-            .deployment
+        let deployment = &mut scenario.deployment;
+        deployment
             .model
-            .get_or_insert("llama-3.1-8b".to_owned());
-        scenario.deployment.gpu.get_or_insert("h100".to_owned());
-        scenario.deployment.tensor_parallel_size.get_or_insert(1);
+            .get_or_insert(DeploymentOptions::DEFAULT_MODEL.to_owned());
+        deployment
+            .gpu
+            .get_or_insert(DeploymentOptions::DEFAULT_GPU.to_owned());
+        deployment.tensor_parallel_size.get_or_insert(1);
         scenario.seed.get_or_insert(0);
         scenario.replicas.get_or_insert(1);
         scenario.router.get_or_insert_default();
@@ -157,48 +162,39 @@ impl Scenario {
 
     /// Its load and its targets, without the fleet that should serve them.
     pub(crate) fn question(&self) -> Self {
-        let Self {
-            seed,
-            slo,
-            attainment,
-            slo_window,
-            workload,
-            ..
-        } = self.clone();
         Self {
-            seed,
-            slo,
-            attainment,
-            slo_window,
-            workload,
+            seed: self.seed,
+            slo: self.slo.clone(),
+            attainment: self.attainment.clone(),
+            slo_window: self.slo_window,
+            workload: self.workload.clone(),
             ..Self::default()
         }
     }
 
     /// The prefill pool, if there is one, as a fleet of its own.
     pub(crate) fn prefill_pool(&self) -> Option<Self> {
-        let (fleet, own) = (&self.fleet, &self.deployment);
+        let fleet = &self.fleet;
+        let replicas = fleet.prefill_replicas?;
+        let decode = &self.deployment;
         let deployment = DeploymentOptions {
-            gpu: fleet.prefill_gpu.clone().or(own.gpu.clone()),
+            gpu: fleet.prefill_gpu.clone().or(decode.gpu.clone()),
             tensor_parallel_size: fleet
                 .prefill_tensor_parallel_size
-                .or(own.tensor_parallel_size),
-            data_parallel_size: fleet.prefill_data_parallel_size.or(own.data_parallel_size),
-            ..own.clone()
+                .or(decode.tensor_parallel_size),
+            data_parallel_size: fleet
+                .prefill_data_parallel_size
+                .or(decode.data_parallel_size),
+            ..decode.clone()
         };
-        let FleetOptions {
-            kv_offloading_size,
-            kv_offloading_gb_per_s,
-            ..
-        } = *fleet;
-        let tier = FleetOptions {
-            kv_offloading_size,
-            kv_offloading_gb_per_s,
+        let only_offloading = FleetOptions {
+            kv_offloading_size: fleet.kv_offloading_size,
+            kv_offloading_gb_per_s: fleet.kv_offloading_gb_per_s,
             ..FleetOptions::default()
         };
         Some(Self {
-            replicas: Some(fleet.prefill_replicas?),
-            fleet: tier,
+            replicas: Some(replicas),
+            fleet: only_offloading,
             deployment,
             ..self.clone()
         })

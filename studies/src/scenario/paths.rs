@@ -6,10 +6,10 @@ use dryserve_cost::Profile;
 use dryserve_settings::{key_for, scalar_text};
 use serde_json::Value;
 
-use crate::sweep::Vary;
+use super::vary::Vary;
 
 /// Whether the setting with this key may name an input file.
-pub(crate) fn names_a_file(key: &str) -> bool {
+fn names_a_file(key: &str) -> bool {
     matches!(key, "trace" | "model" | "gpu" | "prefill_gpu" | "against")
 }
 

@@ -6,11 +6,10 @@
 use dryserve_reports::text::{fixed, optional, printable};
 use dryserve_reports::{Page, Summary, Table};
 use serde::Serialize;
-use serde_json::{Map, Value};
 
 use super::repeats::{Repeats, Variation};
 use super::{Interval, RepeatsOver};
-use crate::jobs::{self, Executor, Job};
+use crate::jobs::{self, Executor, Job, RunJson};
 use crate::{Comparison, Error, Run, Scenario};
 
 /// The figures that are compared, and their titles.
@@ -24,9 +23,9 @@ const FIGURES: [(&str, &str); 7] = [
     ("ctx_phase_ratio", "Ctx-phase ratio"),
 ];
 /// A longer load gets fewer repeats by default: it is slower to run, and less noisy.
-const LONG_LOAD: usize = 20_000;
+const LONG_LOAD_REQUESTS: usize = 20_000;
 /// With more policies than this, each is set only against the first.
-const ALL_PAIRS: usize = 3;
+const MAX_POLICIES_FOR_ALL_PAIRS: usize = 3;
 
 /// How policies differ over several repeats.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -36,21 +35,21 @@ pub struct Noise {
     /// What differed between those runs.
     pub repeats_over: RepeatsOver,
     /// One entry for each pair of policies and each figure that both have.
-    pub differences: Vec<Difference>,
+    pub differences: Vec<PairedDifference>,
 }
 
 /// One figure under one policy, less the same under another.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Difference {
-    /// The policy.
+pub struct PairedDifference {
+    /// As it was named, with its options.
     pub policy: String,
-    /// The other.
+    /// The policy that it is set against.
     pub baseline: String,
     /// The figure's key in a summary.
     pub figure: &'static str,
-    /// The baseline's mean.
+    /// The figure under the baseline, as the mean over the repeats.
     pub baseline_mean: f64,
-    /// The difference.
+    /// The policy's figure less the baseline's, in the figure's unit.
     #[serde(flatten)]
     pub interval: Interval,
     /// Whether the interval holds zero.
@@ -58,9 +57,9 @@ pub struct Difference {
 }
 
 /// One policy's run in one repeat.
-struct Sample {
+struct RepeatRun {
     summary: Summary,
-    json: Map<String, Value>,
+    json: RunJson,
 }
 
 impl Noise {
@@ -72,7 +71,7 @@ impl Noise {
         repeats: Option<u32>,
         executor: &dyn Executor,
     ) -> Result<Option<Self>, Error> {
-        let is_long = comparison.load.workload.requests.len() > LONG_LOAD;
+        let is_long = comparison.load.workload.requests.len() > LONG_LOAD_REQUESTS;
         let count = repeats.unwrap_or(if is_long { 3 } else { 5 });
         if count < 2 {
             return Ok(None);
@@ -82,31 +81,13 @@ impl Noise {
             Err(_) if repeats.is_none() => return Ok(None),
             Err(error) => return Err(error),
         };
-        let samples = match run_repeats(&repeated, runs, executor) {
-            Ok(samples) => samples,
+        let by_policy = match run_repeats(&repeated, runs, executor) {
+            Ok(by_policy) => by_policy,
             // A window may not take a flag that the whole trace does, such as a rate for one burst.
             Err(Error::Workload(_)) if repeats.is_none() => return Ok(None),
             Err(error) => return Err(error),
         };
-        let mut differences = Vec::new();
-        let baselines = if runs.len() > ALL_PAIRS {
-            1
-        } else {
-            runs.len()
-        };
-        for baseline in 0..baselines {
-            for other in baseline + 1..runs.len() {
-                let ours = &samples[other];
-                let theirs = &samples[baseline];
-                if !are_comparable(ours, theirs, count) {
-                    continue;
-                }
-                for (figure, _) in FIGURES {
-                    let labels = [&runs[other].label, &runs[baseline].label];
-                    differences.extend(Difference::of(figure, labels, ours, theirs));
-                }
-            }
-        }
+        let differences = paired_differences(runs, &by_policy, count);
         if differences.is_empty() {
             return Ok(None);
         }
@@ -137,7 +118,7 @@ impl Noise {
             let cells = pairs.iter().map(|pair| {
                 optional(
                     pair.iter().find(|difference| difference.figure == figure),
-                    Difference::text,
+                    PairedDifference::text,
                 )
             });
             table.row([title.to_owned()].into_iter().chain(cells));
@@ -158,6 +139,35 @@ impl Noise {
     }
 }
 
+/// The differences in each figure, for each pair of policies that can be compared.
+fn paired_differences(
+    runs: &[Run],
+    by_policy: &[Vec<RepeatRun>],
+    count: u32,
+) -> Vec<PairedDifference> {
+    let baselines = if runs.len() > MAX_POLICIES_FOR_ALL_PAIRS {
+        1
+    } else {
+        runs.len()
+    };
+    let mut differences = Vec::new();
+    for baseline in 0..baselines {
+        for other in baseline + 1..runs.len() {
+            let ours = &by_policy[other];
+            let theirs = &by_policy[baseline];
+            if !are_comparable(ours, theirs, count) {
+                continue;
+            }
+            let policy = &runs[other].label;
+            let baseline = &runs[baseline].label;
+            for (figure, _) in FIGURES {
+                differences.extend(PairedDifference::of(figure, policy, ours, baseline, theirs));
+            }
+        }
+    }
+    differences
+}
+
 fn repeats_of(comparison: &Comparison, count: u32) -> Result<Repeats, Error> {
     if comparison.fleets.len() < 2 {
         let cure = "--repeats needs two policies to compare; for one, use `sweep`";
@@ -173,16 +183,19 @@ fn run_repeats(
     repeats: &Repeats,
     runs: &[Run],
     executor: &dyn Executor,
-) -> Result<Vec<Vec<Sample>>, Error> {
+) -> Result<Vec<Vec<RepeatRun>>, Error> {
     // The first seed is the comparison's own, whereas no window is the whole trace.
     let done = usize::from(repeats.over == RepeatsOver::Seeds);
-    let mut samples = Vec::new();
+    let mut by_policy = Vec::new();
     for run in runs {
-        let own = (done > 0).then(|| Sample {
-            summary: run.summary.clone(),
-            json: run.to_json(),
-        });
-        samples.push(Vec::from_iter(own));
+        let mut own = Vec::new();
+        if done > 0 {
+            own.push(RepeatRun {
+                summary: run.summary.clone(),
+                json: RunJson::new(&run.to_json()),
+            });
+        }
+        by_policy.push(own);
     }
     let mut jobs = Vec::new();
     for scenario in &repeats.scenarios[done..] {
@@ -195,23 +208,23 @@ fn run_repeats(
     }
     for (index, outcome) in executor.run(&jobs, &|_, _| {})?.iter().enumerate() {
         if let Some(run) = outcome.finished() {
-            let sample = Sample {
+            let repeat = RepeatRun {
                 summary: run.summary.clone(),
                 json: run.json.clone(),
             };
-            samples[index % runs.len()].push(sample);
+            by_policy[index % runs.len()].push(repeat);
         }
     }
-    Ok(samples)
+    Ok(by_policy)
 }
 
 /// Whether two policies served the same requests in all `count` repeats, and the repeats differ.
-fn are_comparable(ours: &[Sample], theirs: &[Sample], count: u32) -> bool {
-    let served_alike = |(a, b): (&Sample, &Sample)| {
+fn are_comparable(ours: &[RepeatRun], theirs: &[RepeatRun], count: u32) -> bool {
+    let served_alike = |(a, b): (&RepeatRun, &RepeatRun)| {
         a.summary.completed == b.summary.completed
             && a.summary.total_output_tokens == b.summary.total_output_tokens
     };
-    let differ = |runs: &[Sample]| {
+    let differ = |runs: &[RepeatRun]| {
         runs.windows(2)
             .any(|pair| pair[0].summary != pair[1].summary)
     };
@@ -221,21 +234,22 @@ fn are_comparable(ours: &[Sample], theirs: &[Sample], count: u32) -> bool {
         && (differ(ours) || differ(theirs))
 }
 
-impl Difference {
+impl PairedDifference {
     /// The paired difference in a figure, if every run has it.
     fn of(
         figure: &'static str,
-        [policy, baseline]: [&String; 2],
-        ours: &[Sample],
-        theirs: &[Sample],
+        policy: &str,
+        ours: &[RepeatRun],
+        baseline: &str,
+        theirs: &[RepeatRun],
     ) -> Option<Self> {
-        let value = |sample: &Sample| sample.json.get(figure)?.as_f64();
+        let value = |run: &RepeatRun| run.json.number(figure);
         let pairs = ours.iter().zip(theirs);
         let interval =
             Interval::of(pairs.map(|(ours, theirs)| Some(value(ours)? - value(theirs)?)))?;
         Some(Self {
-            policy: policy.clone(),
-            baseline: baseline.clone(),
+            policy: policy.to_owned(),
+            baseline: baseline.to_owned(),
             figure,
             baseline_mean: Interval::of(theirs.iter().map(value))?.mean,
             within_noise: interval.mean.abs() <= interval.ci95?,
@@ -253,10 +267,13 @@ impl Difference {
             }
         };
         let Interval { mean, ci95 } = self.interval;
-        match if mean < 0.0 { '-' } else { '+' } {
-            _ if self.within_noise => "within noise".to_owned(),
-            _ if (mean / self.baseline_mean).abs() < 5e-4 => "under 0.1%".to_owned(),
-            sign => format!("{sign}{}% ± {}", percent(mean), optional(ci95, percent)),
+        if self.within_noise {
+            return "within noise".to_owned();
         }
+        if (mean / self.baseline_mean).abs() < 5e-4 {
+            return "under 0.1%".to_owned();
+        }
+        let sign = if mean < 0.0 { '-' } else { '+' };
+        format!("{sign}{}% ± {}", percent(mean), optional(ci95, percent))
     }
 }

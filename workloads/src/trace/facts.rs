@@ -141,7 +141,7 @@ impl WorkloadOptions {
         ];
         for (key, _) in self.settings() {
             if !reading.contains(&key.as_str()) {
-                let flag = crate::options::flag(&key);
+                let flag = dryserve_settings::flag_for(&key);
                 return Err(Error::Options(format!(
                     "{flag} does not apply to the facts of a trace"
                 )));

@@ -1,0 +1,105 @@
+//! A fleet's resolved settings and its notes, as reports show them.
+
+use dryserve_settings::{scalar_text, to_map};
+use dryserve_sim::Offloading;
+use serde_json::json;
+
+use super::Fleet;
+
+impl Fleet {
+    /// The name and the resolved value of each of its settings. Those of a prefill pool follow,
+    /// where they differ.
+    pub fn settings(&self) -> Vec<(String, String)> {
+        let mut settings = self.deployment.settings();
+        for (name, value) in self.scheduler_settings() {
+            settings.push((name.to_owned(), value));
+        }
+        for (key, value) in to_map(&self.options) {
+            if !key.starts_with("prefill") {
+                settings.push((key, value.to_string()));
+            }
+        }
+        if let Some(pool) = &self.prefill {
+            let mut of_prefill = pool.settings();
+            of_prefill.retain(|setting| setting.0 == "replicas" || !settings.contains(setting));
+            for (name, value) in of_prefill {
+                settings.push((format!("prefill {name}"), value));
+            }
+        }
+        settings
+    }
+
+    /// What all policies have, and then this policy's own options.
+    fn scheduler_settings(&self) -> Vec<(&str, String)> {
+        let facts = self.facts();
+        let of_cache = |size: u64| {
+            if self.has_kv_cache() {
+                size.to_string()
+            } else {
+                "no cache".to_owned()
+            }
+        };
+        let mut settings = vec![
+            ("policy", self.policy.name.to_lowercase()),
+            ("replicas", self.replicas.to_string()),
+            ("router", scalar_text(&json!(self.router))),
+            ("token budget", facts.max_num_batched_tokens.to_string()),
+            ("sequence limit", facts.max_num_seqs.to_string()),
+            ("page size", of_cache(facts.page_size.into())),
+            ("KV tokens on each rank", of_cache(self.kv_tokens())),
+            ("overlap", facts.overlap.to_string()),
+        ];
+        for option in &self.configured.settings {
+            // vLLM has an option called `policy`, and that name is taken above.
+            let name = match option.key {
+                "policy" => "queue policy",
+                key => key,
+            };
+            settings.push((name, option.value.clone()));
+        }
+        settings
+    }
+
+    /// What a reader of its results should know.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for note in &self.configured.notes {
+            notes.push(format!("{note}."));
+        }
+        for flag in self.unused_flags() {
+            notes.push(format!(
+                "{flag} does not apply to this policy, and has no effect here."
+            ));
+        }
+        if self.exceeds_memory() {
+            notes.push(
+                "The KV cache that was asked for is larger than the GPU's memory could hold."
+                    .to_owned(),
+            );
+        }
+        if self.can_fill_pinned_memory() {
+            notes.push(
+                "This release of vLLM pins running requests' KV in CPU memory, which here holds less \
+                 than the GPU. Whenever they fill it, steps wait for the host; a larger \
+                 --kv-offloading-size avoids that."
+                    .to_owned(),
+            );
+        }
+        notes.extend(self.idle_flag_notes());
+        notes.extend(self.deployment.notes(self.facts()));
+        if let Some(pool) = &self.prefill {
+            let mut of_prefill = pool.notes();
+            of_prefill.retain(|note| !notes.contains(note));
+            for note in of_prefill {
+                notes.push(format!("Prefill pool: {note}"));
+            }
+        }
+        notes
+    }
+
+    fn can_fill_pinned_memory(&self) -> bool {
+        let is_smaller_than_gpu = |tokens: u32| u64::from(tokens) < self.kv_tokens();
+        self.facts().offloading() == Offloading::Pinned
+            && self.offloaded_tokens().is_some_and(is_smaller_than_gpu)
+    }
+}
