@@ -1,24 +1,24 @@
 //! Keeps each measurement as it is made, so that an interrupted calibration can go on.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, OpenOptions};
-use std::io::{Read, Write};
+use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use dryserve_files::journal::{JournalContents, JournalWriter};
 use serde::{Deserialize, Serialize};
 
 use crate::{Card, Error, Measurement, Result, TimingJob};
 
 const VERSION: u32 = 1;
 /// Hundreds of times what a calibration writes.
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_FILE_MIB: u64 = 64;
 
-type Problem = Box<dyn std::error::Error>;
-
-/// The first line.
+/// The first line of the file.
 #[derive(Debug, Serialize, Deserialize)]
 struct MeasurementsHeader {
+    /// The version of the format.
     dryserve_measurements: u32,
     date: String,
     card: Card,
@@ -29,7 +29,14 @@ struct MeasurementsHeader {
 pub struct MeasurementJournal {
     header: MeasurementsHeader,
     measurements: BTreeMap<TimingJob, Measurement>,
-    file: Option<(PathBuf, File)>,
+    /// Where new measurements are saved, if anywhere.
+    file: Option<OpenJournalFile>,
+}
+
+#[derive(Debug)]
+struct OpenJournalFile {
+    path: PathBuf,
+    writer: JournalWriter,
 }
 
 impl MeasurementJournal {
@@ -56,49 +63,67 @@ impl MeasurementJournal {
 
     /// The journal at `path`, whichever machine wrote it. What is added to it is not saved.
     pub fn read(path: &Path) -> Result<Self> {
-        let cure = "give the measurements.jsonl that a calibration wrote";
-        let read = || parse(&whole_lines(&mut File::open(path)?, cure)?, cure);
-        read().map_err(|error| Error::Journal(path.into(), error.to_string()))
+        let advice = "give the measurements.jsonl that a calibration wrote";
+        let contents = JournalContents::read(path, MAX_FILE_MIB)
+            .map_err(|error| read_error(path, error, advice))?;
+        Self::parse(path, &contents, advice)
     }
 
     /// Starts the journal at `path`, or goes on with it if it is of the same card and software.
     pub fn open(path: &Path, card: &Card) -> Result<Self> {
-        Self::resume(path, card).map_err(|error| Error::Journal(path.into(), error.to_string()))
+        let advice = "move it away, or give another --out";
+        let contents = JournalContents::read_or_empty(path, MAX_FILE_MIB)
+            .map_err(|error| read_error(path, error, advice))?;
+        let mut journal = if contents.is_empty() {
+            Self::new(card)
+        } else {
+            Self::parse(path, &contents, advice)?
+        };
+        if journal.card() != card {
+            let Card { name, software, .. } = journal.card();
+            let problem = format!(
+                "was measured with another GPU or other software ({name}, {software:?}); {advice}"
+            );
+            return Err(journal_error(path, problem));
+        }
+        let writer = JournalWriter::open(path, &journal.header)
+            .map_err(|error| journal_error(path, error))?;
+        journal.file = Some(OpenJournalFile {
+            path: path.into(),
+            writer,
+        });
+        Ok(journal)
     }
 
-    fn resume(path: &Path, card: &Card) -> Result<Self, Problem> {
-        const CURE: &str = "move it away, or give another --out";
-        path.parent().map(fs::create_dir_all).transpose()?;
-        let mut file = OpenOptions::new()
-            .read(true)
-            .append(true)
-            .create(true)
-            .open(path)?;
-        let lines = whole_lines(&mut file, CURE)?;
-        let journal = if file.metadata()?.len() == 0 {
-            let journal = Self::new(card);
-            append(&mut file, &journal.header)?;
-            journal
-        } else {
-            let journal = parse(&lines, CURE)?;
-            if journal.card() != card {
-                let Card { name, software, .. } = journal.card();
-                let other = format!("another GPU or other software ({name}, {software:?})");
-                return Err(format!("was measured with {other}; {CURE}").into());
+    /// `advice` says what to do if `path` is some other file.
+    fn parse(path: &Path, contents: &JournalContents, advice: &str) -> Result<Self> {
+        let header = match contents.header::<MeasurementsHeader>() {
+            Some(header) if header.dryserve_measurements == VERSION => header,
+            _ => {
+                let problem = format!("is not a version {VERSION} journal; {advice}");
+                return Err(journal_error(path, problem));
             }
-            file.set_len(lines.len() as u64)?;
-            journal
         };
+        let mut measurements = BTreeMap::new();
+        for record in contents.records::<Measurement>() {
+            let Some(measurement) = record.value.filter(is_plausible) else {
+                let problem = format!("line {} is no measurement; delete it", record.line_number);
+                return Err(journal_error(path, problem));
+            };
+            measurements.insert(measurement.job, measurement);
+        }
         Ok(Self {
-            file: Some((path.into(), file)),
-            ..journal
+            header,
+            measurements,
+            file: None,
         })
     }
 
-    /// Keeps a measurement.
-    pub fn add(&mut self, measurement: Measurement) -> Result<()> {
-        if let Some((path, file)) = &mut self.file {
-            append(file, &measurement).map_err(|e| Error::Journal(path.clone(), e.to_string()))?;
+    /// Keeps a measurement, and saves it if the journal has a file.
+    pub(crate) fn add(&mut self, measurement: Measurement) -> Result<()> {
+        if let Some(file) = &mut self.file {
+            let written = file.writer.append(&measurement);
+            written.map_err(|error| journal_error(&file.path, error))?;
         }
         self.measurements.insert(measurement.job, measurement);
         Ok(())
@@ -130,47 +155,18 @@ impl MeasurementJournal {
     }
 }
 
-/// A last line without its end was cut short by an interruption, and is left out.
-fn whole_lines(file: &mut File, cure: &str) -> Result<Vec<u8>, Problem> {
-    let found = file.metadata()?;
-    if !found.is_file() || found.len() > MOST_BYTES {
-        return Err(format!("is not a file of at most 64 MiB; {cure}").into());
-    }
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    bytes.truncate(
-        bytes
-            .iter()
-            .rposition(|&byte| byte == b'\n')
-            .map_or(0, |end| end + 1),
-    );
-    Ok(bytes)
+fn is_plausible(measurement: &Measurement) -> bool {
+    measurement.time_us > 0.0 && measurement.job.work.could_run()
 }
 
-fn parse(bytes: &[u8], cure: &str) -> Result<MeasurementJournal, Problem> {
-    let mut lines = bytes.split(|&byte| byte == b'\n');
-    let header =
-        serde_json::from_slice::<MeasurementsHeader>(lines.next().unwrap_or_default()).ok();
-    let header = header.filter(|header| header.dryserve_measurements == VERSION);
-    let header = header.ok_or(format!("is not a version {VERSION} journal; {cure}"))?;
-    let mut measurements = BTreeMap::new();
-    for (number, line) in (2..)
-        .zip(lines)
-        .filter(|(_, line)| !line.trim_ascii().is_empty())
-    {
-        let read = serde_json::from_slice::<Measurement>(line).ok();
-        let read = read
-            .filter(|measurement| measurement.time_us > 0.0 && measurement.job.work.could_run());
-        let read = read.ok_or_else(|| format!("line {number} is no measurement; delete it"))?;
-        measurements.insert(read.job, read);
-    }
-    Ok(MeasurementJournal {
-        header,
-        measurements,
-        file: None,
-    })
+fn journal_error(path: &Path, problem: impl Display) -> Error {
+    Error::Journal(path.into(), problem.to_string())
 }
 
-fn append(file: &mut File, line: &impl Serialize) -> std::io::Result<()> {
-    file.write_all((serde_json::to_string(line)? + "\n").as_bytes())
+fn read_error(path: &Path, error: io::Error, advice: &str) -> Error {
+    if error.kind() == io::ErrorKind::InvalidData {
+        journal_error(path, format!("{error}; {advice}"))
+    } else {
+        journal_error(path, error)
+    }
 }

@@ -3,6 +3,8 @@
 //! A file may be a pipe, may be gzipped whatever its name, and may start with a byte-order mark, as
 //! UTF-16 from Windows does. Errors do not name the file: the caller adds that.
 
+pub mod journal;
+
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Take};
 use std::path::Path;

@@ -4,104 +4,45 @@
 
 use std::rc::Rc;
 
-use super::compile::{Kernel, Module};
+use super::attention_kernels::{AttentionKernels, HEAD_DIMS, Tiling, source};
+use super::common::Address;
+use super::compile::{CudaKernel, KernelModule};
 use super::cudnn::Sdpa;
-use super::layout::{Layout, PAGE, Tile};
-use super::small::{Cache, Small};
-use super::{Address, Gpu};
+use super::gpu::Gpu;
+use super::layout::{BatchLayout, Tile};
+use super::small::{LayerKv, SmallKernels};
 use crate::{Error, HeadShape, Library, Result};
 
-pub(super) const HEAD_DIMS: [u32; 3] = [64, 128, 256];
-
-/// The template arguments of `attend`.
-#[derive(Debug, Clone, Copy)]
-struct Tiling {
-    warps: u32,
-    rows: u32,
-    keys: u32,
-    stages: u32,
-}
-
-impl Tiling {
-    /// As large as registers allow, so that each key that is read serves many rows.
-    fn prefill(dim: u32) -> Self {
-        Self {
-            warps: 4,
-            rows: if dim > 128 { 64 } else { 128 },
-            keys: if dim > 128 { 32 } else { 64 },
-            stages: 2,
-        }
-    }
-
-    /// Lone warps with many reads in flight, since decoding is bound by memory.
-    fn decode(dim: u32) -> Self {
-        Self {
-            warps: 1,
-            rows: 16,
-            keys: if dim > 128 { 16 } else { 32 },
-            stages: 4,
-        }
-    }
-
-    fn defines(self, name: &str) -> String {
-        let Self {
-            warps,
-            rows,
-            keys,
-            stages,
-        } = self;
-        let all = [
-            ("WARPS", warps),
-            ("ROWS", rows),
-            ("KEYS", keys),
-            ("STAGES", stages),
-        ];
-        all.map(|(key, value)| format!("#define {name}_{key} {value}\n"))
-            .concat()
-    }
-
-    fn shared_bytes(self, dim: u32) -> u32 {
-        2 * dim * (self.rows + self.stages * self.keys)
-    }
-}
-
-pub(super) fn source(dim: u32) -> String {
-    let prefill = Tiling::prefill(dim).defines("PREFILL");
-    let decode = Tiling::decode(dim).defines("DECODE");
-    let text = include_str!("../../kernels/attention.cu");
-    format!("#define HEAD_DIM {dim}\n#define PAGE {PAGE}\n{prefill}{decode}{text}")
-}
-
-/// Our kernels for one shape of heads.
-pub(super) struct Attention {
-    pub heads: HeadShape,
-    prefill: Kernel<10>,
-    decode: Kernel<10>,
-    merge: Kernel<5>,
-    /// Whether cuDNN runs the prompts where it can.
-    pub uses_cudnn: bool,
+/// A table of tiles or splits in device memory.
+#[derive(Clone, Copy)]
+struct DeviceList {
+    start: Address,
+    count: u32,
 }
 
 /// The attention of one batch, ready for any layer's cache.
-pub(super) struct Planned<'a> {
-    small: &'a Small,
-    kernels: Rc<Attention>,
+pub(super) struct PlannedAttention<'a> {
+    small: &'a SmallKernels,
+    kernels: Rc<AttentionKernels>,
     sdpa: Option<Sdpa>,
-    /// The address and the count of each kernel's tiles or splits.
-    lists: [(Address, u32); 3],
+    prefill_tiles: DeviceList,
+    decode_tiles: DeviceList,
+    /// The decodes that are split over several tiles, whose parts must be merged.
+    splits: DeviceList,
     tokens: u32,
-    /// The position and the slot of each.
+    /// Each new token's position in its request and slot in the KV cache.
     pub places: Address,
     pages: Address,
     qkv: Address,
     out: Address,
+    /// The partial outputs of split decodes, and the softmax weight of each.
     parts: Address,
     weights: Address,
 }
 
 impl Gpu {
     /// The kernels for `heads`, once they have passed their check. That clears the scratch memory.
-    pub(super) fn attention(&self, heads: HeadShape) -> Result<Rc<Attention>> {
+    pub(super) fn attention(&self, heads: HeadShape) -> Result<Rc<AttentionKernels>> {
         if let Some(known) = self.attention.borrow().get(&heads) {
             return Ok(known.clone());
         }
@@ -112,25 +53,29 @@ impl Gpu {
                 "no attention kernel has {shape}"
             )));
         }
-        let module = Module::new(&self.stream, &source(dim), self.card.capability)?;
+        let module = KernelModule::new(&self.stream, &source(dim), self.card.capability)?;
         let load = |uses_cudnn| -> Result<_> {
             let prefill = module.kernel("prefill", Tiling::prefill(dim).shared_bytes(dim))?;
             let decode = module.kernel("decode", Tiling::decode(dim).shared_bytes(dim))?;
             let merge = module.kernel("merge", 0)?;
-            let kernels = Rc::new(Attention {
+            let kernels = Rc::new(AttentionKernels {
                 heads,
                 prefill,
                 decode,
                 merge,
                 uses_cudnn,
             });
-            self.check_attention(&kernels).map(|()| kernels)
+            self.check_attention(&kernels)?;
+            Ok(kernels)
         };
         let own = load(false)?;
-        let kernels = load(true).unwrap_or_else(|error| {
-            self.note(format!("cuDNN's attention is not used: {error}."));
-            own
-        });
+        let kernels = match load(true) {
+            Ok(with_cudnn) => with_cudnn,
+            Err(error) => {
+                self.note(format!("cuDNN's attention is not used: {error}."));
+                own
+            }
+        };
         self.memory.clear();
         self.attention.borrow_mut().insert(heads, kernels.clone());
         Ok(kernels)
@@ -139,35 +84,42 @@ impl Gpu {
     /// Plans the attention of `layout`, from the queries in `qkv` into `out`.
     pub(super) fn plan_attention(
         &self,
-        kernels: &Rc<Attention>,
-        layout: &Layout,
+        kernels: &Rc<AttentionKernels>,
+        layout: &BatchLayout,
         [qkv, out]: [Address; 2],
-    ) -> Result<Planned<'_>> {
+    ) -> Result<PlannedAttention<'_>> {
         let heads = kernels.heads;
         let memory = &self.memory;
         let group = heads.query / heads.kv;
         let tiling = Tiling::decode(heads.dim);
-        let sdpa = (kernels.uses_cudnn && layout.batch.prompts > 0).then(|| {
-            let planned = self.cudnn.plan(heads, layout.batch);
-            planned
-                .map_err(|error| self.note(format!("cuDNN refused some attention: {error}.")))
-                .ok()
-        });
+        let mut sdpa = None;
+        if kernels.uses_cudnn && layout.batch.prompts > 0 {
+            match self.cudnn.plan(heads, layout.batch) {
+                Ok(planned) => sdpa = Some(planned),
+                Err(error) => self.note(format!("cuDNN refused some attention: {error}.")),
+            }
+        }
         let wave = self.card.sm_count * kernels.decode.blocks_per_sm(32 * tiling.warps)?;
         let (decodes, splits) = layout.decode_tiles(group, tiling.rows, wave / heads.kv);
         let prefills = layout.prefill_tiles(group, Tiling::prefill(heads.dim).rows);
-        let list = |tiles: &[Tile]| {
-            memory
-                .table(tiles.as_flattened())
-                .map(|at| (at, tiles.len() as u32))
+        let upload = |tiles: &[Tile]| -> Result<_> {
+            Ok(DeviceList {
+                start: memory.table(tiles.as_flattened())?,
+                count: tiles.len() as u32,
+            })
         };
         let parts = splits.iter().map(|&[.., parts]| parts as u64).sum::<u64>();
-        let splits = (memory.table(splits.as_flattened())?, splits.len() as u32);
-        Ok(Planned {
+        let splits = DeviceList {
+            start: memory.table(splits.as_flattened())?,
+            count: splits.len() as u32,
+        };
+        Ok(PlannedAttention {
             small: &self.small,
             kernels: kernels.clone(),
-            sdpa: sdpa.flatten(),
-            lists: [list(&prefills)?, list(&decodes)?, splits],
+            sdpa,
+            prefill_tiles: upload(&prefills)?,
+            decode_tiles: upload(&decodes)?,
+            splits,
             tokens: layout.batch.tokens(),
             places: memory.table(layout.places().as_flattened())?,
             pages: memory.table(&layout.pages)?,
@@ -181,7 +133,7 @@ impl Gpu {
     }
 }
 
-impl Planned<'_> {
+impl PlannedAttention<'_> {
     pub fn library(&self) -> Library {
         if self.sdpa.is_some() {
             Library::Cudnn
@@ -190,7 +142,7 @@ impl Planned<'_> {
         }
     }
 
-    pub fn run(&self, cache: Cache) -> Result<()> {
+    pub fn run(&self, cache: LayerKv) -> Result<()> {
         let Self {
             pages,
             qkv,
@@ -200,12 +152,12 @@ impl Planned<'_> {
             ..
         } = *self;
         let kernels = &self.kernels;
-        let [prefills, decodes, splits] = self.lists;
+
         let HeadShape { query, kv, dim } = kernels.heads;
-        let attend = |kernel: &Kernel<10>, tiling: Tiling, (tiles, count): (Address, u32)| {
-            let Cache { keys, values } = cache;
-            let all = [
-                tiles,
+        let attend = |kernel: &CudaKernel<10>, tiling: Tiling, tiles: DeviceList| {
+            let LayerKv { keys, values } = cache;
+            let arguments = [
+                tiles.start,
                 pages,
                 qkv,
                 keys,
@@ -216,26 +168,24 @@ impl Planned<'_> {
                 query.into(),
                 kv.into(),
             ];
-            if count == 0 {
-                Ok(())
-            } else {
-                kernel.launch(count * kv, 32 * tiling.warps, all)
+            if tiles.count == 0 {
+                return Ok(());
             }
+            kernel.launch(tiles.count * kv, 32 * tiling.warps, arguments)
         };
         self.small
             .store([qkv, self.places], cache, self.tokens, kernels.heads)?;
         match &self.sdpa {
             Some(sdpa) => sdpa.run([qkv, cache.keys, cache.values, out])?,
-            None => attend(&kernels.prefill, Tiling::prefill(dim), prefills)?,
+            None => attend(&kernels.prefill, Tiling::prefill(dim), self.prefill_tiles)?,
         }
-        attend(&kernels.decode, Tiling::decode(dim), decodes)?;
-        match splits {
-            (_, 0) => Ok(()),
-            (at, count) => {
-                kernels
-                    .merge
-                    .launch(count * query, 32, [at, parts, weights, out, query.into()])
-            }
+        attend(&kernels.decode, Tiling::decode(dim), self.decode_tiles)?;
+        if self.splits.count == 0 {
+            return Ok(());
         }
+        let arguments = [self.splits.start, parts, weights, out, query.into()];
+        kernels
+            .merge
+            .launch(self.splits.count * query, 32, arguments)
     }
 }

@@ -4,11 +4,13 @@ use std::rc::Rc;
 
 use dryserve_cost::Precision;
 
-use super::attention::Attention;
-use super::layout::Layout;
-use super::memory::bf16;
-use super::small::Cache;
-use super::{Address, Gpu};
+use super::attention_kernels::AttentionKernels;
+use super::common::Address;
+use super::gpu::Gpu;
+use super::layout::BatchLayout;
+use super::memory::bf16_bytes;
+use super::reference::{agree, attend, dot, from_bf16, from_fp8, gumbel, mean_square, rotate};
+use super::small::LayerKv;
 use crate::{Error, HeadShape, Library, Result, TimedBatch};
 
 /// Sizes that are no multiple of a tile or a block, so that every edge is met.
@@ -24,7 +26,7 @@ const MIXED: TimedBatch = TimedBatch {
 };
 
 /// Activations on the device, and the values that they were given.
-struct Matrix {
+struct TestMatrix {
     at: Address,
     values: Vec<f32>,
 }
@@ -32,27 +34,24 @@ struct Matrix {
 impl Gpu {
     /// Checks every kernel but attention.
     pub(super) fn check_kernels(&self) -> Result<()> {
-        let checks = [
-            Self::check_memory,
-            Self::check_norm,
-            Self::check_rope,
-            Self::check_activation,
-            Self::check_gather,
-            Self::check_sample,
-            Self::check_gemms,
-        ];
-        checks.into_iter().try_for_each(|check| check(self))
+        self.check_memory()?;
+        self.check_norm()?;
+        self.check_rope()?;
+        self.check_activation()?;
+        self.check_gather()?;
+        self.check_sample()?;
+        self.check_gemms()
     }
 
     /// Outputs start random too, so that a kernel that writes nothing cannot pass.
-    fn random(&self, rows: u32, width: u32) -> Result<Matrix> {
+    fn random(&self, rows: u32, width: u32) -> Result<TestMatrix> {
         let at = self.memory.matrix(rows, width)?;
         let count = (rows * width) as usize;
         let bits = self
             .memory
-            .download::<u16>(self.memory.weights.cycle(bf16(rows, width))?, count)?;
+            .download::<u16>(self.memory.weights.cycle(bf16_bytes(rows, width))?, count)?;
         self.memory.upload(at, &bits)?;
-        Ok(Matrix {
+        Ok(TestMatrix {
             at,
             values: bits.into_iter().map(from_bf16).collect(),
         })
@@ -64,23 +63,23 @@ impl Gpu {
     }
 
     fn check_memory(&self) -> Result<()> {
-        let Matrix { at, values } = self.random(ROWS, WIDTH)?;
+        let TestMatrix { at, values } = self.random(ROWS, WIDTH)?;
         agree(
             "the variance of fill",
             [mean_square(&values)].into_iter(),
             &[1.0],
         )?;
-        self.read((at, bf16(ROWS, WIDTH)))?;
+        self.read((at, bf16_bytes(ROWS, WIDTH)))?;
         let checksum = |at, words| -> Result<i32> {
-            Ok(self
-                .memory
-                .download::<i32>(at, words)?
-                .into_iter()
-                .fold(0, |sum, word| sum ^ word))
+            let mut sum = 0;
+            for word in self.memory.download::<i32>(at, words)? {
+                sum ^= word;
+            }
+            Ok(sum)
         };
-        if checksum(self.memory.workspace, self.small.checksums())?
-            != checksum(at, values.len() / 2)?
-        {
+        let found = checksum(self.memory.workspace, self.small.checksums())?;
+        let wanted = checksum(at, values.len() / 2)?;
+        if found != wanted {
             return Err(Error::Wrong(
                 "scan's checksum differs from the CPU's".into(),
             ));
@@ -116,7 +115,7 @@ impl Gpu {
             kv: 2,
             dim: 128,
         };
-        let layout = Layout::new(MIXED);
+        let layout = BatchLayout::new(MIXED);
         let places = layout.places();
         let mut qkv = self.random(MIXED.tokens(), heads.qkv_width())?;
         let operands = [qkv.at, self.memory.table(places.as_flattened())?];
@@ -129,7 +128,9 @@ impl Gpu {
             let rotated = token
                 .chunks_mut(heads.dim as usize)
                 .take((heads.query + heads.kv) as usize);
-            rotated.for_each(|head| rotate(head, position as f32));
+            for head in rotated {
+                rotate(head, position as f32);
+            }
         }
         self.expect("RoPE", qkv.at, &qkv.values)
     }
@@ -204,16 +205,16 @@ impl Gpu {
                 Err(Error::Unsupported(_)) if is_fp8 => continue,
                 planned => planned?,
             };
-            let operand = |rows: u32| match is_fp8 {
-                false => self.random(groups * rows, k),
-                true => {
-                    let at = self.memory.fp8.cycle((rows * k).into())?;
-                    let bits = self.memory.download(at, (rows * k) as usize)?;
-                    Ok(Matrix {
-                        at,
-                        values: bits.into_iter().map(from_fp8).collect(),
-                    })
+            let operand = |rows: u32| {
+                if !is_fp8 {
+                    return self.random(groups * rows, k);
                 }
+                let at = self.memory.fp8.cycle((rows * k).into())?;
+                let bits = self.memory.download(at, (rows * k) as usize)?;
+                Ok(TestMatrix {
+                    at,
+                    values: bits.into_iter().map(from_fp8).collect(),
+                })
             };
             let input = operand(tokens)?;
             let weights = operand(n)?;
@@ -234,24 +235,24 @@ impl Gpu {
     }
 
     /// Checks fresh prompts, chunks on a prefix, and decodes both split and whole.
-    pub(super) fn check_attention(&self, kernels: &Rc<Attention>) -> Result<()> {
+    pub(super) fn check_attention(&self, kernels: &Rc<AttentionKernels>) -> Result<()> {
         let heads = kernels.heads;
         for batch in [MIXED, TimedBatch::prefill(1, 150, 0)] {
             self.memory.clear();
-            let layout = Layout::new(batch);
+            let layout = BatchLayout::new(batch);
             let rows = |width| self.random(batch.tokens(), width);
-            let half = || self.random(layout.slots(), heads.kv_width());
+            let keys_or_values = || self.random(layout.slots(), heads.kv_width());
             let qkv = rows(heads.qkv_width())?;
             let out = rows(heads.query_width())?;
-            let mut keys = half()?;
-            let mut values = half()?;
+            let mut keys = keys_or_values()?;
+            let mut values = keys_or_values()?;
             let planned = self.plan_attention(kernels, &layout, [qkv.at, out.at])?;
             if kernels.uses_cudnn && planned.library() != Library::Cudnn {
                 return Err(Error::Unsupported(
                     "it refused the shapes that check it".into(),
                 ));
             }
-            planned.run(Cache {
+            planned.run(LayerKv {
                 keys: keys.at,
                 values: values.at,
             })?;
@@ -268,127 +269,5 @@ impl Gpu {
             self.expect("attention", out.at, &wanted)?;
         }
         Ok(())
-    }
-}
-
-/// Allows for a few roundings to bf16: of the value itself, and of the terms that sum to it.
-fn agree(kernel: &str, found: impl Iterator<Item = f32>, wanted: &[f32]) -> Result<()> {
-    let slack = 0.03 * mean_square(wanted).sqrt();
-    let is_close = |found: f32, wanted: f32| (found - wanted).abs() <= slack + 0.02 * wanted.abs();
-    match found
-        .zip(wanted)
-        .enumerate()
-        .find(|&(_, (found, &wanted))| !is_close(found, wanted))
-    {
-        None => Ok(()),
-        Some((at, (found, wanted))) => Err(Error::Wrong(format!(
-            "{kernel} gave {found} at index {at}, where the CPU gives {wanted}"
-        ))),
-    }
-}
-
-fn attend(
-    layout: &Layout,
-    heads: HeadShape,
-    qkv: &[f32],
-    keys: &[f32],
-    values: &[f32],
-) -> Vec<f32> {
-    let dim = heads.dim as usize;
-    let mut out = Vec::new();
-    let tokens = layout
-        .sequences
-        .iter()
-        .flat_map(|&s| (s.cached..s.keys()).map(move |at| (s, at)));
-    for ((sequence, position), token) in tokens.zip(qkv.chunks(heads.qkv_width() as usize)) {
-        for (head, query) in (0..heads.query).zip(token.chunks(dim)) {
-            let mut sums = vec![0.0; dim];
-            let mut total = 0.0;
-            for slot in (0..=position).map(|key| layout.slot(sequence, key)) {
-                let start = (slot * heads.kv + head * heads.kv / heads.query) as usize * dim;
-                let weight = (dot(query, &keys[start..][..dim]) / (dim as f32).sqrt()).exp();
-                sums.iter_mut()
-                    .zip(&values[start..])
-                    .for_each(|(sum, value)| *sum += weight * value);
-                total += weight;
-            }
-            out.extend(sums.into_iter().map(|sum| sum / total));
-        }
-    }
-    out
-}
-
-fn rotate(head: &mut [f32], position: f32) {
-    let pairs = head.len() / 2;
-    for i in 0..pairs {
-        let (sin, cos) = (position / 10_000f32.powf(i as f32 / pairs as f32)).sin_cos();
-        let x = head[i];
-        let y = head[i + pairs];
-        (head[i], head[i + pairs]) = (x * cos - y * sin, y * cos + x * sin);
-    }
-}
-
-/// The noise that `sample` adds to the logit at `index`.
-fn gumbel(index: u32) -> f32 {
-    let x = (index ^ index >> 16).wrapping_mul(0x85eb_ca6b);
-    let x = (x ^ x >> 13).wrapping_mul(0xc2b2_ae35);
-    -(-(((x >> 16) as f32 + 0.5) / 65_536.0).ln()).ln()
-}
-
-fn dot(a: &[f32], b: &[f32]) -> f32 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
-}
-
-fn mean_square(values: &[f32]) -> f32 {
-    dot(values, values) / values.len() as f32
-}
-
-fn from_bf16(bits: u16) -> f32 {
-    f32::from_bits(u32::from(bits) << 16)
-}
-
-/// A normal e4m3 number, which is all that `fill` makes.
-fn from_fp8(bits: u8) -> f32 {
-    let size = (1.0 + f32::from(bits & 7) / 8.0) * 2f32.powi(i32::from(bits >> 3 & 15) - 7);
-    if bits < 128 { size } else { -size }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn rounding_agrees_but_a_wrong_value_or_a_nan_does_not() {
-        let judge = |found: [f32; 3]| agree("it", found.into_iter(), &[1.0, -2.0, 0.0]);
-        assert!(judge([1.004, -2.008, 0.004]).is_ok());
-        assert!(
-            judge([1.0, -2.0, 0.1])
-                .unwrap_err()
-                .to_string()
-                .contains("0.1 at index 2")
-        );
-        assert!(judge([f32::NAN, -2.0, 0.0]).is_err());
-    }
-
-    #[test]
-    fn with_equal_scores_attention_averages_the_values_that_a_token_may_see() {
-        let heads = HeadShape {
-            query: 2,
-            kv: 1,
-            dim: 1,
-        };
-        let layout = Layout::new(TimedBatch::prefill(1, 2, 1));
-        assert_eq!(
-            attend(&layout, heads, &[0.0; 8], &[1.0; 3], &[2.0, 4.0, 9.0]),
-            [3.0, 3.0, 5.0, 5.0]
-        );
-    }
-
-    #[test]
-    fn number_formats_are_read() {
-        assert_eq!(
-            [from_bf16(0xc040), from_fp8(0x38), from_fp8(0xbf)],
-            [-3.0, 1.0, -1.875]
-        );
     }
 }

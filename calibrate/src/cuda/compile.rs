@@ -7,30 +7,20 @@ use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHA
 use cudarc::driver::{CudaFunction, CudaModule, CudaStream, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::{Ptx, result, sys};
 
-use super::{attention, failed, libraries, small};
+use super::common::failed;
 use crate::{Error, Result};
 
 /// One source file, compiled for one architecture.
 #[derive(Debug, Clone)]
 pub struct Compiled {
-    /// The machine code.
+    /// Machine code, as an ELF file that the driver loads.
     pub cubin: Vec<u8>,
     /// The compiler's warnings, and each kernel's registers, spills and shared memory.
     pub log: String,
 }
 
-/// Compiles every kernel for a compute capability. That needs NVRTC, but no GPU and no driver.
-pub fn compile_kernels(capability: (u32, u32)) -> Result<Vec<Compiled>> {
-    libraries::require_nvrtc()?;
-    let sources = attention::HEAD_DIMS.map(attention::source).into_iter();
-    sources
-        .chain([small::SOURCE.into()])
-        .map(|source| compile(&source, capability))
-        .collect()
-}
-
 /// Machine code, not PTX, so that a driver older than NVRTC can load it.
-fn compile(source: &str, (major, minor): (u32, u32)) -> Result<Compiled> {
+pub(super) fn compile(source: &str, (major, minor): (u32, u32)) -> Result<Compiled> {
     let source = CString::new([include_str!("../../kernels/ptx.cuh"), source].concat());
     let source = source.expect("the kernels' text has no NUL");
     let architecture = format!("--gpu-architecture=sm_{major}{minor}");
@@ -70,45 +60,49 @@ fn compile(source: &str, (major, minor): (u32, u32)) -> Result<Compiled> {
 }
 
 /// The kernels of one source file, on a stream's GPU.
-pub(super) struct Module(Arc<CudaModule>, Arc<CudaStream>);
+pub(super) struct KernelModule {
+    module: Arc<CudaModule>,
+    stream: Arc<CudaStream>,
+}
 
-impl Module {
+impl KernelModule {
     pub fn new(stream: &Arc<CudaStream>, source: &str, capability: (u32, u32)) -> Result<Self> {
         let cubin = Ptx::from_binary(compile(source, capability)?.cubin);
-        Ok(Self(stream.context().load_module(cubin)?, stream.clone()))
+        Ok(Self {
+            module: stream.context().load_module(cubin)?,
+            stream: stream.clone(),
+        })
     }
 
     /// The kernel `name`, which takes `shared_bytes` of dynamic shared memory.
-    pub fn kernel<const N: usize>(&self, name: &str, shared_bytes: u32) -> Result<Kernel<N>> {
-        let function = self.0.load_function(name)?;
+    pub fn kernel<const N: usize>(&self, name: &str, shared_bytes: u32) -> Result<CudaKernel<N>> {
+        let function = self.module.load_function(name)?;
         let limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         function.set_attribute(limit, shared_bytes as i32)?;
-        Ok(Kernel {
+        Ok(CudaKernel {
             function,
-            stream: self.1.clone(),
+            stream: self.stream.clone(),
             shared_bytes,
         })
     }
 }
 
 /// A kernel with `N` parameters, each an address or an integer.
-pub(super) struct Kernel<const N: usize> {
+pub(super) struct CudaKernel<const N: usize> {
     function: CudaFunction,
     stream: Arc<CudaStream>,
     shared_bytes: u32,
 }
 
-impl<const N: usize> Kernel<N> {
+impl<const N: usize> CudaKernel<N> {
     pub fn launch(&self, blocks: u32, threads: u32, arguments: [u64; N]) -> Result<()> {
         let mut builder = self.stream.launch_builder(&self.function);
-        arguments
-            .iter()
-            .for_each(|argument| _ = builder.arg(argument));
-        let grid_dim = (blocks, 1, 1);
-        let block_dim = (threads, 1, 1);
+        for argument in &arguments {
+            builder.arg(argument);
+        }
         let config = LaunchConfig {
-            grid_dim,
-            block_dim,
+            grid_dim: (blocks, 1, 1),
+            block_dim: (threads, 1, 1),
             shared_mem_bytes: self.shared_bytes,
         };
         // SAFETY: the driver reads at most 8 bytes for each of the N parameters. CUDA's hosts are

@@ -7,27 +7,31 @@ use crate::TimedBatch;
 /// Tokens in a page.
 pub(super) const PAGE: u32 = 16;
 /// A decode tile's keys: enough to repay its start, and few enough to leave no long tail.
-const TILE_KEYS: (u64, u64) = (128, 1024);
+const MIN_TILE_KEYS: u64 = 128;
+const MAX_TILE_KEYS: u64 = 1024;
 /// 2^32 over the golden ratio, whose multiples put neighbours far apart.
 const SCATTER: i32 = 0x9e37_79b9_u32 as i32;
 
 /// One request.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Sequence {
+pub(super) struct BatchSequence {
     /// Its first new token in the batch.
     pub token: u32,
+    /// The tokens that it computes in this step.
     pub tokens: u32,
+    /// The tokens that it has in the KV cache before this step.
     pub cached: u32,
     /// Its start in the page table.
     pub page: u32,
 }
 
-/// `Tile` of attention.cu.
+/// `Tile` of attention.cu: the four fields of a sequence, the first row, the first key, the end of
+/// the keys, and the index of its partial result, or -1 if it writes the output itself.
 pub(super) type Tile = [i32; 8];
-/// `Split` of attention.cu.
+/// `Split` of attention.cu: the token, its first partial result, and how many it has.
 pub(super) type Split = [i32; 3];
 
-impl Sequence {
+impl BatchSequence {
     pub fn keys(self) -> u32 {
         self.cached + self.tokens
     }
@@ -48,21 +52,21 @@ impl Sequence {
     }
 }
 
-pub(super) struct Layout {
+pub(super) struct BatchLayout {
     pub batch: TimedBatch,
     /// The prompts, and then the decoding requests.
-    pub sequences: Vec<Sequence>,
+    pub sequences: Vec<BatchSequence>,
     /// The page table. Prompts' pages are in order, as cuDNN needs, and the others are scattered.
     pub pages: Vec<i32>,
 }
 
-impl Layout {
+impl BatchLayout {
     pub fn new(batch: TimedBatch) -> Self {
-        let prompts = (0..batch.prompts).map(|_| (batch.chunk, batch.prefix));
+        let mut sequences = Vec::new();
         let mut token = 0;
         let mut page = 0;
-        let place = |(tokens, cached)| {
-            let sequence = Sequence {
+        let mut add_sequence = |tokens, cached| {
+            let sequence = BatchSequence {
                 token,
                 tokens,
                 cached,
@@ -70,10 +74,14 @@ impl Layout {
             };
             token += tokens;
             page += sequence.keys().div_ceil(PAGE);
-            sequence
+            sequences.push(sequence);
         };
-        let all = prompts.chain(batch.contexts().map(|keys| (1, keys - 1)));
-        let sequences: Vec<_> = all.map(place).collect();
+        for _ in 0..batch.prompts {
+            add_sequence(batch.chunk, batch.prefix);
+        }
+        for context in batch.contexts() {
+            add_sequence(1, context - 1);
+        }
         let ordered = batch.prompts * (batch.prefix + batch.chunk).div_ceil(PAGE);
         let mut pages: Vec<_> = (0..page as i32).collect();
         pages[ordered as usize..].sort_unstable_by_key(|page| page.wrapping_mul(SCATTER));
@@ -90,17 +98,19 @@ impl Layout {
     }
 
     /// Where the cache has a sequence's token.
-    pub fn slot(&self, sequence: Sequence, position: u32) -> u32 {
+    pub fn slot(&self, sequence: BatchSequence, position: u32) -> u32 {
         self.pages[(sequence.page + position / PAGE) as usize] as u32 * PAGE + position % PAGE
     }
 
     /// The position and the slot of each new token.
     pub fn places(&self) -> Vec<[i32; 2]> {
-        let of = |&sequence: &Sequence| {
-            let positions = sequence.cached..sequence.keys();
-            positions.map(move |at| [at as i32, self.slot(sequence, at) as i32])
-        };
-        self.sequences.iter().flat_map(of).collect()
+        let mut places = Vec::new();
+        for &sequence in &self.sequences {
+            for position in sequence.cached..sequence.keys() {
+                places.push([position as i32, self.slot(sequence, position) as i32]);
+            }
+        }
+        places
     }
 
     /// The prompts' tiles of `rows`, the longest first. `group` rows make a token.
@@ -118,26 +128,27 @@ impl Layout {
     /// The decodes' tiles, with their keys split so that there are about `wanted`.
     /// Each request is split by its own length, so that a long one holds up no others.
     pub fn decode_tiles(&self, group: u32, rows: u32, wanted: u32) -> (Vec<Tile>, Vec<Split>) {
-        let even = self.batch.contexts().map(u64::from).sum::<u64>() / u64::from(wanted.max(1));
-        let most = even.clamp(TILE_KEYS.0, TILE_KEYS.1) as u32;
+        let even_keys =
+            self.batch.contexts().map(u64::from).sum::<u64>() / u64::from(wanted.max(1));
+        let max_keys = even_keys.clamp(MIN_TILE_KEYS, MAX_TILE_KEYS) as u32;
         let mut tiles = Vec::new();
         let mut splits = Vec::new();
-        let mut used = 0;
+        let mut parts_so_far = 0;
         for sequence in &self.sequences[self.batch.prompts as usize..] {
             let keys = sequence.keys();
-            let each = keys
-                .div_ceil(keys.div_ceil(most))
+            let part_keys = keys
+                .div_ceil(keys.div_ceil(max_keys))
                 .next_multiple_of(2 * PAGE);
-            let parts = keys.div_ceil(each) as i32;
-            for (part, begin) in (used..).zip((0..keys).step_by(each as usize)) {
-                let end = keys.min(begin + each);
+            let parts = keys.div_ceil(part_keys) as i32;
+            for (part, begin) in (parts_so_far..).zip((0..keys).step_by(part_keys as usize)) {
+                let end = keys.min(begin + part_keys);
                 let part = if parts > 1 { part } else { -1 };
                 let strips = (0..group).step_by(rows as usize);
                 tiles.extend(strips.map(|row| sequence.tile(row, begin, end, part)));
             }
             if parts > 1 {
-                splits.push([sequence.token as i32, used, parts]);
-                used += parts;
+                splits.push([sequence.token as i32, parts_so_far, parts]);
+                parts_so_far += parts;
             }
         }
         (longest_first(tiles), splits)
@@ -164,8 +175,8 @@ mod tests {
 
     #[test]
     fn every_key_has_a_slot_of_its_own() {
-        let layout = Layout::new(MIXED);
-        let of = |&s: &Sequence| {
+        let layout = BatchLayout::new(MIXED);
+        let of = |&s: &BatchSequence| {
             (0..s.keys())
                 .map(|at| layout.slot(s, at))
                 .collect::<Vec<_>>()
@@ -179,7 +190,7 @@ mod tests {
 
     #[test]
     fn tiles_cover_each_visible_key_of_each_row_once() {
-        let layout = Layout::new(MIXED);
+        let layout = BatchLayout::new(MIXED);
         for (group, wanted) in [(1, 1), (5, 12), (20, 1000)] {
             let mut seen = vec![0; (MIXED.tokens() * group) as usize];
             let (decode, splits) = layout.decode_tiles(group, 16, wanted);

@@ -5,26 +5,26 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaStream, PinnedHostSlice, result};
 
-use super::Address;
-use super::small::Small;
+use super::common::Address;
+use super::small::SmallKernels;
 use crate::{Error, Result};
 
 /// What cuBLASLt asks for on Hopper. cuDNN and `scan` use the same bytes.
 pub(super) const WORKSPACE_BYTES: usize = 32 << 20;
 /// More than this would not make any read colder.
-const MOST_BYTES: u64 = 40 << 30;
-const FEWEST_BYTES: u64 = 6 << 30;
+const MAX_BYTES: u64 = 40 << 30;
+const MIN_FREE_BYTES: u64 = 6 << 30;
 /// cuBLASLt's heuristics assume this of every operand.
 const ALIGNMENT: u64 = 256;
 const PINNED_BYTES: usize = 64 << 20;
 
-/// An allocation.
-pub(super) struct Block {
+/// Device memory that is freed when this is dropped.
+pub(super) struct DeviceAllocation {
     pub start: Address,
     context: Arc<CudaContext>,
 }
 
-impl Block {
+impl DeviceAllocation {
     pub fn new(context: &Arc<CudaContext>, bytes: u64) -> Result<Self> {
         context.bind_to_thread()?;
         // SAFETY: the memory is uninitialised, but only the device and its copies read it.
@@ -36,7 +36,7 @@ impl Block {
     }
 }
 
-impl Drop for Block {
+impl Drop for DeviceAllocation {
     fn drop(&mut self) {
         _ = self.context.synchronize();
         // SAFETY: it came from `malloc_sync`, is freed once, and the device has finished with it.
@@ -87,16 +87,16 @@ impl Arena {
 }
 
 /// The bytes of a bf16 matrix.
-pub(super) fn bf16(rows: u32, width: u32) -> u64 {
+pub(super) fn bf16_bytes(rows: u32, width: u32) -> u64 {
     2 * u64::from(rows) * u64::from(width)
 }
 
-pub(super) struct Memory {
+pub(super) struct DeviceMemory {
     /// Random bf16 values that are never written.
     pub weights: Arena,
     /// The same in fp8.
     pub fp8: Arena,
-    /// Random bf16 values, for KV caches. Attention writes its new keys and values here.
+    /// Random bf16 values, for KV caches. AttentionKernels writes its new keys and values here.
     pub cache: Arena,
     /// Activations, which are always bf16.
     pub scratch: Arena,
@@ -105,29 +105,32 @@ pub(super) struct Memory {
     /// Four times the L2 cache. Reading it evicts everything else.
     pub idle: Arena,
     pub workspace: Address,
-    pinned: (*mut u8, PinnedHostSlice<u8>),
+    /// The start of `_pinned`.
+    pinned_start: *mut u8,
+    _pinned: PinnedHostSlice<u8>,
     stream: Arc<CudaStream>,
-    _block: Block,
+    _block: DeviceAllocation,
 }
 
-impl Memory {
+impl DeviceMemory {
     pub fn new(stream: &Arc<CudaStream>, l2_mib: u32) -> Result<Self> {
         let context = stream.context();
         let free = context.mem_get_info()?.0 as u64;
-        if free < FEWEST_BYTES {
+        if free < MIN_FREE_BYTES {
             return Err(Error::Missing(format!(
                 "the GPU has {} MiB free, and timing needs 6 GiB; stop what else runs on it, or \
                  choose another with CUDA_VISIBLE_DEVICES",
                 free >> 20
             )));
         }
-        let bytes = (free / 5 * 4).min(MOST_BYTES);
-        let block = Block::new(context, bytes)?;
+        let bytes = (free / 5 * 4).min(MAX_BYTES);
+        let block = DeviceAllocation::new(context, bytes)?;
         let all = Arena::new(block.start, bytes);
         let cut = |bytes| all.take(bytes).map(|start| Arena::new(start, bytes));
         let workspace = all.take(WORKSPACE_BYTES as u64)?;
         let tables = cut(512 << 20)?;
         let idle = cut(u64::from(4 * l2_mib) << 20)?;
+        // A thousandth of what is left, with room for alignment.
         let share = (bytes - all.used.get()) / 1001;
         // SAFETY: the bytes are uninitialised, but only the copy engines ever read them.
         let mut pinned = unsafe { context.alloc_pinned_with_flags(PINNED_BYTES, 0) }?;
@@ -136,7 +139,8 @@ impl Memory {
             fp8: cut(100 * share)?,
             cache: cut(330 * share)?,
             scratch: cut(170 * share)?,
-            pinned: (pinned.as_mut_ptr()?, pinned),
+            pinned_start: pinned.as_mut_ptr()?,
+            _pinned: pinned,
             stream: stream.clone(),
             _block: block,
             tables,
@@ -145,11 +149,11 @@ impl Memory {
         })
     }
 
-    pub fn randomize(&self, small: &Small) -> Result<()> {
+    pub fn randomize(&self, small: &SmallKernels) -> Result<()> {
         let arenas = [&self.weights, &self.cache, &self.scratch, &self.idle];
-        arenas
-            .into_iter()
-            .try_for_each(|arena| small.fill(arena.whole(), false))?;
+        for arena in arenas {
+            small.fill(arena.whole(), false)?;
+        }
         small.fill(self.fp8.whole(), true)
     }
 
@@ -161,16 +165,17 @@ impl Memory {
 
     /// Room for a bf16 matrix of activations.
     pub fn matrix(&self, rows: u32, width: u32) -> Result<Address> {
-        self.scratch.take(bf16(rows, width))
+        self.scratch.take(bf16_bytes(rows, width))
     }
 
     /// Puts indices on the device.
     pub fn table(&self, indices: &[i32]) -> Result<Address> {
         let to = self.tables.take(size_of_val(indices) as u64)?;
-        self.upload(to, indices).map(|()| to)
+        self.upload(to, indices)?;
+        Ok(to)
     }
 
-    pub fn upload<T: Plain>(&self, to: Address, values: &[T]) -> Result<()> {
+    pub fn upload<T: AnyBits>(&self, to: Address, values: &[T]) -> Result<()> {
         if !values.is_empty() {
             // SAFETY: `values` outlives the copy, which is waited for below.
             unsafe { result::memcpy_htod_async(to, values, self.stream.cu_stream()) }?;
@@ -178,7 +183,7 @@ impl Memory {
         Ok(self.stream.synchronize()?)
     }
 
-    pub fn download<T: Plain>(&self, from: Address, count: usize) -> Result<Vec<T>> {
+    pub fn download<T: AnyBits>(&self, from: Address, count: usize) -> Result<Vec<T>> {
         let mut values = vec![T::default(); count];
         // SAFETY: any bits are a valid `T`, and `values` outlives the copy, which is waited for.
         unsafe { result::memcpy_dtoh_async(&mut values, from, self.stream.cu_stream()) }?;
@@ -189,7 +194,7 @@ impl Memory {
     /// Queues a copy between `device` and pinned host memory.
     pub fn copy(&self, device: Address, bytes: u32, to_device: bool) -> Result<()> {
         use cudarc::driver::sys::{cuMemcpyDtoHAsync_v2, cuMemcpyHtoDAsync_v2};
-        let host = self.pinned.0.cast();
+        let host = self.pinned_start.cast();
         let bytes = bytes as usize;
         let stream = self.stream.cu_stream();
         if bytes > PINNED_BYTES {
@@ -198,26 +203,27 @@ impl Memory {
         // SAFETY: the pinned buffer has that many bytes, the host never touches it, and `drop`
         // waits for the stream before it is freed.
         let status = unsafe {
-            match to_device {
-                true => cuMemcpyHtoDAsync_v2(device, host, bytes, stream),
-                false => cuMemcpyDtoHAsync_v2(host, device, bytes, stream),
+            if to_device {
+                cuMemcpyHtoDAsync_v2(device, host, bytes, stream)
+            } else {
+                cuMemcpyDtoHAsync_v2(host, device, bytes, stream)
             }
         };
         Ok(status.result()?)
     }
 }
 
-impl Drop for Memory {
+impl Drop for DeviceMemory {
     fn drop(&mut self) {
         _ = self.stream.synchronize();
     }
 }
 
 /// An integer, for which any bits are a value.
-pub(super) trait Plain: Copy + Default {}
-impl Plain for u8 {}
-impl Plain for u16 {}
-impl Plain for i32 {}
+pub(super) trait AnyBits: Copy + Default {}
+impl AnyBits for u8 {}
+impl AnyBits for u16 {}
+impl AnyBits for i32 {}
 
 #[cfg(test)]
 mod tests {

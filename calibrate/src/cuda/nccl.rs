@@ -13,20 +13,19 @@ use cudarc::driver::sys::CUstream;
 use cudarc::driver::{CudaContext, CudaStream};
 use libloading::Library;
 
-use super::libraries::dotted;
-use super::memory::Block;
-use super::{Address, failed};
+use super::common::{Address, dotted, failed};
+use super::memory::DeviceAllocation;
 use crate::{Error, Result};
 
 const BFLOAT16: c_int = 9;
 const SUM: c_int = 0;
-const MOST_BYTES: u32 = 256 << 20;
+const MAX_BYTES: u32 = 256 << 20;
 /// The GPUs of a node.
-const MOST_GPUS: u32 = 8;
+const MAX_GPUS: u32 = 8;
 
 type Communicator = *mut c_void;
 
-struct Api {
+struct NcclApi {
     version: unsafe extern "C" fn(*mut c_int) -> c_int,
     init_all: unsafe extern "C" fn(*mut Communicator, c_int, *const c_int) -> c_int,
     destroy: unsafe extern "C" fn(Communicator) -> c_int,
@@ -48,9 +47,9 @@ struct Api {
 
 // SAFETY: NCCL's initialisers are sound, each field has its symbol's type, and the library is
 // never unloaded.
-static API: LazyLock<Option<Api>> = LazyLock::new(|| unsafe {
+static API: LazyLock<Option<NcclApi>> = LazyLock::new(|| unsafe {
     let library = Library::new("libnccl.so.2").ok()?;
-    Some(Api {
+    Some(NcclApi {
         version: *library.get("ncclGetVersion").ok()?,
         init_all: *library.get("ncclCommInitAll").ok()?,
         destroy: *library.get("ncclCommDestroy").ok()?,
@@ -70,10 +69,16 @@ fn check(status: c_int) -> Result<()> {
     }
 }
 
+struct NcclRank {
+    stream: Arc<CudaStream>,
+    /// Room for what it sends, and then for what it receives.
+    buffer: DeviceAllocation,
+}
+
 pub(super) struct Nccl {
-    api: &'static Api,
-    /// Each GPU's stream, and its buffer for what it sends and then for what it receives.
-    ranks: Vec<(Arc<CudaStream>, Block)>,
+    api: &'static NcclApi,
+    /// One for each GPU.
+    ranks: Vec<NcclRank>,
     /// The communicators of the first so many GPUs.
     groups: RefCell<BTreeMap<u32, Vec<Communicator>>>,
 }
@@ -91,14 +96,14 @@ impl Nccl {
         let api = API
             .as_ref()
             .ok_or_else(|| Error::Missing("NCCL is not installed".into()))?;
-        let rank = |index| -> Result<_> {
+        let mut ranks = Vec::new();
+        for index in 0..gpus.min(MAX_GPUS) {
             let context = CudaContext::new(index as usize)?;
-            Ok((
-                context.new_stream()?,
-                Block::new(&context, 2 * u64::from(MOST_BYTES))?,
-            ))
-        };
-        let ranks = (0..gpus.min(MOST_GPUS)).map(rank).collect::<Result<_>>()?;
+            ranks.push(NcclRank {
+                stream: context.new_stream()?,
+                buffer: DeviceAllocation::new(&context, 2 * u64::from(MAX_BYTES))?,
+            });
+        }
         Ok(Self {
             api,
             ranks,
@@ -110,9 +115,9 @@ impl Nccl {
         self.ranks.len() as u32
     }
 
-    /// Queues an all-reduce if it `sums`, or else an all-gather. The first GPU's goes on `timed`.
-    pub fn run(&self, timed: &CudaStream, gpus: u32, bytes: u32, sums: bool) -> Result<()> {
-        if bytes > MOST_BYTES || gpus < 2 {
+    /// Queues an all-reduce if `is_reduce`, or else an all-gather. The first GPU's goes on `timed`.
+    pub fn run(&self, timed: &CudaStream, gpus: u32, bytes: u32, is_reduce: bool) -> Result<()> {
+        if bytes > MAX_BYTES || gpus < 2 {
             return Err(Error::Unsupported(
                 "collectives are timed from 2 GPUs, up to 256 MiB".into(),
             ));
@@ -129,41 +134,30 @@ impl Nccl {
             }
         };
         let values = bytes as usize / 2;
-        let queue =
-            |(rank, (&communicator, (stream, block))): (usize, (_, &(Arc<CudaStream>, Block)))| {
-                let stream = if rank == 0 {
+        let queue_on_every_rank = || -> Result<()> {
+            for (index, (&communicator, rank)) in group.iter().zip(&self.ranks).enumerate() {
+                let stream = if index == 0 {
                     timed.cu_stream()
                 } else {
-                    stream.cu_stream()
+                    rank.stream.cu_stream()
                 };
-                let send = block.start;
-                let receive = block.start + u64::from(MOST_BYTES);
+                let send = rank.buffer.start;
+                let receive = rank.buffer.start + u64::from(MAX_BYTES);
                 let slice = values / gpus as usize;
                 // SAFETY: the communicator, the stream and the buffers are live, and of the same GPU.
                 check(unsafe {
-                    match sums {
-                        true => (api.all_reduce)(
-                            send,
-                            receive,
-                            values,
-                            BFLOAT16,
-                            SUM,
-                            communicator,
-                            stream,
-                        ),
-                        false => {
-                            (api.all_gather)(send, receive, slice, BFLOAT16, communicator, stream)
-                        }
+                    if is_reduce {
+                        (api.all_reduce)(send, receive, values, BFLOAT16, SUM, communicator, stream)
+                    } else {
+                        (api.all_gather)(send, receive, slice, BFLOAT16, communicator, stream)
                     }
-                })
-            };
+                })?;
+            }
+            Ok(())
+        };
         // SAFETY: one thread may drive several GPUs inside a group, which is always ended.
         check(unsafe { (api.group_start)() })?;
-        let queued = group
-            .iter()
-            .zip(&self.ranks)
-            .enumerate()
-            .try_for_each(queue);
+        let queued = queue_on_every_rank();
         // SAFETY: this ends the group that was started above.
         check(unsafe { (api.group_end)() }).and(queued)
     }

@@ -4,38 +4,38 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 
-use super::Address;
-use super::compile::{Kernel, Module};
+use super::common::Address;
+use super::compile::{CudaKernel, KernelModule};
 use crate::{Card, Error, HeadShape, Result};
 
 pub(super) const SOURCE: &str = include_str!("../../kernels/small.cu");
-const MOST_THREADS: u32 = 1024;
+const MAX_THREADS: u32 = 1024;
 /// The widest head whose angles fit in `rope`.
 const WIDEST_HEAD: u32 = 256;
 
 /// The keys and values of one layer.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Cache {
+pub(super) struct LayerKv {
     pub keys: Address,
     pub values: Address,
 }
 
-pub(super) struct Small {
+pub(super) struct SmallKernels {
     sm_count: u32,
-    nothing: Kernel<0>,
-    fill: Kernel<3>,
-    scan: Kernel<3>,
-    norm: Kernel<4>,
-    rope: Kernel<5>,
-    store: Kernel<6>,
-    activation: Kernel<3>,
-    gather: Kernel<5>,
-    sample: Kernel<3>,
+    nothing: CudaKernel<0>,
+    fill: CudaKernel<3>,
+    scan: CudaKernel<3>,
+    norm: CudaKernel<4>,
+    rope: CudaKernel<5>,
+    store: CudaKernel<6>,
+    activation: CudaKernel<3>,
+    gather: CudaKernel<5>,
+    sample: CudaKernel<3>,
 }
 
-impl Small {
+impl SmallKernels {
     pub fn new(stream: &Arc<CudaStream>, card: &Card) -> Result<Self> {
-        let module = Module::new(stream, SOURCE, card.capability)?;
+        let module = KernelModule::new(stream, SOURCE, card.capability)?;
         Ok(Self {
             sm_count: card.sm_count,
             nothing: module.kernel("nothing", 0)?,
@@ -57,7 +57,7 @@ impl Small {
     pub fn fill(&self, (start, bytes): (Address, u64), fp8: bool) -> Result<()> {
         self.fill.launch(
             2 * self.sm_count,
-            MOST_THREADS,
+            MAX_THREADS,
             [start, bytes / 4, fp8.into()],
         )
     }
@@ -66,13 +66,13 @@ impl Small {
     pub fn scan(&self, start: Address, bytes: u64, checksums: Address) -> Result<()> {
         self.scan.launch(
             2 * self.sm_count,
-            MOST_THREADS,
+            MAX_THREADS,
             [start, bytes / 16, checksums],
         )
     }
 
     pub fn checksums(&self) -> usize {
-        (2 * self.sm_count * MOST_THREADS / 32) as usize
+        (2 * self.sm_count * MAX_THREADS / 32) as usize
     }
 
     pub fn norm(
@@ -81,7 +81,7 @@ impl Small {
         rows: u32,
         width: u32,
     ) -> Result<()> {
-        let (vectors, threads) = self.spread(rows, width)?;
+        let (vectors, threads) = self.vectors_and_threads(rows, width)?;
         self.norm
             .launch(rows, threads, [stream, residual, gains, vectors])
     }
@@ -93,7 +93,8 @@ impl Small {
                 heads.dim
             )));
         }
-        let (_, threads) = self.spread(rows, (heads.query_width() + heads.kv_width()) / 2)?;
+        let (_, threads) =
+            self.vectors_and_threads(rows, (heads.query_width() + heads.kv_width()) / 2)?;
         let [rotated, head, width] =
             [heads.query + heads.kv, heads.dim / 8, heads.qkv_width() / 8].map(u64::from);
         self.rope
@@ -103,11 +104,11 @@ impl Small {
     pub fn store(
         &self,
         [qkv, places]: [Address; 2],
-        cache: Cache,
+        cache: LayerKv,
         rows: u32,
         heads: HeadShape,
     ) -> Result<()> {
-        let (vectors, threads) = self.spread(rows, heads.kv_width())?;
+        let (vectors, threads) = self.vectors_and_threads(rows, heads.kv_width())?;
         let width = (heads.qkv_width() / 8).into();
         self.store.launch(
             rows,
@@ -116,9 +117,15 @@ impl Small {
         )
     }
 
-    pub fn activation(&self, [out, both]: [Address; 2], rows: u32, width: u32) -> Result<()> {
-        let (vectors, threads) = self.spread(rows, width)?;
-        self.activation.launch(rows, threads, [out, both, vectors])
+    pub fn activation(
+        &self,
+        [out, gate_and_up]: [Address; 2],
+        rows: u32,
+        width: u32,
+    ) -> Result<()> {
+        let (vectors, threads) = self.vectors_and_threads(rows, width)?;
+        self.activation
+            .launch(rows, threads, [out, gate_and_up, vectors])
     }
 
     pub fn gather(
@@ -128,31 +135,30 @@ impl Small {
         rows: u32,
         width: u32,
     ) -> Result<()> {
-        let (vectors, threads) = self.spread(rows, width)?;
+        let (vectors, threads) = self.vectors_and_threads(rows, width)?;
         self.gather
             .launch(rows, threads, [out, from, picks, each.into(), vectors])
     }
 
     pub fn sample(&self, [tokens, logits]: [Address; 2], rows: u32, vocab: u32) -> Result<()> {
-        let (vectors, threads) = self.spread(rows, vocab)?;
+        let (vectors, threads) = self.vectors_and_threads(rows, vocab)?;
         self.sample.launch(rows, threads, [tokens, logits, vectors])
     }
 
     /// A row's vectors, and its threads. Few rows need many threads each, to have loads in flight.
-    fn spread(&self, rows: u32, width: u32) -> Result<(u64, u32)> {
+    fn vectors_and_threads(&self, rows: u32, width: u32) -> Result<(u64, u32)> {
         if width == 0 || !width.is_multiple_of(8) {
             return Err(Error::Unsupported(format!(
                 "rows of {width} are not a multiple of 8 wide"
             )));
         }
-        let most = if rows < 4 * self.sm_count {
-            MOST_THREADS
+        let max_threads = if rows < 4 * self.sm_count {
+            MAX_THREADS
         } else {
             256
         };
-        Ok((
-            (width / 8).into(),
-            (width / 8).next_multiple_of(32).min(most),
-        ))
+        let vectors = width / 8;
+        let threads = vectors.next_multiple_of(32).min(max_threads);
+        Ok((vectors.into(), threads))
     }
 }

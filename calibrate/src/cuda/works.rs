@@ -2,26 +2,27 @@
 
 use dryserve_cost::Precision;
 
-use super::blas::Gemm;
-use super::layout::Layout;
-use super::memory::bf16;
-use super::small::Cache;
-use super::{Address, Gpu};
+use super::blas::PlannedGemm;
+use super::common::Address;
+use super::gpu::Gpu;
+use super::layout::BatchLayout;
+use super::memory::bf16_bytes;
+use super::small::LayerKv;
 use crate::device::Launcher;
 use crate::{DenseModel, Error, HeadShape, Library, Result, TimedBatch, Work};
 
-type Prepared<'a> = Result<(Library, Launcher<'a>)>;
+type PreparedWork<'a> = Result<(Library, Launcher<'a>)>;
 
-fn ready<'a>(library: Library, launch: impl Fn() -> Result<()> + 'a) -> Prepared<'a> {
+fn ready<'a>(library: Library, launch: impl Fn() -> Result<()> + 'a) -> PreparedWork<'a> {
     Ok((library, Box::new(launch)))
 }
 
 impl Gpu {
     /// Each launch reads other weights and another KV cache, but the same activations.
-    pub(super) fn prepare(&self, work: Work) -> Prepared<'_> {
+    pub(super) fn prepare(&self, work: Work) -> PreparedWork<'_> {
         let memory = &self.memory;
         let small = &self.small;
-        let ours = Library::Dryserve;
+
         match work {
             Work::Gemm {
                 dtype,
@@ -35,7 +36,7 @@ impl Gpu {
                 } else {
                     &memory.weights
                 };
-                let input = pool.cycle(bf16(tokens, k))?;
+                let input = pool.cycle(bf16_bytes(tokens, k))?;
                 let out = memory.matrix(tokens, n)?;
                 ready(Library::Cublaslt, move || {
                     gemm.run(out, input, pool.cycle(gemm.weight_bytes)?)
@@ -50,10 +51,10 @@ impl Gpu {
             } => self.experts(experts, each, top_k, width, hidden),
             Work::Attention { heads, batch } => {
                 let kernels = self.attention(heads)?;
-                let layout = Layout::new(batch);
+                let layout = BatchLayout::new(batch);
                 let qkv = memory
                     .weights
-                    .cycle(bf16(batch.tokens(), heads.qkv_width()))?;
+                    .cycle(bf16_bytes(batch.tokens(), heads.qkv_width()))?;
                 let out = memory.matrix(batch.tokens(), heads.query_width())?;
                 let planned = self.plan_attention(&kernels, &layout, [qkv, out])?;
                 ready(planned.library(), move || {
@@ -61,36 +62,48 @@ impl Gpu {
                 })
             }
             Work::Norm { tokens, width } => {
-                let stream = memory.matrix(tokens, width)?;
+                let hidden_states = memory.matrix(tokens, width)?;
                 let residual = memory.matrix(tokens, width)?;
-                ready(ours, move || self.norm(stream, residual, tokens, width))
+                ready(Library::Dryserve, move || {
+                    self.norm(hidden_states, residual, tokens, width)
+                })
             }
             Work::Rope { tokens, heads } => {
-                let layout = Layout::new(TimedBatch::prefill(1, tokens, 0));
+                let layout = BatchLayout::new(TimedBatch::prefill(1, tokens, 0));
                 let qkv = memory.matrix(tokens, heads.qkv_width())?;
                 let places = memory.table(layout.places().as_flattened())?;
-                ready(ours, move || small.rope([qkv, places], tokens, heads))
+                ready(Library::Dryserve, move || {
+                    small.rope([qkv, places], tokens, heads)
+                })
             }
             Work::Activation { tokens, width } => {
                 let operands = [
                     memory.matrix(tokens, width)?,
-                    memory.weights.cycle(2 * bf16(tokens, width))?,
+                    memory.weights.cycle(2 * bf16_bytes(tokens, width))?,
                 ];
-                ready(ours, move || small.activation(operands, tokens, width))
+                ready(Library::Dryserve, move || {
+                    small.activation(operands, tokens, width)
+                })
             }
             Work::Sample { tokens, vocab } => {
-                let drawn = memory.tables.take(4 * u64::from(tokens))?;
-                let logits = memory.weights.cycle(bf16(tokens, vocab))?;
-                ready(ours, move || small.sample([drawn, logits], tokens, vocab))
+                let sampled_ids = memory.tables.take(4 * u64::from(tokens))?;
+                let logits = memory.weights.cycle(bf16_bytes(tokens, vocab))?;
+                ready(Library::Dryserve, move || {
+                    small.sample([sampled_ids, logits], tokens, vocab)
+                })
             }
-            Work::GraphNode | Work::Launch | Work::GraphReplay => ready(ours, || small.nothing()),
-            Work::Read { bytes } => ready(ours, move || {
+            Work::GraphNode | Work::Launch | Work::GraphReplay => {
+                ready(Library::Dryserve, || small.nothing())
+            }
+            Work::Read { bytes } => ready(Library::Dryserve, move || {
                 self.read((memory.weights.cycle(bytes.into())?, bytes.into()))
             }),
             Work::Upload { bytes } | Work::Download { bytes } => {
                 let device = memory.tables.take(bytes.into())?;
-                let up = matches!(work, Work::Upload { .. });
-                ready(Library::Driver, move || memory.copy(device, bytes, up))
+                let to_device = matches!(work, Work::Upload { .. });
+                ready(Library::Driver, move || {
+                    memory.copy(device, bytes, to_device)
+                })
             }
             Work::Step { model, batch } => self.step(model, batch),
             Work::AllReduce { .. } | Work::AllGather { .. } => Err(Error::Unsupported(
@@ -99,22 +112,23 @@ impl Gpu {
         }
     }
 
-    fn cache(&self, layout: &Layout, heads: HeadShape) -> Result<Cache> {
-        let bytes = bf16(layout.slots(), heads.kv_width());
+    fn cache(&self, layout: &BatchLayout, heads: HeadShape) -> Result<LayerKv> {
+        let bytes = bf16_bytes(layout.slots(), heads.kv_width());
         let keys = self.memory.cache.cycle(2 * bytes)?;
-        Ok(Cache {
+        Ok(LayerKv {
             keys,
             values: keys + bytes,
         })
     }
 
-    fn linear(&self, gemm: &Gemm, out: Address, input: Address) -> Result<()> {
+    fn linear(&self, gemm: &PlannedGemm, out: Address, input: Address) -> Result<()> {
         gemm.run(out, input, self.memory.weights.cycle(gemm.weight_bytes)?)
     }
 
-    fn norm(&self, stream: Address, residual: Address, rows: u32, width: u32) -> Result<()> {
-        let gains = self.memory.weights.cycle(bf16(1, width))?;
-        self.small.norm([stream, residual, gains], rows, width)
+    fn norm(&self, hidden_states: Address, residual: Address, rows: u32, width: u32) -> Result<()> {
+        let gains = self.memory.weights.cycle(bf16_bytes(1, width))?;
+        self.small
+            .norm([hidden_states, residual, gains], rows, width)
     }
 
     /// Evenly routed experts: the dispatch, a batched GEMM, the activation, another, and the sum.
@@ -125,9 +139,10 @@ impl Gpu {
         top_k: u32,
         width: u32,
         hidden: u32,
-    ) -> Prepared<'_> {
+    ) -> PreparedWork<'_> {
         let memory = &self.memory;
         let small = &self.small;
+        // A visit is one token at one expert.
         let visits = experts * each;
         let tokens = visits.div_ceil(top_k);
         let up = self
@@ -148,22 +163,22 @@ impl Gpu {
             &|at| (at % top_k * tokens + at / top_k) % visits,
             tokens * top_k,
         )?;
-        let input = memory.weights.cycle(bf16(tokens, hidden))?;
+        let input = memory.weights.cycle(bf16_bytes(tokens, hidden))?;
         let out = memory.matrix(tokens, hidden)?;
         let sent = memory.matrix(visits, hidden)?;
-        let both = memory.matrix(visits, 2 * width)?;
-        let active = memory.matrix(visits, width)?;
+        let gate_and_up = memory.matrix(visits, 2 * width)?;
+        let activated = memory.matrix(visits, width)?;
         ready(Library::Cublaslt, move || {
             small.gather([sent, input, senders], 1, visits, hidden)?;
-            self.linear(&up, both, sent)?;
-            small.activation([active, both], visits, width)?;
-            self.linear(&down, sent, active)?;
+            self.linear(&up, gate_and_up, sent)?;
+            small.activation([activated, gate_and_up], visits, width)?;
+            self.linear(&down, sent, activated)?;
             small.gather([out, sent, visited], top_k, tokens, hidden)
         })
     }
 
     /// A forward pass with random weights, in which each request samples a token.
-    fn step(&self, model: DenseModel, batch: TimedBatch) -> Prepared<'_> {
+    fn step(&self, model: DenseModel, batch: TimedBatch) -> PreparedWork<'_> {
         let DenseModel {
             layers,
             hidden,
@@ -172,7 +187,7 @@ impl Gpu {
             heads,
         } = model;
         let kernels = self.attention(heads)?;
-        let layout = Layout::new(batch);
+        let layout = BatchLayout::new(batch);
         let memory = &self.memory;
         let small = &self.small;
         let tokens = batch.tokens();
@@ -185,46 +200,46 @@ impl Gpu {
         let head = plan(requests, vocab, hidden)?;
 
         let rows = |width| memory.matrix(tokens, width);
-        let stream = rows(hidden)?;
+        let hidden_states = rows(hidden)?;
         let residual = rows(hidden)?;
         let qkv = rows(heads.qkv_width())?;
         let attended = rows(heads.query_width())?;
-        let both = rows(2 * intermediate)?;
-        let active = rows(intermediate)?;
+        let gate_and_up = rows(2 * intermediate)?;
+        let activated = rows(intermediate)?;
         let last = memory.matrix(requests, hidden)?;
         let logits = memory.matrix(requests, vocab)?;
-        let drawn = memory.tables.take(4 * u64::from(requests))?;
-        let ids: Vec<_> = (0..tokens)
+        let sampled_ids = memory.tables.take(4 * u64::from(requests))?;
+        let token_ids: Vec<_> = (0..tokens)
             .map(|token| (token.wrapping_mul(7919) % vocab) as i32)
             .collect();
-        let ends: Vec<_> = layout
+        let last_tokens: Vec<_> = layout
             .sequences
             .iter()
-            .map(|s| (s.token + s.tokens - 1) as i32)
+            .map(|sequence| (sequence.token + sequence.tokens - 1) as i32)
             .collect();
-        let ids = memory.table(&ids)?;
-        let ends = memory.table(&ends)?;
+        let token_ids = memory.table(&token_ids)?;
+        let last_tokens = memory.table(&last_tokens)?;
         let attention = self.plan_attention(&kernels, &layout, [qkv, attended])?;
 
         ready(attention.library(), move || {
-            let embeddings = memory.weights.cycle(bf16(vocab, hidden))?;
-            small.gather([stream, embeddings, ids], 1, tokens, hidden)?;
-            small.gather([residual, embeddings, ids], 1, tokens, hidden)?;
+            let embeddings = memory.weights.cycle(bf16_bytes(vocab, hidden))?;
+            small.gather([hidden_states, embeddings, token_ids], 1, tokens, hidden)?;
+            small.gather([residual, embeddings, token_ids], 1, tokens, hidden)?;
             for _ in 0..layers {
-                self.norm(stream, residual, tokens, hidden)?;
-                self.linear(&to_qkv, qkv, stream)?;
+                self.norm(hidden_states, residual, tokens, hidden)?;
+                self.linear(&to_qkv, qkv, hidden_states)?;
                 small.rope([qkv, attention.places], tokens, heads)?;
                 attention.run(self.cache(&layout, heads)?)?;
-                self.linear(&to_out, stream, attended)?;
-                self.norm(stream, residual, tokens, hidden)?;
-                self.linear(&up, both, stream)?;
-                small.activation([active, both], tokens, intermediate)?;
-                self.linear(&down, stream, active)?;
+                self.linear(&to_out, hidden_states, attended)?;
+                self.norm(hidden_states, residual, tokens, hidden)?;
+                self.linear(&up, gate_and_up, hidden_states)?;
+                small.activation([activated, gate_and_up], tokens, intermediate)?;
+                self.linear(&down, hidden_states, activated)?;
             }
-            self.norm(stream, residual, tokens, hidden)?;
-            small.gather([last, stream, ends], 1, requests, hidden)?;
+            self.norm(hidden_states, residual, tokens, hidden)?;
+            small.gather([last, hidden_states, last_tokens], 1, requests, hidden)?;
             self.linear(&head, logits, last)?;
-            small.sample([drawn, logits], requests, vocab)
+            small.sample([sampled_ids, logits], requests, vocab)
         })
     }
 }

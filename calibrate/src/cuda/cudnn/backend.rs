@@ -19,7 +19,7 @@ pub(super) fn check(status: sys::cudnnStatus_t) -> Result<()> {
         return Ok(());
     }
     let mut text = [0u8; 256];
-    // SAFETY: cuDNN writes at most that many bytes.
+    // SAFETY: cuDNN writes at capacity that many bytes.
     unsafe { sys::cudnnGetLastErrorString(text.as_mut_ptr().cast(), text.len()) };
     let text = CStr::from_bytes_until_nul(&text)
         .unwrap_or_default()
@@ -31,7 +31,7 @@ pub(super) fn check(status: sys::cudnnStatus_t) -> Result<()> {
 }
 
 /// The value of an attribute. Each variant pairs a Rust type with cuDNN's name for it.
-pub(super) enum Value<'a> {
+pub(super) enum AttributeValue<'a> {
     Integers(&'a [i64]),
     Pointers(&'a [*const c_void]),
     Flag(bool),
@@ -39,11 +39,11 @@ pub(super) enum Value<'a> {
     Pointwise(sys::cudnnPointwiseMode_t),
     Reduction(sys::cudnnReduceTensorOp_t),
     Heuristic(sys::cudnnBackendHeurMode_t),
-    Library(&'a Handle),
+    Library(&'a CudnnHandle),
     Part(&'a Rc<Descriptor>),
     Parts(&'a [Rc<Descriptor>]),
 }
-use Value::*;
+use AttributeValue::*;
 
 /// A descriptor, which keeps those that it refers to alive.
 pub(super) struct Descriptor {
@@ -64,7 +64,7 @@ impl Descriptor {
 
     pub fn new(
         kind: sys::cudnnBackendDescriptorType_t,
-        attributes: &[(Name, Value)],
+        attributes: &[(Name, AttributeValue)],
     ) -> Result<Rc<Self>> {
         let mut this = Self::blank(kind)?;
         for (name, value) in attributes {
@@ -110,14 +110,16 @@ impl Descriptor {
         let mut count = 0;
         let name = CUDNN_ATTR_ENGINEHEUR_RESULTS;
         let kind = CUDNN_TYPE_BACKEND_DESCRIPTOR;
-        let most = CANDIDATES as i64;
+        let capacity = CANDIDATES as i64;
         let to = raw.as_mut_ptr().cast();
-        // SAFETY: `to` points to `most` live descriptors, which cuDNN fills in.
+        // SAFETY: `to` points to `capacity` live descriptors, which cuDNN fills in.
         check(unsafe {
-            sys::cudnnBackendGetAttribute(self.raw, name, kind, most, &mut count, to)
+            sys::cudnnBackendGetAttribute(self.raw, name, kind, capacity, &mut count, to)
         })?;
         all.truncate(count as usize);
-        all.iter_mut().for_each(|one| one.parts.push(self.clone()));
+        for configuration in &mut all {
+            configuration.parts.push(self.clone());
+        }
         Ok(all.into_iter().map(Rc::new).collect())
     }
 
@@ -142,9 +144,9 @@ impl Drop for Descriptor {
     }
 }
 
-pub(super) struct Handle(pub sys::cudnnHandle_t);
+pub(super) struct CudnnHandle(pub sys::cudnnHandle_t);
 
-impl Drop for Handle {
+impl Drop for CudnnHandle {
     fn drop(&mut self) {
         // SAFETY: it came from `cudnnCreate`, and is destroyed only here.
         unsafe { sys::cudnnDestroy(self.0) };

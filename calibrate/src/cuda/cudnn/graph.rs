@@ -11,7 +11,7 @@ use cudarc::cudnn::sys::{
     cudnnReduceTensorOp_t as Reduce, cudnnReduceTensorOp_t::*,
 };
 
-use super::backend::{Descriptor, Value::*};
+use super::backend::{AttributeValue::*, Descriptor};
 use crate::cuda::layout::PAGE;
 use crate::{HeadShape, Result, TimedBatch};
 
@@ -39,7 +39,7 @@ enum Storage {
 }
 
 /// Tensors are (batch, heads, rows, columns).
-pub(super) struct Graph {
+pub(super) struct AttentionGraph {
     pub operations: Vec<Rc<Descriptor>>,
     pub scalars: Vec<Scalar>,
     /// The first three sizes of every virtual tensor.
@@ -47,7 +47,7 @@ pub(super) struct Graph {
     last_id: i64,
 }
 
-impl Graph {
+impl AttentionGraph {
     /// The attention of the prompts of `batch`.
     pub fn attention(heads: HeadShape, batch: TimedBatch) -> Result<Self> {
         let key_count = batch.prefix + batch.chunk;
@@ -73,7 +73,7 @@ impl Graph {
         let rows = [prompts, query, chunk, dim];
         let cache = slots * kv_width;
         let queries = operand(0, rows, [chunk * qkv_width, dim, qkv_width, 1])?;
-        let turned_keys = operand(1, [prompts, kv, dim, keys], [cache, dim, 1, kv_width])?;
+        let transposed_keys = operand(1, [prompts, kv, dim, keys], [cache, dim, 1, kv_width])?;
         let values = operand(2, [prompts, kv, keys, dim], [cache, dim, kv_width, 1])?;
         let out = operand(3, rows, [chunk * out_width, dim, out_width, 1])?;
 
@@ -83,8 +83,8 @@ impl Graph {
             rows: [prompts, query, chunk],
             last_id: OPERANDS[3],
         };
-        let scores = graph.inner(CUDNN_DATA_FLOAT, keys)?;
-        graph.multiply(&queries, &turned_keys, &scores)?;
+        let scores = graph.virtual_tensor(CUDNN_DATA_FLOAT, keys)?;
+        graph.multiply(&queries, &transposed_keys, &scores)?;
         let scale = graph.scalar(
             CUDNN_DATA_FLOAT,
             (heads.dim as f32).sqrt().recip().to_bits(),
@@ -122,23 +122,27 @@ impl Graph {
     }
 
     fn softmax(&mut self, scores: &Tensor) -> Result<Tensor> {
-        let most = self.reduce(CUDNN_REDUCE_TENSOR_MAX, scores)?;
-        let shifted = self.apply(CUDNN_POINTWISE_SUB, &[scores, &most], CUDNN_DATA_FLOAT)?;
-        let raised = self.apply(CUDNN_POINTWISE_EXP, &[&shifted], CUDNN_DATA_FLOAT)?;
-        let sum = self.reduce(CUDNN_REDUCE_TENSOR_ADD, &raised)?;
+        let row_max = self.reduce(CUDNN_REDUCE_TENSOR_MAX, scores)?;
+        let shifted = self.apply(CUDNN_POINTWISE_SUB, &[scores, &row_max], CUDNN_DATA_FLOAT)?;
+        let exponentials = self.apply(CUDNN_POINTWISE_EXP, &[&shifted], CUDNN_DATA_FLOAT)?;
+        let sum = self.reduce(CUDNN_REDUCE_TENSOR_ADD, &exponentials)?;
         // Nothing reads the log of the sum, but cuDNN knows a softmax by it.
         let log = self.apply(CUDNN_POINTWISE_LOG, &[&sum], CUDNN_DATA_FLOAT)?;
-        self.apply(CUDNN_POINTWISE_ADD, &[&most, &log], CUDNN_DATA_FLOAT)?;
-        self.apply(CUDNN_POINTWISE_DIV, &[&raised, &sum], CUDNN_DATA_BFLOAT16)
+        self.apply(CUDNN_POINTWISE_ADD, &[&row_max, &log], CUDNN_DATA_FLOAT)?;
+        self.apply(
+            CUDNN_POINTWISE_DIV,
+            &[&exponentials, &sum],
+            CUDNN_DATA_BFLOAT16,
+        )
     }
 
     fn multiply(&mut self, a: &Tensor, b: &Tensor, product: &Tensor) -> Result<()> {
         let precision = [(CUDNN_ATTR_MATMUL_COMP_TYPE, Type(CUDNN_DATA_FLOAT))];
-        let how = Descriptor::new(CUDNN_BACKEND_MATMUL_DESCRIPTOR, &precision)?;
+        let operation = Descriptor::new(CUDNN_BACKEND_MATMUL_DESCRIPTOR, &precision)?;
         self.operations.push(Descriptor::new(
             CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR,
             &[
-                (CUDNN_ATTR_OPERATION_MATMUL_DESC, Part(&how)),
+                (CUDNN_ATTR_OPERATION_MATMUL_DESC, Part(&operation)),
                 (CUDNN_ATTR_OPERATION_MATMUL_ADESC, Part(&a.descriptor)),
                 (CUDNN_ATTR_OPERATION_MATMUL_BDESC, Part(&b.descriptor)),
                 (CUDNN_ATTR_OPERATION_MATMUL_CDESC, Part(&product.descriptor)),
@@ -160,7 +164,7 @@ impl Graph {
         dtype: DataType,
     ) -> Result<Tensor> {
         let is_float = dtype == CUDNN_DATA_BFLOAT16 || mode == CUDNN_POINTWISE_GEN_INDEX;
-        let how = Descriptor::new(
+        let operation = Descriptor::new(
             CUDNN_BACKEND_POINTWISE_DESCRIPTOR,
             &[
                 (CUDNN_ATTR_POINTWISE_MODE, Pointwise(mode)),
@@ -171,14 +175,17 @@ impl Graph {
                 (CUDNN_ATTR_POINTWISE_AXIS, Integers(&[axis])),
             ],
         )?;
-        let out = self.inner(dtype, inputs[0].columns)?;
+        let out = self.virtual_tensor(dtype, inputs[0].columns)?;
         let names = [
             CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
             CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
             CUDNN_ATTR_OPERATION_POINTWISE_TDESC,
         ];
         let mut attributes = vec![
-            (CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, Part(&how)),
+            (
+                CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR,
+                Part(&operation),
+            ),
             (CUDNN_ATTR_OPERATION_POINTWISE_YDESC, Part(&out.descriptor)),
         ];
         attributes.extend(
@@ -193,18 +200,18 @@ impl Graph {
 
     /// Joins each row into one value.
     fn reduce(&mut self, mode: Reduce, rows: &Tensor) -> Result<Tensor> {
-        let how = Descriptor::new(
+        let operation = Descriptor::new(
             CUDNN_BACKEND_REDUCTION_DESCRIPTOR,
             &[
                 (CUDNN_ATTR_REDUCTION_OPERATOR, Reduction(mode)),
                 (CUDNN_ATTR_REDUCTION_COMP_TYPE, Type(CUDNN_DATA_FLOAT)),
             ],
         )?;
-        let out = self.inner(CUDNN_DATA_FLOAT, 1)?;
+        let out = self.virtual_tensor(CUDNN_DATA_FLOAT, 1)?;
         self.operations.push(Descriptor::new(
             CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR,
             &[
-                (CUDNN_ATTR_OPERATION_REDUCTION_DESC, Part(&how)),
+                (CUDNN_ATTR_OPERATION_REDUCTION_DESC, Part(&operation)),
                 (CUDNN_ATTR_OPERATION_REDUCTION_XDESC, Part(&rows.descriptor)),
                 (CUDNN_ATTR_OPERATION_REDUCTION_YDESC, Part(&out.descriptor)),
             ],
@@ -213,7 +220,7 @@ impl Graph {
     }
 
     /// A virtual tensor with a row for each query.
-    fn inner(&mut self, dtype: DataType, columns: i64) -> Result<Tensor> {
+    fn virtual_tensor(&mut self, dtype: DataType, columns: i64) -> Result<Tensor> {
         let [prompts, heads, rows] = self.rows;
         let strides = [heads * rows * columns, rows * columns, columns, 1];
         self.last_id += 1;
@@ -285,7 +292,7 @@ mod tests {
             TimedBatch::prefill(3, 75, 40),
             TimedBatch::prefill(1, 8192, 32_768),
         ] {
-            let graph = Graph::attention(heads, batch).unwrap();
+            let graph = AttentionGraph::attention(heads, batch).unwrap();
             let operations = [(CUDNN_ATTR_OPERATIONGRAPH_OPS, Parts(&graph.operations))];
             Descriptor::new(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, &operations).unwrap();
         }

@@ -13,15 +13,15 @@ use cudarc::cudnn::sys::{
 };
 use cudarc::driver::CudaStream;
 
-use self::backend::{Descriptor, Handle, Value::*, check};
-use self::graph::{Graph, OPERANDS, Scalar};
-use super::Address;
+use self::backend::{AttributeValue::*, CudnnHandle, Descriptor, check};
+use self::graph::{AttentionGraph, OPERANDS, Scalar};
+use super::common::Address;
 use super::memory::WORKSPACE_BYTES;
 use crate::{Error, HeadShape, Result, TimedBatch};
 
 #[derive(Clone)]
 pub(super) struct Cudnn {
-    handle: Rc<Handle>,
+    handle: Rc<CudnnHandle>,
     workspace: Address,
 }
 
@@ -37,7 +37,7 @@ impl Cudnn {
         let mut raw = null_mut();
         // SAFETY: `raw` is a valid place for the result.
         check(unsafe { sys::cudnnCreate(&mut raw) })?;
-        let handle = Rc::new(Handle(raw));
+        let handle = Rc::new(CudnnHandle(raw));
         // SAFETY: the handle is live, and `Gpu` keeps the stream for as long as it uses the handle.
         check(unsafe { sys::cudnnSetStream(raw, stream.cu_stream().cast()) })?;
         Ok(Self { handle, workspace })
@@ -45,11 +45,11 @@ impl Cudnn {
 
     /// Compiles the first kernel that cuDNN's heuristics offer and that builds.
     pub fn plan(&self, heads: HeadShape, batch: TimedBatch) -> Result<Sdpa> {
-        let Graph {
+        let AttentionGraph {
             operations,
             scalars,
             ..
-        } = Graph::attention(heads, batch)?;
+        } = AttentionGraph::attention(heads, batch)?;
         let graph = Descriptor::new(
             CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
             &[
@@ -69,7 +69,14 @@ impl Cudnn {
                 ],
             );
             let offered = heuristic.and_then(|heuristic| heuristic.configurations());
-            for configuration in offered.map_err(|error| refusal = error).unwrap_or_default() {
+            let configurations = match offered {
+                Ok(configurations) => configurations,
+                Err(error) => {
+                    refusal = error;
+                    continue;
+                }
+            };
+            for configuration in configurations {
                 let attributes = [
                     (CUDNN_ATTR_EXECUTION_PLAN_HANDLE, Library(&self.handle)),
                     (
