@@ -17,29 +17,41 @@ ROOT = Path(__file__).resolve().parent.parent
 MOONCAKE = "traces/mooncake/conversation_trace.jsonl.gz"
 LIMITS = "--max-num-seqs 256 --max-num-batched-tokens 8192"
 TOKENS_PER_HASH_ID = 512
+# The standard deviation of the logarithm of a length.
 SIGMA = 0.5
 
-# name: (requests, requests a second, replicas). W3 is the Mooncake trace.
+
+@dataclass
+class Workload:
+    """Synthetic requests, or the Mooncake trace if there are none."""
+
+    replicas: int
+    requests: int = 0
+    requests_per_s: float = 0
+
+
 WORKLOADS = {
-    "W1": (20_000, 10, 1),
-    "W2": (200_000, 10, 1),
-    "W3": (0, 0, 8),
-    "W4": (100_000, 640, 64),
+    "W1": Workload(replicas=1, requests=20_000, requests_per_s=10),
+    "W2": Workload(replicas=1, requests=200_000, requests_per_s=10),
+    "W3": Workload(replicas=8),
+    "W4": Workload(replicas=64, requests=100_000, requests_per_s=640),
 }
 
 
-def length(rng: random.Random, mean: int, least: int, most: int) -> int:
+def draw_length(rng: random.Random, mean: int, shortest: int, longest: int) -> int:
     drawn = rng.lognormvariate(math.log(mean) - SIGMA**2 / 2, SIGMA)
-    return max(least, min(most, round(drawn)))
+    return max(shortest, min(longest, round(drawn)))
 
 
 def synthetic(count: int, rate: float) -> Iterator[str]:
     """Mooncake-format lines with Poisson arrivals and no shared prefixes."""
     rng = random.Random(1)
-    seconds, next_id = 0.0, 0
+    seconds = 0.0
+    next_id = 0
     for _ in range(count):
         seconds += rng.expovariate(rate)
-        prompt, output = length(rng, 1000, 16, 7000), length(rng, 250, 2, 1100)
+        prompt = draw_length(rng, mean=1000, shortest=16, longest=7000)
+        output = draw_length(rng, mean=250, shortest=2, longest=1100)
         ids = range(next_id, next_id + math.ceil(prompt / TOKENS_PER_HASH_ID))
         next_id = ids.stop
         row = {"timestamp": round(seconds * 1000), "input_length": prompt, "output_length": output}
@@ -47,11 +59,11 @@ def synthetic(count: int, rate: float) -> Iterator[str]:
 
 
 def write_trace(name: str, folder: str) -> Path:
-    count, rate, _ = WORKLOADS[name]
+    workload = WORKLOADS[name]
     trace = Path(folder, f"{name}.jsonl")
-    if count:
+    if workload.requests:
         with trace.open("w") as file:
-            file.writelines(synthetic(count, rate))
+            file.writelines(synthetic(workload.requests, workload.requests_per_s))
     else:
         trace.write_bytes(gzip.decompress(Path(os.environ["DRYSERVE_DATA"], MOONCAKE).read_bytes()))
     return trace
@@ -95,7 +107,7 @@ def measure(command: list[str | Path]) -> Cost:
         return Cost(usage.ru_utime + usage.ru_stime, wall_s, 1024 * usage.ru_maxrss, json.load(out))
 
 
-def least(commands: list[list[str | Path]], runs: int, by: str = "cpu_s") -> list[Cost]:
+def best_of(commands: list[list[str | Path]], runs: int, by: str = "cpu_s") -> list[Cost]:
     """The best of several runs of each command. They take turns, so that noise hits all alike."""
     rounds = [[measure(command) for command in commands] for _ in range(runs)]
     return [min(costs, key=lambda cost: getattr(cost, by)) for costs in zip(*rounds, strict=True)]

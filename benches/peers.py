@@ -8,7 +8,17 @@ import os
 import tempfile
 from pathlib import Path
 
-from common import LIMITS, MOONCAKE, ROOT, WORKLOADS, binary, build, least, new_parser, write_trace
+from common import (
+    LIMITS,
+    MOONCAKE,
+    ROOT,
+    WORKLOADS,
+    best_of,
+    binary,
+    build,
+    new_parser,
+    write_trace,
+)
 
 PEER = ROOT / "benches" / "peer"
 
@@ -28,17 +38,17 @@ def main() -> None:
     print("|---|--:|" + "--:|" * len(policies))
     with tempfile.TemporaryDirectory() as folder:
         deployment = Path(folder, "deployment.toml")
-        for name, (count, _, replicas) in WORKLOADS.items():
+        for name, workload in WORKLOADS.items():
             trace = write_trace(name, folder)
             hardware = (PEER / "deployment.toml").read_text()
-            deployment.write_text(f"{hardware}replicas = {replicas}\n")
-            prefixes = [] if count else ["--prefixes"]
-            run = [ours, "run", "--json", "--trace", trace, f"--replicas={replicas}"]
+            deployment.write_text(f"{hardware}replicas = {workload.replicas}\n")
+            prefixes = [] if workload.requests else ["--prefixes"]
+            run = [ours, "run", "--json", "--trace", trace, f"--replicas={workload.replicas}"]
             # The peer replays Mooncake's coarse times as they are.
             run.append("--trace-exact-times")
             commands = [[peer, deployment, PEER / "workload.toml", trace, *prefixes]]
             commands += [[*run, *LIMITS.split(), "--policy", policy] for policy in policies]
-            costs = least(commands, args.runs)
+            costs = best_of(commands, args.runs)
             if len({cost.output["total_output_tokens"] for cost in costs}) > 1:
                 raise SystemExit(f"{name}: the simulators did not do the same work")
             theirs, *seconds = (cost.cpu_s for cost in costs)

@@ -8,10 +8,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import LIMITS, ROOT, Cost, build, least, new_parser, write_trace
+from common import LIMITS, ROOT, Cost, best_of, build, new_parser, write_trace
 
 ENGINES = ["vllm", "trtllm", "sglang", "esurge"]
-EXPERTS = "--model qwen3-30b-a3b"
+MOE_MODEL = "--model qwen3-30b-a3b"
 # Lengths like W1's, for load that needs no trace.
 RANDOM = "--random-input-len 1000 --random-output-len 250 --random-range-ratio 0.8"
 
@@ -19,11 +19,15 @@ Rows = Iterator[tuple[str, str]]
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.{int(seconds < 0.01)}f} ms"
+    if seconds >= 1:
+        return f"{seconds:.1f} s"
+    decimals = 1 if seconds < 0.01 else 0
+    return f"{1000 * seconds:.{decimals}f} ms"
 
 
 def megabytes(size: int) -> str:
-    return f"{size / 1e6:,.{int(size < 1e7)}f} MB"
+    decimals = 1 if size < 1e7 else 0
+    return f"{size / 1e6:,.{decimals}f} MB"
 
 
 def per_token(cost: Cost) -> float:
@@ -33,15 +37,18 @@ def per_token(cost: Cost) -> float:
 class Bench:
     """Each of `PARTS` is a method, which gives rows of the table."""
 
-    def __init__(self, dryserve: Path, folder: str, runs: int):
-        self.dryserve, self.folder, self.runs = dryserve, folder, runs
-        self.w1, self.w2 = (f"--trace {write_trace(name, folder)}" for name in ("W1", "W2"))
+    def __init__(self, dryserve: Path, folder: str, runs: int) -> None:
+        self.dryserve = dryserve
+        self.folder = folder
+        self.runs = runs
+        self.w1 = f"--trace {write_trace('W1', folder)}"
+        self.w2 = f"--trace {write_trace('W2', folder)}"
         self.w4_trace = write_trace("W4", folder)
         self.w4 = f"--trace {self.w4_trace} --replicas 64"
 
     def time(self, *flags: str, verb: str = "run", runs: int = 0, by: str = "cpu_s") -> list[Cost]:
         commands = [[self.dryserve, verb, "--json", *f"{LIMITS} {f}".split()] for f in flags]
-        return least(commands, runs or self.runs, by)
+        return best_of(commands, runs or self.runs, by)
 
     def beside_w1(self, work: dict[str, str]) -> Rows:
         for name, flags in work.items():
@@ -50,19 +57,19 @@ class Bench:
             yield name, f"{duration(cost.cpu_s)}: {ratio:.1f} times W1 for each output token"
 
     def features(self) -> Rows:
-        ranks = f"{self.w1} {EXPERTS} --data-parallel-size 4"
+        ranks = f"{self.w1} {MOE_MODEL} --data-parallel-size 4"
         yield from self.beside_w1(
             {
-                "W1 with a mixture of experts (Qwen3-30B-A3B)": f"{self.w1} {EXPERTS}",
-                "W1 with experts and sliding windows (gpt-oss-20b)": (
+                "W1 with a mixture of experts (Qwen3-30B-A3B)": f"{self.w1} {MOE_MODEL}",
+                "W1 with MoE and sliding windows (gpt-oss-20b)": (
                     f"{self.w1} --model gpt-oss-20b"
                 ),
-                "W1 with EAGLE speculation": f"{self.w1} --policy vllm:spec_method=eagle",
+                "W1 with speculative decoding (EAGLE)": f"{self.w1} --policy vllm:spec_method=eagle",
                 "W1 with Qwen3-30B-A3B on four attention-DP ranks": ranks,
                 "The same under `trtllm`": f"{ranks} --policy trtllm",
-                "W1 with two pools": f"{self.w1} --prefill-replicas 1",
+                "W1 with prefill/decode disaggregation": f"{self.w1} --prefill-replicas 1",
                 "W4 with cache-aware routing": f"{self.w4} --router cache-aware",
-                "W1 under `fair`, which opts into no shortcut": f"{self.w1} --policy fair",
+                "W1 under `fair`, which never fast-forwards": f"{self.w1} --policy fair",
             }
         )
 
@@ -70,18 +77,18 @@ class Bench:
         load = f"{RANDOM} --num-prompts 2000"
         yield from self.beside_w1(
             {
-                "W1 with pages of one token": f"{self.w1} --block-size 1",
-                "W1 with a pool of 8 million pages": f"{self.w1} --num-gpu-blocks-override 8000000",
-                "W1 with 600 pages, so heavy preemption": (
+                "W1 with blocks of one token": f"{self.w1} --block-size 1",
+                "W1 with 8 million KV cache blocks": f"{self.w1} --num-gpu-blocks-override 8000000",
+                "W1 with 600 KV cache blocks, so heavy preemption": (
                     f"{self.w1} --num-gpu-blocks-override 600"
                 ),
                 "W1 on 1,000 nearly idle replicas": f"{self.w1} --replicas 1000",
-                "Answers of 10,000 tokens": f"{load} --request-rate 0.2 --random-output-len 10000",
+                "Outputs of 10,000 tokens": f"{load} --request-rate 0.2 --random-output-len 10000",
                 "Prompts of 100,000 tokens": (
                     f"{load} --request-rate 0.1 --random-input-len 100000 --random-range-ratio 0.2"
                 ),
                 "W1 with `--check`": f"{self.w1} --check",
-                "The same with pages of one token": f"{self.w1} --check --block-size 1",
+                "The same with blocks of one token": f"{self.w1} --check --block-size 1",
             }
         )
 
@@ -132,7 +139,8 @@ class Bench:
         yield "A sweep of 32 runs on two cores", f"{one.wall_s / two.wall_s:.2f} times one, by wall"
 
     def report(self) -> Rows:
-        load, out = f"{self.w2} --num-prompts 1000000", Path(self.folder, "report")
+        load = f"{self.w2} --num-prompts 1000000"
+        out = Path(self.folder, "report")
         bare, written = self.time(load, f"{load} --out {out}")
         size = sum(file.stat().st_size for file in [*out.glob("*.html"), *out.glob("*.svg")])
         yield (
@@ -142,7 +150,8 @@ class Bench:
         )
 
     def plan(self) -> Rows:
-        (cost,) = least([[self.dryserve, "plan", "--json", "--trace", self.w4_trace]], runs=1)
+        command = [self.dryserve, "plan", "--json", "--trace", self.w4_trace]
+        (cost,) = best_of([command], runs=1)
         fleets = cost.output["search"]["simulated"]
         yield "A plan for W4, with nothing pinned", f"{duration(cost.cpu_s)} for {fleets} fleets"
 

@@ -7,20 +7,23 @@ use dryserve::reports::Timeline;
 use dryserve::{Comparison, Registry, Run, Scenario};
 
 /// Like W1 of `benches/peers.py`, but smaller.
-const STEADY: &str = "--num-prompts=5000 --request-rate=10 --random-input-len=1000 --random-output-len=250 --random-range-ratio=0.8 --max-tokens=450";
+const STEADY: &str = "--num-prompts=5000 --request-rate=10 --random-input-len=1000 \
+    --random-output-len=250 --random-range-ratio=0.8 --max-tokens=450";
 
+/// Each benchmark's name, and the flags that it adds to `STEADY`.
 const LOADS: [(&str, &str); 12] = [
-    ("speculation", "--policy=vllm:spec_method=eagle"),
-    ("experts", "--model=qwen3-30b-a3b"),
+    ("speculative-decoding", "--policy=vllm:spec_method=eagle"),
+    ("moe", "--model=qwen3-30b-a3b"),
     ("sliding-windows", "--model=gpt-oss-20b"),
     (
         "attention-dp",
         "--model=qwen3-30b-a3b --data-parallel-size=4 --policy=trtllm --request-rate=40",
     ),
-    ("two-pools", "--prefill-replicas=1"),
+    ("disaggregation", "--prefill-replicas=1"),
     (
         "cache-aware",
-        "--replicas=8 --router=cache-aware --request-rate=80 --random-prefix-len=500 --random-num-prefixes=200",
+        "--replicas=8 --router=cache-aware --request-rate=80 \
+         --random-prefix-len=500 --random-num-prefixes=200",
     ),
     ("long-queue", "--num-prompts=20000 --request-rate=inf"),
     (
@@ -31,18 +34,22 @@ const LOADS: [(&str, &str); 12] = [
         "long-prompts",
         "--num-prompts=1000 --request-rate=0.1 --random-input-len=70000",
     ),
-    ("page-size-1", "--block-size=1"),
+    ("block-size-1", "--block-size=1"),
     ("preemption", "--num-gpu-blocks-override=600"),
     ("idle-fleet", "--replicas=1000 --router=least-loaded"),
 ];
 
+/// One policy on the steady load, changed by `flags`.
+fn set_up(flags: &str) -> Comparison {
+    let all_flags = format!("{STEADY} {flags}");
+    let scenario = Scenario::from_args(all_flags.split(' ')).unwrap();
+    Comparison::single(&scenario, &Registry::default()).unwrap()
+}
+
 fn bench(criterion: &mut Criterion, group: &str, name: &str, flags: &str) {
-    let scenario = Scenario::from_args(STEADY.split(' ').chain(flags.split(' '))).unwrap();
-    let Comparison { load, fleets, .. } =
-        Comparison::single(&scenario, &Registry::default()).unwrap();
-    let tokens = load
-        .workload
-        .requests
+    let Comparison { load, fleets, .. } = set_up(flags);
+    let requests = &load.workload.requests;
+    let tokens = requests
         .iter()
         .map(|request| u64::from(request.output_len))
         .sum();
@@ -57,10 +64,9 @@ fn bench(criterion: &mut Criterion, group: &str, name: &str, flags: &str) {
 
 /// The plots and the page of a million requests, apart from the run and its CSV.
 fn report(criterion: &mut Criterion) {
-    let made = LazyCell::new(|| {
-        let flags = STEADY.split(' ').chain(["--num-prompts=1000000"]);
-        let comparison =
-            Comparison::single(&Scenario::from_args(flags).unwrap(), &Registry::default()).unwrap();
+    // Lazy, so that a filter which skips this benchmark skips its run too.
+    let finished_run = LazyCell::new(|| {
+        let comparison = set_up("--num-prompts=1000000");
         let mut timeline = Timeline::default();
         let run = Run::new(
             &comparison.fleets[0],
@@ -74,7 +80,7 @@ fn report(criterion: &mut Criterion) {
         .benchmark_group("report")
         .sample_size(10)
         .bench_function("million", |bencher| {
-            let (comparison, run) = &*made;
+            let (comparison, run) = &*finished_run;
             bencher.iter(|| comparison.page(&[run.view()]).files())
         });
 }

@@ -1,4 +1,4 @@
-//! What TensorRT-LLM's batch waiting buys: fewer context steps, for a longer time to first token.
+//! What TensorRT-LLM's batch waiting buys: fewer prefill steps, for a longer time to first token.
 //!
 //! `cargo run --release --example batch_wait`
 
@@ -7,16 +7,30 @@ use dryserve::reports::text::{fixed, millis, optional, percent};
 use dryserve::reports::{OutDir, PAGE_FILE, Page, Summary, Table};
 use dryserve::{Registry, Scenario};
 
-/// Short prompts, so that a context step is mostly overhead that waiting can share.
-const LOAD: &str = "--num-prompts=6000 --request-rate=30 --random-input-len=200 --random-output-len=250 --random-range-ratio=0.8";
+/// Short prompts, so that a prefill step is mostly overhead that waiting can share.
+const LOAD: &str = "--num-prompts=6000 --request-rate=30 --random-input-len=200 \
+    --random-output-len=250 --random-range-ratio=0.8";
+const POLICY: &str = "trtllm:enable_padding=true,batch_wait_max_tokens_ratio=1";
+/// The values of `batch_wait_timeout_iters`.
 const WAITS: [u32; 7] = [0, 1, 2, 4, 8, 16, 32];
 
-fn main() -> Result<(), dryserve::Error> {
-    let policies = WAITS.map(|wait| format!("--policy=trtllm:enable_padding=true,batch_wait_max_tokens_ratio=1,batch_wait_timeout_iters={wait}"));
-    let scenario = Scenario::from_args(LOAD.split(' ').map(str::to_owned).chain(policies))?;
-    let runs = dryserve::compare(&scenario, &Registry::default())?;
-    let summaries = || WAITS.into_iter().zip(runs.iter().map(|run| &run.summary));
+/// The run with one of the waits.
+struct WaitResult<'a> {
+    wait_iters: u32,
+    summary: &'a Summary,
+}
 
+/// Picks a latency, in milliseconds, from a summary.
+type PickLatency = fn(&Summary) -> Option<f64>;
+
+impl WaitResult<'_> {
+    /// Its place on a chart of `latency` against the ctx-phase ratio.
+    fn point(&self, latency: PickLatency) -> Option<(f64, f64)> {
+        Some((self.summary.ctx_phase_ratio?, latency(self.summary)?))
+    }
+}
+
+fn table(results: &[WaitResult]) -> Table {
     let mut table = Table::new([
         "Wait (iterations)",
         "Ctx-phase ratio",
@@ -24,55 +38,83 @@ fn main() -> Result<(), dryserve::Error> {
         "p99 TTFT",
         "Mean TPOT (ms)",
     ]);
-    for (wait, summary) in summaries() {
-        let [median, p99] =
-            [summary.median_ttft_ms, summary.p99_ttft_ms].map(|ttft| optional(ttft, millis));
-        let tpot = optional(summary.mean_tpot_ms, |tpot| fixed(tpot, 1));
+    for result in results {
+        let summary = result.summary;
         table.row([
-            wait.to_string(),
+            result.wait_iters.to_string(),
             optional(summary.ctx_phase_ratio, percent),
-            median,
-            p99,
-            tpot,
+            optional(summary.median_ttft_ms, millis),
+            optional(summary.p99_ttft_ms, millis),
+            optional(summary.mean_tpot_ms, |tpot| fixed(tpot, 1)),
         ]);
     }
-    let against_ratio = |label: &str, value: fn(&Summary) -> Option<f64>| {
-        let points =
-            summaries().filter_map(|(_, summary)| summary.ctx_phase_ratio.zip(value(summary)));
-        Series::line(label, points).with_markers()
-    };
-    let labelled = |chart: Chart, value: fn(&Summary) -> Option<f64>| {
-        let points = summaries().filter_map(|(wait, summary)| {
-            Some((summary.ctx_phase_ratio.zip(value(summary))?, wait))
-        });
-        points.fold(chart, |chart, (point, wait)| {
-            chart.label(point, wait.to_string())
-        })
-    };
-    let ratio = || Axis::percent("Ctx-phase ratio").without_zero();
-    let ttft = Chart::new(
-        "TTFT at each wait, in iterations",
-        ratio(),
-        Axis::log("TTFT (ms)"),
-    )
-    .series(against_ratio("median", |summary| summary.median_ttft_ms))
-    .series(against_ratio("p99", |summary| summary.p99_ttft_ms));
-    let tpot = Chart::new(
-        "TPOT at each wait, in iterations",
-        ratio(),
-        Axis::linear("Mean TPOT (ms)"),
-    )
-    .series(against_ratio("", |summary| summary.mean_tpot_ms));
-    let (ttft, tpot) = (
-        labelled(ttft, |summary| summary.p99_ttft_ms),
-        labelled(tpot, |summary| summary.mean_tpot_ms),
-    );
+    table
+}
 
+fn empty_chart(title: &str, latency_axis: Axis) -> Chart {
+    let ratio_axis = Axis::percent("Ctx-phase ratio").without_zero();
+    Chart::new(title, ratio_axis, latency_axis)
+}
+
+fn line(name: &str, results: &[WaitResult], latency: PickLatency) -> Series {
+    let points = results.iter().filter_map(|result| result.point(latency));
+    Series::line(name, points).with_markers()
+}
+
+/// Writes each wait beside its point on the line of `latency`.
+fn label_waits(mut chart: Chart, results: &[WaitResult], latency: PickLatency) -> Chart {
+    for result in results {
+        if let Some(point) = result.point(latency) {
+            chart = chart.label(point, result.wait_iters.to_string());
+        }
+    }
+    chart
+}
+
+fn ttft_chart(results: &[WaitResult]) -> Chart {
+    let chart = empty_chart("TTFT at each wait, in iterations", Axis::log("TTFT (ms)"))
+        .series(line("median", results, |summary| summary.median_ttft_ms))
+        .series(line("p99", results, |summary| summary.p99_ttft_ms));
+    label_waits(chart, results, |summary| summary.p99_ttft_ms)
+}
+
+fn tpot_chart(results: &[WaitResult]) -> Chart {
+    let axis = Axis::linear("Mean TPOT (ms)");
+    let chart = empty_chart("TPOT at each wait, in iterations", axis).series(line(
+        "",
+        results,
+        |summary| summary.mean_tpot_ms,
+    ));
+    label_waits(chart, results, |summary| summary.mean_tpot_ms)
+}
+
+fn main() -> Result<(), dryserve::Error> {
+    let mut flags: Vec<String> = LOAD.split(' ').map(str::to_owned).collect();
+    for wait in WAITS {
+        flags.push(format!("--policy={POLICY},batch_wait_timeout_iters={wait}"));
+    }
+    let scenario = Scenario::from_args(flags)?;
+    let runs = dryserve::compare(&scenario, &Registry::default())?;
+    let mut results = Vec::new();
+    for (wait_iters, run) in WAITS.into_iter().zip(&runs) {
+        results.push(WaitResult {
+            wait_iters,
+            summary: &run.summary,
+        });
+    }
+
+    let table = table(&results);
     let mut page = Page::new("TensorRT-LLM's batch wait, Llama-3.1-8B on one H100");
-    page.paragraph("While requests are decoding, new prompts are withheld for up to batch_wait_timeout_iters iterations, and then run together.");
-    page.table(table.clone())
-        .figures([ttft.figure("ttft"), tpot.figure("tpot")])
-        .code(LOAD);
+    page.paragraph(
+        "While requests are decoding, new prompts are held back for up to \
+         batch_wait_timeout_iters iterations, and then prefilled together.",
+    );
+    page.table(table.clone());
+    page.figures([
+        ttft_chart(&results).figure("ttft"),
+        tpot_chart(&results).figure("tpot"),
+    ]);
+    page.code(LOAD);
     let out = OutDir::new("dryserve-report-batch-wait", scenario.inputs());
     out.commit(&page.files(), Vec::new())?;
     println!(

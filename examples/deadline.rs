@@ -3,6 +3,8 @@
 //!
 //! `cargo run --release --example deadline -- TRACE...`
 
+use std::path::Path;
+
 use dryserve::reports::plot::{Axis, Chart, Series};
 use dryserve::reports::text::fixed;
 use dryserve::reports::{OutDir, PAGE_FILE, Page, Table};
@@ -10,13 +12,18 @@ use dryserve::sim::{Nanos, Record};
 use dryserve::{Error, Registry, Scenario};
 use rayon::prelude::*;
 
-const BUDGETS: [u32; 8] = [256, 512, 768, 1024, 1536, 2048, 4096, 8192];
+/// The values of `max_num_batched_tokens` from which vLLM gets its best.
+const TOKEN_BUDGETS: [u32; 8] = [256, 512, 768, 1024, 1536, 2048, 4096, 8192];
+/// The share of requests that must meet both targets.
 const GOAL: f64 = 0.99;
+const TTFT_TARGET_S: f64 = 1.0;
+const TPOT_TARGET_MS: f64 = 50.0;
+const POINTS_PER_CURVE: u32 = 12;
 
-fn is_good(record: &Record) -> bool {
-    let in_time = record.ttft() < Some(Nanos::from_secs(1.0))
-        && record.tpot_ms().is_none_or(|tpot| tpot < 50.0);
-    record.outcome.is_completed() && in_time
+fn meets_targets(record: &Record) -> bool {
+    let meets_ttft = record.ttft() < Some(Nanos::from_secs(TTFT_TARGET_S));
+    let meets_tpot = record.tpot_ms().is_none_or(|tpot| tpot < TPOT_TARGET_MS);
+    record.outcome.is_completed() && meets_ttft && meets_tpot
 }
 
 /// The share of requests that meet both targets when the trace is scaled to `rate` a second.
@@ -29,24 +36,74 @@ fn attainment(trace: &str, policy: &str, rate: f64) -> Result<f64, Error> {
         "--request-rate",
         &rate.to_string(),
     ])?;
-    let records = dryserve::run(&scenario, &Registry::default())?
-        .result
-        .records;
-    Ok(records.iter().filter(|record| is_good(record)).count() as f64 / records.len() as f64)
+    let run = dryserve::run(&scenario, &Registry::default())?;
+    let records = &run.result.records;
+    let met = records
+        .iter()
+        .filter(|record| meets_targets(record))
+        .count();
+    Ok(met as f64 / records.len() as f64)
 }
 
 /// The highest rate that meets the goal, to 0.3%, by bisection.
 fn highest_rate(trace: &str, policy: &str) -> Result<f64, Error> {
-    let (mut good, mut bad) = (0.05f64, 100.0);
-    while bad / good > 1.003 {
-        let rate = (good * bad).sqrt();
-        *if attainment(trace, policy, rate)? >= GOAL {
-            &mut good
+    let mut passing_rate: f64 = 0.05;
+    let mut failing_rate = 100.0;
+    while failing_rate / passing_rate > 1.003 {
+        let rate = (passing_rate * failing_rate).sqrt();
+        if attainment(trace, policy, rate)? >= GOAL {
+            passing_rate = rate;
         } else {
-            &mut bad
-        } = rate;
+            failing_rate = rate;
+        }
     }
-    Ok(good)
+    Ok(passing_rate)
+}
+
+fn vllm_policy(token_budget: u32) -> String {
+    format!("vllm:max_num_batched_tokens={token_budget}")
+}
+
+/// vLLM with one token budget, and the highest rate at which it meets the goal.
+struct TunedVllm {
+    token_budget: u32,
+    rate: f64,
+}
+
+fn tune_vllm(trace: &str) -> Result<TunedVllm, Error> {
+    let rates: Vec<f64> = TOKEN_BUDGETS
+        .par_iter()
+        .map(|&budget| highest_rate(trace, &vllm_policy(budget)))
+        .collect::<Result<_, _>>()?;
+    let mut best = TunedVllm {
+        token_budget: 0,
+        rate: 0.0,
+    };
+    for (token_budget, rate) in TOKEN_BUDGETS.into_iter().zip(rates) {
+        if rate > best.rate {
+            best = TunedVllm { token_budget, rate };
+        }
+    }
+    Ok(best)
+}
+
+/// The attainment of `policy` at evenly spaced rates.
+fn attainment_curve(
+    trace: &str,
+    policy: &str,
+    lowest_rate: f64,
+    highest_rate: f64,
+) -> Result<Series, Error> {
+    let point_at = |index: u32| {
+        let rate = lowest_rate
+            + (highest_rate - lowest_rate) * f64::from(index) / f64::from(POINTS_PER_CURVE - 1);
+        Ok((rate, attainment(trace, policy, rate)?))
+    };
+    let points: Result<Vec<_>, Error> = (0..POINTS_PER_CURVE)
+        .into_par_iter()
+        .map(point_at)
+        .collect();
+    Ok(Series::line(policy, points?).with_markers())
 }
 
 fn main() -> Result<(), Error> {
@@ -65,40 +122,25 @@ fn main() -> Result<(), Error> {
     ]);
     let mut figures = Vec::new();
     for (index, trace) in traces.iter().enumerate() {
-        let name = std::path::Path::new(trace)
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy();
-        let vllm = |budget| format!("vllm:max_num_batched_tokens={budget}");
-        let rates = BUDGETS
-            .par_iter()
-            .map(|&budget| Ok((highest_rate(trace, &vllm(budget))?, budget)));
-        let (best, budget) = rates
-            .collect::<Result<Vec<_>, Error>>()?
-            .into_iter()
-            .fold((0.0, 0), |a, b| if b.0 > a.0 { b } else { a });
-        let ours = highest_rate(trace, "deadline")?;
+        let name = Path::new(trace).file_name().unwrap_or_default();
+        let name = name.to_string_lossy();
+        let vllm = tune_vllm(trace)?;
+        let deadline_rate = highest_rate(trace, "deadline")?;
         table.row([
             name.to_string(),
-            budget.to_string(),
-            fixed(best, 2),
-            fixed(ours, 2),
-            fixed(ours / best, 2),
+            vllm.token_budget.to_string(),
+            fixed(vllm.rate, 2),
+            fixed(deadline_rate, 2),
+            fixed(deadline_rate / vllm.rate, 2),
         ]);
 
-        let axes = (
-            Axis::linear("Requests/s").without_zero(),
-            Axis::percent("Requests within both targets").without_zero(),
-        );
-        let mut chart = Chart::new(name, axes.0, axes.1).horizontal_rule(GOAL, "99%");
-        for policy in [vllm(budget), "deadline".to_owned()] {
-            let rates = (0..12).into_par_iter().map(|step| {
-                0.7 * best + (1.1 * ours.max(best) - 0.7 * best) * f64::from(step) / 11.0
-            });
-            let points = rates
-                .map(|rate| Ok((rate, attainment(trace, &policy, rate)?)))
-                .collect::<Result<Vec<_>, Error>>()?;
-            chart = chart.series(Series::line(policy, points).with_markers());
+        let rate_axis = Axis::linear("Requests/s").without_zero();
+        let attainment_axis = Axis::percent("Requests within both targets").without_zero();
+        let mut chart = Chart::new(name, rate_axis, attainment_axis).horizontal_rule(GOAL, "99%");
+        let lowest_rate = 0.7 * vllm.rate;
+        let highest_rate = 1.1 * deadline_rate.max(vllm.rate);
+        for policy in [&vllm_policy(vllm.token_budget), "deadline"] {
+            chart = chart.series(attainment_curve(trace, policy, lowest_rate, highest_rate)?);
         }
         figures.push(chart.figure(&format!("attainment-{}", index + 1)));
     }

@@ -8,28 +8,28 @@ use inference_lab::config::{ModelConfig, WorkloadConfig};
 use inference_lab::request::Request;
 use inference_lab::simulation::{Engine, Topology};
 
-const PAGE_TOKENS: usize = 16;
-const PAGES_PER_HASH_ID: usize = 512 / PAGE_TOKENS;
+const BLOCK_TOKENS: usize = 16;
+const BLOCKS_PER_HASH_ID: usize = 512 / BLOCK_TOKENS;
 
 #[derive(serde::Deserialize)]
-struct Row {
+struct MooncakeRequest {
     timestamp: f64,
     input_length: u32,
     output_length: u32,
     hash_ids: Vec<u64>,
 }
 
-impl Row {
+impl MooncakeRequest {
     fn seconds(&self) -> f64 {
         self.timestamp / 1e3
     }
 
-    /// Mooncake ids already stand for the whole prefix, so an id and an offset name a page.
-    fn page_hashes(&self) -> Vec<u64> {
-        (0..self.input_length as usize / PAGE_TOKENS)
-            .map(|page| {
-                let name = self.hash_ids[page / PAGES_PER_HASH_ID] * PAGES_PER_HASH_ID as u64
-                    + (page % PAGES_PER_HASH_ID) as u64;
+    /// Mooncake ids already stand for the whole prefix, so an id and an offset name a block.
+    fn block_hashes(&self) -> Vec<u64> {
+        (0..self.input_length as usize / BLOCK_TOKENS)
+            .map(|block| {
+                let name = self.hash_ids[block / BLOCKS_PER_HASH_ID] * BLOCKS_PER_HASH_ID as u64
+                    + (block % BLOCKS_PER_HASH_ID) as u64;
                 (name + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15)
             })
             .collect()
@@ -53,11 +53,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut engine = Engine::new(topology.with_routers(&config.router, config.decode_router()));
 
     let mut rows = serde_json::Deserializer::from_reader(BufReader::new(File::open(trace)?))
-        .into_iter::<Row>()
+        .into_iter::<MooncakeRequest>()
         .map(|row| row.expect("a Mooncake row"))
         .enumerate()
         .peekable();
-    let (mut completed, mut output_tokens, mut ttft_sum) = (0u64, 0u64, 0.0);
+    let mut completed = 0u64;
+    let mut output_tokens = 0u64;
+    let mut ttft_sum = 0.0;
     loop {
         let next_event = engine.next_event_time();
         if let Some((id, row)) =
@@ -71,7 +73,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                 row.output_length,
             );
             if prefixes {
-                request.prompt_block_hashes = row.page_hashes();
+                request.prompt_block_hashes = row.block_hashes();
             }
             engine.submit(request);
         } else if next_event.is_some() {

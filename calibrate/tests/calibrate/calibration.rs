@@ -8,7 +8,7 @@ use dryserve_cost::fit::{Row, fit_profile, published, read_table, write_table};
 use dryserve_cost::{Kernel, Model, Precision, Profile, Tuning};
 use dryserve_sim::Runtime;
 
-use crate::{Fake, THROTTLED, WARM, deploy};
+use crate::{FakeGpu, THROTTLED, WARM, deploy, gemm};
 
 const LLAMA: &str = "llama-3.1-8b";
 const HEADS: HeadShape = HeadShape {
@@ -16,15 +16,6 @@ const HEADS: HeadShape = HeadShape {
     kv: 8,
     dim: 128,
 };
-
-fn gemm(tokens: u32, n: u32, k: u32) -> Work {
-    Work::Gemm {
-        dtype: Precision::Bf16,
-        tokens,
-        n,
-        k,
-    }
-}
 
 fn has(plan: &TimingPlan, wanted: impl Fn(Work) -> bool) -> bool {
     plan.jobs.iter().any(|job| wanted(job.work))
@@ -40,17 +31,17 @@ fn kernels(profile: &Profile) -> Vec<String> {
 
 #[test]
 fn the_plan_has_the_shards_shapes() {
-    let plan = Fake::new().plan("llama-3.1-70b", 4);
+    let plan = FakeGpu::new().plan("llama-3.1-70b", 4);
     for (n, k) in [(2560, 8192), (8192, 2048), (14_336, 8192), (8192, 7168)] {
         for tokens in [1, 128, 129, 16_384] {
             assert!(has(&plan, |work| work == gemm(tokens, n, k)));
-            assert!(has(&plan, |work| work
-                == Work::Gemm {
-                    dtype: Precision::Fp8,
-                    tokens,
-                    n,
-                    k
-                }));
+            let in_fp8 = Work::Gemm {
+                dtype: Precision::Fp8,
+                tokens,
+                n,
+                k,
+            };
+            assert!(has(&plan, |work| work == in_fp8));
         }
     }
     assert!(has(&plan, |work| work == gemm(1, 32_064, 8192)));
@@ -82,7 +73,7 @@ fn the_plan_has_the_shards_shapes() {
         width: 768,
         hidden: 2048,
     };
-    assert!(has(&Fake::new().plan("qwen3-30b-a3b", 1), |work| work
+    assert!(has(&FakeGpu::new().plan("qwen3-30b-a3b", 1), |work| work
         == experts));
 }
 
@@ -108,7 +99,7 @@ fn the_plan_leaves_out_what_cannot_be_timed_and_says_so() {
             .iter()
             .all(|gap| notes.contains(gap))
     );
-    assert!(Fake::new().plan(LLAMA, 1).notes.is_empty());
+    assert!(FakeGpu::new().plan(LLAMA, 1).notes.is_empty());
     assert!(
         TimingPlan::default()
             .add_steps(&deploy("mixtral-8x7b", 1))
@@ -120,7 +111,7 @@ fn the_plan_leaves_out_what_cannot_be_timed_and_says_so() {
 #[test]
 fn every_built_in_model_has_a_plan_whose_rows_are_valid() {
     for model in Model::names() {
-        let plan = Fake::new().plan(model, 2);
+        let plan = FakeGpu::new().plan(model, 2);
         let rows: Vec<_> = plan
             .jobs
             .iter()
@@ -134,9 +125,9 @@ fn every_built_in_model_has_a_plan_whose_rows_are_valid() {
 #[test]
 fn a_burst_is_the_median_of_cold_replays_after_the_warm_ups() {
     let noise = vec![9.0, 9.0, 1.02, 0.97, 5.0, 1.0, 0.98, 1.03, 0.99];
-    let device = Fake {
+    let device = FakeGpu {
         noise,
-        ..Fake::new()
+        ..FakeGpu::new()
     };
     let work = Work::Attention {
         heads: HEADS,
@@ -148,14 +139,14 @@ fn a_burst_is_the_median_of_cold_replays_after_the_warm_ups() {
     }
     .measure(&device, &device.card.data_sheet())
     .unwrap();
-    assert!((measured.time_us - device.time_us(work)[0]).abs() < 2e-3);
+    assert!((measured.time_us - device.call_time(work).total_us).abs() < 2e-3);
     assert_eq!((measured.spread_pct, measured.samples), (4.0, 7));
     assert_eq!(*device.captures.borrow(), [(work, 32)]);
 }
 
 #[test]
 fn the_profile_is_the_plain_fit_of_the_table_and_knows_the_sustained_load() {
-    let device = Fake::new();
+    let device = FakeGpu::new();
     let calibration = device.run(&device.plan(LLAMA, 1));
     let profile = calibration.profile().unwrap();
     assert_eq!(
@@ -207,10 +198,10 @@ fn what_is_slower_than_an_engine_or_cannot_run_stays_out_of_the_profile() {
         )
         .then(|| Error::Unsupported("no kernel".into()))
     };
-    let mut device = Fake {
+    let mut device = FakeGpu {
         prefill: Library::Dryserve,
         fails,
-        ..Fake::new()
+        ..FakeGpu::new()
     };
     let calibration = device.run(&device.plan(LLAMA, 2));
     assert_eq!(
@@ -232,15 +223,15 @@ fn what_is_slower_than_an_engine_or_cannot_run_stays_out_of_the_profile() {
     );
 }
 
-fn steps(device: &Fake) -> TimingComparison {
+fn steps(device: &FakeGpu) -> TimingComparison {
     let mut plan = device.plan(LLAMA, 1);
     let without = device.run(&plan).profile().unwrap();
     plan.add_steps(&deploy(LLAMA, 1)).unwrap();
-    let calibration = Fake::run(
-        &Fake {
+    let calibration = FakeGpu::run(
+        &FakeGpu {
             step_overhead: device.step_overhead,
             fails: device.fails,
-            ..Fake::new()
+            ..FakeGpu::new()
         },
         &plan,
     );
@@ -258,12 +249,12 @@ fn steps(device: &Fake) -> TimingComparison {
 
 #[test]
 fn whole_steps_pass_only_if_enough_of_them_are_the_sum_of_their_kernels() {
-    let honest = steps(&Fake::new());
+    let honest = steps(&FakeGpu::new());
     assert!(honest.passed && honest.pairs.len() == 36, "{honest:#?}");
     assert!(
-        !steps(&Fake {
+        !steps(&FakeGpu {
             step_overhead: 1.06,
-            ..Fake::new()
+            ..FakeGpu::new()
         })
         .passed
     );
@@ -272,9 +263,9 @@ fn whole_steps_pass_only_if_enough_of_them_are_the_sum_of_their_kernels() {
             .then(|| Error::Unsupported("too large".into()))
     };
     assert!(
-        !steps(&Fake {
+        !steps(&FakeGpu {
             fails,
-            ..Fake::new()
+            ..FakeGpu::new()
         })
         .passed
     );
@@ -282,14 +273,14 @@ fn whole_steps_pass_only_if_enough_of_them_are_the_sum_of_their_kernels() {
 
 #[test]
 fn published_timings_are_repeated_by_their_method_and_never_fitted() {
-    let device = Fake::new();
+    let device = FakeGpu::new();
     let decode = Work::Attention {
         heads: HEADS,
         batch: TimedBatch::decode(8, 1024),
     };
     let row = |work: Work, factor: f64| Row {
         engine: Some(Runtime::Vllm),
-        ..work.row(factor * device.time_us(work)[0]).unwrap()
+        ..work.row(factor * device.call_time(work).total_us).unwrap()
     };
     let mut plan = TimingPlan::default();
     let rows = [
@@ -348,7 +339,7 @@ fn the_sample_of_the_published_tables_covers_each_kernel() {
 
 #[test]
 fn a_known_card_gets_its_data_sheet_and_another_one_from_its_figures() {
-    let card = Fake::new().card;
+    let card = FakeGpu::new().card;
     assert_eq!(
         (&*card.data_sheet().name, card.data_sheet().memory_gib),
         ("h100", 79.1)

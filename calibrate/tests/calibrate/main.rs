@@ -10,14 +10,14 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use dryserve_calibrate::{
-    Calibration, Captured, Card, DeviceClock, Error, Library, MeasurementJournal, TimedBatch,
-    TimedDevice, TimingPlan, Work,
+    Calibration, Captured, Card, DenseModel, DeviceClock, Error, Library, MeasurementJournal,
+    TimedBatch, TimedDevice, TimingPlan, Work,
 };
 use dryserve_cost::{Deployment, DeploymentOptions, Precision};
 
 /// A queue whose events are the moments at which the device reaches them.
 #[derive(Default)]
-struct Queue {
+struct FakeStream {
     /// When all that is queued will be done.
     end_us: Cell<f64>,
     /// How far the device has come. Only a wait or a test moves it.
@@ -25,13 +25,13 @@ struct Queue {
     waits: Cell<u32>,
 }
 
-impl Queue {
+impl FakeStream {
     fn push(&self, time_us: f64) {
         self.end_us.set(self.end_us.get() + time_us);
     }
 }
 
-impl DeviceClock for Queue {
+impl DeviceClock for FakeStream {
     type Event = f64;
 
     fn record(&self) -> Result<f64, Error> {
@@ -52,9 +52,9 @@ impl DeviceClock for Queue {
 }
 
 /// Kernels at a fixed share of their roofline, on a card that throttles and has a cache.
-struct Fake {
+struct FakeGpu {
     card: Card,
-    queue: Queue,
+    queue: FakeStream,
     prefill: Library,
     /// Factors on the times of successive replays.
     noise: Vec<f64>,
@@ -66,12 +66,19 @@ struct Fake {
     is_cold: Cell<bool>,
 }
 
+#[derive(Default)]
+struct FakeTime {
+    total_us: f64,
+    /// The part that slows down when the card throttles.
+    arithmetic_us: f64,
+}
+
 const THROTTLES_AFTER_US: f64 = 3e5;
 const THROTTLED: f64 = 1.1;
 /// What a read from a warm cache takes, over a cold one.
 const WARM: f64 = 0.5;
 
-impl Fake {
+impl FakeGpu {
     fn new() -> Self {
         let card = Card {
             name: "NVIDIA H100 80GB HBM3".into(),
@@ -85,7 +92,7 @@ impl Fake {
         };
         Self {
             card,
-            queue: Queue::default(),
+            queue: FakeStream::default(),
             prefill: Library::Cudnn,
             noise: vec![1.0],
             step_overhead: 1.0,
@@ -96,80 +103,96 @@ impl Fake {
         }
     }
 
-    /// The time of one call, and the part of that which is arithmetic.
-    fn time_us(&self, work: Work) -> [f64; 2] {
-        let small = |values: u32| [2.0 + f64::from(values) / 1.4e6, 0.0];
+    /// The time of one call of `work`.
+    fn call_time(&self, work: Work) -> FakeTime {
+        let elementwise = |values: u32| FakeTime {
+            total_us: 2.0 + f64::from(values) / 1.4e6,
+            arithmetic_us: 0.0,
+        };
         match work {
-            Work::Norm { tokens, width } => small(4 * tokens * width),
+            Work::Norm { tokens, width } => elementwise(4 * tokens * width),
             Work::Rope { tokens, heads } => {
-                small(2 * tokens * (heads.qkv_width() - heads.kv_width()))
+                elementwise(2 * tokens * (heads.qkv_width() - heads.kv_width()))
             }
-            Work::Activation { tokens, width } => small(3 * tokens * width),
-            Work::Sample { tokens, vocab } => small(6 * tokens * vocab),
-            Work::Step { model, batch } => {
-                let tokens = batch.tokens();
-                let hidden = model.hidden;
-                let heads = model.heads;
-                let gemm = |tokens, n, k| Work::Gemm {
-                    dtype: Precision::Bf16,
-                    tokens,
-                    n,
-                    k,
-                };
-                let mut layer = vec![
-                    gemm(tokens, heads.qkv_width(), hidden),
-                    gemm(tokens, hidden, heads.query_width()),
-                    gemm(tokens, 2 * model.intermediate, hidden),
-                    gemm(tokens, hidden, model.intermediate),
-                    Work::Rope { tokens, heads },
-                    Work::Activation {
-                        tokens,
-                        width: model.intermediate,
-                    },
-                ];
-                layer.extend(
-                    [Work::Norm {
-                        tokens,
-                        width: hidden,
-                    }; 2],
-                );
-                let halves = [
-                    TimedBatch {
-                        decodes: 0,
-                        ..batch
-                    },
-                    TimedBatch {
-                        prompts: 0,
-                        ..batch
-                    },
-                ];
-                let halves = halves.into_iter().filter(|half| half.tokens() > 0);
-                layer.extend(halves.map(|batch| Work::Attention { heads, batch }));
-                let rows = batch.prompts + batch.decodes;
-                let vocab = model.vocab;
-                let mut all = layer.repeat(model.layers as usize);
-                all.extend([
-                    gemm(rows, vocab, hidden),
-                    Work::Sample {
-                        tokens: rows,
-                        vocab,
-                    },
-                ]);
-                let sum = |part: usize| {
-                    all.iter()
-                        .map(|&work| self.time_us(work)[part])
-                        .sum::<f64>()
-                };
-                [0, 1].map(|part| self.step_overhead * sum(part))
-            }
-            _ => work.row(1.0).map_or([1.0, 0.0], |row| {
-                let call = row.timing().unwrap().call;
-                let gpu = self.card.data_sheet();
-                let bound = call.roofline_us(&gpu);
-                let arithmetic = call.flops / gpu.tflops(call.precision) / 1e6 / bound;
-                [3.0 + 1.25 * bound, 1.25 * bound * arithmetic * arithmetic]
-            }),
+            Work::Activation { tokens, width } => elementwise(3 * tokens * width),
+            Work::Sample { tokens, vocab } => elementwise(6 * tokens * vocab),
+            Work::Step { model, batch } => self.step_time(model, batch),
+            _ => self.roofline_time(work),
         }
+    }
+
+    fn roofline_time(&self, work: Work) -> FakeTime {
+        let Some(row) = work.row(1.0) else {
+            return FakeTime {
+                total_us: 1.0,
+                arithmetic_us: 0.0,
+            };
+        };
+        let call = row.timing().unwrap().call;
+        let gpu = self.card.data_sheet();
+        let bound_us = call.roofline_us(&gpu);
+        let arithmetic_share = call.flops / gpu.tflops(call.precision) / 1e6 / bound_us;
+        FakeTime {
+            total_us: 3.0 + 1.25 * bound_us,
+            arithmetic_us: 1.25 * bound_us * arithmetic_share * arithmetic_share,
+        }
+    }
+
+    /// The sum of a step's kernels, times `step_overhead`.
+    fn step_time(&self, model: DenseModel, batch: TimedBatch) -> FakeTime {
+        let DenseModel {
+            hidden,
+            intermediate,
+            vocab,
+            heads,
+            ..
+        } = model;
+        let tokens = batch.tokens();
+        let norm = Work::Norm {
+            tokens,
+            width: hidden,
+        };
+        let mut layer = vec![
+            gemm(tokens, heads.qkv_width(), hidden),
+            gemm(tokens, hidden, heads.query_width()),
+            gemm(tokens, 2 * intermediate, hidden),
+            gemm(tokens, hidden, intermediate),
+            Work::Rope { tokens, heads },
+            Work::Activation {
+                tokens,
+                width: intermediate,
+            },
+            norm,
+            norm,
+        ];
+        let prefills = TimedBatch {
+            decodes: 0,
+            ..batch
+        };
+        let decodes = TimedBatch {
+            prompts: 0,
+            ..batch
+        };
+        for batch in [prefills, decodes] {
+            if batch.tokens() > 0 {
+                layer.push(Work::Attention { heads, batch });
+            }
+        }
+        let requests = batch.prompts + batch.decodes;
+        let mut kernels = layer.repeat(model.layers as usize);
+        kernels.push(gemm(requests, vocab, hidden));
+        kernels.push(Work::Sample {
+            tokens: requests,
+            vocab,
+        });
+
+        let mut sum = FakeTime::default();
+        for kernel in kernels {
+            let time = self.call_time(kernel);
+            sum.total_us += self.step_overhead * time.total_us;
+            sum.arithmetic_us += self.step_overhead * time.arithmetic_us;
+        }
+        sum
     }
 
     fn calibrate(
@@ -190,10 +213,10 @@ impl Fake {
     }
 }
 
-impl TimedDevice for Fake {
-    type Clock = Queue;
+impl TimedDevice for FakeGpu {
+    type Clock = FakeStream;
 
-    fn clock(&self) -> &Queue {
+    fn clock(&self) -> &FakeStream {
         &self.queue
     }
 
@@ -202,9 +225,11 @@ impl TimedDevice for Fake {
     }
 
     fn capture(&self, work: &Work, calls: u32) -> Result<Captured<'_>, Error> {
-        (self.fails)(work).map_or(Ok(()), Err)?;
+        if let Some(error) = (self.fails)(work) {
+            return Err(error);
+        }
         self.captures.borrow_mut().push((*work, calls));
-        let [time_us, arithmetic_us] = self.time_us(*work);
+        let time = self.call_time(*work);
         let replays = Cell::new(0);
         let is_attention = matches!(work, Work::Attention { .. });
         let replay = move || {
@@ -219,7 +244,8 @@ impl TimedDevice for Fake {
                 1.0
             };
             let noise = self.noise[replays.replace(replays.get() + 1) % self.noise.len()];
-            let time_us = f64::from(calls) * (time_us + slowed * arithmetic_us) * cache * noise;
+            let time_us =
+                f64::from(calls) * (time.total_us + slowed * time.arithmetic_us) * cache * noise;
             self.busy_us.set(self.busy_us.get() + time_us);
             self.queue.push(time_us);
             Ok(())
@@ -258,4 +284,13 @@ fn deploy(model: &str, gpus: u32) -> Deployment {
     }
     .resolve()
     .unwrap()
+}
+
+fn gemm(tokens: u32, n: u32, k: u32) -> Work {
+    Work::Gemm {
+        dtype: Precision::Bf16,
+        tokens,
+        n,
+        k,
+    }
 }

@@ -3,7 +3,7 @@ use std::path::Path;
 
 use dryserve_calibrate::{Card, Error, MeasurementJournal, Work};
 
-use crate::Fake;
+use crate::FakeGpu;
 
 #[test]
 fn an_interrupted_calibration_resumes_and_gives_the_same_table() {
@@ -11,14 +11,14 @@ fn an_interrupted_calibration_resumes_and_gives_the_same_table() {
     let path = folder.path().join("new/measurements.jsonl");
     let fails =
         |work: &Work| matches!(work, Work::Attention { .. }).then(|| Error::Cuda("lost".into()));
-    let first = Fake {
+    let first = FakeGpu {
         fails,
-        ..Fake::new()
+        ..FakeGpu::new()
     };
-    let second = Fake::new();
-    let third = Fake::new();
+    let second = FakeGpu::new();
+    let third = FakeGpu::new();
     let plan = first.plan("llama-3.1-8b", 1);
-    let resume = |device: &Fake| {
+    let resume = |device: &FakeGpu| {
         device.calibrate(
             &plan,
             MeasurementJournal::open(&path, &device.card).unwrap(),
@@ -39,7 +39,7 @@ fn an_interrupted_calibration_resumes_and_gives_the_same_table() {
         first.captures.borrow().len() + second.captures.borrow().len(),
         plan.jobs.len() + 1
     );
-    assert_eq!(resumed.rows(), Fake::new().run(&plan).rows());
+    assert_eq!(resumed.rows(), FakeGpu::new().run(&plan).rows());
 
     assert_eq!(
         resume(&third).unwrap().profile().unwrap(),
@@ -50,7 +50,7 @@ fn an_interrupted_calibration_resumes_and_gives_the_same_table() {
 
 #[test]
 fn a_second_model_adds_its_shapes_to_the_first_ones() {
-    let device = Fake::new();
+    let device = FakeGpu::new();
     let first = device.run(&device.plan("llama-3.1-8b", 1));
     let before = first.rows();
     let after = device
@@ -65,7 +65,7 @@ fn a_second_model_adds_its_shapes_to_the_first_ones() {
 fn a_file_that_is_not_this_cards_journal_is_refused_and_left_alone() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("measurements.jsonl");
-    let card = Fake::new().card;
+    let card = FakeGpu::new().card;
     MeasurementJournal::open(&path, &card).unwrap();
     let header = fs::read_to_string(&path).unwrap();
     let upgraded = Card {

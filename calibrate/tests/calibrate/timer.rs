@@ -2,11 +2,11 @@ use std::cell::RefCell;
 
 use dryserve_calibrate::DeviceTimer;
 
-use crate::Queue;
+use crate::FakeStream;
 
 #[test]
 fn intervals_are_reported_in_order_and_only_a_flush_waits() {
-    let queue = Queue::default();
+    let queue = FakeStream::default();
     let reports = RefCell::new(Vec::new());
     let mut timer = DeviceTimer::new(&queue, |time, name| {
         reports.borrow_mut().push((name, time.as_micros()))
@@ -35,7 +35,7 @@ fn intervals_are_reported_in_order_and_only_a_flush_waits() {
 
 #[test]
 fn work_that_fails_is_still_timed() {
-    let queue = Queue::default();
+    let queue = FakeStream::default();
     let mut reports = Vec::new();
     let mut timer = DeviceTimer::new(&queue, |time, ()| reports.push(time.as_micros()));
     let outcome = timer.wrap((), || {
