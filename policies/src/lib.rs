@@ -1,11 +1,13 @@
-//! Scheduling policies for dryserve: one module for each engine or idea, and the routers.
+//! Scheduling policies for dryserve: models of real [engines], research policies, and [routers].
 //!
 //! A policy is named by a [`PolicySpec`] such as `vllm:max_num_seqs=256`. Its [`PolicyDef`] reads
 //! that into a [`Blueprint`], which builds a scheduler for each replica. `docs/write-a-policy.md`
 //! shows how to add one from another crate.
 
 mod batcher;
-mod engines;
+mod blueprint;
+mod definition;
+pub mod engines;
 mod queue;
 mod registry;
 mod research;
@@ -13,10 +15,14 @@ pub mod routers;
 mod setup;
 
 pub use batcher::Batcher;
+pub use blueprint::{Blueprint, FastForwarding, Resources};
+pub use definition::PolicyDef;
 pub use engines::esurge::buckets as esurge_buckets;
 pub use engines::vllm::Paged;
 pub use queue::Queue;
-pub use registry::{Blueprint, Configured, FastForwarding, PolicyDef, Registry, Resources};
+pub use registry::{Configured, Registry};
 pub use setup::{
-    Context, EngineOptions, Kind, PolicySpec, Setting, Setup, SetupError, Switch, Traffic,
+    CommandSyntax, Context, EngineOption, EngineOptions, EngineTables, FlagTranslation, OptionRow,
+    PolicySpec, RenamedFlag, Setting, Setup, SetupError, SharedFlag, Switch, Traffic, ValueType,
+    WrittenWhen,
 };

@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use dryserve_sim::Version;
 
 /// One entry of a [`ReleaseTable`].
+#[derive(Clone, Copy)]
 pub(crate) struct Release<B> {
     pub version: Version,
     /// Sets the defaults and features that differ from the entry before.
@@ -29,9 +30,11 @@ pub(crate) struct ReleaseTable<'a, B> {
 
 impl<B: Copy> ReleaseTable<'_, B> {
     /// The versions that a user may name.
-    pub fn versions(&self) -> RangeInclusive<Version> {
-        let newest = self.later.last().map_or(self.oldest, |last| last.version);
-        self.oldest..=newest
+    pub const fn versions(&self) -> RangeInclusive<Version> {
+        match self.later.last() {
+            Some(newest) => self.oldest..=newest.version,
+            None => self.oldest..=self.oldest,
+        }
     }
 
     /// The oldest release's behavior, with every change up to `version`.

@@ -6,9 +6,9 @@ use std::str::FromStr;
 /// `NAME` or `NAME:key=value,key=value`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PolicySpec {
-    /// The policy.
+    /// As registered, in any letter case.
     pub name: String,
-    /// Its options. Keys are in lower case, with underscores.
+    /// Keys and values, in the order given. Keys are in lower case, with underscores.
     pub options: Vec<(String, String)>,
 }
 
@@ -23,11 +23,7 @@ impl PolicySpec {
 
     /// Sets an option, in place of any earlier value.
     pub fn with(mut self, key: &str, value: impl ToString) -> Self {
-        let key = key
-            .trim()
-            .trim_start_matches("--")
-            .to_lowercase()
-            .replace('-', "_");
+        let key = normalize_key(key);
         self.options.retain(|(other, _)| *other != key);
         self.options.push((key, value.to_string()));
         self
@@ -47,29 +43,38 @@ impl FromStr for PolicySpec {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, options) = text.split_once(':').unwrap_or((text, ""));
-        let mut options = options
-            .split(',')
-            .filter(|option| !option.trim().is_empty());
-        options.try_fold(Self::new(name.trim()), |spec, option| {
-            let (key, value) = option
-                .split_once('=')
-                .ok_or(format!("write the option `{option}` as key=value"))?;
-            let count = spec.options.len();
-            Some(spec.with(key, value.trim()))
-                .filter(|spec| spec.options.len() > count)
-                .ok_or(format!("the option `{key}` is given twice"))
-        })
+        let mut spec = Self::new(name.trim());
+        for option in options.split(',') {
+            if option.trim().is_empty() {
+                continue;
+            }
+            let Some((key, value)) = option.split_once('=') else {
+                return Err(format!("write the option `{option}` as key=value"));
+            };
+            if spec.option(&normalize_key(key)).is_some() {
+                return Err(format!("the option `{key}` is given twice"));
+            }
+            spec = spec.with(key, value.trim());
+        }
+        Ok(spec)
     }
+}
+
+/// Lets a key be written as the engine's flag: `--max-num-seqs` is `max_num_seqs`.
+fn normalize_key(key: &str) -> String {
+    let name = key.trim().trim_start_matches("--");
+    name.to_lowercase().replace('-', "_")
 }
 
 impl fmt::Display for PolicySpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)?;
-        let separators = std::iter::once(':').chain(std::iter::repeat(','));
-        self.options
-            .iter()
-            .zip(separators)
-            .try_for_each(|((key, value), separator)| write!(f, "{separator}{key}={value}"))
+        let mut separator = ':';
+        for (key, value) in &self.options {
+            write!(f, "{separator}{key}={value}")?;
+            separator = ',';
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! The options of a Python policy, each of its default's type.
 
-use dryserve::policies::{Kind, Setup, SetupError, Switch};
+use dryserve::policies::{Setup, SetupError, Switch, ValueType};
 use pyo3::prelude::*;
 
 #[derive(Clone, FromPyObject, IntoPyObject)]
@@ -37,7 +37,7 @@ pub fn declare(defaults: &Options, setup: &mut Setup<'_>) -> Result<Options, Set
     defaults.iter().map(settle).collect()
 }
 
-impl Kind for OptionValue {
+impl ValueType for OptionValue {
     type Value = Self;
 
     fn parse(&self, text: &str) -> Option<Self> {

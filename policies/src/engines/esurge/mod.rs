@@ -1,141 +1,77 @@
-//! EasyDeL's eSurge, 0.3.0 and 0.2.0.2: vLLM's scheduler with other defaults and padded shapes.
+//! EasyDeL's eSurge: vLLM's scheduler with other defaults and padded shapes.
+
+mod options;
+pub(super) mod releases;
 
 use dryserve_sim::kv::{BlockCacheConfig, Reservation};
-use dryserve_sim::{EngineFacts, Graphs, Runtime, Version};
+use dryserve_sim::{EngineFacts, Graphs, KvRule, Runtime};
+use options::*;
+use releases::{EsurgeBehavior, RELEASES};
 
-use super::vllm;
-use super::vllm::scheduler::{Oversized, Rules, Scheduler};
-use crate::setup::{COUNT, PAGE_SIZE, blocks_in_pages};
-use crate::{Blueprint, Paged, PolicyDef, Setup, SetupError, Switch};
+use super::common::{can_overlap, read_max_model_len, take_flagged_blocks};
+use super::vllm::releases::RELEASES as VLLM_RELEASES;
+use super::vllm::rules::{OversizedPrompt, VllmRules};
+use super::vllm::scheduler::VllmScheduler;
+use crate::{Blueprint, EngineTables, Paged, PolicyDef, Setup, SetupError};
 
-pub const DEF: PolicyDef = PolicyDef {
+pub(crate) const DEF: PolicyDef = PolicyDef {
     name: "esurge",
-    summary: "EasyDeL's eSurge: vLLM's design with large pages, no chunking, and shapes padded to powers of two",
+    summary: "EasyDeL's eSurge: vLLM's design with large KV blocks, no chunked prefill, and shapes padded to powers of two",
     configure,
-    trials: &[
-        ("version", &["0.2.0.2"]),
-        ("policy", &["priority"]),
-        ("long_prefill_token_threshold", &["0", "3"]),
-    ],
+    trials: TRIALS,
 };
 
-const NEWEST: Version = Version(0, 3, 0);
+pub(super) const TABLES: EngineTables = EngineTables {
+    name: DEF.name,
+    options: ROWS,
+    command_syntax: None,
+};
+
+const DEFAULT_MAX_MODEL_LEN: u32 = 8192;
 
 fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
-    let is_new = setup.version(Version(0, 2, 0)..=NEWEST, NEWEST)? == NEWEST;
-    let facts = facts(setup, is_new)?;
-    let chunked = setup.flags.enable_chunked_prefill.take().unwrap_or(false);
-    let chunked = setup.get(
-        "chunked_prefill_enabled",
-        Switch,
-        chunked,
-        "Cut a prompt to fit what is left of the budget",
-    )?;
-    let threshold = if is_new {
-        facts.max_num_batched_tokens
-    } else {
-        256
-    };
-    let threshold = setup.get(
-        "long_prefill_token_threshold",
-        0..=*COUNT.end(),
-        threshold,
-        "The most tokens of one request in a step; 0 is no limit",
-    )?;
-    let rules = Rules {
-        by_priority: setup.by_priority(
-            "policy",
-            vllm::ORDERS,
-            "The order of the queue, and the choice of victims",
-        )?,
-        threshold: Some(threshold).filter(|&threshold| threshold > 0),
-        oversized: match (chunked, is_new) {
-            (true, _) => Oversized::Cut,
-            (false, true) => Oversized::SkipUnlessWhole,
-            (false, false) => Oversized::SkipUnlessAlone,
-        },
-        safety_margin: setup.get(
-            "token_safety_margin",
-            Some(COUNT),
-            None,
-            "Free slots kept out of the budget for each running request",
-        )?,
-        ..Rules::new(&facts)
-    };
+    let version = setup.read(&VERSION, RELEASES.default)?;
+    let release = RELEASES.behavior(version);
+    let facts = read_facts(setup, &release)?;
+    let rules = read_rules(setup, &release, &facts)?;
     let cache = BlockCacheConfig {
-        prefix_caching: vllm::prefix_caching(setup)?,
+        prefix_caching: setup.read(&ENABLE_PREFIX_CACHING, true)?,
         reservation: Reservation::None,
         reuse_uncached_first: false,
         sparse_windows: false,
         ..BlockCacheConfig::new(&facts, 0)
     };
     let row_buckets = buckets(facts.max_num_seqs);
-    let mut blueprint = Paged {
+    let engine = Paged {
         facts,
         cache,
         watermark: 0.0,
+    };
+    let mut blueprint =
+        engine.blueprint_with_buckets(row_buckets, move |_, _| VllmScheduler::new(rules));
+    if rules.safety_margin.is_some() {
+        blueprint.known_fault = Some(
+            "with token_safety_margin, a full KV cache leaves no budget, so nothing runs and nothing is preempted",
+        );
     }
-    .blueprint_with_buckets(row_buckets, move |_, _| Scheduler::new(rules));
-    blueprint.known_fault = rules.safety_margin.map(|_| "with token_safety_margin, a full pool leaves no budget, so nothing runs and nothing is preempted");
     Ok(blueprint.of_real_engine())
 }
 
-fn facts(setup: &mut Setup<'_>, is_new: bool) -> Result<EngineFacts, SetupError> {
-    const CONTEXT: u32 = 8192;
-    let most = setup.platform.max_model_len;
-    let context = setup
-        .traffic
-        .longest_context
-        .next_power_of_two()
-        .max(CONTEXT)
-        .min(most);
-    if context > CONTEXT && !setup.is_given("max_model_len") && setup.flags.max_model_len.is_none()
-    {
-        setup.note(format!(
-            "max_model_len is raised from {CONTEXT} to {context}, to hold the longest request"
-        ));
-    }
-    let max_model_len = setup.max_model_len("max_model_len", context)?;
-    let seqs = setup.flags.max_num_seqs.take().unwrap_or(256);
-    let max_num_seqs = setup.get("max_num_seqs", COUNT, seqs, "The most running requests")?;
-    let budget = setup
-        .flags
-        .max_num_batched_tokens
-        .take()
-        .unwrap_or(max_num_seqs.max(2048).min(max_model_len));
-    let max_num_batched_tokens = setup.get(
-        "max_num_batched_tokens",
-        COUNT,
-        budget,
-        "The most tokens in a batch",
-    )?;
-    let block_size = setup.flags.block_size.take();
-    let page_size = setup.get(
-        "page_size",
-        PAGE_SIZE,
-        block_size.unwrap_or(128),
-        "Tokens in a page",
-    )?;
-    let in_pages = |blocks| blocks_in_pages(blocks, block_size, page_size);
-    setup.flags.num_gpu_blocks_override = setup.flags.num_gpu_blocks_override.map(in_pages);
-    let problem =
-        format!("--num-gpu-blocks-override must come to at least two pages of {page_size} tokens");
-    setup.require(
-        setup
-            .flags
-            .num_gpu_blocks_override
-            .is_none_or(|pages| pages >= 2),
-        &problem,
-    )?;
-    let kv_rule = vllm::pool(setup, "hbm_utilization", 0.85, "num_pages")?;
-    let overlap = vllm::async_scheduling(setup, is_new)?;
+fn read_facts(setup: &mut Setup<'_>, release: &EsurgeBehavior) -> Result<EngineFacts, SetupError> {
+    let max_model_len = read_context_limit(setup)?;
+    let max_num_seqs = setup.read(&MAX_NUM_SEQS, 256)?;
+    let default_budget = max_num_seqs.max(2048).min(max_model_len);
+    let max_num_batched_tokens = setup.read(&MAX_NUM_BATCHED_TOKENS, default_budget)?;
+    let page_size = setup.read(&PAGE_SIZE, 128)?;
+    let kv_rule = read_kv_rule(setup, page_size)?;
+    let is_async = setup.read(&ASYNC_SCHEDULING, release.async_scheduling)?;
     let token_buckets = buckets(max_model_len.max(max_num_batched_tokens));
     Ok(EngineFacts {
         // No timings of eSurge's own kernels or host code exist, so it is priced as vLLM is.
         runtime: Runtime::Vllm,
-        version: vllm::NEWEST,
-        features: vllm::releases::RELEASES.behavior(vllm::NEWEST).runtime,
-        overlap,
+        version: VLLM_RELEASES.default,
+        features: VLLM_RELEASES.behavior(VLLM_RELEASES.default).runtime,
+        overlap: is_async && can_overlap(setup),
         pipeline_stages: setup.platform.pipeline_parallel_size,
         page_size,
         max_num_seqs,
@@ -152,11 +88,65 @@ fn facts(setup: &mut Setup<'_>, is_new: bool) -> Result<EngineFacts, SetupError>
     })
 }
 
+/// Reads `max_model_len`, whose default is raised if the load needs it.
+fn read_context_limit(setup: &mut Setup<'_>) -> Result<u32, SetupError> {
+    let needed = setup.traffic.longest_context.next_power_of_two();
+    let default = needed
+        .max(DEFAULT_MAX_MODEL_LEN)
+        .min(setup.platform.max_model_len);
+    if default > DEFAULT_MAX_MODEL_LEN && !setup.is_chosen(&MAX_MODEL_LEN) {
+        setup.note(format!(
+            "max_model_len is raised from {DEFAULT_MAX_MODEL_LEN} to {default}, to hold the longest request"
+        ));
+    }
+    read_max_model_len(setup, &MAX_MODEL_LEN, default)
+}
+
+fn read_kv_rule(setup: &mut Setup<'_>, page_size: u32) -> Result<KvRule, SetupError> {
+    let flagged_blocks = take_flagged_blocks(setup, page_size);
+    setup.require(
+        flagged_blocks.is_none_or(|blocks| blocks >= 2),
+        &format!(
+            "--num-gpu-blocks-override must come to at least two blocks of {page_size} tokens"
+        ),
+    )?;
+    let blocks = setup.read(&NUM_PAGES, flagged_blocks)?;
+    let share = setup.read(&HBM_UTILIZATION, 0.85)?;
+    setup.require_for(
+        HBM_UTILIZATION.key,
+        blocks.is_none(),
+        "leaving num_pages unset",
+    )?;
+    Ok(blocks.map_or(KvRule::ShareOfTotal(share), KvRule::Pages))
+}
+
+fn read_rules(
+    setup: &mut Setup<'_>,
+    release: &EsurgeBehavior,
+    facts: &EngineFacts,
+) -> Result<VllmRules, SetupError> {
+    let is_chunked = setup.read(&CHUNKED_PREFILL_ENABLED, false)?;
+    let default_threshold = release
+        .long_prefill_threshold
+        .unwrap_or(facts.max_num_batched_tokens);
+    let threshold = setup.read(&LONG_PREFILL_TOKEN_THRESHOLD, default_threshold)?;
+    Ok(VllmRules {
+        by_priority: setup.read_priority(&POLICY)?,
+        long_prefill_threshold: (threshold > 0).then_some(threshold),
+        oversized: if is_chunked {
+            OversizedPrompt::Chunk
+        } else {
+            release.oversized
+        },
+        safety_margin: setup.read(&TOKEN_SAFETY_MARGIN, None)?,
+        ..VllmRules::new(facts)
+    })
+}
+
 /// The sizes that eSurge compiles: powers of two from 16, ending with `last`.
 pub fn buckets(last: u32) -> Vec<u32> {
-    (4..u32::BITS)
-        .map(|bits| 1 << bits)
-        .take_while(|&size| size < last)
-        .chain([last])
-        .collect()
+    let powers_of_two = (4..u32::BITS).map(|bits| 1 << bits);
+    let mut sizes: Vec<u32> = powers_of_two.take_while(|&size| size < last).collect();
+    sizes.push(last);
+    sizes
 }

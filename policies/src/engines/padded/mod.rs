@@ -1,32 +1,55 @@
-//! The batcher of the `hibachi` crate, 0.1.9: slots, left padding, and no KV cache.
+//! The batcher of the `hibachi` crate: slots, left padding, and no KV cache.
 //!
 //! Every step is a full prefill of all rows at the width of the longest. It is the baseline that
 //! shows what paging and a KV cache buy.
+
+mod options;
+pub(super) mod releases;
 
 use dryserve_sim::check::Promise;
 use dryserve_sim::kv::NoCache;
 use dryserve_sim::{
     EngineFacts, FewestRequests, Graphs, KvRule, Policy, PolicyScheduler, Runtime, Sequence, Slot,
-    Step, Version, remove_slot,
+    Step, remove_slot,
 };
+use options::*;
+use releases::RELEASES;
 
-use super::vllm;
-use crate::{Blueprint, PolicyDef, Queue, Setup, SetupError};
+use super::common::read_max_model_len;
+use super::vllm::releases::RELEASES as VLLM_RELEASES;
+use crate::{Blueprint, EngineTables, PolicyDef, Queue, Setup, SetupError};
 
-pub const DEF: PolicyDef = PolicyDef {
+pub(crate) const DEF: PolicyDef = PolicyDef {
     name: "padded",
     summary: "hibachi's batcher: fixed slots, left padding, and no KV cache, so every step is a full prefill",
     configure,
-    trials: &[],
+    trials: TRIALS,
 };
 
-struct Padded {
-    slots: usize,
+pub(super) const TABLES: EngineTables = EngineTables {
+    name: DEF.name,
+    options: ROWS,
+    command_syntax: None,
+};
+
+struct PaddedBatcher {
+    max_rows: usize,
     rows: Vec<Slot>,
+    /// In order of arrival.
     waiting: Queue<u32>,
 }
 
-impl Policy<NoCache> for Padded {
+impl PaddedBatcher {
+    fn new(facts: &EngineFacts) -> Self {
+        Self {
+            max_rows: facts.max_num_seqs as usize,
+            rows: Vec::new(),
+            waiting: Queue::default(),
+        }
+    }
+}
+
+impl Policy<NoCache> for PaddedBatcher {
     fn add(&mut self, sequence: &Sequence) {
         self.waiting.insert(sequence.slot, sequence.order);
     }
@@ -37,35 +60,28 @@ impl Policy<NoCache> for Padded {
     }
 
     fn schedule(&mut self, step: &mut Step<'_, NoCache>) {
-        while let Some(slot) = self
-            .waiting
-            .first()
-            .filter(|_| self.rows.len() < self.slots)
-        {
+        while self.rows.len() < self.max_rows {
+            let Some(slot) = self.waiting.first() else {
+                break;
+            };
             self.waiting.remove(slot);
             self.rows.push(slot);
         }
         // Widening and trimming keep the tensor as wide as its longest row.
-        step.pad_rows(
-            self.rows
-                .iter()
-                .map(|&slot| step[slot].tokens())
-                .max()
-                .unwrap_or(0),
-        );
+        let width = self.rows.iter().map(|&slot| step[slot].tokens()).max();
+        step.pad_rows(width.unwrap_or(0));
         for &slot in &self.rows {
             step.recompute(slot);
             step.schedule(slot, step[slot].tokens())
-                .expect("there are no pages to run out of");
+                .expect("there are no KV blocks to run out of");
         }
     }
 }
 
 fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
-    setup.version(Version(0, 1, 9)..=Version(0, 1, 9), Version(0, 1, 9))?;
-    let slots = setup.flags.max_num_seqs.take().unwrap_or(16);
-    let slots = setup.get("slots", 1..=4096, slots, "Rows of the batch tensor")?;
-    let max_model_len = setup.max_model_len("max_model_len", setup.platform.max_model_len)?;
+    setup.read(&VERSION, RELEASES.default)?;
+    let slots = setup.read(&SLOTS, 16)?;
+    let max_model_len = read_max_model_len(setup, &MAX_MODEL_LEN, setup.platform.max_model_len)?;
     setup.require(
         setup.platform.pipeline_parallel_size == 1,
         "it has one batch in flight; use --pipeline-parallel-size 1",
@@ -77,14 +93,17 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         &mut setup.flags.async_scheduling,
         &mut setup.flags.enable_chunked_prefill,
     ] {
-        flag.take_if(|on| !*on);
+        if *flag == Some(false) {
+            *flag = None;
+        }
     }
     let facts = EngineFacts {
+        // No timings of its own kernels or host code exist, so it is priced as vLLM is.
         runtime: Runtime::Vllm,
-        version: vllm::NEWEST,
-        features: vllm::releases::RELEASES.behavior(vllm::NEWEST).runtime,
+        version: VLLM_RELEASES.default,
+        features: VLLM_RELEASES.behavior(VLLM_RELEASES.default).runtime,
         overlap: false,
-        pipeline_stages: setup.platform.pipeline_parallel_size,
+        pipeline_stages: 1,
         page_size: 1,
         max_num_seqs: slots,
         max_num_batched_tokens: slots.saturating_mul(max_model_len),
@@ -94,18 +113,9 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         graphs: Graphs::default(),
         speculation: None,
     };
-    let mut blueprint = Blueprint::new(facts, move |facts, resources| {
-        let rank = |_| {
-            (
-                Padded {
-                    slots: slots as usize,
-                    rows: Vec::new(),
-                    waiting: Queue::default(),
-                },
-                NoCache,
-            )
-        };
-        PolicyScheduler::new(facts, (0..resources.ranks).map(rank), FewestRequests)
+    let mut blueprint = Blueprint::new(facts, |facts, resources| {
+        let ranks = (0..resources.ranks).map(|_| (PaddedBatcher::new(facts), NoCache));
+        PolicyScheduler::new(facts, ranks, FewestRequests)
     });
     blueprint.contract.promises = vec![
         Promise::NeverPreempts,

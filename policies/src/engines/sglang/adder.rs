@@ -1,233 +1,224 @@
-//! SGLang's `PrefillAdder`: the budgets of one prefill batch.
+//! SGLang's `PrefillAdder`: the budgets of one prefill batch. The budgets have SGLang's names.
 
 use dryserve_sim::fast_forward::FastForwardStep;
 use dryserve_sim::kv::{KvCache, RadixCache};
 use dryserve_sim::{Sequence, Slot, Step};
-use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::rules::Rules;
+use super::forecast::peak_is_under;
+use super::rules::SglangRules;
 
 /// The most output that admission expects of any request.
-const CLIP_TOKENS: u32 = 4096;
+const CLIP_MAX_NEW_TOKENS: u32 = 4096;
 
-/// The answer to one waiting request.
+/// The answer to one request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
-    /// All its context is in the batch.
+pub(super) enum AddResult {
+    /// The rest of its prompt is in the batch.
     Whole,
-    /// A first chunk is.
+    /// A chunk of it is, and more is left.
     Chunked,
-    /// The pool cannot promise it room.
+    /// The KV cache cannot promise it room.
     NoRoom,
-    /// The batch has no tokens for it.
+    /// The batch has no tokens left for it.
     NoBudget,
 }
 
-#[derive(Debug)]
-pub struct Adder<'a> {
-    rules: &'a Rules,
-    ratio: f64,
-    /// What `total` and `now` lack of the tokens that are available at any moment.
-    total_spent: f64,
-    now_spent: i64,
-    input: i64,
-    chunk: Option<i64>,
-    /// The tokens that a part-done request in the batch has left after it, in whole pages.
-    unfinished: Option<u32>,
-    pub batch: &'a mut Vec<(Slot, u32)>,
+/// A request's part of the batch.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct AddedPrefill {
+    pub slot: Slot,
+    pub tokens: u32,
 }
 
-impl<'a> Adder<'a> {
+#[derive(Debug)]
+pub(super) struct PrefillAdder<'a> {
+    rules: &'a SglangRules,
+    /// The share of their declared output that running requests reserve.
+    new_token_ratio: f64,
+    /// KV tokens that are spoken for: by this batch, and by all the output that is expected.
+    rem_total_offset: f64,
+    /// KV tokens that this batch takes at once.
+    cur_rem_offset: i64,
+    /// What is left of `max_prefill_tokens`.
+    rem_input_tokens: i64,
+    /// What is left of the chunk size, if chunked prefill is on.
+    rem_chunk_tokens: Option<i64>,
+    /// If a prompt in the batch is cut short, the tokens that it has left, in whole pages.
+    unfinished_tokens: Option<u32>,
+    batch: &'a mut Vec<AddedPrefill>,
+}
+
+impl<'a> PrefillAdder<'a> {
+    /// An adder that fills `batch`, which is empty.
     pub fn new(
-        rules: &'a Rules,
-        ratio: f64,
+        rules: &'a SglangRules,
+        new_token_ratio: f64,
         running: &[Slot],
-        batch: &'a mut Vec<(Slot, u32)>,
+        batch: &'a mut Vec<AddedPrefill>,
         step: &Step<'_, RadixCache>,
     ) -> Self {
-        let decodes = if rules.mixed_chunk {
+        let decode_tokens = if rules.mixed_chunk {
             running.len() as i64
         } else {
             0
         };
-        let (input, chunk) = (
-            i64::from(rules.max_prefill_tokens) - decodes,
-            rules.chunk_size.map(|chunk| i64::from(chunk) - decodes),
-        );
         let mut adder = Self {
             rules,
-            ratio,
-            total_spent: 0.0,
-            now_spent: decodes,
-            input,
-            chunk,
-            unfinished: None,
+            new_token_ratio,
+            rem_total_offset: 0.0,
+            cur_rem_offset: decode_tokens,
+            rem_input_tokens: i64::from(rules.max_prefill_tokens) - decode_tokens,
+            rem_chunk_tokens: rules.chunk_size.map(|size| i64::from(size) - decode_tokens),
+            unfinished_tokens: None,
             batch,
         };
-        adder.total_spent = decodes as f64
-            + running
-                .iter()
-                .map(|&slot| adder.reserve(&step.progress(slot)))
-                .sum::<f64>();
+        let reserved_output: f64 = running
+            .iter()
+            .map(|&slot| adder.reserved_output(&step.progress(slot)))
+            .sum();
+        adder.rem_total_offset = decode_tokens as f64 + reserved_output;
         adder
     }
 
-    /// The output that a running request is expected to have left.
-    pub fn reserve(&self, sequence: &Sequence) -> f64 {
-        let is_exact = self.rules.ignore_eos && self.rules.is_1_0();
-        f64::from(sequence.remaining().min(CLIP_TOKENS)) * if is_exact { 1.0 } else { self.ratio }
+    /// The output tokens that a running request is expected to have left.
+    pub fn reserved_output(&self, sequence: &Sequence) -> f64 {
+        let is_exact = self.rules.ignore_eos && self.rules.features.reserves_exact_output;
+        let ratio = if is_exact { 1.0 } else { self.new_token_ratio };
+        f64::from(sequence.remaining().min(CLIP_MAX_NEW_TOKENS)) * ratio
     }
 
-    /// Gives back the reserve of a request that is preempted.
+    /// Gives back the reserved output of a request that is preempted.
     pub fn refund(&mut self, sequence: &Sequence) {
-        self.total_spent -= self.reserve(sequence);
+        self.rem_total_offset -= self.reserved_output(sequence);
     }
 
-    /// What a request would lack of the room that it must be promised.
+    /// The KV tokens that are lacking for a request with `tokens` to prefill, and for its output.
     pub fn shortfall(&self, sequence: &Sequence, tokens: u32, cache: &RadixCache) -> f64 {
-        f64::from(tokens + sequence.max_tokens.min(CLIP_TOKENS)) - self.total(cache)
+        let needed = tokens + sequence.max_tokens.min(CLIP_MAX_NEW_TOKENS);
+        f64::from(needed) - self.rem_total_tokens(cache)
     }
 
-    /// Whether the pool is promised away.
+    /// Whether all of the KV cache is spoken for.
     pub fn is_out_of_room(&self, cache: &RadixCache) -> bool {
-        self.total(cache) <= 0.0 || self.now(cache) <= 0
+        self.rem_total_tokens(cache) <= 0.0 || self.cur_rem_tokens(cache) <= 0
     }
 
     /// Whether the batch has all the tokens that it may.
     pub fn is_out_of_budget(&self) -> bool {
-        self.input <= 0 || self.chunk.is_some_and(|chunk| chunk <= 0)
+        self.rem_input_tokens <= 0 || self.rem_chunk_tokens.is_some_and(|tokens| tokens <= 0)
     }
 
-    /// Continues the part-done request.
-    pub fn add_chunked(&mut self, sequence: &Sequence, cache: &RadixCache) -> Verdict {
-        let chunk = self.chunk.unwrap_or(i64::MAX);
-        let mut room = chunk.min(self.total(cache) as i64);
-        if room <= 0 && !self.rules.is_1_0() {
-            room = chunk.min(self.now(cache));
+    /// Continues the prompt that the last batch cut short.
+    pub fn add_chunked(&mut self, sequence: &Sequence, cache: &RadixCache) -> AddResult {
+        let budget = self.rem_chunk_tokens.unwrap_or(i64::MAX);
+        let mut room = budget.min(self.rem_total_tokens(cache) as i64);
+        if room <= 0 && self.rules.features.chunk_takes_reserved_memory {
+            room = budget.min(self.cur_rem_tokens(cache));
         }
         if room <= 0 {
-            Verdict::NoRoom
-        } else {
-            self.take(
-                sequence,
-                sequence.pending(),
-                room.min(sequence.pending().into()) as u32,
-            )
+            return AddResult::NoRoom;
         }
+        let tokens_left = sequence.pending();
+        self.take(sequence, tokens_left, room.min(tokens_left.into()) as u32)
     }
 
-    /// Offers a waiting request, whose match is locked and leaves it `tokens` to compute and `copied` to copy in.
+    /// Offers a waiting request, whose cached prefix is locked. It has `tokens` to compute, and
+    /// `copied_tokens` to load from CPU memory.
     pub fn add(
         &mut self,
         slot: Slot,
         tokens: u32,
-        copied: u32,
+        copied_tokens: u32,
         running: &[Slot],
         step: &Step<'_, RadixCache>,
-    ) -> Verdict {
-        let (sequence, cache, rules) = (&step[slot], step.cache(), self.rules);
-        let forecasts = rules.ignore_eos && (rules.is_1_0() || !cache.config().enabled);
-        let fits = if forecasts {
-            let need = rules.round_up(tokens + copied)
-                + rules.spare_tokens()
-                + self.unfinished.unwrap_or(0);
-            self.peak_is_under(self.now(cache) - i64::from(need), slot, running, step)
-        } else {
-            f64::from(
-                tokens + copied + sequence.remaining().min(CLIP_TOKENS) + rules.spare_tokens(),
-            ) < self.total(cache)
-        };
-        let whole = i64::from(rules.round_up(tokens));
+    ) -> AddResult {
+        let rules = self.rules;
+        let fits = self.fits(slot, tokens + copied_tokens, running, step);
         // Alone it does fit, whatever the margins say, and refusing it would block the queue for ever.
-        let alone = step.load().running == 0 && self.batch.is_empty() && cache.pages_aside() == 0;
-        if !(fits || rules.breaks_deadlocks && alone) {
-            return Verdict::NoRoom;
+        let is_alone =
+            step.load().running == 0 && self.batch.is_empty() && step.cache().pages_aside() == 0;
+        if !(fits || (rules.breaks_deadlocks && is_alone)) {
+            return AddResult::NoRoom;
         }
-        if (self.chunk.is_none() || !rules.is_1_0())
-            && whole >= self.input
-            && !self.batch.is_empty()
-        {
-            return Verdict::NoBudget;
+        let paged_tokens = i64::from(rules.round_up(tokens));
+        let limits_input = rules.chunk_size.is_none() || rules.features.limits_input_when_chunked;
+        if limits_input && paged_tokens >= self.rem_input_tokens && !self.batch.is_empty() {
+            return AddResult::NoBudget;
         }
-        // If it is refused after all, the walk ends and these no longer matter.
-        self.total_spent += f64::from(rules.round_up(copied));
-        self.now_spent += i64::from(rules.round_up(copied));
-        match self
-            .chunk
-            .filter(|&chunk| whole > chunk)
-            .map(|chunk| chunk - chunk % i64::from(rules.page_size))
-        {
-            None => self.take(sequence, tokens, tokens),
-            Some(cut @ 1..) if self.unfinished.is_none() => self.take(sequence, tokens, cut as u32),
-            Some(_) => Verdict::NoBudget,
+        // If it is refused after all, admission ends and these no longer matter.
+        self.rem_total_offset += f64::from(rules.round_up(copied_tokens));
+        self.cur_rem_offset += i64::from(rules.round_up(copied_tokens));
+
+        let budget = self.rem_chunk_tokens.unwrap_or(i64::MAX);
+        if paged_tokens <= budget {
+            return self.take(&step[slot], tokens, tokens);
         }
+        // It is cut at the end of a page, and only one prompt at a time may be.
+        let chunk_tokens = budget - budget % i64::from(rules.page_size);
+        if chunk_tokens <= 0 || self.unfinished_tokens.is_some() {
+            return AddResult::NoBudget;
+        }
+        self.take(&step[slot], tokens, chunk_tokens as u32)
     }
 
-    /// Puts `tokens` of the `left` that a request has in the batch.
-    fn take(&mut self, sequence: &Sequence, left: u32, tokens: u32) -> Verdict {
-        let paged = self.rules.round_up(tokens);
-        let output = if tokens == left {
-            sequence.max_tokens.min(CLIP_TOKENS)
-        } else {
-            0
-        };
-        self.total_spent += f64::from(paged + self.rules.spare_tokens() + output);
-        self.now_spent += i64::from(paged + self.rules.spare_tokens());
-        self.input -= i64::from(paged);
-        self.chunk = self.chunk.map(|chunk| chunk - i64::from(paged));
-        self.batch.push((sequence.slot, tokens));
-        if tokens == left {
-            return Verdict::Whole;
-        }
-        self.unfinished = Some(self.rules.round_up(left - tokens));
-        Verdict::Chunked
-    }
-
-    fn total(&self, cache: &RadixCache) -> f64 {
-        f64::from(cache.available_tokens()) - self.total_spent
-    }
-
-    fn now(&self, cache: &RadixCache) -> i64 {
-        i64::from(cache.available_tokens()) - self.now_spent
-    }
-
-    /// With exact output lengths: whether the running, batched and candidate requests will always
-    /// hold fewer than `room` new tokens, less what those that end first give back.
-    fn peak_is_under(
+    /// Whether the KV cache can promise a request room for `new_tokens` now, and for its output.
+    fn fits(
         &self,
-        room: i64,
-        candidate: Slot,
+        slot: Slot,
+        new_tokens: u32,
         running: &[Slot],
         step: &Step<'_, RadixCache>,
     ) -> bool {
-        let batched = self.batch.iter().map(|&(slot, _)| slot);
-        let slots = running.iter().copied().chain(batched).chain([candidate]);
-        let growth = |slot| i64::from(step.progress(slot).remaining() + 1);
-        // Mostly there is room even if none gives anything back.
-        if slots.clone().map(growth).sum::<i64>() < room {
-            return true;
+        let rules = self.rules;
+        let cache = step.cache();
+        let can_forecast = rules.features.forecasts_with_radix_cache || !cache.config().enabled;
+        if rules.ignore_eos && can_forecast {
+            let prefill_tokens = rules.round_up(new_tokens)
+                + rules.spare_tokens()
+                + self.unfinished_tokens.unwrap_or(0);
+            let room = self.cur_rem_tokens(cache) - i64::from(prefill_tokens);
+            let batched = self.batch.iter().map(|prefill| prefill.slot);
+            let everyone = running.iter().copied().chain(batched).chain([slot]);
+            return peak_is_under(room, everyone, step);
         }
-        let mut ends: Vec<_> = slots.map(|slot| (growth(slot), slot)).collect();
-        ends.sort_by_key(|&(growth, _)| growth);
-        // From the last to end, so that a node is given back by the last request that uses it.
-        let mut used = FxHashSet::with_capacity_and_hasher(ends.len(), FxBuildHasher);
-        let mut returns = vec![0; ends.len()];
-        for (&(_, slot), returned) in ends.iter().zip(&mut returns).rev() {
-            let shared = step
-                .cache()
-                .branches(slot)
-                .find(|branch| !used.insert(branch.node));
-            *returned = i64::from(step.progress(slot).tokens())
-                - shared.map_or(0, |branch| i64::from(branch.tokens));
+        let output_tokens = step[slot].remaining().min(CLIP_MAX_NEW_TOKENS);
+        f64::from(new_tokens + output_tokens + rules.spare_tokens()) < self.rem_total_tokens(cache)
+    }
+
+    /// Puts `tokens` of a request's `tokens_left` in the batch, and charges every budget.
+    fn take(&mut self, sequence: &Sequence, tokens_left: u32, tokens: u32) -> AddResult {
+        let is_whole = tokens == tokens_left;
+        let paged_tokens = self.rules.round_up(tokens);
+        let kv_tokens = paged_tokens + self.rules.spare_tokens();
+        let output_tokens = if is_whole {
+            sequence.max_tokens.min(CLIP_MAX_NEW_TOKENS)
+        } else {
+            0
+        };
+        self.rem_total_offset += f64::from(kv_tokens + output_tokens);
+        self.cur_rem_offset += i64::from(kv_tokens);
+        self.rem_input_tokens -= i64::from(paged_tokens);
+        if let Some(budget) = &mut self.rem_chunk_tokens {
+            *budget -= i64::from(paged_tokens);
         }
-        let mut returned = 0;
-        ends.iter()
-            .zip(returns)
-            .enumerate()
-            .all(|(passed, (&(growth, _), returns))| {
-                let held = growth * (ends.len() - passed) as i64 - returned;
-                returned += returns;
-                held < room
-            })
+        self.batch.push(AddedPrefill {
+            slot: sequence.slot,
+            tokens,
+        });
+        if is_whole {
+            return AddResult::Whole;
+        }
+        self.unfinished_tokens = Some(self.rules.round_up(tokens_left - tokens));
+        AddResult::Chunked
+    }
+
+    /// The free or evictable KV tokens that are left after this batch and all expected output.
+    fn rem_total_tokens(&self, cache: &RadixCache) -> f64 {
+        f64::from(cache.available_tokens()) - self.rem_total_offset
+    }
+
+    /// The free or evictable KV tokens that are left after this batch.
+    fn cur_rem_tokens(&self, cache: &RadixCache) -> i64 {
+        i64::from(cache.available_tokens()) - self.cur_rem_offset
     }
 }

@@ -1,167 +1,185 @@
-//! The defaults that SGLang derives from the GPU's memory: chunk size, graphs and the static share.
+//! The defaults that SGLang derives from the GPU's memory: chunk size, CUDA graphs and KV cache.
 
-use dryserve_sim::{Graphs, KvRule, Platform, Version};
+use dryserve_sim::{Graphs, KvRule, MAX_TOKENS, Platform};
 
-use super::NEWEST;
-use crate::setup::{COUNT, SHARE};
-use crate::{Setup, SetupError, Switch};
+use super::options::{
+    CUDA_GRAPH_MAX_BS, DISABLE_CUDA_GRAPH, MAX_TOTAL_TOKENS, MEM_FRACTION_STATIC,
+};
+use super::releases::{MemoryTier, SglangBehavior};
+use crate::engines::common::take_flagged_kv_rule;
+use crate::setup::option_table::{LARGEST_CUDA_GRAPH, MEMORY_SHARE};
+use crate::{Setup, SetupError};
 
-/// The first release read that sets these by one table, and reserves memory by a formula.
-const TIERED: Version = Version(0, 5, 6);
-
-pub struct Tier {
-    pub chunk_size: u32,
-    pub largest_decode_graph: u32,
+/// CUDA graph sizes that are `step` apart, up to and including `until`.
+struct GraphSpacing {
+    step: u32,
+    until: u32,
 }
 
-pub fn tier(platform: &Platform, version: Version) -> Tier {
-    let (chunk_size, narrow, wide) = match platform.gpu_memory_bytes >> 30 {
-        160.. => (16384, 512, 512),
-        ..35 if version < TIERED => (2048, 8, 80),
-        ..90 if version < TIERED => (8192, 160, 160),
-        _ if version < TIERED => (8192, 256, 256),
-        ..20 => (2048, 8, 8),
-        ..35 if version < NEWEST => (2048, 24, 80),
-        ..60 if version < NEWEST => (4096, 32, 160),
-        20..60 => (4096, 128, 160),
-        _ => (8192, 256, 512),
-    };
-    let gpus = platform.tensor_parallel_size * platform.data_parallel_size;
-    Tier {
-        chunk_size,
-        largest_decode_graph: if gpus < 4 { narrow } else { wide },
-    }
+const fn every(step: u32, until: u32) -> GraphSpacing {
+    GraphSpacing { step, until }
 }
 
-pub fn graphs(
+const DECODE_GRAPH_SPACING: [GraphSpacing; 6] = [
+    every(1, 2),
+    every(2, 4),
+    every(4, 16),
+    every(8, 256),
+    every(16, 512),
+    every(32, u32::MAX),
+];
+
+const PREFILL_GRAPH_SPACING: [GraphSpacing; 6] = [
+    every(4, 32),
+    every(16, 256),
+    every(32, 512),
+    every(64, 1024),
+    every(256, 4096),
+    every(512, u32::MAX),
+];
+
+pub(super) fn memory_tier(platform: &Platform, release: &SglangBehavior) -> MemoryTier {
+    let memory_gib = platform.gpu_memory_bytes >> 30;
+    let mut tiers = release.memory_tiers.iter();
+    *tiers
+        .rfind(|tier| tier.from_gib <= memory_gib)
+        .expect("the first tier starts at 0 GiB")
+}
+
+/// `max_running` and `chunk_size` are those of one rank.
+pub(super) fn read_cuda_graphs(
     setup: &mut Setup<'_>,
-    version: Version,
+    release: &SglangBehavior,
     max_running: Option<u32>,
     chunk_size: Option<u32>,
 ) -> Result<Graphs, SetupError> {
-    let by_memory = tier(setup.platform, version).largest_decode_graph;
-    let top = max_running.map_or(by_memory, |requests| {
-        requests.min(if version < NEWEST { by_memory } else { 1 << 16 })
-    });
-    let top = setup.get(
-        "cuda_graph_max_bs",
-        1..=1 << 16,
-        top,
-        "The largest decode batch that runs as a graph",
-    )?;
-    let off = setup.get("disable_cuda_graph", Switch, false, "Use no CUDA graphs")?;
-    setup.require_for("cuda_graph_max_bs", !off, "graphs")?;
-    let ladder = |rungs: &[(u32, u32)], top: u32| -> Vec<u32> {
-        let (mut sizes, mut size) = (Vec::new(), 0);
-        for &(step, until) in rungs {
-            while size + step <= until.min(top) {
-                size += step;
-                sizes.push(size);
-            }
+    let default = default_largest_decode_graph(setup.platform, release, max_running);
+    let largest = setup.read(&CUDA_GRAPH_MAX_BS, default)?;
+    let is_off = setup.read(&DISABLE_CUDA_GRAPH, false)?;
+    setup.require_for(CUDA_GRAPH_MAX_BS.key, !is_off, "CUDA graphs")?;
+    if is_off {
+        return Ok(Graphs::default());
+    }
+
+    let mut decode = graph_sizes(&DECODE_GRAPH_SPACING, largest - 1);
+    if !release.has_decode_graph_of_12 {
+        decode.retain(|&size| size != 12);
+    }
+    decode.push(largest);
+    let prefill = match chunk_size {
+        Some(tokens) if release.prefill_cuda_graphs => {
+            graph_sizes(&PREFILL_GRAPH_SPACING, tokens.min(LARGEST_CUDA_GRAPH))
         }
-        sizes
+        _ => Vec::new(),
     };
-    let mut decode = ladder(
-        &[(1, 2), (2, 4), (4, 16), (8, 256), (16, 512), (32, u32::MAX)],
-        top - 1,
-    );
-    decode.retain(|&size| size < top && (size != 12 || version >= TIERED));
-    decode.push(top);
-    let prefill_top = chunk_size
-        .filter(|_| version >= NEWEST)
-        .unwrap_or(0)
-        .min(1 << 16);
-    let context = ladder(
-        &[
-            (4, 32),
-            (16, 256),
-            (32, 512),
-            (64, 1024),
-            (256, 4096),
-            (512, u32::MAX),
-        ],
-        prefill_top,
-    );
-    Ok(if off {
-        Graphs::default()
-    } else {
-        Graphs {
-            decode,
-            context,
-            padding: true,
-        }
+    Ok(Graphs {
+        decode,
+        context: prefill,
+        padding: true,
     })
 }
 
-pub fn pool(
+fn default_largest_decode_graph(
+    platform: &Platform,
+    release: &SglangBehavior,
+    max_running: Option<u32>,
+) -> u32 {
+    let tier = memory_tier(platform, release);
+    let gpus = platform.tensor_parallel_size * platform.data_parallel_size;
+    let by_memory = if gpus < 4 {
+        tier.decode_graph_on_few_gpus
+    } else {
+        tier.decode_graph_on_many_gpus
+    };
+    match max_running {
+        None => by_memory,
+        Some(requests) if release.decode_graphs_cover_all_requests => {
+            requests.min(LARGEST_CUDA_GRAPH)
+        }
+        Some(requests) => requests.min(by_memory),
+    }
+}
+
+fn graph_sizes(spacings: &[GraphSpacing], largest: u32) -> Vec<u32> {
+    let mut sizes = Vec::new();
+    let mut size = 0;
+    for spacing in spacings {
+        while size + spacing.step <= spacing.until.min(largest) {
+            size += spacing.step;
+            sizes.push(size);
+        }
+    }
+    sizes
+}
+
+/// `prefill_tokens` is the largest prefill batch of all ranks together.
+pub(super) fn read_kv_rule(
     setup: &mut Setup<'_>,
-    version: Version,
-    block_size: Option<u32>,
+    release: &SglangBehavior,
     page_size: u32,
     prefill_tokens: u32,
     graphs: &Graphs,
 ) -> Result<KvRule, SetupError> {
-    let flagged = setup
-        .flagged_pool(block_size, page_size)?
-        .filter(|_| !setup.is_given("mem_fraction_static"));
+    let flagged = take_flagged_kv_rule(setup, page_size)?;
+    let reserved_mib = if release.reserves_memory_by_formula {
+        reserved_mib_by_formula(setup.platform, prefill_tokens, graphs)
+    } else {
+        reserved_mib_by_gpu(setup.platform)
+    };
     let total_mib = (setup.platform.gpu_memory_bytes >> 20) as f64;
-    let share = 1.0 - reserved_mib(setup.platform, version, prefill_tokens, graphs) / total_mib;
-    let share = ((share * 1000.0).round() / 1000.0).max(*SHARE.start());
-    let share = setup.get(
-        "mem_fraction_static",
-        SHARE,
-        share,
-        "The share of GPU memory for weights and KV",
-    )?;
-    let tokens = setup.get(
-        "max_total_tokens",
-        Some(page_size..=*COUNT.end()),
-        None,
-        "Tokens in each rank's pool, instead of a share",
-    )?;
+    let unreserved = 1.0 - reserved_mib / total_mib;
+    let default_share = ((unreserved * 1000.0).round() / 1000.0).max(*MEMORY_SHARE.start());
+    let share = setup.read(&MEM_FRACTION_STATIC, default_share)?;
+    let tokens = setup.read_within(&MAX_TOTAL_TOKENS, &Some(page_size..=MAX_TOKENS), None)?;
     setup.require_for(
-        "mem_fraction_static",
+        MEM_FRACTION_STATIC.key,
         tokens.is_none(),
         "leaving max_total_tokens unset",
     )?;
-    Ok(tokens
-        .map(|tokens| KvRule::Pages(tokens / page_size))
-        .or(flagged)
-        .unwrap_or(KvRule::StaticShare(share)))
+    if let Some(tokens) = tokens {
+        return Ok(KvRule::Pages(tokens / page_size));
+    }
+    match flagged {
+        Some(rule) if !setup.is_given(MEM_FRACTION_STATIC.key) => Ok(rule),
+        _ => Ok(KvRule::StaticShare(share)),
+    }
 }
 
-/// What the default `mem_fraction_static` leaves for activations and graphs.
-fn reserved_mib(
-    platform: &Platform,
-    version: Version,
-    prefill_tokens: u32,
-    graphs: &Graphs,
-) -> f64 {
-    let (gib, ranks) = (
-        platform.gpu_memory_bytes >> 30,
-        f64::from(platform.data_parallel_size),
-    );
-    let gpus = f64::from(platform.tensor_parallel_size * platform.pipeline_parallel_size) * ranks;
-    if version < TIERED {
-        let reserved_gib = match gib {
-            ..35 => 2.8 + gpus / 10.0,
-            35..90 => 9.5 + gpus / 2.0,
-            90..160 => 12.0 + gpus / 2.0,
-            160.. => 32.0,
-        };
-        return 1024.0 * (reserved_gib + if ranks > 1.0 { 4.0 } else { 0.0 });
-    }
-    let batch = f64::from(graphs.decode.last().copied().unwrap_or(0));
-    let attention_dp = if ranks > 1.0 {
-        batch * ranks * if batch > 300.0 { 4.5 } else { 3.0 }
+/// What the default `mem_fraction_static` leaves for activations and CUDA graphs.
+fn reserved_mib_by_formula(platform: &Platform, prefill_tokens: u32, graphs: &Graphs) -> f64 {
+    let largest_decode = f64::from(graphs.decode.last().copied().unwrap_or(0));
+    let attention_dp_mib = if platform.data_parallel_size > 1 {
+        let mib_per_request = if largest_decode > 300.0 { 4.5 } else { 3.0 };
+        largest_decode * f64::from(platform.data_parallel_size) * mib_per_request
     } else {
         0.0
     };
-    let graph_mib = 2.0 * batch + attention_dp + 8.0 * graphs.context.len() as f64;
-    let reserved = 512.0 + 1.5 * f64::from(prefill_tokens.max(2048)) + graph_mib + 128.0 * gpus;
-    if gib >= 60 {
-        reserved.max(10240.0)
+    let graph_mib = 2.0 * largest_decode + attention_dp_mib + 8.0 * graphs.context.len() as f64;
+    let activation_mib = 1.5 * f64::from(prefill_tokens.max(2048));
+    let reserved_mib = 512.0 + activation_mib + graph_mib + 128.0 * gpu_count(platform);
+    if platform.gpu_memory_bytes >> 30 >= 60 {
+        reserved_mib.max(10240.0)
     } else {
-        reserved
+        reserved_mib
     }
+}
+
+/// The same in releases that had no formula.
+fn reserved_mib_by_gpu(platform: &Platform) -> f64 {
+    let gpus = gpu_count(platform);
+    let mut reserved_gib = match platform.gpu_memory_bytes >> 30 {
+        ..35 => 2.8 + gpus / 10.0,
+        35..90 => 9.5 + gpus / 2.0,
+        90..160 => 12.0 + gpus / 2.0,
+        160.. => 32.0,
+    };
+    if platform.data_parallel_size > 1 {
+        reserved_gib += 4.0;
+    }
+    1024.0 * reserved_gib
+}
+
+fn gpu_count(platform: &Platform) -> f64 {
+    let gpus_per_rank = platform.tensor_parallel_size * platform.pipeline_parallel_size;
+    f64::from(gpus_per_rank) * f64::from(platform.data_parallel_size)
 }

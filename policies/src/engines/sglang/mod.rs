@@ -1,280 +1,253 @@
-//! SGLang's scheduler, as of 1.0.1 and back to 0.5.
+//! SGLang's scheduler.
+//!
+//! Each step is a prefill batch if the prefill adder can admit anything, and otherwise a decode
+//! batch. Admission reserves only a share of each request's declared output. If that was too little,
+//! running requests are retracted, which is SGLang's word for preempted.
 
 mod adder;
+mod forecast;
 mod memory;
-mod order;
+mod new_token_ratio;
+pub mod options;
+mod queue;
+pub(super) mod releases;
 mod rules;
 mod scheduler;
 
 use dryserve_sim::check::Promise;
 use dryserve_sim::fast_forward::FastForwardCoordinator;
 use dryserve_sim::kv::{Eviction, RadixCache, RadixCacheConfig};
-use dryserve_sim::{Coordinator, EngineFacts, PolicyScheduler, Routing, Runtime, Version};
-use order::Order;
-use rules::{Priorities, Rules};
-use scheduler::Scheduler;
+use dryserve_sim::{Coordinator, EngineFacts, MAX_TOKENS, PolicyScheduler, Routing, Runtime};
+use options::*;
+use releases::{RELEASES, SglangBehavior};
+use rules::{PriorityRules, QueueOrder, SglangRules};
+use scheduler::SglangScheduler;
 
-use crate::setup::{COUNT, PAGE_SIZE};
-use crate::{Blueprint, PolicyDef, Setup, SetupError, Switch};
+use super::common::{can_overlap, read_max_model_len};
+use crate::{Blueprint, EngineTables, PolicyDef, Setup, SetupError};
 
-pub const DEF: PolicyDef = PolicyDef {
+pub(crate) const DEF: PolicyDef = PolicyDef {
     name: "sglang",
     summary: "SGLang: prefill batches go first and stall decoding, over a radix cache, with retraction",
     configure,
-    trials: &[
-        ("version", &["0.5.6", "0.5.9"]),
-        ("schedule_policy", &["lpm", "dfs-weight", "lof", "random"]),
-        ("schedule_conservativeness", &["0", "0.1"]),
-        ("max_prefill_tokens", &["8"]),
-        ("enable_mixed_chunk", &["true"]),
-        ("enable_priority_scheduling", &["true"]),
-        ("priority_scheduling_preemption_threshold", &["0"]),
-        ("radix_eviction_policy", &["lfu", "slru"]),
-        ("max_queued_requests", &["2"]),
-        ("ignore_eos", &["true"]),
-    ],
+    trials: TRIALS,
 };
 
-const NEWEST: Version = Version(1, 0, 1);
+/// SGLang's options and releases.
+pub const TABLES: EngineTables = EngineTables {
+    name: DEF.name,
+    options: ROWS,
+    command_syntax: Some(|version| RELEASES.behavior(version).command),
+};
+
+/// The most running requests that SGLang derives from the size of its KV cache.
+const MOST_DERIVED_RUNNING: u32 = 4096;
+
+/// The limits of one rank.
+#[derive(Clone, Copy)]
+struct SglangLimits {
+    /// `None` if it follows from the size of the KV cache.
+    max_running: Option<u32>,
+    /// `None` if chunked prefill is off.
+    chunk_size: Option<u32>,
+    max_prefill_tokens: u32,
+}
 
 fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
-    let version = setup.version(Version(0, 5, 0)..=NEWEST, NEWEST)?;
-    let ranks = setup.platform.data_parallel_size;
-    let block_size = setup.flags.block_size.take();
-    let page_size = setup.get(
-        "page_size",
-        PAGE_SIZE,
-        block_size.unwrap_or(1),
-        "Tokens in a page",
-    )?;
-    let max_model_len = setup.max_model_len("context_length", setup.platform.max_model_len)?;
-    // SGLang's own limits are for all ranks together, and the shared flags are for each.
-    let max_running = setup
-        .flags
-        .max_num_seqs
-        .take()
-        .map(|seqs| seqs.saturating_mul(ranks));
-    let max_running = setup.get(
-        "max_running_requests",
-        Some(ranks..=*COUNT.end()),
-        max_running,
-        "The most live requests of all ranks; none: from the pool's size",
-    )?;
-    let max_running = max_running.map(|requests| requests / ranks);
-    let (chunk_size, max_prefill_tokens) = prefill_budgets(setup, version, page_size)?;
-    let overlap_off = setup.flags.async_scheduling.take() == Some(false);
-    let overlap_off = setup.get(
-        "disable_overlap_schedule",
-        Switch,
-        overlap_off,
-        "Wait for each batch before scheduling the next",
-    )?;
-    let cache_off = setup.flags.enable_prefix_caching.take() == Some(false);
-    let cache_off = setup.get("disable_radix_cache", Switch, cache_off, "Reuse no KV")?;
-    let evictions = [
-        ("lru", Eviction::Lru),
-        ("lfu", Eviction::Lfu),
-        ("slru", Eviction::Slru),
-    ];
-    let eviction = setup.get(
-        "radix_eviction_policy",
-        evictions,
-        Eviction::Lru,
-        "Which leaves of the cache go first",
-    )?;
-    setup.require_for("radix_eviction_policy", !cache_off, "the radix cache")?;
-    let graphs = memory::graphs(setup, version, max_running, chunk_size)?;
-    let prefill_tokens = chunk_size.map_or(max_prefill_tokens, |chunk| chunk * ranks);
+    let version = setup.read(&VERSION, RELEASES.default)?;
+    let release = RELEASES.behavior(version);
+    let page_size = setup.read(&PAGE_SIZE, 1)?;
+    let max_model_len = read_max_model_len(setup, &CONTEXT_LENGTH, setup.platform.max_model_len)?;
+    let limits = read_limits(setup, &release, page_size)?;
+    let is_overlap_off = setup.read(&DISABLE_OVERLAP_SCHEDULE, false)?;
+    let cache = read_cache(setup, page_size)?;
+    let graphs = memory::read_cuda_graphs(setup, &release, limits.max_running, limits.chunk_size)?;
+    let prefill_tokens = match limits.chunk_size {
+        Some(tokens) => tokens * setup.platform.data_parallel_size,
+        None => limits.max_prefill_tokens,
+    };
+    let kv_rule = memory::read_kv_rule(setup, &release, page_size, prefill_tokens, &graphs)?;
     let facts = EngineFacts {
         runtime: Runtime::SgLang,
         version,
-        features: dryserve_sim::RuntimeFeatures::NONE,
-        overlap: setup.overlap(!overlap_off),
+        features: release.runtime,
+        overlap: !is_overlap_off && can_overlap(setup),
         pipeline_stages: setup.platform.pipeline_parallel_size,
         page_size,
-        max_num_seqs: max_running.unwrap_or(4096),
-        max_num_batched_tokens: chunk_size.unwrap_or(max_prefill_tokens),
+        max_num_seqs: limits.max_running.unwrap_or(MOST_DERIVED_RUNNING),
+        max_num_batched_tokens: limits.chunk_size.unwrap_or(limits.max_prefill_tokens),
         max_model_len,
-        kv_rule: memory::pool(
-            setup,
-            version,
-            block_size,
-            page_size,
-            prefill_tokens,
-            &graphs,
-        )?,
+        kv_rule,
         kv_groups: vec![None],
         graphs,
         speculation: None,
     };
-    let order = setup.get(
-        "schedule_policy",
-        order::NAMES,
-        Order::Fcfs,
-        "The order of the queue",
-    )?;
-    if cache_off && order.reads_cache() {
-        setup.note("schedule_policy acts as fcfs, since the radix cache is off");
-    }
-    let conservativeness = setup.get(
-        "schedule_conservativeness",
-        0.0..=100.0,
-        1.0,
-        "Scales the output that running requests are expected to have left",
-    )?;
-    let mixed_chunk = setup.get(
-        "enable_mixed_chunk",
-        Switch,
-        false,
-        "Let running requests decode in prefill batches",
-    )?;
-    setup.require_for(
-        "enable_mixed_chunk",
-        chunk_size.is_some() || !mixed_chunk,
-        "chunked prefill",
-    )?;
-    let rules = Rules {
-        version,
-        order: if cache_off && order.reads_cache() {
-            Order::Fcfs
-        } else {
-            order
-        },
-        priorities: priorities(setup)?,
-        page_size,
-        chunk_size,
-        max_prefill_tokens,
-        max_model_len,
-        max_running: 0,
-        max_queued: setup.get(
-            "max_queued_requests",
-            Some(COUNT),
-            None,
-            "The longest queue; later arrivals are rejected",
-        )?,
-        initial_ratio: (0.7 * (conservativeness * if ranks > 1 { 0.3 } else { 1.0f64 })).min(1.0),
-        mixed_chunk: mixed_chunk && chunk_size.is_some(),
-        ignore_eos: setup.get(
-            "ignore_eos",
-            Switch,
-            setup.traffic.exact_lengths,
-            "Whether requests say that they run to their limit; on for exact lengths",
-        )?,
-        overlap: facts.overlap,
-        breaks_deadlocks: setup.breaks_deadlocks()?,
-    };
+    let rules = read_rules(setup, &release, &facts, limits, cache.enabled)?;
+    Ok(blueprint(facts, rules, limits, cache))
+}
+
+fn blueprint(
+    facts: EngineFacts,
+    rules: SglangRules,
+    limits: SglangLimits,
+    cache_config: RadixCacheConfig,
+) -> Blueprint {
+    let prefix_caching = cache_config.enabled;
     let mut blueprint = Blueprint::new(facts, move |facts, resources| {
         let cache = RadixCache::new(RadixCacheConfig {
             pages: resources.pages,
-            page_size,
-            enabled: !cache_off,
-            eviction,
+            ..cache_config
         });
-        let pool = u64::from(cache.available_tokens());
-        let by_pool = (pool / 2)
-            .min((512 * pool / u64::from(max_model_len)).clamp(2048, 4096))
-            .max(1);
-        let rules = Rules {
-            max_running: max_running.unwrap_or(by_pool as u32),
-            ..rules
-        };
-        let ranks = (0..resources.ranks).map(|_| (Scheduler::new(rules), cache.clone()));
-        PolicyScheduler::new(facts, ranks, RoundRobinRanks(0))
+        let mut rules = rules;
+        if limits.max_running.is_none() {
+            rules.max_running = derived_max_running(cache.available_tokens(), rules.max_model_len);
+        }
+        let ranks = (0..resources.ranks).map(|_| (SglangScheduler::new(rules), cache.clone()));
+        PolicyScheduler::new(facts, ranks, RoundRobinRanks { next_rank: 0 })
     });
+    if !rules.breaks_deadlocks {
+        blueprint.known_fault =
+            Some("a request that nearly fills the KV cache is accepted, but never admitted");
+    }
+    blueprint.prefix_caching = prefix_caching;
+    let max_num_seqs = blueprint.facts.max_num_seqs;
+    let contract = &mut blueprint.contract;
     // Decode batches are not held to the chunk size, and without chunks one prompt may pass any budget.
-    blueprint.contract.token_budget =
-        chunk_size.map(|chunk| chunk.max(blueprint.facts.max_num_seqs));
-    blueprint.known_fault = (!rules.breaks_deadlocks)
-        .then_some("a request that nearly fills the pool is accepted, but never admitted");
-    blueprint.prefix_caching = !cache_off;
-    blueprint.contract.discards_preempted_output = true;
+    contract.token_budget = limits.chunk_size.map(|tokens| tokens.max(max_num_seqs));
+    contract.discards_preempted_output = true;
     // It refuses arrivals at a full queue, and gives up on a request that outgrows the KV cache.
-    blueprint.contract.admission_control = true;
-    blueprint.contract.promise_if(
-        rules.order == Order::Fcfs && rules.priorities.is_none(),
-        Promise::FirstComeFirstServed,
-    );
-    Ok(blueprint.of_real_engine())
+    contract.admission_control = true;
+    let admits_in_order = rules.order == QueueOrder::Fcfs && rules.priorities.is_none();
+    contract.promise_if(admits_in_order, Promise::FirstComeFirstServed);
+    blueprint.of_real_engine()
 }
 
-/// A rank's chunk size, if chunking is on, and its `max_prefill_tokens`.
-fn prefill_budgets(
+/// The default of `max_running_requests`, for a rank whose KV cache holds `kv_tokens`.
+fn derived_max_running(kv_tokens: u32, max_model_len: u32) -> u32 {
+    let kv_tokens = u64::from(kv_tokens);
+    let by_context = 512 * kv_tokens / u64::from(max_model_len);
+    let requests = by_context.clamp(2048, MOST_DERIVED_RUNNING.into());
+    requests.min(kv_tokens / 2).max(1) as u32
+}
+
+fn read_limits(
     setup: &mut Setup<'_>,
-    version: Version,
+    release: &SglangBehavior,
     page_size: u32,
-) -> Result<(Option<u32>, u32), SetupError> {
-    let (ranks, most) = (
-        i64::from(setup.platform.data_parallel_size),
-        i64::from(*COUNT.end()),
-    );
-    let budget = setup.flags.max_num_batched_tokens.take();
-    let chunked = setup.flags.enable_chunked_prefill.take().unwrap_or(true);
-    let chunk = budget.map_or(
-        memory::tier(setup.platform, version).chunk_size.into(),
-        |budget| i64::from(budget.max(1)) * ranks,
-    );
-    let chunk = setup.get(
-        "chunked_prefill_size",
-        -1..=most,
-        if chunked { chunk } else { -1 },
-        "The most prefill tokens of all ranks in a step; -1 is off",
+) -> Result<SglangLimits, SetupError> {
+    let ranks = setup.platform.data_parallel_size;
+    let flagged_seqs = setup.flags.max_num_seqs.take();
+    let total_running = setup.read_within(
+        &MAX_RUNNING_REQUESTS,
+        &Some(ranks..=MAX_TOKENS),
+        flagged_seqs.map(|seqs| seqs.saturating_mul(ranks)),
     )?;
-    let chunk = (chunk > 0).then_some((chunk / ranks) as u32);
+
+    // The shared token budget is the chunk size, or with chunked prefill off, `max_prefill_tokens`.
+    let flagged_budget = setup.flags.max_num_batched_tokens.take();
+    let is_flagged_off = setup.flags.enable_chunked_prefill.take() == Some(false);
+    let default_chunk = match flagged_budget {
+        _ if is_flagged_off => -1,
+        Some(budget) => i64::from(budget.max(1)) * i64::from(ranks),
+        None => memory::memory_tier(setup.platform, release)
+            .chunk_size
+            .into(),
+    };
+    let total_chunk = setup.read(&CHUNKED_PREFILL_SIZE, default_chunk)?;
+    let chunk_size = (total_chunk > 0).then_some(total_chunk as u32 / ranks);
     setup.require(
-        chunk.is_none_or(|chunk| chunk >= page_size),
+        chunk_size.is_none_or(|tokens| tokens >= page_size),
         "chunked_prefill_size must hold a page for each rank",
     )?;
-    let input = setup.get(
-        "max_prefill_tokens",
-        COUNT,
-        budget.filter(|_| !chunked).unwrap_or(16384),
-        "A prefill batch takes no more requests past this; at least the chunk size",
-    )?;
-    Ok((chunk, input.max(chunk.unwrap_or(0))))
+    let default_prefill_tokens = match flagged_budget {
+        Some(budget) if is_flagged_off => budget,
+        _ => 16384,
+    };
+    let max_prefill_tokens = setup.read(&MAX_PREFILL_TOKENS, default_prefill_tokens)?;
+    Ok(SglangLimits {
+        max_running: total_running.map(|requests| requests / ranks),
+        chunk_size,
+        max_prefill_tokens: max_prefill_tokens.max(chunk_size.unwrap_or(0)),
+    })
 }
 
-fn priorities(setup: &mut Setup<'_>) -> Result<Option<Priorities>, SetupError> {
-    let enabled = setup.by_priority(
-        "enable_priority_scheduling",
-        Switch,
-        "Sort by priority first, and let a request preempt less urgent ones",
-    )?;
-    let low_first = setup.get(
-        "schedule_low_priority_values_first",
-        Switch,
-        true,
-        "On, since dryserve's priorities are in vLLM's sense",
-    )?;
-    let threshold = setup.get(
-        "priority_scheduling_preemption_threshold",
-        0..=i64::from(i32::MAX),
-        10,
-        "A victim's priority must be worse by more than this",
-    )?;
-    setup.require_for(
-        "schedule_low_priority_values_first",
+/// The radix cache's settings, but for its size, which is not known yet.
+fn read_cache(setup: &mut Setup<'_>, page_size: u32) -> Result<RadixCacheConfig, SetupError> {
+    let enabled = !setup.read(&DISABLE_RADIX_CACHE, false)?;
+    let eviction = setup.read(&RADIX_EVICTION_POLICY, Eviction::Lru)?;
+    setup.require_for(RADIX_EVICTION_POLICY.key, enabled, "the radix cache")?;
+    Ok(RadixCacheConfig {
+        pages: 0,
+        page_size,
         enabled,
-        "enable_priority_scheduling=true",
-    )?;
+        eviction,
+    })
+}
+
+fn read_rules(
+    setup: &mut Setup<'_>,
+    release: &SglangBehavior,
+    facts: &EngineFacts,
+    limits: SglangLimits,
+    has_radix_cache: bool,
+) -> Result<SglangRules, SetupError> {
+    let mut order = setup.read(&SCHEDULE_POLICY, QueueOrder::Fcfs)?;
+    if order.reads_cache() && !has_radix_cache {
+        setup.note("schedule_policy acts as fcfs, since the radix cache is off");
+        order = QueueOrder::Fcfs;
+    }
+    let mut conservativeness = setup.read(&SCHEDULE_CONSERVATIVENESS, 1.0)?;
+    // SGLang scales it down under attention data parallelism.
+    if setup.platform.data_parallel_size > 1 {
+        conservativeness *= 0.3;
+    }
+    let is_chunked = limits.chunk_size.is_some();
+    let mixed_chunk = setup.read(&ENABLE_MIXED_CHUNK, false)?;
     setup.require_for(
-        "priority_scheduling_preemption_threshold",
-        enabled,
-        "enable_priority_scheduling=true",
+        ENABLE_MIXED_CHUNK.key,
+        is_chunked || !mixed_chunk,
+        "chunked prefill",
     )?;
-    Ok(enabled.then_some(Priorities {
-        low_first,
-        threshold,
-    }))
+    Ok(SglangRules {
+        features: release.scheduler,
+        order,
+        priorities: read_priorities(setup)?,
+        page_size: facts.page_size,
+        chunk_size: limits.chunk_size,
+        max_prefill_tokens: limits.max_prefill_tokens,
+        max_model_len: facts.max_model_len,
+        max_running: facts.max_num_seqs,
+        max_queued: setup.read(&MAX_QUEUED_REQUESTS, None)?,
+        initial_new_token_ratio: (0.7 * conservativeness).min(1.0),
+        mixed_chunk: mixed_chunk && is_chunked,
+        ignore_eos: setup.read(&IGNORE_EOS, setup.traffic.exact_lengths)?,
+        overlap: facts.overlap,
+        breaks_deadlocks: setup.read(&BREAK_DEADLOCKS, true)?,
+    })
+}
+
+fn read_priorities(setup: &mut Setup<'_>) -> Result<Option<PriorityRules>, SetupError> {
+    let is_on = setup.read_priority(&ENABLE_PRIORITY_SCHEDULING)?;
+    let priorities = PriorityRules {
+        low_values_first: setup.read(&SCHEDULE_LOW_PRIORITY_VALUES_FIRST, true)?,
+        preemption_threshold: setup.read(&PRIORITY_SCHEDULING_PREEMPTION_THRESHOLD, 10)?,
+    };
+    let needs = "enable_priority_scheduling=true";
+    setup.require_for(SCHEDULE_LOW_PRIORITY_VALUES_FIRST.key, is_on, needs)?;
+    setup.require_for(PRIORITY_SCHEDULING_PREEMPTION_THRESHOLD.key, is_on, needs)?;
+    Ok(is_on.then_some(priorities))
 }
 
 /// The data-parallel controller, which gives each rank a request in turn.
-struct RoundRobinRanks(usize);
+struct RoundRobinRanks {
+    next_rank: usize,
+}
 
 impl Coordinator for RoundRobinRanks {
     fn route(&mut self, routing: &mut Routing<'_>) {
         while let Some(sequence) = routing.pop() {
-            routing.assign(sequence, self.0);
-            self.0 = (self.0 + 1) % routing.loads().len();
+            routing.assign(sequence, self.next_rank);
+            self.next_rank = (self.next_rank + 1) % routing.loads().len();
         }
     }
 

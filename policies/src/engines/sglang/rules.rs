@@ -1,20 +1,42 @@
-//! SGLang's settings, and what differs between its releases.
+//! What SGLang's scheduler is told of its options and release.
 
-use dryserve_sim::kv::{Eviction, RadixCache};
-use dryserve_sim::{Sequence, Step, Version};
+use dryserve_sim::kv::RadixCache;
+use dryserve_sim::{Sequence, Step};
 
-use super::order::Order;
+use super::releases::SglangFeatures;
 
-#[derive(Debug, Clone, Copy)]
-pub struct Priorities {
-    pub low_first: bool,
-    pub threshold: i64,
+/// The order in which waiting requests are offered for admission.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum QueueOrder {
+    /// First come, first served.
+    Fcfs,
+    /// Longest prefix match first.
+    Lpm,
+    /// Depth first through the radix cache, the branch with most requests first.
+    DfsWeight,
+    /// Longest declared output first.
+    Lof,
+    /// Shuffled before each prefill batch.
+    Random,
 }
 
-impl Priorities {
+impl QueueOrder {
+    pub(super) fn reads_cache(self) -> bool {
+        matches!(self, Self::Lpm | Self::DfsWeight)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct PriorityRules {
+    pub low_values_first: bool,
+    /// A request preempts only those whose `sort_key` is higher than its own by more than this.
+    pub preemption_threshold: i64,
+}
+
+impl PriorityRules {
     /// Lower is more urgent.
-    pub fn rank(self, sequence: &Sequence) -> i64 {
-        if self.low_first {
+    pub fn sort_key(self, sequence: &Sequence) -> i64 {
+        if self.low_values_first {
             sequence.priority.into()
         } else {
             -i64::from(sequence.priority)
@@ -22,31 +44,33 @@ impl Priorities {
     }
 }
 
+/// The limits here are those of one rank.
 #[derive(Debug, Clone, Copy)]
-pub struct Rules {
-    pub version: Version,
-    pub order: Order,
-    pub priorities: Option<Priorities>,
+pub(super) struct SglangRules {
+    pub features: SglangFeatures,
+    pub order: QueueOrder,
+    /// `None` if priority scheduling is off.
+    pub priorities: Option<PriorityRules>,
     pub page_size: u32,
+    /// `None` if chunked prefill is off.
     pub chunk_size: Option<u32>,
     pub max_prefill_tokens: u32,
     pub max_model_len: u32,
     pub max_running: u32,
     pub max_queued: Option<u32>,
-    pub initial_ratio: f64,
+    /// The share of their declared output that running requests reserve at first, from 0 to 1.
+    pub initial_new_token_ratio: f64,
     pub mixed_chunk: bool,
     pub ignore_eos: bool,
     pub overlap: bool,
+    /// Whether to go on where the real engine would hang.
     pub breaks_deadlocks: bool,
 }
 
-impl Rules {
-    /// Most differences between releases came with 1.0.
-    pub fn is_1_0(&self) -> bool {
-        self.version >= Version(1, 0, 0)
-    }
-
+impl SglangRules {
+    /// `tokens`, rounded up to whole pages.
     pub fn round_up(&self, tokens: u32) -> u32 {
+        // Pages of one token are the default, and this saves them a division in the hot loop.
         if self.page_size == 1 {
             tokens
         } else {
@@ -54,31 +78,34 @@ impl Rules {
         }
     }
 
-    /// The extra page that admission asks for each request.
+    /// What admission asks for each request beyond its own tokens.
     pub fn spare_tokens(&self) -> u32 {
-        if self.is_1_0() { self.page_size } else { 0 }
-    }
-
-    pub fn refreshes(&self, cache: &RadixCache) -> bool {
-        self.is_1_0() && cache.config().enabled && cache.config().eviction == Eviction::Lru
-    }
-
-    /// Earlier releases evict all of `tokens`, not just the shortfall.
-    pub fn make_room(&self, step: &mut Step<'_, RadixCache>, tokens: u32) {
-        let free_tokens = step.cache().free_tokens();
-        if free_tokens < tokens {
-            step.make_room(if self.is_1_0() {
-                tokens
-            } else {
-                tokens.saturating_add(free_tokens)
-            });
+        if self.features.reserves_spare_page {
+            self.page_size
+        } else {
+            0
         }
     }
 
-    /// Caches a request's tokens, splitting at the prompt's end so that the output can go first.
-    pub fn insert(&self, sequence: &Sequence, tokens: u32, cache: &mut RadixCache) {
+    /// Evicts cached prefixes unless `tokens` are free already.
+    pub fn evict_for(&self, step: &mut Step<'_, RadixCache>, tokens: u32) {
+        let free_tokens = step.cache().free_tokens();
+        if free_tokens >= tokens {
+            return;
+        }
+        if self.features.evicts_only_shortfall {
+            step.make_room(tokens);
+        } else {
+            step.make_room(tokens.saturating_add(free_tokens));
+        }
+    }
+
+    /// Puts a request's first `tokens` in the radix cache.
+    pub fn cache_tokens(&self, sequence: &Sequence, tokens: u32, cache: &mut RadixCache) {
         cache.insert(sequence, tokens);
-        if self.is_1_0() && tokens / self.page_size > sequence.prompt_len / self.page_size {
+        if self.features.splits_cache_at_prompt_end
+            && tokens / self.page_size > sequence.prompt_len / self.page_size
+        {
             cache.insert(sequence, sequence.prompt_len);
         }
     }

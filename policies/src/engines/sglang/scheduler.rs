@@ -1,127 +1,121 @@
 //! One pass of SGLang's event loop: a prefill batch if there is one, and otherwise a decode batch.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
 
 use dryserve_sim::fast_forward::{FastForwardStep, OptIn};
 use dryserve_sim::kv::{KvCache, RadixCache};
-use dryserve_sim::{
-    Outcome, Policy, Rejection, Sequence, Slot, Status, Step, Version, remove_slot,
-};
+use dryserve_sim::{Outcome, Policy, Rejection, Sequence, Slot, Status, Step, remove_slot};
 
-use super::adder::{Adder, Verdict};
-use super::order::Sorter;
-use super::rules::Rules;
-
-/// The decode steps over which the ratio decays, and the share of its first value that it ends at.
-const DECAY_STEPS: f64 = 600.0;
-const FLOOR_SHARE: f64 = 0.14;
-/// The decode steps that a retraction makes room for.
-const RETRACT_STEPS: u32 = 20;
+use super::adder::{AddResult, AddedPrefill, PrefillAdder};
+use super::new_token_ratio::{NewTokenRatio, RETRACT_DECODE_STEPS};
+use super::queue::WaitingQueue;
+use super::rules::SglangRules;
 
 #[derive(Debug)]
-pub struct Scheduler {
-    rules: Rules,
-    sorter: Sorter,
-    waiting: VecDeque<Slot>,
-    /// How many requests at the back of `waiting` have come since the last pass.
-    arrivals: usize,
-    /// By slot: when a request last joined the queue, and its tokens at its last admission attempt.
-    queued_at: Vec<u64>,
-    attempted: Vec<u32>,
-    queuings: u64,
+pub(super) struct SglangScheduler {
+    rules: SglangRules,
+    waiting: WaitingQueue,
+    /// By slot: the tokens that a request had to prefill when it was last offered for admission.
+    offered_tokens: Vec<u32>,
+    /// The requests that decode.
     running: Vec<Slot>,
-    /// The previous pass's extend batch, which joins `running` in this one.
-    extended: Vec<Slot>,
-    batch: Vec<(Slot, u32)>,
+    /// The last step's prefill batch, which joins `running` in this one.
+    last_prefills: Vec<Slot>,
+    /// The adder's batch, kept between steps only to save an allocation.
+    spare_batch: Vec<AddedPrefill>,
+    /// The one request whose prompt is part done.
     chunked: Option<Slot>,
-    /// Before 1.0, finished requests that keep their places until the next decode.
+    /// Finished requests that keep their places until the next decode, in releases where they do.
     lingering: u32,
     /// Once set, no prefill is tried until a request leaves.
-    full: bool,
-    /// The share of their declared output that running requests are expected to produce.
-    ratio: f64,
-    had_batch: bool,
-    /// The requests of the last batch, if the next pass will repeat it.
-    settled: Option<u32>,
+    batch_is_full: bool,
+    new_token_ratio: NewTokenRatio,
+    last_step_had_batch: bool,
+    /// The requests of the last batch, if the next step will repeat it and can be fast-forwarded.
+    repeating_requests: Option<u32>,
 }
 
-impl Policy<RadixCache> for Scheduler {
+impl Policy<RadixCache> for SglangScheduler {
     fn add(&mut self, sequence: &Sequence) {
-        let slots = self.queued_at.len().max(sequence.slot.index() + 1);
-        self.queued_at.resize(slots, 0);
-        self.attempted.resize(slots, 0);
-        self.attempted[sequence.slot.index()] = 0;
-        self.enqueue(sequence.slot);
-        self.arrivals += 1;
+        let index = sequence.slot.index();
+        if self.offered_tokens.len() <= index {
+            self.offered_tokens.resize(index + 1, 0);
+        }
+        self.offered_tokens[index] = 0;
+        self.waiting.push_arrival(sequence.slot);
     }
 
     fn remove(&mut self, sequence: &Sequence, cache: &mut RadixCache) {
         let slot = sequence.slot;
         if !sequence.status.is_running() {
-            self.waiting
-                .iter()
-                .position(|&other| other == slot)
-                .and_then(|index| self.waiting.remove(index));
+            self.waiting.remove(slot);
             return;
         }
-        if remove_slot(&mut self.running, slot) && !self.rules.is_1_0() {
+        let was_decoding = remove_slot(&mut self.running, slot);
+        if was_decoding && self.rules.features.finished_requests_linger {
             self.lingering += 1;
         } else {
-            self.full = false;
+            self.batch_is_full = false;
         }
-        remove_slot(&mut self.extended, slot);
-        self.chunked.take_if(|chunked| *chunked == slot);
-        let caches_output = !(Version(0, 5, 6)..Version(0, 5, 9)).contains(&self.rules.version);
-        let known = if caches_output {
+        remove_slot(&mut self.last_prefills, slot);
+        self.forget_if_chunked(slot);
+        let cacheable_tokens = if self.rules.features.caches_output {
             sequence.tokens()
         } else {
             sequence.prompt_len
         };
-        self.rules
-            .insert(sequence, sequence.computed.min(known), cache);
+        let tokens = sequence.computed.min(cacheable_tokens);
+        self.rules.cache_tokens(sequence, tokens, cache);
     }
 
     fn schedule(&mut self, step: &mut Step<'_, RadixCache>) {
-        self.refuse_overflow(step);
-        self.merge_extended(step);
-        self.settled = None;
-        if !self.prefill(step) {
-            self.decode(step);
+        self.waiting.reject_overflow(self.rules.max_queued, step);
+        self.merge_last_prefills(step);
+        self.repeating_requests = None;
+        if !self.schedule_prefill(step) {
+            self.schedule_decode(step);
         }
         let has_batch = step.batch().requests() > 0;
-        if !(has_batch || (self.rules.overlap && self.had_batch)) && step.load().requests == 0 {
-            self.ratio = self.rules.initial_ratio;
+        let awaits_result = self.rules.overlap && self.last_step_had_batch;
+        if !has_batch && !awaits_result && step.load().requests == 0 {
+            self.new_token_ratio.reset();
         }
-        self.had_batch = has_batch;
+        self.last_step_had_batch = has_batch;
     }
 
     fn prefilled(&mut self, sequence: &Sequence, cache: &mut RadixCache) {
-        self.rules.insert(sequence, sequence.tokens() - 1, cache);
+        self.rules
+            .cache_tokens(sequence, sequence.tokens() - 1, cache);
     }
 
     fn idle(&mut self) {
-        (self.ratio, self.had_batch) = (self.rules.initial_ratio, false);
+        self.new_token_ratio.reset();
+        self.last_step_had_batch = false;
     }
 
     fn output_room(&self, prompt_len: u32, cache: &RadixCache) -> Result<u32, Rejection> {
-        let (rules, pool) = (&self.rules, cache.total_pages() * self.rules.page_size);
-        let room = pool
-            .checked_sub(rules.round_up(prompt_len) + rules.page_size + 1)
+        let rules = &self.rules;
+        let kv_tokens = cache.total_pages() * rules.page_size;
+        let taken_tokens = rules.round_up(prompt_len) + rules.page_size + 1;
+        let room = kv_tokens
+            .checked_sub(taken_tokens)
             .ok_or(Rejection::KvPool)?;
         Ok(room.min(rules.max_model_len - prompt_len))
     }
 
+    fn discards_preempted_output(&self) -> bool {
+        true
+    }
+
     fn repeats(&self, cache: &RadixCache) -> u32 {
-        match self.settled {
-            None => 0,
-            Some(_) if self.rules.is_1_0() => u32::MAX,
-            // How much an earlier release evicts depends on the very step that runs short.
-            Some(requests) => cache
-                .free_tokens()
-                .checked_div(requests * self.rules.page_size)
-                .unwrap_or(u32::MAX),
+        let Some(requests) = self.repeating_requests else {
+            return 0;
+        };
+        if requests == 0 || self.rules.features.evicts_only_shortfall {
+            return u32::MAX;
         }
+        // Otherwise how much is evicted depends on the very step that runs short.
+        cache.free_tokens() / (requests * self.rules.page_size)
     }
 
     fn skip(
@@ -131,235 +125,228 @@ impl Policy<RadixCache> for Scheduler {
         cache: &mut RadixCache,
     ) {
         if !self.running.is_empty() {
-            (0..passes).for_each(|_| self.decay_ratio());
+            for _ in 0..passes {
+                self.new_token_ratio.decay();
+            }
         }
         if self.rules.page_size > 1 {
             // The last repeat makes room for a page each, after the others have taken theirs.
-            let earlier = batch.map(|sequence| {
-                self.rules.round_up(sequence.computed + passes - 1) - cache.slots(sequence.slot)
-            });
-            cache
-                .make_room(earlier.sum::<u32>() + self.running.len() as u32 * self.rules.page_size);
+            let mut tokens = self.page_each_tokens();
+            for sequence in batch {
+                let held_before_last = self.rules.round_up(sequence.computed + passes - 1);
+                tokens += held_before_last - cache.slots(sequence.slot);
+            }
+            cache.make_room(tokens);
         }
     }
 
     fn fast_forward(&self) -> Option<OptIn> {
+        let features = self.rules.features;
         Some(OptIn {
-            repeats_past_ends: self.rules.is_1_0(),
+            repeats_past_ends: features.skips_step_past_max_tokens
+                && !features.finished_requests_linger,
             groups_decodes: true,
         })
     }
-
-    fn discards_preempted_output(&self) -> bool {
-        true
-    }
 }
 
-impl Scheduler {
-    pub fn new(rules: Rules) -> Self {
+impl SglangScheduler {
+    pub fn new(rules: SglangRules) -> Self {
         Self {
             rules,
-            sorter: Sorter::default(),
-            waiting: VecDeque::new(),
-            arrivals: 0,
-            queued_at: Vec::new(),
-            attempted: Vec::new(),
-            queuings: 0,
+            waiting: WaitingQueue::default(),
+            offered_tokens: Vec::new(),
             running: Vec::new(),
-            extended: Vec::new(),
-            batch: Vec::new(),
+            last_prefills: Vec::new(),
+            spare_batch: Vec::new(),
             chunked: None,
             lingering: 0,
-            full: false,
-            ratio: rules.initial_ratio,
-            had_batch: false,
-            settled: None,
+            batch_is_full: false,
+            new_token_ratio: NewTokenRatio::new(rules.initial_new_token_ratio),
+            last_step_had_batch: false,
+            repeating_requests: None,
         }
     }
 
-    fn enqueue(&mut self, slot: Slot) {
-        self.queuings += 1;
-        self.queued_at[slot.index()] = self.queuings;
-        self.waiting.push_back(slot);
-    }
-
-    /// Rejects the arrivals that found the queue full.
-    fn refuse_overflow(&mut self, step: &mut Step<'_, RadixCache>) {
-        let excess = self
-            .rules
-            .max_queued
-            .map_or(0, |most| self.waiting.len().saturating_sub(most as usize));
-        let kept = self.waiting.len() - excess.min(std::mem::take(&mut self.arrivals));
-        self.waiting
-            .drain(kept..)
-            .for_each(|slot| step.drop_request(slot, Outcome::Rejected(Rejection::QueueFull)));
-    }
-
-    fn merge_extended(&mut self, step: &mut Step<'_, RadixCache>) {
+    /// Moves the last prefill batch to `running`. A part-done prompt is cached instead.
+    fn merge_last_prefills(&mut self, step: &mut Step<'_, RadixCache>) {
         if self.running.is_empty() {
-            (self.full, self.lingering) = (false, 0);
+            self.batch_is_full = false;
+            self.lingering = 0;
         }
-        if let Some(slot) = self
-            .chunked
-            .filter(|&slot| remove_slot(&mut self.extended, slot))
+        if let Some(slot) = self.chunked
+            && remove_slot(&mut self.last_prefills, slot)
         {
             let (sequence, cache) = step.with_cache(slot);
-            self.rules.insert(sequence, sequence.computed, cache);
-            self.full = false;
+            self.rules.cache_tokens(sequence, sequence.computed, cache);
+            self.batch_is_full = false;
         }
-        self.running.append(&mut self.extended);
+        self.running.append(&mut self.last_prefills);
     }
 
-    /// Builds and allocates an extend batch. Returns whether there is one.
-    fn prefill(&mut self, step: &mut Step<'_, RadixCache>) -> bool {
+    /// SGLang's `get_new_batch_prefill`. Returns whether there is such a batch.
+    fn schedule_prefill(&mut self, step: &mut Step<'_, RadixCache>) -> bool {
+        if !self.may_prefill(step) {
+            return false;
+        }
         let rules = self.rules;
-        self.full &= rules.priorities.is_none();
-        if self.chunked.is_none() {
-            let no_place = step.load().running + self.lingering >= rules.max_running
-                && rules.priorities.is_none();
-            self.full |= no_place && !self.waiting.is_empty();
-            if self.full || self.waiting.is_empty() {
-                return false;
-            }
+        self.waiting.sort(&rules, step);
+        let mut batch = std::mem::take(&mut self.spare_batch);
+        let ratio = self.new_token_ratio.value;
+        let mut adder = PrefillAdder::new(&rules, ratio, &self.running, &mut batch, step);
+        self.admit(&mut adder, step);
+
+        let mut kv_tokens: u32 = batch.iter().map(|prefill| prefill.tokens).sum();
+        if rules.page_size > 1 {
+            kv_tokens += batch.len() as u32 * rules.page_size;
         }
-        if !self.waiting.is_empty() {
-            self.sorter
-                .sort(&rules, &mut self.waiting, &self.queued_at, step);
-        }
-        let mut batch = std::mem::take(&mut self.batch);
-        batch.clear();
-        self.admit(
-            &mut Adder::new(&rules, self.ratio, &self.running, &mut batch, step),
-            step,
-        );
-        let spare_pages = if rules.page_size > 1 {
-            batch.len() as u32 * rules.page_size
-        } else {
-            0
-        };
-        rules.make_room(
-            step,
-            batch.iter().map(|(_, tokens)| tokens).sum::<u32>() + spare_pages,
-        );
-        for &(slot, tokens) in &batch {
-            if step.schedule(slot, tokens).is_ok() {
-                self.extended.push(slot);
+        rules.evict_for(step, kv_tokens);
+        for prefill in batch.drain(..) {
+            if step.schedule(prefill.slot, prefill.tokens).is_ok() {
+                self.last_prefills.push(prefill.slot);
             } else {
-                self.abort(slot, step);
+                self.abort(prefill.slot, step);
             }
         }
-        self.batch = batch;
-        let any = !self.extended.is_empty();
-        if any && rules.mixed_chunk {
-            self.drop_ending(step);
-            if self.decode_fits(step) {
+        self.spare_batch = batch;
+        if self.last_prefills.is_empty() {
+            return false;
+        }
+        if rules.mixed_chunk {
+            self.filter_running(step);
+            if self.make_room_for_decode(step) {
                 self.allocate_decodes(step);
-                self.extended.append(&mut self.running);
+                self.last_prefills.append(&mut self.running);
             }
         }
-        any
+        true
     }
 
-    /// Walks the part-done request, and then the queue up to the first refusal.
-    fn admit(&mut self, adder: &mut Adder<'_>, step: &mut Step<'_, RadixCache>) {
-        match self
-            .chunked
-            .map(|slot| adder.add_chunked(&step[slot], step.cache()))
-        {
-            Some(Verdict::NoRoom) => return,
-            Some(Verdict::Whole) => self.chunked = None,
-            _ => {}
+    /// Updates `batch_is_full`, and returns whether admission is worth trying.
+    fn may_prefill(&mut self, step: &Step<'_, RadixCache>) -> bool {
+        let can_preempt = self.rules.priorities.is_some();
+        if can_preempt {
+            self.batch_is_full = false;
         }
-        let (mut admitted, mut victims) = (0, Vec::new());
-        while let Some(&slot) = self.waiting.front() {
+        if self.chunked.is_some() {
+            return true;
+        }
+        if self.waiting.is_empty() {
+            return false;
+        }
+        if !can_preempt && self.free_places(step) == 0 {
+            self.batch_is_full = true;
+        }
+        !self.batch_is_full
+    }
+
+    /// How many more requests `max_running_requests` allows.
+    fn free_places(&self, step: &Step<'_, RadixCache>) -> u32 {
+        let taken = step.load().running + self.lingering;
+        self.rules.max_running.saturating_sub(taken)
+    }
+
+    /// Offers the part-done prompt to the adder, and then the queue up to the first refusal.
+    fn admit(&mut self, adder: &mut PrefillAdder<'_>, step: &mut Step<'_, RadixCache>) {
+        if let Some(slot) = self.chunked {
+            match adder.add_chunked(&step[slot], step.cache()) {
+                AddResult::NoRoom => return,
+                AddResult::Whole => self.chunked = None,
+                AddResult::Chunked | AddResult::NoBudget => {}
+            }
+        }
+        let mut admitted = 0;
+        let mut preempted = Vec::new();
+        while let Some(slot) = self.waiting.front() {
             if adder.is_out_of_budget() && !adder.is_out_of_room(step.cache()) {
                 break;
             }
-            self.full |= step.load().running + self.lingering + admitted >= self.rules.max_running;
-            if self.full && !self.preempt_for(slot, adder, &mut victims, step) {
+            self.batch_is_full |= admitted >= self.free_places(step);
+            if self.batch_is_full && !self.preempt_for(slot, adder, &mut preempted, step) {
                 break;
             }
             let hit = step.lookup(slot);
             let tokens = step[slot].tokens() - hit.cached - hit.copied;
-            self.attempted[slot.index()] = tokens;
+            self.offered_tokens[slot.index()] = tokens;
             step.set_lock(slot, true);
-            let verdict = adder.add(slot, tokens, hit.copied, &self.running, step);
-            if matches!(verdict, Verdict::NoRoom | Verdict::NoBudget) {
+            let result = adder.add(slot, tokens, hit.copied, &self.running, step);
+            if matches!(result, AddResult::NoRoom | AddResult::NoBudget) {
                 step.set_lock(slot, false);
-                self.full |= verdict == Verdict::NoRoom;
+                self.batch_is_full |= result == AddResult::NoRoom;
                 break;
             }
             self.waiting.pop_front();
             admitted += 1;
-            self.chunked = self
-                .chunked
-                .or((verdict == Verdict::Chunked).then_some(slot));
+            if result == AddResult::Chunked && self.chunked.is_none() {
+                self.chunked = Some(slot);
+            }
             if adder.is_out_of_room(step.cache()) {
-                self.full = true;
+                self.batch_is_full = true;
                 break;
             }
         }
-        victims.into_iter().for_each(|slot| self.enqueue(slot));
+        for slot in preempted {
+            self.waiting.push_back(slot);
+        }
     }
 
-    /// Preempts enough less urgent requests to promise a candidate its room, or none at all.
+    /// Preempts enough less urgent requests to promise a waiting one its room, and adds them to
+    /// `preempted`. If there are not enough, it preempts none and returns `false`.
     fn preempt_for(
         &mut self,
         slot: Slot,
-        adder: &mut Adder<'_>,
-        victims: &mut Vec<Slot>,
+        adder: &mut PrefillAdder<'_>,
+        preempted: &mut Vec<Slot>,
         step: &mut Step<'_, RadixCache>,
     ) -> bool {
         let Some(priorities) = self.rules.priorities else {
             return false;
         };
-        let bar = priorities.rank(&step[slot]) + priorities.threshold;
-        let mut candidates: Vec<_> = self
-            .running
-            .iter()
-            .copied()
-            .filter(|&other| priorities.rank(&step[other]) > bar)
-            .collect();
-        candidates.sort_by_key(|&other| {
-            Reverse((priorities.rank(&step[other]), self.queued_at[other.index()]))
-        });
-        let mut shortfall =
-            adder.shortfall(&step[slot], self.attempted[slot.index()], step.cache());
-        let enough = candidates.iter().position(|&other| {
-            shortfall -= adder.reserve(&step.progress(other));
-            shortfall <= 0.0
-        });
-        let Some(last) = enough else { return false };
-        for victim in self
-            .running
-            .extract_if(.., |other| candidates[..=last].contains(other))
-        {
+        let sort_key = |slot: Slot| priorities.sort_key(&step[slot]);
+        let highest_safe_key = sort_key(slot) + priorities.preemption_threshold;
+        let mut candidates = self.running.clone();
+        candidates.retain(|&other| sort_key(other) > highest_safe_key);
+        candidates.sort_by_key(|&other| Reverse((sort_key(other), self.waiting.joined_at(other))));
+
+        let tokens = self.offered_tokens[slot.index()];
+        let mut shortfall = adder.shortfall(&step[slot], tokens, step.cache());
+        let mut victims = Vec::new();
+        for candidate in candidates {
+            victims.push(candidate);
+            shortfall -= adder.reserved_output(&step.progress(candidate));
+            if shortfall <= 0.0 {
+                break;
+            }
+        }
+        if victims.is_empty() || shortfall > 0.0 {
+            return false;
+        }
+        for victim in self.running.extract_if(.., |other| victims.contains(other)) {
             adder.refund(&step.progress(victim));
             step.preempt(victim);
-            victims.push(victim);
+            preempted.push(victim);
         }
         true
     }
 
-    fn decode(&mut self, step: &mut Step<'_, RadixCache>) {
-        let quiet = self.chunked.is_none()
-            && self
-                .rules
-                .priorities
-                .is_none_or(|_| self.waiting.is_empty());
-        let any_left = self.drop_ending(step);
+    /// SGLang's `update_running_batch`.
+    fn schedule_decode(&mut self, step: &mut Step<'_, RadixCache>) {
+        let any_left = self.filter_running(step);
         if self.running.is_empty() {
-            self.settled = (step.load().requests == 0 && !self.had_batch).then_some(0);
+            let is_idle = step.load().requests == 0 && !self.last_step_had_batch;
+            self.repeating_requests = is_idle.then_some(0);
             return;
         }
-        if self.decode_fits(step) {
-            self.decay_ratio();
-            self.settled = (quiet && (self.full || self.waiting.is_empty()))
-                .then_some(self.running.len() as u32);
-        } else if (any_left && self.rules.is_1_0())
+        if self.make_room_for_decode(step) {
+            self.new_token_ratio.decay();
+            let queue_is_blocked = self.batch_is_full && self.rules.priorities.is_none();
+            if self.chunked.is_none() && (self.waiting.is_empty() || queue_is_blocked) {
+                self.repeating_requests = Some(self.running.len() as u32);
+            }
+        } else if (any_left && self.rules.features.skips_step_past_max_tokens)
             || step.cache().pages_aside() > step.grouped_pages()
         {
-            // Pages are about to come back.
+            // Pages are about to come back, so the step waits for them.
             return;
         } else {
             self.retract(step);
@@ -367,44 +354,53 @@ impl Scheduler {
         self.allocate_decodes(step);
     }
 
-    /// Takes out of `running` those that are finished or sure to be. Returns whether there were any.
-    fn drop_ending(&mut self, step: &Step<'_, RadixCache>) -> bool {
-        let before = self.running.len() + std::mem::take(&mut self.lingering) as usize;
-        if self.rules.is_1_0() && self.running.iter().any(|&slot| step[slot].is_ending()) {
+    /// Lets go of the requests that are finished or sure to be. Returns whether there were any.
+    fn filter_running(&mut self, step: &Step<'_, RadixCache>) -> bool {
+        let before = self.running.len() + self.lingering as usize;
+        self.lingering = 0;
+        // Mostly none is ending, and looking is cheaper than `retain`.
+        if self.rules.features.skips_step_past_max_tokens
+            && self.running.iter().any(|&slot| step[slot].is_ending())
+        {
             self.running.retain(|&slot| !step[slot].is_ending());
         }
-        self.full &= self.running.len() == before;
-        self.running.len() < before
+        let any_left = self.running.len() < before;
+        if any_left {
+            self.batch_is_full = false;
+        }
+        any_left
     }
 
-    fn decode_fits(&self, step: &mut Step<'_, RadixCache>) -> bool {
-        if step.cache().free_tokens() >= self.running.len() as u32 * self.rules.page_size {
+    /// The KV tokens of one new page for each running request.
+    fn page_each_tokens(&self) -> u32 {
+        self.running.len() as u32 * self.rules.page_size
+    }
+
+    /// SGLang's `check_decode_mem`: evicts for the next decode step, and returns whether it fits.
+    fn make_room_for_decode(&self, step: &mut Step<'_, RadixCache>) -> bool {
+        if step.cache().free_tokens() >= self.page_each_tokens() {
             return true;
         }
-        let at_boundary = |slot: &&Slot| {
-            let sequence = step.progress(**slot);
-            sequence.computed + sequence.pending() > self.rules.round_up(sequence.computed)
-        };
-        let tokens = self.running.iter().filter(at_boundary).count() as u32 * self.rules.page_size;
-        self.rules.make_room(step, tokens);
+        let mut tokens = 0;
+        for &slot in &self.running {
+            let sequence = step.progress(slot);
+            if sequence.computed + sequence.pending() > self.rules.round_up(sequence.computed) {
+                tokens += self.rules.page_size;
+            }
+        }
+        self.rules.evict_for(step, tokens);
         step.cache().free_tokens() >= tokens
     }
 
     fn allocate_decodes(&self, step: &mut Step<'_, RadixCache>) {
-        self.rules
-            .make_room(step, self.running.len() as u32 * self.rules.page_size);
-        let plain = step.schedule_decodes(&self.running);
-        for &slot in &self.running[plain..] {
+        self.rules.evict_for(step, self.page_each_tokens());
+        let scheduled = step.schedule_decodes(&self.running);
+        for &slot in &self.running[scheduled..] {
             if step[slot].pending() > 0 {
                 step.schedule(slot, 1)
-                    .expect("`decode_fits` has counted the pages");
+                    .expect("`make_room_for_decode` has counted the pages");
             }
         }
-    }
-
-    fn decay_ratio(&mut self) {
-        let floor = self.rules.initial_ratio * FLOOR_SHARE;
-        self.ratio = (self.ratio - (self.rules.initial_ratio - floor) / DECAY_STEPS).max(floor);
     }
 
     /// Sends the requests with least output back to the queue until the decode step fits.
@@ -418,31 +414,29 @@ impl Scheduler {
                 break;
             }
             step.preempt(victim);
-            self.enqueue(victim);
-            self.rules
-                .make_room(step, self.running.len() as u32 * RETRACT_STEPS);
-            if self.decode_fits(step) {
+            self.waiting.push_back(victim);
+            let wanted_tokens = self.running.len() as u32 * RETRACT_DECODE_STEPS;
+            self.rules.evict_for(step, wanted_tokens);
+            if self.make_room_for_decode(step) {
                 break;
             }
         }
-        let sum = |field: fn(&Sequence) -> u32| {
-            self.running
-                .iter()
-                .map(|&slot| f64::from(field(&step[slot])))
-                .sum::<f64>()
-        };
-        self.ratio = (sum(|sequence| sequence.generated + RETRACT_STEPS)
-            / (sum(|sequence| sequence.max_tokens) + 1.0))
-            .min(1.0);
-        self.full = false;
+        self.new_token_ratio.estimate(&self.running, step);
+        self.batch_is_full = false;
     }
 
-    /// Gives up on a request that the pool cannot hold after all.
+    /// Gives up on a request that the KV cache cannot hold after all.
     fn abort(&mut self, slot: Slot, step: &mut Step<'_, RadixCache>) {
-        if step[slot].status == Status::New || step[slot].status == Status::Preempted {
+        if matches!(step[slot].status, Status::New | Status::Preempted) {
             step.set_lock(slot, false);
         }
-        self.chunked.take_if(|chunked| *chunked == slot);
+        self.forget_if_chunked(slot);
         step.drop_request(slot, Outcome::Dropped);
+    }
+
+    fn forget_if_chunked(&mut self, slot: Slot) {
+        if self.chunked == Some(slot) {
+            self.chunked = None;
+        }
     }
 }

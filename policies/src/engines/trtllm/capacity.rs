@@ -1,165 +1,184 @@
-//! The capacity scheduler: which active requests fit in the KV pool.
+//! The capacity scheduler: which active requests fit in the KV cache.
 
 use dryserve_sim::fast_forward::FastForwardStep;
 use dryserve_sim::kv::{BlockCache, KvCache};
 use dryserve_sim::{SegmentId, Sequence, Slot, Status, Step};
 use rustc_hash::FxHashSet;
 
-use super::rank::Rules;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum CapacityPolicy {
-    /// Reserve every request's blocks up to its declared limit.
-    NoEvict,
-    /// Reserve one step's blocks, and pause requests when they run out.
-    MaxUtilization,
-    /// Like `NoEvict`, but start no context while anything is generating.
-    StaticBatch,
-}
+use super::rules::{CapacityPolicy, RankRules};
 
 #[derive(Debug, Default)]
-pub struct Capacity {
+pub(super) struct CapacityScheduler {
     /// The requests that fit, in the order that the micro-batch scheduler takes them.
     pub accepted: Vec<Slot>,
     /// Whether a waiting request hits blocks that decoding may evict. It may then hit a running
     /// request's equal blocks instead, and so need fewer of its own.
     pub has_evictable_hit: bool,
-    /// The context requests up to the last running request.
-    contexts: Vec<Slot>,
-    /// The first new block of each context request that is ahead in this pass.
+    /// The requests that are not decoding, up to the last running request.
+    prefills: Vec<Slot>,
+    /// The first new block of each prefill that is ahead in this pass.
     new_blocks: FxHashSet<(SegmentId, u32)>,
 }
 
-impl Capacity {
-    pub fn run(&mut self, rules: &Rules, active: &[Slot], step: &mut Step<'_>) {
-        self.accepted.clear();
-        self.contexts.clear();
+impl CapacityScheduler {
+    /// Fills `accepted` from the `active` requests, which are in order of activation.
+    pub fn run(&mut self, rules: &RankRules, active: &[Slot], step: &mut Step<'_>) {
         self.has_evictable_hit = false;
-        // A backlog waits behind the last running request, and is looked at only as far as it fits.
-        let (mut running, mut backlog) = (step.load().running, active);
-        while running > 0 {
-            let is_generating = |slot: &&Slot| step[**slot].status == Status::Decoding;
-            let (generating, rest) =
-                backlog.split_at(backlog.iter().take_while(is_generating).count());
-            self.accepted.extend_from_slice(generating);
-            (running, backlog) = (running - generating.len() as u32, rest);
-            if let Some((&slot, rest)) = rest.split_first().filter(|_| running > 0) {
-                self.contexts.push(slot);
-                (running, backlog) = (running - u32::from(step[slot].status.is_running()), rest);
+        let backlog = self.accept_decodes(active, step);
+        self.new_blocks.clear();
+        for &slot in &self.prefills {
+            if step[slot].status == Status::Prefilling {
+                self.new_blocks
+                    .extend(step.cache().first_new_block(&step[slot]));
             }
         }
-        self.new_blocks.clear();
-        let part_done = self
-            .contexts
-            .iter()
-            .filter(|&&slot| step[slot].status == Status::Prefilling);
-        self.new_blocks
-            .extend(part_done.filter_map(|&slot| step.cache().first_new_block(&step[slot])));
-        match rules.capacity {
-            CapacityPolicy::MaxUtilization => self.max_utilization(rules, active, step),
-            CapacityPolicy::StaticBatch if !self.accepted.is_empty() => {}
-            _ if self.contexts.is_empty() && backlog.is_empty() => {}
-            _ => self.no_evict(rules, backlog, step),
+        if rules.capacity == CapacityPolicy::MaxUtilization {
+            self.max_utilization(rules, active, step);
+            return;
+        }
+        let awaits_batch =
+            rules.capacity == CapacityPolicy::StaticBatch && !self.accepted.is_empty();
+        let any_prefill = !self.prefills.is_empty() || !backlog.is_empty();
+        if any_prefill && !awaits_batch {
+            self.guaranteed_no_evict(rules, backlog, step);
         }
     }
 
-    fn no_evict(&mut self, rules: &Rules, backlog: &[Slot], step: &mut Step<'_>) {
-        let to_completion = |step: &Step<'_>, slot: Slot| {
+    /// Sorts the requests up to the last running one into `accepted` decodes and `prefills`.
+    /// Returns the backlog behind them, which may be long and is looked at only as far as it fits.
+    fn accept_decodes<'a>(&mut self, active: &'a [Slot], step: &Step<'_>) -> &'a [Slot] {
+        self.accepted.clear();
+        self.prefills.clear();
+        let mut running_left = step.load().running as usize;
+        let mut rest = active;
+        while running_left > 0 {
+            let decodes = rest
+                .iter()
+                .take_while(|&&slot| step[slot].status == Status::Decoding)
+                .count();
+            self.accepted.extend_from_slice(&rest[..decodes]);
+            rest = &rest[decodes..];
+            running_left -= decodes;
+            if running_left > 0 {
+                let slot = rest[0];
+                rest = &rest[1..];
+                self.prefills.push(slot);
+                if step[slot].status.is_running() {
+                    running_left -= 1;
+                }
+            }
+        }
+        rest
+    }
+
+    /// Accepts prefills in order, while every accepted request can still reach its declared length.
+    fn guaranteed_no_evict(&mut self, rules: &RankRules, backlog: &[Slot], step: &mut Step<'_>) {
+        let lacking_blocks = |step: &Step<'_>, slot: Slot| {
             i64::from(blocks_to_completion(&step[slot], step.cache()))
         };
-        let reserved: i64 = self
-            .accepted
-            .iter()
-            .map(|&slot| to_completion(step, slot))
-            .sum();
-        let mut available = i64::from(step.cache().free_pages() + step.grouped_pages()) - reserved;
-        let contexts = std::mem::take(&mut self.contexts);
-        for &slot in contexts.iter().chain(backlog) {
-            let Some(shared) = self.shared_blocks(rules, slot, step) else {
+        let mut available = i64::from(step.cache().free_pages() + step.grouped_pages());
+        for &slot in &self.accepted {
+            available -= lacking_blocks(step, slot);
+        }
+        let prefills = std::mem::take(&mut self.prefills);
+        for &slot in prefills.iter().chain(backlog) {
+            let Some(shared_blocks) = self.shared_blocks(rules, slot, step) else {
                 continue;
             };
-            available -= to_completion(step, slot) - i64::from(shared);
+            available -= lacking_blocks(step, slot) - i64::from(shared_blocks);
             if available < 0 {
                 break;
             }
             self.accepted.push(slot);
         }
-        self.contexts = contexts;
-        // The engine hangs here if a part-done request behind the stop holds the blocks that it lacks.
+        self.prefills = prefills;
+
+        // The engine hangs here if a part-done request further back holds the blocks that it lacks.
         if self.accepted.is_empty() && rules.breaks_deadlocks {
-            let fits = |slot: &&Slot| {
-                step[**slot].status.is_running()
-                    && to_completion(step, **slot) <= step.cache().free_pages().into()
-            };
-            self.accepted.extend(self.contexts.iter().find(fits));
+            let free_blocks = i64::from(step.cache().free_pages());
+            let can_finish = self.prefills.iter().find(|&&slot| {
+                step[slot].status.is_running() && lacking_blocks(step, slot) <= free_blocks
+            });
+            self.accepted.extend(can_finish);
         }
     }
 
-    fn max_utilization(&mut self, rules: &Rules, mut active: &[Slot], step: &mut Step<'_>) {
+    /// Accepts requests in order while their next step fits, and pauses the newest to make it fit.
+    fn max_utilization(&mut self, rules: &RankRules, active: &[Slot], step: &mut Step<'_>) {
         self.accepted.clear();
-        let (page_size, mut needed) = (step.cache().config().page_size, 0);
-        while let Some((&slot, rest)) = active.split_first() {
-            let Some(shared) = self.shared_blocks(rules, slot, step) else {
-                active = rest;
+        let page_size = step.cache().config().page_size;
+        let mut reserved_blocks = 0;
+        let mut candidates = active;
+        while let Some(&slot) = candidates.first() {
+            let Some(shared_blocks) = self.shared_blocks(rules, slot, step) else {
+                candidates = &candidates[1..];
                 continue;
             };
             let sequence = &step[slot];
-            let end = if sequence.status == Status::Decoding {
+            let tokens_after_step = if sequence.status == Status::Decoding {
                 sequence.computed + rules.decode_tokens(sequence)
             } else {
                 sequence.tokens()
             };
-            let one_step = end
+            let held_blocks = step.cache().table_len(slot) + shared_blocks;
+            let new_blocks = tokens_after_step
                 .div_ceil(page_size)
-                .saturating_sub(step.cache().table_len(slot) + shared);
-            while needed + one_step > step.cache().free_pages() {
-                let Some(last) = active
+                .saturating_sub(held_blocks);
+            while reserved_blocks + new_blocks > step.cache().free_pages() {
+                let newest_running = candidates
                     .iter()
-                    .rposition(|&other| step[other].status.is_running())
-                else {
+                    .rposition(|&other| step[other].status.is_running());
+                let Some(index) = newest_running else {
                     return;
                 };
-                let (paused, cache) = step.with_cache(active[last]);
-                super::rank::store_for_reuse(paused, cache);
-                step.preempt(active[last]);
-                active = &active[..last];
-                if active.is_empty() {
+                let (sequence, cache) = step.with_cache(candidates[index]);
+                store_for_reuse(sequence, cache);
+                step.preempt(candidates[index]);
+                candidates = &candidates[..index];
+                if candidates.is_empty() {
                     return;
                 }
             }
-            needed += one_step;
+            reserved_blocks += new_blocks;
             self.accepted.push(slot);
-            active = &active[1..];
+            candidates = &candidates[1..];
         }
     }
 
     /// The blocks that an unstarted request would share with live ones, and so need not find room
     /// for. `None` passes it over, so that it can hit what a request ahead is about to compute.
-    fn shared_blocks(&mut self, rules: &Rules, slot: Slot, step: &mut Step<'_>) -> Option<u32> {
+    fn shared_blocks(&mut self, rules: &RankRules, slot: Slot, step: &mut Step<'_>) -> Option<u32> {
         if step[slot].status.is_running() {
             return Some(0);
         }
         let (sequence, cache) = step.with_cache(slot);
         let hit_blocks = cache.lookup(sequence) / cache.config().page_size;
         self.has_evictable_hit |= cache.free_pages_in_hit() > 0;
-        let skips_duplicates = rules.capacity != CapacityPolicy::StaticBatch;
-        if skips_duplicates
-            && cache
-                .first_new_block(sequence)
-                .is_some_and(|block| !self.new_blocks.insert(block))
+        if rules.capacity != CapacityPolicy::StaticBatch
+            && let Some(block) = cache.first_new_block(sequence)
         {
-            return None;
+            let is_first_to_compute_it = self.new_blocks.insert(block);
+            if !is_first_to_compute_it {
+                return None;
+            }
         }
-        Some(if rules.is_2026 {
-            hit_blocks - cache.free_pages_in_hit()
+        if rules.features.discounts_shared_blocks {
+            Some(hit_blocks - cache.free_pages_in_hit())
         } else {
-            0
-        })
+            Some(0)
+        }
     }
 }
 
 /// The blocks that a request lacks for its declared length.
-pub fn blocks_to_completion(sequence: &Sequence, cache: &BlockCache) -> u32 {
+pub(super) fn blocks_to_completion(sequence: &Sequence, cache: &BlockCache) -> u32 {
     let blocks = (sequence.prompt_len + sequence.max_tokens).div_ceil(cache.config().page_size);
     blocks.saturating_sub(cache.table_len(sequence.slot))
+}
+
+/// Puts what a request has computed in the prefix cache, just before it lets go of its blocks.
+pub(super) fn store_for_reuse(sequence: &Sequence, cache: &mut BlockCache) {
+    if sequence.status.is_running() {
+        cache.publish(sequence, sequence.computed - sequence.in_flight);
+    }
 }

@@ -1,44 +1,51 @@
-//! What the executor's loop decides for all ranks: activation, routing, and withholding context.
+//! What the executor's loop decides for all ranks: which requests become active, on which rank,
+//! and whether prefill is held back to fill a batch.
 
 use std::cmp::Reverse;
 
 use dryserve_sim::fast_forward::FastForwardCoordinator;
 use dryserve_sim::{Coordinator, Nanos, Proposal, RankLoad, Routing};
 
+/// ADP balance, which holds prefill back until every attention data-parallel rank has some.
 #[derive(Debug, Clone, Copy)]
-pub struct Balance {
+pub(super) struct AdpBalance {
+    /// The longest wait for that.
     pub timeout_iters: u32,
+    /// The further wait, once every rank has some, for more.
     pub batching_wait_iters: u32,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct ExecutorRules {
+pub(super) struct ExecutorRules {
+    /// The most active requests on a rank.
     pub max_batch_size: u32,
     /// Whether the most urgent request becomes active first. Active ones keep their order.
     pub by_priority: bool,
     /// How long each fetch waits for a full batch of arrivals.
     pub fetch_wait: Nanos,
-    /// Batch waiting withholds a batch of fewer than `wait_tokens` for up to `wait_iters`.
+    /// On a single rank, prefill is held back for up to this many iterations.
     pub wait_iters: u32,
+    /// A batch of this many tokens ends that wait.
     pub wait_tokens: f64,
-    pub balance: Option<Balance>,
-    /// Whether routing counts the prompts of active requests, or starts from nothing each time.
+    pub balance: Option<AdpBalance>,
+    /// Whether routing counts the prompts of active requests, or only of the new ones.
     pub routes_by_active_load: bool,
 }
 
 #[derive(Debug)]
-pub struct Executor {
+pub(super) struct TrtllmExecutor {
     rules: ExecutorRules,
+    /// When the fetch that is waiting for arrivals gives up.
     fetch_deadline: Option<Nanos>,
     /// Requests that earlier fetches left queued.
     left_queued: usize,
-    /// Iterations in which context has been withheld to fill a batch.
+    /// Iterations in which prefill has been held back to fill a batch.
     batching_waits: u32,
-    /// Iterations in which some rank has had no context. It runs on even when none has any.
+    /// Iterations in which some rank has had no prefill. It counts on even when none has any.
     balance_waits: u32,
 }
 
-impl Executor {
+impl TrtllmExecutor {
     pub fn new(rules: ExecutorRules) -> Self {
         Self {
             rules,
@@ -49,83 +56,78 @@ impl Executor {
         }
     }
 
+    /// Batch waiting on a single rank. Returns whether prefill runs.
     fn batch_waiting(&mut self, proposal: &Proposal) -> bool {
         if proposal.context_requests == 0 || proposal.generation_requests == 0 {
             return true;
         }
         let tokens = f64::from(proposal.context_tokens) + f64::from(proposal.generation_requests);
-        self.wait_if(self.batching_waits < self.rules.wait_iters && tokens < self.rules.wait_tokens)
+        let waits = self.batching_waits < self.rules.wait_iters && tokens < self.rules.wait_tokens;
+        self.count_batching_wait(waits);
+        !waits
     }
 
-    fn adp_balance(&mut self, balance: Balance, proposals: &[Proposal]) -> bool {
-        let ready = proposals.iter().all(|rank| {
+    /// ADP balance over all ranks. Returns whether prefill runs.
+    fn adp_balance(&mut self, balance: AdpBalance, proposals: &[Proposal]) -> bool {
+        let all_can_prefill = proposals.iter().all(|rank| {
             rank.context_requests > 0 && rank.generation_requests < self.rules.max_batch_size
         });
-        // A rank that proposes nothing runs a dummy, which counts as generation.
-        let busy = proposals
+        // A rank that proposes nothing runs a dummy request, which counts as a decode.
+        let all_decode = proposals
             .iter()
             .all(|rank| rank.generation_requests > 0 || rank.context_requests == 0);
-        if ready {
-            self.balance_waits = 0;
-            return !busy || self.wait_if(self.batching_waits < balance.batching_wait_iters);
+        if !all_can_prefill {
+            let waits = all_decode && self.balance_waits + 1 < balance.timeout_iters;
+            self.balance_waits = if waits { self.balance_waits + 1 } else { 0 };
+            return !waits;
         }
-        let runs = self.balance_waits + 1 >= balance.timeout_iters || !busy;
-        self.balance_waits = if runs { 0 } else { self.balance_waits + 1 };
-        runs
+        self.balance_waits = 0;
+        if !all_decode {
+            return true;
+        }
+        let waits = self.batching_waits < balance.batching_wait_iters;
+        self.count_batching_wait(waits);
+        !waits
     }
 
-    /// Counts one more wait, or ends the waiting. Returns whether context runs.
-    fn wait_if(&mut self, waits: bool) -> bool {
+    fn count_batching_wait(&mut self, waits: bool) {
         self.batching_waits = if waits { self.batching_waits + 1 } else { 0 };
-        !waits
     }
 }
 
-impl Coordinator for Executor {
+impl Coordinator for TrtllmExecutor {
+    /// Activates as many requests as there are places, and spreads them longest prompt first.
     fn route(&mut self, routing: &mut Routing<'_>) {
-        let (ranks, most) = (routing.loads().len(), self.rules.max_batch_size);
-        let active: usize = routing
-            .loads()
-            .iter()
-            .map(|load| load.requests as usize)
-            .sum();
-        let mut activated: Vec<_> = std::iter::from_fn(|| routing.pop())
-            .take(ranks * most as usize - active)
-            .collect();
+        let ranks = routing.loads().len();
+        let max_batch_size = self.rules.max_batch_size;
+        let mut active = 0;
+        let mut most_on_a_rank = 0;
+        for load in routing.loads() {
+            active += load.requests as usize;
+            most_on_a_rank = most_on_a_rank.max(load.requests);
+        }
+        let mut activated = Vec::new();
+        while active + activated.len() < ranks * max_batch_size as usize {
+            let Some(sequence) = routing.pop() else {
+                break;
+            };
+            activated.push(sequence);
+        }
         self.left_queued = routing.queued();
         if ranks > 1 {
             activated.sort_by_key(|sequence| Reverse(sequence.prompt_len));
         }
-        let fullest = routing
-            .loads()
-            .iter()
-            .map(|load| load.requests)
-            .max()
-            .unwrap_or(0);
-        let target = ((active + activated.len()).div_ceil(ranks) as u32)
-            .max(fullest)
-            .min(most);
-        let forgotten: Vec<_> = if self.rules.routes_by_active_load {
+
+        let even_share = (active + activated.len()).div_ceil(ranks) as u32;
+        let rank_limit = even_share.max(most_on_a_rank).min(max_batch_size);
+        let ignored_loads = if self.rules.routes_by_active_load {
             Vec::new()
         } else {
             routing.loads().to_vec()
         };
         for sequence in activated {
-            let open = routing
-                .loads()
-                .iter()
-                .enumerate()
-                .filter(|(_, load)| load.requests < target);
-            let weight = |&(rank, load): &(usize, &RankLoad)| {
-                (
-                    load.prompt_tokens - forgotten.get(rank).map_or(0, |old| old.prompt_tokens),
-                    load.requests,
-                )
-            };
-            routing.assign(
-                sequence,
-                open.min_by_key(weight).map_or(0, |(rank, _)| rank),
-            );
+            let rank = lightest_rank(routing.loads(), &ignored_loads, rank_limit);
+            routing.assign(sequence, rank);
         }
     }
 
@@ -141,14 +143,12 @@ impl Coordinator for Executor {
         }
     }
 
+    /// Waits for a full batch of new arrivals, for up to `batch_wait_timeout_ms`.
     fn hold_until(&mut self, now: Nanos, queued: usize) -> Nanos {
-        let deadline = self
-            .fetch_deadline
-            .take()
-            .unwrap_or(now + self.rules.fetch_wait);
+        let deadline = self.fetch_deadline.unwrap_or(now + self.rules.fetch_wait);
         self.left_queued = self.left_queued.min(queued);
-        let waits =
-            now < deadline && queued - self.left_queued < self.rules.max_batch_size as usize;
+        let arrivals = queued - self.left_queued;
+        let waits = now < deadline && arrivals < self.rules.max_batch_size as usize;
         self.fetch_deadline = waits.then_some(deadline);
         self.fetch_deadline.unwrap_or(now)
     }
@@ -158,7 +158,7 @@ impl Coordinator for Executor {
     }
 }
 
-impl FastForwardCoordinator for Executor {
+impl FastForwardCoordinator for TrtllmExecutor {
     fn repeats(&self) -> u32 {
         if self.rules.fetch_wait == Nanos::ZERO {
             u32::MAX
@@ -172,4 +172,20 @@ impl FastForwardCoordinator for Executor {
             self.balance_waits = (self.balance_waits + passes) % balance.timeout_iters.max(1);
         }
     }
+}
+
+/// Of the ranks with fewer than `rank_limit` requests, the one with fewest prompt tokens and then
+/// fewest requests. The tokens of `ignored_loads`, which may be empty, do not count.
+fn lightest_rank(loads: &[RankLoad], ignored_loads: &[RankLoad], rank_limit: u32) -> usize {
+    let weight = |&rank: &usize| {
+        let ignored_tokens = ignored_loads.get(rank).map_or(0, |load| load.prompt_tokens);
+        (
+            loads[rank].prompt_tokens - ignored_tokens,
+            loads[rank].requests,
+        )
+    };
+    (0..loads.len())
+        .filter(|&rank| loads[rank].requests < rank_limit)
+        .min_by_key(weight)
+        .unwrap_or(0)
 }

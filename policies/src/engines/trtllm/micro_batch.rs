@@ -1,119 +1,118 @@
-//! The micro-batch scheduler: the token budget, and cutting chunks.
+//! The micro-batch scheduler: the token budget, and chunked prefill.
 
 use dryserve_sim::{Slot, Status, Step};
 
-use super::rank::Rules;
+use super::rules::{ChunkingPolicy, RankRules};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Chunking {
-    /// Each prompt in turn takes all that it can.
-    FirstCome,
-    /// Prompts take one unit each, in rounds.
-    EqualProgress,
-}
-
-/// A context request's part of the batch.
+/// A prompt's part of the batch.
 #[derive(Debug, Clone, Copy)]
-pub struct ContextChunk {
+pub(super) struct PrefillShare {
     pub slot: Slot,
-    /// The budget that the rest of its context would take.
-    pub cost: u32,
+    /// The budget that the rest of its prompt would take.
+    pub wanted_tokens: u32,
     /// The budget that it gets.
     pub tokens: u32,
 }
 
 #[derive(Debug, Default)]
-pub struct MicroBatch {
-    pub contexts: Vec<ContextChunk>,
-    pub generations: Vec<Slot>,
-    /// A request that can never run, being over the whole budget with chunking off.
+pub(super) struct MicroBatch {
+    pub prefills: Vec<PrefillShare>,
+    pub decodes: Vec<Slot>,
+    /// A request that can never run, being over the whole budget with chunked prefill off.
     pub too_long: Option<Slot>,
 }
 
 impl MicroBatch {
-    pub fn run(&mut self, rules: &Rules, accepted: &[Slot], step: &mut Step<'_>) {
-        self.contexts.clear();
-        self.generations.clear();
-        // Nearly all generate one token, and those come first.
-        let takes_one = |slot: &&Slot| {
-            step[**slot].status == Status::Decoding && rules.decode_tokens(&step[**slot]) == 1
-        };
-        let leading = accepted
+    /// Fills the batch from the requests that the capacity scheduler `accepted`.
+    pub fn run(&mut self, rules: &RankRules, accepted: &[Slot], step: &mut Step<'_>) {
+        self.prefills.clear();
+        self.decodes.clear();
+        // Nearly all requests decode one token, and those come first, so they are taken together.
+        let plain_decodes = accepted
             .iter()
-            .take_while(takes_one)
+            .take_while(|&&slot| {
+                step[slot].status == Status::Decoding && rules.decode_tokens(&step[slot]) == 1
+            })
             .count()
             .min(rules.max_num_tokens as usize);
-        self.generations.extend_from_slice(&accepted[..leading]);
-        let mut room = rules.max_num_tokens - leading as u32;
-        for &slot in &accepted[leading..] {
+        self.decodes.extend_from_slice(&accepted[..plain_decodes]);
+        let mut budget = rules.max_num_tokens - plain_decodes as u32;
+
+        for &slot in &accepted[plain_decodes..] {
             let sequence = &step[slot];
             if sequence.status == Status::Decoding {
                 let tokens = rules.decode_tokens(sequence);
-                let Some(left) = room.checked_sub(tokens) else {
+                if tokens > budget {
                     break;
-                };
-                if tokens > 0 {
-                    self.generations.push(slot);
                 }
-                room = left;
+                if tokens > 0 {
+                    self.decodes.push(slot);
+                }
+                budget -= tokens;
                 continue;
             }
-            // Before 2026 the whole prompt is budgeted, whatever is cached.
-            let cost = if rules.is_2026 {
+            let wanted_tokens = if rules.features.budgets_uncached_tokens_only {
                 step.runnable_tokens(slot)
             } else {
                 sequence.pending()
             };
             if rules.chunking.is_none() {
-                self.too_long = (cost > rules.max_num_tokens).then_some(slot);
-                let Some(left) = room.checked_sub(cost) else {
+                self.too_long = (wanted_tokens > rules.max_num_tokens).then_some(slot);
+                if wanted_tokens > budget {
                     break;
-                };
-                room = left;
+                }
+                budget -= wanted_tokens;
             }
-            self.contexts.push(ContextChunk {
+            self.prefills.push(PrefillShare {
                 slot,
-                cost,
-                tokens: cost,
+                wanted_tokens,
+                tokens: wanted_tokens,
             });
         }
-        let wanted: u64 = self
-            .contexts
-            .iter()
-            .map(|context| u64::from(context.cost))
-            .sum();
-        match rules.chunking.filter(|_| wanted > room.into()) {
-            Some(Chunking::FirstCome) => self.first_come(room, rules.chunk_unit),
-            Some(Chunking::EqualProgress) => self.equal_progress(room, rules.chunk_unit),
-            None => return,
+        if let Some(policy) = rules.chunking {
+            self.cut_chunks(policy, budget, rules.chunk_unit);
         }
-        self.contexts.retain(|context| context.tokens > 0);
     }
 
-    fn first_come(&mut self, mut room: u32, unit: u32) {
-        for context in &mut self.contexts {
-            context.tokens = if context.cost <= room {
-                context.cost
+    /// Shares `budget` between the prefills if they want more, in multiples of `unit` tokens.
+    fn cut_chunks(&mut self, policy: ChunkingPolicy, budget: u32, unit: u32) {
+        let prefills = self.prefills.iter();
+        let wanted_tokens: u64 = prefills.map(|share| u64::from(share.wanted_tokens)).sum();
+        if wanted_tokens <= budget.into() {
+            return;
+        }
+        match policy {
+            ChunkingPolicy::FirstCome => self.share_first_come(budget, unit),
+            ChunkingPolicy::EqualProgress => self.share_equally(budget, unit),
+        }
+        self.prefills.retain(|share| share.tokens > 0);
+    }
+
+    fn share_first_come(&mut self, mut budget: u32, unit: u32) {
+        for share in &mut self.prefills {
+            share.tokens = if share.wanted_tokens <= budget {
+                share.wanted_tokens
             } else {
-                room / unit * unit
+                budget / unit * unit
             };
-            room -= context.tokens;
+            budget -= share.tokens;
         }
     }
 
-    fn equal_progress(&mut self, mut room: u32, unit: u32) {
-        self.contexts
-            .iter_mut()
-            .for_each(|context| context.tokens = 0);
+    fn share_equally(&mut self, mut budget: u32, unit: u32) {
+        for share in &mut self.prefills {
+            share.tokens = 0;
+        }
         loop {
-            let before = room;
-            for context in &mut self.contexts {
-                let offer = unit.min(context.cost - context.tokens);
-                if offer <= room {
-                    (context.tokens, room) = (context.tokens + offer, room - offer);
+            let budget_before_round = budget;
+            for share in &mut self.prefills {
+                let more_tokens = unit.min(share.wanted_tokens - share.tokens);
+                if more_tokens <= budget {
+                    share.tokens += more_tokens;
+                    budget -= more_tokens;
                 }
             }
-            if room == 0 || room == before {
+            if budget == 0 || budget == budget_before_round {
                 return;
             }
         }

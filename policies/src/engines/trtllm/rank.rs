@@ -6,57 +6,48 @@ use dryserve_sim::{
     Outcome, Policy, Proposal, Rejection, Sequence, Slot, Status, Step, remove_slot,
 };
 
-use super::capacity::{Capacity, CapacityPolicy, blocks_to_completion};
-use super::micro_batch::{Chunking, MicroBatch};
-
-#[derive(Debug, Clone, Copy)]
-pub struct Rules {
-    pub capacity: CapacityPolicy,
-    pub chunking: Option<Chunking>,
-    pub chunk_unit: u32,
-    pub max_num_tokens: u32,
-    pub max_model_len: u32,
-    /// Whether the schedulers count prefix hits, and foresee an end by length.
-    pub is_2026: bool,
-    pub breaks_deadlocks: bool,
-}
-
-impl Rules {
-    /// 1 if a generating request runs in this iteration, and 0 if it waits for a batch in flight.
-    #[inline]
-    pub fn decode_tokens(&self, sequence: &Sequence) -> u32 {
-        if self.is_2026 && sequence.is_ending() {
-            0
-        } else {
-            sequence.pending()
-        }
-    }
-}
+use super::capacity::{CapacityScheduler, blocks_to_completion, store_for_reuse};
+use super::micro_batch::MicroBatch;
+use super::rules::{CapacityPolicy, RankRules};
 
 #[derive(Debug)]
-pub struct Rank {
-    rules: Rules,
+pub(super) struct RankScheduler {
+    rules: RankRules,
     /// In order of activation, whether or not they hold blocks.
     active: Vec<Slot>,
-    capacity: Capacity,
+    capacity: CapacityScheduler,
     batch: MicroBatch,
-    /// Whether the next iteration will decide as the last did.
-    settled: bool,
+    /// Whether the next iteration will decide as the last did, so that it can be fast-forwarded.
+    will_repeat: bool,
 }
 
-impl Rank {
-    pub fn new(rules: Rules) -> Self {
+impl RankScheduler {
+    pub fn new(rules: RankRules) -> Self {
         Self {
             rules,
             active: Vec::new(),
-            capacity: Capacity::default(),
+            capacity: CapacityScheduler::default(),
             batch: MicroBatch::default(),
-            settled: false,
+            will_repeat: false,
         }
+    }
+
+    /// The prefill tokens of the proposed batch, as the executor's batch waiting counts them.
+    fn proposed_prefill_tokens(&self, step: &Step<'_>) -> u32 {
+        let mut total: u32 = 0;
+        for share in &self.batch.prefills {
+            let tokens = if self.rules.features.budgets_uncached_tokens_only {
+                share.tokens
+            } else {
+                step[share.slot].tokens()
+            };
+            total = total.saturating_add(tokens);
+        }
+        total
     }
 }
 
-impl Policy for Rank {
+impl Policy for RankScheduler {
     fn add(&mut self, sequence: &Sequence) {
         self.active.push(sequence.slot);
     }
@@ -76,44 +67,38 @@ impl Policy for Rank {
             remove_slot(&mut self.active, slot);
             step.drop_request(slot, Outcome::Rejected(Rejection::TokenBudget));
         }
-        let (contexts, generations) = (&self.batch.contexts, &self.batch.generations);
-        // A context request that lacks blocks goes on lacking them, unless its hit changes.
-        self.settled =
-            self.capacity.accepted.len() == generations.len() && !self.capacity.has_evictable_hit;
-        let tokens = contexts.iter().map(|context| {
-            if self.rules.is_2026 {
-                context.tokens
-            } else {
-                step[context.slot].tokens()
-            }
-        });
+        // A prompt that lacks blocks goes on lacking them, unless its prefix hit changes.
+        let only_decodes_fit = self.capacity.accepted.len() == self.batch.decodes.len();
+        self.will_repeat = only_decodes_fit && !self.capacity.has_evictable_hit;
         Proposal {
-            context_requests: contexts.len() as u32,
-            context_tokens: tokens.fold(0, u32::saturating_add),
-            generation_requests: generations.len() as u32,
+            context_requests: self.batch.prefills.len() as u32,
+            context_tokens: self.proposed_prefill_tokens(step),
+            generation_requests: self.batch.decodes.len() as u32,
         }
     }
 
     fn schedule(&mut self, step: &mut Step<'_>) {
+        let prefills = &mut self.batch.prefills;
         if !step.context_allowed() {
-            self.batch.contexts.clear();
+            prefills.clear();
         }
-        self.batch
-            .contexts
-            .sort_by_key(|context| context.tokens == context.cost);
-        for context in &self.batch.contexts {
-            // An admission just before may have evicted part of this one's hit. It then waits.
-            let left = step.runnable_tokens(context.slot);
-            if left <= context.cost {
-                _ = step.schedule(context.slot, context.tokens.min(left));
+        // Prompts that end in this batch go after those that do not.
+        prefills.sort_by_key(|share| share.tokens == share.wanted_tokens);
+        for share in prefills.iter() {
+            // An admission just before may have evicted part of this one's prefix hit, or taken the
+            // last blocks. It then waits for the next iteration.
+            let tokens_left = step.runnable_tokens(share.slot);
+            if tokens_left <= share.wanted_tokens {
+                let _ = step.schedule(share.slot, share.tokens.min(tokens_left));
             }
         }
-        let plain = step.schedule_decodes(&self.batch.generations);
-        for &slot in &self.batch.generations[plain..] {
-            self.settled &= step.schedule(slot, 1).is_ok();
+        let scheduled = step.schedule_decodes(&self.batch.decodes);
+        for &slot in &self.batch.decodes[scheduled..] {
+            self.will_repeat &= step.schedule(slot, 1).is_ok();
         }
-        for context in &self.batch.contexts {
-            let (sequence, cache) = step.with_cache(context.slot);
+        // A prompt enters the prefix cache with its last chunk.
+        for share in prefills.iter() {
+            let (sequence, cache) = step.with_cache(share.slot);
             if sequence.status == Status::Decoding {
                 cache.publish(sequence, sequence.computed);
             }
@@ -124,14 +109,10 @@ impl Policy for Rank {
         if self.rules.chunking.is_none() && prompt_len > self.rules.max_num_tokens {
             return Err(Rejection::TokenBudget);
         }
-        let pool_tokens = cache
-            .config()
-            .pages
-            .saturating_mul(cache.config().page_size);
-        pool_tokens
-            .min(self.rules.max_model_len)
-            .checked_sub(prompt_len)
-            .ok_or(Rejection::KvPool)
+        let config = cache.config();
+        let kv_tokens = config.pages.saturating_mul(config.page_size);
+        let longest = kv_tokens.min(self.rules.max_model_len);
+        longest.checked_sub(prompt_len).ok_or(Rejection::KvPool)
     }
 
     fn promised_pages(
@@ -148,21 +129,14 @@ impl Policy for Rank {
     }
 
     fn repeats(&self, _: &BlockCache) -> u32 {
-        if self.settled { u32::MAX } else { 0 }
+        if self.will_repeat { u32::MAX } else { 0 }
     }
 
     fn fast_forward(&self) -> Option<OptIn> {
         Some(OptIn {
             repeats_past_ends: true,
-            // That policy looks at the table of each request in each iteration.
+            // `MAX_UTILIZATION` looks at the block table of each request in each iteration.
             groups_decodes: self.rules.capacity != CapacityPolicy::MaxUtilization,
         })
-    }
-}
-
-/// Publishes what a request has computed, just before it lets go of its blocks.
-pub fn store_for_reuse(sequence: &Sequence, cache: &mut BlockCache) {
-    if sequence.status.is_running() {
-        cache.publish(sequence, sequence.computed - sequence.in_flight);
     }
 }

@@ -2,7 +2,7 @@
 
 use dryserve_sim::{Offloading, RuntimeFeatures, Version};
 
-use crate::setup::{Release, ReleaseTable};
+use crate::setup::{CommandSyntax, Release, ReleaseTable};
 
 /// The defaults and features of one release.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -33,6 +33,7 @@ pub(crate) struct VllmBehavior {
     pub lifts_threshold_when_alone: bool,
     /// What the cost model and KV offloading need to know.
     pub runtime: RuntimeFeatures,
+    pub command: CommandSyntax,
 }
 
 /// When async scheduling is on by default.
@@ -66,6 +67,7 @@ pub(crate) const RELEASES: ReleaseTable<'_, VllmBehavior> = ReleaseTable {
             triton_for_bf16_moe: true,
             ..RuntimeFeatures::NONE
         },
+        command: CommandSyntax::new("vllm serve"),
     },
     later: &[
         Release {

@@ -1,122 +1,79 @@
-//! The two passes of vLLM's `schedule()`, which eSurge shares.
+//! The two passes of vLLM's `Scheduler.schedule()`, which eSurge shares.
+//!
+//! Running requests go first, and preempt others if they run out of KV blocks. Then, unless any was
+//! preempted, waiting requests are admitted with what is left of the token budget.
 
 use dryserve_sim::fast_forward::{FastForwardStep, OptIn};
 use dryserve_sim::kv::{BlockCache, KvCache};
-use dryserve_sim::{EngineFacts, Policy, Sequence, Slot, Status, Step, remove_slot};
+use dryserve_sim::{Policy, Sequence, Slot, Status, Step, remove_slot};
 
+use super::rules::{OversizedPrompt, VllmRules};
 use crate::Queue;
 
 /// The engines that pass requests over walk their whole queue in every step, which would make a
 /// long queue take quadratic time. A pass ends after this many instead.
 const MOST_SKIPPED: usize = 256;
 
-/// What happens to a waiting request whose tokens exceed what is left of the budget.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Oversized {
-    /// It is cut to fit.
-    Cut,
-    /// It ends the pass.
-    Stop,
-    /// It is passed over.
-    Skip,
-    /// It is passed over, unless it exceeds the whole budget and the batch is empty (eSurge 0.2).
-    SkipUnlessAlone,
-    /// It is passed over, unless it fills the whole budget or the batch is empty (eSurge 0.3).
-    SkipUnlessWhole,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Rules {
-    pub token_budget: u32,
-    pub max_num_seqs: usize,
-    pub max_model_len: u32,
-    pub by_priority: bool,
-    /// The most tokens of one request in a step.
-    pub threshold: Option<u32>,
-    pub lifts_threshold_when_alone: bool,
-    pub oversized: Oversized,
-    /// Whether a request is left out when a batch in flight is sure to finish it.
-    pub foresees_length: bool,
-    /// Dummy drafts for an admission that would otherwise spoil a uniform decode batch.
-    pub padding_drafts: u32,
-    /// The tokens of a decode, drafts included.
-    pub decode_tokens: u32,
-    /// The budget that the drafter takes for each request.
-    pub drafter_tokens: u32,
-    /// Free slots kept back from the budget for each running request.
-    pub safety_margin: Option<u32>,
-}
-
-impl Rules {
-    pub fn new(facts: &EngineFacts) -> Self {
-        Self {
-            token_budget: facts.max_num_batched_tokens,
-            max_num_seqs: facts.max_num_seqs as usize,
-            max_model_len: facts.max_model_len,
-            by_priority: false,
-            threshold: None,
-            lifts_threshold_when_alone: false,
-            oversized: Oversized::Cut,
-            foresees_length: false,
-            padding_drafts: 0,
-            decode_tokens: 1 + facts.drafts(),
-            drafter_tokens: 0,
-            safety_margin: None,
-        }
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct QueuePlace {
+    /// Always 0 under first come, first served.
+    priority: i32,
+    arrival: u32,
 }
 
 #[derive(Debug)]
-pub struct Scheduler {
-    rules: Rules,
+pub struct VllmScheduler {
+    rules: VllmRules,
+    /// In order of admission.
     running: Vec<Slot>,
-    /// By priority, which is 0 under first come first served, and then by arrival.
-    waiting: Queue<(i32, u32)>,
-    /// Requests that were put back ahead of those. The last is at the front.
-    returned: Vec<Slot>,
-    /// What is left of this step's tokens.
+    waiting: Queue<QueuePlace>,
+    /// Preempted and skipped requests, which go ahead of `waiting`. The last is at the front.
+    put_back: Vec<Slot>,
+    /// What is left of this step's token budget.
     budget: u32,
-    /// Whether the next pass will decide as the last did.
-    settled: bool,
+    /// Whether the next step will be scheduled as the last was, so that it can be fast-forwarded.
+    will_repeat: bool,
 }
 
-impl Policy for Scheduler {
+impl Policy for VllmScheduler {
     fn add(&mut self, sequence: &Sequence) {
         let priority = if self.rules.by_priority {
             sequence.priority
         } else {
             0
         };
-        self.waiting
-            .insert(sequence.slot, (priority, sequence.order));
+        let place = QueuePlace {
+            priority,
+            arrival: sequence.order,
+        };
+        self.waiting.insert(sequence.slot, place);
     }
 
     fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
         if sequence.status.is_running() {
             remove_slot(&mut self.running, sequence.slot);
         } else if !self.waiting.remove(sequence.slot) {
-            remove_slot(&mut self.returned, sequence.slot);
+            remove_slot(&mut self.put_back, sequence.slot);
         }
     }
 
     fn schedule(&mut self, step: &mut Step<'_>) {
-        let rules = &self.rules;
-        let lifted = rules.lifts_threshold_when_alone && step.load().requests <= 1;
-        let threshold = rules.threshold.filter(|_| !lifted).unwrap_or(u32::MAX);
-        self.budget = rules.safety_margin.map_or(rules.token_budget, |margin| {
-            self.budget_within(margin, step.cache())
-        });
-        self.settled = rules.safety_margin.is_none();
-        let any_prefill = self.running_pass(step, threshold);
-        self.settled &= step.batch().requests() == self.running.len();
-        let any_waits = !(self.waiting.is_empty() && self.returned.is_empty());
-        if any_waits && step.batch().preempted_req_ids.is_empty() {
-            self.waiting_pass(step, threshold, any_prefill);
+        let threshold = self.long_prefill_threshold(step);
+        self.budget = self.full_budget(step.cache());
+        // A safety margin makes the budget depend on the free blocks, which change in every step.
+        self.will_repeat = self.rules.safety_margin.is_none();
+
+        let any_prefill = self.schedule_running(step, threshold);
+        self.will_repeat &= step.batch().requests() == self.running.len();
+
+        let any_waiting = !self.waiting.is_empty() || !self.put_back.is_empty();
+        if any_waiting && step.batch().preempted_req_ids.is_empty() {
+            self.schedule_waiting(step, threshold, any_prefill);
         }
     }
 
     fn repeats(&self, _: &BlockCache) -> u32 {
-        if self.settled { u32::MAX } else { 0 }
+        if self.will_repeat { u32::MAX } else { 0 }
     }
 
     fn fast_forward(&self) -> Option<OptIn> {
@@ -127,58 +84,84 @@ impl Policy for Scheduler {
     }
 }
 
-impl Scheduler {
-    pub fn new(rules: Rules) -> Self {
+impl VllmScheduler {
+    pub fn new(rules: VllmRules) -> Self {
         Self {
             rules,
             running: Vec::new(),
             waiting: Queue::default(),
-            returned: Vec::new(),
+            put_back: Vec::new(),
             budget: 0,
-            settled: false,
+            will_repeat: false,
         }
     }
 
-    /// Running requests go first, in order of admission. Returns whether any was mid-prefill.
-    fn running_pass(&mut self, step: &mut Step<'_>, threshold: u32) -> bool {
-        let Rules {
-            drafter_tokens: extra,
-            foresees_length,
+    /// The most tokens of one request in this step.
+    fn long_prefill_threshold(&self, step: &Step<'_>) -> u32 {
+        if self.rules.lifts_threshold_when_alone && step.load().requests <= 1 {
+            return u32::MAX;
+        }
+        self.rules.long_prefill_threshold.unwrap_or(u32::MAX)
+    }
+
+    /// The token budget, cut so that it leaves any safety margin free.
+    fn full_budget(&self, cache: &BlockCache) -> u32 {
+        let Some(margin) = self.rules.safety_margin else {
+            return self.rules.token_budget;
+        };
+        let free_tokens = u64::from(cache.free_pages()) * u64::from(cache.config().page_size);
+        let kept_tokens = self.running.len() as u64 * u64::from(margin);
+        let spare_tokens = free_tokens.saturating_sub(kept_tokens);
+        spare_tokens.min(self.rules.token_budget.into()) as u32
+    }
+
+    /// The first pass. Returns whether any request in it was in the middle of its prefill.
+    fn schedule_running(&mut self, step: &mut Step<'_>, threshold: u32) -> bool {
+        let VllmRules {
+            drafter_tokens,
+            skips_step_past_max_tokens,
             decode_tokens,
             ..
         } = self.rules;
-        let wanted = |step: &Step<'_>, slot: Slot| {
-            let is_left_out = foresees_length && step[slot].is_ending();
-            if is_left_out {
+        let wanted_tokens = |step: &Step<'_>, slot: Slot| {
+            if skips_step_past_max_tokens && step[slot].is_ending() {
                 0
             } else {
                 step.pending_tokens(slot).min(threshold)
             }
         };
-        let (mut index, mut any_prefill, whole) = (0, false, self.budget);
-        while index < self.running.len() && self.budget > extra {
-            let affordable = if decode_tokens > threshold {
+        let full_budget = self.budget;
+        let mut any_prefill = false;
+        let mut index = 0;
+        while index < self.running.len() && self.budget > drafter_tokens {
+            // For speed, a run of plain decodes is scheduled in one call.
+            let affordable_decodes = if decode_tokens > threshold {
                 0
             } else {
-                self.budget / (decode_tokens + extra)
+                self.budget / (decode_tokens + drafter_tokens)
             };
-            let end = self.running.len().min(index + affordable as usize);
-            index += step.schedule_decodes_or(&self.running[index..end], wanted);
+            let end = self.running.len().min(index + affordable_decodes as usize);
+            index += step.schedule_decodes_or(&self.running[index..end], wanted_tokens);
             let batch = step.batch();
-            self.budget =
-                whole - batch.total_num_scheduled_tokens - extra * batch.requests() as u32;
-            let Some(&slot) = self.running.get(index).filter(|_| self.budget > extra) else {
+            self.budget = full_budget
+                - batch.total_num_scheduled_tokens
+                - drafter_tokens * batch.requests() as u32;
+            if index >= self.running.len() || self.budget <= drafter_tokens {
                 break;
-            };
-            let tokens = wanted(step, slot).min(self.budget - extra);
+            }
+
+            // The request that ended that run takes the general path.
+            let slot = self.running[index];
+            let tokens = wanted_tokens(step, slot).min(self.budget - drafter_tokens);
             let is_prefill = step[slot].status == Status::Prefilling;
             if tokens > 0 {
-                if step.schedule(slot, tokens).is_err()
-                    && !self.preempt_for(step, &mut index, tokens)
-                {
+                let is_scheduled = step.schedule(slot, tokens).is_ok()
+                    || self.preempt_for(step, &mut index, tokens);
+                if !is_scheduled {
+                    // It was preempted itself, so the next request is now at `index`.
                     continue;
                 }
-                self.budget -= tokens + extra;
+                self.budget -= tokens + drafter_tokens;
                 any_prefill |= is_prefill;
             }
             index += 1;
@@ -186,110 +169,126 @@ impl Scheduler {
         any_prefill
     }
 
-    /// Preempts until the request at `index` gets its tokens. Returns `false` if it was itself a victim.
+    /// Preempts until the request at `index` is scheduled, and keeps `index` pointing at it.
+    /// Returns `false` if it was preempted itself.
     #[cold]
     fn preempt_for(&mut self, step: &mut Step<'_>, index: &mut usize, tokens: u32) -> bool {
         let slot = self.running[*index];
         loop {
-            let urgency = |&at: &usize| {
-                (
-                    step[self.running[at]].priority,
-                    step[self.running[at]].order,
-                )
-            };
-            let least_urgent = || (0..self.running.len()).max_by_key(urgency);
-            let at = self
-                .rules
-                .by_priority
-                .then(least_urgent)
-                .flatten()
-                .unwrap_or(self.running.len() - 1);
-            let victim = self.running.remove(at);
-            *index -= usize::from(at < *index);
-            if let refund @ 1.. = step.unschedule(victim) {
-                self.budget += refund + self.rules.drafter_tokens;
+            let victim_index = self.victim_index(step);
+            let victim = self.running.remove(victim_index);
+            if victim_index < *index {
+                *index -= 1;
+            }
+            let refunded_tokens = step.unschedule(victim);
+            if refunded_tokens > 0 {
+                self.budget += refunded_tokens + self.rules.drafter_tokens;
             }
             step.preempt(victim);
             self.requeue(&step[victim]);
-            if victim == slot || step.schedule(slot, tokens).is_ok() {
-                return victim != slot;
+            if victim == slot {
+                return false;
+            }
+            if step.schedule(slot, tokens).is_ok() {
+                return true;
             }
         }
     }
 
-    /// Admits from the head of the queue. A waiting request never preempts.
-    fn waiting_pass(&mut self, step: &mut Step<'_>, threshold: u32, any_prefill: bool) {
+    /// The running request to preempt: the least urgent, or else the last admitted.
+    fn victim_index(&self, step: &Step<'_>) -> usize {
+        let last = self.running.len() - 1;
+        if !self.rules.by_priority {
+            return last;
+        }
+        let place = |&index: &usize| {
+            let sequence = &step[self.running[index]];
+            QueuePlace {
+                priority: sequence.priority,
+                arrival: sequence.order,
+            }
+        };
+        (0..=last).max_by_key(place).unwrap_or(last)
+    }
+
+    /// The second pass, which admits from the front of the queue. A waiting request never preempts.
+    fn schedule_waiting(&mut self, step: &mut Step<'_>, threshold: u32, any_prefill: bool) {
         let rules = self.rules;
         let any_running = step.batch().requests() > 0;
         let mut skipped = Vec::new();
-        while self.budget > rules.drafter_tokens && self.running.len() < rules.max_num_seqs {
-            let front = self
-                .returned
-                .last()
-                .copied()
-                .or_else(|| self.waiting.first());
-            let Some(slot) = front.filter(|_| skipped.len() < MOST_SKIPPED) else {
+        while self.budget > rules.drafter_tokens
+            && self.running.len() < rules.max_num_seqs
+            && skipped.len() < MOST_SKIPPED
+        {
+            let Some(slot) = self.first_waiting() else {
                 break;
             };
-            let (room, mut tokens) = (
-                self.budget - rules.drafter_tokens,
-                step.runnable_tokens(slot),
-            );
-            let hit = step[slot].tokens() - tokens;
-            let uniform = !any_prefill && (any_running || hit > 0);
-            if tokens == 1 && uniform && hit + rules.padding_drafts + 2 <= rules.max_model_len {
+            let room = self.budget - rules.drafter_tokens;
+            let mut tokens = step.runnable_tokens(slot);
+            let cached_tokens = step[slot].tokens() - tokens;
+
+            // One token among decodes gets dummy drafts, so that the batch still fits a CUDA graph.
+            let joins_decodes = tokens == 1 && !any_prefill && (any_running || cached_tokens > 0);
+            if joins_decodes && cached_tokens + rules.padding_drafts + 2 <= rules.max_model_len {
                 tokens += rules.padding_drafts;
                 if tokens > room {
                     break;
                 }
             }
             tokens = tokens.min(threshold);
-            let alone = step.batch().requests() == 0;
-            let runs = tokens <= room
-                || match rules.oversized {
-                    Oversized::Cut => true,
-                    Oversized::Stop | Oversized::Skip => false,
-                    Oversized::SkipUnlessAlone => tokens > rules.token_budget && alone,
-                    Oversized::SkipUnlessWhole => tokens >= rules.token_budget || alone,
-                };
-            if !runs && rules.oversized != Oversized::Stop {
-                skipped.push(slot);
-            } else if runs && step.schedule(slot, tokens.min(room)).is_ok() {
-                self.budget -= tokens.min(room) + rules.drafter_tokens;
+
+            let may_run = tokens <= room || self.runs_oversized(tokens, step);
+            let tokens = tokens.min(room);
+            if may_run && step.schedule(slot, tokens).is_ok() {
+                self.budget -= tokens + rules.drafter_tokens;
                 self.running.push(slot);
+            } else if !may_run && rules.oversized != OversizedPrompt::Stop {
+                skipped.push(slot);
             } else {
-                // Free pages only dwindle from here, but a shorter hit may mean a cheaper first chunk.
+                // Free blocks only dwindle from here, so it stays stuck unless its prefix hit changes.
                 let (sequence, cache) = step.with_cache(slot);
-                self.settled &= hit == 0 && !cache.hit_may_grow(sequence, &self.running);
+                self.will_repeat &=
+                    cached_tokens == 0 && !cache.hit_may_grow(sequence, &self.running);
                 break;
             }
-            if self.returned.pop().is_none() {
+            if self.put_back.pop().is_none() {
                 self.waiting.remove(slot);
             }
         }
-        self.settled &= skipped.is_empty();
-        // eSurge puts them back one by one, which reverses them.
-        if rules.oversized == Oversized::Skip {
+        self.will_repeat &= skipped.is_empty();
+        // vLLM keeps their order. eSurge puts them at the front one by one, which reverses them.
+        if rules.oversized == OversizedPrompt::Skip {
             skipped.reverse();
         }
-        skipped
-            .into_iter()
-            .for_each(|slot| self.requeue(&step[slot]));
+        for slot in skipped {
+            self.requeue(&step[slot]);
+        }
     }
 
-    /// Puts a request back: at the front, unless its priority gives it a place.
+    fn first_waiting(&self) -> Option<Slot> {
+        match self.put_back.last() {
+            Some(&slot) => Some(slot),
+            None => self.waiting.first(),
+        }
+    }
+
+    /// Whether a waiting request gets a first chunk, although its `tokens` exceed what is left.
+    fn runs_oversized(&self, tokens: u32, step: &Step<'_>) -> bool {
+        let is_alone = step.batch().requests() == 0;
+        match self.rules.oversized {
+            OversizedPrompt::Chunk => true,
+            OversizedPrompt::Stop | OversizedPrompt::Skip => false,
+            OversizedPrompt::SkipUnlessHugeAndAlone => tokens > self.rules.token_budget && is_alone,
+            OversizedPrompt::SkipUnlessHugeOrAlone => tokens >= self.rules.token_budget || is_alone,
+        }
+    }
+
+    /// Puts a request back in the queue: at the front, unless its priority gives it a place.
     fn requeue(&mut self, sequence: &Sequence) {
         if self.rules.by_priority {
             self.add(sequence);
         } else {
-            self.returned.push(sequence.slot);
+            self.put_back.push(sequence.slot);
         }
-    }
-
-    /// The budget that leaves `margin` free slots for each running request.
-    fn budget_within(&self, margin: u32, cache: &BlockCache) -> u32 {
-        let free = u64::from(cache.free_pages()) * u64::from(cache.config().page_size);
-        let spare = free.saturating_sub(self.running.len() as u64 * u64::from(margin));
-        spare.min(self.rules.token_budget.into()) as u32
     }
 }

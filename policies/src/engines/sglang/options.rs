@@ -1,0 +1,150 @@
+//! SGLang's option table. Its limits are for all ranks together, where the shared flags are for each.
+
+use std::ops::RangeInclusive;
+
+use dryserve_sim::kv::Eviction;
+use dryserve_sim::{MAX_TOKENS, Version};
+
+use super::releases::RELEASES;
+use super::rules::QueueOrder;
+use crate::setup::option_table::{
+    BLOCK_TOKENS, COUNT, Integer, LARGEST_CUDA_GRAPH, MEMORY_SHARE, Number, OneOf, option,
+    option_table,
+};
+use crate::setup::{SharedFlag, Switch, WrittenWhen};
+
+const QUEUE_ORDERS: OneOf<QueueOrder, 5> = [
+    ("fcfs", QueueOrder::Fcfs),
+    ("lpm", QueueOrder::Lpm),
+    ("dfs-weight", QueueOrder::DfsWeight),
+    ("lof", QueueOrder::Lof),
+    ("random", QueueOrder::Random),
+];
+
+const EVICTION_ORDERS: OneOf<Eviction, 3> = [
+    ("lru", Eviction::Lru),
+    ("lfu", Eviction::Lfu),
+    ("slru", Eviction::Slru),
+];
+
+option_table! {
+    /// The release whose defaults and behaviour apply
+    VERSION: RangeInclusive<Version> = option("version", &RELEASES.versions())
+        .trials(&["0.5.6", "0.5.9"]);
+
+    // Scheduling
+
+    /// The longest prompt plus output; at most the model's
+    CONTEXT_LENGTH: Integer = option("context_length", &(2..=MAX_TOKENS))
+        .flag("--context-length")
+        .same_as(SharedFlag::MaxModelLen);
+
+    /// The most running requests of all ranks; none: from the KV cache's size
+    MAX_RUNNING_REQUESTS: Option<Integer> = option("max_running_requests", &Some(COUNT))
+        .flag("--max-running-requests")
+        .converted_from(SharedFlag::MaxNumSeqs);
+
+    /// The most prefill tokens of all ranks in a step; -1 is off
+    CHUNKED_PREFILL_SIZE: RangeInclusive<i64> =
+        option("chunked_prefill_size", &(-1..=MAX_TOKENS as i64))
+            .flag("--chunked-prefill-size")
+            .converted_from(SharedFlag::MaxNumBatchedTokens)
+            .written(WrittenWhen::Always);
+
+    /// Wait for each batch before scheduling the next
+    DISABLE_OVERLAP_SCHEDULE: Switch = option("disable_overlap_schedule", &Switch)
+        .flag("--disable-overlap-schedule")
+        .opposite_of(SharedFlag::AsyncScheduling);
+
+    /// The order of the queue
+    SCHEDULE_POLICY: OneOf<QueueOrder, 5> = option("schedule_policy", &QUEUE_ORDERS)
+        .flag("--schedule-policy")
+        .trials(&["lpm", "dfs-weight", "lof", "random"]);
+
+    /// Scales the output that running requests are expected to have left
+    SCHEDULE_CONSERVATIVENESS: Number = option("schedule_conservativeness", &(0.0..=100.0))
+        .flag("--schedule-conservativeness")
+        .trials(&["0", "0.1"]);
+
+    /// A prefill batch takes no more requests past this; at least the chunk size
+    MAX_PREFILL_TOKENS: Integer = option("max_prefill_tokens", &COUNT)
+        .flag("--max-prefill-tokens")
+        .trials(&["8"]);
+
+    /// Let running requests decode in prefill batches
+    ENABLE_MIXED_CHUNK: Switch = option("enable_mixed_chunk", &Switch)
+        .flag("--enable-mixed-chunk")
+        .trials(&["true"]);
+
+    // Priorities
+
+    /// Sort by priority first, and let a request preempt less urgent ones
+    ENABLE_PRIORITY_SCHEDULING: Switch = option("enable_priority_scheduling", &Switch)
+        .flag("--enable-priority-scheduling")
+        .trials(&["true"]);
+
+    /// On, since dryserve's priorities are in vLLM's sense
+    SCHEDULE_LOW_PRIORITY_VALUES_FIRST: Switch =
+        option("schedule_low_priority_values_first", &Switch)
+            .flag("--schedule-low-priority-values-first");
+
+    /// A preempted request's priority must be worse by more than this
+    PRIORITY_SCHEDULING_PREEMPTION_THRESHOLD: RangeInclusive<i64> =
+        option("priority_scheduling_preemption_threshold", &(0..=i32::MAX as i64))
+            .flag("--priority-scheduling-preemption-threshold")
+            .trials(&["0"]);
+
+    // KV cache
+
+    /// Tokens in a KV block
+    PAGE_SIZE: Integer = option("page_size", &BLOCK_TOKENS)
+        .flag("--page-size")
+        .same_as(SharedFlag::BlockSize);
+
+    /// The share of GPU memory for weights and the KV cache
+    MEM_FRACTION_STATIC: Number = option("mem_fraction_static", &MEMORY_SHARE)
+        .flag("--mem-fraction-static")
+        .converted_from(SharedFlag::GpuMemoryUtilization)
+        .written(WrittenWhen::Given);
+
+    /// Tokens in each rank's KV cache, instead of a share
+    MAX_TOTAL_TOKENS: Option<Integer> = option("max_total_tokens", &Some(COUNT))
+        .flag("--max-total-tokens")
+        .converted_from(SharedFlag::NumGpuBlocksOverride);
+
+    /// Turn prefix caching off
+    DISABLE_RADIX_CACHE: Switch = option("disable_radix_cache", &Switch)
+        .flag("--disable-radix-cache")
+        .opposite_of(SharedFlag::EnablePrefixCaching);
+
+    /// Which leaves of the radix cache are evicted first
+    RADIX_EVICTION_POLICY: OneOf<Eviction, 3> = option("radix_eviction_policy", &EVICTION_ORDERS)
+        .flag("--radix-eviction-policy")
+        .trials(&["lfu", "slru"]);
+
+    // CUDA graphs
+
+    /// The largest decode batch that runs as a CUDA graph
+    CUDA_GRAPH_MAX_BS: Integer = option("cuda_graph_max_bs", &(1..=LARGEST_CUDA_GRAPH))
+        .flag("--cuda-graph-max-bs")
+        .written(WrittenWhen::Given)
+        .read_by_validate();
+
+    /// Use no CUDA graphs
+    DISABLE_CUDA_GRAPH: Switch = option("disable_cuda_graph", &Switch)
+        .flag("--disable-cuda-graph");
+
+    // Requests
+
+    /// The longest queue; later arrivals are rejected
+    MAX_QUEUED_REQUESTS: Option<Integer> = option("max_queued_requests", &Some(COUNT))
+        .flag("--max-queued-requests")
+        .trials(&["2"]);
+
+    /// Whether requests say that they run to their limit; on for exact lengths
+    IGNORE_EOS: Switch = option("ignore_eos", &Switch)
+        .trials(&["true"]);
+
+    /// Not the engine's own: go on where its rules would hang
+    BREAK_DEADLOCKS: Switch = option("break_deadlocks", &Switch);
+}

@@ -1,0 +1,192 @@
+//! What each release of SGLang changed.
+
+use dryserve_sim::{RuntimeFeatures, Version};
+
+use crate::setup::{CommandSyntax, Release, ReleaseTable, RenamedFlag};
+
+/// The defaults and features of one release.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct SglangBehavior {
+    pub scheduler: SglangFeatures,
+    /// The defaults that go by a GPU's memory, in ascending order from 0 GiB.
+    pub memory_tiers: &'static [MemoryTier],
+    /// Whether the default `mem_fraction_static` follows from the chunk size and the CUDA graphs,
+    /// and not from the GPU's memory alone.
+    pub reserves_memory_by_formula: bool,
+    /// Whether 12 is among the sizes of decode graphs.
+    pub has_decode_graph_of_12: bool,
+    /// Whether decode graphs go up to `max_running_requests` even beyond the memory tier's size.
+    pub decode_graphs_cover_all_requests: bool,
+    pub prefill_cuda_graphs: bool,
+    /// What the cost model and KV offloading need to know.
+    pub runtime: RuntimeFeatures,
+    pub command: CommandSyntax,
+}
+
+/// The features that the scheduler asks for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct SglangFeatures {
+    /// Whether a finished request's output goes into the radix cache, and not only its prompt.
+    pub caches_output: bool,
+    /// Whether a cached request's node is split where its prompt ends, so that the output can be
+    /// evicted first.
+    pub splits_cache_at_prompt_end: bool,
+    /// Whether eviction frees only the tokens that are lacking, and not all that were asked for.
+    pub evicts_only_shortfall: bool,
+    /// Whether the prefixes of waiting requests are touched now and then, to keep them from LRU.
+    pub refreshes_waiting_prefixes: bool,
+    /// Whether admission asks for one extra page for each request.
+    pub reserves_spare_page: bool,
+    /// Under `ignore_eos`, whether a running request reserves all its remaining output, and not
+    /// the usual share.
+    pub reserves_exact_output: bool,
+    /// Under `ignore_eos`, whether admission forecasts peak KV use even with the radix cache on.
+    pub forecasts_with_radix_cache: bool,
+    /// Whether a chunked prompt goes on with memory that is reserved for others' output.
+    pub chunk_takes_reserved_memory: bool,
+    /// Whether `max_prefill_tokens` turns a request away even with chunked prefill on.
+    pub limits_input_when_chunked: bool,
+    /// Whether a finished request counts against `max_running_requests` until the next decode.
+    pub finished_requests_linger: bool,
+    /// Whether a request is left out when the batch in flight takes it to `max_tokens`.
+    pub skips_step_past_max_tokens: bool,
+}
+
+/// The defaults for GPUs with at least `from_gib` of memory.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct MemoryTier {
+    pub from_gib: u64,
+    /// The default of `chunked_prefill_size`.
+    pub chunk_size: u32,
+    /// The default of `cuda_graph_max_bs` on up to three GPUs.
+    pub decode_graph_on_few_gpus: u32,
+    /// The same on four or more.
+    pub decode_graph_on_many_gpus: u32,
+}
+
+const fn tier(
+    from_gib: u64,
+    chunk_size: u32,
+    decode_graph_on_few_gpus: u32,
+    decode_graph_on_many_gpus: u32,
+) -> MemoryTier {
+    MemoryTier {
+        from_gib,
+        chunk_size,
+        decode_graph_on_few_gpus,
+        decode_graph_on_many_gpus,
+    }
+}
+
+const TIERS_0_5_0: &[MemoryTier] = &[
+    tier(0, 2048, 8, 80),
+    tier(35, 8192, 160, 160),
+    tier(90, 8192, 256, 256),
+    tier(160, 16384, 512, 512),
+];
+
+const TIERS_0_5_6: &[MemoryTier] = &[
+    tier(0, 2048, 8, 8),
+    tier(20, 2048, 24, 80),
+    tier(35, 4096, 32, 160),
+    tier(60, 8192, 256, 512),
+    tier(160, 16384, 512, 512),
+];
+
+const TIERS_1_0_1: &[MemoryTier] = &[
+    tier(0, 2048, 8, 8),
+    tier(20, 4096, 128, 160),
+    tier(60, 8192, 256, 512),
+    tier(160, 16384, 512, 512),
+];
+
+const COMMAND_1_0_0: CommandSyntax = CommandSyntax {
+    program: "sglang serve",
+    renamed_flags: &[
+        RenamedFlag {
+            old: "--dp-size",
+            new: &["--attn-dp-size"],
+        },
+        RenamedFlag {
+            old: "--enable-dp-attention",
+            new: &[],
+        },
+        RenamedFlag {
+            old: "--cuda-graph-max-bs",
+            new: &["--cuda-graph-max-bs-decode"],
+        },
+        RenamedFlag {
+            old: "--disable-cuda-graph",
+            new: &[
+                "--disable-decode-cuda-graph",
+                "--disable-prefill-cuda-graph",
+            ],
+        },
+    ],
+};
+
+pub(crate) const RELEASES: ReleaseTable<'_, SglangBehavior> = ReleaseTable {
+    default: Version(1, 0, 1),
+    oldest: Version(0, 5, 0),
+    oldest_behavior: SglangBehavior {
+        scheduler: SglangFeatures {
+            caches_output: true,
+            splits_cache_at_prompt_end: false,
+            evicts_only_shortfall: false,
+            refreshes_waiting_prefixes: false,
+            reserves_spare_page: false,
+            reserves_exact_output: false,
+            forecasts_with_radix_cache: false,
+            chunk_takes_reserved_memory: true,
+            limits_input_when_chunked: true,
+            finished_requests_linger: true,
+            skips_step_past_max_tokens: false,
+        },
+        memory_tiers: TIERS_0_5_0,
+        reserves_memory_by_formula: false,
+        has_decode_graph_of_12: false,
+        decode_graphs_cover_all_requests: false,
+        prefill_cuda_graphs: false,
+        runtime: RuntimeFeatures::NONE,
+        command: CommandSyntax::new("python -m sglang.launch_server"),
+    },
+    later: &[
+        Release {
+            version: Version(0, 5, 6),
+            changes: |sglang| {
+                sglang.scheduler.caches_output = false;
+                sglang.memory_tiers = TIERS_0_5_6;
+                sglang.reserves_memory_by_formula = true;
+                sglang.has_decode_graph_of_12 = true;
+            },
+        },
+        Release {
+            version: Version(0, 5, 9),
+            changes: |sglang| sglang.scheduler.caches_output = true,
+        },
+        Release {
+            version: Version(1, 0, 0),
+            changes: |sglang| {
+                sglang.scheduler.splits_cache_at_prompt_end = true;
+                sglang.scheduler.evicts_only_shortfall = true;
+                sglang.scheduler.refreshes_waiting_prefixes = true;
+                sglang.scheduler.reserves_spare_page = true;
+                sglang.scheduler.reserves_exact_output = true;
+                sglang.scheduler.forecasts_with_radix_cache = true;
+                sglang.scheduler.chunk_takes_reserved_memory = false;
+                sglang.scheduler.limits_input_when_chunked = false;
+                sglang.scheduler.finished_requests_linger = false;
+                sglang.scheduler.skips_step_past_max_tokens = true;
+                sglang.command = COMMAND_1_0_0;
+            },
+        },
+        Release {
+            version: Version(1, 0, 1),
+            changes: |sglang| {
+                sglang.memory_tiers = TIERS_1_0_1;
+                sglang.decode_graphs_cover_all_requests = true;
+                sglang.prefill_cuda_graphs = true;
+            },
+        },
+    ],
+};

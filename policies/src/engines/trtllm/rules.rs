@@ -1,0 +1,52 @@
+//! What a rank's schedulers are told of their options and release.
+
+use dryserve_sim::Sequence;
+
+use super::releases::TrtllmFeatures;
+
+/// How the capacity scheduler reserves KV blocks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CapacityPolicy {
+    /// Reserve every request's blocks up to its declared limit.
+    NoEvict,
+    /// Reserve one step's blocks, and pause requests when they run out.
+    MaxUtilization,
+    /// Like `NoEvict`, but start no prefill while anything is decoding.
+    StaticBatch,
+}
+
+/// How the micro-batch scheduler shares the token budget between prompts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ChunkingPolicy {
+    /// Each prompt in turn takes all that it can.
+    FirstCome,
+    /// Prompts take one chunk unit each, in rounds.
+    EqualProgress,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct RankRules {
+    pub features: TrtllmFeatures,
+    pub capacity: CapacityPolicy,
+    /// `None` if chunked prefill is off.
+    pub chunking: Option<ChunkingPolicy>,
+    /// Every chunk but a prompt's last is a multiple of this many tokens.
+    pub chunk_unit: u32,
+    /// The token budget.
+    pub max_num_tokens: u32,
+    pub max_model_len: u32,
+    /// Whether to go on where the real engine would hang.
+    pub breaks_deadlocks: bool,
+}
+
+impl RankRules {
+    /// 1 if a decoding request runs in this iteration, and 0 if it waits for a batch in flight.
+    #[inline]
+    pub fn decode_tokens(&self, sequence: &Sequence) -> u32 {
+        if self.features.skips_step_past_max_tokens && sequence.is_ending() {
+            0
+        } else {
+            sequence.pending()
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! vLLM's option table. Policies that run on [`Paged`](crate::Paged) take its engine's rows too.
+
+use std::ops::RangeInclusive;
+
+use dryserve_sim::{DraftMethod, MAX_TOKENS, Version};
+
+use super::releases::RELEASES;
+use crate::setup::option_table::{
+    BLOCK_TOKENS, COUNT, FCFS_OR_PRIORITY, Integer, LARGEST_CUDA_GRAPH, MEMORY_SHARE, Number,
+    OneOf, option, option_table,
+};
+use crate::setup::{SharedFlag, Switch, WrittenWhen};
+
+/// Which batches run as CUDA graphs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CudaGraphMode {
+    /// A decode batch is one graph, and any other is piecewise graphs.
+    FullAndPiecewise,
+    /// A decode batch is one graph, and any other runs eagerly.
+    FullDecodeOnly,
+    /// Every batch is piecewise graphs, with attention run eagerly between them.
+    Piecewise,
+}
+
+const CUDA_GRAPH_MODES: OneOf<CudaGraphMode, 3> = [
+    ("FULL_AND_PIECEWISE", CudaGraphMode::FullAndPiecewise),
+    ("FULL_DECODE_ONLY", CudaGraphMode::FullDecodeOnly),
+    ("PIECEWISE", CudaGraphMode::Piecewise),
+];
+
+const DRAFT_METHODS: OneOf<DraftMethod, 3> = [
+    ("ngram", DraftMethod::Ngram),
+    ("eagle", DraftMethod::Eagle),
+    ("draft_model", DraftMethod::DraftModel),
+];
+
+option_table! {
+    /// The release whose defaults and behaviour apply
+    VERSION: RangeInclusive<Version> = option("version", &RELEASES.versions())
+        .trials(&["0.10.2", "0.15.1", "0.19.0"]);
+
+    // Scheduling
+
+    /// The most running requests
+    MAX_NUM_SEQS: Integer = option("max_num_seqs", &COUNT)
+        .flag("--max-num-seqs")
+        .same_as(SharedFlag::MaxNumSeqs)
+        .written(WrittenWhen::Always);
+
+    /// The most tokens in a batch
+    MAX_NUM_BATCHED_TOKENS: Integer = option("max_num_batched_tokens", &COUNT)
+        .flag("--max-num-batched-tokens")
+        .same_as(SharedFlag::MaxNumBatchedTokens)
+        .written(WrittenWhen::Always);
+
+    /// The longest prompt plus output; at most the model's
+    MAX_MODEL_LEN: Integer = option("max_model_len", &(2..=MAX_TOKENS))
+        .flag("--max-model-len")
+        .same_as(SharedFlag::MaxModelLen);
+
+    /// Split a prompt to fit the token budget
+    ENABLE_CHUNKED_PREFILL: Switch = option("enable_chunked_prefill", &Switch)
+        .flag("--enable-chunked-prefill")
+        .same_as(SharedFlag::EnableChunkedPrefill);
+
+    /// Schedule the next batch while this one runs
+    ASYNC_SCHEDULING: Switch = option("async_scheduling", &Switch)
+        .flag("--async-scheduling")
+        .same_as(SharedFlag::AsyncScheduling);
+
+    /// The order of the queue, and which request is preempted
+    POLICY: OneOf<bool, 2> = option("policy", &FCFS_OR_PRIORITY)
+        .flag("--scheduling-policy")
+        .trials(&["priority"]);
+
+    /// The most tokens of one request in a step; 0 is no limit
+    LONG_PREFILL_TOKEN_THRESHOLD: Integer =
+        option("long_prefill_token_threshold", &(0..=MAX_TOKENS))
+            .flag("--long-prefill-token-threshold")
+            .trials(&["1", "5"]);
+
+    /// Admit a request only if its whole prompt fits in the KV cache
+    SCHEDULER_RESERVE_FULL_ISL: Switch = option("scheduler_reserve_full_isl", &Switch)
+        .flag("--scheduler-reserve-full-isl")
+        .trials(&["false"]);
+
+    /// The share of the KV cache that an admission leaves free
+    WATERMARK: Number = option("watermark", &(0.0..=0.99))
+        .flag("--watermark")
+        .trials(&["0.2"]);
+
+    // KV cache
+
+    /// Tokens in a KV block
+    BLOCK_SIZE: Integer = option("block_size", &BLOCK_TOKENS)
+        .flag("--block-size")
+        .same_as(SharedFlag::BlockSize)
+        .read_by_validate();
+
+    /// The share of GPU memory that the engine uses
+    GPU_MEMORY_UTILIZATION: Number = option("gpu_memory_utilization", &MEMORY_SHARE)
+        .flag("--gpu-memory-utilization")
+        .same_as(SharedFlag::GpuMemoryUtilization);
+
+    /// Blocks in the KV cache, the null block included
+    NUM_GPU_BLOCKS_OVERRIDE: Option<Integer> =
+        option("num_gpu_blocks_override", &Some(2..=MAX_TOKENS))
+            .flag("--num-gpu-blocks-override")
+            .same_as(SharedFlag::NumGpuBlocksOverride);
+
+    /// Reuse the KV of equal prefixes
+    ENABLE_PREFIX_CACHING: Switch = option("enable_prefix_caching", &Switch)
+        .flag("--enable-prefix-caching")
+        .same_as(SharedFlag::EnablePrefixCaching);
+
+    /// 0: sliding-window layers are cached only where a known prefix ends; none: everywhere
+    PREFIX_CACHE_RETENTION_INTERVAL: Option<Integer> =
+        option("prefix_cache_retention_interval", &Some(0..=0))
+            .flag("--prefix-cache-retention-interval")
+            .trials(&["none"]);
+
+    // CUDA graphs
+
+    /// Use no CUDA graphs
+    ENFORCE_EAGER: Switch = option("enforce_eager", &Switch)
+        .flag("--enforce-eager")
+        .read_by_validate();
+
+    /// The most tokens in a CUDA graph
+    MAX_CUDAGRAPH_CAPTURE_SIZE: Integer =
+        option("max_cudagraph_capture_size", &(1..=LARGEST_CUDA_GRAPH))
+            .flag("--max-cudagraph-capture-size")
+            .written(WrittenWhen::Given)
+            .read_by_validate();
+
+    /// Full CUDA graphs for decode batches, piecewise ones, or both
+    CUDAGRAPH_MODE: OneOf<CudaGraphMode, 3> = option("cudagraph_mode", &CUDA_GRAPH_MODES)
+        .flag("--compilation-config")
+        .json_field("cudagraph_mode")
+        .read_by_validate();
+
+    // Speculative decoding
+
+    /// The source of draft tokens for speculative decoding
+    SPEC_METHOD: Option<OneOf<DraftMethod, 3>> = option("spec_method", &Some(DRAFT_METHODS))
+        .flag("--speculative-config")
+        .json_field("method")
+        .trials(&["ngram", "eagle", "draft_model"]);
+
+    /// Draft tokens in each step; 3 if a method is set
+    NUM_SPECULATIVE_TOKENS: Integer = option("num_speculative_tokens", &(0..=64))
+        .flag("--speculative-config")
+        .json_field("num_speculative_tokens")
+        .trials(&["1", "2"]);
+
+    /// The chance that a draft token is accepted if those before it were
+    ACCEPTANCE_RATE: Number = option("acceptance_rate", &(0.0..=1.0));
+
+    /// The draft model's weights as a share of the target's
+    DRAFT_MODEL_SHARE: Number = option("draft_model_share", &(0.001..=1.0));
+}

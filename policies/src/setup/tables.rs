@@ -1,0 +1,58 @@
+//! What other crates may ask of an engine's option table and release table.
+
+use dryserve_sim::Version;
+
+use super::option_table::OptionRow;
+use super::shared_flag::SharedFlag;
+
+/// The tables of one engine.
+#[derive(Clone, Copy)]
+pub struct EngineTables {
+    /// The name of the engine's policy.
+    pub name: &'static str,
+    /// Every option of that policy.
+    pub options: &'static [OptionRow],
+    /// How a release's server is started, for an engine that dryserve writes commands for.
+    pub command_syntax: Option<fn(Version) -> CommandSyntax>,
+}
+
+impl EngineTables {
+    /// The option with this policy key.
+    pub fn option(&self, key: &str) -> Option<&'static OptionRow> {
+        self.options.iter().find(|row| row.key == key)
+    }
+
+    /// The option that a shared flag sets, if the engine has one.
+    pub fn option_set_by(&self, flag: SharedFlag) -> Option<&'static OptionRow> {
+        let mut rows = self.options.iter();
+        rows.find(|row| row.shared_flag == Some(flag))
+    }
+}
+
+/// How one release of an engine is started.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CommandSyntax {
+    /// The words before the arguments.
+    pub program: &'static str,
+    /// Every flag that is no longer spelled as in the oldest modelled release.
+    pub renamed_flags: &'static [RenamedFlag],
+}
+
+impl CommandSyntax {
+    /// A program whose flags have their original names.
+    pub const fn new(program: &'static str) -> Self {
+        Self {
+            program,
+            renamed_flags: &[],
+        }
+    }
+}
+
+/// A flag that a release replaced.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RenamedFlag {
+    /// As in the oldest modelled release.
+    pub old: &'static str,
+    /// The flags that together have its effect. There are none if it is no longer needed.
+    pub new: &'static [&'static str],
+}
