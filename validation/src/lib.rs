@@ -8,6 +8,7 @@ mod fit;
 mod kernels;
 mod load;
 mod metrics;
+mod noted_flags;
 mod point;
 mod prepared;
 mod recipe;

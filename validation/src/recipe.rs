@@ -2,110 +2,31 @@
 
 use std::path::Path;
 
-use dryserve_cost::{DeploymentOptions, Model, MoeBackend, Precision};
-use dryserve_policies::{EngineOptions, PolicySpec, Registry};
+use dryserve_cost::{DeploymentOptions, Model, Precision};
+use dryserve_policies::engines::{sglang, trtllm, vllm};
+use dryserve_policies::{EngineOptions, EngineTables, OptionRow, PolicySpec, Registry, SharedFlag};
+use dryserve_sim::UnknownName;
+use dryserve_studies::{Error, FleetOptions, Scenario};
 
-use super::prepared::{BenchClient, PreparedRun};
-use super::{Error, Recipe};
-use dryserve_studies::{FleetOptions, Scenario};
+use crate::noted_flags::NotedFlags;
+use crate::point::Recipe;
+use crate::prepared::{BenchClient, PreparedRun};
 
-/// Launch flags as people note them down: `--max-model-len 4096`, `max_model_len=4096; ...`.
-struct Flags(Vec<String>);
-
-impl Flags {
-    fn new(text: &str) -> Self {
-        let text = text.to_lowercase().replace('-', "_");
-        let words = text
-            .split([' ', ';', ',', '=', ':', '{', '}', '"', '\''])
-            .map(|word| word.trim_start_matches('_'));
-        Self(
-            words
-                .filter(|word| !word.is_empty())
-                .map(str::to_owned)
-                .collect(),
-        )
-    }
-
-    /// Where the words of `phrase` end.
-    fn find(&self, phrase: &str) -> Option<usize> {
-        let words: Vec<_> = phrase.split(' ').collect();
-        self.0
-            .windows(words.len())
-            .position(|window| window == words)
-            .map(|at| at + words.len())
-    }
-
-    fn has(&self, phrase: &str) -> bool {
-        self.find(phrase).is_some()
-    }
-
-    /// The number after `phrase`.
-    fn number<T: std::str::FromStr>(&self, phrase: &str) -> Option<T> {
-        self.0.get(self.find(phrase)?)?.parse().ok()
-    }
-
-    fn moe_backend(&self) -> Option<MoeBackend> {
-        if self.has("vllm_mxfp4_use_marlin 1") {
-            return Some(MoeBackend::Marlin);
-        }
-        let at = ["moe backend", "moe_backend", "moe_runner_backend"]
-            .iter()
-            .find_map(|name| self.find(name))?;
-        dryserve_settings::choice_named("MoE backend", self.0.get(at)?).ok()
-    }
-
-    /// The size of the engine's own tier of KV in host memory. A bare number is in GiB.
-    fn offloaded_gib(&self) -> Option<f64> {
-        let at = ["kv_offloading_size", "kv offload"]
-            .iter()
-            .find_map(|name| self.find(name))?;
-        let size = self
-            .0
-            .get(at..)?
-            .iter()
-            .take(2)
-            .cloned()
-            .collect::<Vec<_>>()
-            .join(" ");
-        let (number, unit) = size.split_at(
-            size.find(|c: char| c != '.' && !c.is_ascii_digit())
-                .unwrap_or(size.len()),
-        );
-        let gib = number.parse::<f64>().ok()?
-            / if unit.trim().starts_with("mib") {
-                1024.0
-            } else {
-                1.0
-            };
-        (gib > 0.0 && !self.has("lmcache")).then_some(gib)
-    }
-
-    fn graph_mode(&self) -> Option<String> {
-        let mode = self.0.get(self.find("cudagraph_mode")?)?.to_uppercase();
-        ["FULL_AND_PIECEWISE", "FULL_DECODE_ONLY", "PIECEWISE"]
-            .contains(&&*mode)
-            .then_some(mode)
-    }
-
-    /// The setting of a switch, by its name with or without `no`.
-    fn switch(&self, name: &str) -> Option<bool> {
-        let off = self.has(&format!("no_{name}")) || self.has(&format!("{name} false"));
-        (off || self.has(name)).then_some(!off)
-    }
-}
+/// The engines that a point may name.
+const ENGINES: [EngineTables; 3] = [vllm::TABLES, trtllm::TABLES, sglang::TABLES];
 
 impl Recipe {
     /// Sets the point up for simulation.
     pub fn case(&self) -> Result<PreparedRun, Error> {
-        let flags = Flags::new(&self.flags);
+        let flags = NotedFlags::new(&self.flags);
         let usual = self.deployment()?;
-        // A backend that was never timed is priced as the usual one.
         let named = DeploymentOptions {
             moe_backend: flags.moe_backend(),
             ..usual.clone()
         };
+        // A backend that was never timed is priced as the usual one.
         let mut deployment = named.resolve().or_else(|_| usual.resolve())?;
-        // The prompts of a pool are made of random tokens, even where its arrivals were recorded.
+        // The prompts of a prompt pool are made of random tokens, even where its arrivals were recorded.
         if self.load != "trace" || self.length_dist == "prompt_pool" {
             deployment = deployment.under_benchmark();
         }
@@ -141,21 +62,22 @@ impl Recipe {
     }
 
     fn deployment(&self) -> Result<DeploymentOptions, Error> {
-        let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-        let quantization = given(&self.dtype.replace("16bit", "bf16"));
-        // TensorRT-LLM serves these from NVIDIA's Model Optimizer checkpoints, whose KV is fp8.
+        let quantization = precision_name(&self.dtype);
         let weights = quantization
             .as_deref()
             .and_then(|name| Precision::of_weights(name).ok());
-        let fp8_kv =
-            self.engine == "trtllm" && matches!(weights, Some(Precision::Fp8 | Precision::Nvfp4));
-        let unset = ["", "auto"].contains(&self.kv_dtype.as_str());
+        let mut kv_cache_dtype = precision_name(&self.kv_dtype);
+        // TensorRT-LLM serves these from NVIDIA's Model Optimizer checkpoints, whose KV is fp8.
+        if self.engine == trtllm::TABLES.name
+            && matches!(weights, Some(Precision::Fp8 | Precision::Nvfp4))
+            && matches!(kv_cache_dtype.as_deref(), None | Some("auto"))
+        {
+            kv_cache_dtype = Some("fp8".to_owned());
+        }
+        let gpu_profile = self.path_near_points(&self.gpu, &["."]);
         Ok(DeploymentOptions {
             model: Some(self.find_model()?),
-            gpu: Some(
-                self.beside(&self.gpu, &["."])
-                    .unwrap_or_else(|| self.gpu.clone()),
-            ),
+            gpu: Some(gpu_profile.unwrap_or_else(|| self.gpu.clone())),
             tensor_parallel_size: self.tp,
             pipeline_parallel_size: self.pp,
             data_parallel_size: self.dp,
@@ -163,157 +85,151 @@ impl Recipe {
             quantization,
             moe_backend: None,
             prompt_content: None,
-            kv_cache_dtype: if unset && fp8_kv {
-                given("fp8")
-            } else {
-                given(&self.kv_dtype.replace("16bit", "bf16"))
-            },
+            kv_cache_dtype,
         })
     }
 
-    /// The path of `name` in the first of `places` near the points file that has it.
-    fn beside(&self, name: &str, places: &[&str]) -> Option<String> {
-        let paths = places
-            .iter()
-            .map(|place| self.folder.join(place).join(name));
+    /// The path of `name` in the first of `folders` that has it. They are relative to the points file.
+    fn path_near_points(&self, name: &str, folders: &[&str]) -> Option<String> {
         let exists = |path: &Path| path.is_file() || path.join("config.json").is_file();
-        paths
+        folders
+            .iter()
+            .map(|folder| self.folder.join(folder).join(name))
             .filter(|path| exists(path))
             .find_map(|path| path.to_str().map(str::to_owned))
     }
 
+    /// A path or a built-in name for the model. Failing both, the name as it was given.
     fn find_model(&self) -> Result<String, Error> {
-        let names = [&self.model_config, &self.model]
-            .into_iter()
-            .filter(|name| !name.is_empty());
-        let found = names.clone().find_map(|name| {
-            let built_in = || Model::named(name).map(|_| name.clone());
-            self.beside(name, &["../models", "models", "."])
-                .or_else(built_in)
-        });
-        let missing = || Error::Input("neither `model` nor `model_config` is given".into());
-        found
-            .or_else(|| names.into_iter().next().cloned())
-            .ok_or_else(missing)
+        for name in [&self.model_config, &self.model] {
+            if name.is_empty() {
+                continue;
+            }
+            if let Some(path) = self.path_near_points(name, &["../models", "models", "."]) {
+                return Ok(path);
+            }
+            if Model::named(name).is_some() {
+                return Ok(name.clone());
+            }
+        }
+        match self.model_name() {
+            "" => Err(Error::Input(
+                "neither `model` nor `model_config` is given".into(),
+            )),
+            name => Ok(name.to_owned()),
+        }
     }
 
-    fn limits(&self, flags: &Flags, longest: u32) -> EngineOptions {
-        let context = ["max_model_len", "max_seq_len", "context_length"];
-        let context = context.iter().find_map(|name| flags.number::<u32>(name));
+    /// The shared flags. `model_context` is the longest context that the model supports.
+    fn limits(&self, flags: &NotedFlags, model_context: u32) -> EngineOptions {
+        let max_model_len = ENGINES
+            .iter()
+            .filter_map(|engine| engine.option_set_by(SharedFlag::MaxModelLen))
+            .find_map(|row| flags.number::<u32>(row.key));
+        let noted_prefix_caching = flags.switch(vllm::options::ENABLE_PREFIX_CACHING.key);
         EngineOptions {
             max_num_seqs: self.max_seqs,
             max_num_batched_tokens: self.max_batched_tokens,
-            max_model_len: context.map(|tokens| tokens.min(longest)),
+            max_model_len: max_model_len.map(|tokens| tokens.min(model_context)),
+            // The flag counts blocks of 16 tokens.
             num_gpu_blocks_override: self.kv_tokens.map(|tokens| tokens / 16),
-            enable_prefix_caching: self
-                .prefix_caching
-                .or(flags.switch("enable_prefix_caching")),
-            async_scheduling: flags.switch("async_scheduling"),
-            enable_chunked_prefill: flags.switch("enable_chunked_prefill"),
+            enable_prefix_caching: self.prefix_caching.or(noted_prefix_caching),
+            async_scheduling: flags.switch(vllm::options::ASYNC_SCHEDULING.key),
+            enable_chunked_prefill: flags.switch(vllm::options::ENABLE_CHUNKED_PREFILL.key),
             ..EngineOptions::default()
         }
     }
 
-    fn policy(&self, flags: &Flags) -> Result<PolicySpec, Error> {
-        let passed =
-            |key: &'static str| (key, flags.number::<f64>(key).map(|value| value.to_string()));
-        let on = |key, is_on: bool| (key, is_on.then(|| "true".to_owned()));
-        let share = self.gpu_mem_util.or(flags.number("kv memory fraction"));
-        let share = share
-            .filter(|_| self.kv_tokens.is_none())
-            .map(|share| share.to_string());
-        let text = |count: Option<u32>| count.map(|count| count.to_string());
-        let options = match self.engine.as_str() {
-            "vllm" => vec![
-                ("gpu_memory_utilization", share),
-                passed("max_cudagraph_capture_size"),
-                passed("block_size"),
-                ("cudagraph_mode", flags.graph_mode()),
-                on("enforce_eager", flags.has("enforce_eager")),
-            ],
-            "trtllm" => {
-                let padded = flags.has("cuda graph padding");
-                // `trtllm-bench` captures graphs for every batch size that it allows.
-                let bench = flags.has("trtllm_bench").then_some(8192);
-                let graphs = flags.number("padding max_batch_size").or(bench);
-                let balanced = flags.has("enable_balance") && self.dp > Some(1);
-                let mut options = vec![
-                    ("free_gpu_memory_fraction", share),
-                    ("cuda_graph_max_batch_size", text(graphs)),
-                    on("enable_padding", padded),
-                    on("enable_balance", balanced),
-                ];
-                options.extend(
-                    match (self.dp > Some(1), balanced) {
-                        (false, _) => {
-                            vec!["batch_wait_timeout_iters", "batch_wait_max_tokens_ratio"]
-                        }
-                        (true, true) => vec!["timeout_iters", "batching_wait_iters"],
-                        (true, false) => vec![],
-                    }
-                    .into_iter()
-                    .map(passed),
-                );
-                options
-            }
-            // SGLang's limits are for all ranks together.
-            "sglang" => vec![
-                ("mem_fraction_static", share),
-                ("max_running_requests", text(self.max_seqs)),
-                ("chunked_prefill_size", text(self.max_batched_tokens)),
-                passed("cuda_graph_max_bs"),
-            ],
-            other => {
-                let unknown =
-                    dryserve_sim::UnknownName::new("engine", other, ["vllm", "trtllm", "sglang"]);
-                return Err(unknown.into());
-            }
+    fn policy(&self, flags: &NotedFlags) -> Result<PolicySpec, Error> {
+        let Some(engine) = ENGINES.iter().find(|engine| engine.name == self.engine) else {
+            let names = ENGINES.map(|engine| engine.name);
+            return Err(UnknownName::new("engine", &self.engine, names).into());
         };
-        let version = (
-            "version",
-            Some(self.engine_version.clone()).filter(|text| !text.is_empty()),
-        );
-        let given = options
-            .into_iter()
-            .chain([version])
-            .filter_map(|(key, value)| Some((key, value?)));
-        Ok(
-            given.fold(PolicySpec::new(&self.engine), |spec, (key, value)| {
-                spec.with(key, value)
-            }),
-        )
+        let mut policy = PolicySpec::new(engine.name);
+        // Each engine has its own meaning for its share of memory, so this is no shared flag.
+        if self.kv_tokens.is_none()
+            && let Some(row) = engine.option_set_by(SharedFlag::GpuMemoryUtilization)
+        {
+            set(
+                &mut policy,
+                row,
+                self.gpu_mem_util.or(flags.number("kv memory fraction")),
+            );
+        }
+        for row in engine.options.iter().filter(|row| row.is_read_by_validate) {
+            set(&mut policy, row, flags.option(row));
+        }
+        if engine.name == trtllm::TABLES.name {
+            set_trtllm_cuda_graphs(&mut policy, flags);
+            self.drop_idle_trtllm_waits(&mut policy);
+        }
+        if engine.name == sglang::TABLES.name {
+            // SGLang's limits are for all ranks together, where the shared flags are for each.
+            set(
+                &mut policy,
+                &sglang::options::MAX_RUNNING_REQUESTS,
+                self.max_seqs,
+            );
+            set(
+                &mut policy,
+                &sglang::options::CHUNKED_PREFILL_SIZE,
+                self.max_batched_tokens,
+            );
+        }
+        if !self.engine_version.is_empty() {
+            policy = policy.with("version", &self.engine_version);
+        }
+        Ok(policy)
+    }
+
+    /// Removes the options for holding prefill back that had no effect in this deployment.
+    /// TensorRT-LLM ignores those, where the policy would refuse them.
+    fn drop_idle_trtllm_waits(&self, policy: &mut PolicySpec) {
+        use trtllm::options::{
+            BATCH_WAIT_MAX_TOKENS_RATIO, BATCH_WAIT_TIMEOUT_ITERS, BATCHING_WAIT_ITERS,
+            ENABLE_BALANCE, TIMEOUT_ITERS,
+        };
+
+        let has_ranks = self.dp > Some(1);
+        let mut idle_keys = Vec::new();
+        if has_ranks {
+            idle_keys.extend([
+                BATCH_WAIT_TIMEOUT_ITERS.key,
+                BATCH_WAIT_MAX_TOKENS_RATIO.key,
+            ]);
+        }
+        if !has_ranks || policy.option(ENABLE_BALANCE.key) != Some("true") {
+            idle_keys.extend([
+                ENABLE_BALANCE.key,
+                TIMEOUT_ITERS.key,
+                BATCHING_WAIT_ITERS.key,
+            ]);
+        }
+        policy
+            .options
+            .retain(|(key, _)| !idle_keys.contains(&key.as_str()));
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn flags_are_read_in_any_spelling() {
-        let flags = Flags::new(
-            "vllm serve m --max-model-len 32768 --no-async-scheduling; timeout_iters=60",
-        );
-        assert_eq!(flags.number("max_model_len"), Some(32768));
-        assert_eq!(flags.number("timeout_iters"), Some(60));
-        assert_eq!(flags.number::<u32>("batch_wait_timeout_iters"), None);
-        assert_eq!(flags.switch("async_scheduling"), Some(false));
-        assert_eq!(flags.switch("enable_chunked_prefill"), None);
+/// Points note these as `cuda graph padding, max_batch_size=128`.
+fn set_trtllm_cuda_graphs(policy: &mut PolicySpec, flags: &NotedFlags) {
+    // `trtllm-bench` captures CUDA graphs for every batch size that it allows.
+    let bench_largest = flags.has("trtllm_bench").then_some(8192_u32);
+    let largest = flags.number("padding max_batch_size").or(bench_largest);
+    set(policy, &trtllm::options::CUDA_GRAPH_MAX_BATCH_SIZE, largest);
+    if flags.has("cuda graph padding") {
+        set(policy, &trtllm::options::ENABLE_PADDING, Some(true));
     }
+}
 
-    #[test]
-    fn kv_is_offloaded_only_where_a_size_is_given() {
-        let gib = |text| Flags::new(text).offloaded_gib();
-        assert_eq!(gib("--kv-offloading-size=2.5"), Some(2.5));
-        assert_eq!(gib("max_model_len=4096; CPU KV offload 8 GiB"), Some(8.0));
-        assert_eq!(gib("--kv-offloading-size 4 --max-model-len 100"), Some(4.0));
-        assert_eq!(gib("KV offload 32GiB"), Some(32.0));
-        assert_eq!(gib("KV offload: 512 MiB"), Some(0.5));
-        assert_eq!(
-            gib("--kv-offloading-size 8 --kv-offloading-backend lmcache"),
-            None
-        );
-        assert_eq!(gib("CPU KV offload; tracing on"), None);
-        assert_eq!(gib("--kv-offloading-size 0 --cpu-offload-gb 4"), None);
+/// Gives `policy` an option, if the point has a `value` for it.
+fn set(policy: &mut PolicySpec, row: &OptionRow, value: Option<impl ToString>) {
+    if let Some(value) = value {
+        *policy = policy.clone().with(row.key, value);
     }
+}
+
+/// A precision column as `--quantization` and `--kv-cache-dtype` spell it, unless it is empty.
+fn precision_name(column: &str) -> Option<String> {
+    (!column.is_empty()).then(|| column.replace("16bit", "bf16"))
 }

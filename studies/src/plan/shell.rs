@@ -1,45 +1,45 @@
 //! Commands for a POSIX shell.
 
-/// `text` as one word of a shell's.
-fn quoted(text: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,+@%".contains(c);
-    match !text.is_empty() && text.chars().all(is_plain) {
-        true => text.to_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
-    }
-}
-
 /// `program` and its arguments, with each flag on a line of its own.
 pub(super) fn command_line(program: &str, args: &[String]) -> String {
-    let word = |arg: &String| {
-        format!(
-            " {}{}",
-            if arg.starts_with("--") { "\\\n  " } else { "" },
-            quoted(arg)
-        )
-    };
-    [program.to_owned()]
-        .into_iter()
-        .chain(args.iter().map(word))
-        .collect()
+    let mut line = program.to_owned();
+    for arg in args {
+        line.push(' ');
+        if arg.starts_with("--") {
+            line.push_str("\\\n  ");
+        }
+        line.push_str(&quoted(arg));
+    }
+    line
 }
 
-/// Arguments, as they are put together.
-#[derive(Default)]
-pub(super) struct Args(pub Vec<String>);
-
-impl Args {
-    pub fn flag(&mut self, flag: &str, value: impl ToString) {
-        self.0.extend([flag.to_owned(), value.to_string()]);
+/// `arg` as one word after a command's name.
+fn quoted(arg: &str) -> String {
+    let quote = |text: &str| {
+        let quoter = shlex::Quoter::new().allow_nul(true);
+        let word = quoter.quote(text).expect("only a NUL can be refused");
+        word.into_owned()
+    };
+    // `shlex` quotes these for the sake of places other than an argument. That would make every
+    // `--policy vllm:a=1,b=2` harder to read.
+    let without_harmless = arg.replace(['=', ',', '%'], "_");
+    if quote(&without_harmless) == without_harmless {
+        arg.to_owned()
+    } else {
+        quote(arg)
     }
+}
 
-    pub fn size(&mut self, flag: &str, size: u32) {
-        if size > 1 {
-            self.flag(flag, size);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_shell_would_change_is_quoted() {
+        assert_eq!(quoted("vllm:a=1,b=2"), "vllm:a=1,b=2");
+        for arg in ["", "a b", "it's", "{a,b}", "~", "$HOME=`x`", "*"] {
+            assert_ne!(quoted(arg), arg);
+            assert_eq!(shlex::split(&quoted(arg)).unwrap(), [arg]);
         }
-    }
-
-    pub fn switch(&mut self, flag: &str, on: bool) {
-        self.0.extend(on.then(|| flag.to_owned()));
     }
 }
