@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use dryserve_cost::fit::{Row, Timing, fit_profile, quantile};
-use dryserve_cost::{DataSheet, Profile, Tuning};
+use dryserve_cost::{Capability, DataSheet, Profile, Tuning};
 use dryserve_sim::Runtime;
 
 use crate::{
@@ -76,7 +76,7 @@ impl Calibration {
 
     /// Why `measured` is left out of the fit, if engines have much faster kernels for its work.
     fn reason_to_exclude(&self, measured: &Measurement) -> Option<&'static str> {
-        let has_warpgroups = matches!(self.gpu.compute_capability as u32, 9 | 10);
+        let has_warpgroups = self.gpu.has(Capability::WarpgroupAttention);
         let is_own_kernel = measured.library != Library::Cudnn;
         match measured.job.work {
             Work::Attention { batch, .. }

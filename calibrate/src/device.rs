@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dryserve_cost::{DataSheet, Profile};
+use dryserve_cost::{DataSheet, GpuArchitecture, Profile};
 use serde::{Deserialize, Serialize};
 
 use crate::{DeviceClock, Result, Work};
@@ -98,25 +98,22 @@ impl Card {
                 ..known.gpu.clone()
             };
         }
-        let flops_per_sm_cycle = match self.capability {
-            (8, 0) => 2048.0,
-            (9, _) => 4096.0,
-            (10, _) => 8192.0,
-            _ => 1024.0,
-        };
+        let architecture = GpuArchitecture::of(self.compute_capability());
         let cycles_mhz = f64::from(self.sm_count) * f64::from(self.clock_mhz);
-        let tflops = (flops_per_sm_cycle * cycles_mhz / 1e6).ceil();
+        let tflops = (architecture.bf16_flops_per_sm_cycle * cycles_mhz / 1e6).ceil();
         DataSheet {
             name: self.name.clone().into(),
             memory_gib,
             memory_gb_s: self.memory_gb_s.max(1).into(),
             link_gb_s: PCIE_GB_S,
             bf16_tflops: tflops,
-            fp8_tflops: (self.capability >= (8, 9)).then_some(2.0 * tflops),
-            fp4_tflops: (self.capability.0 >= 10).then_some(4.0 * tflops),
+            fp8_tflops: architecture.has_fp8.then_some(2.0 * tflops),
+            fp4_tflops: architecture.has_fp4.then_some(4.0 * tflops),
             compute_capability: self.compute_capability(),
             sm_count: self.sm_count,
             l2_mib: self.l2_mib.max(1).into(),
+            generation: Some(architecture.generation.clone()),
+            capabilities: Some(architecture.capabilities.clone()),
         }
     }
 }

@@ -61,29 +61,26 @@ impl TimingPlan {
         ));
         for dtype in [Precision::Bf16, Precision::Fp8] {
             if gpu.computes_in(dtype) {
-                for &(n, k) in &shapes.linears {
-                    plan.add_bursts(grid::gemms(dtype, n, k, MAX_BATCH_TOKENS));
+                for linear in &shapes.linears {
+                    plan.add_bursts(grid::gemms(dtype, linear.outputs, linear.inputs, MAX_BATCH_TOKENS));
                 }
             }
         }
-        let (head_n, head_k) = shapes.head;
         plan.add_bursts(grid::gemms(
             Precision::Bf16,
-            head_n,
-            head_k,
+            shapes.head.outputs,
+            shapes.head.inputs,
             MAX_SAMPLED_TOKENS,
         ));
-        if let Some((local_experts, width)) = shapes.experts
-            && let Some(experts) = model.experts
+        if let Some(local_experts) = shapes.experts
+            && let Some(moe) = model.moe()
         {
             plan.add_bursts(grid::experts(
-                local_experts,
-                width,
-                experts.top_k,
+                local_experts.count, local_experts.width, moe.top_k,
                 model.hidden,
             ));
         }
-        if model.attention.latent.is_none() {
+        if !model.has_latent_attention() {
             for batch in [grid::prefills(), grid::decodes()].concat() {
                 plan.add(TimingMethod::Burst, Work::Attention { heads, batch });
             }
@@ -173,14 +170,8 @@ impl DenseModel {
     /// The model of `deployment`, if whole steps of it can be run.
     pub fn of(deployment: &Deployment) -> Result<Self> {
         let model = deployment.model();
-        let attention = model.attention;
-        let is_like_llama = model.experts.is_none()
-            && model.window.is_none()
-            && attention.latent.is_none()
-            && attention.qk_norm.is_none()
-            && !attention.sinks;
         let is_bf16 = model.precision == Precision::Bf16 && model.kv_precision == Precision::Bf16;
-        if !is_like_llama || !is_bf16 || deployment.gpus() > 1 {
+        if !model.is_like_llama() || !is_bf16 || deployment.gpus() > 1 {
             let problem = "whole steps are run only for a bf16 model like Llama on one GPU; \
                            leave out --check-steps, or try --model llama-3.1-8b";
             return Err(Error::Unsupported(problem.into()));
@@ -201,7 +192,7 @@ fn untimed_kernels(deployment: &Deployment, gpus: u32) -> Vec<String> {
     let weights = model.precision;
     let kv = model.kv_precision;
     let mut subjects = Vec::new();
-    if model.attention.latent.is_some() {
+    if model.has_latent_attention() {
         subjects.push("Latent attention is".to_owned());
     }
     if kv != Precision::Bf16 {
@@ -210,7 +201,7 @@ fn untimed_kernels(deployment: &Deployment, gpus: u32) -> Vec<String> {
     if weights > Precision::Fp8 {
         subjects.push(format!("GEMMs in {weights} are"));
     }
-    if model.experts.is_some() && weights != Precision::Bf16 {
+    if model.is_moe() && weights != Precision::Bf16 {
         subjects.push(format!("Experts in {weights} are"));
     }
     if deployment.gpus() > 1 && gpus < 2 {

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use dryserve_sim::Runtime;
 use serde::{Deserialize, Serialize};
 
-use crate::{Precision, Tuning};
+use crate::precision::Precision;
+use crate::tuning::Tuning;
 
 /// The contents of `data/engines.toml`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -22,9 +23,9 @@ pub struct Fitted {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Validated {
-    /// The engine.
+    /// The engine that served the runs.
     pub engine: Runtime,
-    /// Its release.
+    /// Its release, such as `0.19.0`.
     pub version: String,
     /// The GPU's built-in name.
     pub gpu: String,
@@ -34,8 +35,16 @@ pub struct Validated {
     pub precisions: Vec<Precision>,
     /// The mean absolute percentage error of mean TPOT.
     pub tpot_pct: f64,
-    /// The same for mean TTFT.
+    /// The mean absolute percentage error of mean TTFT.
     pub ttft_pct: f64,
+}
+
+impl Tuning {
+    /// The values fitted to the published runs of `runtime`.
+    pub fn built_in(runtime: Runtime) -> Self {
+        let fitted = Fitted::built_in().engines.get(&runtime);
+        fitted.copied().unwrap_or_default()
+    }
 }
 
 impl Fitted {

@@ -1,8 +1,12 @@
 //! Model shapes, GPU profiles and step times for dryserve.
 //!
 //! [`DeploymentOptions`] resolve to a [`Deployment`]: a [`Model`] sharded over GPUs that a
-//! [`Profile`] describes. Given an engine's facts, a deployment sizes the KV pool and builds the
+//! [`Profile`] describes. Given an engine's facts, a deployment sizes the KV cache and builds the
 //! [`StepModel`] that prices batches. The [`fit`] module turns kernel timings into profiles.
+//!
+//! Inside, `layers/` has one module for each kind of layer, which prices its kernels with the
+//! tools of `kernels/`. `shard` and `memory` sum the layers' weights and state, and `step/` their
+//! times. Each GPU is a file of `data/profiles/`, and each constant a row of `data/constants.txt`.
 //!
 //! ```
 //! use dryserve_cost::DeploymentOptions;
@@ -12,28 +16,38 @@
 //! # Ok::<(), dryserve_cost::Error>(())
 //! ```
 
+mod checkpoint;
+mod constants;
 mod deployment;
 mod error;
 pub mod fit;
 mod fitted;
+mod kernels;
+mod layers;
 mod memory;
 mod model;
 mod options;
+mod parallelism;
 mod precision;
 mod profile;
+mod prompt_content;
 mod shard;
 mod step;
 mod tuning;
+mod weights;
 
-pub use deployment::{Deployment, accuracy::ModelError, shapes::Shapes};
+pub use constants::NODE_GPUS;
+pub use deployment::{Deployment, ExpertShape, GemmShape, ModelError, Shapes};
 pub use error::Error;
 pub use fitted::{Fitted, Validated};
-pub use model::{
-    Attention, Experts, Latent, Matrix, Model, QkNorm, WeightFormat, WeightGroup, Window,
-};
-pub use options::{DeploymentOptions, PromptContent};
+pub use layers::Moe;
+pub use model::Model;
+pub use options::DeploymentOptions;
 pub use precision::Precision;
-pub use profile::{Call, DataSheet, Heads, Kernel, MoeBackend, Profile, Surface};
-pub use shard::NODE_GPUS;
+pub use profile::{
+    Call, Capability, DataSheet, GpuArchitecture, Heads, Kernel, MoeBackend, Profile, ShapeAxis, Surface,
+};
+pub use prompt_content::PromptContent;
 pub use step::{Breakdown, StepModel};
 pub use tuning::{Parameter, Scope, Tuning};
+pub use weights::{MatrixRole, WeightFormat, WeightGroup, WeightMatrix};

@@ -1,14 +1,14 @@
 //! The settings that describe one replica.
 
-use std::fmt;
 use std::sync::Arc;
 
 use dryserve_settings::heading;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::shard::{Parallelism, Shard};
-use crate::{Deployment, Error, Model, MoeBackend, Precision, Profile};
+use crate::parallelism::Parallelism;
+use crate::shard::Shard;
+use crate::{Deployment, Error, Model, MoeBackend, Precision, Profile, PromptContent};
 
 /// A model, a GPU, and how one replica spreads the first over the second.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,23 +56,6 @@ pub struct DeploymentOptions {
     #[schemars(extend("value_name" = "KIND"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt_content: Option<PromptContent>,
-}
-
-/// What the prompts of a load hold.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum PromptContent {
-    /// Random tokens, as benchmarks send. The outputs are much alike, and crowd on few experts
-    Random,
-    /// Real text
-    #[default]
-    Text,
-}
-
-impl fmt::Display for PromptContent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 impl DeploymentOptions {

@@ -29,6 +29,7 @@ pub(crate) const INT4_GROUP_SIZE: i64 = 128;
 
 /// Bytes for each INT4 weight. A `group_size` under 1 means one scale for a whole row.
 pub(crate) fn int4_bytes(group_size: i64, has_zero_points: bool) -> f64 {
+    // A 16-bit scale, and perhaps a 4-bit zero point.
     let bytes_per_group = if has_zero_points { 2.5 } else { 2.0 };
     if group_size < 1 {
         0.5
@@ -70,11 +71,10 @@ const KV_NAMES: &[(&str, Option<Precision>)] = &[
 
 fn look_up<T: Copy>(kind: &str, name: &str, names: &[(&str, T)]) -> Result<T, UnknownName> {
     let key = name.trim().to_lowercase().replace('-', "_");
-    let found = names
-        .iter()
-        .find(|(known, _)| *known == key)
-        .map(|&(_, value)| value);
-    found.ok_or_else(|| UnknownName::new(kind, name, names.iter().map(|(known, _)| known)))
+    match names.iter().find(|(known, _)| *known == key) {
+        Some(&(_, value)) => Ok(value),
+        None => Err(UnknownName::new(kind, name, names.iter().map(|(known, _)| known))),
+    }
 }
 
 impl Precision {
@@ -84,12 +84,12 @@ impl Precision {
     }
 
     /// Reads a value of `--kv-cache-dtype`. `auto` gives `None`.
-    pub fn of_kv_cache(name: &str) -> Result<Option<Self>, UnknownName> {
+    pub(crate) fn of_kv_cache(name: &str) -> Result<Option<Self>, UnknownName> {
         look_up("KV cache dtype", name, KV_NAMES)
     }
 
     /// Bytes for each value, with its share of the scales.
-    pub fn bytes(self) -> f64 {
+    pub(crate) fn bytes(self) -> f64 {
         match self {
             Self::Bf16 => 2.0,
             Self::Fp8 | Self::Fp8Block => 1.0,
@@ -102,6 +102,6 @@ impl Precision {
 
 impl fmt::Display for Precision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(WEIGHT_NAMES[*self as usize].0)
+        self.serialize(f)
     }
 }

@@ -1,210 +1,70 @@
-//! The part of a model that one GPU holds.
+//! The part of a model that one GPU holds: the sum of what its layers state.
 
-use crate::{Error, Heads, Matrix, Model, Precision, WeightFormat, WeightGroup};
+use crate::error::Error;
+use crate::kernels::{KernelKey, KernelNeeds, LocalExperts};
+use crate::layers::{EmbeddingAndHead, GroupedAttention, KvLayers, LatentAttention, LayerShard, OtherWeights};
+use crate::model::Model;
+use crate::parallelism::Parallelism;
+use crate::precision::Precision;
+use crate::profile::{Heads, Kernel, MoeBackend};
+use crate::weights::{Linear, MatrixRole};
 
-/// GPUs in a node. Larger groups cross the network.
-pub const NODE_GPUS: u32 = 8;
 /// No replica of a real deployment has more GPUs.
-const MOST_GPUS: u64 = 4096;
+const MOST_GPUS: u32 = 4096;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Parallelism {
-    pub tensor: u32,
-    pub pipeline: u32,
-    pub data: u32,
-    pub expert: bool,
-}
-
-/// A weight matrix on one GPU, and how many layers have one.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Linear {
-    pub outputs: f64,
-    pub inputs: f64,
-    pub format: WeightFormat,
-    pub layers: f64,
-}
-
-impl Linear {
-    /// Its weights in all of those layers.
-    fn bytes(&self) -> f64 {
-        self.outputs * self.inputs * self.format.bytes * self.layers
-    }
-}
-
-/// The routed experts of one layer on one GPU.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct LocalExperts {
-    pub count: f64,
-    pub width: f64,
-    /// The GPUs that hold different experts.
-    pub groups: f64,
-}
-
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub(crate) struct Shard {
     pub model: Model,
     pub parallelism: Parallelism,
 }
 
 impl Shard {
+    /// Fails if the model cannot be spread over the GPUs in this way.
     pub fn new(model: Model, parallelism: Parallelism) -> Result<Self, Error> {
-        let Parallelism {
-            tensor,
-            pipeline,
-            data,
-            expert,
-        } = parallelism;
-        let (name, attention) = (&model.name, model.attention);
-        let gpus = (u64::from(tensor) * u64::from(pipeline)).saturating_mul(data.into());
-        let splits = |size: u32| {
-            let kv_heads = attention.kv_heads;
-            attention.heads % size == 0 && (kv_heads % size == 0 || size.is_multiple_of(kv_heads))
-        };
-        let problem = if !(1..=MOST_GPUS).contains(&gpus) {
-            format!("each parallel size must be at least 1, and their product at most {MOST_GPUS}")
-        } else if !splits(tensor) {
-            let sizes = (1..=64)
-                .filter(|&size| splits(size))
-                .map(|size| size.to_string());
-            format!(
-                "the {} attention heads of {name} do not split over {tensor} GPUs; \
-                 an even split can be {} ways",
-                attention.heads,
-                sizes.collect::<Vec<_>>().join(", ")
-            )
-        } else if pipeline > model.layers {
-            format!(
-                "{name} has only {} layers for {pipeline} pipeline stages",
-                model.layers
-            )
-        } else if expert && model.experts.is_none() {
-            format!("{name} has no experts; leave out --enable-expert-parallel")
-        } else if expert
-            && model
-                .experts
-                .is_some_and(|experts| experts.count < tensor * data)
-        {
-            format!(
-                "{name} has fewer experts than the {} GPUs that would hold them",
-                tensor * data
-            )
-        } else {
-            return Ok(Self { model, parallelism });
-        };
-        Err(Error::Invalid(problem))
+        check_parallelism(&model, parallelism).map_err(Error::Invalid)?;
+        Ok(Self { model, parallelism })
     }
 
-    /// One GPU's slice of `width` under tensor parallelism.
-    pub fn split(&self, width: u32) -> f64 {
-        width.div_ceil(self.parallelism.tensor).into()
-    }
-
-    /// The attention heads on one GPU. KV heads are copied when there are fewer than GPUs.
-    pub fn heads(&self) -> Heads {
-        let attention = self.model.attention;
-        Heads {
-            query: self.split(attention.heads),
-            kv: self.split(attention.kv_heads),
-            dim: attention.head_dim.into(),
-        }
-    }
-
-    pub fn expert_layers(&self) -> f64 {
-        self.model
-            .experts
-            .map_or(0, |experts| experts.layers)
-            .into()
+    pub fn layers(&self) -> impl Iterator<Item = LayerShard<'_>> {
+        self.model.layer_groups.iter().map(|group| LayerShard {
+            group,
+            parallelism: self.parallelism,
+            hidden: self.model.hidden.into(),
+            kv_precision: self.model.kv_precision,
+        })
     }
 
     /// Every matrix of the decoder layers but the routed experts', once for each of its formats.
     pub fn linears(&self) -> Vec<Linear> {
-        let model = &self.model;
-        let heads = self.heads();
-        let hidden = f64::from(model.hidden);
-        let mut linears = Vec::new();
-        let mut add = |matrix, outputs: f64, inputs: f64| {
-            for &WeightGroup { format, layers, .. } in model.groups_of(matrix) {
-                linears.push(Linear {
-                    outputs,
-                    inputs,
-                    format,
-                    layers: layers.into(),
-                });
-            }
-        };
-        match model.attention.latent {
-            None => {
-                add(
-                    Matrix::Qkv,
-                    (heads.query + 2.0 * heads.kv) * heads.dim,
-                    hidden,
-                );
-                add(Matrix::AttentionOutput, hidden, heads.query * heads.dim);
-            }
-            Some(latent) => {
-                let q_rank = f64::from(latent.q_rank.unwrap_or(0));
-                let kv_rank = f64::from(latent.kv_rank);
-                let rope = f64::from(latent.rope_dim);
-                let value = f64::from(latent.value_dim);
-                let query_inputs = if q_rank > 0.0 { q_rank } else { hidden };
-                add(Matrix::LatentDown, q_rank + kv_rank + rope, hidden);
-                add(
-                    Matrix::LatentQuery,
-                    heads.query * (heads.dim + rope),
-                    query_inputs,
-                );
-                // Decoding absorbs these two into the queries and outputs, at a like cost.
-                add(Matrix::LatentKv, heads.query * heads.dim, kv_rank);
-                add(Matrix::LatentKv, heads.query * value, kv_rank);
-                add(Matrix::AttentionOutput, hidden, heads.query * value);
-            }
-        }
-        let width = self.split(model.intermediate);
-        add(Matrix::MlpUp, 2.0 * width, hidden);
-        add(Matrix::MlpDown, hidden, width);
-        if let Some(experts) = model.experts {
-            let width = self.split(experts.shared_width);
-            add(Matrix::SharedUp, 2.0 * width, hidden);
-            add(Matrix::SharedDown, hidden, width);
-            let router = Linear {
-                outputs: experts.count.into(),
-                inputs: hidden,
-                format: Precision::Bf16.into(),
-                layers: self.expert_layers(),
-            };
-            linears.push(router);
-        }
-        linears.retain(|linear| linear.outputs * linear.inputs > 0.0);
-        linears
+        self.layers().flat_map(|shard| shard.layer().linears(&shard)).collect()
     }
 
-    /// The output head.
-    pub fn head(&self) -> Linear {
-        let group = self.model.groups_of(Matrix::Head).next();
-        Linear {
-            outputs: self.split(self.model.vocab),
-            inputs: self.model.hidden.into(),
-            format: group.map_or(Precision::Bf16.into(), |group| group.format),
-            layers: 1.0,
+    pub fn output_head(&self) -> Linear {
+        for shard in self.layers() {
+            if let Some(layer) = shard.layer().as_kind::<EmbeddingAndHead>() {
+                return layer.head(&shard);
+            }
         }
+        unreachable!("`read_layers` gives every model a head")
     }
 
-    /// Experts are spread over the GPUs of all data-parallel ranks, whole or in slices.
-    pub fn experts(&self) -> Option<LocalExperts> {
-        let gpus = self.parallelism.tensor * self.parallelism.data;
-        let (groups, slices) = if self.parallelism.expert {
-            (gpus, 1)
+    /// Those of its first attention layers. They are all 0 if it has none.
+    pub fn attention_heads(&self) -> Heads {
+        if let Some(attention) = self.model.layer::<GroupedAttention>() {
+            attention.heads(self.parallelism)
+        } else if let Some(latent) = self.model.layer::<LatentAttention>() {
+            latent.base.heads(self.parallelism)
         } else {
-            (1, gpus)
-        };
-        self.model.experts.map(|experts| LocalExperts {
-            count: experts.count.div_ceil(groups).into(),
-            width: experts.width.div_ceil(slices).into(),
-            groups: groups.into(),
-        })
+            Heads::default()
+        }
     }
 
-    /// The share of the layers in the fullest pipeline stage.
+    pub fn local_experts(&self) -> Option<LocalExperts> {
+        let moe = self.model.moe()?;
+        Some(moe.local_experts(self.parallelism))
+    }
+
+    /// The share of the decoder layers in the fullest pipeline stage.
     pub fn stage_share(&self) -> f64 {
         let layers = self.model.layers;
         f64::from(layers.div_ceil(self.parallelism.pipeline)) / f64::from(layers)
@@ -212,29 +72,104 @@ impl Shard {
 
     /// The weights on the fullest GPU.
     pub fn weight_bytes(&self) -> f64 {
-        let mut layer_bytes: f64 = self.linears().iter().map(Linear::bytes).sum();
-        if let Some(local) = self.experts() {
-            let weights = 3.0 * local.count * local.width * f64::from(self.model.hidden);
-            for group in self.model.groups_of(Matrix::Experts) {
-                layer_bytes += weights * group.format.bytes * f64::from(group.layers);
+        let mut pipelined_bytes: f64 = self.linears().iter().map(Linear::bytes).sum();
+        let mut whole = Vec::new();
+        for shard in self.layers() {
+            for weights in shard.layer().other_weights(&shard) {
+                match weights {
+                    OtherWeights::Pipelined { bytes } => pipelined_bytes += bytes,
+                    OtherWeights::Whole { bytes } => whole.push(bytes),
+                }
             }
         }
-        let head = self.head();
-        let embedding = Linear {
-            format: Precision::Bf16.into(),
-            ..head
-        };
-        let has_one_table = self.model.tied_embeddings || self.parallelism.pipeline > 1;
-        let head_bytes = if has_one_table { 0.0 } else { head.bytes() };
-        layer_bytes * self.stage_share() + embedding.bytes() + head_bytes
+        let mut total_bytes = pipelined_bytes * self.stage_share();
+        for bytes in whole {
+            total_bytes += bytes;
+        }
+        total_bytes
     }
 
-    /// What one token adds to one layer's KV cache on one GPU.
-    pub fn kv_bytes_per_layer(&self) -> f64 {
-        let values = match self.model.attention.latent {
-            Some(latent) => f64::from(latent.kv_rank + latent.rope_dim),
-            None => 2.0 * self.heads().kv * self.heads().dim,
-        };
-        values * self.model.kv_precision.bytes()
+    /// The layers that have a KV cache, in all pipeline stages.
+    pub fn kv_layers(&self) -> Vec<KvLayers> {
+        self.layers().flat_map(|shard| shard.layer().state(&shard).kv_layers).collect()
     }
+
+    /// What a running request of any length takes on the fullest GPU.
+    pub fn state_bytes_per_request(&self) -> f64 {
+        let mut bytes = 0.0;
+        for shard in self.layers() {
+            bytes += shard.count() * shard.layer().state(&shard).bytes_per_request;
+        }
+        bytes * self.stage_share()
+    }
+
+    /// The 16-bit values for each token of a batch in the workspace that layers share.
+    pub fn workspace_values_per_token(&self) -> f64 {
+        let mut largest = 0f64;
+        for shard in self.layers() {
+            largest = largest.max(shard.layer().state(&shard).workspace_values_per_token);
+        }
+        largest
+    }
+
+    pub fn kernel_needs(&self, moe_backend: Option<MoeBackend>) -> KernelNeeds {
+        KernelNeeds {
+            keys: self.kernel_keys(),
+            parallelism: self.parallelism,
+            precision: self.model.precision,
+            hidden: self.model.hidden.into(),
+            experts: self.local_experts(),
+            moe_backend,
+        }
+    }
+
+    /// Every profiled kernel that a step calls, once each, with the collectives last.
+    fn kernel_keys(&self) -> Vec<KernelKey> {
+        // No checkpoint lists its routers, which stay in bf16.
+        let mut called = vec![KernelKey::new(Kernel::Gemm, Precision::Bf16)];
+        for group in self.model.weights() {
+            let kernel = match group.matrix.role {
+                MatrixRole::RoutedExperts => Kernel::Experts,
+                MatrixRole::Projection | MatrixRole::OutputHead => Kernel::Gemm,
+            };
+            called.push(KernelKey::new(kernel, group.format.kernel_precision()));
+        }
+        if self.parallelism.tensor > 1 {
+            called.push(KernelKey::new(Kernel::AllReduce, Precision::Bf16));
+        }
+        for shard in self.layers() {
+            called.extend(shard.layer().kernels(&shard));
+        }
+        called.sort_by_key(|key| key.kernel.is_collective());
+
+        let mut keys = Vec::new();
+        for key in called {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+        keys
+    }
+}
+
+fn check_parallelism(model: &Model, parallelism: Parallelism) -> Result<(), String> {
+    let name = &model.name;
+    if !(1..=MOST_GPUS).contains(&parallelism.gpus()) {
+        return Err(format!(
+            "each parallel size must be at least 1, and their product at most {MOST_GPUS}"
+        ));
+    }
+    for group in &model.layer_groups {
+        group.layer.check_parallelism(name, parallelism)?;
+    }
+    if parallelism.pipeline > model.layers {
+        return Err(format!(
+            "{name} has only {} layers for {} pipeline stages",
+            model.layers, parallelism.pipeline
+        ));
+    }
+    if parallelism.expert && !model.is_moe() {
+        return Err(format!("{name} has no experts; leave out --enable-expert-parallel"));
+    }
+    Ok(())
 }

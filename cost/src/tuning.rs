@@ -1,9 +1,6 @@
 //! The few parameters that kernel timings cannot give, which are fitted to whole serving runs.
 
-use dryserve_sim::Runtime;
 use serde::{Deserialize, Serialize};
-
-use crate::Fitted;
 
 /// Whose property a parameter is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,12 +20,13 @@ pub struct Parameter {
     pub prior: f64,
     /// How far from `prior` it may plausibly be, as the standard deviation of its logarithm.
     pub spread: f64,
-    /// Whose property it is.
+    /// Whether engines are fitted apart.
     pub scope: Scope,
-    /// Its place in a tuning.
+    /// Gives access to its value in a [`Tuning`].
     pub field: fn(&mut Tuning) -> &mut f64,
 }
 
+/// Declares [`Tuning`] and its [`Parameter`]s from rows of `name: prior, spread, scope;`.
 macro_rules! tuning {
     ($($(#[doc = $doc:literal])+ $name:ident: $prior:literal, $spread:literal, $scope:ident;)+) => {
         /// What one engine adds to its kernels' times.
@@ -63,7 +61,7 @@ tuning! {
     host_step_us: 700.0, 0.2, Engine;
     /// Host time for each request in a step.
     host_request_us: 15.0, 0.5, Engine;
-    /// Host time for each page of offloaded KV that the scheduler looks at in search of room.
+    /// Host time for each block of offloaded KV that the scheduler looks at in search of room.
     offload_scan_ns: 50.0, 0.5, Engine;
     /// Host time to launch a dense layer's kernels one by one from plain PyTorch.
     eager_layer_us: 500.0, 0.5, Engine;
@@ -73,13 +71,13 @@ tuning! {
     floor_share: 0.9, 0.2, Engine;
     /// What an engine's own kernels lose against the best, over what its release a year later does.
     yearly_loss: 2.0, 0.3, Engine;
-    /// The API server's time for each prompt token. A request costs as much as 500 more.
+    /// The API server's time for each prompt token.
     intake_token_us: 2.0, 0.7, Engine;
     /// The delay between the engine and the client, both ways together.
     delivery_us: 5000.0, 0.7, Engine;
     /// Memory-bound kernels inside a model, over their time alone.
     memory_scale: 1.0, 0.03, Shared;
-    /// The further factor on data-centre Blackwell GPUs, whose memory hangs on two dies.
+    /// The further factor on GPUs whose memory hangs on two dies, such as the B200.
     blackwell_memory_scale: 1.0, 0.1, Shared;
     /// Compute-bound kernels under sustained load, over their time in a short burst.
     compute_scale: 1.08, 0.1, Shared;
@@ -92,15 +90,6 @@ tuning! {
 }
 
 impl Tuning {
-    /// The values fitted to the published runs of `runtime`.
-    pub fn built_in(runtime: Runtime) -> Self {
-        Fitted::built_in()
-            .engines
-            .get(&runtime)
-            .copied()
-            .unwrap_or_default()
-    }
-
     /// The name and value of each parameter.
     pub fn values(mut self) -> impl Iterator<Item = (&'static str, f64)> {
         Self::PARAMETERS

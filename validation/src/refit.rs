@@ -265,7 +265,7 @@ fn quoted_error(group: &GroupScore, points: &[PreparedPoint]) -> Option<Validate
         engine: first.facts().runtime,
         version: first.facts().version.to_string(),
         gpu: first.deployment().profile().gpu.name.to_string(),
-        experts: first.deployment().model().experts.is_some(),
+        experts: first.deployment().model().is_moe(),
         precisions: precisions.into_iter().collect(),
         tpot_pct: rounded_pct(ScoredMetric::Tpot)?,
         ttft_pct: rounded_pct(ScoredMetric::Ttft)?,

@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use dryserve_sim::{EngineFacts, Runtime, Version};
 use serde::Deserialize;
 
-use super::Deployment;
-use crate::shard::NODE_GPUS;
-use crate::{Fitted, Profile, Validated};
+use super::replica::Deployment;
+use crate::constants::NODE_GPUS;
+use crate::fitted::{Fitted, Validated};
+use crate::profile::Profile;
 
 /// The error to allow for in a deployment's predicted times.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -64,7 +65,7 @@ impl Deployment {
         let is_alike = |group: &&Validated| {
             group.engine == facts.runtime
                 && group.gpu == self.profile.gpu.name
-                && group.experts == self.model().experts.is_some()
+                && group.experts == self.model().is_moe()
                 && group.precisions.contains(&self.model().precision)
         };
         Fitted::built_in()
@@ -84,12 +85,7 @@ impl Deployment {
             Some("pipeline parallelism")
         } else if self.gpus() > NODE_GPUS {
             Some("a replica on several nodes")
-        } else if self
-            .model()
-            .weights
-            .iter()
-            .any(|group| group.format.is_weight_only)
-        {
+        } else if self.model().has_weight_only_matrices() {
             Some("weight-only quantization")
         } else if self.profile.path.is_some() {
             Some("this profile")
@@ -98,15 +94,51 @@ impl Deployment {
         }
     }
 
+    /// What a reader should know about the times predicted for this engine, a sentence each.
+    pub fn notes(&self, facts: &EngineFacts) -> Vec<String> {
+        let mut notes = vec![self.accuracy_note(facts)];
+        let gpu = &self.profile.gpu;
+        if let Ok(kernels) = self.kernels(facts)
+            && !kernels.borrowed().is_empty()
+        {
+            notes.push(format!(
+                "This profile of {} lacks some kernels, which borrow their efficiency: {}.",
+                gpu.name,
+                kernels.borrowed().join(", ")
+            ));
+        }
+        let precision = self.model().precision;
+        if self.model().has_weight_only_matrices() {
+            notes.push(format!(
+                "The {precision} weights are dequantized to 16 bits as they are read, so they \
+                 save memory traffic but not arithmetic."
+            ));
+        } else if !gpu.computes_in(precision) {
+            notes.push(format!(
+                "{} has no {precision} tensor cores, so those weights save memory traffic but \
+                 not arithmetic.",
+                gpu.name
+            ));
+        }
+        if self.model().is_moe() && self.prompt_content.is_none() {
+            notes.push(
+                "Experts are priced for real text. A benchmark's random tokens touch fewer of \
+                 them, and are faster: to match one, pass --prompt-content random."
+                    .to_owned(),
+            );
+        }
+        notes
+    }
+
     /// What every result says about its error.
-    pub(super) fn accuracy_note(&self, facts: &EngineFacts) -> String {
+    fn accuracy_note(&self, facts: &EngineFacts) -> String {
         let engine = match facts.runtime {
             Runtime::Vllm => "vLLM",
             Runtime::TrtLlm => "TensorRT-LLM",
             Runtime::SgLang => "SGLang",
         };
         let model = self.model();
-        let structure = if model.experts.is_some() {
+        let structure = if model.is_moe() {
             "mixture-of-experts"
         } else {
             "dense"
@@ -135,11 +167,8 @@ impl Deployment {
                 UNSEEN.measurements
             )
         };
-        match self
-            .profile
-            .provenance
-            .get(&Profile::calibration_key(facts.runtime))
-        {
+        let calibration_key = Profile::calibration_key(facts.runtime);
+        match self.profile.provenance.get(&calibration_key) {
             Some(account) => format!("Calibrated to {account}. {note}"),
             None => note,
         }

@@ -1,37 +1,59 @@
 //! The sizes at which a deployment calls its kernels, for whoever times them.
 
-use super::Deployment;
-use crate::Heads;
-use crate::shard::Linear;
+use super::replica::Deployment;
+use crate::profile::Heads;
+use crate::weights::Linear;
 
 /// The sizes of one GPU's part of a model.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Shapes {
-    /// The outputs and inputs of each matrix of a layer, but for the routed experts'.
-    pub linears: Vec<(u32, u32)>,
-    /// The same for the output head.
-    pub head: (u32, u32),
-    /// The attention heads.
+    /// Each matrix of the decoder layers, but for the routed experts'.
+    pub linears: Vec<GemmShape>,
+    /// The output head, whose outputs are a slice of the vocabulary.
+    pub head: GemmShape,
+    /// The attention heads. For latent attention, `dim` leaves out the rotary part.
     pub heads: Heads,
     /// The width of a dense MLP.
     pub intermediate: u32,
-    /// The routed experts of a layer, and the width of each.
-    pub experts: Option<(u32, u32)>,
+    /// `None` for a dense model.
+    pub experts: Option<ExpertShape>,
+}
+
+/// One GPU's slice of a weight matrix.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct GemmShape {
+    /// A GEMM's `n`.
+    pub outputs: u32,
+    /// A GEMM's `k`.
+    pub inputs: u32,
+}
+
+/// One GPU's routed experts in one layer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ExpertShape {
+    /// All of them, unless expert parallelism spreads them out.
+    pub count: u32,
+    /// This GPU's slice of an expert's intermediate size.
+    pub width: u32,
 }
 
 impl Deployment {
     /// The sizes of one GPU's part of the model.
     pub fn shapes(&self) -> Shapes {
         let shard = &self.shard;
-        let sizes = |linear: Linear| (linear.outputs as u32, linear.inputs as u32);
+        let gemm_shape = |linear: Linear| GemmShape {
+            outputs: linear.outputs as u32,
+            inputs: linear.inputs as u32,
+        };
         Shapes {
-            linears: shard.linears().into_iter().map(sizes).collect(),
-            head: sizes(shard.head()),
-            heads: shard.heads(),
-            intermediate: shard.split(shard.model.intermediate) as u32,
-            experts: shard
-                .experts()
-                .map(|local| (local.count as u32, local.width as u32)),
+            linears: shard.linears().into_iter().map(gemm_shape).collect(),
+            head: gemm_shape(shard.output_head()),
+            heads: shard.attention_heads(),
+            intermediate: shard.parallelism.split(shard.model.intermediate) as u32,
+            experts: shard.local_experts().map(|local| ExpertShape {
+                count: local.count as u32,
+                width: local.width as u32,
+            }),
         }
     }
 }

@@ -4,10 +4,10 @@ use std::sync::{LazyLock, OnceLock};
 
 use serde_json::Value;
 
-use super::{Model, config};
+use super::definition::Model;
 
 /// One line of the file.
-pub(super) struct BuiltIn {
+pub(super) struct BuiltInModel {
     pub name: &'static str,
     /// The Hugging Face ids of the checkpoints that have this very config.
     pub ids: Vec<&'static str>,
@@ -15,27 +15,27 @@ pub(super) struct BuiltIn {
     model: OnceLock<Model>,
 }
 
-pub(super) static BUILT_IN: LazyLock<Vec<BuiltIn>> = LazyLock::new(|| {
+pub(super) static BUILT_IN: LazyLock<Vec<BuiltInModel>> = LazyLock::new(|| {
     let mut rows = Vec::new();
     for line in include_str!("../../data/models.txt").lines() {
         if line.starts_with('#') {
             continue;
         }
-        let mut fields = line.splitn(3, ' ');
-        let mut field = || fields.next().expect("a test reads every line");
-        let name = field();
-        let ids = field().split(',').collect();
-        rows.push(BuiltIn {
+        let fields: Vec<_> = line.splitn(3, ' ').collect();
+        let [name, ids, config] = fields[..] else {
+            unreachable!("a test reads every line");
+        };
+        rows.push(BuiltInModel {
             name,
-            ids,
-            config: field(),
+            ids: ids.split(',').collect(),
+            config,
             model: OnceLock::new(),
         });
     }
     rows
 });
 
-impl BuiltIn {
+impl BuiltInModel {
     /// The one with exactly this name or id, in any case.
     pub fn find(name: &str) -> Option<&'static Self> {
         let is_name = |known: &&str| known.eq_ignore_ascii_case(name);
@@ -45,7 +45,7 @@ impl BuiltIn {
     }
 
     pub fn model(&self) -> &Model {
-        let parse = || config::parse(self.name, &self.json(), &[]);
+        let parse = || Model::from_config(self.name, &self.json(), &[]);
         self.model
             .get_or_init(|| parse().expect("a test reads every line"))
     }

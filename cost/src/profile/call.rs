@@ -5,7 +5,9 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{DataSheet, Precision};
+use super::sheet::DataSheet;
+use crate::constants::{MLA_CACHED_WIDTH, MLA_EXPANDED_WIDTH, MLA_VALUE_WIDTH};
+use crate::precision::Precision;
 
 /// A kind of operation that is timed and fitted on its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -15,74 +17,81 @@ pub enum Kernel {
     Gemm,
     /// The routed experts of one layer: sorting, both grouped GEMMs, the activation and the sum.
     Experts,
-    /// Causal attention of context tokens.
+    /// Causal attention of prefill tokens.
     PrefillAttention,
     /// Attention of one new token for each sequence.
     DecodeAttention,
-    /// Latent attention of context tokens, with keys and values expanded.
+    /// Latent attention of prefill tokens, with keys and values expanded.
     PrefillMla,
     /// Latent attention of one new token for each sequence, on the compressed cache.
     DecodeMla,
-    /// An all-reduce.
+    /// The sum over the GPUs of a tensor-parallel group.
     AllReduce,
     /// An all-gather. A reduce-scatter is priced the same.
     AllGather,
 }
 
+/// One dimension of a kernel's shapes.
+#[derive(Debug, Clone, Copy)]
+pub struct ShapeAxis {
+    /// The word that starts its line in a profile.
+    pub name: &'static str,
+    /// The knots that a fit uses, unless only a few sizes were timed.
+    pub(crate) usual_knots: &'static [u32],
+}
+
+const fn axis(name: &'static str, usual_knots: &'static [u32]) -> ShapeAxis {
+    ShapeAxis { name, usual_knots }
+}
+
+const HEAD_DIM: ShapeAxis = axis("head_dim", &[64, 128, 256]);
+const QUERY_ROWS: ShapeAxis = axis("tokens_x_heads", &[64, 1024, 4096, 16384, 65536, 262_144, 2_097_152]);
+const KEYS_PER_TOKEN: ShapeAxis = axis("keys_per_token", &[8, 64, 256, 512, 1024, 2048, 8192]);
+const CONTEXT: ShapeAxis = axis("context", &[16, 128, 512, 1024, 2048, 8192, 65536]);
+
+const GEMM_AXES: &[ShapeAxis] = &[
+    axis("n", &[256, 1024, 2048, 4096, 8192, 16384, 65536]),
+    axis("k", &[256, 1024, 4096, 8192, 16384, 65536]),
+    axis("m", &[1, 16, 32, 64, 65, 128, 129, 192, 256, 257, 512, 1024, 2048, 8192]),
+];
+const EXPERTS_AXES: &[ShapeAxis] = &[
+    axis("hidden", &[2048, 4096, 8192]),
+    axis("width", &[128, 512, 2048, 8192]),
+    axis("experts", &[1, 4, 8, 32, 128, 512]),
+    axis("tokens_per_expert", &[1, 4, 16, 32, 64, 128, 512, 4096]),
+];
+const DECODE_AXES: &[ShapeAxis] = &[
+    HEAD_DIM,
+    axis("heads_per_kv_head", &[1, 2, 8, 16]),
+    axis("batch_x_kv_heads", &[1, 8, 32, 64, 128, 256, 1024, 8192]),
+    CONTEXT,
+];
+const DECODE_MLA_AXES: &[ShapeAxis] = &[
+    axis("heads", &[8, 16, 32, 64, 128]),
+    axis("batch", &[1, 4, 16, 64, 256, 1024]),
+    CONTEXT,
+];
+const COLLECTIVE_AXES: &[ShapeAxis] = &[
+    axis("gpus", &[2, 4, 8]),
+    axis("kib", &[4, 32, 128, 256, 512, 1024, 2048, 4096, 8192, 32768, 131_072, 524_288]),
+];
+
 impl Kernel {
-    /// The name of each axis of its shapes, and the knots that a fit to a full grid uses.
-    pub fn axes(self) -> &'static [(&'static str, &'static [u32])] {
-        const HEAD_DIM: (&str, &[u32]) = ("head_dim", &[64, 128, 256]);
-        const ROWS: (&str, &[u32]) = (
-            "tokens_x_heads",
-            &[64, 1024, 4096, 16384, 65536, 262_144, 2_097_152],
-        );
-        const SPAN: (&str, &[u32]) = ("keys_per_token", &[8, 64, 256, 512, 1024, 2048, 8192]);
-        const CONTEXT: (&str, &[u32]) = ("context", &[16, 128, 512, 1024, 2048, 8192, 65536]);
+    /// The dimensions of its shapes, in the order of [`Call::shape`].
+    pub fn axes(self) -> &'static [ShapeAxis] {
         match self {
-            Self::Gemm => &[
-                ("n", &[256, 1024, 2048, 4096, 8192, 16384, 65536]),
-                ("k", &[256, 1024, 4096, 8192, 16384, 65536]),
-                (
-                    "m",
-                    &[
-                        1, 16, 32, 64, 65, 128, 129, 192, 256, 257, 512, 1024, 2048, 8192,
-                    ],
-                ),
-            ],
-            Self::Experts => &[
-                ("hidden", &[2048, 4096, 8192]),
-                ("width", &[128, 512, 2048, 8192]),
-                ("experts", &[1, 4, 8, 32, 128, 512]),
-                ("tokens_per_expert", &[1, 4, 16, 32, 64, 128, 512, 4096]),
-            ],
-            Self::PrefillAttention => &[HEAD_DIM, ROWS, SPAN],
-            Self::DecodeAttention => &[
-                HEAD_DIM,
-                ("heads_per_kv_head", &[1, 2, 8, 16]),
-                ("batch_x_kv_heads", &[1, 8, 32, 64, 128, 256, 1024, 8192]),
-                CONTEXT,
-            ],
-            Self::PrefillMla => &[ROWS, SPAN],
-            Self::DecodeMla => &[
-                ("heads", &[8, 16, 32, 64, 128]),
-                ("batch", &[1, 4, 16, 64, 256, 1024]),
-                CONTEXT,
-            ],
-            Self::AllReduce | Self::AllGather => &[
-                ("gpus", &[2, 4, 8]),
-                (
-                    "kib",
-                    &[
-                        4, 32, 128, 256, 512, 1024, 2048, 4096, 8192, 32768, 131_072, 524_288,
-                    ],
-                ),
-            ],
+            Self::Gemm => GEMM_AXES,
+            Self::Experts => EXPERTS_AXES,
+            Self::PrefillAttention => &[HEAD_DIM, QUERY_ROWS, KEYS_PER_TOKEN],
+            Self::DecodeAttention => DECODE_AXES,
+            Self::PrefillMla => &[QUERY_ROWS, KEYS_PER_TOKEN],
+            Self::DecodeMla => DECODE_MLA_AXES,
+            Self::AllReduce | Self::AllGather => COLLECTIVE_AXES,
         }
     }
 
     /// Whether its bytes cross the link between GPUs, not the memory bus.
-    pub fn is_collective(self) -> bool {
+    pub(crate) fn is_collective(self) -> bool {
         matches!(self, Self::AllReduce | Self::AllGather)
     }
 }
@@ -105,7 +114,7 @@ pub enum MoeBackend {
     /// DeepGEMM
     #[serde(alias = "deep_gemm")]
     Deepgemm,
-    /// Marlin, which widens quantized weights as it reads them
+    /// Marlin, which dequantizes weights as it reads them
     Marlin,
     /// Triton kernels
     Triton,
@@ -121,7 +130,7 @@ impl fmt::Display for MoeBackend {
 }
 
 /// The attention heads on one GPU.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Heads {
     /// Query heads.
     pub query: f64,
@@ -134,7 +143,7 @@ pub struct Heads {
 /// One call of a kernel: its shape, and the least work that it must do.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Call {
-    /// The kernel.
+    /// It decides what `shape` means.
     pub kernel: Kernel,
     /// The precision of its weights or KV cache.
     pub precision: Precision,
@@ -146,15 +155,18 @@ pub struct Call {
     pub activation_bytes: f64,
     /// Floating-point operations.
     pub flops: f64,
-    /// Bytes of activations for visits to other GPUs' experts, which only some kernels touch.
+    /// Bytes of activations for tokens routed to other GPUs' experts, which only some kernels touch.
     pub remote_bytes: f64,
 }
 
-/// MLA's widths in the published timings: a cached token, its value part, and the mean of an
-/// expanded key and value. Every model with MLA so far has these.
-const MLA_CACHED: f64 = 576.0;
-const MLA_VALUE: f64 = 512.0;
-const MLA_EXPANDED: f64 = 160.0;
+/// The least times of a call, at the data sheet's rates.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Roofline {
+    /// To move its bytes.
+    pub memory_us: f64,
+    /// To do its arithmetic.
+    pub compute_us: f64,
+}
 
 impl Call {
     /// `m` tokens through a layer of `k` inputs and `n` outputs.
@@ -170,7 +182,8 @@ impl Call {
         }
     }
 
-    /// `visits` of tokens to experts, which touch `experts` gated MLPs of `width` on this GPU.
+    /// `visits` pairs of a token and an expert, which touch `experts` gated MLPs of `width` on
+    /// this GPU.
     pub fn experts(
         precision: Precision,
         visits: f64,
@@ -207,8 +220,8 @@ impl Call {
         }
     }
 
-    /// `tokens` context tokens, which attend to a mean of `keys` tokens each.
-    pub fn prefill(precision: Precision, heads: Heads, tokens: f64, keys: f64) -> Self {
+    /// `tokens` prefill tokens, which attend to a mean of `keys` tokens each.
+    pub(crate) fn prefill(precision: Precision, heads: Heads, tokens: f64, keys: f64) -> Self {
         Self {
             kernel: Kernel::PrefillAttention,
             precision,
@@ -221,7 +234,7 @@ impl Call {
     }
 
     /// `batch` sequences with a mean of `context` tokens each.
-    pub fn decode(precision: Precision, heads: Heads, batch: f64, context: f64) -> Self {
+    pub(crate) fn decode(precision: Precision, heads: Heads, batch: f64, context: f64) -> Self {
         Self {
             kernel: Kernel::DecodeAttention,
             precision,
@@ -234,11 +247,11 @@ impl Call {
     }
 
     /// Like [`prefill`](Self::prefill), for latent attention.
-    pub fn prefill_mla(precision: Precision, heads: f64, tokens: f64, keys: f64) -> Self {
+    pub(crate) fn prefill_mla(precision: Precision, heads: f64, tokens: f64, keys: f64) -> Self {
         let expanded = Heads {
             query: heads,
             kv: heads,
-            dim: MLA_EXPANDED,
+            dim: MLA_EXPANDED_WIDTH,
         };
         Self {
             kernel: Kernel::PrefillMla,
@@ -248,20 +261,20 @@ impl Call {
     }
 
     /// Like [`decode`](Self::decode), for latent attention.
-    pub fn decode_mla(precision: Precision, heads: f64, batch: f64, context: f64) -> Self {
+    pub(crate) fn decode_mla(precision: Precision, heads: f64, batch: f64, context: f64) -> Self {
         Self {
             kernel: Kernel::DecodeMla,
             precision,
             shape: [heads, batch, context, 1.0],
-            stored_bytes: batch * context * MLA_CACHED * precision.bytes(),
-            activation_bytes: 2.0 * batch * heads * (MLA_CACHED + MLA_VALUE),
-            flops: 2.0 * batch * context * heads * (MLA_CACHED + MLA_VALUE),
+            stored_bytes: batch * context * MLA_CACHED_WIDTH * precision.bytes(),
+            activation_bytes: 2.0 * batch * heads * (MLA_CACHED_WIDTH + MLA_VALUE_WIDTH),
+            flops: 2.0 * batch * context * heads * (MLA_CACHED_WIDTH + MLA_VALUE_WIDTH),
             remote_bytes: 0.0,
         }
     }
 
     /// A collective over `gpus` whose result has `bytes`.
-    pub fn collective(kernel: Kernel, gpus: f64, bytes: f64) -> Self {
+    pub(crate) fn collective(kernel: Kernel, gpus: f64, bytes: f64) -> Self {
         let passes = if kernel == Kernel::AllReduce {
             2.0
         } else {
@@ -278,33 +291,30 @@ impl Call {
         }
     }
 
-    /// Microseconds to move its bytes, and to do its arithmetic, at the data sheet's rates.
-    pub(crate) fn limits_us(&self, gpu: &DataSheet) -> (f64, f64) {
-        let gb_s = if self.kernel.is_collective() {
-            gpu.link_gb_s
+    pub(crate) fn roofline(&self, gpu: &DataSheet) -> Roofline {
+        let bytes_per_us = if self.kernel.is_collective() {
+            gpu.link_bytes_per_us()
         } else {
-            gpu.memory_gb_s
+            gpu.memory_bytes_per_us()
         };
-        let weighted = matches!(self.kernel, Kernel::Gemm | Kernel::Experts);
-        let tflops = gpu.tflops(if weighted {
-            self.precision
-        } else {
-            Precision::Bf16
-        });
-        (
-            (self.stored_bytes + self.activation_bytes) / (gb_s * 1e3),
-            self.flops / (tflops * 1e6),
-        )
+        let tflops = match self.kernel {
+            Kernel::Gemm | Kernel::Experts => gpu.tflops(self.precision),
+            _ => gpu.bf16_tflops,
+        };
+        Roofline {
+            memory_us: (self.stored_bytes + self.activation_bytes) / bytes_per_us,
+            compute_us: self.flops / (tflops * 1e6),
+        }
     }
 
-    /// Microseconds to move its `remote_bytes` at the data sheet's rate.
+    /// The time to move its `remote_bytes` at the data sheet's rate.
     pub(crate) fn remote_us(&self, gpu: &DataSheet) -> f64 {
-        self.remote_bytes / (gpu.memory_gb_s * 1e3)
+        self.remote_bytes / gpu.memory_bytes_per_us()
     }
 
-    /// The roofline, with a rounded corner since the two limits never overlap fully.
+    /// The roofline, with a rounded corner since memory traffic and arithmetic never overlap fully.
     pub fn roofline_us(&self, gpu: &DataSheet) -> f64 {
-        let (memory, compute) = self.limits_us(gpu);
-        (memory * memory + compute * compute).sqrt()
+        let Roofline { memory_us, compute_us } = self.roofline(gpu);
+        (memory_us * memory_us + compute_us * compute_us).sqrt()
     }
 }

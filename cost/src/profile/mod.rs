@@ -1,6 +1,8 @@
 //! A GPU's profile: its data sheet, and its kernels' fitted times.
 
+mod built_in;
 mod call;
+mod capability;
 mod sheet;
 mod surface;
 
@@ -11,21 +13,23 @@ use std::sync::{Arc, OnceLock};
 use dryserve_sim::{Runtime, UnknownName, Version};
 use serde::{Deserialize, Serialize};
 
-pub use call::{Call, Heads, Kernel, MoeBackend};
-use sheet::BUILT_IN;
+use built_in::{BUILT_IN_COUNT, BuiltInGpu};
+pub use call::{Call, Heads, Kernel, MoeBackend, ShapeAxis};
+pub use capability::{Capability, GpuArchitecture};
 pub use sheet::DataSheet;
-pub(crate) use surface::Grid;
+pub(crate) use surface::{Corner, LogGrid};
 pub use surface::Surface;
 
-use crate::error::read_text;
-use crate::{Error, Tuning};
+use crate::error::{Error, read_text};
+use crate::tuning::Tuning;
 
-/// The format that this release writes.
-const VERSION: u32 = 1;
+/// The format that this release reads and writes.
+const FORMAT_VERSION: u32 = 1;
+const SIZE_LIMIT_MIB: u64 = 16;
 
 /// The data sheet of the built-in GPU called `name`.
 pub(crate) fn built_in_sheet(name: &str) -> Option<&'static DataSheet> {
-    sheet::position(name).map(|index| &BUILT_IN[index].sheet)
+    BuiltInGpu::find(name).map(BuiltInGpu::sheet)
 }
 
 /// What `--gpu` names. Only `version` and `gpu` are needed: missing kernels are borrowed.
@@ -33,7 +37,7 @@ pub(crate) fn built_in_sheet(name: &str) -> Option<&'static DataSheet> {
 #[serde(deny_unknown_fields)]
 pub struct Profile {
     version: u32,
-    /// The data sheet.
+    /// Its rates, sizes and capabilities.
     pub gpu: DataSheet,
     /// Who measured the timings, when, and with which driver and libraries. Free text by key.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -44,7 +48,7 @@ pub struct Profile {
     /// End-to-end parameters fitted to one deployment, in place of the built-in ones.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub engines: BTreeMap<Runtime, Tuning>,
-    /// The fitted kernels.
+    /// At most one for each kernel, precision, engine and MoE backend.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kernels: Vec<Surface>,
     /// The file that it was read from.
@@ -55,91 +59,100 @@ pub struct Profile {
 impl Profile {
     /// A profile with nothing but a data sheet.
     pub fn new(gpu: DataSheet) -> Self {
-        let (provenance, releases, engines, kernels) = Default::default();
         Self {
-            version: VERSION,
+            version: FORMAT_VERSION,
             gpu,
-            provenance,
-            releases,
-            engines,
-            kernels,
+            provenance: BTreeMap::new(),
+            releases: BTreeMap::new(),
+            engines: BTreeMap::new(),
+            kernels: Vec::new(),
             path: None,
         }
     }
 
-    /// The data sheets of the built-in GPUs.
+    /// The data sheets of the built-in GPUs, the fastest first.
     pub fn data_sheets() -> impl Iterator<Item = &'static DataSheet> {
-        BUILT_IN.iter().map(|gpu| &gpu.sheet)
+        BuiltInGpu::all().iter().map(|gpu| gpu.sheet())
     }
 
     /// Finds a profile by a built-in name or a path. A path may leave out `.toml`.
     pub fn find(name: &str) -> Result<Arc<Self>, Error> {
-        if let Some(index) = sheet::position(name) {
-            return Ok(Self::built_in(index).clone());
+        if let Some(gpu) = BuiltInGpu::find(name) {
+            return Ok(Self::built_in(gpu).clone());
         }
         let paths = [
-            name.into(),
-            format!("{name}.toml").into(),
+            PathBuf::from(name),
+            PathBuf::from(format!("{name}.toml")),
             Path::new(name).join("profile.toml"),
         ];
-        match paths.iter().find(|path: &&PathBuf| path.is_file()) {
-            Some(path) => Self::read(path).map(Arc::new),
-            None if name.contains(['/', '.']) => Self::read(Path::new(name)).map(Arc::new),
-            None => Err(UnknownName::new("GPU", name, Self::data_sheets().map(|g| &g.name)).into()),
+        if let Some(path) = paths.iter().find(|path| path.is_file()) {
+            return Self::read(path).map(Arc::new);
         }
+        if name.contains(['/', '.']) {
+            // It was meant as a path, so the error should say why that cannot be read.
+            return Self::read(Path::new(name)).map(Arc::new);
+        }
+        let known = Self::data_sheets().map(|sheet| &sheet.name);
+        Err(UnknownName::new("GPU", name, known).into())
     }
 
-    fn built_in(index: usize) -> &'static Arc<Self> {
-        static PARSED: [OnceLock<Arc<Profile>>; BUILT_IN.len()] =
-            [const { OnceLock::new() }; BUILT_IN.len()];
-        let parse = || toml::from_str(BUILT_IN[index].profile).expect("a test reads every profile");
-        PARSED[index].get_or_init(|| Arc::new(parse()))
+    fn built_in(gpu: BuiltInGpu) -> &'static Arc<Self> {
+        static PARSED: [OnceLock<Arc<Profile>>; BUILT_IN_COUNT] =
+            [const { OnceLock::new() }; BUILT_IN_COUNT];
+        PARSED[gpu.index]
+            .get_or_init(|| Arc::new(toml::from_str(gpu.text()).expect("a test reads each profile")))
     }
 
     /// The built-in profiles, those most like this GPU first.
     pub(crate) fn neighbours(&self) -> impl Iterator<Item = &Self> {
-        let mut order: Vec<_> = (0..BUILT_IN.len()).collect();
-        let distance = |index: usize| self.gpu.distance(&BUILT_IN[index].sheet);
-        order.sort_by(|&a, &b| distance(a).total_cmp(&distance(b)));
-        order.into_iter().map(|index| &**Self::built_in(index))
+        let distance = |other: &BuiltInGpu| self.gpu.distance(other.sheet());
+        let mut gpus = BuiltInGpu::all().to_vec();
+        gpus.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
+        gpus.into_iter().map(|gpu| Self::built_in(gpu).as_ref())
     }
 
     /// Reads and checks a profile file.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let profile = Self::parse(&read_text(path, 16)?).map_err(|text| Error::file(path, text))?;
-        Ok(Self {
-            path: Some(path.to_owned()),
-            ..profile
-        })
+        let text = read_text(path, SIZE_LIMIT_MIB)?;
+        let mut profile = Self::parse(&text).map_err(|problem| Error::file(path, problem))?;
+        profile.path = Some(path.to_owned());
+        Ok(profile)
     }
 
     fn parse(text: &str) -> Result<Self, String> {
         #[derive(Deserialize)]
-        struct Header {
+        struct VersionOnly {
             version: u32,
         }
-        let Header { version } = toml::from_str(text).map_err(|error| error.to_string())?;
-        if version != VERSION {
+        let VersionOnly { version } = toml::from_str(text).map_err(|error| error.to_string())?;
+        if version != FORMAT_VERSION {
             return Err(format!(
-                "is a version {version} profile; this release reads version {VERSION}"
+                "is a version {version} profile; this release reads version {FORMAT_VERSION}"
             ));
         }
         let profile: Self = toml::from_str(text).map_err(|error| error.to_string())?;
-        profile.gpu.check()?;
-        for release in profile.releases.values() {
-            release
-                .parse::<Version>()
-                .map_err(|error| format!("`releases`: {error}"))?;
+        profile.check()?;
+        Ok(profile)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        self.gpu.check()?;
+        for release in self.releases.values() {
+            if let Err(error) = release.parse::<Version>() {
+                return Err(format!("`releases`: {error}"));
+            }
         }
-        profile
-            .kernels
-            .iter()
-            .try_for_each(|surface| surface.grid().map(drop))?;
-        let mut values = profile.engines.values().flat_map(|tuning| tuning.values());
-        match values.find(|(_, value)| !(0.0..=1e9).contains(value)) {
-            Some((name, value)) => Err(format!("`{name}` is {value}; it must be from 0 to 1e9")),
-            None => Ok(profile),
+        for surface in &self.kernels {
+            surface.grid()?;
         }
+        for tuning in self.engines.values() {
+            for (name, value) in tuning.values() {
+                if !(0.0..=1e9).contains(&value) {
+                    return Err(format!("`{name}` is {value}; it must be from 0 to 1e9"));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The text of its file.
@@ -160,16 +173,16 @@ impl Profile {
         }
     }
 
-    /// The best surface for `runtime` among those that `suit`: its own, or else another engine's.
+    /// The best surface for `runtime` among those that suit: its own, or else another engine's.
     /// Of several backends, the usual one is the one that was timed on the most shapes.
     pub(crate) fn surface(
         &self,
         runtime: Runtime,
-        suit: impl Fn(&Surface) -> bool,
+        suits: impl Fn(&Surface) -> bool,
     ) -> Option<&Surface> {
         self.kernels
             .iter()
-            .filter(|surface| suit(surface))
+            .filter(|surface| suits(surface))
             .min_by_key(|surface| {
                 let rank = match surface.engine {
                     Some(engine) if engine == runtime => 0,

@@ -1,10 +1,12 @@
-//! Data sheets, and the GPUs that are built in.
+//! The `[gpu]` table of a profile.
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Precision;
+use super::capability::{Capability, GpuArchitecture};
+use crate::constants::{GENERATION_DISTANCE, LINK_DISTANCE_WEIGHT};
+use crate::precision::Precision;
 
 /// What a GPU's maker states. Arithmetic rates are dense, without sparsity.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -14,27 +16,64 @@ pub struct DataSheet {
     pub name: Cow<'static, str>,
     /// The memory that CUDA reports.
     pub memory_gib: f64,
-    /// Memory bandwidth.
+    /// The bandwidth of that memory.
     pub memory_gb_s: f64,
     /// Bandwidth to another GPU of the node, in one direction.
     pub link_gb_s: f64,
-    /// Tensor-core rate in 16 bits.
+    /// The tensor cores' rate in 16 bits.
     pub bf16_tflops: f64,
-    /// The same in 8 bits, if it has such cores.
+    /// Their rate in 8 bits, if they have one.
     pub fp8_tflops: Option<f64>,
-    /// The same in 4 bits, if it has such cores.
+    /// Their rate in 4 bits, if they have one.
     pub fp4_tflops: Option<f64>,
-    /// CUDA's compute capability, which decides the kernels that engines choose.
+    /// CUDA's number. It measures how alike two GPUs are, and gives the defaults of `generation`
+    /// and `capabilities`. Other code asks [`has`](Self::has).
     pub compute_capability: f64,
-    /// Streaming multiprocessors.
+    /// Streaming multiprocessors (SMs).
     pub sm_count: u32,
-    /// The L2 cache.
+    /// The size of the L2 cache.
     pub l2_mib: f64,
+    /// A name that GPUs share if they run the same kernels. The timings of a named MoE backend are
+    /// borrowed only within a generation.
+    pub generation: Option<String>,
+    /// All that it has. `None` stands for those of its [`GpuArchitecture`].
+    pub capabilities: Option<Vec<Capability>>,
 }
 
 impl DataSheet {
+    /// Whether the sheet lists `capability`, or has no list and its architecture does.
+    pub fn has(&self, capability: Capability) -> bool {
+        match &self.capabilities {
+            Some(listed) => listed.contains(&capability),
+            None => self.architecture().capabilities.contains(&capability),
+        }
+    }
+
+    pub(crate) fn is_same_generation(&self, other: &Self) -> bool {
+        self.generation_name() == other.generation_name()
+    }
+
+    fn generation_name(&self) -> &str {
+        match &self.generation {
+            Some(stated) => stated,
+            None => &self.architecture().generation,
+        }
+    }
+
+    fn architecture(&self) -> &'static GpuArchitecture {
+        GpuArchitecture::of(self.compute_capability)
+    }
+
     pub(crate) fn l2_bytes(&self) -> f64 {
         self.l2_mib * f64::from(1 << 20)
+    }
+
+    pub(crate) fn memory_bytes_per_us(&self) -> f64 {
+        self.memory_gb_s * 1e3
+    }
+
+    pub(crate) fn link_bytes_per_us(&self) -> f64 {
+        self.link_gb_s * 1e3
     }
 
     fn native_tflops(&self, precision: Precision) -> Option<f64> {
@@ -46,7 +85,7 @@ impl DataSheet {
         }
     }
 
-    /// Whether it has tensor cores for `precision`. Otherwise weights are widened as they are read.
+    /// Whether it has tensor cores for `precision`. If not, kernels dequantize the weights.
     pub fn computes_in(&self, precision: Precision) -> bool {
         self.native_tflops(precision).is_some()
     }
@@ -58,13 +97,12 @@ impl DataSheet {
 
     /// How unlike two GPUs are: in generation first, then in their rates.
     pub(crate) fn distance(&self, other: &Self) -> f64 {
-        let gap = |rate: fn(&Self) -> f64| libm::log(rate(self) / rate(other)).abs();
-        2.0 * (self.compute_capability - other.compute_capability)
-            .abs()
-            .min(1.0)
-            + gap(|gpu| gpu.memory_gb_s)
-            + gap(|gpu| gpu.bf16_tflops)
-            + 0.5 * gap(|gpu| gpu.link_gb_s)
+        let generations = (self.compute_capability - other.compute_capability).abs();
+        let log_ratio = |own: f64, others: f64| libm::log(own / others).abs();
+        GENERATION_DISTANCE * generations.min(1.0)
+            + log_ratio(self.memory_gb_s, other.memory_gb_s)
+            + log_ratio(self.bf16_tflops, other.bf16_tflops)
+            + LINK_DISTANCE_WEIGHT * log_ratio(self.link_gb_s, other.link_gb_s)
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
@@ -79,70 +117,11 @@ impl DataSheet {
             ("sm_count", Some(self.sm_count.into())),
             ("l2_mib", Some(self.l2_mib)),
         ];
-        let bad = figures
-            .iter()
-            .find(|(_, value)| value.is_some_and(|v| !(1.0..=1e6).contains(&v)));
-        bad.map_or(Ok(()), |(key, _)| {
-            Err(format!("`gpu.{key}` must be between 1 and 1,000,000"))
-        })
+        for (key, figure) in figures {
+            if figure.is_some_and(|value| !(1.0..=1e6).contains(&value)) {
+                return Err(format!("`gpu.{key}` must be between 1 and 1,000,000"));
+            }
+        }
+        Ok(())
     }
-}
-
-/// A built-in GPU.
-pub(crate) struct BuiltIn {
-    pub sheet: DataSheet,
-    /// The text of its profile.
-    pub profile: &'static str,
-}
-
-macro_rules! gpus {
-    ($($name:literal: $gib:literal, $memory:literal, $link:literal, $bf16:literal, $fp8:expr,
-       $fp4:expr, $capability:literal, $sms:literal, $l2:literal;)+) => {
-        [$(BuiltIn {
-            sheet: DataSheet {
-                name: Cow::Borrowed($name),
-                memory_gib: $gib,
-                memory_gb_s: $memory,
-                link_gb_s: $link,
-                bf16_tflops: $bf16,
-                fp8_tflops: $fp8,
-                fp4_tflops: $fp4,
-                compute_capability: $capability,
-                sm_count: $sms,
-                l2_mib: $l2,
-            },
-            profile: include_str!(concat!("../../data/profiles/", $name, ".toml")),
-        }),+]
-    };
-}
-
-pub(crate) static BUILT_IN: [BuiltIn; 8] = gpus! {
-    "h100": 79.2, 3350.0, 450.0, 989.0, Some(1978.0), None, 9.0, 132, 50.0;
-    "h200": 139.8, 4800.0, 450.0, 989.0, Some(1978.0), None, 9.0, 132, 60.0;
-    "b200": 178.4, 7700.0, 900.0, 2250.0, Some(4500.0), Some(9000.0), 10.0, 148, 126.0;
-    "b300": 267.7, 7750.0, 900.0, 2250.0, Some(4500.0), Some(14000.0), 10.3, 148, 126.0;
-    "a100": 79.2, 2039.0, 300.0, 312.0, None, None, 8.0, 108, 40.0;
-    "l40s": 44.4, 864.0, 32.0, 362.0, Some(733.0), None, 8.9, 142, 96.0;
-    "rtx-pro-6000": 95.0, 1597.0, 64.0, 468.0, Some(936.0), Some(1871.0), 12.0, 188, 128.0;
-    "rtx-4090": 23.5, 1008.0, 32.0, 165.0, Some(330.0), None, 8.9, 128, 72.0;
-};
-
-/// The index of the built-in GPU called `name`, as data sheets and drivers spell it too.
-pub(crate) fn position(name: &str) -> Option<usize> {
-    let key = |name: &str| {
-        let name = name.to_lowercase();
-        let noise = [
-            "nvidia", "geforce", "sxm", "sxm4", "sxm5", "80gb", "hbm3", "server", "rtx",
-        ];
-        let words = name
-            .split(['-', '_', ' '])
-            .filter(|word| !noise.contains(word));
-        words
-            .map(|word| word.trim_start_matches("rtx"))
-            .collect::<String>()
-    };
-    let wanted = key(name);
-    BUILT_IN
-        .iter()
-        .position(|gpu| key(&gpu.sheet.name) == wanted)
 }

@@ -3,7 +3,9 @@
 use dryserve_sim::Runtime;
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, DataSheet, Kernel, MoeBackend, Precision};
+use super::call::{Call, Kernel, MoeBackend};
+use super::sheet::DataSheet;
+use crate::precision::Precision;
 
 /// A kernel's time, as a percentage of its physical bound on a grid of shapes.
 ///
@@ -12,7 +14,7 @@ use crate::{Call, DataSheet, Kernel, MoeBackend, Precision};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Surface {
-    /// The kernel.
+    /// It decides which `axes` there are.
     pub kernel: Kernel,
     /// The precision of its weights or KV cache.
     pub dtype: Precision,
@@ -39,16 +41,14 @@ pub struct Surface {
 impl Surface {
     /// Its kernel and precision, and whose implementation it is.
     pub fn name(&self) -> String {
-        let engine = self
-            .engine
-            .map(|engine| format!("{engine:?}").to_lowercase());
-        let words = [
-            Some(self.kernel.to_string()),
-            Some(self.dtype.to_string()),
-            engine,
-            self.backend.map(|backend| backend.to_string()),
-        ];
-        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+        let mut name = format!("{} {}", self.kernel, self.dtype);
+        if let Some(engine) = self.engine {
+            name += &format!(" {engine:?}").to_lowercase();
+        }
+        if let Some(backend) = self.backend {
+            name += &format!(" {backend}");
+        }
+        name
     }
 
     /// Its time for each of `calls` on `gpu`, in microseconds.
@@ -58,92 +58,133 @@ impl Surface {
     }
 
     /// Reads the numbers. That is left until a surface is used, since a run needs few of them.
-    pub(crate) fn grid(&self) -> Result<Grid, String> {
-        let problem = |text: &str| format!("the surface `{}` {text}", self.name());
-        let logs = |text: &str| {
-            let numbers = text
-                .split_ascii_whitespace()
-                .map(|word| word.parse::<f64>().ok());
-            let logs = numbers.map(|number| number.map(libm::log).filter(|log| log.abs() < 50.0));
-            logs.collect::<Option<Vec<_>>>()
-                .ok_or_else(|| problem("needs positive numbers"))
-        };
-        let mut lines = self.axes.trim().lines();
-        let mut knots = Vec::new();
-        for (name, _) in self.kernel.axes() {
-            let line = lines.next().and_then(|line| line.trim().strip_prefix(name));
-            let axis = logs(line.ok_or_else(|| problem(&format!("lacks the axis `{name}`")))?)?;
-            if axis.is_empty() || !axis.is_sorted_by(|a, b| a < b) {
-                return Err(problem(&format!("needs rising knots on the axis `{name}`")));
-            }
-            knots.push(axis);
+    pub(crate) fn grid(&self) -> Result<LogGrid, String> {
+        self.parse_grid()
+            .map_err(|problem| format!("the surface `{}` {problem}", self.name()))
+    }
+
+    fn parse_grid(&self) -> Result<LogGrid, String> {
+        let knots = self.parse_knots()?;
+        let mut values = parse_logs(&self.percent_of_bound)?;
+        let mut cells = 1usize;
+        for axis in &knots {
+            cells = cells.saturating_mul(axis.len());
         }
-        let mut values = logs(&self.percent_of_bound)?;
-        let cells = knots
-            .iter()
-            .fold(1usize, |cells, axis| cells.saturating_mul(axis.len()));
         if values.len() != cells {
-            return Err(problem(&format!(
-                "has {} values, but its axes need {cells}",
-                values.len()
-            )));
+            return Err(format!("has {} values, but its axes need {cells}", values.len()));
         }
         if !(0.0..1e9).contains(&self.floor_us) {
-            return Err(problem("needs a `floor_us` of 0 or more"));
+            return Err("needs a `floor_us` of 0 or more".into());
         }
         let remote_scale = self.remote_scale.unwrap_or(0.0);
         if !(0.0..1e9).contains(&remote_scale) {
-            return Err(problem("needs a `remote_scale` of 0 or more"));
+            return Err("needs a `remote_scale` of 0 or more".into());
         }
-        values.iter_mut().for_each(|log| *log -= libm::log(100.0));
-        Ok(Grid {
+        let log_of_100 = libm::log(100.0);
+        for log_percent in &mut values {
+            *log_percent -= log_of_100;
+        }
+        Ok(LogGrid {
             floor_us: self.floor_us,
             remote_scale,
             knots,
             values,
         })
     }
+
+    fn parse_knots(&self) -> Result<Vec<Vec<f64>>, String> {
+        let mut lines = self.axes.trim().lines();
+        let mut all_knots = Vec::new();
+        for axis in self.kernel.axes() {
+            let name = axis.name;
+            let line = lines.next().unwrap_or_default();
+            let Some(numbers) = line.trim().strip_prefix(name) else {
+                return Err(format!("lacks the axis `{name}`"));
+            };
+            let knots = parse_logs(numbers)?;
+            if knots.is_empty() || !knots.is_sorted_by(|a, b| a < b) {
+                return Err(format!("needs rising knots on the axis `{name}`"));
+            }
+            all_knots.push(knots);
+        }
+        Ok(all_knots)
+    }
 }
 
-/// A surface ready for use. Knots and values are natural logarithms.
+/// The natural logarithm of each number in `text`.
+fn parse_logs(text: &str) -> Result<Vec<f64>, String> {
+    let mut logs = Vec::new();
+    for word in text.split_ascii_whitespace() {
+        match word.parse().map(libm::log) {
+            Ok(log) if log.abs() < 50.0 => logs.push(log),
+            _ => return Err("needs positive numbers".into()),
+        }
+    }
+    Ok(logs)
+}
+
+/// A [`Surface`] ready for use. Knots and values are natural logarithms.
 #[derive(Debug, Clone)]
-pub(crate) struct Grid {
+pub(crate) struct LogGrid {
     pub floor_us: f64,
     pub remote_scale: f64,
+    /// The rising knots of each axis.
     pub knots: Vec<Vec<f64>>,
+    /// The time over the bound at each point of the grid. The last axis varies fastest.
     pub values: Vec<f64>,
 }
 
-/// The corners of the cell around a shape, each an index into the values and its weight.
+/// One of a grid's values, and its weight in a sum.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Corner {
+    pub index: usize,
+    pub weight: f64,
+}
+
+/// The corners of the cell around a shape. Four axes give at most 16.
 pub(crate) struct Corners {
-    corners: [(u32, f64); 16],
+    corners: [Corner; 16],
     len: usize,
 }
 
 impl Corners {
-    pub fn as_slice(&self) -> &[(u32, f64)] {
+    pub fn as_slice(&self) -> &[Corner] {
         &self.corners[..self.len]
     }
 }
 
-impl Grid {
+impl Corner {
+    pub fn weighted_sum(corners: &[Self], values: &[f64]) -> f64 {
+        corners
+            .iter()
+            .map(|corner| corner.weight * values[corner.index])
+            .sum()
+    }
+}
+
+impl LogGrid {
+    /// The weights that interpolate linearly at the shape of `call`.
     pub fn corners(&self, call: &Call) -> Corners {
-        let (mut corners, mut len) = ([(0, 1.0); 16], 1);
+        let mut corners = [Corner { index: 0, weight: 1.0 }; 16];
+        let mut len = 1;
         for (knots, &size) in self.knots.iter().zip(&call.shape) {
             let place = libm::log(size);
             let below = knots
                 .partition_point(|&knot| knot <= place)
                 .saturating_sub(1);
-            let next = knots.get(below + 1);
-            let share = next.map_or(0.0, |next| (place - knots[below]) / (next - knots[below]));
+            let share = match knots.get(below + 1) {
+                Some(above) => (place - knots[below]) / (above - knots[below]),
+                None => 0.0,
+            };
             for corner in &mut corners[..len] {
-                corner.0 = corner.0 * knots.len() as u32 + below as u32;
+                corner.index = corner.index * knots.len() + below;
             }
+            // Between two knots, each corner so far splits in two.
             if share > 0.0 {
                 for low in 0..len {
-                    let (index, weight) = corners[low];
-                    corners[low].1 = weight * (1.0 - share);
-                    corners[low + len] = (index + 1, weight * share);
+                    let Corner { index, weight } = corners[low];
+                    corners[low].weight = weight * (1.0 - share);
+                    corners[low + len] = Corner { index: index + 1, weight: weight * share };
                 }
                 len *= 2;
             }
@@ -162,14 +203,11 @@ impl Grid {
     /// The part of a call's time that the grid gives.
     pub fn local_us(&self, call: &Call, gpu: &DataSheet) -> f64 {
         let corners = self.corners(call);
-        let terms = corners
-            .as_slice()
-            .iter()
-            .map(|&(at, weight)| weight * self.values[at as usize]);
-        self.bound_us(call, gpu) * libm::exp(terms.sum())
+        let log_ratio = Corner::weighted_sum(corners.as_slice(), &self.values);
+        self.bound_us(call, gpu) * libm::exp(log_ratio)
     }
 
-    /// The part of a call's time that is spent on other GPUs' visits.
+    /// The part of a call's time that is spent on tokens routed to other GPUs.
     pub fn remote_us(&self, call: &Call, gpu: &DataSheet) -> f64 {
         self.remote_scale * call.remote_us(gpu)
     }

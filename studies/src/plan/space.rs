@@ -179,7 +179,7 @@ fn parallelisms(scenario: &Scenario, options: &Options) -> Result<Vec<(Scenario,
             0,
         )
     }));
-    if whole.model().experts.is_some() {
+    if whole.model().is_moe() {
         let experts = |deployment| {
             with(
                 DeploymentOptions {

@@ -1,29 +1,32 @@
 //! One replica: a model spread over GPUs.
 
-pub(crate) mod accuracy;
-pub(crate) mod shapes;
-
 use std::sync::Arc;
 
 use dryserve_sim::{EngineFacts, Platform, Runtime};
 
-use crate::shard::{Parallelism, Shard};
-use crate::step::Kernels;
-use crate::{Error, Model, MoeBackend, Profile, PromptContent, StepModel, Tuning, memory};
-
-/// The routing skew of real text, as a share of that of random tokens. With it a batch touches up
-/// to 13% fewer experts than even routing would, as LLMServingSim's authors found of a trained router.
-const TEXT_SKEW_SHARE: f64 = 0.45;
+use crate::constants::TEXT_SKEW_SHARE;
+use crate::error::Error;
+use crate::kernels::{KernelPricer, KernelSet, has_moe_timings};
+use crate::memory::{self, GIB};
+use crate::model::Model;
+use crate::profile::{MoeBackend, Profile};
+use crate::prompt_content::PromptContent;
+use crate::shard::Shard;
+use crate::step::StepModel;
+use crate::tuning::Tuning;
+use crate::weights::MatrixRole;
 
 /// A model on its GPUs, before an engine is chosen. Clones share their data.
 #[derive(Debug, Clone)]
 pub struct Deployment {
-    shard: Arc<Shard>,
-    profile: Arc<Profile>,
+    pub(super) shard: Arc<Shard>,
+    pub(super) profile: Arc<Profile>,
     moe_backend: Option<MoeBackend>,
-    prompt_content: Option<PromptContent>,
+    /// `None` if the user did not say.
+    pub(super) prompt_content: Option<PromptContent>,
+    /// It replaces the profile's parameters and the built-in ones.
     tuning: Option<Tuning>,
-    is_disaggregated: bool,
+    pub(super) is_disaggregated: bool,
 }
 
 impl Deployment {
@@ -34,9 +37,9 @@ impl Deployment {
         prompt_content: Option<PromptContent>,
     ) -> Result<Self, Error> {
         if let Some(backend) = moe_backend {
-            Kernels::check_backend(&shard.model, &profile, backend)?;
+            check_moe_backend(&shard.model, &profile, backend)?;
         }
-        if prompt_content.is_some() && shard.model.experts.is_none() {
+        if prompt_content.is_some() && !shard.model.is_moe() {
             let name = &shard.model.name;
             return Err(Error::Invalid(format!(
                 "{name} has no experts; leave out --prompt-content"
@@ -71,13 +74,13 @@ impl Deployment {
 
     /// `None` for a model whose speed does not depend on it.
     fn prompt_content(&self) -> Option<PromptContent> {
-        self.model()
-            .experts
-            .map(|_| self.prompt_content.unwrap_or_default())
+        let content = self.prompt_content.unwrap_or_default();
+        self.model().is_moe().then_some(content)
     }
 
-    fn kernels(&self, facts: &EngineFacts) -> Result<Kernels<'_>, Error> {
-        Kernels::choose(&self.shard, &self.profile, self.moe_backend, facts)
+    pub(super) fn kernels(&self, facts: &EngineFacts) -> Result<KernelSet, Error> {
+        let needs = self.shard.kernel_needs(self.moe_backend);
+        KernelSet::choose(&needs, &self.profile, facts)
     }
 
     /// The model, in the precision that it is served in.
@@ -85,16 +88,16 @@ impl Deployment {
         &self.shard.model
     }
 
-    /// The GPU's profile.
+    /// The GPU's data sheet and kernel timings.
     pub fn profile(&self) -> &Profile {
         &self.profile
     }
 
     /// The same deployment, priced by another profile.
     pub fn with_profile(&self, profile: Arc<Profile>) -> Result<Self, Error> {
-        self.moe_backend
-            .map(|it| Kernels::check_backend(self.model(), &profile, it))
-            .transpose()?;
+        if let Some(backend) = self.moe_backend {
+            check_moe_backend(self.model(), &profile, backend)?;
+        }
         Ok(Self {
             profile,
             ..self.clone()
@@ -103,33 +106,29 @@ impl Deployment {
 
     /// The GPUs of one replica.
     pub fn gpus(&self) -> u32 {
-        let Parallelism {
-            tensor,
-            pipeline,
-            data,
-            ..
-        } = self.shard.parallelism;
-        tensor * pipeline * data
+        self.shard.parallelism.gpus()
     }
 
     /// What a policy needs to settle its defaults.
     pub fn platform(&self) -> Platform {
-        let (gpu, parallelism) = (&self.profile.gpu, self.shard.parallelism);
+        let gpu = &self.profile.gpu;
+        let parallelism = self.shard.parallelism;
         Platform {
             gpu_name: gpu.name.to_lowercase(),
-            gpu_memory_bytes: (gpu.memory_gib * f64::from(1 << 30)) as u64,
+            gpu_memory_bytes: (gpu.memory_gib * GIB) as u64,
             tensor_parallel_size: parallelism.tensor,
             pipeline_parallel_size: parallelism.pipeline,
             data_parallel_size: parallelism.data,
             max_model_len: self.model().max_model_len,
-            kv_groups: self.model().kv_groups(),
+            kv_groups: memory::kv_groups(&self.shard),
         }
     }
 
     /// The resolved settings, by the names of their flags, and the profile that prices them.
     pub fn settings(&self) -> Vec<(String, String)> {
-        let (model, parallelism) = (self.model(), self.shard.parallelism);
-        let settings = [
+        let model = self.model();
+        let parallelism = self.shard.parallelism;
+        let mut settings = vec![
             ("model", model.name.clone()),
             ("gpu", self.profile.gpu.name.to_string()),
             ("tensor_parallel_size", parallelism.tensor.to_string()),
@@ -140,33 +139,16 @@ impl Deployment {
             ("kv_cache_dtype", model.kv_precision.to_string()),
             ("profile", self.profile.origin()),
         ];
-        let backend = self
-            .moe_backend
-            .map(|backend| ("moe_backend", backend.to_string()));
-        let content = self
-            .prompt_content()
-            .map(|content| ("prompt_content", content.to_string()));
+        if let Some(backend) = self.moe_backend {
+            settings.push(("moe_backend", backend.to_string()));
+        }
+        if let Some(content) = self.prompt_content() {
+            settings.push(("prompt_content", content.to_string()));
+        }
         settings
             .into_iter()
-            .chain(backend)
-            .chain(content)
             .map(|(key, value)| (key.to_owned(), value))
             .collect()
-    }
-
-    /// What a reader should know about the times predicted for this engine, a sentence each.
-    pub fn notes(&self, facts: &EngineFacts) -> Vec<String> {
-        let kernels = self.kernels(facts);
-        let mut notes = vec![self.accuracy_note(facts)];
-        notes.extend(kernels.map(|kernels| kernels.notes).unwrap_or_default());
-        if self.model().experts.is_some() && self.prompt_content.is_none() {
-            notes.push(
-                "Experts are priced for real text. A benchmark's random tokens touch fewer of \
-                 them, and are faster: to match one, pass --prompt-content random."
-                    .to_owned(),
-            );
-        }
-        notes
     }
 
     /// The weights on the fullest GPU.
@@ -176,13 +158,16 @@ impl Deployment {
 
     /// What one token adds to the KV cache, over all layers and all the GPUs of its rank.
     pub fn kv_bytes_per_token(&self) -> u64 {
-        let copies = self.model().layers * self.shard.parallelism.tensor;
-        self.shard.kv_bytes_per_layer() as u64 * u64::from(copies)
+        let mut bytes_per_gpu = 0;
+        for layers in self.shard.kv_layers() {
+            bytes_per_gpu += u64::from(layers.count) * layers.bytes_per_token as u64;
+        }
+        bytes_per_gpu * u64::from(self.shard.parallelism.tensor)
     }
 
-    /// The pages in each rank's pool. A page holds `page_size` tokens of one KV group.
+    /// The blocks of each rank's KV cache. A block holds `page_size` tokens of one KV group.
     pub fn kv_pages(&self, facts: &EngineFacts) -> Result<u32, Error> {
-        memory::kv_pages(&self.shard, &self.profile.gpu, facts)
+        memory::kv_blocks(&self.shard, &self.profile.gpu, facts)
     }
 
     /// The end-to-end parameters for `runtime`: those set here, the profile's, or the built-in ones.
@@ -208,6 +193,26 @@ impl Deployment {
         if self.prompt_content() == Some(PromptContent::Text) {
             tuning.routing_skew *= TEXT_SKEW_SHARE;
         }
-        Ok(StepModel::new(&self.shard, &kernels, facts, tuning))
+        let pricer = KernelPricer::new(kernels, &self.profile.gpu, facts.runtime, tuning);
+        Ok(StepModel::new(&self.shard, &pricer, facts))
     }
+}
+
+/// Fails unless `backend` can price the experts of `model`.
+fn check_moe_backend(model: &Model, profile: &Profile, backend: MoeBackend) -> Result<(), Error> {
+    let refusal = |problem| Error::Invalid(format!("{problem}; leave out --moe-backend"));
+    if !model.is_moe() {
+        return Err(refusal(format!("{} has no experts", model.name)));
+    }
+    for group in model.weights() {
+        if group.matrix.role == MatrixRole::RoutedExperts
+            && !has_moe_timings(profile, group.format.kernel_precision(), backend)
+        {
+            return Err(refusal(format!(
+                "{backend} has no timings of {} experts on a GPU like {}",
+                group.format.precision, profile.gpu.name
+            )));
+        }
+    }
+    Ok(())
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::modules::ModuleList;
-use super::weights::is_covered;
-use super::{Matrix, WeightFormat, formats};
-use crate::Precision;
+use super::formats;
+use super::modules::{CheckpointModule, ModuleList};
+use crate::precision::Precision;
+use crate::weights::{MatrixRole, WeightFormat, WeightMatrix};
 
 /// The keys under which a config, or one nested in it, keeps quantization settings.
 const SETTINGS_KEYS: [&str; 5] = [
@@ -31,12 +31,19 @@ const OTHER_TOWERS: [&str; 3] = ["vision", "visual", "audio"];
 const PLAIN_DTYPES: [&str; 5] = ["bfloat16", "float16", "float32", "half", "auto"];
 
 /// A format, and the modules that have it.
-struct Rule {
+struct FormatRule {
     format: WeightFormat,
-    targets: Targets,
+    scope: RuleScope,
 }
 
-enum Targets {
+impl FormatRule {
+    fn for_modules(format: WeightFormat, modules: &[impl AsRef<str>]) -> Result<Self, String> {
+        let scope = RuleScope::Listed(ModuleList::new(modules)?);
+        Ok(Self { format, scope })
+    }
+}
+
+enum RuleScope {
     /// What engines quantize when they load a model in that precision.
     Usual,
     /// Every matrix of the decoder layers.
@@ -45,9 +52,9 @@ enum Targets {
 }
 
 /// A checkpoint's quantization.
-pub(super) struct Quantization {
+pub(crate) struct Quantization {
     /// The first that selects a module counts. There are none for 16-bit weights.
-    rules: Vec<Rule>,
+    rules: Vec<FormatRule>,
     excluded: ModuleList,
     pub kv_precision: Precision,
 }
@@ -76,7 +83,8 @@ impl Quantization {
                 check_dtype(json, "dtype")?;
             }
         }
-        rules.sort_by_key(|rule| !matches!(rule.targets, Targets::Listed(_)));
+        // A rule that names its modules overrides one for all of them.
+        rules.sort_by_key(|rule| !matches!(rule.scope, RuleScope::Listed(_)));
         Ok(Self {
             rules,
             excluded: ModuleList::new(&excluded)?,
@@ -88,23 +96,49 @@ impl Quantization {
         !self.rules.is_empty()
     }
 
-    /// The format of the module that goes by `names`.
+    /// The format of `module` in the layer with this index.
     pub fn format_of(
         &self,
-        matrix: Matrix,
-        names: &[String],
-        has_experts: bool,
+        module: &CheckpointModule,
+        layer: u32,
+        is_moe_model: bool,
     ) -> Result<WeightFormat, String> {
-        if !self.excluded.selects(names)? {
-            for rule in &self.rules {
-                let is_target = match &rule.targets {
-                    Targets::Usual => is_covered(matrix, rule.format.precision, has_experts),
-                    Targets::EveryLinear => matrix != Matrix::Head,
-                    Targets::Listed(modules) => modules.selects(names)?,
-                };
-                if is_target {
-                    return Ok(rule.format);
-                }
+        if !self.has_quantized_weights() {
+            return Ok(Precision::Bf16.into());
+        }
+        let parts = module.names_of_parts(layer);
+        let first = &parts[0];
+        let format = self.format_of_part(module.matrix, first, is_moe_model)?;
+        for other in &parts[1..] {
+            if self.format_of_part(module.matrix, other, is_moe_model)? != format {
+                return Err(format!(
+                    "`{}` and `{}` differ in precision, which is not modelled, since engines run \
+                     them as one kernel",
+                    first[0], other[0]
+                ));
+            }
+        }
+        Ok(format)
+    }
+
+    /// The format of the projection that goes by `names`.
+    fn format_of_part(
+        &self,
+        matrix: WeightMatrix,
+        names: &[String],
+        is_moe_model: bool,
+    ) -> Result<WeightFormat, String> {
+        if self.excluded.selects(names)? {
+            return Ok(Precision::Bf16.into());
+        }
+        for rule in &self.rules {
+            let applies = match &rule.scope {
+                RuleScope::Usual => matrix.is_quantized_by(rule.format.precision, is_moe_model),
+                RuleScope::EveryLinear => matrix.role != MatrixRole::OutputHead,
+                RuleScope::Listed(modules) => modules.selects(names)?,
+            };
+            if applies {
+                return Ok(rule.format);
             }
         }
         Ok(Precision::Bf16.into())
@@ -125,7 +159,7 @@ fn find_settings<'a>(config: &'a Value, found: &mut Vec<&'a Value>) {
     }
 }
 
-fn read_rules(settings: &Value) -> Result<Vec<Rule>, String> {
+fn read_rules(settings: &Value) -> Result<Vec<FormatRule>, String> {
     if let Some(format) = settings["sparsity_config"]["format"].as_str()
         && format != "dense"
     {
@@ -147,47 +181,50 @@ fn read_rules(settings: &Value) -> Result<Vec<Rule>, String> {
     if is_kv_only || settings["quantization_config"].is_object() {
         return Ok(Vec::new());
     }
-    let Some(method) = method else {
-        return match entries(settings).find(|(key, _)| key.contains("bit")) {
-            Some((key, value)) => Err(formats::not_modelled(&format!("`{key}: {value}`"))),
-            None if entries(settings).all(|(_, value)| value.is_null()) => Ok(Vec::new()),
-            None => Err("its quantization has no `quant_method` or `quant_algo`".to_owned()),
-        };
-    };
+    if let Some(method) = method {
+        return rules_by_method(method, settings);
+    }
+    if let Some((key, value)) = entries(settings).find(|(key, _)| key.contains("bit")) {
+        return Err(formats::not_modelled(&format!("`{key}: {value}`")));
+    }
+    if entries(settings).all(|(_, value)| value.is_null()) {
+        return Ok(Vec::new());
+    }
+    Err("its quantization has no `quant_method` or `quant_algo`".to_owned())
+}
+
+/// Reads settings that name one method for the whole model.
+fn rules_by_method(method: &str, settings: &Value) -> Result<Vec<FormatRule>, String> {
     let format = formats::of_method(method, settings)?;
     let listed = strings(&settings["modules_in_block_to_quantize"])?;
-    let targets = if listed.is_empty() {
-        Targets::Usual
+    let mut rules = Vec::new();
+    if listed.is_empty() {
+        rules.push(FormatRule { format, scope: RuleScope::Usual });
     } else {
-        Targets::Listed(ModuleList::new(&listed)?)
-    };
-    let mut rules = vec![Rule { format, targets }];
+        rules.push(FormatRule::for_modules(format, &listed)?);
+    }
     if settings["lm_head"] == true {
-        rules.push(Rule {
-            format,
-            targets: Targets::Listed(ModuleList::new(&["lm_head"])?),
-        });
+        rules.push(FormatRule::for_modules(format, &["lm_head"])?);
     }
     // GPTQModel overrides its settings for the modules that a regular expression matches.
     for (expression, overrides) in entries(&settings["dynamic"]) {
-        if !expression.starts_with("-:") {
-            let mut merged = settings.clone();
-            for (key, value) in entries(overrides) {
-                merged[key] = value.clone();
-            }
-            let entry = format!("re:{}", expression.trim_start_matches("+:"));
-            let targets = Targets::Listed(ModuleList::new(&[entry])?);
-            rules.push(Rule {
-                format: formats::of_method(method, &merged)?,
-                targets,
-            });
+        let is_exclusion = expression.starts_with("-:");
+        if is_exclusion {
+            continue;
         }
+        let mut merged = settings.clone();
+        for (key, value) in entries(overrides) {
+            merged[key] = value.clone();
+        }
+        let format = formats::of_method(method, &merged)?;
+        let entry = format!("re:{}", expression.trim_start_matches("+:"));
+        rules.push(FormatRule::for_modules(format, &[entry])?);
     }
     Ok(rules)
 }
 
 /// Reads Model Optimizer's `quantized_layers`, which gives each module its own settings.
-fn rules_by_layer(layers: &Value) -> Result<Vec<Rule>, String> {
+fn rules_by_layer(layers: &Value) -> Result<Vec<FormatRule>, String> {
     let mut modules_by_settings = BTreeMap::<String, Vec<&String>>::new();
     for (module, settings) in entries(layers) {
         modules_by_settings
@@ -201,16 +238,13 @@ fn rules_by_layer(layers: &Value) -> Result<Vec<Rule>, String> {
         let method = settings["quant_algo"].as_str();
         let method = method.ok_or_else(|| format!("`{}` has no `quant_algo`", modules[0]))?;
         let format = formats::of_method(method, settings)?;
-        rules.push(Rule {
-            format,
-            targets: Targets::Listed(ModuleList::new(modules)?),
-        });
+        rules.push(FormatRule::for_modules(format, modules)?);
     }
     Ok(rules)
 }
 
 /// Reads the `config_groups` of compressed-tensors.
-fn rules_by_group(groups: &Value) -> Result<Vec<Rule>, String> {
+fn rules_by_group(groups: &Value) -> Result<Vec<FormatRule>, String> {
     let mut rules = Vec::new();
     for (name, group) in entries(groups) {
         if !group.is_object() {
@@ -222,9 +256,9 @@ fn rules_by_group(groups: &Value) -> Result<Vec<Rule>, String> {
         let format = formats::of_group(group)?;
         let listed = strings(&group["targets"])?;
         if listed.is_empty() || listed.iter().any(|target| target == "Linear") {
-            rules.push(Rule {
+            rules.push(FormatRule {
                 format,
-                targets: Targets::EveryLinear,
+                scope: RuleScope::EveryLinear,
             });
         }
         let is_other_class =
@@ -234,10 +268,7 @@ fn rules_by_group(groups: &Value) -> Result<Vec<Rule>, String> {
                 "quantizing the modules of class `{class}` is not modelled"
             ));
         }
-        rules.push(Rule {
-            format,
-            targets: Targets::Listed(ModuleList::new(&listed)?),
-        });
+        rules.push(FormatRule::for_modules(format, &listed)?);
     }
     Ok(rules)
 }
@@ -274,11 +305,13 @@ fn strings(json: &Value) -> Result<Vec<String>, String> {
     match json {
         Value::Null => Ok(Vec::new()),
         Value::String(name) => Ok(vec![name.clone()]),
-        Value::Array(items) => Ok(items
-            .iter()
-            .map(strings)
-            .collect::<Result<Vec<_>, _>>()?
-            .concat()),
+        Value::Array(items) => {
+            let mut names = Vec::new();
+            for item in items {
+                names.extend(strings(item)?);
+            }
+            Ok(names)
+        }
         other => Err(format!(
             "a list of modules holds {other}, which is not a name"
         )),

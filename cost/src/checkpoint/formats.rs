@@ -2,9 +2,8 @@
 
 use serde_json::Value;
 
-use super::WeightFormat;
-use crate::Precision;
-use crate::precision::{INT4_GROUP_SIZE, int4_bytes};
+use crate::precision::{INT4_GROUP_SIZE, Precision, int4_bytes};
+use crate::weights::WeightFormat;
 
 /// The values of `quant_method`, and of Model Optimizer's `quant_algo`, in lower case.
 const METHODS: &[(&str, Precision)] = &[
@@ -44,29 +43,35 @@ pub(super) fn of_method(method: &str, settings: &Value) -> Result<WeightFormat, 
         Precision::Fp8 if settings["weight_block_size"].is_array() => {
             Ok(Precision::Fp8Block.into())
         }
-        Precision::Int4 => {
-            let bits = settings["bits"]
-                .as_u64()
-                .or(settings["w_bit"].as_u64())
-                .unwrap_or(4);
-            if bits != 4 {
-                return Err(not_modelled(&format!("INT{bits} (`{method}`)")));
-            }
-            let group_size = settings["group_size"]
-                .as_i64()
-                .or(settings["q_group_size"].as_i64());
-            let is_symmetric = settings["sym"].as_bool();
-            let has_zero_points = settings["zero_point"]
-                .as_bool()
-                .or(settings["has_zero_point"].as_bool())
-                .unwrap_or(is_symmetric.map_or(key == "awq", |is_symmetric| !is_symmetric));
-            Ok(int4(group_size.unwrap_or(INT4_GROUP_SIZE), has_zero_points))
-        }
+        Precision::Int4 => int4_of_method(method, settings),
         _ => Ok(WeightFormat {
             is_weight_only: key.starts_with("w4a16"),
             ..precision.into()
         }),
     }
+}
+
+/// AWQ, GPTQ and Model Optimizer each have their own keys for the same settings.
+fn int4_of_method(method: &str, settings: &Value) -> Result<WeightFormat, String> {
+    let bits = settings["bits"].as_u64().or(settings["w_bit"].as_u64());
+    if let Some(bits) = bits
+        && bits != 4
+    {
+        return Err(not_modelled(&format!("INT{bits} (`{method}`)")));
+    }
+    let group_size = settings["group_size"]
+        .as_i64()
+        .or(settings["q_group_size"].as_i64())
+        .unwrap_or(INT4_GROUP_SIZE);
+    let is_asymmetric = match settings["sym"].as_bool() {
+        Some(is_symmetric) => !is_symmetric,
+        None => method.eq_ignore_ascii_case("awq"),
+    };
+    let has_zero_points = settings["zero_point"]
+        .as_bool()
+        .or(settings["has_zero_point"].as_bool())
+        .unwrap_or(is_asymmetric);
+    Ok(int4(group_size, has_zero_points))
 }
 
 /// The format of one of the `config_groups` of compressed-tensors.

@@ -1,0 +1,9 @@
+//! A model on its GPUs: what the rest of dryserve asks of the cost model.
+
+mod accuracy;
+mod replica;
+mod shapes;
+
+pub use accuracy::ModelError;
+pub use replica::Deployment;
+pub use shapes::{ExpertShape, GemmShape, Shapes};

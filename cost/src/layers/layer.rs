@@ -1,0 +1,220 @@
+//! What a kind of layer must state: its weights, its state and its kernels.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use crate::checkpoint::{CheckpointModule, ModelConfig};
+use crate::kernels::{AttentionTables, KernelKey, KernelPricer, KernelTimes, TokenCurve};
+use crate::parallelism::Parallelism;
+use crate::precision::Precision;
+use crate::weights::{Linear, WeightGroup, WeightMatrix};
+
+/// A kind of layer with its sizes, before sharding.
+///
+/// A decoder layer is two of these: one that mixes tokens, such as attention, and a feed-forward
+/// one. Each is taken to end with one all-reduce under tensor parallelism. The methods run only
+/// while a deployment's tables are built, never for a step.
+pub(crate) trait Layer: LayerEq + Debug + Send + Sync {
+    /// Its matrices that a checkpoint may quantize, by their names in a checkpoint.
+    fn modules(&self, config: &ModelConfig) -> Vec<CheckpointModule>;
+
+    /// Says why it cannot be spread over the GPUs in this way, if it cannot.
+    fn check_parallelism(&self, _model: &str, _parallelism: Parallelism) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// One GPU's slices of the matrices that every token passes through.
+    fn linears(&self, shard: &LayerShard) -> Vec<Linear>;
+
+    /// One GPU's weights that are not among the `linears`.
+    fn other_weights(&self, _shard: &LayerShard) -> Vec<OtherWeights> {
+        Vec::new()
+    }
+
+    /// The memory that it takes for each token and request.
+    fn state(&self, _shard: &LayerShard) -> LayerState {
+        LayerState::default()
+    }
+
+    /// The profiled kernels that it calls, apart from those of its `modules` and the all-reduce.
+    fn kernels(&self, _shard: &LayerShard) -> Vec<KernelKey> {
+        Vec::new()
+    }
+
+    /// The `linears` that this engine runs as GEMMs of their own.
+    fn gemms(&self, shard: &LayerShard, _pricer: &KernelPricer) -> Vec<Linear> {
+        self.linears(shard)
+    }
+
+    /// The time of one such layer on a batch of `tokens`, apart from its `gemms`, its all-reduce,
+    /// and what the next three methods cover.
+    fn token_times(&self, _shard: &LayerShard, _pricer: &KernelPricer, _tokens: f64) -> KernelTimes {
+        KernelTimes::default()
+    }
+
+    /// The time that it takes to give `rows` rows of logits.
+    fn logit_times(&self, _shard: &LayerShard, _pricer: &KernelPricer, _rows: f64) -> KernelTimes {
+        KernelTimes::default()
+    }
+
+    /// The times of all such layers that depend on the requests' contexts.
+    fn attention_tables(&self, _shard: &LayerShard, _pricer: &KernelPricer) -> Option<AttentionTables> {
+        None
+    }
+
+    /// The times of all such layers that depend on the tokens of every data-parallel rank.
+    fn moe_curves(&self, _shard: &LayerShard, _pricer: &KernelPricer) -> Option<MoeCurves> {
+        None
+    }
+
+    /// The host's work to launch the kernels of one such layer.
+    fn launches(&self, _dense: DenseLaunches) -> LaunchWork {
+        LaunchWork::default()
+    }
+}
+
+impl dyn Layer {
+    /// The layer, if it is of kind `T`.
+    pub fn as_kind<T: Layer>(&self) -> Option<&T> {
+        let layer: &dyn Any = self;
+        layer.downcast_ref()
+    }
+}
+
+/// Lets models be compared. Any kind that derives `PartialEq` has it.
+pub(crate) trait LayerEq: Any {
+    fn equals(&self, other: &dyn Any) -> bool;
+}
+
+impl<T: Any + PartialEq> LayerEq for T {
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+}
+
+/// The layers of one kind and size that a config describes.
+pub(crate) struct FoundLayers {
+    pub layer: Arc<dyn Layer>,
+    /// The decoder layers that have it, counted from 0.
+    pub indices: Vec<u32>,
+}
+
+/// An entry of a model's list of layers: all those of one kind and size.
+#[derive(Debug, Clone)]
+pub(crate) struct LayerGroup {
+    pub layer: Arc<dyn Layer>,
+    pub count: u32,
+    /// The formats of the layers' [`modules`](Layer::modules).
+    pub weights: Vec<WeightGroup>,
+}
+
+impl PartialEq for LayerGroup {
+    fn eq(&self, other: &Self) -> bool {
+        let other_layer: &dyn Any = other.layer.as_ref();
+        self.layer.as_ref().equals(other_layer) && self.count == other.count && self.weights == other.weights
+    }
+}
+
+/// A [`LayerGroup`] as one GPU holds it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LayerShard<'a> {
+    pub group: &'a LayerGroup,
+    pub parallelism: Parallelism,
+    /// The width of the residual stream.
+    pub hidden: f64,
+    pub kv_precision: Precision,
+}
+
+impl<'a> LayerShard<'a> {
+    pub fn layer(&self) -> &'a dyn Layer {
+        self.group.layer.as_ref()
+    }
+
+    /// The number of layers in the group.
+    pub fn count(&self) -> f64 {
+        self.group.count.into()
+    }
+
+    /// The formats that `matrix` has in these layers.
+    pub fn formats_of(&self, matrix: WeightMatrix) -> impl Iterator<Item = &'a WeightGroup> + use<'a> {
+        let weights = self.group.weights.iter();
+        weights.filter(move |group| group.matrix == matrix)
+    }
+
+    /// A slice of `matrix` with these sizes, once for each of its formats.
+    pub fn linears_of(&self, matrix: WeightMatrix, outputs: f64, inputs: f64) -> Vec<Linear> {
+        self.formats_of(matrix)
+            .map(|group| Linear {
+                outputs,
+                inputs,
+                format: group.format,
+                layers: group.layers.into(),
+            })
+            .collect()
+    }
+
+    /// The size of the 16-bit hidden states of `tokens`.
+    pub fn hidden_bytes(&self, tokens: f64) -> f64 {
+        2.0 * tokens * self.hidden
+    }
+}
+
+/// Weights on one GPU, summed over the layers of a group.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum OtherWeights {
+    /// Pipeline stages share these out.
+    Pipelined { bytes: f64 },
+    /// The fullest stage holds all of these.
+    Whole { bytes: f64 },
+}
+
+/// The memory that a group of layers takes on one GPU, beside its weights.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct LayerState {
+    /// Its layers that have a KV cache, in the order in which each sort first occurs.
+    pub kv_layers: Vec<KvLayers>,
+    /// What one layer keeps for a running request of any length, such as a recurrent state.
+    pub bytes_per_request: f64,
+    /// The 16-bit values that it needs for each token of a batch, in a workspace that all layers
+    /// share.
+    pub workspace_values_per_token: f64,
+}
+
+/// Layers that keep the same tokens in the KV cache.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct KvLayers {
+    /// At least 1.
+    pub count: u32,
+    /// The recent tokens that they keep. `None` keeps all.
+    pub window: Option<u32>,
+    /// In one layer, on one GPU.
+    pub bytes_per_token: f64,
+}
+
+/// The times of routed experts, summed over layers.
+#[derive(Debug, Clone)]
+pub(crate) struct MoeCurves {
+    /// The experts on the busiest GPU, by the tokens of all ranks.
+    pub experts_us: TokenCurve<1>,
+    /// Dispatching tokens to them and combining the results, by the tokens of the fullest rank.
+    pub exchange_us: TokenCurve<1>,
+}
+
+/// The host's work to launch kernels. One unit is a dense decoder layer in plain PyTorch.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct LaunchWork {
+    /// With no CUDA graph.
+    pub eager: f64,
+    /// With piecewise CUDA graphs.
+    pub piecewise: f64,
+}
+
+/// The eager [`LaunchWork`] of a whole dense decoder layer under this engine. The layer that mixes
+/// tokens states it, so a feed-forward layer states only what it adds to a dense MLP.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct DenseLaunches {
+    pub kernels: f64,
+    /// The Python around its quantized GEMMs.
+    pub gemm_wrappers: f64,
+}

@@ -1,0 +1,268 @@
+//! A mixture of experts (MoE): a router, routed experts, and perhaps shared experts.
+
+use std::sync::Arc;
+
+use dryserve_sim::Runtime;
+
+use super::dense_mlp::DenseMlp;
+use super::layer::{
+    DenseLaunches, FoundLayers, LaunchWork, Layer, LayerShard, LayerState, MoeCurves, OtherWeights,
+};
+use crate::checkpoint::{CheckpointModule, ModelConfig};
+use crate::constants::{
+    FP32_LANE_MHZ, FP32_LANES_PER_SM, FUSED_ROUTER_TOKENS, MOE_HIDDEN_PASSES, MOE_LAUNCHES,
+};
+use crate::kernels::{ExpertRouting, KernelKey, KernelPricer, KernelTimes, LocalExperts, TokenCurve};
+use crate::parallelism::Parallelism;
+use crate::precision::Precision;
+use crate::profile::{Call, Capability, Kernel};
+use crate::weights::{Linear, MatrixRole, WeightMatrix};
+
+const SHARED_DOWN: WeightMatrix = WeightMatrix::projection("shared_down", 20);
+const SHARED_GATE_UP: WeightMatrix = WeightMatrix::projection("shared_gate_up", 21);
+const ROUTED: WeightMatrix = WeightMatrix {
+    name: "routed_experts",
+    role: MatrixRole::RoutedExperts,
+    size_rank: 30,
+};
+
+/// The sizes of a mixture-of-experts (MoE) layer, before sharding.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Moe {
+    /// Routed experts in a layer.
+    pub experts: u32,
+    /// How many of them each token is routed to.
+    pub top_k: u32,
+    /// The intermediate size of one.
+    pub width: u32,
+    /// The summed intermediate size of the shared experts, which take every token. It may be 0.
+    pub shared_width: u32,
+    has_fp32_router: bool,
+}
+
+pub(super) fn read(config: &ModelConfig, indices: &[u32]) -> Result<Option<FoundLayers>, String> {
+    let indices = moe_indices(config, indices)?;
+    let Some(experts) = config.first_of(&["num_local_experts", "num_experts", "n_routed_experts"])? else {
+        return Ok(None);
+    };
+    let top_k = config.required_or("num_experts_per_tok", config.optional("experts_per_token")?)?;
+    if top_k > experts {
+        return Err(format!("`num_experts_per_tok` is {top_k}, but there are {experts} experts"));
+    }
+    let width = config.required_or("moe_intermediate_size", config.optional("intermediate_size")?)?;
+    let shared_experts = config
+        .optional("n_shared_experts")?
+        .unwrap_or(config.family.default_shared_experts);
+    let shared_width = config
+        .optional("shared_expert_intermediate_size")?
+        .unwrap_or(shared_experts.saturating_mul(width));
+    let layer = Moe {
+        experts,
+        top_k,
+        width,
+        shared_width,
+        has_fp32_router: config.family.has_fp32_router,
+    };
+    Ok(Some(FoundLayers { layer: Arc::new(layer), indices }))
+}
+
+/// Those of `indices` that are MoE layers, if the model has experts at all.
+fn moe_indices(config: &ModelConfig, indices: &[u32]) -> Result<Vec<u32>, String> {
+    let first = config.optional("first_k_dense_replace")?.unwrap_or(0);
+    let period = config
+        .first_of(&["interleave_moe_layer_step", "decoder_sparse_step"])?
+        .unwrap_or(1);
+    let listed_as_dense = config.json["mlp_only_layers"].as_array();
+    let is_moe = |index: &u32| {
+        let is_listed = listed_as_dense.is_some_and(|dense| dense.contains(&(*index).into()));
+        *index >= first && (index + 1).is_multiple_of(period) && !is_listed
+    };
+    Ok(indices.iter().copied().filter(is_moe).collect())
+}
+
+impl Moe {
+    /// Experts are spread over the GPUs of all data-parallel ranks, whole or in slices.
+    pub(crate) fn local_experts(&self, parallelism: Parallelism) -> LocalExperts {
+        let gpus = parallelism.tensor * parallelism.data;
+        let expert_parallel_size = if parallelism.expert { gpus } else { 1 };
+        let slices = gpus / expert_parallel_size;
+        LocalExperts {
+            count: self.experts.div_ceil(expert_parallel_size).into(),
+            width: self.width.div_ceil(slices).into(),
+            expert_parallel_size: expert_parallel_size.into(),
+        }
+    }
+
+    /// The router is never quantized.
+    fn router(&self, shard: &LayerShard) -> Linear {
+        Linear {
+            outputs: self.experts.into(),
+            inputs: shard.hidden,
+            format: Precision::Bf16.into(),
+            layers: shard.count(),
+        }
+    }
+
+    /// SGLang runs a shared expert as one more routed expert, if it has their size and format.
+    fn fuses_shared_expert(&self, shard: &LayerShard, pricer: &KernelPricer) -> bool {
+        let formats = |matrix| shard.formats_of(matrix).map(|group| group.format);
+        pricer.runtime == Runtime::SgLang
+            && !shard.parallelism.expert
+            && self.shared_width == self.width
+            && formats(SHARED_GATE_UP).eq(formats(ROUTED))
+    }
+
+    /// What a router in fp32 takes beyond one in bf16: a cast, the arithmetic on CUDA cores, and
+    /// the sum of its slices.
+    fn fp32_router_us(&self, shard: &LayerShard, pricer: &KernelPricer, tokens: f64) -> f64 {
+        let mut lanes = FP32_LANES_PER_SM * f64::from(pricer.gpu.sm_count);
+        if pricer.gpu.has(Capability::HalfFp32Lanes) {
+            lanes /= 2.0;
+        }
+        let products = tokens * shard.hidden * f64::from(self.experts);
+        let arithmetic_us = products / (lanes * FP32_LANE_MHZ);
+        if pricer.fusions.router && tokens <= FUSED_ROUTER_TOKENS {
+            return arithmetic_us;
+        }
+        let cast_us = pricer.small_kernel_us(3.0 * shard.hidden_bytes(tokens));
+        arithmetic_us + (cast_us + pricer.tuning.small_kernel_us)
+    }
+
+    /// The routed experts of all layers on the busiest GPU, for the `tokens` of all ranks.
+    fn experts_us(&self, shard: &LayerShard, pricer: &KernelPricer, routing: &ExpertRouting, tokens: f64) -> f64 {
+        let mut load = routing.busiest_gpu(tokens);
+        let remote_visits = (routing.all_visits(tokens) - load.visits).max(0.0);
+        if self.fuses_shared_expert(shard, pricer) {
+            load.visits += tokens;
+            load.active_experts += 1.0;
+        }
+        let width = self.local_experts(shard.parallelism).width;
+        let mut time_us = 0.0;
+        for group in shard.formats_of(ROUTED) {
+            let precision = group.format.kernel_precision();
+            let call = Call::experts(precision, load.visits, load.active_experts, width, shard.hidden)
+                .with_weight_bytes(group.format.bytes)
+                .beside_remote(remote_visits);
+            time_us += f64::from(group.layers) * pricer.time_us(call);
+        }
+        time_us
+    }
+
+    /// Gathering every rank's tokens and their choices of experts, scattering the experts' sums,
+    /// and copying those into place, in all layers. The rank with the most, `tokens`, sets the pace.
+    fn exchange_us(&self, shard: &LayerShard, pricer: &KernelPricer, tokens: f64) -> f64 {
+        let ranks = shard.parallelism.data;
+        if ranks == 1 {
+            return 0.0;
+        }
+        let all_tokens = tokens * f64::from(ranks);
+        let gather_us = |bytes| pricer.collective_us(Kernel::AllGather, ranks, bytes);
+        let states_us = gather_us(shard.hidden_bytes(all_tokens)) + pricer.tuning.small_kernel_us;
+        // An expert's number and its weight take four bytes each.
+        let choices = all_tokens * f64::from(self.top_k);
+        let choices_us = gather_us(8.0 * choices);
+        let copy_us = pricer.small_kernel_us(2.0 * shard.hidden_bytes(tokens));
+        shard.count() * (2.0 * states_us + choices_us + copy_us)
+    }
+}
+
+impl Layer for Moe {
+    fn modules(&self, config: &ModelConfig) -> Vec<CheckpointModule> {
+        let family = config.family;
+        // Engines run a layer's experts as one kernel, so the first stands for all.
+        let first_expert = format!("{}.experts.0", family.mlp_module);
+        let mut modules = vec![CheckpointModule::new(ROUTED, &first_expert, family.expert_projections)];
+        if self.shared_width > 0 {
+            let shared = format!("{}.{}", family.mlp_module, family.shared_experts_module);
+            let gate_up = CheckpointModule::new(SHARED_GATE_UP, &shared, &["gate_proj", "up_proj"]);
+            modules.push(gate_up.fused_as("gate_up_proj"));
+            modules.push(CheckpointModule::new(SHARED_DOWN, &shared, &["down_proj"]));
+        }
+        modules
+    }
+
+    fn check_parallelism(&self, model: &str, parallelism: Parallelism) -> Result<(), String> {
+        let gpus = parallelism.tensor * parallelism.data;
+        if parallelism.expert && self.experts < gpus {
+            return Err(format!("{model} has fewer experts than the {gpus} GPUs that would hold them"));
+        }
+        Ok(())
+    }
+
+    fn linears(&self, shard: &LayerShard) -> Vec<Linear> {
+        let shared_width = shard.parallelism.split(self.shared_width);
+        [
+            shard.linears_of(SHARED_GATE_UP, 2.0 * shared_width, shard.hidden),
+            shard.linears_of(SHARED_DOWN, shard.hidden, shared_width),
+            vec![self.router(shard)],
+        ]
+        .concat()
+    }
+
+    fn other_weights(&self, shard: &LayerShard) -> Vec<OtherWeights> {
+        let local = self.local_experts(shard.parallelism);
+        let weights_per_layer = 3.0 * local.count * local.width * shard.hidden;
+        shard
+            .formats_of(ROUTED)
+            .map(|group| OtherWeights::Pipelined {
+                bytes: weights_per_layer * group.format.bytes * f64::from(group.layers),
+            })
+            .collect()
+    }
+
+    /// The workspace has a row for each expert of each token of every rank.
+    fn state(&self, shard: &LayerShard) -> LayerState {
+        let rows_per_token = f64::from(self.top_k) * f64::from(shard.parallelism.data);
+        let row_width = shard.hidden + self.local_experts(shard.parallelism).width;
+        LayerState {
+            workspace_values_per_token: rows_per_token * row_width,
+            ..LayerState::default()
+        }
+    }
+
+    fn kernels(&self, shard: &LayerShard) -> Vec<KernelKey> {
+        if shard.parallelism.data > 1 {
+            vec![KernelKey::new(Kernel::AllGather, Precision::Bf16)]
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn gemms(&self, shard: &LayerShard, pricer: &KernelPricer) -> Vec<Linear> {
+        if self.fuses_shared_expert(shard, pricer) {
+            vec![self.router(shard)]
+        } else {
+            self.linears(shard)
+        }
+    }
+
+    fn token_times(&self, shard: &LayerShard, pricer: &KernelPricer, tokens: f64) -> KernelTimes {
+        let mut times = KernelTimes::default();
+        if self.shared_width > 0 && !self.fuses_shared_expert(shard, pricer) {
+            let shared = DenseMlp { width: self.shared_width };
+            times = shared.token_times(shard, pricer, tokens);
+        }
+        // Every GPU casts the router's input, and scales and adds the experts' output, at full width.
+        times.elementwise_us += pricer.elementwise_us(tokens, MOE_HIDDEN_PASSES * shard.hidden);
+        if self.has_fp32_router {
+            times.gemm_us += self.fp32_router_us(shard, pricer, tokens);
+        }
+        times
+    }
+
+    fn moe_curves(&self, shard: &LayerShard, pricer: &KernelPricer) -> Option<MoeCurves> {
+        let local = self.local_experts(shard.parallelism);
+        let routing = ExpertRouting::new(self.experts, self.top_k, local, pricer.tuning.routing_skew);
+        Some(MoeCurves {
+            experts_us: TokenCurve::new(|tokens| [self.experts_us(shard, pricer, &routing, tokens)]),
+            exchange_us: TokenCurve::new(|tokens| [self.exchange_us(shard, pricer, tokens)]),
+        })
+    }
+
+    fn launches(&self, _dense: DenseLaunches) -> LaunchWork {
+        LaunchWork {
+            eager: MOE_LAUNCHES,
+            piecewise: 0.0,
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The layers of a model, and the formats of their weights.
+
+use serde_json::Value;
+
+use crate::checkpoint::{ModelConfig, Quantization};
+use crate::layers::{FoundLayers, GroupedAttention, LatentAttention, Layer, LayerGroup, Moe, read_layers};
+use crate::precision::Precision;
+use crate::weights::WeightGroup;
+
+/// What a decoder's cost depends on. Widths are those of the whole model, before sharding.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Model {
+    /// Its built-in name, or the path that it was read from.
+    pub name: String,
+    /// The number of decoder layers.
+    pub layers: u32,
+    /// The width of the residual stream.
+    pub hidden: u32,
+    /// The width of a dense MLP. Configs state one even if every layer is a MoE layer.
+    pub intermediate: u32,
+    /// Tokens in the vocabulary.
+    pub vocab: u32,
+    /// The longest context, in tokens.
+    pub max_model_len: u32,
+    /// The precision that it is known by: that of its largest quantized matrices.
+    pub precision: Precision,
+    /// The precision of its KV cache: the checkpoint's, or that of `--kv-cache-dtype`.
+    pub kv_precision: Precision,
+    /// Its layers, with one entry for all those of a kind. Times are summed in this order.
+    pub(crate) layer_groups: Vec<LayerGroup>,
+}
+
+impl Model {
+    /// Reads a `config.json`. `settings` holds the quantization settings from the files beside it.
+    pub(super) fn from_config(name: &str, json: &Value, settings: &[Value]) -> Result<Self, String> {
+        let config = ModelConfig::new(json)?;
+        let layers = config.decoder_layers()?;
+        let quantization = Quantization::read(json, settings)?;
+        let mut model = Self {
+            name: name.to_owned(),
+            layers,
+            hidden: config.required("hidden_size")?,
+            intermediate: config.dense_mlp_width()?,
+            vocab: config.vocab()?,
+            max_model_len: config.max_model_len()?,
+            precision: Precision::Bf16,
+            kv_precision: quantization.kv_precision,
+            layer_groups: Vec::new(),
+        };
+        let all_found = read_layers(&config)?;
+        let is_moe = all_found.iter().any(|found| found.layer.as_kind::<Moe>().is_some());
+        for found in all_found {
+            model.layer_groups.push(LayerGroup {
+                weights: weight_groups(&found, &config, &quantization, is_moe)?,
+                count: found.indices.len() as u32,
+                layer: found.layer,
+            });
+        }
+        model.precision = model.main_precision();
+        if quantization.has_quantized_weights() && model.precision == Precision::Bf16 {
+            return Err("its quantization selects no matrix of the language model; \
+                        if the weights are in 16 bits, remove those settings"
+                .to_owned());
+        }
+        Ok(model)
+    }
+
+    /// The first of its layers that is of kind `T`.
+    pub(crate) fn layer<T: Layer>(&self) -> Option<&T> {
+        self.layer_groups.iter().find_map(|group| group.layer.as_kind())
+    }
+
+    /// The sizes of its mixture-of-experts (MoE) layers, if it has any.
+    pub fn moe(&self) -> Option<Moe> {
+        self.layer().copied()
+    }
+
+    /// Whether any of its layers is a mixture of experts.
+    pub fn is_moe(&self) -> bool {
+        self.moe().is_some()
+    }
+
+    /// Whether any of its layers has multi-head latent attention (MLA).
+    pub fn has_latent_attention(&self) -> bool {
+        self.layer::<LatentAttention>().is_some()
+    }
+
+    /// Whether its layers are Llama's: full attention with no norms or sinks, and a dense MLP.
+    pub fn is_like_llama(&self) -> bool {
+        let is_plain = |attention: &GroupedAttention| {
+            attention.window.is_none() && attention.qk_norm.is_none() && !attention.has_sinks
+        };
+        // Those two, and the embedding with the head.
+        let has_three_kinds = self.layer_groups.len() == 3;
+        has_three_kinds && !self.is_moe() && self.layer().is_some_and(is_plain)
+    }
+
+    /// The format of each of its matrices. Embeddings and routers are always in 16 bits.
+    pub fn weights(&self) -> impl Iterator<Item = &WeightGroup> {
+        self.layer_groups.iter().flat_map(|group| &group.weights)
+    }
+
+    pub(crate) fn has_weight_only_matrices(&self) -> bool {
+        self.weights().any(|group| group.format.is_weight_only)
+    }
+
+    fn main_precision(&self) -> Precision {
+        let largest_quantized = self
+            .weights()
+            .filter(|group| group.format.precision != Precision::Bf16)
+            .max_by_key(|group| (group.matrix.size_rank, group.layers));
+        largest_quantized.map_or(Precision::Bf16, |group| group.format.precision)
+    }
+
+    /// The model as `--quantization` serves it.
+    ///
+    /// What a quantized checkpoint keeps in 16 bits stays so. As in vLLM, `fp8` keeps its blocks.
+    pub(crate) fn quantized(mut self, precision: Precision) -> Self {
+        let keeps_blocks = precision == Precision::Fp8 && self.precision == Precision::Fp8Block;
+        if precision == self.precision || keeps_blocks {
+            return self;
+        }
+        let is_moe = self.is_moe();
+        let was_quantized = self.precision != Precision::Bf16;
+        for layers in &mut self.layer_groups {
+            for mut group in std::mem::take(&mut layers.weights) {
+                let is_excluded = was_quantized && group.format.precision == Precision::Bf16;
+                group.format = if !is_excluded && group.matrix.is_quantized_by(precision, is_moe) {
+                    precision.into()
+                } else {
+                    Precision::Bf16.into()
+                };
+                group.add_to(&mut layers.weights);
+            }
+        }
+        self.precision = self.main_precision();
+        self
+    }
+}
+
+/// Counts the layers in which each matrix has each format.
+fn weight_groups(
+    found: &FoundLayers,
+    config: &ModelConfig,
+    quantization: &Quantization,
+    is_moe_model: bool,
+) -> Result<Vec<WeightGroup>, String> {
+    let modules = found.layer.modules(config);
+    let mut groups = Vec::new();
+    for &index in &found.indices {
+        for module in &modules {
+            let one_layer = WeightGroup {
+                matrix: module.matrix,
+                format: quantization.format_of(module, index, is_moe_model)?,
+                layers: 1,
+            };
+            one_layer.add_to(&mut groups);
+        }
+    }
+    Ok(groups)
+}

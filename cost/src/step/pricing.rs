@@ -1,0 +1,348 @@
+//! Looks a batch up in a deployment's tables. This is the cost model's hot path.
+
+use dryserve_sim::{BatchShape, CostModel, DraftMethod, EngineFacts, FrontEnd, Graphs, Nanos, StepTime};
+
+use super::breakdown::Breakdown;
+use super::forward::ForwardTables;
+use crate::constants::REQUEST_INTAKE_TOKENS;
+use crate::kernels::{AttentionTables, DecodeLookup, KernelPricer};
+use crate::memory::drafter_share;
+use crate::shard::Shard;
+use crate::tuning::Tuning;
+
+/// Decode batches up to this size have their price worked out ahead.
+const LARGEST_PREPARED_BATCH: u32 = 1024;
+
+/// The time of a forward pass's kernels, by kind.
+#[derive(Debug, Clone, Copy, Default)]
+struct PassTimes {
+    gemm_us: f64,
+    elementwise_us: f64,
+    collectives_us: f64,
+    experts_us: f64,
+    attention_us: f64,
+    drafting_us: f64,
+    /// The part of `gemm_us` that the power limit adds.
+    throttling_us: f64,
+    /// The part of that which decode attention wins back, since it draws little power.
+    recovered_us: f64,
+}
+
+impl PassTimes {
+    /// All that does not depend on the requests' contexts.
+    fn without_attention_us(&self) -> f64 {
+        self.gemm_us + self.elementwise_us + self.collectives_us + self.experts_us + self.drafting_us
+    }
+
+    fn total_us(&self) -> f64 {
+        self.without_attention_us() + (self.attention_us - self.recovered_us)
+    }
+}
+
+/// The price of a step, before the device's part is rounded.
+#[derive(Debug, Clone, Copy)]
+struct StepPrice {
+    kernels_us: f64,
+    /// The least that the device's time can be, given how fast the host launches kernels.
+    launching_us: f64,
+    host: Nanos,
+}
+
+impl StepPrice {
+    #[inline]
+    fn time(self) -> StepTime {
+        let device_us = fast_max(self.kernels_us, self.launching_us);
+        // A signed count converts in one instruction, and no step is negative or takes centuries.
+        let device = Nanos((device_us * 1e3 + 0.5) as i64 as u64);
+        StepTime { host: self.host, device }
+    }
+}
+
+/// One instruction, where `f64::min` takes several to handle NaN.
+#[inline]
+fn fast_min(a: f64, b: f64) -> f64 {
+    if a < b { a } else { b }
+}
+
+#[inline]
+fn fast_max(a: f64, b: f64) -> f64 {
+    if a > b { a } else { b }
+}
+
+/// The draft model of speculative decoding, if it runs on the device.
+#[derive(Debug, Clone, Copy)]
+struct Drafter {
+    /// One for each draft token.
+    passes: f64,
+    /// Its layers' cost, as a share of the target model's.
+    layers_share: f64,
+    /// Its output head's cost, as a share of the target model's.
+    head_share: f64,
+}
+
+impl Drafter {
+    fn new(shard: &Shard, facts: &EngineFacts) -> Option<Self> {
+        let speculation = facts.speculation?;
+        let layers_share = drafter_share(shard, facts);
+        // A smaller model has the same vocabulary, and its width goes with the cube root of its size.
+        let head_share = match speculation.method {
+            DraftMethod::Eagle => 1.0,
+            _ => libm::cbrt(layers_share),
+        };
+        (layers_share > 0.0).then_some(Self {
+            passes: speculation.tokens.into(),
+            layers_share,
+            head_share,
+        })
+    }
+}
+
+/// The prices of a lone rank's plain decode batches, which are nearly all the steps of a run.
+#[derive(Debug, Clone)]
+struct PreparedDecodes {
+    attention: AttentionTables,
+    /// By batch size, from 1.
+    batches: Vec<PreparedBatch>,
+}
+
+/// All of a decode batch's price that does not depend on its contexts.
+#[derive(Debug, Clone, Copy)]
+struct PreparedBatch {
+    without_attention: StepPrice,
+    throttling_us: f64,
+    lookup: DecodeLookup,
+}
+
+/// Prices the steps of one deployment under one engine.
+#[derive(Debug, Clone)]
+pub struct StepModel {
+    tables: ForwardTables,
+    drafter: Option<Drafter>,
+    graphs: Graphs,
+    /// Whether the host prepares the next step while the device runs this one.
+    overlap: bool,
+    tuning: Tuning,
+    prepared: Option<PreparedDecodes>,
+}
+
+impl StepModel {
+    pub(crate) fn new(shard: &Shard, pricer: &KernelPricer, facts: &EngineFacts) -> Self {
+        let mut model = Self {
+            tables: ForwardTables::new(shard, pricer),
+            drafter: Drafter::new(shard, facts),
+            graphs: facts.graphs.clone(),
+            overlap: facts.overlap,
+            tuning: pricer.tuning,
+            prepared: None,
+        };
+        model.prepared = model.prepare_decodes(facts.max_num_seqs.min(LARGEST_PREPARED_BATCH));
+        model
+    }
+
+    /// `None` for a model with a drafter, or with several groups of attention layers.
+    fn prepare_decodes(&self, largest_batch: u32) -> Option<PreparedDecodes> {
+        let [attention] = self.tables.attention.as_slice() else {
+            return None;
+        };
+        if self.drafter.is_some() {
+            return None;
+        }
+        let mut batches = Vec::new();
+        for size in 1..=largest_batch {
+            let shape = BatchShape {
+                tokens: size,
+                decodes: size,
+                sampled: size,
+                ..Default::default()
+            };
+            let (pass, mut price) = self.pass_and_price(&[shape]);
+            price.kernels_us = pass.without_attention_us();
+            batches.push(PreparedBatch {
+                without_attention: price,
+                throttling_us: pass.throttling_us,
+                lookup: attention.decode_lookup(size)?,
+            });
+        }
+        Some(PreparedDecodes { attention: attention.clone(), batches })
+    }
+
+    /// Where the time of the step goes. The parts of a rank are those of the slowest.
+    pub fn breakdown(&self, ranks: &[BatchShape]) -> Breakdown {
+        let (padded, price) = self.pass_and_price(ranks);
+        let unpadded = self.pass(ranks, |shape| shape.tokens.saturating_sub(shape.padding_tokens));
+        let time = price.time();
+        let mut parts = Breakdown { host: time.host, ..Breakdown::default() };
+        // Each part takes at most what is left, so that rounding never breaks the sum.
+        let mut left = time.device;
+        for (part, time_us) in [
+            (&mut parts.attention, unpadded.attention_us),
+            (&mut parts.experts, unpadded.experts_us),
+            (&mut parts.collectives, unpadded.collectives_us),
+            (&mut parts.elementwise, unpadded.elementwise_us),
+            (&mut parts.padding, padded.total_us() - unpadded.total_us()),
+            (&mut parts.drafting, unpadded.drafting_us),
+            (&mut parts.launch, price.launching_us - price.kernels_us),
+        ] {
+            *part = Nanos::from_micros(time_us).min(left);
+            left = left - *part;
+        }
+        parts.gemm = left;
+        parts
+    }
+
+    /// Kept out of line, so that a prepared price does not set up this one's stack frame.
+    #[inline(never)]
+    fn unprepared_time(&self, ranks: &[BatchShape]) -> StepTime {
+        let (_, price) = self.pass_and_price(ranks);
+        price.time()
+    }
+
+    fn pass_and_price(&self, ranks: &[BatchShape]) -> (PassTimes, StepPrice) {
+        let mut most_tokens = 0;
+        let mut most_requests = 0;
+        let mut most_scanned_blocks = 0;
+        let mut has_prefill = false;
+        for shape in ranks {
+            most_tokens = most_tokens.max(shape.tokens);
+            most_requests = most_requests.max(shape.decodes as usize + shape.chunks.len());
+            most_scanned_blocks = most_scanned_blocks.max(shape.scanned_host_pages);
+            has_prefill |= shape.has_context();
+        }
+        // Ranks in lockstep all run the CUDA graph that the fullest needs, or all run eagerly.
+        let graph_tokens = self.graphs.size_for(most_tokens, has_prefill);
+        let pass = self.pass(ranks, |shape| graph_tokens.unwrap_or(shape.tokens));
+        let host_us = self.tuning.host_step_us
+            + self.tuning.host_request_us * most_requests as f64
+            + self.tuning.offload_scan_ns * 1e-3 * f64::from(most_scanned_blocks);
+
+        // A host that is busy launching cannot prepare the next step meanwhile.
+        let lost_overlap_us = if self.overlap { host_us } else { 0.0 };
+        let launching_us = if graph_tokens.is_none() {
+            self.tables.eager_launch_us + lost_overlap_us
+        } else if self.graphs.are_piecewise(has_prefill) {
+            self.tables.piecewise_launch_us + lost_overlap_us
+        } else {
+            0.0
+        };
+        let price = StepPrice {
+            kernels_us: pass.total_us(),
+            launching_us,
+            host: Nanos::from_micros(host_us),
+        };
+        (pass, price)
+    }
+
+    /// The slowest rank's own kernels, and the experts that all ranks share.
+    fn pass(&self, ranks: &[BatchShape], tokens_of: impl Fn(&BatchShape) -> u32) -> PassTimes {
+        let mut slowest = PassTimes::default();
+        let mut all_tokens = 0.0;
+        let mut most_tokens = 0;
+        for shape in ranks {
+            let tokens = tokens_of(shape);
+            let pass = self.rank_pass(shape, tokens.into());
+            if pass.total_us() > slowest.total_us() {
+                slowest = pass;
+            }
+            all_tokens += f64::from(tokens);
+            most_tokens = most_tokens.max(tokens);
+        }
+        let [experts_us] = self.tables.moe.experts_us.at(all_tokens);
+        let [exchange_us] = self.tables.moe.exchange_us.at(most_tokens.into());
+        slowest.experts_us = experts_us;
+        slowest.collectives_us += exchange_us;
+        slowest
+    }
+
+    /// One rank's kernels, without the routed experts. `tokens` may include padding.
+    fn rank_pass(&self, shape: &BatchShape, tokens: f64) -> PassTimes {
+        let decoder = self.tables.decoder_times(tokens);
+        let logits = self.tables.logit_times(f64::from(shape.sampled) + f64::from(shape.drafts));
+        let mut attention_us = 0.0;
+        for tables in &self.tables.attention {
+            attention_us += tables.time_us(shape);
+        }
+        let drafting_us = match self.drafter {
+            Some(drafter) => self.drafting_us(drafter, shape, attention_us),
+            None => 0.0,
+        };
+        let recovered_us = if shape.has_context() {
+            0.0
+        } else {
+            self.recovered_us(decoder.throttling_us, attention_us)
+        };
+        PassTimes {
+            gemm_us: decoder.kernels.gemm_us + logits.gemm_us,
+            elementwise_us: decoder.kernels.elementwise_us + logits.elementwise_us,
+            collectives_us: decoder.kernels.collectives_us + logits.collectives_us,
+            experts_us: 0.0,
+            attention_us,
+            drafting_us,
+            throttling_us: decoder.throttling_us,
+            recovered_us,
+        }
+    }
+
+    #[inline]
+    fn recovered_us(&self, throttling_us: f64, decode_attention_us: f64) -> f64 {
+        fast_min(throttling_us, self.tables.recovery_rate * decode_attention_us)
+    }
+
+    /// The drafter's first pass takes all the step's tokens, and each later one a token a request.
+    fn drafting_us(&self, drafter: Drafter, shape: &BatchShape, attention_us: f64) -> f64 {
+        let target_layers_us = |tokens: u32| {
+            let [experts_us] = self.tables.moe.experts_us.at(tokens.into());
+            self.tables.decoder_times(tokens.into()).kernels.total_us() + experts_us
+        };
+        let first_pass_us = drafter.layers_share * (target_layers_us(shape.tokens) + attention_us);
+        if shape.sampled == 0 {
+            return first_pass_us;
+        }
+        let mut decode_attention_us = 0.0;
+        for tables in &self.tables.attention {
+            decode_attention_us += tables.decodes_us(shape);
+        }
+        let later_pass_us = drafter.layers_share * (target_layers_us(shape.sampled) + decode_attention_us);
+        let later_passes = (drafter.passes - 1.0).max(0.0);
+        let head_us = drafter.head_share * self.tables.logit_times(shape.sampled.into()).total_us();
+        first_pass_us + later_passes * later_pass_us + drafter.passes * head_us
+    }
+}
+
+/// Whether each request decodes one token, and the host does nothing out of the ordinary.
+#[inline]
+fn is_plain_decode(shape: &BatchShape) -> bool {
+    !shape.has_context()
+        && shape.tokens == shape.decodes
+        && shape.sampled == shape.decodes
+        && shape.drafts == 0
+        && shape.scanned_host_pages == 0
+}
+
+impl CostModel for StepModel {
+    #[inline]
+    fn price(&self, ranks: &[BatchShape]) -> StepTime {
+        if let [shape] = ranks
+            && is_plain_decode(shape)
+            && let Some(prepared) = &self.prepared
+            && let Some(batch) = prepared.batches.get((shape.decodes as usize).wrapping_sub(1))
+        {
+            let attention_us = prepared.attention.looked_up_decodes_us(batch.lookup, shape);
+            let mut price = batch.without_attention;
+            price.kernels_us += attention_us - self.recovered_us(batch.throttling_us, attention_us);
+            return price.time();
+        }
+        self.unprepared_time(ranks)
+    }
+
+    fn sliding_window(&self) -> Option<u32> {
+        self.tables.attention.iter().find_map(AttentionTables::window_tokens)
+    }
+
+    fn front_end(&self, prompt_len: u32) -> FrontEnd {
+        let intake_tokens = REQUEST_INTAKE_TOKENS + f64::from(prompt_len);
+        FrontEnd {
+            intake: Nanos::from_micros(self.tuning.intake_token_us * intake_tokens),
+            delivery: Nanos::from_micros(self.tuning.delivery_us),
+        }
+    }
+}
