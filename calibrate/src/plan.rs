@@ -62,7 +62,12 @@ impl TimingPlan {
         for dtype in [Precision::Bf16, Precision::Fp8] {
             if gpu.computes_in(dtype) {
                 for linear in &shapes.linears {
-                    plan.add_bursts(grid::gemms(dtype, linear.outputs, linear.inputs, MAX_BATCH_TOKENS));
+                    plan.add_bursts(grid::gemms(
+                        dtype,
+                        linear.outputs,
+                        linear.inputs,
+                        MAX_BATCH_TOKENS,
+                    ));
                 }
             }
         }
@@ -76,7 +81,9 @@ impl TimingPlan {
             && let Some(moe) = model.moe()
         {
             plan.add_bursts(grid::experts(
-                local_experts.count, local_experts.width, moe.top_k,
+                local_experts.count,
+                local_experts.width,
+                moe.top_k,
                 model.hidden,
             ));
         }
@@ -90,13 +97,13 @@ impl TimingPlan {
         let largest_linear = shapes
             .linears
             .iter()
-            .max_by_key(|(n, k)| u64::from(*n) * u64::from(*k));
-        if let Some(&(n, k)) = largest_linear {
+            .max_by_key(|linear| u64::from(linear.outputs) * u64::from(linear.inputs));
+        if let Some(linear) = largest_linear {
             let work = Work::Gemm {
                 dtype: Precision::Bf16,
                 tokens: SUSTAINED_TOKENS,
-                n,
-                k,
+                n: linear.outputs,
+                k: linear.inputs,
             };
             plan.add(TimingMethod::Sustained, work);
         }

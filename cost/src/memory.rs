@@ -90,7 +90,8 @@ fn block_bytes(shard: &Shard, facts: &EngineFacts) -> f64 {
     } else {
         all_layers
     };
-    let local_layers = f64::from(group_layers) * shard.stage_share() * (1.0 + drafter_share(shard, facts));
+    let local_layers =
+        f64::from(group_layers) * shard.stage_share() * (1.0 + drafter_share(shard, facts));
     local_layers * bytes_per_token * f64::from(facts.page_size)
 }
 
@@ -112,7 +113,11 @@ fn weight_bytes(shard: &Shard, facts: &EngineFacts) -> f64 {
 
 /// The buffers of NCCL and of the engine's own all-reduce.
 fn peer_buffer_bytes(shard: &Shard, gpu: &DataSheet) -> f64 {
-    let most_peers = if gpu.has(Capability::Multicast) { MULTICAST_PEERS } else { 1 };
+    let most_peers = if gpu.has(Capability::Multicast) {
+        MULTICAST_PEERS
+    } else {
+        1
+    };
     let peers = shard.parallelism.gpus() - 1;
     PEER_BUFFER_GIB * GIB * f64::from(peers.min(most_peers))
 }
@@ -120,10 +125,13 @@ fn peer_buffer_bytes(shard: &Shard, gpu: &DataSheet) -> f64 {
 /// The peak of a forward pass over a full token budget, or of sampling a full batch.
 fn peak_activation_bytes(shard: &Shard, gpu: &DataSheet, facts: &EngineFacts) -> f64 {
     let model = &shard.model;
-    let batch_bytes = |values_per_token: f64| 2.0 * values_per_token * f64::from(facts.max_num_batched_tokens);
+    let batch_bytes =
+        |values_per_token: f64| 2.0 * values_per_token * f64::from(facts.max_num_batched_tokens);
     let workspace_values = shard.workspace_values_per_token();
     // Every model is allowed the activations of a dense MLP, even one that has none.
-    let mlp = DenseMlp { width: model.intermediate };
+    let mlp = DenseMlp {
+        width: model.intermediate,
+    };
     let widest_values = workspace_values.max(mlp.activation_values(shard.parallelism));
     let forward_bytes = batch_bytes(LIVE_HIDDEN_STATES * f64::from(model.hidden) + widest_values);
 

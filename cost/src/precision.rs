@@ -73,7 +73,11 @@ fn look_up<T: Copy>(kind: &str, name: &str, names: &[(&str, T)]) -> Result<T, Un
     let key = name.trim().to_lowercase().replace('-', "_");
     match names.iter().find(|(known, _)| *known == key) {
         Some(&(_, value)) => Ok(value),
-        None => Err(UnknownName::new(kind, name, names.iter().map(|(known, _)| known))),
+        None => Err(UnknownName::new(
+            kind,
+            name,
+            names.iter().map(|(known, _)| known),
+        )),
     }
 }
 

@@ -2,7 +2,9 @@
 
 use crate::error::Error;
 use crate::kernels::{KernelKey, KernelNeeds, LocalExperts};
-use crate::layers::{EmbeddingAndHead, GroupedAttention, KvLayers, LatentAttention, LayerShard, OtherWeights};
+use crate::layers::{
+    EmbeddingAndHead, GroupedAttention, KvLayers, LatentAttention, LayerShard, OtherWeights,
+};
 use crate::model::Model;
 use crate::parallelism::Parallelism;
 use crate::precision::Precision;
@@ -36,7 +38,9 @@ impl Shard {
 
     /// Every matrix of the decoder layers but the routed experts', once for each of its formats.
     pub fn linears(&self) -> Vec<Linear> {
-        self.layers().flat_map(|shard| shard.layer().linears(&shard)).collect()
+        self.layers()
+            .flat_map(|shard| shard.layer().linears(&shard))
+            .collect()
     }
 
     pub fn output_head(&self) -> Linear {
@@ -91,7 +95,9 @@ impl Shard {
 
     /// The layers that have a KV cache, in all pipeline stages.
     pub fn kv_layers(&self) -> Vec<KvLayers> {
-        self.layers().flat_map(|shard| shard.layer().state(&shard).kv_layers).collect()
+        self.layers()
+            .flat_map(|shard| shard.layer().state(&shard).kv_layers)
+            .collect()
     }
 
     /// What a running request of any length takes on the fullest GPU.
@@ -169,7 +175,9 @@ fn check_parallelism(model: &Model, parallelism: Parallelism) -> Result<(), Stri
         ));
     }
     if parallelism.expert && !model.is_moe() {
-        return Err(format!("{name} has no experts; leave out --enable-expert-parallel"));
+        return Err(format!(
+            "{name} has no experts; leave out --enable-expert-parallel"
+        ));
     }
     Ok(())
 }

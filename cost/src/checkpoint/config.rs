@@ -22,7 +22,9 @@ impl<'a> ModelConfig<'a> {
         let model_type = json["model_type"].as_str();
         let class = root["architectures"][0].as_str();
         if model_type.is_none() && class.is_none() {
-            return Err("has neither `model_type` nor `architectures`, so it is no model config".into());
+            return Err(
+                "has neither `model_type` nor `architectures`, so it is no model config".into(),
+            );
         }
         let family = match model_type {
             Some(name) => FAMILIES.iter().find(|family| family.model_type == name),
@@ -80,7 +82,9 @@ impl<'a> ModelConfig<'a> {
     pub fn decoder_layers(&self) -> Result<u32, String> {
         let layers = self.required("num_hidden_layers")?;
         if layers > MOST_LAYERS {
-            return Err(format!("`num_hidden_layers` is over the limit of {MOST_LAYERS}"));
+            return Err(format!(
+                "`num_hidden_layers` is over the limit of {MOST_LAYERS}"
+            ));
         }
         Ok(layers)
     }

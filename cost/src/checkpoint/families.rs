@@ -55,7 +55,11 @@ const LLAMA: ModelFamily = ModelFamily {
 };
 
 const fn like_llama(model_type: &'static str, class: &'static str) -> ModelFamily {
-    ModelFamily { model_type, class, ..LLAMA }
+    ModelFamily {
+        model_type,
+        class,
+        ..LLAMA
+    }
 }
 
 pub(super) const FAMILIES: &[ModelFamily] = &[

@@ -57,7 +57,11 @@ impl CheckpointFiles {
                 settings.push(None);
             }
         }
-        Ok(Self { config_path, config, settings })
+        Ok(Self {
+            config_path,
+            config,
+            settings,
+        })
     }
 
     pub fn config(&self) -> Result<Value, Error> {

@@ -8,7 +8,7 @@ mod modules;
 mod quantization;
 
 pub(crate) use config::ModelConfig;
-pub(crate) use families::{ModelFamily, QkNorm};
+pub(crate) use families::QkNorm;
 pub(crate) use files::CheckpointFiles;
 pub(crate) use modules::CheckpointModule;
 pub(crate) use quantization::Quantization;

@@ -44,7 +44,10 @@ impl CheckpointModule {
 
     /// For each of its parts in `layer`, every name that the part may go by.
     pub(super) fn names_of_parts(&self, layer: u32) -> Vec<Vec<String>> {
-        self.parts.iter().map(|part| self.names_of(part, layer)).collect()
+        self.parts
+            .iter()
+            .map(|part| self.names_of(part, layer))
+            .collect()
     }
 
     fn names_of(&self, part: &str, layer: u32) -> Vec<String> {

@@ -199,7 +199,10 @@ fn rules_by_method(method: &str, settings: &Value) -> Result<Vec<FormatRule>, St
     let listed = strings(&settings["modules_in_block_to_quantize"])?;
     let mut rules = Vec::new();
     if listed.is_empty() {
-        rules.push(FormatRule { format, scope: RuleScope::Usual });
+        rules.push(FormatRule {
+            format,
+            scope: RuleScope::Usual,
+        });
     } else {
         rules.push(FormatRule::for_modules(format, &listed)?);
     }

@@ -1,104 +1,136 @@
 //! Robust least squares for the values of a grid.
 
-use super::{Timing, quantile};
-use crate::DataSheet;
-use crate::profile::Grid;
+use dryserve_sim::quantile::quantile;
+
+use super::timing::Timing;
+use crate::profile::{Corner, DataSheet, LogGrid};
 
 /// The pull between neighbouring values, in timings' worth. It fills cells that have none.
 const SMOOTHING: f64 = 0.02;
 /// Residuals of the logarithm beyond this count linearly, so that a stalled timing does little harm.
 const OUTLIER: f64 = 0.1;
 const REWEIGHTINGS: usize = 3;
+const MOST_SWEEPS: usize = 2000;
+/// The solver stops once a sweep moves no value by this much.
+const TOLERANCE: f64 = 1e-5;
 
-/// A weighted sum of values that should equal `target`.
+/// A weighted sum of a grid's values that should equal `target`.
 struct Equation {
-    terms: Vec<(u32, f64)>,
+    terms: Vec<Corner>,
     target: f64,
+    /// How much its squared error counts.
     weight: f64,
 }
 
-impl Equation {
-    fn sum(&self, values: &[f64]) -> f64 {
-        self.terms
-            .iter()
-            .map(|&(at, share)| share * values[at as usize])
-            .sum()
-    }
-}
-
 /// `blank` with the values that best explain `timings`.
-pub(super) fn fit(blank: &Grid, gpu: &DataSheet, timings: &[Timing]) -> Grid {
-    let measured = timings.iter().map(|Timing { call, time_us, .. }| {
-        let bound_us = blank.bound_us(call, gpu);
-        // Taking out the time for other GPUs' visits must not leave less than the bound.
-        let local_us = (time_us - blank.remote_us(call, gpu)).max(time_us.min(bound_us));
-        let terms = blank.corners(call).as_slice().to_vec();
-        Equation {
-            terms,
-            target: libm::log(local_us / bound_us),
-            weight: 1.0,
-        }
-    });
-    let mut equations: Vec<_> = measured.collect();
+pub(super) fn fit(blank: &LogGrid, gpu: &DataSheet, timings: &[Timing]) -> LogGrid {
+    let mut equations: Vec<_> = timings
+        .iter()
+        .map(|timing| timing_equation(blank, gpu, timing))
+        .collect();
     let targets: Vec<_> = equations.iter().map(|equation| equation.target).collect();
-    let cells: usize = blank.knots.iter().map(Vec::len).product();
-    let mut stride = cells;
-    for axis in &blank.knots {
-        stride /= axis.len();
-        for cell in (0..cells).filter(|cell| !(cell / stride).is_multiple_of(axis.len())) {
-            let terms = vec![(cell as u32, 1.0), ((cell - stride) as u32, -1.0)];
-            equations.push(Equation {
-                terms,
-                target: 0.0,
-                weight: SMOOTHING,
-            });
-        }
-    }
+    let cells = blank.knots.iter().map(Vec::len).product();
+    equations.extend(smoothing_equations(blank, cells));
+
     let mut values = vec![quantile(&targets, 0.5).unwrap_or(0.0); cells];
     for _ in 0..REWEIGHTINGS {
         minimise(&equations, &mut values);
         for equation in &mut equations[..timings.len()] {
-            equation.weight =
-                OUTLIER / (equation.sum(&values) - equation.target).abs().max(OUTLIER);
+            let residual = Corner::weighted_sum(&equation.terms, &values) - equation.target;
+            equation.weight = OUTLIER / residual.abs().max(OUTLIER);
         }
     }
-    Grid {
+    LogGrid {
         values,
         ..blank.clone()
     }
 }
 
-/// Gauss-Seidel on the normal equations, which are sparse and positive definite.
-fn minimise(equations: &[Equation], values: &mut [f64]) {
-    let mut rows = vec![Vec::<(u32, f64)>::new(); values.len()];
-    let mut right = vec![0.0; values.len()];
+fn timing_equation(grid: &LogGrid, gpu: &DataSheet, timing: &Timing) -> Equation {
+    let bound_us = grid.bound_us(&timing.call, gpu);
+    // Taking out the time for other GPUs' tokens must not leave less than the bound.
+    let least_us = timing.time_us.min(bound_us);
+    let local_us = (timing.time_us - grid.remote_us(&timing.call, gpu)).max(least_us);
+    Equation {
+        terms: grid.corners(&timing.call).as_slice().to_vec(),
+        target: libm::log(local_us / bound_us),
+        weight: 1.0,
+    }
+}
+
+/// Each says that a value should equal the one before it along an axis.
+fn smoothing_equations(grid: &LogGrid, cells: usize) -> Vec<Equation> {
+    let mut equations = Vec::new();
+    let mut stride = cells;
+    for knots in &grid.knots {
+        stride /= knots.len();
+        for index in 0..cells {
+            let is_first_on_axis = (index / stride).is_multiple_of(knots.len());
+            if is_first_on_axis {
+                continue;
+            }
+            let this = Corner { index, weight: 1.0 };
+            let before = Corner {
+                index: index - stride,
+                weight: -1.0,
+            };
+            equations.push(Equation {
+                terms: vec![this, before],
+                target: 0.0,
+                weight: SMOOTHING,
+            });
+        }
+    }
+    equations
+}
+
+/// One row of the normal equations.
+#[derive(Clone, Default)]
+struct NormalRow {
+    /// Its coefficients that are not zero, in order of index.
+    terms: Vec<Corner>,
+    right_side: f64,
+}
+
+impl NormalRow {
+    fn add(&mut self, index: usize, weight: f64) {
+        match self.terms.binary_search_by_key(&index, |term| term.index) {
+            Ok(place) => self.terms[place].weight += weight,
+            Err(place) => self.terms.insert(place, Corner { index, weight }),
+        }
+    }
+}
+
+fn normal_equations(equations: &[Equation], unknowns: usize) -> Vec<NormalRow> {
+    let mut rows = vec![NormalRow::default(); unknowns];
     for equation in equations {
-        for &(row, a) in &equation.terms {
-            right[row as usize] += equation.weight * a * equation.target;
-            let row = &mut rows[row as usize];
-            for &(column, b) in &equation.terms {
-                match row.binary_search_by_key(&column, |entry| entry.0) {
-                    Ok(at) => row[at].1 += equation.weight * a * b,
-                    Err(at) => row.insert(at, (column, equation.weight * a * b)),
-                }
+        for term in &equation.terms {
+            let row = &mut rows[term.index];
+            let factor = equation.weight * term.weight;
+            row.right_side += factor * equation.target;
+            for other in &equation.terms {
+                row.add(other.index, factor * other.weight);
             }
         }
     }
-    for _ in 0..2000 {
-        let mut largest = 0f64;
-        for (at, row) in rows.iter().enumerate() {
-            let Some(&(_, own)) = row.iter().find(|entry| entry.0 as usize == at) else {
+    rows
+}
+
+/// Gauss-Seidel on the normal equations, which are sparse and positive definite.
+fn minimise(equations: &[Equation], values: &mut [f64]) {
+    let rows = normal_equations(equations, values.len());
+    for _ in 0..MOST_SWEEPS {
+        let mut largest_change = 0f64;
+        for (index, row) in rows.iter().enumerate() {
+            let Some(diagonal) = row.terms.iter().find(|term| term.index == index) else {
                 continue;
             };
-            let sum: f64 = row
-                .iter()
-                .map(|&(column, entry)| entry * values[column as usize])
-                .sum();
-            let change = (right[at] - sum) / own;
-            values[at] += change;
-            largest = largest.max(change.abs());
+            let change =
+                (row.right_side - Corner::weighted_sum(&row.terms, values)) / diagonal.weight;
+            values[index] += change;
+            largest_change = largest_change.max(change.abs());
         }
-        if largest < 1e-5 {
+        if largest_change < TOLERANCE {
             break;
         }
     }

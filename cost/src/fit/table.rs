@@ -7,15 +7,20 @@ use dryserve_sim::Runtime;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Timing;
-use crate::error::read_text;
-use crate::{Call, Error, Heads, Kernel, MoeBackend, Precision};
+use super::timing::Timing;
+use crate::error::{Error, read_text};
+use crate::precision::Precision;
+use crate::profile::{Call, Heads, Kernel, MoeBackend};
+
+const SIZE_LIMIT_MIB: u64 = 512;
+/// No size or time in a real table comes near this.
+const LARGEST_NUMBER: f64 = 1e12;
 
 /// One line of a timings table: one call on one GPU. A kernel uses only the sizes that it needs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Row {
-    /// The kernel.
+    /// It is required, and decides which sizes are.
     pub kernel: Option<Kernel>,
     /// The precision of its weights or KV cache. Empty means bf16.
     pub dtype: Option<Precision>,
@@ -47,7 +52,7 @@ pub struct Row {
     pub gpus: Option<f64>,
     /// Bytes of a collective's result.
     pub bytes: Option<f64>,
-    /// The call's time.
+    /// The call's time, for one layer on one GPU. It is required.
     pub time_us: Option<f64>,
 }
 
@@ -57,64 +62,122 @@ impl Row {
         let kernel = self
             .kernel
             .ok_or("the column `kernel` is missing or empty")?;
-        let precision = self.dtype.unwrap_or_default();
-        let check = |name: &str, value: Option<f64>, least: f64| {
-            let value = value.filter(|value| (least..1e12).contains(value));
-            value.ok_or_else(|| format!("{kernel} needs `{name}`, a number from {least} up"))
-        };
-        let size = |name, value| check(name, value, 1.0);
-        let (tokens, batch) = (|| size("tokens", self.tokens), || size("batch", self.batch));
-        let (n, k) = (|| size("n", self.n), || size("k", self.k));
-        let query = || size("heads", self.heads);
-        let heads = || -> Result<Heads, String> {
-            let (kv, dim) = (
-                size("kv_heads", self.kv_heads)?,
-                size("head_dim", self.head_dim)?,
-            );
-            Ok(Heads {
-                query: query()?,
-                kv,
-                dim,
-            })
-        };
-        let context = || check("cached", self.cached, 0.0).map(|cached| cached + 1.0);
-        let keys = || -> Result<f64, String> {
-            Ok(check("cached", self.cached.or(Some(0.0)), 0.0)? + (tokens()? + 1.0) / 2.0)
-        };
-        let call = match kernel {
-            Kernel::Gemm => Call::gemm(precision, tokens()?, n()?, k()?),
-            Kernel::Experts => Call::experts(
-                precision,
-                tokens()?,
-                size("experts", self.experts)?,
-                n()?,
-                k()?,
-            )
-            .beside_remote(check(
-                "remote_tokens",
-                self.remote_tokens.or(Some(0.0)),
-                0.0,
-            )?),
-            Kernel::PrefillAttention => {
-                Call::prefill(precision, heads()?, batch()? * tokens()?, keys()?)
-            }
-            Kernel::DecodeAttention => Call::decode(precision, heads()?, batch()?, context()?),
-            Kernel::PrefillMla => {
-                Call::prefill_mla(precision, query()?, batch()? * tokens()?, keys()?)
-            }
-            Kernel::DecodeMla => Call::decode_mla(precision, query()?, batch()?, context()?),
-            Kernel::AllReduce | Kernel::AllGather => Call::collective(
-                kernel,
-                check("gpus", self.gpus, 2.0)?,
-                size("bytes", self.bytes)?,
-            ),
-        };
+        let row = KernelRow { row: self, kernel };
         Ok(Timing {
             engine: self.engine,
             backend: self.backend,
-            call,
-            time_us: check("time_us", self.time_us, 0.001)?,
+            call: row.call()?,
+            time_us: row.number("time_us", self.time_us, 0.001)?,
         })
+    }
+}
+
+/// A row whose kernel is known, so that a missing size can be named as that kernel's.
+struct KernelRow<'a> {
+    row: &'a Row,
+    kernel: Kernel,
+}
+
+impl KernelRow<'_> {
+    fn call(&self) -> Result<Call, String> {
+        let row = self.row;
+        let precision = row.dtype.unwrap_or_default();
+        Ok(match self.kernel {
+            Kernel::Gemm => {
+                let tokens = self.size("tokens", row.tokens)?;
+                Call::gemm(
+                    precision,
+                    tokens,
+                    self.size("n", row.n)?,
+                    self.size("k", row.k)?,
+                )
+            }
+            Kernel::Experts => {
+                let visits = self.size("tokens", row.tokens)?;
+                let experts = self.size("experts", row.experts)?;
+                let width = self.size("n", row.n)?;
+                let hidden = self.size("k", row.k)?;
+                let remote_visits = self.optional_count("remote_tokens", row.remote_tokens)?;
+                Call::experts(precision, visits, experts, width, hidden)
+                    .beside_remote(remote_visits)
+            }
+            Kernel::PrefillAttention => Call::prefill(
+                precision,
+                self.heads()?,
+                self.prefill_tokens()?,
+                self.mean_keys()?,
+            ),
+            Kernel::DecodeAttention => {
+                Call::decode(precision, self.heads()?, self.batch()?, self.context()?)
+            }
+            Kernel::PrefillMla => Call::prefill_mla(
+                precision,
+                self.query_heads()?,
+                self.prefill_tokens()?,
+                self.mean_keys()?,
+            ),
+            Kernel::DecodeMla => Call::decode_mla(
+                precision,
+                self.query_heads()?,
+                self.batch()?,
+                self.context()?,
+            ),
+            Kernel::AllReduce | Kernel::AllGather => {
+                let gpus = self.number("gpus", row.gpus, 2.0)?;
+                Call::collective(self.kernel, gpus, self.size("bytes", row.bytes)?)
+            }
+        })
+    }
+
+    fn number(&self, column: &str, value: Option<f64>, least: f64) -> Result<f64, String> {
+        match value {
+            Some(number) if (least..LARGEST_NUMBER).contains(&number) => Ok(number),
+            _ => Err(format!(
+                "{} needs `{column}`, a number from {least} up",
+                self.kernel
+            )),
+        }
+    }
+
+    fn size(&self, column: &str, value: Option<f64>) -> Result<f64, String> {
+        self.number(column, value, 1.0)
+    }
+
+    /// An empty cell is 0.
+    fn optional_count(&self, column: &str, value: Option<f64>) -> Result<f64, String> {
+        self.number(column, value.or(Some(0.0)), 0.0)
+    }
+
+    fn batch(&self) -> Result<f64, String> {
+        self.size("batch", self.row.batch)
+    }
+
+    fn query_heads(&self) -> Result<f64, String> {
+        self.size("heads", self.row.heads)
+    }
+
+    fn heads(&self) -> Result<Heads, String> {
+        Ok(Heads {
+            kv: self.size("kv_heads", self.row.kv_heads)?,
+            dim: self.size("head_dim", self.row.head_dim)?,
+            query: self.query_heads()?,
+        })
+    }
+
+    /// The keys that a decoded token attends to, its own among them.
+    fn context(&self) -> Result<f64, String> {
+        Ok(self.number("cached", self.row.cached, 0.0)? + 1.0)
+    }
+
+    /// Those of all prompts together.
+    fn prefill_tokens(&self) -> Result<f64, String> {
+        Ok(self.batch()? * self.size("tokens", self.row.tokens)?)
+    }
+
+    /// The keys that a prefill token attends to, on average.
+    fn mean_keys(&self) -> Result<f64, String> {
+        let cached = self.optional_count("cached", self.row.cached)?;
+        Ok(cached + (self.size("tokens", self.row.tokens)? + 1.0) / 2.0)
     }
 }
 
@@ -131,7 +194,9 @@ pub fn read_table(path: &Path) -> Result<Vec<Timing>, Error> {
 /// Writes a timings table.
 pub fn write_table(rows: &[Row], out: impl Write) -> std::io::Result<()> {
     let mut writer = csv::Writer::from_writer(out);
-    rows.iter().try_for_each(|row| writer.serialize(row))?;
+    for row in rows {
+        writer.serialize(row)?;
+    }
     writer.flush()
 }
 
@@ -140,7 +205,7 @@ pub(super) fn read_csv<R: DeserializeOwned, T>(
     path: &Path,
     mut convert: impl FnMut(R) -> Result<T, String>,
 ) -> Result<Vec<T>, Error> {
-    let text = read_text(path, 512)?.to_lowercase();
+    let text = read_text(path, SIZE_LIMIT_MIB)?.to_lowercase();
     let header = text
         .lines()
         .find(|line| !line.trim().is_empty() && !line.starts_with('#'));
@@ -161,17 +226,22 @@ pub(super) fn read_csv<R: DeserializeOwned, T>(
             continue;
         }
         let line = record.position().map_or(0, csv::Position::line);
+        let located = |problem| Error::file(path, format!("line {line}: {problem}"));
         let row = record
             .deserialize(Some(&headers))
-            .map_err(|error| match error.kind() {
-                csv::ErrorKind::Deserialize { err, .. } => match err.field() {
-                    Some(field) => format!("`{}`: {}", &headers[field as usize], err.kind()),
-                    None => err.kind().to_string(),
-                },
-                _ => error.to_string(),
-            });
-        let located = |problem| Error::file(path, format!("line {line}: {problem}"));
-        converted.push(row.and_then(&mut convert).map_err(located)?);
+            .map_err(|error| located(describe(&error, &headers)))?;
+        converted.push(convert(row).map_err(located)?);
     }
     Ok(converted)
+}
+
+/// What is wrong with a line, and in which column.
+fn describe(error: &csv::Error, headers: &csv::StringRecord) -> String {
+    let csv::ErrorKind::Deserialize { err, .. } = error.kind() else {
+        return error.to_string();
+    };
+    match err.field() {
+        Some(column) => format!("`{}`: {}", &headers[column as usize], err.kind()),
+        None => err.kind().to_string(),
+    }
 }

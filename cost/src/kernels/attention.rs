@@ -59,7 +59,8 @@ impl AttentionTables {
         decode_us: impl Fn(f64, f64) -> f64,
     ) -> Self {
         // TensorRT-LLM's decode kernels split every sequence as the longest needs.
-        let splits_by_longest = pricer.runtime == Runtime::TrtLlm || pricer.gpu.has(Capability::TrtllmAttention);
+        let splits_by_longest =
+            pricer.runtime == Runtime::TrtLlm || pricer.gpu.has(Capability::TrtllmAttention);
         let decode_skew = if splits_by_longest {
             pricer.tuning.decode_skew.min(1.0)
         } else {
@@ -78,7 +79,12 @@ impl AttentionTables {
     }
 
     /// Prices mixed and skewed batches as [`FlashAttention2`] runs them.
-    pub fn use_flash_attention_2(&mut self, gpu: &DataSheet, heads: Heads, kv_bytes_per_token: f64) {
+    pub fn use_flash_attention_2(
+        &mut self,
+        gpu: &DataSheet,
+        heads: Heads,
+        kv_bytes_per_token: f64,
+    ) {
         let kernel = FlashAttention2::new(gpu, heads, kv_bytes_per_token, &self.prefill_us);
         self.flash_attention_2 = Some(kernel);
     }
@@ -152,7 +158,13 @@ impl AttentionTables {
     }
 
     #[inline(always)]
-    fn decode_layer_us(&self, lookup: DecodeLookup, shape: &BatchShape, kv_tokens: f64, window: u32) -> f64 {
+    fn decode_layer_us(
+        &self,
+        lookup: DecodeLookup,
+        shape: &BatchShape,
+        kv_tokens: f64,
+        window: u32,
+    ) -> f64 {
         let longest = f64::from(shape.longest_kv.min(window));
         let cached = lookup.total_weight * kv_tokens + lookup.longest_weight * longest;
         // A token also attends to itself.

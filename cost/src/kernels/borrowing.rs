@@ -40,22 +40,42 @@ pub(super) struct SurfaceSearch<'a> {
 }
 
 /// Whether `backend` was timed on such experts, on this GPU or one of its generation.
-pub(crate) fn has_moe_timings(profile: &Profile, precision: Precision, backend: MoeBackend) -> bool {
+pub(crate) fn has_moe_timings(
+    profile: &Profile,
+    precision: Precision,
+    backend: MoeBackend,
+) -> bool {
     let key = KernelKey::new(Kernel::Experts, precision);
     let search = SurfaceSearch::new(profile, key, Runtime::Vllm, Some(backend));
     search.best().is_some()
 }
 
 impl<'a> SurfaceSearch<'a> {
-    pub fn new(profile: &'a Profile, key: KernelKey, runtime: Runtime, backend: Option<MoeBackend>) -> Self {
-        Self { profile, key, runtime, backend, needs_own_engine: false }
+    pub fn new(
+        profile: &'a Profile,
+        key: KernelKey,
+        runtime: Runtime,
+        backend: Option<MoeBackend>,
+    ) -> Self {
+        Self {
+            profile,
+            key,
+            runtime,
+            backend,
+            needs_own_engine: false,
+        }
     }
 
     /// Timings in a like precision come first, on any GPU, and then those in bf16.
     pub fn best(self) -> Option<FoundSurface<'a>> {
         let precisions = self.like_precisions();
-        if self.key.kernel == Kernel::AllReduce && self.profile.gpu.has(Capability::SharedAllReduceTimings) {
-            let strict = Self { needs_own_engine: true, ..self };
+        if self.key.kernel == Kernel::AllReduce
+            && self.profile.gpu.has(Capability::SharedAllReduceTimings)
+        {
+            let strict = Self {
+                needs_own_engine: true,
+                ..self
+            };
             if let Some(found) = strict.on_nearest_gpu(&precisions) {
                 return Some(found);
             }
@@ -72,7 +92,8 @@ impl<'a> SurfaceSearch<'a> {
         use Precision::{Bf16, Fp8, Fp8Block, Int4, Mxfp4};
         let KernelKey { kernel, precision } = self.key;
         // A kernel that dequantizes its weights does bf16 arithmetic, as those for mxfp4 do.
-        let dequantizes = !self.profile.gpu.computes_in(precision) || self.backend == Some(MoeBackend::Marlin);
+        let dequantizes =
+            !self.profile.gpu.computes_in(precision) || self.backend == Some(MoeBackend::Marlin);
         match (kernel, precision) {
             (Kernel::Experts, Int4) => vec![Int4, Mxfp4],
             (Kernel::Gemm, Int4) => vec![Int4, Bf16],
@@ -123,7 +144,8 @@ impl<'a> SurfaceSearch<'a> {
             return false;
         }
         // Of the kernels for mxfp4 experts, only Marlin takes INT4 too.
-        let stands_in_for_int4 = self.key.precision == Precision::Int4 && surface.dtype == Precision::Mxfp4;
+        let stands_in_for_int4 =
+            self.key.precision == Precision::Int4 && surface.dtype == Precision::Mxfp4;
         if stands_in_for_int4 && surface.backend != Some(MoeBackend::Marlin) {
             return false;
         }

@@ -8,8 +8,8 @@ use dryserve_sim::BatchShape;
 
 use super::table::QueryKeyTable;
 use crate::constants::{
-    FA2_EMPTY_TILE_US, FA2_HEADS_APART_SHARE, FA2_L2_KEPT_SHARE, FA2_L2_MISS_STALL, FA2_READ_EFFICIENCY,
-    FA2_TAIL_SHARE, FA2_TILE_OVERHEAD_KEYS, FA2_TILE_ROWS,
+    FA2_EMPTY_TILE_US, FA2_HEADS_APART_SHARE, FA2_L2_KEPT_SHARE, FA2_L2_MISS_STALL,
+    FA2_READ_EFFICIENCY, FA2_TAIL_SHARE, FA2_TILE_OVERHEAD_KEYS, FA2_TILE_ROWS,
 };
 use crate::profile::{DataSheet, Heads};
 
@@ -31,7 +31,12 @@ pub(super) struct FlashAttention2 {
 }
 
 impl FlashAttention2 {
-    pub fn new(gpu: &DataSheet, heads: Heads, kv_bytes_per_token: f64, prefill_us: &QueryKeyTable) -> Self {
+    pub fn new(
+        gpu: &DataSheet,
+        heads: Heads,
+        kv_bytes_per_token: f64,
+        prefill_us: &QueryKeyTable,
+    ) -> Self {
         let sm_count = f64::from(gpu.sm_count);
         let saturated_us = prefill_us.at(SATURATING_TOKENS, SATURATING_TOKENS);
         let pairs = SATURATING_TOKENS * SATURATING_TOKENS * heads.query;
@@ -46,7 +51,13 @@ impl FlashAttention2 {
     }
 
     /// A batch whose prefill chunks alone take `chunks_us`, and whose decodes see `kv_tokens`.
-    pub fn mixed_batch_us(&self, shape: &BatchShape, chunks_us: f64, kv_tokens: f64, window: u32) -> f64 {
+    pub fn mixed_batch_us(
+        &self,
+        shape: &BatchShape,
+        chunks_us: f64,
+        kv_tokens: f64,
+        window: u32,
+    ) -> f64 {
         let decodes = f64::from(shape.decodes);
         let longest_decode = shape.longest_kv.min(window);
         let mut largest_chunk = 0;
@@ -61,7 +72,8 @@ impl FlashAttention2 {
         let empty_tiles_us = decodes * self.heads_per_sm * spare_tiles * FA2_EMPTY_TILE_US;
         let beyond_mean = f64::from(longest_decode) - kv_tokens / decodes.max(1.0);
         let tail_us = FA2_TAIL_SHARE * beyond_mean.max(0.0) * self.tile_key_us;
-        let total_us = chunks_us + self.decode_tiles_us(decodes, kv_tokens) + empty_tiles_us + tail_us;
+        let total_us =
+            chunks_us + self.decode_tiles_us(decodes, kv_tokens) + empty_tiles_us + tail_us;
         // One SM walks all the keys of the longest sequence.
         total_us.max(f64::from(longest_cached) * self.tile_key_us)
     }

@@ -2,8 +2,8 @@
 
 use super::selection::ChosenKernel;
 use crate::constants::{
-    BEST_COMPUTE_EFFICIENCY, BEST_MEMORY_EFFICIENCY, HALF_RATE_TFLOPS_PER_SM, THROTTLING_FULL_SHARE,
-    THROTTLING_START_SHARE, WEIGHT_ONLY_SLOWDOWN,
+    BEST_COMPUTE_EFFICIENCY, BEST_MEMORY_EFFICIENCY, HALF_RATE_TFLOPS_PER_SM,
+    THROTTLING_FULL_SHARE, THROTTLING_START_SHARE, WEIGHT_ONLY_SLOWDOWN,
 };
 use crate::profile::{Call, Capability, DataSheet, Kernel};
 use crate::tuning::Tuning;
@@ -16,14 +16,22 @@ pub(crate) struct InModelTime {
     pub throttling_us: f64,
 }
 
-pub(super) fn time_in_model(call: &Call, kernel: &ChosenKernel, gpu: &DataSheet, tuning: &Tuning) -> InModelTime {
+pub(super) fn time_in_model(
+    call: &Call,
+    kernel: &ChosenKernel,
+    gpu: &DataSheet,
+    tuning: &Tuning,
+) -> InModelTime {
     let alone_us = kernel.grid.local_us(call, gpu);
     if call.kernel.is_collective() {
         let time_us = match &kernel.alternative {
             Some(alternative) => alone_us.min(alternative.time_us(call, gpu)),
             None => alone_us,
         };
-        return InModelTime { time_us, throttling_us: 0.0 };
+        return InModelTime {
+            time_us,
+            throttling_us: 0.0,
+        };
     }
 
     // The time splits into a fixed part and work, and the work into arithmetic and memory traffic.
@@ -41,13 +49,18 @@ pub(super) fn time_in_model(call: &Call, kernel: &ChosenKernel, gpu: &DataSheet,
     let added_loss = (tuning.yearly_loss - 1.0) * kernel.years_older * kernel.years_older;
     let work_us = timed_work_us + (timed_work_us - best_work_us).max(0.0) * added_loss;
 
-    let arithmetic_us = work_us * roofline.compute_us * roofline.compute_us / (roofline_us * roofline_us);
+    let arithmetic_us =
+        work_us * roofline.compute_us * roofline.compute_us / (roofline_us * roofline_us);
     let traffic_us = work_us - arithmetic_us + kernel.grid.remote_us(call, gpu);
     let mut memory_scale = tuning.memory_scale;
     if gpu.has(Capability::TwoDies) {
         memory_scale *= tuning.blackwell_memory_scale;
     }
-    let arithmetic_scale = if kernel.dequantizes { WEIGHT_ONLY_SLOWDOWN } else { 1.0 };
+    let arithmetic_scale = if kernel.dequantizes {
+        WEIGHT_ONLY_SLOWDOWN
+    } else {
+        1.0
+    };
     let throttled_share = throttled_share(call.kernel, gpu, roofline_us / alone_us);
     let throttling_us = arithmetic_us * (tuning.compute_scale - 1.0) * throttled_share;
     InModelTime {

@@ -5,7 +5,8 @@ use dryserve_sim::Runtime;
 use super::in_model::{InModelTime, time_in_model};
 use super::selection::{Fusions, KernelSet};
 use crate::constants::{
-    COPY_EFFICIENCY, HAND_WRITTEN_SM_GB_S, HOP_US, NETWORK_GB_S, NODE_GPUS, SM_GB_S, SMALL_KERNEL_L2_SHARE,
+    COPY_EFFICIENCY, HAND_WRITTEN_SM_GB_S, HOP_US, NETWORK_GB_S, NODE_GPUS, SM_GB_S,
+    SMALL_KERNEL_L2_SHARE,
 };
 use crate::precision::Precision;
 use crate::profile::{Call, DataSheet, Kernel};
@@ -44,7 +45,13 @@ pub(crate) struct KernelPricer<'a> {
 
 impl<'a> KernelPricer<'a> {
     pub fn new(kernels: KernelSet, gpu: &'a DataSheet, runtime: Runtime, tuning: Tuning) -> Self {
-        Self { gpu, runtime, tuning, fusions: kernels.fusions, kernels }
+        Self {
+            gpu,
+            runtime,
+            tuning,
+            fusions: kernels.fusions,
+            kernels,
+        }
     }
 
     fn in_model(&self, call: Call) -> InModelTime {
@@ -69,7 +76,11 @@ impl<'a> KernelPricer<'a> {
 
     /// A kernel that does little but read and write `bytes`. The L2 cache serves it while they fit.
     pub fn small_kernel_us(&self, bytes: f64) -> f64 {
-        let sm_gb_s = if self.fusions.needs_hand_written_kernels { HAND_WRITTEN_SM_GB_S } else { SM_GB_S };
+        let sm_gb_s = if self.fusions.needs_hand_written_kernels {
+            HAND_WRITTEN_SM_GB_S
+        } else {
+            SM_GB_S
+        };
         let cache_gb_s = sm_gb_s * f64::from(self.gpu.sm_count);
         let memory_gb_s = cache_gb_s.min(self.gpu.memory_gb_s * COPY_EFFICIENCY);
         let missed_share = (bytes / self.gpu.l2_bytes() - SMALL_KERNEL_L2_SHARE).clamp(0.0, 1.0);

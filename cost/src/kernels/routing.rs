@@ -78,7 +78,10 @@ impl ExpertRouting {
         let mean_visits = self.all_visits(tokens) / gpus;
         let visits_variance = mean_visits + mean_visits * mean_visits * self.dispersion / experts;
         let visits = (mean_visits + lead * visits_variance.sqrt()).max(active_experts);
-        ExpertLoad { visits, active_experts }
+        ExpertLoad {
+            visits,
+            active_experts,
+        }
     }
 }
 

@@ -63,7 +63,11 @@ pub(crate) struct KernelSet {
 }
 
 impl KernelSet {
-    pub fn choose(needs: &KernelNeeds, profile: &Profile, facts: &EngineFacts) -> Result<Self, Error> {
+    pub fn choose(
+        needs: &KernelNeeds,
+        profile: &Profile,
+        facts: &EngineFacts,
+    ) -> Result<Self, Error> {
         let mut chosen = Vec::new();
         for &key in &needs.keys {
             chosen.push(choose_kernel(key, needs, profile, facts).map_err(Error::Invalid)?);
@@ -75,7 +79,9 @@ impl KernelSet {
             norms: fuses_all_reduce && needs.parallelism.tensor > 1,
             router: facts.features.fused_moe_router && gpu.has(Capability::FusedRouter),
             is_compiled,
-            needs_hand_written_kernels: is_compiled && fuses_all_reduce && !facts.features.fuses_compiled_kernels,
+            needs_hand_written_kernels: is_compiled
+                && fuses_all_reduce
+                && !facts.features.fuses_compiled_kernels,
         };
         Ok(Self { chosen, fusions })
     }
@@ -83,7 +89,9 @@ impl KernelSet {
     /// A description of each kernel whose timings are of another GPU or precision.
     pub fn borrowed(&self) -> Vec<&str> {
         let chosen = self.chosen.iter();
-        chosen.filter_map(|kernel| kernel.borrowed.as_deref()).collect()
+        chosen
+            .filter_map(|kernel| kernel.borrowed.as_deref())
+            .collect()
     }
 
     pub(super) fn for_call(&self, call: &Call) -> &ChosenKernel {
@@ -123,14 +131,21 @@ fn choose_kernel(
     let is_other_precision = surface.dtype != precision;
     let mut borrowed = None;
     if is_other_precision || !std::ptr::eq(owner, profile) {
-        borrowed = Some(format!("{precision} {kernel} from {} on {}", surface.dtype, owner.gpu.name));
+        borrowed = Some(format!(
+            "{precision} {kernel} from {} on {}",
+            surface.dtype, owner.gpu.name
+        ));
     }
     Ok(ChosenKernel {
         key,
         grid: surface.grid()?,
         alternative,
         operator_overhead_us: operator_overhead_us(profile, surface, facts.runtime),
-        years_older: if is_mature(key) { 0.0 } else { years_older(owner, facts) },
+        years_older: if is_mature(key) {
+            0.0
+        } else {
+            years_older(owner, facts)
+        },
         dequantizes: kernel == Kernel::Gemm && is_other_precision && !gpu.computes_in(precision),
         borrowed,
     })
@@ -208,7 +223,8 @@ fn operator_overhead_us(profile: &Profile, bare: &Surface, runtime: Runtime) -> 
     if bare.engine.is_some() || bare.kernel.is_collective() {
         return 0.0;
     }
-    let is_same_kernel = |surface: &Surface| surface.kernel == bare.kernel && surface.dtype == bare.dtype;
+    let is_same_kernel =
+        |surface: &Surface| surface.kernel == bare.kernel && surface.dtype == bare.dtype;
     for other in profile.neighbours() {
         if let Some(operator) = other.surface(runtime, is_same_kernel) {
             return (operator.floor_us - bare.floor_us).max(0.0);

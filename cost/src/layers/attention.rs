@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use dryserve_sim::Runtime;
 
-use super::layer::{DenseLaunches, FoundLayers, KvLayers, LaunchWork, Layer, LayerShard, LayerState};
+use super::layer::{
+    DenseLaunches, FoundLayers, KvLayers, LaunchWork, Layer, LayerShard, LayerState,
+};
 use crate::checkpoint::{CheckpointModule, ModelConfig, QkNorm};
 use crate::constants::{FA2_TILE_ROWS, PIECEWISE_LAUNCHES, QK_NORM_WAITS, TRITON_TILE_ROWS};
 use crate::kernels::{AttentionTables, KernelKey, KernelPricer, KernelTimes, SlidingWindow};
@@ -46,7 +48,10 @@ fn read_window(config: &ModelConfig, indices: &[u32]) -> Result<Option<SlidingWi
         return Ok(None);
     };
     let is_opt_in = config.family.window_is_opt_in;
-    if !config.json["use_sliding_window"].as_bool().unwrap_or(!is_opt_in) {
+    if !config.json["use_sliding_window"]
+        .as_bool()
+        .unwrap_or(!is_opt_in)
+    {
         return Ok(None);
     }
     let stated_period = config.optional("sliding_window_pattern")?;
@@ -77,11 +82,18 @@ fn read_window(config: &ModelConfig, indices: &[u32]) -> Result<Option<SlidingWi
 impl GroupedAttention {
     pub(super) fn read(config: &ModelConfig, indices: &[u32]) -> Result<Self, String> {
         let query_heads = config.required("num_attention_heads")?;
-        let kv_heads = config.optional("num_key_value_heads")?.unwrap_or(query_heads);
+        let kv_heads = config
+            .optional("num_key_value_heads")?
+            .unwrap_or(query_heads);
         if query_heads % kv_heads != 0 {
-            return Err(format!("{query_heads} attention heads cannot share {kv_heads} KV heads evenly"));
+            return Err(format!(
+                "{query_heads} attention heads cannot share {kv_heads} KV heads evenly"
+            ));
         }
-        let head_dim = match config.optional("head_dim")?.or(config.family.default_head_dim) {
+        let head_dim = match config
+            .optional("head_dim")?
+            .or(config.family.default_head_dim)
+        {
             Some(head_dim) => head_dim,
             None => config.required("hidden_size")?.div_ceil(query_heads),
         };
@@ -133,7 +145,10 @@ impl GroupedAttention {
             }
             kv_layers.retain(|layers| layers.count > 0);
         }
-        LayerState { kv_layers, ..LayerState::default() }
+        LayerState {
+            kv_layers,
+            ..LayerState::default()
+        }
     }
 
     /// The small kernels of one layer, and both norms of the decoder layer that it starts.
@@ -146,7 +161,8 @@ impl GroupedAttention {
     ) -> KernelTimes {
         let heads = self.heads(shard.parallelism);
         let norms_us = 2.0 * pricer.norm_us(tokens, shard.hidden);
-        let mut rotary_us = pricer.elementwise_us(tokens, 2.0 * (heads.query + heads.kv) * heads.dim);
+        let mut rotary_us =
+            pricer.elementwise_us(tokens, 2.0 * (heads.query + heads.kv) * heads.dim);
         if normalizes_qk {
             // The norm moves the same values as the rotary embedding.
             rotary_us *= 2.0;
@@ -173,7 +189,8 @@ impl GroupedAttention {
 impl Layer for GroupedAttention {
     fn modules(&self, _config: &ModelConfig) -> Vec<CheckpointModule> {
         vec![
-            CheckpointModule::new(QKV, MODULE, &["q_proj", "k_proj", "v_proj"]).fused_as("qkv_proj"),
+            CheckpointModule::new(QKV, MODULE, &["q_proj", "k_proj", "v_proj"])
+                .fused_as("qkv_proj"),
             CheckpointModule::new(OUTPUT, MODULE, &["o_proj"]),
         ]
     }
@@ -220,7 +237,11 @@ impl Layer for GroupedAttention {
         self.small_kernel_times(shard, pricer, tokens, self.qk_norm.is_some())
     }
 
-    fn attention_tables(&self, shard: &LayerShard, pricer: &KernelPricer) -> Option<AttentionTables> {
+    fn attention_tables(
+        &self,
+        shard: &LayerShard,
+        pricer: &KernelPricer,
+    ) -> Option<AttentionTables> {
         let heads = self.heads(shard.parallelism);
         let precision = shard.kv_precision;
         let uses_older_kernels =
@@ -236,7 +257,9 @@ impl Layer for GroupedAttention {
             pricer,
             shard.group.count,
             self.window,
-            |tokens, keys| pricer.time_us(Call::prefill(precision, heads, tokens * tile_factor, keys)),
+            |tokens, keys| {
+                pricer.time_us(Call::prefill(precision, heads, tokens * tile_factor, keys))
+            },
             |batch, context| pricer.time_us(Call::decode(precision, heads, batch, context)),
         );
         if uses_older_kernels && !self.has_sinks {

@@ -52,7 +52,8 @@ impl Layer for DenseMlp {
 
     fn token_times(&self, shard: &LayerShard, pricer: &KernelPricer, tokens: f64) -> KernelTimes {
         KernelTimes {
-            elementwise_us: pricer.elementwise_us(tokens, self.activation_values(shard.parallelism)),
+            elementwise_us: pricer
+                .elementwise_us(tokens, self.activation_values(shard.parallelism)),
             ..KernelTimes::default()
         }
     }

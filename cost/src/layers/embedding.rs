@@ -59,10 +59,14 @@ impl Layer for EmbeddingAndHead {
             format: Precision::Bf16.into(),
             ..head
         };
-        let mut weights = vec![OtherWeights::Whole { bytes: embedding.bytes() }];
+        let mut weights = vec![OtherWeights::Whole {
+            bytes: embedding.bytes(),
+        }];
         // In a pipeline, the two are on different GPUs.
         if !self.is_tied && shard.parallelism.pipeline == 1 {
-            weights.push(OtherWeights::Whole { bytes: head.bytes() });
+            weights.push(OtherWeights::Whole {
+                bytes: head.bytes(),
+            });
         }
         weights
     }

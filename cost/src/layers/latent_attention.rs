@@ -92,7 +92,8 @@ impl Layer for LatentAttention {
     /// Every GPU of a tensor-parallel group holds the whole cache.
     fn state(&self, shard: &LayerShard) -> LayerState {
         let cached_width = f64::from(self.kv_rank + self.rope_dim);
-        self.base.kv_cache(shard, cached_width * shard.kv_precision.bytes())
+        self.base
+            .kv_cache(shard, cached_width * shard.kv_precision.bytes())
     }
 
     fn kernels(&self, shard: &LayerShard) -> Vec<KernelKey> {
@@ -105,10 +106,15 @@ impl Layer for LatentAttention {
     fn token_times(&self, shard: &LayerShard, pricer: &KernelPricer, tokens: f64) -> KernelTimes {
         // The compressed vectors always have a norm.
         let normalizes_qk = true;
-        self.base.small_kernel_times(shard, pricer, tokens, normalizes_qk)
+        self.base
+            .small_kernel_times(shard, pricer, tokens, normalizes_qk)
     }
 
-    fn attention_tables(&self, shard: &LayerShard, pricer: &KernelPricer) -> Option<AttentionTables> {
+    fn attention_tables(
+        &self,
+        shard: &LayerShard,
+        pricer: &KernelPricer,
+    ) -> Option<AttentionTables> {
         let heads = self.base.heads(shard.parallelism).query;
         let precision = shard.kv_precision;
         Some(AttentionTables::new(

@@ -49,7 +49,12 @@ pub(crate) trait Layer: LayerEq + Debug + Send + Sync {
 
     /// The time of one such layer on a batch of `tokens`, apart from its `gemms`, its all-reduce,
     /// and what the next three methods cover.
-    fn token_times(&self, _shard: &LayerShard, _pricer: &KernelPricer, _tokens: f64) -> KernelTimes {
+    fn token_times(
+        &self,
+        _shard: &LayerShard,
+        _pricer: &KernelPricer,
+        _tokens: f64,
+    ) -> KernelTimes {
         KernelTimes::default()
     }
 
@@ -59,7 +64,11 @@ pub(crate) trait Layer: LayerEq + Debug + Send + Sync {
     }
 
     /// The times of all such layers that depend on the requests' contexts.
-    fn attention_tables(&self, _shard: &LayerShard, _pricer: &KernelPricer) -> Option<AttentionTables> {
+    fn attention_tables(
+        &self,
+        _shard: &LayerShard,
+        _pricer: &KernelPricer,
+    ) -> Option<AttentionTables> {
         None
     }
 
@@ -112,7 +121,9 @@ pub(crate) struct LayerGroup {
 impl PartialEq for LayerGroup {
     fn eq(&self, other: &Self) -> bool {
         let other_layer: &dyn Any = other.layer.as_ref();
-        self.layer.as_ref().equals(other_layer) && self.count == other.count && self.weights == other.weights
+        self.layer.as_ref().equals(other_layer)
+            && self.count == other.count
+            && self.weights == other.weights
     }
 }
 
@@ -137,7 +148,10 @@ impl<'a> LayerShard<'a> {
     }
 
     /// The formats that `matrix` has in these layers.
-    pub fn formats_of(&self, matrix: WeightMatrix) -> impl Iterator<Item = &'a WeightGroup> + use<'a> {
+    pub fn formats_of(
+        &self,
+        matrix: WeightMatrix,
+    ) -> impl Iterator<Item = &'a WeightGroup> + use<'a> {
         let weights = self.group.weights.iter();
         weights.filter(move |group| group.matrix == matrix)
     }

@@ -15,7 +15,8 @@ pub(crate) use dense_mlp::DenseMlp;
 pub(crate) use embedding::EmbeddingAndHead;
 pub(crate) use latent_attention::LatentAttention;
 pub(crate) use layer::{
-    DenseLaunches, FoundLayers, KvLayers, LaunchWork, Layer, LayerGroup, LayerShard, MoeCurves, OtherWeights,
+    DenseLaunches, FoundLayers, KvLayers, LaunchWork, Layer, LayerGroup, LayerShard, MoeCurves,
+    OtherWeights,
 };
 pub use moe::Moe;
 

@@ -12,7 +12,9 @@ use crate::checkpoint::{CheckpointModule, ModelConfig};
 use crate::constants::{
     FP32_LANE_MHZ, FP32_LANES_PER_SM, FUSED_ROUTER_TOKENS, MOE_HIDDEN_PASSES, MOE_LAUNCHES,
 };
-use crate::kernels::{ExpertRouting, KernelKey, KernelPricer, KernelTimes, LocalExperts, TokenCurve};
+use crate::kernels::{
+    ExpertRouting, KernelKey, KernelPricer, KernelTimes, LocalExperts, TokenCurve,
+};
 use crate::parallelism::Parallelism;
 use crate::precision::Precision;
 use crate::profile::{Call, Capability, Kernel};
@@ -42,14 +44,21 @@ pub struct Moe {
 
 pub(super) fn read(config: &ModelConfig, indices: &[u32]) -> Result<Option<FoundLayers>, String> {
     let indices = moe_indices(config, indices)?;
-    let Some(experts) = config.first_of(&["num_local_experts", "num_experts", "n_routed_experts"])? else {
+    let Some(experts) =
+        config.first_of(&["num_local_experts", "num_experts", "n_routed_experts"])?
+    else {
         return Ok(None);
     };
     let top_k = config.required_or("num_experts_per_tok", config.optional("experts_per_token")?)?;
     if top_k > experts {
-        return Err(format!("`num_experts_per_tok` is {top_k}, but there are {experts} experts"));
+        return Err(format!(
+            "`num_experts_per_tok` is {top_k}, but there are {experts} experts"
+        ));
     }
-    let width = config.required_or("moe_intermediate_size", config.optional("intermediate_size")?)?;
+    let width = config.required_or(
+        "moe_intermediate_size",
+        config.optional("intermediate_size")?,
+    )?;
     let shared_experts = config
         .optional("n_shared_experts")?
         .unwrap_or(config.family.default_shared_experts);
@@ -63,7 +72,10 @@ pub(super) fn read(config: &ModelConfig, indices: &[u32]) -> Result<Option<Found
         shared_width,
         has_fp32_router: config.family.has_fp32_router,
     };
-    Ok(Some(FoundLayers { layer: Arc::new(layer), indices }))
+    Ok(Some(FoundLayers {
+        layer: Arc::new(layer),
+        indices,
+    }))
 }
 
 /// Those of `indices` that are MoE layers, if the model has experts at all.
@@ -129,7 +141,13 @@ impl Moe {
     }
 
     /// The routed experts of all layers on the busiest GPU, for the `tokens` of all ranks.
-    fn experts_us(&self, shard: &LayerShard, pricer: &KernelPricer, routing: &ExpertRouting, tokens: f64) -> f64 {
+    fn experts_us(
+        &self,
+        shard: &LayerShard,
+        pricer: &KernelPricer,
+        routing: &ExpertRouting,
+        tokens: f64,
+    ) -> f64 {
         let mut load = routing.busiest_gpu(tokens);
         let remote_visits = (routing.all_visits(tokens) - load.visits).max(0.0);
         if self.fuses_shared_expert(shard, pricer) {
@@ -140,9 +158,15 @@ impl Moe {
         let mut time_us = 0.0;
         for group in shard.formats_of(ROUTED) {
             let precision = group.format.kernel_precision();
-            let call = Call::experts(precision, load.visits, load.active_experts, width, shard.hidden)
-                .with_weight_bytes(group.format.bytes)
-                .beside_remote(remote_visits);
+            let call = Call::experts(
+                precision,
+                load.visits,
+                load.active_experts,
+                width,
+                shard.hidden,
+            )
+            .with_weight_bytes(group.format.bytes)
+            .beside_remote(remote_visits);
             time_us += f64::from(group.layers) * pricer.time_us(call);
         }
         time_us
@@ -171,7 +195,11 @@ impl Layer for Moe {
         let family = config.family;
         // Engines run a layer's experts as one kernel, so the first stands for all.
         let first_expert = format!("{}.experts.0", family.mlp_module);
-        let mut modules = vec![CheckpointModule::new(ROUTED, &first_expert, family.expert_projections)];
+        let mut modules = vec![CheckpointModule::new(
+            ROUTED,
+            &first_expert,
+            family.expert_projections,
+        )];
         if self.shared_width > 0 {
             let shared = format!("{}.{}", family.mlp_module, family.shared_experts_module);
             let gate_up = CheckpointModule::new(SHARED_GATE_UP, &shared, &["gate_proj", "up_proj"]);
@@ -184,7 +212,9 @@ impl Layer for Moe {
     fn check_parallelism(&self, model: &str, parallelism: Parallelism) -> Result<(), String> {
         let gpus = parallelism.tensor * parallelism.data;
         if parallelism.expert && self.experts < gpus {
-            return Err(format!("{model} has fewer experts than the {gpus} GPUs that would hold them"));
+            return Err(format!(
+                "{model} has fewer experts than the {gpus} GPUs that would hold them"
+            ));
         }
         Ok(())
     }
@@ -239,7 +269,9 @@ impl Layer for Moe {
     fn token_times(&self, shard: &LayerShard, pricer: &KernelPricer, tokens: f64) -> KernelTimes {
         let mut times = KernelTimes::default();
         if self.shared_width > 0 && !self.fuses_shared_expert(shard, pricer) {
-            let shared = DenseMlp { width: self.shared_width };
+            let shared = DenseMlp {
+                width: self.shared_width,
+            };
             times = shared.token_times(shard, pricer, tokens);
         }
         // Every GPU casts the router's input, and scales and adds the experts' output, at full width.
@@ -252,9 +284,12 @@ impl Layer for Moe {
 
     fn moe_curves(&self, shard: &LayerShard, pricer: &KernelPricer) -> Option<MoeCurves> {
         let local = self.local_experts(shard.parallelism);
-        let routing = ExpertRouting::new(self.experts, self.top_k, local, pricer.tuning.routing_skew);
+        let routing =
+            ExpertRouting::new(self.experts, self.top_k, local, pricer.tuning.routing_skew);
         Some(MoeCurves {
-            experts_us: TokenCurve::new(|tokens| [self.experts_us(shard, pricer, &routing, tokens)]),
+            experts_us: TokenCurve::new(
+                |tokens| [self.experts_us(shard, pricer, &routing, tokens)],
+            ),
             exchange_us: TokenCurve::new(|tokens| [self.exchange_us(shard, pricer, tokens)]),
         })
     }

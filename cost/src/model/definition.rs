@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 use crate::checkpoint::{ModelConfig, Quantization};
-use crate::layers::{FoundLayers, GroupedAttention, LatentAttention, Layer, LayerGroup, Moe, read_layers};
+use crate::layers::{
+    FoundLayers, GroupedAttention, LatentAttention, Layer, LayerGroup, Moe, read_layers,
+};
 use crate::precision::Precision;
 use crate::weights::WeightGroup;
 
@@ -32,7 +34,11 @@ pub struct Model {
 
 impl Model {
     /// Reads a `config.json`. `settings` holds the quantization settings from the files beside it.
-    pub(super) fn from_config(name: &str, json: &Value, settings: &[Value]) -> Result<Self, String> {
+    pub(super) fn from_config(
+        name: &str,
+        json: &Value,
+        settings: &[Value],
+    ) -> Result<Self, String> {
         let config = ModelConfig::new(json)?;
         let layers = config.decoder_layers()?;
         let quantization = Quantization::read(json, settings)?;
@@ -48,7 +54,9 @@ impl Model {
             layer_groups: Vec::new(),
         };
         let all_found = read_layers(&config)?;
-        let is_moe = all_found.iter().any(|found| found.layer.as_kind::<Moe>().is_some());
+        let is_moe = all_found
+            .iter()
+            .any(|found| found.layer.as_kind::<Moe>().is_some());
         for found in all_found {
             model.layer_groups.push(LayerGroup {
                 weights: weight_groups(&found, &config, &quantization, is_moe)?,
@@ -67,7 +75,9 @@ impl Model {
 
     /// The first of its layers that is of kind `T`.
     pub(crate) fn layer<T: Layer>(&self) -> Option<&T> {
-        self.layer_groups.iter().find_map(|group| group.layer.as_kind())
+        self.layer_groups
+            .iter()
+            .find_map(|group| group.layer.as_kind())
     }
 
     /// The sizes of its mixture-of-experts (MoE) layers, if it has any.

@@ -50,7 +50,8 @@ impl Model {
             return Ok(model);
         }
         let is_hub_id = name.matches('/').count() == 1 && !name.starts_with(['/', '.', '~']);
-        let is_path = path.is_dir() || name.ends_with(".json") || (name.contains('/') && !is_hub_id);
+        let is_path =
+            path.is_dir() || name.ends_with(".json") || (name.contains('/') && !is_hub_id);
         if is_path {
             // This fails, and says why the path cannot be read.
             read_checkpoint(name)
@@ -75,6 +76,9 @@ fn read_checkpoint(path: &str) -> Result<Model, Error> {
     let settings = files.quantization_settings()?;
     let model = Model::from_config(path, &files.config()?, &settings)
         .map_err(|problem| Error::file(&files.config_path, problem))?;
-    *last_read = Some(ReadCheckpoint { files, model: model.clone() });
+    *last_read = Some(ReadCheckpoint {
+        files,
+        model: model.clone(),
+    });
     Ok(model)
 }

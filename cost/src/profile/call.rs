@@ -45,14 +45,22 @@ const fn axis(name: &'static str, usual_knots: &'static [u32]) -> ShapeAxis {
 }
 
 const HEAD_DIM: ShapeAxis = axis("head_dim", &[64, 128, 256]);
-const QUERY_ROWS: ShapeAxis = axis("tokens_x_heads", &[64, 1024, 4096, 16384, 65536, 262_144, 2_097_152]);
+const QUERY_ROWS: ShapeAxis = axis(
+    "tokens_x_heads",
+    &[64, 1024, 4096, 16384, 65536, 262_144, 2_097_152],
+);
 const KEYS_PER_TOKEN: ShapeAxis = axis("keys_per_token", &[8, 64, 256, 512, 1024, 2048, 8192]);
 const CONTEXT: ShapeAxis = axis("context", &[16, 128, 512, 1024, 2048, 8192, 65536]);
 
 const GEMM_AXES: &[ShapeAxis] = &[
     axis("n", &[256, 1024, 2048, 4096, 8192, 16384, 65536]),
     axis("k", &[256, 1024, 4096, 8192, 16384, 65536]),
-    axis("m", &[1, 16, 32, 64, 65, 128, 129, 192, 256, 257, 512, 1024, 2048, 8192]),
+    axis(
+        "m",
+        &[
+            1, 16, 32, 64, 65, 128, 129, 192, 256, 257, 512, 1024, 2048, 8192,
+        ],
+    ),
 ];
 const EXPERTS_AXES: &[ShapeAxis] = &[
     axis("hidden", &[2048, 4096, 8192]),
@@ -73,7 +81,12 @@ const DECODE_MLA_AXES: &[ShapeAxis] = &[
 ];
 const COLLECTIVE_AXES: &[ShapeAxis] = &[
     axis("gpus", &[2, 4, 8]),
-    axis("kib", &[4, 32, 128, 256, 512, 1024, 2048, 4096, 8192, 32768, 131_072, 524_288]),
+    axis(
+        "kib",
+        &[
+            4, 32, 128, 256, 512, 1024, 2048, 4096, 8192, 32768, 131_072, 524_288,
+        ],
+    ),
 ];
 
 impl Kernel {
@@ -314,7 +327,10 @@ impl Call {
 
     /// The roofline, with a rounded corner since memory traffic and arithmetic never overlap fully.
     pub fn roofline_us(&self, gpu: &DataSheet) -> f64 {
-        let Roofline { memory_us, compute_us } = self.roofline(gpu);
+        let Roofline {
+            memory_us,
+            compute_us,
+        } = self.roofline(gpu);
         (memory_us * memory_us + compute_us * compute_us).sqrt()
     }
 }

@@ -17,8 +17,8 @@ use built_in::{BUILT_IN_COUNT, BuiltInGpu};
 pub use call::{Call, Heads, Kernel, MoeBackend, ShapeAxis};
 pub use capability::{Capability, GpuArchitecture};
 pub use sheet::DataSheet;
-pub(crate) use surface::{Corner, LogGrid};
 pub use surface::Surface;
+pub(crate) use surface::{Corner, LogGrid};
 
 use crate::error::{Error, read_text};
 use crate::tuning::Tuning;
@@ -99,8 +99,9 @@ impl Profile {
     fn built_in(gpu: BuiltInGpu) -> &'static Arc<Self> {
         static PARSED: [OnceLock<Arc<Profile>>; BUILT_IN_COUNT] =
             [const { OnceLock::new() }; BUILT_IN_COUNT];
-        PARSED[gpu.index]
-            .get_or_init(|| Arc::new(toml::from_str(gpu.text()).expect("a test reads each profile")))
+        PARSED[gpu.index].get_or_init(|| {
+            Arc::new(toml::from_str(gpu.text()).expect("a test reads each profile"))
+        })
     }
 
     /// The built-in profiles, those most like this GPU first.

@@ -71,7 +71,10 @@ impl Surface {
             cells = cells.saturating_mul(axis.len());
         }
         if values.len() != cells {
-            return Err(format!("has {} values, but its axes need {cells}", values.len()));
+            return Err(format!(
+                "has {} values, but its axes need {cells}",
+                values.len()
+            ));
         }
         if !(0.0..1e9).contains(&self.floor_us) {
             return Err("needs a `floor_us` of 0 or more".into());
@@ -165,7 +168,10 @@ impl Corner {
 impl LogGrid {
     /// The weights that interpolate linearly at the shape of `call`.
     pub fn corners(&self, call: &Call) -> Corners {
-        let mut corners = [Corner { index: 0, weight: 1.0 }; 16];
+        let mut corners = [Corner {
+            index: 0,
+            weight: 1.0,
+        }; 16];
         let mut len = 1;
         for (knots, &size) in self.knots.iter().zip(&call.shape) {
             let place = libm::log(size);
@@ -184,7 +190,10 @@ impl LogGrid {
                 for low in 0..len {
                     let Corner { index, weight } = corners[low];
                     corners[low].weight = weight * (1.0 - share);
-                    corners[low + len] = Corner { index: index + 1, weight: weight * share };
+                    corners[low + len] = Corner {
+                        index: index + 1,
+                        weight: weight * share,
+                    };
                 }
                 len *= 2;
             }

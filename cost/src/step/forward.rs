@@ -2,7 +2,9 @@
 
 use dryserve_sim::Runtime;
 
-use crate::constants::{BLOCK_FP8_LAUNCH_FACTOR, COMPILED_LAUNCHES, FLASHINFER_GEMM_LAUNCHES, POWER_HEADROOM};
+use crate::constants::{
+    BLOCK_FP8_LAUNCH_FACTOR, COMPILED_LAUNCHES, FLASHINFER_GEMM_LAUNCHES, POWER_HEADROOM,
+};
 use crate::kernels::{AttentionTables, KernelPricer, KernelTimes, TokenCurve};
 use crate::layers::{DenseLaunches, LaunchWork, MoeCurves};
 use crate::precision::Precision;
@@ -64,12 +66,24 @@ impl ForwardTables {
         let launches = sum.launches();
         Self {
             decoder: TokenCurve::new(|tokens| {
-                let DecoderTimes { kernels, throttling_us } = sum.decoder_times(tokens);
-                [kernels.gemm_us, kernels.elementwise_us, kernels.collectives_us, throttling_us]
+                let DecoderTimes {
+                    kernels,
+                    throttling_us,
+                } = sum.decoder_times(tokens);
+                [
+                    kernels.gemm_us,
+                    kernels.elementwise_us,
+                    kernels.collectives_us,
+                    throttling_us,
+                ]
             }),
             logits: TokenCurve::new(|rows| {
                 let kernels = sum.logit_times(rows);
-                [kernels.gemm_us, kernels.elementwise_us, kernels.collectives_us]
+                [
+                    kernels.gemm_us,
+                    kernels.elementwise_us,
+                    kernels.collectives_us,
+                ]
             }),
             moe,
             attention,
@@ -83,7 +97,11 @@ impl ForwardTables {
     pub fn decoder_times(&self, tokens: f64) -> DecoderTimes {
         let [gemm_us, elementwise_us, collectives_us, throttling_us] = self.decoder.at(tokens);
         DecoderTimes {
-            kernels: KernelTimes { gemm_us, elementwise_us, collectives_us },
+            kernels: KernelTimes {
+                gemm_us,
+                elementwise_us,
+                collectives_us,
+            },
             throttling_us,
         }
     }
@@ -91,7 +109,11 @@ impl ForwardTables {
     #[inline]
     pub fn logit_times(&self, rows: f64) -> KernelTimes {
         let [gemm_us, elementwise_us, collectives_us] = self.logits.at(rows);
-        KernelTimes { gemm_us, elementwise_us, collectives_us }
+        KernelTimes {
+            gemm_us,
+            elementwise_us,
+            collectives_us,
+        }
     }
 }
 
@@ -107,7 +129,10 @@ impl LayerSum<'_> {
     fn decoder_times(&self, tokens: f64) -> DecoderTimes {
         let mut stated = KernelTimes::default();
         for layers in self.shard.layers() {
-            stated.add(layers.count(), layers.layer().token_times(&layers, self.pricer, tokens));
+            stated.add(
+                layers.count(),
+                layers.layer().token_times(&layers, self.pricer, tokens),
+            );
         }
 
         let mut gemm_us = 0.0;
@@ -125,9 +150,11 @@ impl LayerSum<'_> {
 
         let hidden_bytes = 2.0 * tokens * f64::from(self.shard.model.hidden);
         let elementwise_us = stated.elementwise_us + quantizing_us;
-        let collectives_us =
-            self.all_reduces_us(hidden_bytes) + stated.collectives_us + self.pipeline_sends_us(hidden_bytes);
-        let recovered_us = throttling_us.min(self.recovery_rate * (elementwise_us + collectives_us));
+        let collectives_us = self.all_reduces_us(hidden_bytes)
+            + stated.collectives_us
+            + self.pipeline_sends_us(hidden_bytes);
+        let recovered_us =
+            throttling_us.min(self.recovery_rate * (elementwise_us + collectives_us));
         DecoderTimes {
             kernels: KernelTimes {
                 gemm_us: gemm_us + stated.gemm_us - recovered_us,
@@ -147,7 +174,11 @@ impl LayerSum<'_> {
         let count: f64 = self.shard.layers().map(|layers| layers.count()).sum();
         // Waiting for the last GPU to arrive takes about as long as a small kernel.
         let wait_us = self.pricer.tuning.small_kernel_us;
-        count * (self.pricer.collective_us(Kernel::AllReduce, gpus, hidden_bytes) + wait_us)
+        count
+            * (self
+                .pricer
+                .collective_us(Kernel::AllReduce, gpus, hidden_bytes)
+                + wait_us)
     }
 
     /// Each stage but the last sends on the hidden states and the residual.
@@ -158,7 +189,10 @@ impl LayerSum<'_> {
     fn logit_times(&self, rows: f64) -> KernelTimes {
         let mut times = KernelTimes::default();
         for layers in self.shard.layers() {
-            times.add(layers.count(), layers.layer().logit_times(&layers, self.pricer, rows));
+            times.add(
+                layers.count(),
+                layers.layer().logit_times(&layers, self.pricer, rows),
+            );
         }
         times
     }
@@ -167,7 +201,11 @@ impl LayerSum<'_> {
         let is_compiled = self.pricer.fusions.is_compiled;
         let dense = DenseLaunches {
             kernels: if is_compiled { COMPILED_LAUNCHES } else { 1.0 },
-            gemm_wrappers: if self.uses_flashinfer_gemms() { FLASHINFER_GEMM_LAUNCHES } else { 0.0 },
+            gemm_wrappers: if self.uses_flashinfer_gemms() {
+                FLASHINFER_GEMM_LAUNCHES
+            } else {
+                0.0
+            },
         };
         let mut total = LaunchWork::default();
         for layers in self.shard.layers() {
@@ -183,7 +221,10 @@ impl LayerSum<'_> {
 
     fn uses_flashinfer_gemms(&self) -> bool {
         let is_supported = |linear: &Linear| {
-            matches!(linear.format.kernel_precision(), Precision::Fp8 | Precision::Nvfp4)
+            matches!(
+                linear.format.kernel_precision(),
+                Precision::Fp8 | Precision::Nvfp4
+            )
         };
         self.pricer.runtime == Runtime::Vllm
             && self.pricer.gpu.has(Capability::FlashinferGemm)

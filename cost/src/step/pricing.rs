@@ -1,6 +1,8 @@
 //! Looks a batch up in a deployment's tables. This is the cost model's hot path.
 
-use dryserve_sim::{BatchShape, CostModel, DraftMethod, EngineFacts, FrontEnd, Graphs, Nanos, StepTime};
+use dryserve_sim::{
+    BatchShape, CostModel, DraftMethod, EngineFacts, FrontEnd, Graphs, Nanos, StepTime,
+};
 
 use super::breakdown::Breakdown;
 use super::forward::ForwardTables;
@@ -31,7 +33,11 @@ struct PassTimes {
 impl PassTimes {
     /// All that does not depend on the requests' contexts.
     fn without_attention_us(&self) -> f64 {
-        self.gemm_us + self.elementwise_us + self.collectives_us + self.experts_us + self.drafting_us
+        self.gemm_us
+            + self.elementwise_us
+            + self.collectives_us
+            + self.experts_us
+            + self.drafting_us
     }
 
     fn total_us(&self) -> f64 {
@@ -54,7 +60,10 @@ impl StepPrice {
         let device_us = fast_max(self.kernels_us, self.launching_us);
         // A signed count converts in one instruction, and no step is negative or takes centuries.
         let device = Nanos((device_us * 1e3 + 0.5) as i64 as u64);
-        StepTime { host: self.host, device }
+        StepTime {
+            host: self.host,
+            device,
+        }
     }
 }
 
@@ -163,15 +172,23 @@ impl StepModel {
                 lookup: attention.decode_lookup(size)?,
             });
         }
-        Some(PreparedDecodes { attention: attention.clone(), batches })
+        Some(PreparedDecodes {
+            attention: attention.clone(),
+            batches,
+        })
     }
 
     /// Where the time of the step goes. The parts of a rank are those of the slowest.
     pub fn breakdown(&self, ranks: &[BatchShape]) -> Breakdown {
         let (padded, price) = self.pass_and_price(ranks);
-        let unpadded = self.pass(ranks, |shape| shape.tokens.saturating_sub(shape.padding_tokens));
+        let unpadded = self.pass(ranks, |shape| {
+            shape.tokens.saturating_sub(shape.padding_tokens)
+        });
         let time = price.time();
-        let mut parts = Breakdown { host: time.host, ..Breakdown::default() };
+        let mut parts = Breakdown {
+            host: time.host,
+            ..Breakdown::default()
+        };
         // Each part takes at most what is left, so that rounding never breaks the sum.
         let mut left = time.device;
         for (part, time_us) in [
@@ -256,7 +273,9 @@ impl StepModel {
     /// One rank's kernels, without the routed experts. `tokens` may include padding.
     fn rank_pass(&self, shape: &BatchShape, tokens: f64) -> PassTimes {
         let decoder = self.tables.decoder_times(tokens);
-        let logits = self.tables.logit_times(f64::from(shape.sampled) + f64::from(shape.drafts));
+        let logits = self
+            .tables
+            .logit_times(f64::from(shape.sampled) + f64::from(shape.drafts));
         let mut attention_us = 0.0;
         for tables in &self.tables.attention {
             attention_us += tables.time_us(shape);
@@ -284,7 +303,10 @@ impl StepModel {
 
     #[inline]
     fn recovered_us(&self, throttling_us: f64, decode_attention_us: f64) -> f64 {
-        fast_min(throttling_us, self.tables.recovery_rate * decode_attention_us)
+        fast_min(
+            throttling_us,
+            self.tables.recovery_rate * decode_attention_us,
+        )
     }
 
     /// The drafter's first pass takes all the step's tokens, and each later one a token a request.
@@ -301,7 +323,8 @@ impl StepModel {
         for tables in &self.tables.attention {
             decode_attention_us += tables.decodes_us(shape);
         }
-        let later_pass_us = drafter.layers_share * (target_layers_us(shape.sampled) + decode_attention_us);
+        let later_pass_us =
+            drafter.layers_share * (target_layers_us(shape.sampled) + decode_attention_us);
         let later_passes = (drafter.passes - 1.0).max(0.0);
         let head_us = drafter.head_share * self.tables.logit_times(shape.sampled.into()).total_us();
         first_pass_us + later_passes * later_pass_us + drafter.passes * head_us
@@ -324,7 +347,9 @@ impl CostModel for StepModel {
         if let [shape] = ranks
             && is_plain_decode(shape)
             && let Some(prepared) = &self.prepared
-            && let Some(batch) = prepared.batches.get((shape.decodes as usize).wrapping_sub(1))
+            && let Some(batch) = prepared
+                .batches
+                .get((shape.decodes as usize).wrapping_sub(1))
         {
             let attention_us = prepared.attention.looked_up_decodes_us(batch.lookup, shape);
             let mut price = batch.without_attention;
@@ -335,7 +360,10 @@ impl CostModel for StepModel {
     }
 
     fn sliding_window(&self) -> Option<u32> {
-        self.tables.attention.iter().find_map(AttentionTables::window_tokens)
+        self.tables
+            .attention
+            .iter()
+            .find_map(AttentionTables::window_tokens)
     }
 
     fn front_end(&self, prompt_len: u32) -> FrontEnd {

@@ -1,9 +1,10 @@
-use dryserve_cost::{DeploymentOptions, Model, MoeBackend, Precision, PromptContent};
+use dryserve_cost::{Deployment, DeploymentOptions, Model, MoeBackend, Precision, PromptContent};
 use serde_json::{Value, json};
 
 use crate::options;
 
-fn read(changes: Value) -> Result<Model, String> {
+/// A small model, with some keys of its config changed, on one GPU.
+fn read(changes: Value) -> Result<Deployment, String> {
     let mut config = json!({
         "architectures": ["MistralForCausalLM"], "model_type": "mistral", "hidden_size": 512,
         "intermediate_size": 1024, "num_hidden_layers": 4, "num_attention_heads": 8,
@@ -15,7 +16,8 @@ fn read(changes: Value) -> Result<Model, String> {
         .extend(changes.as_object().unwrap().clone());
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
-    Model::find(folder.path().to_str().unwrap()).map_err(|error| error.to_string())
+    let options = options(folder.path().to_str().unwrap(), "h100", 1);
+    options.resolve().map_err(|error| error.to_string())
 }
 
 #[test]
@@ -95,31 +97,39 @@ fn yarn_stretches_the_context() {
     let yarn =
         json!({"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 1024});
     assert_eq!(
-        read(json!({"rope_scaling": yarn})).unwrap().max_model_len,
+        read(json!({"rope_scaling": yarn}))
+            .unwrap()
+            .model()
+            .max_model_len,
         4096
     );
     let llama3 = json!({"rope_type": "llama3", "factor": 8.0});
     assert_eq!(
-        read(json!({"rope_scaling": llama3})).unwrap().max_model_len,
+        read(json!({"rope_scaling": llama3}))
+            .unwrap()
+            .model()
+            .max_model_len,
         2048
     );
 }
 
 #[test]
 fn a_config_gives_defaults_windows_and_precision() {
-    let plain = read(json!({})).unwrap();
+    let heads = read(json!({})).unwrap().shapes().heads;
+    assert_eq!(heads.kv, 8.0);
+    assert_eq!(heads.dim, 64.0);
     assert_eq!(
-        (plain.attention.kv_heads, plain.attention.head_dim),
-        (8, 64)
-    );
-    assert_eq!(
-        read(json!({"sliding_window": 256})).unwrap().kv_groups(),
+        read(json!({"sliding_window": 256}))
+            .unwrap()
+            .platform()
+            .kv_groups,
         [Some(256)]
     );
     let blocks = json!({"quant_method": "fp8", "weight_block_size": [128, 128]});
     assert_eq!(
         read(json!({"quantization_config": blocks}))
             .unwrap()
+            .model()
             .precision,
         Precision::Fp8Block
     );

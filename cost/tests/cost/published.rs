@@ -4,8 +4,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use dryserve_cost::fit::published::built_in_profile;
-use dryserve_cost::fit::quantile;
 use dryserve_cost::{Model, Profile, Tuning};
+use dryserve_sim::quantile::quantile;
 use dryserve_sim::{BatchShape, Chunk, EngineFacts, RuntimeFeatures, Version};
 
 use crate::{deploy, facts};
@@ -52,13 +52,9 @@ fn an_id_gives_the_same_model_as_its_config_or_both_are_refused() {
     for (id, folder) in checkpoints() {
         match Model::find(folder.to_str().unwrap()) {
             Ok(read) => {
-                assert_eq!(
-                    Model {
-                        name: read.name.clone(),
-                        ..Model::find(&id).unwrap()
-                    },
-                    read
-                );
+                let mut built_in = Model::find(&id).unwrap();
+                built_in.name = read.name.clone();
+                assert_eq!(built_in, read);
                 equal += 1;
             }
             Err(error) => {

@@ -1,6 +1,6 @@
 //! Checkpoints' precisions, in the shapes that each tool writes them.
 
-use dryserve_cost::{Breakdown, Deployment, DeploymentOptions, Matrix, Model, Precision};
+use dryserve_cost::{Breakdown, Deployment, DeploymentOptions, MatrixRole, Model, Precision};
 use dryserve_sim::CostModel;
 use serde_json::{Value, json};
 
@@ -338,9 +338,13 @@ fn weight_only_formats_save_memory_traffic_but_not_arithmetic() {
 #[test]
 fn kimi_in_nvfp4_keeps_17_gib_of_its_layers_in_bf16() {
     let model = Model::find("nvidia/Kimi-K2.6-NVFP4").unwrap();
-    for group in &model.weights {
+    for group in model.weights() {
         let is_quantized = group.format.precision == Precision::Nvfp4;
-        assert_eq!(is_quantized, group.matrix == Matrix::Experts, "{group:?}");
+        assert_eq!(
+            is_quantized,
+            group.matrix.role == MatrixRole::RoutedExperts,
+            "{group:?}"
+        );
     }
     let experts = 60.0 * 384.0 * 3.0 * 2048.0 * 7168.0 * 0.5625;
     let tables_and_routers = 2.0 * 7168.0 * (2.0 * 163_840.0 + 60.0 * 384.0);

@@ -5,16 +5,22 @@ use std::path::Path;
 use dryserve_sim::Runtime;
 use serde::Deserialize;
 
-use super::{entries, file_name};
-use crate::fit::Row;
-use crate::fit::table::read_csv;
-use crate::shard::{Parallelism, Shard};
-use crate::{Error, Kernel, Model, MoeBackend};
+use super::folders::{entries, file_name};
+use crate::error::Error;
+use crate::fit::table::{Row, read_csv};
+use crate::model::Model;
+use crate::parallelism::Parallelism;
+use crate::profile::{Kernel, MoeBackend};
+use crate::shard::Shard;
+use crate::weights::Linear;
+
+/// The tables' names for a dense layer's GEMMs, in the order of [`Shard::linears`].
+const LINEAR_NAMES: [&str; 4] = ["qkv_proj", "o_proj", "gate_up_proj", "down_proj"];
 
 /// The columns of all the tables together.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Line {
+struct LayerLine {
     layer: String,
     #[serde(alias = "sequences")]
     tokens: f64,
@@ -27,7 +33,7 @@ struct Line {
 }
 
 /// Reads one GPU's folder, which has `MODEL/tpN/` folders of tables for built-in models.
-pub fn read_layers(folder: &Path) -> Result<Vec<Row>, Error> {
+pub(super) fn read_layers(folder: &Path) -> Result<Vec<Row>, Error> {
     let mut rows = Vec::new();
     for model_folder in entries(folder)? {
         let Some(model) = Model::named(&file_name(&model_folder)) else {
@@ -40,75 +46,91 @@ pub fn read_layers(folder: &Path) -> Result<Vec<Row>, Error> {
             let Some(tensor) = size else { continue };
             let parallelism = Parallelism {
                 tensor,
-                pipeline: 1,
-                data: 1,
-                expert: false,
+                ..Parallelism::ONE_GPU
             };
             let shard = Shard::new(model.clone(), parallelism)?;
-            for file in entries(&tables)?
-                .iter()
-                .filter(|file| !file_name(file).starts_with("skew"))
-            {
-                rows.extend(
-                    read_csv(file, |line: Line| Ok(line.row(&shard)))?
-                        .into_iter()
-                        .flatten(),
-                );
+            for file in entries(&tables)? {
+                // Skewed batches are kept to check the model, and are not fitted.
+                if file_name(&file).starts_with("skew") {
+                    continue;
+                }
+                for line in read_csv(&file, |line: LayerLine| Ok(line))? {
+                    rows.extend(line.row(&shard));
+                }
             }
         }
     }
     Ok(rows)
 }
 
-impl Line {
+impl LayerLine {
     /// `None` for the small kernels and for mixed batches, which are modelled and not fitted.
     fn row(&self, shard: &Shard) -> Option<Row> {
-        let row = Row {
-            engine: Some(Runtime::Vllm),
-            time_us: Some(self.time_us),
+        let mut row = if let Some(linear) = self.linear(shard) {
+            self.gemm_sizes(linear)
+        } else if self.activated_experts > 0.0 {
+            self.experts_sizes(shard)?
+        } else {
+            self.attention_sizes(shard)?
+        };
+        row.engine = Some(Runtime::Vllm);
+        row.time_us = Some(self.time_us);
+        Some(row)
+    }
+
+    fn linear(&self, shard: &Shard) -> Option<Linear> {
+        if self.layer == "lm_head" {
+            return Some(shard.output_head());
+        }
+        let index = LINEAR_NAMES.iter().position(|name| *name == self.layer)?;
+        shard.linears().get(index).copied()
+    }
+
+    fn gemm_sizes(&self, linear: Linear) -> Row {
+        Row {
+            kernel: Some(Kernel::Gemm),
+            tokens: Some(self.tokens),
+            n: Some(linear.outputs),
+            k: Some(linear.inputs),
             ..Row::default()
-        };
-        let order = ["qkv_proj", "o_proj", "gate_up_proj", "down_proj"];
-        let linear = match order.iter().position(|name| *name == self.layer) {
-            Some(index) => shard.linears().get(index).copied(),
-            None => (self.layer == "lm_head").then(|| shard.head()),
-        };
-        if let Some(linear) = linear {
-            let (n, k) = (Some(linear.outputs), Some(linear.inputs));
-            return Some(Row {
-                kernel: Some(Kernel::Gemm),
-                tokens: Some(self.tokens),
-                n,
-                k,
-                ..row
-            });
         }
-        if self.activated_experts > 0.0 {
-            return Some(Row {
-                kernel: Some(Kernel::Experts),
-                backend: Some(MoeBackend::Triton),
-                tokens: Some(self.tokens * f64::from(shard.model.experts?.top_k)),
-                experts: Some(self.activated_experts),
-                n: Some(shard.experts()?.width),
-                k: Some(shard.model.hidden.into()),
-                ..row
-            });
-        }
-        let (kernel, batch, cached) = match (self.prefill_chunk > 0.0, self.n_decode > 0.0) {
-            (true, false) => (Kernel::PrefillAttention, 1.0, self.kv_prefill),
-            (false, true) => (Kernel::DecodeAttention, self.n_decode, self.kv_decode),
-            _ => return None,
-        };
-        let heads = shard.heads();
+    }
+
+    fn experts_sizes(&self, shard: &Shard) -> Option<Row> {
         Some(Row {
-            kernel: Some(kernel),
+            kernel: Some(Kernel::Experts),
+            backend: Some(MoeBackend::Triton),
+            tokens: Some(self.tokens * f64::from(shard.model.moe()?.top_k)),
+            experts: Some(self.activated_experts),
+            n: Some(shard.local_experts()?.width),
+            k: Some(shard.model.hidden.into()),
+            ..Row::default()
+        })
+    }
+
+    fn attention_sizes(&self, shard: &Shard) -> Option<Row> {
+        let has_prefill = self.prefill_chunk > 0.0;
+        let has_decodes = self.n_decode > 0.0;
+        if has_prefill == has_decodes {
+            return None;
+        }
+        let heads = shard.attention_heads();
+        let mut row = Row {
             tokens: Some(self.prefill_chunk.max(1.0)),
-            batch: Some(batch),
-            cached: Some(cached),
             heads: Some(heads.query),
             kv_heads: Some(heads.kv),
             head_dim: Some(heads.dim),
-            ..row
-        })
+            ..Row::default()
+        };
+        if has_prefill {
+            row.kernel = Some(Kernel::PrefillAttention);
+            row.batch = Some(1.0);
+            row.cached = Some(self.kv_prefill);
+        } else {
+            row.kernel = Some(Kernel::DecodeAttention);
+            row.batch = Some(self.n_decode);
+            row.cached = Some(self.kv_decode);
+        }
+        Some(row)
     }
 }

@@ -6,11 +6,11 @@ use std::path::Path;
 use dryserve_sim::Runtime;
 use serde::Deserialize;
 
-use super::{entries, file_name};
-use crate::fit::table::read_csv;
-use crate::fit::{Row, quantile};
-use crate::profile::built_in_sheet;
-use crate::{Error, Kernel, MoeBackend, Precision};
+use super::folders::{TimedRelease, entries, file_name};
+use crate::error::Error;
+use crate::fit::table::{Row, read_csv};
+use crate::precision::Precision;
+use crate::profile::{Capability, Kernel, MoeBackend, built_in_sheet};
 
 /// Narrower GEMMs than this occur in no model's hot path.
 const NARROWEST: f64 = 128.0;
@@ -32,7 +32,7 @@ const BACKENDS: [(&str, MoeBackend); 6] = [
 /// The columns of all the tables together.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Line {
+struct OperatorLine {
     kernel_source: String,
     op_name: String,
     #[serde(
@@ -66,25 +66,27 @@ struct Line {
 }
 
 /// Reads one GPU's folder, which has a folder of tables for each engine release.
-pub fn read_ops(folder: &Path) -> Result<Vec<Row>, Error> {
-    let is_hopper =
-        built_in_sheet(&file_name(folder)).is_some_and(|gpu| gpu.compute_capability == 9.0);
+pub(super) fn read_ops(folder: &Path) -> Result<Vec<Row>, Error> {
     let mut rows = Vec::new();
-    for release in entries(folder)? {
-        let engine = engine_release(&release).map(|(engine, _)| engine);
-        for file in entries(&release)? {
-            rows.extend(read_table(&file, engine, is_hopper)?);
+    for library in entries(folder)? {
+        let engine = TimedRelease::of(&library).map(|release| release.engine);
+        for file in entries(&library)? {
+            rows.extend(read_table(&file, engine)?);
         }
+    }
+    // These take up to six times as long as reading their weights, and several times what whole
+    // served steps do.
+    let gpu = built_in_sheet(&file_name(folder));
+    if gpu.is_some_and(|gpu| gpu.has(Capability::SlowCutlassFp8Moe)) {
+        rows.retain(|row| {
+            row.dtype != Some(Precision::Fp8) || row.backend != Some(MoeBackend::Cutlass)
+        });
     }
     Ok(rows)
 }
 
 /// Reads one table. A file of a kernel that is not modelled has no rows.
-pub(super) fn read_table(
-    file: &Path,
-    engine: Option<Runtime>,
-    is_hopper: bool,
-) -> Result<Vec<Row>, Error> {
+pub(super) fn read_table(file: &Path, engine: Option<Runtime>) -> Result<Vec<Row>, Error> {
     let kernel = match file_name(file).split('.').next() {
         Some("gemm") => Kernel::Gemm,
         Some("moe" | "moe_int4") => Kernel::Experts,
@@ -97,7 +99,7 @@ pub(super) fn read_table(
         Some("nccl") => Kernel::AllGather,
         _ => return Ok(Vec::new()),
     };
-    let mut lines = read_csv(file, |line: Line| Ok(line))?;
+    let mut lines = read_csv(file, |line: OperatorLine| Ok(line))?;
     // Where mxfp4 experts can take 8-bit inputs, engines give them those.
     if lines.iter().any(|line| line.dtype == "w4a8_mxfp4_mxfp8") {
         lines.retain(|line| line.dtype != "w4a16_mxfp4");
@@ -115,23 +117,13 @@ pub(super) fn read_table(
         .collect();
     match kernel {
         Kernel::Gemm => remove_input_quantization(&mut table),
-        Kernel::Experts => keep_served_experts(&mut table, is_hopper),
+        Kernel::Experts => remove_fallback_backends(&mut table),
         _ => {}
     }
     Ok(table)
 }
 
-/// The engine and the release that a folder such as `vllm-0.25.0` is named for.
-pub(super) fn engine_release(folder: &Path) -> Option<(Runtime, String)> {
-    let name = file_name(folder);
-    let (engine, release) = name.split_once('-')?;
-    Some((
-        serde_json::from_value(engine.into()).ok()?,
-        release.to_owned(),
-    ))
-}
-
-impl Line {
+impl OperatorLine {
     /// `None` for a line that no deployment runs, or whose work is not known.
     fn row(&self, kernel: Kernel, engine: Option<Runtime>) -> Option<Row> {
         let dtype = match self.dtype.as_str() {
@@ -147,64 +139,73 @@ impl Line {
             time_us: Some(self.latency_us),
             ..Row::default()
         };
-        let other_kernel = ["eager", "nongated"]
-            .iter()
-            .any(|w| self.kernel_source.contains(w));
-        if other_kernel || self.latency_us <= 0.0 {
+        let is_unused_variant =
+            self.kernel_source.contains("eager") || self.kernel_source.contains("nongated");
+        if is_unused_variant || self.latency_us <= 0.0 {
             return None;
         }
         match kernel {
-            // TensorRT-LLM picks its nvfp4 kernels as it starts. In this table they are slower than
-            // its fp8 ones, which its served runs are not.
-            Kernel::Gemm if (engine, dtype) == (Some(Runtime::TrtLlm), Precision::Nvfp4) => None,
-            Kernel::Gemm => (self.n.min(self.k) >= NARROWEST).then_some(Row {
-                tokens: Some(self.m),
-                n: Some(self.n),
-                k: Some(self.k),
-                ..row
-            }),
+            Kernel::Gemm => self.gemm(row),
             Kernel::Experts => self.experts(row),
-            Kernel::AllReduce | Kernel::AllGather => {
-                let bytes = Some(2.0 * self.message_size);
-                matches!(self.op_name.as_str(), "" | "all_gather" | "reduce_scatter").then_some(
-                    Row {
-                        gpus: Some(self.num_gpus),
-                        bytes,
-                        ..row
-                    },
-                )
-            }
-            _ => {
-                // With an fp8 cache, these two engines prefill in fp8 too.
-                let unused = kernel == Kernel::PrefillAttention
-                    && engine != Some(Runtime::Vllm)
-                    && self.attn_dtype != self.dtype;
-                let kv_heads = if self.num_key_value_heads > 0.0 {
-                    self.num_key_value_heads
-                } else {
-                    self.num_heads
-                };
-                (self.window_size == 0.0 && self.num_heads <= WIDEST_GROUP * kv_heads && !unused)
-                    .then_some(Row {
-                        tokens: Some(self.m),
-                        batch: Some(self.batch_size),
-                        cached: Some(self.step),
-                        heads: Some(self.num_heads),
-                        kv_heads: Some(kv_heads),
-                        head_dim: Some(self.head_dim),
-                        ..row
-                    })
-            }
+            Kernel::AllReduce | Kernel::AllGather => self.collective(row),
+            Kernel::PrefillAttention
+            | Kernel::DecodeAttention
+            | Kernel::PrefillMla
+            | Kernel::DecodeMla => self.attention(row),
         }
+    }
+
+    fn gemm(&self, row: Row) -> Option<Row> {
+        // TensorRT-LLM picks its nvfp4 kernels as it starts. In this table they are slower than
+        // its fp8 ones, which its served runs are not.
+        let is_untuned = row.engine == Some(Runtime::TrtLlm) && row.dtype == Some(Precision::Nvfp4);
+        let is_used = !is_untuned && self.n.min(self.k) >= NARROWEST;
+        is_used.then_some(Row {
+            tokens: Some(self.m),
+            n: Some(self.n),
+            k: Some(self.k),
+            ..row
+        })
+    }
+
+    fn collective(&self, row: Row) -> Option<Row> {
+        // The table of an engine's own all-reduce names no operation.
+        let is_used = matches!(self.op_name.as_str(), "" | "all_gather" | "reduce_scatter");
+        is_used.then_some(Row {
+            gpus: Some(self.num_gpus),
+            bytes: Some(2.0 * self.message_size),
+            ..row
+        })
+    }
+
+    fn attention(&self, row: Row) -> Option<Row> {
+        // With an fp8 cache, engines other than vLLM prefill in fp8 too.
+        let is_other_dtype = row.kernel == Some(Kernel::PrefillAttention)
+            && row.engine != Some(Runtime::Vllm)
+            && self.attn_dtype != self.dtype;
+        let kv_heads = if self.num_key_value_heads > 0.0 {
+            self.num_key_value_heads
+        } else {
+            self.num_heads
+        };
+        let is_used =
+            !is_other_dtype && self.window_size == 0.0 && self.num_heads <= WIDEST_GROUP * kv_heads;
+        is_used.then_some(Row {
+            tokens: Some(self.m),
+            batch: Some(self.batch_size),
+            cached: Some(self.step),
+            heads: Some(self.num_heads),
+            kv_heads: Some(kv_heads),
+            head_dim: Some(self.head_dim),
+            ..row
+        })
     }
 
     /// The tables name a routing, not the experts that it touched. That number is exact for the
     /// balanced routing, and for the others with one token or so many that every expert has some.
     fn experts(&self, row: Row) -> Option<Row> {
-        let (visits, held) = (
-            self.m * self.topk / self.moe_ep_size,
-            self.num_experts / self.moe_ep_size,
-        );
+        let visits = self.m * self.topk / self.moe_ep_size;
+        let held = self.num_experts / self.moe_ep_size;
         let known = match self.distribution.as_str() {
             "balanced" => visits >= 1.0,
             "power_law_1.01" => self.moe_ep_size == 1.0 && (self.m == 1.0 || visits >= 16.0 * held),
@@ -215,7 +216,7 @@ impl Line {
             backend: BACKENDS
                 .iter()
                 .find(|(word, _)| self.kernel_source.contains(word))
-                .map(|known| known.1),
+                .map(|&(_, backend)| backend),
             tokens: Some(visits),
             experts: Some(visits.min(held)),
             remote_tokens: Some(visits * (self.moe_ep_size - 1.0)),
@@ -228,67 +229,64 @@ impl Line {
 
 /// Sorting tokens among very many experts adds a fixed time that surfaces have no axis for. It is
 /// what the quickest call of such a layer takes beyond that of the others in its precision.
-fn remove_long_sorts(lines: &mut [Line]) {
-    let mut quickest = BTreeMap::<_, f64>::new();
-    for line in lines.iter().filter(|line| line.num_experts > 0.0) {
-        let least = quickest
-            .entry((line.dtype.clone(), line.num_experts > MOST_EXPERTS))
-            .or_insert(f64::MAX);
-        *least = least.min(line.latency_us);
+fn remove_long_sorts(lines: &mut [OperatorLine]) {
+    let mut quickest_of_many = BTreeMap::new();
+    let mut quickest_of_few = BTreeMap::new();
+    for line in lines.iter() {
+        if line.num_experts > MOST_EXPERTS {
+            keep_least(&mut quickest_of_many, line.dtype.clone(), line.latency_us);
+        } else if line.num_experts > 0.0 {
+            keep_least(&mut quickest_of_few, line.dtype.clone(), line.latency_us);
+        }
     }
-    for line in lines
-        .iter_mut()
-        .filter(|line| line.num_experts > MOST_EXPERTS)
-    {
-        let [own, others] = [true, false].map(|many| quickest.get(&(line.dtype.clone(), many)));
-        line.latency_us -= own
-            .zip(others)
-            .map_or(0.0, |(own, others)| (own - others).max(0.0));
+    for line in lines {
+        if line.num_experts > MOST_EXPERTS
+            && let Some(few_us) = quickest_of_few.get(&line.dtype)
+        {
+            line.latency_us -= (quickest_of_many[&line.dtype] - few_us).max(0.0);
+        }
     }
 }
 
-/// Drops a backend that was timed only as a fallback for a few odd shapes. On Hopper it drops the
-/// per-tensor fp8 CUTLASS experts too: they take up to six times as long as reading their weights,
-/// and several times what whole served steps do.
-fn keep_served_experts(rows: &mut Vec<Row>, is_hopper: bool) {
-    let mut counts = BTreeMap::<_, usize>::new();
-    rows.iter()
-        .for_each(|row| *counts.entry((row.dtype, row.backend)).or_default() += 1);
-    let most = |dtype| {
-        counts
-            .iter()
-            .filter(|(key, _)| key.0 == dtype)
-            .map(|(_, &n)| n)
-            .max()
-    };
-    rows.retain(|row| {
-        let key = (row.dtype, row.backend);
-        let is_slow = is_hopper && key == (Some(Precision::Fp8), Some(MoeBackend::Cutlass));
-        Some(4 * counts[&key]) >= most(row.dtype) && !is_slow
-    });
+fn keep_least<K: Ord>(times_us: &mut BTreeMap<K, f64>, key: K, time_us: f64) {
+    let least_us = times_us.entry(key).or_insert(f64::MAX);
+    *least_us = least_us.min(time_us);
+}
+
+/// Drops a backend that was timed only as a fallback for a few odd shapes: one with under a quarter
+/// of the rows of the commonest in its precision.
+fn remove_fallback_backends(rows: &mut Vec<Row>) {
+    let mut counts = BTreeMap::new();
+    let mut largest_counts = BTreeMap::new();
+    for row in rows.iter() {
+        let count = counts.entry((row.dtype, row.backend)).or_insert(0usize);
+        *count += 1;
+        let largest = largest_counts.entry(row.dtype).or_insert(0);
+        *largest = usize::max(*largest, *count);
+    }
+    rows.retain(|row| 4 * counts[&(row.dtype, row.backend)] >= largest_counts[&row.dtype]);
 }
 
 /// Per-tensor fp8 GEMMs were timed with a kernel that quantizes their input, which engines fuse
 /// away. Its time does not depend on `n`, so it is what the narrowest take beyond their bf16 twins.
 fn remove_input_quantization(rows: &mut [Row]) {
-    let size = |value: Option<f64>| value.unwrap_or(0.0) as u64;
-    let input = |row: &Row| (row.dtype, size(row.tokens), size(row.k));
-    let mut narrow = BTreeMap::<_, Vec<f64>>::new();
-    for row in rows.iter().filter(|row| row.n <= Some(2.0 * NARROWEST)) {
-        narrow.entry(input(row)).or_default().extend(row.time_us);
-    }
-    let least = |key| narrow.get(&key).and_then(|times| quantile(times, 0.0));
-    for row in rows
-        .iter_mut()
-        .filter(|row| row.dtype == Some(Precision::Fp8))
-    {
-        let (dtype, m, k) = input(row);
-        if let Some((quantized, plain)) =
-            least((dtype, m, k)).zip(least((Some(Precision::Bf16), m, k)))
+    let input_shape = |row: &Row| [row.tokens, row.k].map(|size| size.unwrap_or(0.0) as u64);
+    let mut narrowest_us = BTreeMap::new();
+    for row in rows.iter() {
+        if row.n <= Some(2.0 * NARROWEST)
+            && let Some(time_us) = row.time_us
         {
-            row.time_us = row
-                .time_us
-                .map(|time| (time - quantized + plain).max(plain).min(time));
+            keep_least(&mut narrowest_us, (row.dtype, input_shape(row)), time_us);
+        }
+    }
+    for row in rows {
+        let input = input_shape(row);
+        if row.dtype == Some(Precision::Fp8)
+            && let Some(time_us) = row.time_us
+            && let Some(&fp8_us) = narrowest_us.get(&(row.dtype, input))
+            && let Some(&bf16_us) = narrowest_us.get(&(Some(Precision::Bf16), input))
+        {
+            row.time_us = Some((time_us - fp8_us + bf16_us).max(bf16_us).min(time_us));
         }
     }
 }

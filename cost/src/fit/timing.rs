@@ -1,0 +1,50 @@
+//! What a profile is fitted to.
+
+use dryserve_sim::Runtime;
+
+use crate::precision::Precision;
+use crate::profile::{Call, Kernel, MoeBackend, Surface};
+
+/// One measured call.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Timing {
+    /// Whose implementation was timed. `None` serves every engine.
+    pub engine: Option<Runtime>,
+    /// For experts, which of its implementations.
+    pub backend: Option<MoeBackend>,
+    /// The kernel and its shape.
+    pub call: Call,
+    /// For one layer on one GPU. It is positive.
+    pub time_us: f64,
+}
+
+/// What the timings of one surface share. A profile lists its surfaces in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SurfaceKey {
+    pub kernel: Kernel,
+    pub dtype: Precision,
+    pub engine: Option<Runtime>,
+    pub backend: Option<MoeBackend>,
+}
+
+impl Timing {
+    /// Whether `surface` is the one that is fitted to it.
+    pub fn belongs_to(&self, surface: &Surface) -> bool {
+        let key = SurfaceKey {
+            kernel: surface.kernel,
+            dtype: surface.dtype,
+            engine: surface.engine,
+            backend: surface.backend,
+        };
+        self.surface_key() == key
+    }
+
+    pub(super) fn surface_key(&self) -> SurfaceKey {
+        SurfaceKey {
+            kernel: self.call.kernel,
+            dtype: self.call.precision,
+            engine: self.engine,
+            backend: self.backend,
+        }
+    }
+}
