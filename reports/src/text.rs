@@ -19,10 +19,10 @@ pub fn number(value: f64) -> String {
         0.0 => "0".to_owned(),
         size if !(1e-5..1e15).contains(&size) => format!("{value:.2e}"),
         // The factor keeps 99.96 from becoming 100.0.
-        size => fixed(
-            value,
-            (2.0 - (size * 1.0005).log10().floor()).max(0.0) as usize,
-        ),
+        size => {
+            let decimals = 2.0 - (size * 1.0005).log10().floor();
+            fixed(value, decimals.max(0.0) as usize)
+        }
     }
 }
 
@@ -33,11 +33,14 @@ pub fn count(value: u64) -> String {
 
 /// A share from 0 to 1 as a percentage. Only exactly none and all read as 0.0% and 100.0%.
 pub fn percent(share: f64) -> String {
-    match share {
-        _ if !share.is_finite() => UNDEFINED.to_owned(),
-        _ if share > 0.0 && share < 0.0005 => "<0.1%".to_owned(),
-        _ if (0.9995..1.0).contains(&share) => ">99.9%".to_owned(),
-        _ => format!("{}%", fixed(share * 100.0, 1)),
+    if !share.is_finite() {
+        UNDEFINED.to_owned()
+    } else if share > 0.0 && share < 0.0005 {
+        "<0.1%".to_owned()
+    } else if (0.9995..1.0).contains(&share) {
+        ">99.9%".to_owned()
+    } else {
+        format!("{}%", fixed(share * 100.0, 1))
     }
 }
 
@@ -59,7 +62,10 @@ pub fn optional<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
 pub fn fixed(value: f64, decimals: usize) -> String {
     let mut text = format!("{:.decimals$}", value.abs());
     let whole_digits = text.find('.').unwrap_or(text.len());
-    (1..whole_digits.div_ceil(3)).for_each(|group| text.insert(whole_digits - 3 * group, ','));
+    for group in 1..whole_digits.div_ceil(3) {
+        text.insert(whole_digits - 3 * group, ',');
+    }
+    // What rounds to zero has no sign.
     if value < 0.0 && text.bytes().any(|digit| digit > b'0') {
         format!("-{text}")
     } else {

@@ -5,12 +5,12 @@ use dryserve_sim::{Detail, Launch, Nanos, Observer};
 use crate::metrics::ratio;
 
 /// The most windows that are kept. When a run outgrows them, neighbours are merged in pairs.
-const WINDOWS: usize = 160;
+const MAX_WINDOWS: usize = 160;
 
 /// An observer that averages a run over 80 to 160 equal windows, however long it is.
 #[derive(Debug, Clone)]
 pub struct Timeline {
-    windows: Vec<Window>,
+    windows: Vec<WindowSums>,
     /// A window is `2^shift` nanoseconds wide.
     shift: u32,
     end: Nanos,
@@ -19,9 +19,9 @@ pub struct Timeline {
 
 /// Each gauge, integrated over the nanoseconds of the steps in one window.
 #[derive(Debug, Clone, Default)]
-struct Window {
+struct WindowSums {
     busy: f64,
-    context: f64,
+    prefill: f64,
     waiting: f64,
     running: f64,
     kv_use: f64,
@@ -31,13 +31,13 @@ struct Window {
 /// The state of one replica during a step.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Gauges {
-    /// Whether any rank computes context tokens.
+    /// Whether any rank computes prefill tokens.
     pub context: bool,
     /// Requests that wait.
     pub waiting: u32,
     /// Requests that are admitted.
     pub running: u32,
-    /// The share of the KV pool that requests hold.
+    /// The share of the KV cache that requests hold, from 0 to 1.
     pub kv_use: f64,
 }
 
@@ -50,7 +50,7 @@ pub enum Track {
     Waiting,
     /// Requests that are admitted, summed over replicas.
     Running,
-    /// The share of KV pages that requests hold, averaged over replicas.
+    /// The share of the KV cache that requests hold, averaged over replicas.
     KvUse,
     /// Tokens a second on the data-parallel rank with this number, summed over replicas.
     RankTokens(usize),
@@ -68,7 +68,7 @@ impl Default for Timeline {
 }
 
 impl Timeline {
-    /// Books a step that took `duration` until `end`. Steps may come in any order.
+    /// Adds a step that took `duration` until `end`. Steps may come in any order.
     ///
     /// `rank_tokens` gives each rank's tokens, and is ignored unless there are several.
     #[inline]
@@ -81,19 +81,19 @@ impl Timeline {
         rank_tokens: impl ExactSizeIterator<Item = u32> + Clone,
     ) {
         if (end.0 >> self.shift) as usize >= self.windows.len() {
-            self.reach(end);
+            self.grow_to(end);
         }
         self.end = self.end.max(end);
         self.replicas = self.replicas.max(replica + 1);
         let mut from = (end - duration).0;
         while from < end.0 {
-            let until = (from | ((1 << self.shift) - 1))
-                .saturating_add(1)
-                .min(end.0);
+            let last_of_window = from | ((1 << self.shift) - 1);
+            let until = last_of_window.saturating_add(1).min(end.0);
+            // A signed integer is quicker to convert.
             let nanos = (until - from) as i64 as f64;
             let window = &mut self.windows[(from >> self.shift) as usize];
             window.busy += nanos;
-            window.context += if gauges.context { nanos } else { 0.0 };
+            window.prefill += if gauges.context { nanos } else { 0.0 };
             window.waiting += f64::from(gauges.waiting) * nanos;
             window.running += f64::from(gauges.running) * nanos;
             window.kv_use += gauges.kv_use * nanos;
@@ -107,14 +107,14 @@ impl Timeline {
 
     /// Widens and adds windows until one holds `end`.
     #[cold]
-    fn reach(&mut self, end: Nanos) {
-        while end.0 >> self.shift >= WINDOWS as u64 {
-            self.windows = self.windows.chunks(2).map(Window::merged).collect();
+    fn grow_to(&mut self, end: Nanos) {
+        while end.0 >> self.shift >= MAX_WINDOWS as u64 {
+            self.windows = self.windows.chunks(2).map(WindowSums::merged).collect();
             self.shift += 1;
         }
         let needed = (end.0 >> self.shift) as usize + 1;
         self.windows
-            .resize(needed.max(self.windows.len()), Window::default());
+            .resize(needed.max(self.windows.len()), WindowSums::default());
     }
 
     /// When the last step ended.
@@ -138,34 +138,34 @@ impl Timeline {
 
     /// The middle of each window in seconds, and the time average of `track` in it.
     pub fn points(&self, track: Track) -> Vec<(f64, f64)> {
-        let point = |(index, window): (u64, &Window)| {
-            let start = self.window() * index;
+        let mut points = Vec::new();
+        for (index, window) in self.windows.iter().enumerate() {
+            let start = self.window() * index as u64;
             let span = self.window().min(self.end - start);
-            let (part, whole) = match track {
-                Track::CtxPhaseRatio => (window.context, window.busy),
-                Track::Waiting => (window.waiting, span.0 as f64),
-                Track::Running => (window.running, span.0 as f64),
-                Track::KvUse => (window.kv_use, span.0 as f64 * f64::from(self.replicas)),
-                Track::RankTokens(rank) => (
-                    window.rank_tokens.get(rank).copied().unwrap_or(0.0),
-                    span.as_secs(),
-                ),
+            let span_ns = span.0 as f64;
+            let average = match track {
+                Track::CtxPhaseRatio => ratio(window.prefill, window.busy),
+                Track::Waiting => ratio(window.waiting, span_ns),
+                Track::Running => ratio(window.running, span_ns),
+                Track::KvUse => ratio(window.kv_use, span_ns * f64::from(self.replicas)),
+                Track::RankTokens(rank) => {
+                    let tokens = window.rank_tokens.get(rank).copied().unwrap_or(0.0);
+                    ratio(tokens, span.as_secs())
+                }
             };
-            (
-                start.as_secs() + span.as_secs() / 2.0,
-                ratio(part, whole).unwrap_or(f64::NAN),
-            )
-        };
-        (0..).zip(&self.windows).map(point).collect()
+            let middle_s = start.as_secs() + span.as_secs() / 2.0;
+            points.push((middle_s, average.unwrap_or(f64::NAN)));
+        }
+        points
     }
 }
 
-impl Window {
+impl WindowSums {
     fn merged(parts: &[Self]) -> Self {
         let mut whole = Self::default();
         for part in parts {
             whole.busy += part.busy;
-            whole.context += part.context;
+            whole.prefill += part.prefill;
             whole.waiting += part.waiting;
             whole.running += part.running;
             whole.kv_use += part.kv_use;
@@ -178,10 +178,9 @@ impl Window {
         if self.rank_tokens.len() < tokens.len() {
             self.rank_tokens.resize(tokens.len(), 0.0);
         }
-        self.rank_tokens
-            .iter_mut()
-            .zip(tokens)
-            .for_each(|(sum, tokens)| *sum += tokens);
+        for (sum, tokens) in self.rank_tokens.iter_mut().zip(tokens) {
+            *sum += tokens;
+        }
     }
 }
 
@@ -189,7 +188,10 @@ impl Gauges {
     /// The state that `launch` leaves its replica in.
     #[inline]
     pub fn of(launch: &Launch<'_>) -> Self {
-        let (mut waiting, mut running, mut free, mut total) = (0, 0, 0, 0);
+        let mut waiting = 0;
+        let mut running = 0;
+        let mut free = 0;
+        let mut total = 0;
         for load in launch.outputs.iter().map(|output| output.load) {
             waiting += load.waiting;
             running += load.running;

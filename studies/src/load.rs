@@ -48,6 +48,9 @@ pub struct Load {
     pub trace_windows: Option<u32>,
     /// The `max_tokens` that was assumed for a trace that gives none.
     pub assumed_max_tokens: Option<u32>,
+    /// The `--request-rate` and `--burstiness` that it was built with, if any.
+    pub(crate) request_rate: Option<f64>,
+    pub(crate) burstiness: Option<f64>,
     /// The resolved settings that made them.
     pub settings: Vec<(String, String)>,
     /// What a reader should know about them.
@@ -123,6 +126,8 @@ impl Load {
             is_random: built.is_random,
             trace_windows: built.trace_windows.filter(|_| built.replays_trace),
             assumed_max_tokens: built.assumed_max_tokens,
+            request_rate: built.request_rate,
+            burstiness: built.burstiness,
             settings: built.settings,
             notes: built.notes,
             sustained: None,

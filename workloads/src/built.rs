@@ -19,4 +19,8 @@ pub struct BuiltWorkload {
     pub trace_windows: Option<u32>,
     /// The `max_tokens` that was assumed for a trace whose rows declare none. Of several, the largest.
     pub assumed_max_tokens: Option<u32>,
+    /// The `--request-rate` that was given, assumed or found in the trace. A class's own is not here.
+    pub request_rate: Option<f64>,
+    /// Likewise the `--burstiness`.
+    pub burstiness: Option<f64>,
 }

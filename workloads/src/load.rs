@@ -81,6 +81,8 @@ impl LoadSource {
         declare_limits(&mut built, &options);
         built.workload.max_concurrency = options.max_concurrency;
         built.workload.classes[0].timeout = options.client_timeout.map(Nanos::from_secs);
+        built.request_rate = options.request_rate;
+        built.burstiness = options.burstiness;
         built.settings = [options.settings(), built.settings].concat();
         Ok(built)
     }

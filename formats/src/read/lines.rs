@@ -5,24 +5,28 @@ use std::ops::Range;
 
 use memchr::{memchr_iter, memchr2, memmem, memrchr2};
 
-use super::{NO_BREAK_SPACE, ReadError};
+use super::error::ReadError;
+
+/// Text that was copied from a web page or a chat has these for spaces.
+pub(super) const NO_BREAK_SPACE: &str = "\u{a0}";
 
 /// A server may log a whole prompt on one line.
 const LONGEST_LINE_MIB: usize = 64;
 
 /// Some whole lines of a file.
 #[derive(Clone, Copy)]
-pub(super) struct Block<'a> {
+pub(super) struct LineBlock<'a> {
     pub text: &'a [u8],
     first_line: u64,
 }
 
-impl Block<'_> {
+impl LineBlock<'_> {
     /// The line that holds the byte at `at`, without its ending.
     #[inline]
     pub fn line_at(&self, at: usize) -> Range<usize> {
         let start = memrchr2(b'\n', b'\r', &self.text[..at]).map_or(0, |end| end + 1);
-        start..memchr2(b'\n', b'\r', &self.text[at..]).map_or(self.text.len(), |end| at + end)
+        let end = memchr2(b'\n', b'\r', &self.text[at..]).map_or(self.text.len(), |end| at + end);
+        start..end
     }
 
     /// The number of that line in the file.
@@ -34,26 +38,31 @@ impl Block<'_> {
 /// Calls `visit` with all of `input`, a block at a time.
 pub(super) fn for_each_block(
     mut input: impl BufRead,
-    mut visit: impl FnMut(Block<'_>) -> Result<(), ReadError>,
+    mut visit: impl FnMut(LineBlock<'_>) -> Result<(), ReadError>,
 ) -> Result<(), ReadError> {
-    let mut visit = |text: &[u8], first_line| {
-        // Text that was copied from a web page or a chat has no-break spaces.
-        let respaced = memmem::find(text, NO_BREAK_SPACE.as_bytes())
-            .map(|_| String::from_utf8_lossy(text).replace(NO_BREAK_SPACE, " "));
-        let block = Block {
-            text: respaced.as_ref().map_or(text, String::as_bytes),
-            first_line,
-        };
-        visit(block).map(|()| block.number_at(block.text.len()))
+    // Returns the number of the line after `text`.
+    let mut visit = |text: &[u8], first_line| -> Result<u64, ReadError> {
+        let respaced;
+        let mut block = LineBlock { text, first_line };
+        if memmem::find(text, NO_BREAK_SPACE.as_bytes()).is_some() {
+            respaced = String::from_utf8_lossy(text).replace(NO_BREAK_SPACE, " ");
+            block.text = respaced.as_bytes();
+        }
+        visit(block)?;
+        Ok(block.number_at(block.text.len()))
     };
-    let (mut number, mut partial) = (1, Vec::new());
+    let mut number = 1;
+    // The start of a line that the last chunk did not finish.
+    let mut partial = Vec::new();
     loop {
         let mut chunk = input.fill_buf()?;
         let length = chunk.len();
         if length == 0 {
-            return visit(&partial, number).map(drop);
+            visit(&partial, number)?;
+            return Ok(());
         }
-        if let Some((first, last)) = memchr2(b'\n', b'\r', chunk).zip(memrchr2(b'\n', b'\r', chunk))
+        if let Some(first) = memchr2(b'\n', b'\r', chunk)
+            && let Some(last) = memrchr2(b'\n', b'\r', chunk)
         {
             partial.extend_from_slice(&chunk[..=first]);
             number = visit(&partial, number)?;

@@ -1,21 +1,34 @@
 //! Rounds as a table and a page.
 
-use super::Round;
+use std::collections::BTreeSet;
+
 use dryserve_reports::plot::{Axis, Figure, over_time};
-use dryserve_reports::text::attribute_to_labels;
-use dryserve_reports::text::{count, fixed, number, optional, percent, remarks};
-use dryserve_reports::{Latency, LatencyKey, Page, Table};
-use dryserve_reports::{PlottedRun, standard_figures};
+use dryserve_reports::text::{
+    attribute_to_labels, count, fixed, number, optional, percent, remarks,
+};
+use dryserve_reports::{Latency, LatencyKey, Page, PlottedRun, Table, standard_figures};
+use serde_json::Value;
+
+use super::metrics::CURVES;
+use super::round::Round;
 
 /// A terminal shows this many rounds side by side.
 const COLUMNS: usize = 6;
 /// Only so many rounds are plotted, since more cannot be told apart.
-const MOST_PLOTTED: usize = 8;
+const MAX_PLOTTED: usize = 8;
 
 /// How a figure is written.
 type Show = fn(f64) -> String;
-/// A figure's key, its name, and how it is written.
-type Row = (&'static str, &'static str, Show);
+/// A row of the table.
+struct FigureRow {
+    key: &'static str,
+    name: &'static str,
+    show: Show,
+}
+
+const fn row(key: &'static str, name: &'static str, show: Show) -> FigureRow {
+    FigureRow { key, name, show }
+}
 
 fn whole(value: f64) -> String {
     count(value as u64)
@@ -26,58 +39,58 @@ fn fine_percent(share: f64) -> String {
     format!("{}%", fixed(share * 100.0, 2))
 }
 
-const REQUESTS: &[Row] = &[
-    ("completed", "Completed", whole),
-    ("failed", "Failed", whole),
-    ("aborted", "Aborted", whole),
-    ("total_input_tokens", "Input tokens", whole),
-    ("total_output_tokens", "Output tokens", whole),
-    ("duration", "Duration (s)", number),
-    ("request_rate", "Rate asked for (requests/s)", number),
-    ("max_concurrency", "Concurrency limit", whole),
+const REQUESTS: &[FigureRow] = &[
+    row("completed", "Completed", whole),
+    row("failed", "Failed", whole),
+    row("aborted", "Aborted", whole),
+    row("total_input_tokens", "Input tokens", whole),
+    row("total_output_tokens", "Output tokens", whole),
+    row("duration", "Duration (s)", number),
+    row("request_rate", "Rate asked for (requests/s)", number),
+    row("max_concurrency", "Concurrency limit", whole),
 ];
-const THROUGHPUT: &[Row] = &[
-    ("request_throughput", "Requests/s", number),
-    ("input_throughput", "Input tokens/s", number),
-    ("output_throughput", "Output tokens/s", number),
-    (
+const THROUGHPUT: &[FigureRow] = &[
+    row("request_throughput", "Requests/s", number),
+    row("input_throughput", "Input tokens/s", number),
+    row("output_throughput", "Output tokens/s", number),
+    row(
         "median_gen_throughput",
         "Output tokens/s, median logged",
         number,
     ),
-    ("request_goodput", "Goodput (requests/s)", number),
+    row("request_goodput", "Goodput (requests/s)", number),
 ];
-const CTX_PHASE: &[Row] = &[
-    ("ctx_iterations", "Iterations", whole),
-    ("ctx_time_ms", "Time (ms)", number),
-    ("ctx_requests", "Context requests", whole),
-    ("ctx_tokens", "Context tokens", whole),
+const CTX_PHASE: &[FigureRow] = &[
+    row("ctx_iterations", "Iterations", whole),
+    row("ctx_time_ms", "Time (ms)", number),
+    row("ctx_requests", "Prefill requests", whole),
+    row("ctx_tokens", "Prefill tokens", whole),
 ];
-const GEN_PHASE: &[Row] = &[
-    ("gen_iterations", "Iterations", whole),
-    ("gen_time_ms", "Time (ms)", number),
-    ("gen_requests", "Requests over all iterations", whole),
-    ("decode_lines", "Logged decode batches", whole),
+const GEN_PHASE: &[FigureRow] = &[
+    row("gen_iterations", "Iterations", whole),
+    row("gen_time_ms", "Time (ms)", number),
+    row("gen_requests", "Requests over all iterations", whole),
+    row("decode_lines", "Logged decode batches", whole),
 ];
-const ENGINE: &[Row] = &[
-    ("ctx_phase_ratio", "Ctx-phase ratio", fine_percent),
-    (
+const ENGINE: &[FigureRow] = &[
+    row("ctx_phase_ratio", "Ctx-phase ratio", fine_percent),
+    row(
         "prefix_cache_hit_rate",
         "Prefix-cache hit rate",
         fine_percent,
     ),
-    ("draft_acceptance_rate", "Drafts accepted", percent),
-    ("steps", "Steps", whole),
-    ("preemptions", "Preemptions", whole),
-    ("ranks", "Ranks", whole),
-    ("running", "Requests running", whole),
-    ("waiting", "Requests waiting", whole),
-    ("kv_cache_usage", "KV use", percent),
-    ("peak_running", "Peak requests running", whole),
-    ("peak_waiting", "Peak requests waiting", whole),
-    ("peak_kv_cache_usage", "Peak KV use", percent),
-    ("num_gpu_blocks", "KV pages", whole),
-    ("block_size", "Tokens a page", whole),
+    row("draft_acceptance_rate", "Draft tokens accepted", percent),
+    row("steps", "Steps", whole),
+    row("preemptions", "Preemptions", whole),
+    row("ranks", "Ranks", whole),
+    row("running", "Requests running", whole),
+    row("waiting", "Requests waiting", whole),
+    row("kv_cache_usage", "KV cache use", percent),
+    row("peak_running", "Peak requests running", whole),
+    row("peak_waiting", "Peak requests waiting", whole),
+    row("peak_kv_cache_usage", "Peak KV cache use", percent),
+    row("num_gpu_blocks", "KV cache blocks", whole),
+    row("block_size", "Block size (tokens)", whole),
 ];
 
 /// The name of the figure `key` and how it is written, if it is one of a table's rows.
@@ -86,61 +99,78 @@ pub(super) fn row_of(key: &str) -> Option<(String, Show)> {
         return Some((format!("{} (ms)", key.title()), number));
     }
     let mut rows = [REQUESTS, THROUGHPUT, ENGINE].into_iter().flatten();
-    rows.find(|row| row.0 == key)
-        .map(|&(_, name, show)| (name.to_owned(), show))
+    let row = rows.find(|row| row.key == key)?;
+    Some((row.name.to_owned(), row.show))
 }
 
-/// The figures that any of `rounds` has, one column each.
-fn table(rounds: &[Round]) -> Table {
-    let mut table = Table::new(
-        [""].into_iter()
-            .chain(rounds.iter().map(|round| &*round.label)),
-    );
-    let add = |table: &mut Table, name: &str, show: Show, of: &dyn Fn(&Round) -> Option<f64>| {
-        if rounds.iter().any(|round| of(round).is_some()) {
-            let cells = rounds.iter().map(|round| optional(of(round), show));
-            table.row([name.to_owned()].into_iter().chain(cells));
+/// The table of rounds, as it is built.
+struct RoundRows<'a> {
+    table: Table,
+    rounds: &'a [Round],
+}
+
+impl RoundRows<'_> {
+    /// Adds a row, unless no round has the figure.
+    fn add(&mut self, name: &str, show: Show, figure: impl Fn(&Round) -> Option<f64>) {
+        if self.rounds.iter().any(|round| figure(round).is_some()) {
+            let mut cells = vec![name.to_owned()];
+            cells.extend(
+                self.rounds
+                    .iter()
+                    .map(|round| optional(figure(round), show)),
+            );
+            self.table.row(cells);
         }
-    };
-    let group = |table: &mut Table, heading: &str, rows: &[Row]| {
-        table.heading(heading);
-        rows.iter()
-            .for_each(|&(key, name, show)| add(table, name, show, &|round| round.get(key)));
-    };
-    group(&mut table, "Requests", REQUESTS);
-    group(&mut table, "Throughput", THROUGHPUT);
-    let by_reason: [Row; 2] = [
-        ("finish_reasons", "Finish reasons", whole),
-        (
-            "finish_reasons_per_second",
-            "Finish reasons per second",
-            number,
-        ),
-    ];
-    for (key, heading, show) in by_reason {
-        table.heading(heading);
-        let maps = rounds
-            .iter()
-            .filter_map(|round| round.figures.get(key)?.as_object());
-        for reason in maps
-            .flat_map(|map| map.keys())
-            .collect::<std::collections::BTreeSet<_>>()
-        {
-            add(&mut table, reason, show, &|round| {
+    }
+
+    fn add_group(&mut self, heading: &str, rows: &[FigureRow]) {
+        self.table.heading(heading);
+        for row in rows {
+            self.add(row.name, row.show, |round| round.get(row.key));
+        }
+    }
+
+    /// Adds a row for each finish reason in the figure `key`, which is a map.
+    fn add_by_reason(&mut self, heading: &str, key: &str, show: Show) {
+        self.table.heading(heading);
+        let mut reasons = BTreeSet::new();
+        for round in self.rounds {
+            if let Some(Value::Object(by_reason)) = round.figures.get(key) {
+                reasons.extend(by_reason.keys());
+            }
+        }
+        for reason in reasons {
+            self.add(reason, show, |round| {
                 round.figures.get(key)?[reason].as_f64()
             });
         }
     }
-    table.heading("Latency (ms)");
+}
+
+/// The figures that any of `rounds` has, one column each.
+fn table(rounds: &[Round]) -> Table {
+    let mut header = vec![""];
+    header.extend(rounds.iter().map(|round| round.label.as_str()));
+    let mut rows = RoundRows {
+        table: Table::new(header),
+        rounds,
+    };
+    rows.add_group("Requests", REQUESTS);
+    rows.add_group("Throughput", THROUGHPUT);
+    rows.add_by_reason("Finish reasons", "finish_reasons", whole);
+    rows.add_by_reason(
+        "Finish reasons per second",
+        "finish_reasons_per_second",
+        number,
+    );
+    rows.table.heading("Latency (ms)");
     for key in LatencyKey::all() {
-        add(&mut table, &key.title(), number, &|round| {
-            round.get(&key.to_string())
-        });
+        rows.add(&key.title(), number, |round| round.get(&key.to_string()));
     }
-    group(&mut table, "Ctx phase", CTX_PHASE);
-    group(&mut table, "Gen phase", GEN_PHASE);
-    group(&mut table, "Engine", ENGINE);
-    table
+    rows.add_group("Ctx phase", CTX_PHASE);
+    rows.add_group("Gen phase", GEN_PHASE);
+    rows.add_group("Engine", ENGINE);
+    rows.table
 }
 
 fn notes(rounds: &[Round]) -> Vec<String> {
@@ -153,21 +183,23 @@ fn notes(rounds: &[Round]) -> Vec<String> {
 
 /// What a terminal shows of `rounds`: their figures and the notes on them.
 pub fn rounds_text(rounds: &[Round]) -> String {
-    let tables = rounds.chunks(COLUMNS).map(|rounds| table(rounds).text());
-    let parts = tables
-        .chain([remarks("Note", notes(rounds))])
-        .filter(|part| !part.is_empty());
-    parts.collect::<Vec<_>>().join("\n")
+    let mut parts = Vec::new();
+    for columns in rounds.chunks(COLUMNS) {
+        parts.push(table(columns).text());
+    }
+    parts.push(remarks("Note", notes(rounds)));
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
 }
 
 /// The page of `rounds`, with those of a simulated run's plots that they have the data for.
 pub fn rounds_page(title: &str, rounds: &[Round]) -> Page {
     let mut page = Page::new(title);
     page.section("Results");
-    rounds
-        .chunks(COLUMNS)
-        .for_each(|rounds| _ = page.table(table(rounds)));
-    let plotted = &rounds[..rounds.len().min(MOST_PLOTTED)];
+    for columns in rounds.chunks(COLUMNS) {
+        page.table(table(columns));
+    }
+    let plotted = &rounds[..rounds.len().min(MAX_PLOTTED)];
     let subjects = plotted.iter().map(|round| PlottedRun {
         label: &round.label,
         simulated: false,
@@ -178,15 +210,11 @@ pub fn rounds_page(title: &str, rounds: &[Round]) -> Page {
         timeline: &round.plotted.timeline,
     });
     let mut figures = standard_figures(&subjects.collect::<Vec<_>>());
-    figures.extend(
-        super::metrics::CURVES
-            .into_iter()
-            .filter_map(|key| curve(key, plotted)),
-    );
+    figures.extend(CURVES.into_iter().filter_map(|key| curve(key, plotted)));
     if !figures.is_empty() {
         page.section("Plots");
         if plotted.len() < rounds.len() {
-            page.paragraph(format!("These show the first {MOST_PLOTTED} columns."));
+            page.paragraph(format!("These show the first {MAX_PLOTTED} columns."));
         }
         if plotted
             .iter()
@@ -212,19 +240,21 @@ fn curve(key: &str, rounds: &[Round]) -> Option<Figure> {
     } else {
         Axis::linear(&name)
     };
-    let lines = rounds.iter().flat_map(|round| {
-        let curves = round.plotted.curves.iter().filter(|curve| curve.key == key);
-        curves.map(|curve| {
-            (
-                format!("{} {}", round.label, curve.label),
-                curve.points.clone(),
-            )
-        })
-    });
+    let mut lines = Vec::new();
+    for round in rounds {
+        for curve in &round.plotted.curves {
+            if curve.key == key {
+                lines.push((
+                    format!("{} {}", round.label, curve.label),
+                    curve.points.clone(),
+                ));
+            }
+        }
+    }
     over_time(
         &key.replace('_', "-"),
         &format!("{name} over time"),
         axis,
-        lines.collect(),
+        lines,
     )
 }

@@ -1,10 +1,9 @@
 //! What was measured over one stretch of time.
 
-use dryserve_sim::Record;
+use dryserve_reports::{Latency, LatencyKey, Statistic, Stats, Timeline};
+use dryserve_sim::{Nanos, Outcome, Record};
 use serde::Serialize;
 use serde_json::{Map, Value};
-
-use dryserve_reports::{Latency, LatencyKey, Statistic, Stats, Timeline};
 
 /// The keys that every round has, in a summary's order. The latencies come between the two lists.
 const LEADING_KEYS: [&str; 6] = [
@@ -37,7 +36,7 @@ pub struct Round {
     #[serde(skip)]
     pub(super) plotted: Plotted,
     #[serde(skip)]
-    pub(super) script: Option<super::log::ScriptRow>,
+    pub(super) script: Option<ScriptRow>,
 }
 
 /// What the plots of a round need besides its figures.
@@ -46,31 +45,48 @@ pub(super) struct Plotted {
     pub records: Vec<Record>,
     /// Its time is the sum of the steps' times.
     pub timeline: Timeline,
-    pub curves: Vec<Curve>,
+    pub curves: Vec<FigureCurve>,
 }
 
 /// Values of a figure at times in seconds.
 #[derive(Debug, Clone)]
-pub(super) struct Curve {
+pub(super) struct FigureCurve {
     pub key: &'static str,
     pub label: String,
     pub points: Vec<(f64, f64)>,
 }
 
+/// The steps of one phase, prefill or decode, in a round of a log.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct PhaseTotals {
+    pub iterations: u64,
+    pub ms: f64,
+    pub requests: u64,
+    pub tokens: u64,
+    /// The time of its latest step.
+    pub last_ms: Option<f64>,
+}
+
+/// What TensorRT-LLM's `iteration_log_parser.py` knows of a round.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct ScriptRow {
+    pub ctx: PhaseTotals,
+    pub generation: PhaseTotals,
+    /// The script counts the prefill requests of rank 0 alone.
+    pub request_num: u64,
+    /// Whether the round ends with the client's summary.
+    pub finished: bool,
+}
+
 impl Round {
     pub(super) fn new(source: &'static str, label: impl Into<String>) -> Self {
-        let latencies = LatencyKey::all().map(|key| key.to_string());
-        let [leading, trailing] =
-            [&LEADING_KEYS[..], &TRAILING_KEYS].map(|keys| keys.iter().map(|&key| key.to_owned()));
-        let figures = leading
-            .chain(latencies)
-            .chain(trailing)
-            .map(|key| (key, Value::Null));
-        let (label, figures) = (label.into(), figures.collect());
+        let mut keys = LEADING_KEYS.map(str::to_owned).to_vec();
+        keys.extend(LatencyKey::all().map(|key| key.to_string()));
+        keys.extend(TRAILING_KEYS.map(str::to_owned));
         Self {
-            label,
+            label: label.into(),
             source,
-            figures,
+            figures: keys.into_iter().map(|key| (key, Value::Null)).collect(),
             notes: vec![],
             plotted: Plotted::default(),
             script: None,
@@ -112,11 +128,11 @@ impl Round {
     /// Clients write zeros where no request completed.
     pub(super) fn forget_latencies_of_no_request(&mut self) {
         if self.get("completed") == Some(0.0) {
-            let latencies = self
-                .figures
-                .iter_mut()
-                .filter(|(key, _)| key.parse::<LatencyKey>().is_ok());
-            latencies.for_each(|(_, value)| *value = Value::Null);
+            for (key, value) in &mut self.figures {
+                if key.parse::<LatencyKey>().is_ok() {
+                    *value = Value::Null;
+                }
+            }
             self.note("No request completed, so there are no latencies.");
         }
     }
@@ -126,12 +142,14 @@ impl Round {
     }
 }
 
-/// `value`, unless no measurement of `name` could be that.
-pub(super) fn plausible(name: &str, value: f64) -> Result<f64, String> {
-    match value {
-        0.0..1e15 => Ok(value),
-        _ => Err(format!(
-            "`{name}` is {value:?}, which no measurement can be; correct or remove it"
-        )),
+/// A request that completed, for the plots. Times are in seconds.
+pub(super) fn completed_record(sent: f64, ttft: f64, e2el: f64, output_tokens: u32) -> Record {
+    Record {
+        sent: Nanos::from_secs(sent),
+        first_token: Nanos::from_secs(sent + ttft),
+        end: Nanos::from_secs(sent + e2el),
+        output_tokens,
+        outcome: Outcome::Length,
+        ..Record::default()
     }
 }

@@ -2,13 +2,12 @@
 
 use std::io::{self, Write};
 
+use dryserve_reports::{Latency, LatencyKey, Sample, Statistic, ratio};
 use dryserve_sim::{Nanos, Observer, Outcome, Record, Update};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
 
-use super::{Export, Finished, entry};
-use dryserve_reports::ratio;
-use dryserve_reports::{Latency, LatencyKey, Sample, Statistic};
+use super::export::{Export, Finished, entry};
 
 /// What the client would have been told.
 #[derive(Debug, Clone, Default)]
@@ -61,12 +60,13 @@ impl<W: Write> Export for BenchJson<W> {
         let records = &run.result.records;
         gaps.resize_with(records.len(), Vec::new);
         // The client keeps a failed request's place, with nothing in it.
-        gaps.iter_mut()
-            .zip(records)
-            .filter(|(_, r)| !completed(r))
-            .for_each(|(gaps, _)| gaps.clear());
+        for (gaps, record) in gaps.iter_mut().zip(records) {
+            if !completed(record) {
+                gaps.clear();
+            }
+        }
         let or_zero = |seconds: fn(&Record) -> f64| {
-            List(records.iter().map(move |record| {
+            JsonArray(records.iter().map(move |record| {
                 if completed(record) {
                     seconds(record)
                 } else {
@@ -82,27 +82,27 @@ impl<W: Write> Export for BenchJson<W> {
         }
         map.serialize_entry(
             "input_lens",
-            &List(run.workload.requests.iter().map(|r| r.prompt_len)),
+            &JsonArray(run.workload.requests.iter().map(|r| r.prompt_len)),
         )?;
         let output_lens = records
             .iter()
             .map(|r| if completed(r) { r.output_tokens } else { 0 });
-        map.serialize_entry("output_lens", &List(output_lens))?;
+        map.serialize_entry("output_lens", &JsonArray(output_lens))?;
         map.serialize_entry(
             "ttfts",
             &or_zero(|record| (record.first_token - record.sent).as_secs()),
         )?;
         let itls = gaps
             .iter()
-            .map(|gaps| List(gaps.iter().map(|gap| gap.as_secs())));
-        map.serialize_entry("itls", &List(itls))?;
+            .map(|gaps| JsonArray(gaps.iter().map(|gap| gap.as_secs())));
+        map.serialize_entry("itls", &JsonArray(itls))?;
         map.serialize_entry("latencies", &or_zero(|record| record.e2el().as_secs()))?;
         map.serialize_entry(
             "start_times",
-            &List(records.iter().map(|r| r.sent.as_secs())),
+            &JsonArray(records.iter().map(|r| r.sent.as_secs())),
         )?;
-        map.serialize_entry("generated_texts", &List(records.iter().map(|_| "")))?;
-        map.serialize_entry("errors", &List(records.iter().map(error)))?;
+        map.serialize_entry("generated_texts", &JsonArray(records.iter().map(|_| "")))?;
+        map.serialize_entry("errors", &JsonArray(records.iter().map(error)))?;
         map.end()?;
         writeln!(out)
     }
@@ -178,13 +178,18 @@ fn figures(
         ),
     ];
     let mut figures: Vec<_> = leading.map(|(key, value)| (key.to_owned(), value)).into();
+    figures.extend(latency_figures(&result.records, gaps));
+    figures
+}
+
+fn latency_figures(records: &[Record], gaps: &[Vec<Nanos>]) -> Vec<(String, Value)> {
+    let mut figures = Vec::new();
     let mut sample = Sample::default();
     for latency in Latency::ALL {
         match latency {
             Latency::Itl => sample.fill(gaps.iter().flatten().map(|gap| gap.as_millis())),
             _ => sample.fill(
-                result
-                    .records
+                records
                     .iter()
                     .filter(|r| completed(r))
                     .filter_map(|r| latency.of(r)),
@@ -203,9 +208,9 @@ fn figures(
 }
 
 /// An iterator that serialises as an array.
-struct List<I>(I);
+struct JsonArray<I>(I);
 
-impl<I: Iterator<Item: Serialize> + Clone> Serialize for List<I> {
+impl<I: Iterator<Item: Serialize> + Clone> Serialize for JsonArray<I> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0.clone())
     }

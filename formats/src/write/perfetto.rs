@@ -2,33 +2,39 @@
 
 use std::io::{self, Write};
 
+use dryserve_reports::Gauges;
 use dryserve_sim::{Launch, Nanos, Observer, Record, Request};
 use serde_json::json;
 
-use super::{Export, Finished, Sink, entry};
-use dryserve_reports::Gauges;
+use super::export::{Export, FallibleSink, Finished, entry};
 
 /// Writes each replica as a process: a track of steps for each rank, counters, and its requests.
 #[derive(Debug)]
 pub struct Perfetto<W> {
-    sink: Sink<W>,
+    sink: FallibleSink<W>,
     /// The counters that each replica last showed, once it has been named.
-    shown: Vec<Option<[u32; 3]>>,
+    shown: Vec<Option<CounterValues>>,
 }
+
+const COUNTERS: [&str; 3] = ["Requests waiting", "Requests running", "KV use (%)"];
+
+/// The value of each of [`COUNTERS`].
+type CounterValues = [u32; COUNTERS.len()];
 
 /// The format counts in microseconds.
 struct Micros(Nanos);
 
 impl std::fmt::Display for Micros {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}.{:03}", self.0.0 / 1000, self.0.0 % 1000)
+        let Self(Nanos(nanos)) = self;
+        write!(f, "{}.{:03}", nanos / 1000, nanos % 1000)
     }
 }
 
 impl<W: Write> Perfetto<W> {
     /// Starts the timeline of the run called `label` in `out`.
     pub fn new(out: W, label: &str) -> Self {
-        let mut sink = Sink::new(out);
+        let mut sink = FallibleSink::new(out);
         // Every later event brings the comma before it.
         let first =
             json!({"ph": "M", "pid": 1, "name": "process_labels", "args": {"labels": label}});
@@ -59,13 +65,8 @@ impl<W: Write> Observer for Perfetto<W> {
 impl<W: Write> Export for Perfetto<W> {
     fn finish(mut self: Box<Self>, run: Finished<'_>) -> io::Result<()> {
         self.sink.write(|out| {
-            for (id, (request, record)) in run
-                .workload
-                .requests
-                .iter()
-                .zip(&run.result.records)
-                .enumerate()
-            {
+            for (id, record) in run.result.records.iter().enumerate() {
+                let request = &run.workload.requests[id];
                 let class = &run.workload.classes[usize::from(request.class)].name;
                 write_request(out, id, request, class, record)?;
             }
@@ -78,39 +79,55 @@ impl<W: Write> Export for Perfetto<W> {
 fn write_launch(
     out: &mut impl Write,
     launch: &Launch<'_>,
-    shown: &mut Option<[u32; 3]>,
+    shown: &mut Option<CounterValues>,
 ) -> io::Result<()> {
-    // The viewer gives process and thread 0 a meaning of their own.
-    let pid = launch.replica + 1;
-    let tid = |rank: usize| (pid as usize) << 16 | rank;
     if shown.is_none() {
-        let mut name = |kind: &str, tid: usize, name: String| {
-            let event =
-                json!({"ph": "M", "pid": pid, "tid": tid, "name": kind, "args": {"name": name}});
-            write!(out, ",\n{event}")
-        };
-        name(
-            "process_name",
-            tid(0),
-            format!("replica {}", launch.replica),
-        )?;
-        (0..launch.shapes.len())
-            .try_for_each(|rank| name("thread_name", tid(rank), format!("rank {rank}")))?;
+        write_names(out, launch)?;
     }
-    let Gauges {
-        waiting,
-        running,
-        kv_use,
-        ..
-    } = Gauges::of(launch);
-    let counters = [waiting, running, (kv_use * 100.0).round() as u32];
-    let before = shown.replace(counters);
-    for (index, name) in ["Requests waiting", "Requests running", "KV use (%)"]
-        .into_iter()
-        .enumerate()
-    {
-        if before.is_none_or(|before| before[index] != counters[index]) {
-            let (ts, value) = (Micros(launch.at), counters[index]);
+    write_counters(out, launch, shown)?;
+    write_steps(out, launch)
+}
+
+/// The viewer gives process and thread 0 a meaning of their own.
+fn process_id(replica: u32) -> u32 {
+    replica + 1
+}
+
+fn thread_id(replica: u32, rank: usize) -> usize {
+    (process_id(replica) as usize) << 16 | rank
+}
+
+/// Names the replica's process, and a thread for each rank.
+fn write_names(out: &mut impl Write, launch: &Launch<'_>) -> io::Result<()> {
+    let pid = process_id(launch.replica);
+    let mut write_name = |kind: &str, rank: usize, name: String| {
+        let tid = thread_id(launch.replica, rank);
+        let event =
+            json!({"ph": "M", "pid": pid, "tid": tid, "name": kind, "args": {"name": name}});
+        write!(out, ",\n{event}")
+    };
+    write_name("process_name", 0, format!("replica {}", launch.replica))?;
+    for rank in 0..launch.shapes.len() {
+        write_name("thread_name", rank, format!("rank {rank}"))?;
+    }
+    Ok(())
+}
+
+/// Writes the counters that have changed.
+fn write_counters(
+    out: &mut impl Write,
+    launch: &Launch<'_>,
+    shown: &mut Option<CounterValues>,
+) -> io::Result<()> {
+    let pid = process_id(launch.replica);
+    let ts = Micros(launch.at);
+    let gauges = Gauges::of(launch);
+    let kv_use_percent = (gauges.kv_use * 100.0).round() as u32;
+    let values = [gauges.waiting, gauges.running, kv_use_percent];
+    let before = shown.replace(values);
+    for (index, name) in COUNTERS.into_iter().enumerate() {
+        let value = values[index];
+        if before.is_none_or(|before| before[index] != value) {
             writeln!(out, ",")?;
             write!(
                 out,
@@ -118,19 +135,30 @@ fn write_launch(
             )?;
         }
     }
-    let (ts, dur) = (
-        Micros(launch.end - launch.duration),
-        Micros(launch.duration),
-    );
+    Ok(())
+}
+
+/// Writes a slice for each rank that has tokens.
+fn write_steps(out: &mut impl Write, launch: &Launch<'_>) -> io::Result<()> {
+    let pid = process_id(launch.replica);
+    let ts = Micros(launch.end - launch.duration);
+    let dur = Micros(launch.duration);
     for (rank, (shape, output)) in launch.shapes.iter().zip(launch.outputs).enumerate() {
-        let name = match (shape.has_context(), shape.decodes) {
-            _ if launch.is_empty() || shape.tokens == 0 => continue,
-            _ if output.dummy => "dummy",
-            (true, 0) => "context",
-            (true, _) => "mixed",
-            (false, _) => "decode",
+        if launch.is_empty() || shape.tokens == 0 {
+            continue;
+        }
+        let name = if output.dummy {
+            "dummy"
+        } else if !shape.has_context() {
+            "decode"
+        } else if shape.decodes == 0 {
+            "context"
+        } else {
+            "mixed"
         };
-        let (tid, ctx_tokens, decodes) = (tid(rank), shape.context_tokens(), shape.decodes);
+        let tid = thread_id(launch.replica, rank);
+        let ctx_tokens = shape.context_tokens();
+        let decodes = shape.decodes;
         writeln!(out, ",")?;
         write!(
             out,
@@ -152,7 +180,7 @@ fn write_request(
     class: &str,
     record: &Record,
 ) -> io::Result<()> {
-    let pid = u32::from(record.replica) + 1;
+    let pid = process_id(record.replica.into());
     let mut mark = |phase: char, name: &str, at: Nanos, args: &str| {
         writeln!(out, ",")?;
         write!(
@@ -176,14 +204,15 @@ fn write_request(
     if record.output_tokens > 0 {
         let started =
             (record.sent + Nanos::from_millis(record.queued_ms.into())).min(record.first_token);
-        let times = [record.sent, started, record.first_token, end];
-        for (name, span) in ["queue", "prefill", "decode"]
-            .into_iter()
-            .zip(times.windows(2))
-        {
-            if span[0] < span[1] {
-                mark('b', name, span[0], "")?;
-                mark('e', name, span[1], "")?;
+        let slices = [
+            ("queue", record.sent..started),
+            ("prefill", started..record.first_token),
+            ("decode", record.first_token..end),
+        ];
+        for (name, span) in slices {
+            if !span.is_empty() {
+                mark('b', name, span.start, "")?;
+                mark('e', name, span.end, "")?;
             }
         }
     }

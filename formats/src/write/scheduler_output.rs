@@ -3,17 +3,17 @@
 use std::io::{self, Write};
 use std::ops::Range;
 
-use crate::write::{Export, Finished};
 use dryserve_sim::random::mix;
 use dryserve_sim::{
     Detail, Launch, Observer, PageId, Path, Phase, RequestId, SchedulerOutput, Update, Workload,
 };
 use serde::{Serialize, Serializer};
 
+use super::export::{Export, FallibleSink, Finished};
+
 /// Writes one JSON line for each rank's batch. A pass with nothing at all to say is left out.
 pub struct SchedulerOutputs<'a, W> {
-    out: W,
-    written: io::Result<()>,
+    sink: FallibleSink<W>,
     workload: &'a Workload,
     names_replica: bool,
     token_ids: bool,
@@ -23,16 +23,16 @@ pub struct SchedulerOutputs<'a, W> {
 
 /// eSurge's request ids are strings.
 #[derive(Clone, Copy)]
-struct Id(RequestId);
+struct StringId(RequestId);
 
-impl Serialize for Id {
+impl Serialize for StringId {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&self.0)
     }
 }
 
 fn as_map<S: Serializer, V: Serialize>(
-    entries: &[(Id, V)],
+    entries: &[(StringId, V)],
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
     serializer.collect_map(entries.iter().map(|(id, value)| (id, value)))
@@ -44,8 +44,8 @@ struct SamplingParams {
 }
 
 #[derive(Serialize)]
-struct NewRequestData<'a> {
-    req_id: Id,
+struct NewRequestJson<'a> {
+    req_id: StringId,
     #[serde(skip_serializing_if = "Option::is_none")]
     prompt_token_ids: Option<Vec<u32>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,8 +56,8 @@ struct NewRequestData<'a> {
 }
 
 #[derive(Default, Serialize)]
-struct CachedRequestData<'a> {
-    req_ids: Vec<Id>,
+struct CachedRequestsJson<'a> {
+    req_ids: Vec<StringId>,
     resumed_from_preemption: Vec<bool>,
     new_token_ids: Vec<Vec<u32>>,
     new_page_ids: Vec<&'a [Vec<PageId>]>,
@@ -65,37 +65,36 @@ struct CachedRequestData<'a> {
 }
 
 #[derive(Default, Serialize)]
-struct Line<'a> {
+struct OutputLine<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     replica: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     rank: Option<usize>,
-    scheduled_new_reqs: Vec<NewRequestData<'a>>,
-    scheduled_cached_reqs: CachedRequestData<'a>,
+    scheduled_new_reqs: Vec<NewRequestJson<'a>>,
+    scheduled_cached_reqs: CachedRequestsJson<'a>,
     #[serde(serialize_with = "as_map")]
-    num_scheduled_tokens: Vec<(Id, u32)>,
+    num_scheduled_tokens: Vec<(StringId, u32)>,
     total_num_scheduled_tokens: u32,
     #[serde(serialize_with = "as_map")]
-    scheduled_spec_decode_tokens: Vec<(Id, Vec<u32>)>,
+    scheduled_spec_decode_tokens: Vec<(StringId, Vec<u32>)>,
     num_common_prefix_pages: &'a [u32],
-    finished_req_ids: Vec<Id>,
-    preempted_req_ids: Vec<Id>,
+    finished_req_ids: Vec<StringId>,
+    preempted_req_ids: Vec<StringId>,
     suggested_bucket: Option<u32>,
     async_scheduling: bool,
     /// The tokens before each request's first that come from host memory or a prefill replica.
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_map")]
-    num_copied_tokens: Vec<(Id, u32)>,
+    num_copied_tokens: Vec<(StringId, u32)>,
     /// Only a radix cache does this, so eSurge has no such field.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    remapped_page_ids: Vec<(Id, u32, &'a [PageId])>,
+    remapped_page_ids: Vec<(StringId, u32, &'a [PageId])>,
 }
 
 impl<'a, W: Write> SchedulerOutputs<'a, W> {
     /// A writer for a run of `workload`. Lines name their replica only if `names_replica`.
     pub fn new(out: W, workload: &'a Workload, names_replica: bool, token_ids: bool) -> Self {
         Self {
-            out,
-            written: Ok(()),
+            sink: FallibleSink::new(out),
             workload,
             names_replica,
             token_ids,
@@ -110,16 +109,17 @@ impl<'a, W: Write> SchedulerOutputs<'a, W> {
             &self.workload.corpus,
             self.workload.requests[id as usize].answer,
         );
-        positions
-            .map(|position| {
-                (mix(path.segment_at(position).number().into(), position.into()) >> 33) as u32
-            })
-            .collect()
+        let token_at = |position: u32| {
+            let segment = path.segment_at(position).number();
+            // The top 31 bits fit any signed 32-bit integer.
+            (mix(segment.into(), position.into()) >> 33) as u32
+        };
+        positions.map(token_at).collect()
     }
 
-    fn line<'o>(&self, output: &'o SchedulerOutput) -> Line<'o> {
-        let ids = |ids: &[RequestId]| ids.iter().copied().map(Id).collect();
-        let mut line = Line {
+    fn line<'o>(&self, output: &'o SchedulerOutput) -> OutputLine<'o> {
+        let ids = |ids: &[RequestId]| ids.iter().copied().map(StringId).collect();
+        let mut line = OutputLine {
             total_num_scheduled_tokens: output.total_num_scheduled_tokens,
             num_common_prefix_pages: &output.num_common_prefix_pages,
             finished_req_ids: ids(&output.finished_req_ids),
@@ -129,32 +129,31 @@ impl<'a, W: Write> SchedulerOutputs<'a, W> {
             remapped_page_ids: output
                 .remapped
                 .iter()
-                .map(|remap| (Id(remap.id), remap.first, &remap.pages[..]))
+                .map(|remap| (StringId(remap.id), remap.first, &remap.pages[..]))
                 .collect(),
             num_scheduled_tokens: output
                 .scheduled
                 .iter()
-                .map(|entry| (Id(entry.id), entry.tokens))
+                .map(|entry| (StringId(entry.id), entry.tokens))
                 .collect(),
             num_copied_tokens: output
                 .copies
                 .iter()
-                .map(|copy| (Id(copy.id), copy.tokens))
+                .map(|copy| (StringId(copy.id), copy.tokens))
                 .collect(),
-            ..Line::default()
+            ..OutputLine::default()
         };
         let mut entries: Vec<_> = output.scheduled.iter().enumerate().collect();
         entries.sort_by_key(|(_, entry)| entry.phase == Phase::Resumed);
         for (index, entry) in entries {
-            let (id, request) = (entry.id, &self.workload.requests[entry.id as usize]);
-            let (start, page_ids) = (
-                entry.num_computed_tokens,
-                output.page_ids.get(index).map_or(&[][..], Vec::as_slice),
-            );
+            let id = entry.id;
+            let request = &self.workload.requests[id as usize];
+            let start = entry.num_computed_tokens;
+            let page_ids = output.page_ids.get(index).map_or(&[][..], Vec::as_slice);
             let drafts = start + entry.tokens - u32::from(entry.drafts)..start + entry.tokens;
             if entry.phase == Phase::New {
-                line.scheduled_new_reqs.push(NewRequestData {
-                    req_id: Id(id),
+                line.scheduled_new_reqs.push(NewRequestJson {
+                    req_id: StringId(id),
                     prompt_token_ids: self
                         .token_ids
                         .then(|| self.tokens(id, 0..request.prompt_len)),
@@ -166,11 +165,9 @@ impl<'a, W: Write> SchedulerOutputs<'a, W> {
                     num_computed_tokens: start,
                 });
             } else {
-                let (cached, known) = (
-                    &mut line.scheduled_cached_reqs,
-                    request.prompt_len + self.generated[id as usize],
-                );
-                cached.req_ids.push(Id(id));
+                let known = request.prompt_len + self.generated[id as usize];
+                let cached = &mut line.scheduled_cached_reqs;
+                cached.req_ids.push(StringId(id));
                 cached
                     .resumed_from_preemption
                     .push(entry.phase == Phase::Resumed);
@@ -182,7 +179,7 @@ impl<'a, W: Write> SchedulerOutputs<'a, W> {
             }
             if !drafts.is_empty() {
                 line.scheduled_spec_decode_tokens
-                    .push((Id(id), self.tokens(id, drafts)));
+                    .push((StringId(id), self.tokens(id, drafts)));
             }
         }
         line
@@ -196,41 +193,33 @@ impl<W: Write> Observer for SchedulerOutputs<'_, W> {
 
     fn on_schedule(&mut self, launch: &Launch<'_>) {
         let is_news = |output: &SchedulerOutput| {
-            output.finished_req_ids.len() + output.preempted_req_ids.len() + output.remapped.len()
-                > 0
+            !output.finished_req_ids.is_empty()
+                || !output.preempted_req_ids.is_empty()
+                || !output.remapped.is_empty()
         };
-        if self.written.is_err() || (launch.is_empty() && !launch.outputs.iter().any(is_news)) {
+        if self.sink.has_failed() || (launch.is_empty() && !launch.outputs.iter().any(is_news)) {
             return;
         }
-        self.written = launch
-            .outputs
-            .iter()
-            .enumerate()
-            .try_for_each(|(rank, output)| {
-                let (replica, rank) = (
-                    self.names_replica.then_some(launch.replica),
-                    (launch.outputs.len() > 1).then_some(rank),
-                );
-                let line = Line {
-                    replica,
-                    rank,
-                    ..self.line(output)
-                };
-                serde_json::to_writer(&mut self.out, &line)?;
-                self.out.write_all(b"\n")
+        for (rank, output) in launch.outputs.iter().enumerate() {
+            let mut line = self.line(output);
+            line.replica = self.names_replica.then_some(launch.replica);
+            line.rank = (launch.outputs.len() > 1).then_some(rank);
+            self.sink.write(|out| {
+                serde_json::to_writer(&mut *out, &line)?;
+                out.write_all(b"\n")
             });
+        }
     }
 
     fn on_update(&mut self, update: &Update<'_>) {
-        update
-            .emitted
-            .iter()
-            .for_each(|emitted| self.generated[emitted.id as usize] += emitted.tokens);
+        for emitted in update.emitted {
+            self.generated[emitted.id as usize] += emitted.tokens;
+        }
     }
 }
 
 impl<W: Write> Export for SchedulerOutputs<'_, W> {
     fn finish(self: Box<Self>, _: Finished<'_>) -> io::Result<()> {
-        self.written
+        self.sink.finish()
     }
 }

@@ -5,33 +5,34 @@
 
 use std::io::{self, Write};
 
+use chrono::{DateTime, Datelike, Timelike};
+use dryserve_reports::{Latency, Summary};
 use dryserve_sim::{Launch, Nanos, Observer, Phase};
 
-use super::{Export, Finished, Sink, entry};
-use crate::read::{NO_SLEEP_MARK, ROUND_MARK, SUMMARY_MARK};
-use dryserve_reports::{Latency, Summary};
+use super::export::{Export, FallibleSink, Finished, entry};
+use crate::marks::{NO_SLEEP_MARK, ROUND_MARK, SUMMARY_MARK};
 
 /// Writes a line for each step of each rank. `global_rank` tells replicas apart.
 #[derive(Debug)]
 pub struct TrtllmLog<W> {
-    sink: Sink<W>,
-    replicas: Vec<Replica>,
+    sink: FallibleSink<W>,
+    replicas: Vec<ReplicaLog>,
 }
 
 #[derive(Debug, Default)]
-struct Replica {
+struct ReplicaLog {
     steps: u64,
     last_step: Option<Nanos>,
     /// The requests that each rank has started, if there are several.
     started: Vec<u64>,
-    /// The latest line's second, and that second as a prefix and a field spell it.
-    clock: Option<(u64, [String; 2])>,
+    /// The latest line's, which the next lines mostly share.
+    timestamp: Option<LogTimestamp>,
 }
 
 impl<W: Write> TrtllmLog<W> {
     /// Starts a log in `out`.
     pub fn new(out: W) -> Self {
-        let mut sink = Sink::new(out);
+        let mut sink = FallibleSink::new(out);
         sink.write(|out| writeln!(out, "[dryserve] {NO_SLEEP_MARK}.\n{ROUND_MARK}..."));
         Self {
             sink,
@@ -40,32 +41,36 @@ impl<W: Write> TrtllmLog<W> {
     }
 }
 
-impl Replica {
+impl ReplicaLog {
     fn write(&mut self, out: &mut impl Write, launch: &Launch<'_>) -> io::Result<()> {
         let ranks = launch.outputs.len();
         self.started.resize(ranks, 0);
-        for (started, output) in self
-            .started
-            .iter_mut()
-            .zip(launch.outputs)
-            .filter(|_| ranks > 1)
-        {
-            *started += output
-                .scheduled
-                .iter()
-                .filter(|s| s.phase == Phase::New)
-                .count() as u64;
+        if ranks > 1 {
+            for (started, output) in self.started.iter_mut().zip(launch.outputs) {
+                let new = output
+                    .scheduled
+                    .iter()
+                    .filter(|entry| entry.phase == Phase::New);
+                *started += new.count() as u64;
+            }
         }
         self.steps += 1;
         let second = launch.end.as_secs() as u64;
-        self.clock.take_if(|(shown, _)| *shown != second);
-        let (_, [prefix, timestamp]) = self.clock.get_or_insert_with(|| (second, clock(second)));
+        self.timestamp.take_if(|last| last.second != second);
+        let LogTimestamp {
+            prefix,
+            field: timestamp,
+            ..
+        } = self
+            .timestamp
+            .get_or_insert_with(|| LogTimestamp::new(second));
         let previous = self.last_step.replace(launch.duration);
         let previous =
             previous.map_or("N/A".to_owned(), |time| format!("{:?}ms", time.as_millis()));
         let activated: u64 = self.started.iter().sum();
         for (rank, shape) in launch.shapes.iter().enumerate() {
-            let (ctx_requests, ctx_tokens) = (shape.chunks.len(), shape.context_tokens());
+            let ctx_requests = shape.chunks.len();
+            let ctx_tokens = shape.context_tokens();
             writeln!(
                 out,
                 "[{prefix}] [TRT-LLM] [RANK {rank}] [I] iter = {}, global_rank = {}, rank = {rank}, \
@@ -86,39 +91,25 @@ impl Replica {
 }
 
 /// A second of simulated time, which starts with 1970, in the log's two spellings.
-fn clock(second: u64) -> [String; 2] {
-    let (mut day, mut month, mut year) = (second / 86_400, 0, 1970);
-    loop {
-        let days = [
-            31,
-            28 + u64::from(year % 4 == 0),
-            31,
-            30,
-            31,
-            30,
-            31,
-            31,
-            30,
-            31,
-            30,
-            31,
-        ];
-        let Some(rest) = day.checked_sub(days[month]) else {
-            break;
-        };
-        (day, month, year) = (rest, (month + 1) % 12, year + (month + 1) / 12);
+#[derive(Debug)]
+struct LogTimestamp {
+    second: u64,
+    /// As at the start of a line.
+    prefix: String,
+    /// As after `timestamp = `.
+    field: String,
+}
+
+impl LogTimestamp {
+    fn new(second: u64) -> Self {
+        let at = DateTime::from_timestamp(second as i64, 0).unwrap_or_default();
+        let time = format!("{:02}:{:02}:{:02}", at.hour(), at.minute(), at.second());
+        Self {
+            second,
+            prefix: format!("{:02}/{:02}/{}-{time}", at.month(), at.day(), at.year()),
+            field: format!("{}-{:02}-{:02} {time}", at.year(), at.month(), at.day()),
+        }
     }
-    let (day, month) = (day + 1, month + 1);
-    let time = format!(
-        "{:02}:{:02}:{:02}",
-        second / 3600 % 24,
-        second / 60 % 60,
-        second % 60
-    );
-    [
-        format!("{month:02}/{day:02}/{year}-{time}"),
-        format!("{year}-{month:02}-{day:02} {time}"),
-    ]
 }
 
 impl<W: Write> Observer for TrtllmLog<W> {
@@ -142,53 +133,21 @@ impl<W: Write> Export for TrtllmLog<W> {
 }
 
 fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
-    fn row(
-        out: &mut impl Write,
-        label: &str,
-        value: Option<f64>,
-        decimals: usize,
-    ) -> io::Result<()> {
-        value.map_or(Ok(()), |value| {
-            writeln!(out, "{label:<40} {value:<10.decimals$}")
-        })
-    }
     writeln!(out, "{:=^50}", format!(" {SUMMARY_MARK} "))?;
-    row(
-        out,
-        "Successful requests:",
-        Some(summary.completed as f64),
-        0,
-    )?;
-    row(
-        out,
-        "Failed requests:",
-        Some(summary.not_served() as f64),
-        0,
-    )?;
-    row(out, "Benchmark duration (s):", Some(summary.duration), 2)?;
-    row(
-        out,
-        "Total input tokens:",
-        Some(summary.total_input_tokens as f64),
-        0,
-    )?;
-    row(
-        out,
-        "Total generated tokens:",
-        Some(summary.total_output_tokens as f64),
-        0,
-    )?;
-    row(
+    write_count(out, "Successful requests:", summary.completed)?;
+    write_count(out, "Failed requests:", summary.not_served())?;
+    write_figure(out, "Benchmark duration (s):", Some(summary.duration))?;
+    write_count(out, "Total input tokens:", summary.total_input_tokens)?;
+    write_count(out, "Total generated tokens:", summary.total_output_tokens)?;
+    write_figure(
         out,
         "Request throughput (req/s):",
         summary.request_throughput,
-        2,
     )?;
-    row(
+    write_figure(
         out,
         "Output token throughput (tok/s):",
         summary.output_throughput,
-        2,
     )?;
     let titles = [
         "Time to First Token",
@@ -198,7 +157,8 @@ fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     ];
     for (latency, title) in Latency::ALL.into_iter().zip(titles) {
         writeln!(out, "{title:-^50}")?;
-        let (name, stats) = (latency.name().to_uppercase(), summary.stats(latency));
+        let name = latency.name().to_uppercase();
+        let stats = summary.stats(latency);
         let rows = [
             ("Mean", stats.mean),
             ("Median", stats.median),
@@ -206,20 +166,33 @@ fn write_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
             ("P99", stats.p99),
         ];
         for (statistic, ms) in rows {
-            row(out, &format!("{statistic} {name} (ms):"), ms, 2)?;
+            write_figure(out, &format!("{statistic} {name} (ms):"), ms)?;
         }
     }
     writeln!(out, "{:=^50}", "")
 }
 
+fn write_count(out: &mut impl Write, label: &str, count: u64) -> io::Result<()> {
+    writeln!(out, "{label:<40} {count:<10}")
+}
+
+/// An undefined figure has no row.
+fn write_figure(out: &mut impl Write, label: &str, value: Option<f64>) -> io::Result<()> {
+    match value {
+        Some(value) => writeln!(out, "{label:<40} {value:<10.2}"),
+        None => Ok(()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use super::LogTimestamp;
+
     #[test]
     fn the_clock_follows_the_calendar() {
-        assert_eq!(
-            super::clock(3_723),
-            ["01/01/1970-01:02:03", "1970-01-01 01:02:03"]
-        );
-        assert_eq!(super::clock(68_255_999)[1], "1972-02-29 23:59:59");
+        let early = LogTimestamp::new(3_723);
+        assert_eq!(early.prefix, "01/01/1970-01:02:03");
+        assert_eq!(early.field, "1970-01-01 01:02:03");
+        assert_eq!(LogTimestamp::new(68_255_999).field, "1972-02-29 23:59:59");
     }
 }

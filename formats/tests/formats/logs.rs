@@ -1,8 +1,8 @@
 use std::io::{BufReader, Read};
 
 use dryserve_formats::read::{
-    Format, LogOptions, ReadError, Round, StepTimeLine, read_log, rounds_page, rounds_text,
-    script_csv, script_text,
+    LogOptions, MeasurementFormat, ReadError, Round, StepTimeLine, read_log, rounds_page,
+    rounds_text, script_csv, script_text,
 };
 use proptest::prelude::*;
 
@@ -320,8 +320,8 @@ fn vllm_and_sglang_lines_give_what_they_can() {
         (None, None)
     );
     assert_eq!(
-        [VLLM, SGLANG].map(|log| Format::recognise(log.as_bytes())),
-        [Some(Format::Log); 2]
+        [VLLM, SGLANG].map(|log| MeasurementFormat::recognise(log.as_bytes())),
+        [Some(MeasurementFormat::Log); 2]
     );
 }
 

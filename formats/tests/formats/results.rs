@@ -1,4 +1,6 @@
-use dryserve_formats::read::{Accuracy, Format, Round, read_aiperf_csv, read_results, rounds_page};
+use dryserve_formats::read::{
+    Accuracy, MeasurementFormat, Round, read_aiperf_csv, read_results, rounds_page,
+};
 use dryserve_reports::{RunView, Summary};
 use proptest::prelude::*;
 
@@ -41,7 +43,10 @@ fn guidellm() -> String {
 }
 
 fn read(text: &str) -> Round {
-    assert_eq!(Format::recognise(text.as_bytes()), Some(Format::Results));
+    assert_eq!(
+        MeasurementFormat::recognise(text.as_bytes()),
+        Some(MeasurementFormat::Results)
+    );
     read_results(text.as_bytes()).unwrap().remove(0)
 }
 
@@ -72,7 +77,7 @@ fn vllms_arrays_give_what_its_summary_lacks() {
     );
     assert_eq!(read(&as_saved_by_others).figures, round.figures);
     assert_eq!(
-        Format::recognise(br#"{"completed": true, "duration": 3, "input_length": 5}"#),
+        MeasurementFormat::recognise(br#"{"completed": true, "duration": 3, "input_length": 5}"#),
         None
     );
     let all_failed = read(r#"{"completed": 0, "duration": 1, "mean_ttft_ms": 0.0}"#);

@@ -3,21 +3,25 @@
 use std::path::PathBuf;
 
 use dryserve_formats::read::{
-    Format, LogOptions, Round, Scrapes, StepTimeLine, read_bench_results, read_log, read_results,
-    read_scrapes, script_csv, script_text,
+    LogOptions, MeasurementFormat, Round, Scrapes, StepTimeLine, read_bench_results, read_log,
+    read_results, read_scrapes, script_csv, script_text,
 };
 
 use crate::assert_close;
 
-fn sample(name: &str, format: Option<Format>) -> Vec<u8> {
+fn sample(name: &str, format: Option<MeasurementFormat>) -> Vec<u8> {
     let data = PathBuf::from(std::env::var_os("DRYSERVE_DATA").expect("DRYSERVE_DATA is not set"));
     let bytes = std::fs::read(data.join("formats").join(name)).unwrap();
-    assert_eq!(Format::recognise(&bytes), format, "{name}");
+    assert_eq!(MeasurementFormat::recognise(&bytes), format, "{name}");
     bytes
 }
 
 fn log(name: &str) -> Vec<Round> {
-    read_log(&sample(name, Some(Format::Log))[..], &LogOptions::default()).unwrap()
+    read_log(
+        &sample(name, Some(MeasurementFormat::Log))[..],
+        &LogOptions::default(),
+    )
+    .unwrap()
 }
 
 fn assert_figures(round: &Round, expected: &[(&str, f64)]) {
@@ -44,7 +48,7 @@ fn the_scripts_recorded_outputs_are_reproduced() {
         let name = command.split(' ').next().unwrap();
         // The script's reading of this log is wrong, and must be asked for.
         let step_time = name.contains("overlap").then_some(StepTimeLine::SameLine);
-        let text = sample(&format!("trtllm/{name}"), Some(Format::Log));
+        let text = sample(&format!("trtllm/{name}"), Some(MeasurementFormat::Log));
         let rounds = read_log(
             &text[..],
             &LogOptions {
@@ -125,7 +129,12 @@ fn logs_that_the_script_fails_on_are_read() {
 fn scrapes_give_the_guides_values() {
     let overall = |names: &[&str]| {
         let read = |name| {
-            read_scrapes(&sample(&format!("vllm-metrics/{name}.prom"), Some(Format::Scrape))[..])
+            read_scrapes(
+                &sample(
+                    &format!("vllm-metrics/{name}.prom"),
+                    Some(MeasurementFormat::Scrape),
+                )[..],
+            )
         };
         Scrapes(names.iter().flat_map(|name| read(name).unwrap()).collect())
             .overall()
@@ -179,10 +188,14 @@ fn scrapes_give_the_guides_values() {
 #[test]
 #[ignore = "needs DRYSERVE_DATA"]
 fn results_follow_each_clients_definitions() {
-    let results = |name: &str| read_results(&sample(name, Some(Format::Results))[..]).unwrap();
+    let results =
+        |name: &str| read_results(&sample(name, Some(MeasurementFormat::Results))[..]).unwrap();
     // Without its stored figures, a detailed file must give the same ones from its arrays.
     for name in ["real-2025-03-h100-detailed", "made-0.33.0-detailed"] {
-        let file = sample(&format!("vllm-bench/{name}.json"), Some(Format::Results));
+        let file = sample(
+            &format!("vllm-bench/{name}.json"),
+            Some(MeasurementFormat::Results),
+        );
         let mut arrays: serde_json::Map<_, _> = serde_json::from_slice(&file).unwrap();
         let stored = arrays.clone();
         arrays.retain(|key, _| !key.ends_with("_ms"));

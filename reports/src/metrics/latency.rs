@@ -88,9 +88,9 @@ impl fmt::Display for Statistic {
 /// A statistic of a latency. Any percentile can be named: `p99.9_ttft_ms`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct LatencyKey {
-    /// The statistic.
+    /// The key's first part, such as `p99`.
     pub statistic: Statistic,
-    /// The latency.
+    /// Its second part, such as `ttft`.
     pub latency: Latency,
 }
 

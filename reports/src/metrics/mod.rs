@@ -1,17 +1,15 @@
 //! The figures of a run.
 
+mod counts;
 mod latency;
 mod overload;
+mod ratio;
 mod sample;
 mod slo;
 mod summary;
 
 pub use latency::{Latency, LatencyKey, Statistic};
+pub use ratio::ratio;
 pub use sample::{Sample, Stats};
 pub use slo::{Slo, SloError};
 pub use summary::{ClassSummary, Summary};
-
-/// `part / whole`, which is undefined unless `whole` is positive.
-pub fn ratio(part: f64, whole: f64) -> Option<f64> {
-    (whole > 0.0).then(|| part / whole)
-}

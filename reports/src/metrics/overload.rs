@@ -23,16 +23,16 @@ pub(super) fn is_overloaded(workload: &Workload, result: &RunResult) -> Option<b
     if !workload.is_open_loop() || result.stopped_early {
         return None;
     }
-    let flow = Flow::new(workload, result);
+    let flow = RequestFlow::new(workload, result);
     // Chance alone moves a backlog by about the root of the number of arrivals.
     let noise = flow.arrivals(0..CELLS).sqrt();
 
-    let (early, late) = flow.floors(&flow.started);
+    let Floors { early, late } = flow.floors(&flow.started);
     let queue_grows = late > noise && late > early * QUEUE_GROWTH;
 
     // Continuous batching takes on more and more requests before it makes any wait. A batch also
     // grows while the first requests run their course, and in step with a rising rate.
-    let (early, late) = flow.floors(&flow.ended);
+    let Floors { early, late } = flow.floors(&flow.ended);
     let rise = flow.arrivals(LAST_QUARTER) / flow.arrivals(SECOND_QUARTER).max(1.0);
     let batch_grows = late > early + 2.0 * noise && late > early * rise.max(1.0) * BATCH_GROWTH;
     // Aborts and drops cap the backlog, so requests that leave unserved stand for its growth.
@@ -43,8 +43,14 @@ pub(super) fn is_overloaded(workload: &Workload, result: &RunResult) -> Option<b
     Some(queue_grows || sheds || (flow.warms_up_early && batch_grows))
 }
 
+/// The least that a backlog gets in the second quarter, and in the last.
+struct Floors {
+    early: f64,
+    late: f64,
+}
+
 /// How many requests were sent, were first scheduled and ended before the end of each cell.
-struct Flow {
+struct RequestFlow {
     sent: Vec<u32>,
     started: Vec<u32>,
     ended: Vec<u32>,
@@ -52,27 +58,31 @@ struct Flow {
     warms_up_early: bool,
 }
 
-impl Flow {
+impl RequestFlow {
     fn new(workload: &Workload, result: &RunResult) -> Self {
-        let arrivals = workload
-            .requests
-            .iter()
-            .filter(|r| !r.follow_up)
-            .map(|r| r.arrival);
-        let (first, last) = arrivals.fold((Nanos::NEVER, Nanos::ZERO), |(first, last), at| {
-            (first.min(at), last.max(at))
-        });
+        let mut first = Nanos::NEVER;
+        let mut last = Nanos::ZERO;
+        for request in &workload.requests {
+            if !request.follow_up {
+                first = first.min(request.arrival);
+                last = last.max(request.arrival);
+            }
+        }
         let cells_per_ns = CELLS as f64 / ((last - first).0 as f64 + 1.0);
         let cell = |at: Nanos| (((at - first).0 as f64 * cells_per_ns) as usize).min(CELLS);
 
-        let [mut sent, mut started, mut ended] = [(); 3].map(|()| vec![0; CELLS + 1]);
+        let mut sent = vec![0; CELLS + 1];
+        let mut started = vec![0; CELLS + 1];
+        let mut ended = vec![0; CELLS + 1];
+        // Of the first requests, how many more ended early than did not.
         let mut early_lead = 0i64;
         for record in &result.records {
             let start = match record.output_tokens {
                 0 => record.end,
                 _ => record.sent + Nanos::from_millis(record.queued_ms.into()),
             };
-            let (sent_in, ended_in) = (cell(record.sent), cell(record.end));
+            let sent_in = cell(record.sent);
+            let ended_in = cell(record.end);
             sent[sent_in] += 1;
             started[cell(start)] += 1;
             ended[ended_in] += 1;
@@ -81,7 +91,9 @@ impl Flow {
             }
         }
         for counts in [&mut sent, &mut started, &mut ended] {
-            (1..=CELLS).for_each(|cell| counts[cell] += counts[cell - 1]);
+            for cell in 1..=CELLS {
+                counts[cell] += counts[cell - 1];
+            }
         }
         Self {
             sent,
@@ -96,12 +108,15 @@ impl Flow {
         f64::from(self.sent[cells.end - 1] - before)
     }
 
-    /// The floors, in the second and last quarters, of the requests that are sent and not `gone`.
-    fn floors(&self, gone: &[u32]) -> (f64, f64) {
+    /// The floors of the requests that are sent and not `gone`.
+    fn floors(&self, gone: &[u32]) -> Floors {
         let floor = |cells: Range<usize>| {
             let backlogs = cells.map(|cell| self.sent[cell].saturating_sub(gone[cell]));
             f64::from(backlogs.min().unwrap_or(0))
         };
-        (floor(SECOND_QUARTER), floor(LAST_QUARTER))
+        Floors {
+            early: floor(SECOND_QUARTER),
+            late: floor(LAST_QUARTER),
+        }
     }
 }

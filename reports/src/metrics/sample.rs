@@ -2,7 +2,8 @@
 
 use dryserve_sim::Histogram;
 
-use super::{Statistic, ratio};
+use super::latency::Statistic;
+use super::ratio::ratio;
 
 /// The four statistics that a summary gives of each latency. An empty sample has none.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -11,21 +12,20 @@ pub struct Stats {
     pub mean: Option<f64>,
     /// The 50th percentile.
     pub median: Option<f64>,
-    /// The 90th.
+    /// The 90th percentile.
     pub p90: Option<f64>,
-    /// The 99th.
+    /// The 99th percentile.
     pub p99: Option<f64>,
 }
 
 impl Stats {
     /// The statistics that `value_of` gives, asked for in ascending order.
-    pub fn from_fn(value_of: impl FnMut(Statistic) -> Option<f64>) -> Self {
-        let [mean, median, p90, p99] = Statistic::USUAL.map(value_of);
+    pub fn from_fn(mut value_of: impl FnMut(Statistic) -> Option<f64>) -> Self {
         Self {
-            mean,
-            median,
-            p90,
-            p99,
+            mean: value_of(Statistic::Mean),
+            median: value_of(Statistic::Percentile(50.0)),
+            p90: value_of(Statistic::Percentile(90.0)),
+            p99: value_of(Statistic::Percentile(99.0)),
         }
     }
 
@@ -39,10 +39,13 @@ impl Stats {
 
     /// The value of `statistic`, if it is one of the four.
     pub fn get(&self, statistic: Statistic) -> Option<f64> {
-        let index = Statistic::USUAL
-            .iter()
-            .position(|&usual| usual == statistic)?;
-        [self.mean, self.median, self.p90, self.p99][index]
+        match statistic {
+            Statistic::Mean => self.mean,
+            Statistic::Percentile(50.0) => self.median,
+            Statistic::Percentile(90.0) => self.p90,
+            Statistic::Percentile(99.0) => self.p99,
+            Statistic::Percentile(_) => None,
+        }
     }
 }
 
@@ -74,15 +77,16 @@ impl Sample {
     pub fn fill(&mut self, values: impl IntoIterator<Item = f64>) -> &mut Self {
         let mut sum = 0.0;
         self.bits.clear();
-        self.bits.extend(values.into_iter().map(|value| {
+        for value in values {
             sum += value;
-            value.abs().to_bits()
-        }));
-        (self.sum, self.settled) = (sum, 0);
+            self.bits.push(value.abs().to_bits());
+        }
+        self.sum = sum;
+        self.settled = 0;
         self
     }
 
-    /// The mean.
+    /// The mean. Like the other statistics, it is `None` for an empty sample.
     pub fn mean(&self) -> Option<f64> {
         ratio(self.sum, self.bits.len() as f64)
     }
@@ -99,7 +103,8 @@ impl Sample {
 
     /// The value at `percent` (0 to 100), interpolated between ranks as NumPy does.
     pub fn percentile(&mut self, percent: f64) -> Option<f64> {
-        let position = self.bits.len().checked_sub(1)? as f64 * percent.clamp(0.0, 100.0) / 100.0;
+        let last_rank = self.bits.len().checked_sub(1)?;
+        let position = last_rank as f64 * percent.clamp(0.0, 100.0) / 100.0;
         let rank = position as usize;
         let skipped = if rank < self.settled { 0 } else { self.settled };
         let (_, below, higher) = self.bits[skipped..].select_nth_unstable(rank - skipped);
@@ -107,12 +112,10 @@ impl Sample {
         let above = f64::from_bits(*higher.iter().min().unwrap_or(below));
         let below = f64::from_bits(*below);
         // Infinite values must not meet in the arithmetic.
-        let exact = position.fract() == 0.0 || above == below;
-        Some(if exact {
-            below
-        } else {
-            below + (above - below) * position.fract()
-        })
+        if position.fract() == 0.0 || above == below {
+            return Some(below);
+        }
+        Some(below + (above - below) * position.fract())
     }
 
     /// The value of `statistic`.

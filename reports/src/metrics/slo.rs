@@ -6,13 +6,15 @@ use std::str::FromStr;
 use dryserve_sim::{Histogram, Record, UnknownName};
 use serde::{Deserialize, Serialize};
 
-use super::{Latency, LatencyKey, Sample, Statistic, ratio};
+use super::latency::{Latency, LatencyKey, Statistic};
+use super::ratio::ratio;
+use super::sample::Sample;
 
 /// A target such as `p99_ttft_ms=1000`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Slo {
-    /// The figure.
+    /// The figure that it limits, such as `p99_ttft_ms`.
     pub key: LatencyKey,
     /// The most that it may be.
     pub limit_ms: f64,

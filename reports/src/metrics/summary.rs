@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use dryserve_sim::{Class, Nanos, Outcome, Record, Request, RunResult, Workload};
+use dryserve_sim::{Class, Record, RunResult, Workload};
 use serde::{Deserialize, Serialize};
 
+use super::counts::RequestCounts;
+use super::latency::{Latency, LatencyKey};
 use super::overload::is_overloaded;
-use super::{Latency, LatencyKey, Sample, Stats, ratio};
+use super::ratio::ratio;
+use super::sample::{Sample, Stats};
 use crate::text::count;
 
 /// The figures of a run, named and defined as in `vllm bench serve`. Undefined ones are `None`.
@@ -15,7 +18,7 @@ use crate::text::count;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Summary {
-    /// Requests that got a whole answer.
+    /// Requests that got their whole output.
     pub completed: u64,
     /// Requests that could never be served.
     pub rejected: u64,
@@ -25,7 +28,7 @@ pub struct Summary {
     pub dropped: u64,
     /// Prompt tokens, cached ones included.
     pub total_input_tokens: u64,
-    /// Output tokens.
+    /// Tokens generated, with the first of each request.
     pub total_output_tokens: u64,
     /// Seconds from the start of the run to the last response.
     pub duration: f64,
@@ -65,13 +68,13 @@ pub struct Summary {
     pub p90_e2el_ms: Option<f64>,
     /// The p99 end-to-end latency.
     pub p99_e2el_ms: Option<f64>,
-    /// The time of the steps in which any rank computes context, over the time of all steps.
+    /// The time of the steps in which any rank computes prefill tokens, over the time of all steps.
     pub ctx_phase_ratio: Option<f64>,
     /// The share of admitted prompt tokens that the prefix cache had.
     pub prefix_cache_hit_rate: Option<f64>,
     /// Forward passes. Ranks in lockstep make one.
     pub steps: u64,
-    /// Preemptions.
+    /// How many times a running request lost its KV cache to another.
     pub preemptions: u64,
     /// Whether the backlog grew for as long as requests arrived. Only open-loop load can tell.
     pub overloaded: Option<bool>,
@@ -83,7 +86,7 @@ pub struct Summary {
     pub padding_share: Option<f64>,
     /// With several ranks, their mean tokens over their most, averaged over steps.
     pub balance_ratio: Option<f64>,
-    /// The share of draft tokens that were accepted.
+    /// The share of speculative draft tokens that were accepted.
     pub draft_acceptance_rate: Option<f64>,
     /// If any class has targets, the requests a second that completed within those of theirs.
     pub request_goodput: Option<f64>,
@@ -98,21 +101,21 @@ pub struct Summary {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClassSummary {
-    /// The class.
+    /// The class's name, as `--class` gives it.
     pub name: String,
     /// Its requests, whatever their outcome.
     pub requests: u64,
-    /// Those that got a whole answer.
+    /// Those that got their whole output.
     pub completed: u64,
     /// Output tokens a second.
     pub output_throughput: Option<f64>,
     /// The median time to first token.
     pub median_ttft_ms: Option<f64>,
-    /// Its p99.
+    /// The p99 time to first token.
     pub p99_ttft_ms: Option<f64>,
     /// The median time per output token.
     pub median_tpot_ms: Option<f64>,
-    /// Its p99.
+    /// The p99 time per output token.
     pub p99_tpot_ms: Option<f64>,
     /// Requests a second that completed within the class's targets, if it has any.
     pub request_goodput: Option<f64>,
@@ -123,29 +126,30 @@ pub struct ClassSummary {
 impl Summary {
     /// Summarises a run of `workload`.
     pub fn new(workload: &Workload, result: &RunResult) -> Self {
-        let rows = || workload.requests.iter().zip(&result.records);
-        let tally = Tally::new(rows(), &workload.classes);
-        let duration = tally.last_response.as_secs();
+        let rows = workload.requests.iter().zip(&result.records);
+        let counts = RequestCounts::new(rows, &workload.classes);
+        let duration = counts.last_response.as_secs();
         let mut sample = Sample::with_capacity(result.records.len());
-        let [ttft, tpot, e2el] = [Latency::Ttft, Latency::Tpot, Latency::E2el]
-            .map(|latency| stats(&mut sample, latency, result.records.iter()));
+        let ttft = stats(&mut sample, Latency::Ttft, result.records.iter());
+        let tpot = stats(&mut sample, Latency::Tpot, result.records.iter());
+        let e2el = stats(&mut sample, Latency::E2el, result.records.iter());
         let itl = Stats::of_histogram(&result.itl);
         let good = workload
             .classes
             .iter()
             .any(Class::has_targets)
-            .then_some(tally.good as f64);
+            .then_some(counts.good as f64);
         let totals = &result.totals;
         Self {
-            completed: tally.completed(),
-            rejected: tally.rejections.values().sum(),
-            aborted: tally.aborted,
-            dropped: tally.dropped,
-            total_input_tokens: tally.input_tokens,
-            total_output_tokens: tally.output_tokens,
+            completed: counts.completed(),
+            rejected: counts.rejections.values().sum(),
+            aborted: counts.aborted,
+            dropped: counts.dropped,
+            total_input_tokens: counts.input_tokens,
+            total_output_tokens: counts.output_tokens,
             duration,
-            request_throughput: ratio(tally.completed() as f64, duration),
-            output_throughput: ratio(tally.output_tokens as f64, duration),
+            request_throughput: ratio(counts.completed() as f64, duration),
+            output_throughput: ratio(counts.output_tokens as f64, duration),
             mean_ttft_ms: ttft.mean,
             median_ttft_ms: ttft.median,
             p90_ttft_ms: ttft.p90,
@@ -167,8 +171,8 @@ impl Summary {
             steps: totals.steps,
             preemptions: totals.preemptions,
             overloaded: is_overloaded(workload, result),
-            finish_reasons: tally.finish_reasons(),
-            rejections: tally
+            finish_reasons: counts.finish_reasons(),
+            rejections: counts
                 .rejections
                 .iter()
                 .map(|(why, &n)| (why.to_string(), n))
@@ -177,7 +181,7 @@ impl Summary {
             balance_ratio: ratio(totals.balance_sum, totals.steps as f64).filter(|&r| r > 0.0),
             draft_acceptance_rate: ratio(totals.accepted_drafts as f64, totals.drafts as f64),
             request_goodput: good.and_then(|good| ratio(good, duration)),
-            attainment: good.and_then(|good| ratio(good, tally.requests as f64)),
+            attainment: good.and_then(|good| ratio(good, counts.requests as f64)),
             classes: match workload.classes.len() {
                 0 | 1 => Vec::new(),
                 _ => class_summaries(workload, result, duration, &mut sample),
@@ -227,37 +231,31 @@ impl Summary {
 
     /// The statistics of one latency.
     pub fn stats(&self, latency: Latency) -> Stats {
-        let [mean, median, p90, p99] = match latency {
-            Latency::Ttft => [
-                self.mean_ttft_ms,
-                self.median_ttft_ms,
-                self.p90_ttft_ms,
-                self.p99_ttft_ms,
-            ],
-            Latency::Tpot => [
-                self.mean_tpot_ms,
-                self.median_tpot_ms,
-                self.p90_tpot_ms,
-                self.p99_tpot_ms,
-            ],
-            Latency::Itl => [
-                self.mean_itl_ms,
-                self.median_itl_ms,
-                self.p90_itl_ms,
-                self.p99_itl_ms,
-            ],
-            Latency::E2el => [
-                self.mean_e2el_ms,
-                self.median_e2el_ms,
-                self.p90_e2el_ms,
-                self.p99_e2el_ms,
-            ],
-        };
-        Stats {
-            mean,
-            median,
-            p90,
-            p99,
+        match latency {
+            Latency::Ttft => Stats {
+                mean: self.mean_ttft_ms,
+                median: self.median_ttft_ms,
+                p90: self.p90_ttft_ms,
+                p99: self.p99_ttft_ms,
+            },
+            Latency::Tpot => Stats {
+                mean: self.mean_tpot_ms,
+                median: self.median_tpot_ms,
+                p90: self.p90_tpot_ms,
+                p99: self.p99_tpot_ms,
+            },
+            Latency::Itl => Stats {
+                mean: self.mean_itl_ms,
+                median: self.median_itl_ms,
+                p90: self.p90_itl_ms,
+                p99: self.p99_itl_ms,
+            },
+            Latency::E2el => Stats {
+                mean: self.mean_e2el_ms,
+                median: self.median_e2el_ms,
+                p90: self.p90_e2el_ms,
+                p99: self.p99_e2el_ms,
+            },
         }
     }
 
@@ -278,36 +276,28 @@ fn class_summaries(
     for (id, request) in (0..).zip(&workload.requests).take(result.records.len()) {
         members[usize::from(request.class)].push(id);
     }
-    let summarise = |(class, ids): (&Class, &Vec<u32>)| {
-        let row = |&id: &u32| {
-            (
-                &workload.requests[id as usize],
-                &result.records[id as usize],
-            )
-        };
-        let tally = Tally::new(ids.iter().map(row), &workload.classes);
-        let [ttft, tpot] = [Latency::Ttft, Latency::Tpot]
-            .map(|latency| stats(sample, latency, ids.iter().map(|id| row(id).1)));
-        let good = class.has_targets().then_some(tally.good as f64);
-        ClassSummary {
+    let mut summaries = Vec::new();
+    for (class, ids) in workload.classes.iter().zip(&members) {
+        let requests = ids.iter().map(|&id| &workload.requests[id as usize]);
+        let records = ids.iter().map(|&id| &result.records[id as usize]);
+        let counts = RequestCounts::new(requests.zip(records.clone()), &workload.classes);
+        let ttft = stats(sample, Latency::Ttft, records.clone());
+        let tpot = stats(sample, Latency::Tpot, records);
+        let good = class.has_targets().then_some(counts.good as f64);
+        summaries.push(ClassSummary {
             name: class.name.clone(),
-            requests: tally.requests,
-            completed: tally.completed(),
-            output_throughput: ratio(tally.output_tokens as f64, duration),
+            requests: counts.requests,
+            completed: counts.completed(),
+            output_throughput: ratio(counts.output_tokens as f64, duration),
             median_ttft_ms: ttft.median,
             p99_ttft_ms: ttft.p99,
             median_tpot_ms: tpot.median,
             p99_tpot_ms: tpot.p99,
             request_goodput: good.and_then(|good| ratio(good, duration)),
-            attainment: good.and_then(|good| ratio(good, tally.requests as f64)),
-        }
-    };
-    workload
-        .classes
-        .iter()
-        .zip(&members)
-        .map(summarise)
-        .collect()
+            attainment: good.and_then(|good| ratio(good, counts.requests as f64)),
+        });
+    }
+    summaries
 }
 
 /// The statistics of `latency` over those of `records` that completed.
@@ -320,59 +310,4 @@ fn stats<'a>(
     sample
         .fill(completed.filter_map(|record| latency.of(record)))
         .stats()
-}
-
-/// Counts over some requests.
-#[derive(Default)]
-struct Tally {
-    requests: u64,
-    stopped: u64,
-    at_length: u64,
-    aborted: u64,
-    dropped: u64,
-    rejections: BTreeMap<dryserve_sim::Rejection, u64>,
-    /// Those that completed within their class's targets.
-    good: u64,
-    input_tokens: u64,
-    output_tokens: u64,
-    last_response: Nanos,
-}
-
-impl Tally {
-    fn new<'a>(rows: impl Iterator<Item = (&'a Request, &'a Record)>, classes: &[Class]) -> Self {
-        let mut tally = Self::default();
-        for (request, record) in rows {
-            tally.requests += 1;
-            match record.outcome {
-                Outcome::Unfinished => continue,
-                Outcome::Stop => tally.stopped += 1,
-                Outcome::Length => tally.at_length += 1,
-                Outcome::Abort => tally.aborted += 1,
-                Outcome::Dropped => tally.dropped += 1,
-                Outcome::Rejected(reason) => *tally.rejections.entry(reason).or_default() += 1,
-            }
-            tally.last_response = tally.last_response.max(record.end);
-            if record.outcome.is_completed() {
-                tally.input_tokens += u64::from(request.prompt_len);
-                tally.output_tokens += u64::from(record.output_tokens);
-                let class = &classes[usize::from(request.class)];
-                tally.good += u64::from(class.meets_ttft(record) && class.meets_tpot(record));
-            }
-        }
-        tally
-    }
-
-    fn completed(&self) -> u64 {
-        self.stopped + self.at_length
-    }
-
-    fn finish_reasons(&self) -> BTreeMap<String, u64> {
-        let outcomes = [Outcome::Stop, Outcome::Length, Outcome::Abort];
-        let names = outcomes
-            .into_iter()
-            .map(|outcome| outcome.name().to_owned());
-        names
-            .zip([self.stopped, self.at_length, self.aborted])
-            .collect()
-    }
 }

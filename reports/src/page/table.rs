@@ -15,15 +15,18 @@ use crate::text::{printable, spreadsheet_text};
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Table {
     pub(crate) header: Vec<String>,
-    rows: Vec<Row>,
+    rows: Vec<TableRow>,
     left_aligned: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-enum Row {
+enum TableRow {
     Heading(String),
-    /// Cells, and the columns of those that stand out.
-    Cells(Vec<String>, Vec<usize>),
+    Cells {
+        cells: Vec<String>,
+        /// The columns of the cells that stand out.
+        highlighted: Vec<usize>,
+    },
 }
 
 impl Table {
@@ -47,13 +50,16 @@ impl Table {
     pub fn row(&mut self, cells: impl IntoIterator<Item: Into<String>>) -> &mut Self {
         let mut cells: Vec<String> = cells.into_iter().map(Into::into).collect();
         cells.resize(self.header.len(), String::new());
-        self.rows.push(Row::Cells(cells, Vec::new()));
+        self.rows.push(TableRow::Cells {
+            cells,
+            highlighted: Vec::new(),
+        });
         self
     }
 
     /// Makes a cell of the last row stand out on a page.
     pub fn highlight(&mut self, column: usize) -> &mut Self {
-        if let Some(Row::Cells(_, highlighted)) = self.rows.last_mut() {
+        if let Some(TableRow::Cells { highlighted, .. }) = self.rows.last_mut() {
             highlighted.push(column);
         }
         self
@@ -61,8 +67,9 @@ impl Table {
 
     /// Starts a group of rows. A heading with no rows under it is not shown.
     pub fn heading(&mut self, text: impl Into<String>) -> &mut Self {
-        self.rows.pop_if(|last| matches!(last, Row::Heading(_)));
-        self.rows.push(Row::Heading(text.into()));
+        self.rows
+            .pop_if(|last| matches!(last, TableRow::Heading(_)));
+        self.rows.push(TableRow::Heading(text.into()));
         self
     }
 
@@ -71,22 +78,27 @@ impl Table {
         self.cells().next().is_none()
     }
 
-    fn rows(&self) -> &[Row] {
+    /// The rows to show, which are all but a heading at the end.
+    fn rows(&self) -> &[TableRow] {
         match &self.rows[..] {
-            [rows @ .., Row::Heading(_)] | rows => rows,
+            [rows @ .., TableRow::Heading(_)] => rows,
+            rows => rows,
         }
     }
 
     fn cells(&self) -> impl Iterator<Item = &Vec<String>> {
         self.rows.iter().filter_map(|row| match row {
-            Row::Cells(cells, _) => Some(cells),
-            Row::Heading(_) => None,
+            TableRow::Cells { cells, .. } => Some(cells),
+            TableRow::Heading(_) => None,
         })
     }
 
     /// Aligned columns for a terminal.
     pub fn text(&self) -> String {
-        let grouped = self.rows().iter().any(|row| matches!(row, Row::Heading(_)));
+        let grouped = self
+            .rows()
+            .iter()
+            .any(|row| matches!(row, TableRow::Heading(_)));
         let indent = if grouped { "  " } else { "" };
         let mut widths = vec![0; self.header.len()];
         for cells in self.cells().chain([&self.header]) {
@@ -94,38 +106,43 @@ impl Table {
                 *width = printable(cell).width().max(*width);
             }
         }
-        let line = |cells: &[String]| {
-            let padded = cells
-                .iter()
-                .zip(&widths)
-                .enumerate()
-                .map(|(column, (cell, width))| {
-                    let cell = printable(cell);
-                    let padding = " ".repeat(width - cell.width());
-                    if column == 0 || self.left_aligned {
-                        cell + &padding
-                    } else {
-                        padding + &cell
-                    }
-                });
-            format!("{indent}{}", padded.collect::<Vec<_>>().join("  "))
-                .trim_end()
-                .to_owned()
-                + "\n"
-        };
-        let rows = self.rows().iter().map(|row| match row {
-            Row::Heading(text) => printable(text) + "\n",
-            Row::Cells(cells, _) => line(cells),
-        });
-        [line(&self.header)].into_iter().chain(rows).collect()
+        let mut text = self.text_line(&self.header, &widths, indent);
+        for row in self.rows() {
+            text += &match row {
+                TableRow::Heading(heading) => printable(heading) + "\n",
+                TableRow::Cells { cells, .. } => self.text_line(cells, &widths, indent),
+            };
+        }
+        text
+    }
+
+    fn text_line(&self, cells: &[String], widths: &[usize], indent: &str) -> String {
+        let mut padded = Vec::new();
+        for (column, cell) in cells.iter().enumerate() {
+            let cell = printable(cell);
+            let padding = " ".repeat(widths[column] - cell.width());
+            padded.push(if self.is_left_aligned(column) {
+                cell + &padding
+            } else {
+                padding + &cell
+            });
+        }
+        let line = format!("{indent}{}", padded.join("  "));
+        format!("{}\n", line.trim_end())
+    }
+
+    fn is_left_aligned(&self, column: usize) -> bool {
+        column == 0 || self.left_aligned
     }
 
     /// Comma-separated values, without the headings. No cell runs as a formula.
     pub fn csv(&self) -> Vec<u8> {
         let mut writer = csv::Writer::from_writer(Vec::new());
         for cells in [&self.header].into_iter().chain(self.cells()) {
-            // Rows of one length cannot fail to go into memory.
-            _ = writer.write_record(cells.iter().map(|cell| spreadsheet_text(cell).into_owned()));
+            let record = cells.iter().map(|cell| spreadsheet_text(cell).into_owned());
+            writer
+                .write_record(record)
+                .expect("all rows are as long as the header");
         }
         writer.into_inner().unwrap_or_default()
     }
@@ -134,24 +151,23 @@ impl Table {
     pub fn markdown(&self) -> String {
         let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
         let escaped = |cells: &[String]| cells.iter().map(|cell| markdown_text(cell)).collect();
-        let rule = |column| {
-            if column == 0 || self.left_aligned {
+        let mut alignments = Vec::new();
+        for column in 0..self.header.len() {
+            let alignment = if self.is_left_aligned(column) {
                 "---"
             } else {
                 "--:"
-            }
-            .to_owned()
-        };
-        let rows = self.rows().iter().map(|row| match row {
-            Row::Heading(text) => line(vec![format!("**{}**", markdown_text(text))]),
-            Row::Cells(cells, _) => line(escaped(cells)),
-        });
-        let head = [
-            escaped(&self.header),
-            (0..self.header.len()).map(rule).collect(),
-        ]
-        .map(line);
-        head.into_iter().chain(rows).collect()
+            };
+            alignments.push(alignment.to_owned());
+        }
+        let mut text = line(escaped(&self.header)) + &line(alignments);
+        for row in self.rows() {
+            text += &match row {
+                TableRow::Heading(heading) => line(vec![format!("**{}**", markdown_text(heading))]),
+                TableRow::Cells { cells, .. } => line(escaped(cells)),
+            };
+        }
+        text
     }
 
     pub(super) fn html(&self) -> Markup {
@@ -159,8 +175,8 @@ impl Table {
             div.scroll { table.words[self.left_aligned] {
                 thead { tr { @for name in &self.header { th scope="col" { (breakable(name)) } } } }
                 tbody { @for row in self.rows() { @match row {
-                    Row::Heading(text) => tr.group { th colspan=(self.header.len()) { (text) } },
-                    Row::Cells(cells, highlighted) => tr {
+                    TableRow::Heading(text) => tr.group { th colspan=(self.header.len()) { (text) } },
+                    TableRow::Cells { cells, highlighted } => tr {
                         @for (column, cell) in cells.iter().enumerate() {
                             @if column == 0 { th scope="row" { (cell) } }
                             @else { td.best[highlighted.contains(&column)] { (cell) } }
@@ -184,11 +200,12 @@ fn breakable(name: &str) -> Markup {
 
 /// `text` with everything escaped that Markdown would act on within a line.
 pub(super) fn markdown_text(text: &str) -> String {
-    let escape = |c: char| match c {
-        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '#' | '~' | '$' => {
-            format!("\\{c}")
+    let mut escaped = String::new();
+    for c in printable(text).chars() {
+        if r"\`*_[]<>|&#~$".contains(c) {
+            escaped.push('\\');
         }
-        _ => c.to_string(),
-    };
-    printable(text).chars().map(escape).collect()
+        escaped.push(c);
+    }
+    escaped
 }

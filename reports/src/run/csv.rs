@@ -2,53 +2,47 @@
 
 use std::io::{self, Write};
 
-use dryserve_sim::{Nanos, Outcome, RunResult, Workload};
+use dryserve_sim::{Nanos, Outcome, Record, RunResult, Workload};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::RunView;
-use super::tables::{setting, split_settings};
-use crate::Table;
+use super::settings::{SettingNames, setting};
+use super::view::RunView;
+use crate::metrics::Summary;
+use crate::page::Table;
 use crate::text::spreadsheet_text;
 
 /// One row for each run: its label, the settings that differ, and every figure of its summary.
 pub fn summary_csv(runs: &[RunView<'_>]) -> Vec<u8> {
-    let figures = |summary: &crate::Summary| match serde_json::to_value(summary) {
-        Ok(Value::Object(all)) => all
-            .into_iter()
-            .filter(|(_, value)| !value.is_object() && !value.is_array())
-            .collect(),
-        _ => Vec::new(),
-    };
-    let (differing, _) = split_settings(runs);
-    let names = figures(&crate::Summary::default())
-        .into_iter()
-        .map(|(name, _)| name);
-    let header = ["run"]
-        .iter()
-        .chain(&differing)
-        .map(|&name| name.to_owned())
-        .chain(names);
+    let differing = SettingNames::of(runs).differing;
+    let mut header = vec!["run".to_owned()];
+    header.extend(differing.iter().map(|&name| name.to_owned()));
+    header.extend(scalar_figures(&Summary::default()).keys().cloned());
     let mut table = Table::new(header);
     for run in runs {
-        let settings = differing
-            .iter()
-            .map(|name| setting(run, name).unwrap_or_default());
-        let values = figures(run.summary)
-            .into_iter()
-            .map(|(_, value)| match value {
-                Value::Null => String::new(),
-                value => value.to_string(),
+        let mut cells = vec![run.label.to_owned()];
+        for name in &differing {
+            cells.push(setting(run, name).unwrap_or_default().to_owned());
+        }
+        for value in scalar_figures(run.summary).values() {
+            cells.push(if value.is_null() {
+                String::new()
+            } else {
+                value.to_string()
             });
-        table.row(
-            [run.label]
-                .into_iter()
-                .chain(settings)
-                .map(str::to_owned)
-                .chain(values),
-        );
+        }
+        table.row(cells);
     }
     table.csv()
+}
+
+/// The summary's figures that fit in one cell, in its order.
+fn scalar_figures(summary: &Summary) -> Map<String, Value> {
+    let Ok(Value::Object(mut figures)) = serde_json::to_value(summary) else {
+        return Map::new();
+    };
+    figures.retain(|_, value| !value.is_object() && !value.is_array());
+    figures
 }
 
 #[derive(Serialize)]
@@ -79,53 +73,49 @@ pub fn write_requests_csv(
     let classes: Vec<_> = workload
         .classes
         .iter()
-        .map(|c| spreadsheet_text(&c.name))
+        .map(|class| spreadsheet_text(&class.name))
         .collect();
     let mut writer = csv::Writer::from_writer(out);
-    for (row, request) in rows(workload, result).zip(&workload.requests) {
-        writer.serialize(RequestRow {
-            class: &classes[usize::from(request.class)],
-            ..row
-        })?;
+    for (id, record) in result.records.iter().enumerate() {
+        let mut row = RequestRow::new(workload, id, record);
+        row.class = &classes[usize::from(workload.requests[id].class)];
+        writer.serialize(row)?;
     }
     writer.flush()
 }
 
 /// The rows of [`write_requests_csv`], for tables of other kinds.
 pub fn request_rows(workload: &Workload, result: &RunResult) -> impl Iterator<Item: Serialize> {
-    rows(workload, result)
+    let records = result.records.iter().enumerate();
+    records.map(|(id, record)| RequestRow::new(workload, id, record))
 }
 
-fn rows<'a>(workload: &'a Workload, result: &RunResult) -> impl Iterator<Item = RequestRow<'a>> {
-    workload
-        .requests
-        .iter()
-        .zip(&result.records)
-        .enumerate()
-        .map(|(id, (request, record))| {
-            let was_served = !matches!(record.outcome, Outcome::Unfinished | Outcome::Rejected(_));
-            RequestRow {
-                id,
-                class: &workload.classes[usize::from(request.class)].name,
-                session: (request.session > 0).then_some(request.session),
-                replica: record.replica,
-                sent_s: record.sent.as_secs(),
-                input_tokens: request.prompt_len,
-                cached_tokens: record.cached_tokens,
-                output_tokens: record.output_tokens,
-                queue_ms: (record.output_tokens > 0).then_some(record.queued_ms),
-                ttft_ms: record.ttft().map(Nanos::as_millis),
-                tpot_ms: record
-                    .tpot_ms()
-                    .filter(|_| was_served)
-                    .map(|ms| (ms * 1e6).round() / 1e6),
-                e2el_ms: was_served.then(|| record.e2el().as_millis()),
-                preemptions: record.preemptions,
-                outcome: record.outcome.name(),
-                reason: match record.outcome {
-                    Outcome::Rejected(reason) => Some(reason.to_string()),
-                    _ => None,
-                },
-            }
-        })
+impl<'a> RequestRow<'a> {
+    fn new(workload: &'a Workload, id: usize, record: &Record) -> Self {
+        let request = &workload.requests[id];
+        let was_served = !matches!(record.outcome, Outcome::Unfinished | Outcome::Rejected(_));
+        Self {
+            id,
+            class: &workload.classes[usize::from(request.class)].name,
+            session: (request.session > 0).then_some(request.session),
+            replica: record.replica,
+            sent_s: record.sent.as_secs(),
+            input_tokens: request.prompt_len,
+            cached_tokens: record.cached_tokens,
+            output_tokens: record.output_tokens,
+            queue_ms: (record.output_tokens > 0).then_some(record.queued_ms),
+            ttft_ms: record.ttft().map(Nanos::as_millis),
+            tpot_ms: record
+                .tpot_ms()
+                .filter(|_| was_served)
+                .map(|ms| (ms * 1e6).round() / 1e6),
+            e2el_ms: was_served.then(|| record.e2el().as_millis()),
+            preemptions: record.preemptions,
+            outcome: record.outcome.name(),
+            reason: match record.outcome {
+                Outcome::Rejected(reason) => Some(reason.to_string()),
+                _ => None,
+            },
+        }
+    }
 }

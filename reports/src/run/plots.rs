@@ -2,9 +2,10 @@
 
 use dryserve_sim::Record;
 
+use crate::metrics::{Latency, Sample, Stats};
 use crate::plot::{Axis, Bars, Chart, Distribution, Figure, Marker, Ridges, Series, over_time};
 use crate::text::millis;
-use crate::{Latency, Sample, Stats, Timeline, Track};
+use crate::timeline::{Timeline, Track};
 
 /// What is known of one run. Any part may be empty.
 #[derive(Debug, Clone, Copy)]
@@ -25,18 +26,28 @@ pub struct PlottedRun<'a> {
     pub timeline: &'a Timeline,
 }
 
-const RATIO_LABEL: &str = "Share of step time in context steps";
+const RATIO_LABEL: &str = "Share of step time in prefill steps";
+
+const TTFT_DISTRIBUTION: &str = "ttft-distribution";
+const TPOT_DISTRIBUTION: &str = "tpot-distribution";
+const RATIO_BARS: &str = "ctx-phase-ratio";
+const TTFT_AGAINST_RATIO: &str = "ttft-against-ctx-phase-ratio";
+const RATIO_OVER_TIME: &str = "ctx-phase-ratio-over-time";
+const TTFT_OVER_TIME: &str = "ttft-over-time";
+const QUEUE_OVER_TIME: &str = "queue-length-over-time";
+const RUNNING_OVER_TIME: &str = "running-over-time";
+const KV_USE_OVER_TIME: &str = "kv-use-over-time";
 
 const NAMES: [&str; 9] = [
-    "ttft-distribution",
-    "tpot-distribution",
-    "ctx-phase-ratio",
-    "ttft-against-ctx-phase-ratio",
-    "ctx-phase-ratio-over-time",
-    "ttft-over-time",
-    "queue-length-over-time",
-    "running-over-time",
-    "kv-use-over-time",
+    TTFT_DISTRIBUTION,
+    TPOT_DISTRIBUTION,
+    RATIO_BARS,
+    TTFT_AGAINST_RATIO,
+    RATIO_OVER_TIME,
+    TTFT_OVER_TIME,
+    QUEUE_OVER_TIME,
+    RUNNING_OVER_TIME,
+    KV_USE_OVER_TIME,
 ];
 
 fn rank_plot_name(run: usize) -> String {
@@ -54,78 +65,79 @@ pub(super) fn names(runs: usize) -> impl Iterator<Item = String> {
 /// The plots that every report of runs has: latencies, the ctx-phase ratio, and load over time.
 pub fn standard_figures(runs: &[PlottedRun<'_>]) -> Vec<Figure> {
     let ttfts: Vec<_> = runs.iter().map(median_ttfts).collect();
-    let tracked = |name, title, axis, track| {
-        let line = |run: &PlottedRun<'_>| {
-            let points = run.timeline.points(track);
-            // Where a log does not have a gauge, it reads as zero.
-            let is_known = run.simulated || points.iter().any(|(_, value)| *value > 0.0);
-            if is_known { points } else { Vec::new() }
-        };
+    let mut figures = vec![
+        distribution(
+            TTFT_DISTRIBUTION,
+            "Time to first token",
+            Latency::Ttft,
+            runs,
+        ),
+        distribution(
+            TPOT_DISTRIBUTION,
+            "Time per output token",
+            Latency::Tpot,
+            runs,
+        ),
+        ratio_bars(runs),
+        ttft_against_ratio(runs, &ttfts),
         over_time(
-            name,
-            title,
-            axis,
-            runs.iter().map(|run| (run.label, line(run))).collect(),
-        )
-    };
-    let [
-        ttft,
-        tpot,
-        ratio,
-        trade_off,
-        ratios,
-        waits,
-        queue,
-        running,
-        kv_use,
-    ] = NAMES;
-    let ttft_lines = runs
-        .iter()
-        .map(|run| run.label)
-        .zip(ttfts.iter().cloned())
-        .collect();
-    let figures = [
-        distribution(ttft, "Time to first token", Latency::Ttft, runs),
-        distribution(tpot, "Time per output token", Latency::Tpot, runs),
-        ratio_bars(ratio, runs),
-        ttft_against_ratio(trade_off, runs, &ttfts),
-        tracked(
-            ratios,
+            RATIO_OVER_TIME,
             "Ctx-phase ratio over time",
             Axis::percent(RATIO_LABEL),
-            Track::CtxPhaseRatio,
+            lines_of(runs, Track::CtxPhaseRatio),
         ),
+        ttft_over_time(runs, ttfts),
         over_time(
-            waits,
-            "TTFT over time",
-            Axis::log("Median TTFT (ms)"),
-            ttft_lines,
-        )
-        .map(|figure| figure.caption("Requests count at the time when they were sent.")),
-        tracked(
-            queue,
+            QUEUE_OVER_TIME,
             "Queue length over time",
             Axis::linear("Requests waiting").including(1.0),
-            Track::Waiting,
+            lines_of(runs, Track::Waiting),
         ),
-        tracked(
-            running,
+        over_time(
+            RUNNING_OVER_TIME,
             "Batch size over time",
             Axis::linear("Requests running"),
-            Track::Running,
+            lines_of(runs, Track::Running),
         ),
-        tracked(
-            kv_use,
-            "KV use over time",
-            Axis::percent("Share of KV pages held"),
-            Track::KvUse,
+        over_time(
+            KV_USE_OVER_TIME,
+            "KV cache use over time",
+            Axis::percent("Share of the KV cache held"),
+            lines_of(runs, Track::KvUse),
         ),
     ];
-    figures
-        .into_iter()
-        .chain(runs.iter().enumerate().map(tokens_by_rank))
-        .flatten()
-        .collect()
+    for (index, run) in runs.iter().enumerate() {
+        figures.push(tokens_by_rank(index, run));
+    }
+    figures.into_iter().flatten().collect()
+}
+
+/// Values at times in seconds.
+type TimeSeries = Vec<(f64, f64)>;
+
+/// Each run's label, and its values of `track`.
+fn lines_of<'a>(runs: &[PlottedRun<'a>], track: Track) -> Vec<(&'a str, TimeSeries)> {
+    let mut lines = Vec::new();
+    for run in runs {
+        let mut points = run.timeline.points(track);
+        // Where a log does not have a gauge, it reads as zero.
+        if !run.simulated && !points.iter().any(|(_, value)| *value > 0.0) {
+            points.clear();
+        }
+        lines.push((run.label, points));
+    }
+    lines
+}
+
+fn ttft_over_time(runs: &[PlottedRun<'_>], ttfts: Vec<TimeSeries>) -> Option<Figure> {
+    let lines = runs.iter().map(|run| run.label).zip(ttfts).collect();
+    let figure = over_time(
+        TTFT_OVER_TIME,
+        "TTFT over time",
+        Axis::log("Median TTFT (ms)"),
+        lines,
+    )?;
+    Some(figure.caption("Requests count at the time when they were sent."))
 }
 
 fn latencies<'a>(
@@ -158,44 +170,46 @@ fn distribution(
     (!ridges.is_empty()).then(|| ridges.figure(name))
 }
 
-fn ratio_bars(name: &str, runs: &[PlottedRun<'_>]) -> Option<Figure> {
-    runs.iter().find_map(|run| run.ctx_phase_ratio)?;
+fn ratio_bars(runs: &[PlottedRun<'_>]) -> Option<Figure> {
+    if runs.iter().all(|run| run.ctx_phase_ratio.is_none()) {
+        return None;
+    }
     let mut bars = Bars::new("Ctx-phase ratio", Axis::percent(RATIO_LABEL).including(1.0));
     for (index, run) in runs.iter().enumerate() {
         bars = bars.bar(run.label, run.ctx_phase_ratio.unwrap_or(f64::NAN), index);
     }
-    Some(bars.figure(name).caption(
-        "The time of the steps in which any rank computes context (prefill) tokens, over the time \
+    Some(bars.figure(RATIO_BARS).caption(
+        "The time of the steps in which any rank computes prefill (context) tokens, over the time \
          of all steps. Idle time is in neither.",
     ))
 }
 
 /// The median TTFT of the requests sent in each window of the run's timeline.
-fn median_ttfts(run: &PlottedRun<'_>) -> Vec<(f64, f64)> {
-    let times = run.timeline.points(Track::CtxPhaseRatio);
-    let mut windows = vec![Vec::new(); times.len()];
+fn median_ttfts(run: &PlottedRun<'_>) -> TimeSeries {
+    let mut points = run.timeline.points(Track::CtxPhaseRatio);
+    let mut windows = vec![Vec::new(); points.len()];
     for (record, ms) in latencies(run, Latency::Ttft) {
-        if let Some(window) = windows.get_mut((record.sent.0 / run.timeline.window().0) as usize) {
+        let index = record.sent.0 / run.timeline.window().0;
+        if let Some(window) = windows.get_mut(index as usize) {
             window.push(ms as f32);
         }
     }
     let mut sample = Sample::default();
-    let mut median = |ms: Vec<f32>| sample.fill(ms.into_iter().map(f64::from)).percentile(50.0);
-    times
-        .iter()
-        .zip(windows)
-        .map(|(&(at, _), ms)| (at, median(ms).unwrap_or(f64::NAN)))
-        .collect()
+    for ((_, value), ttfts_ms) in points.iter_mut().zip(windows) {
+        sample.fill(ttfts_ms.into_iter().map(f64::from));
+        *value = sample.percentile(50.0).unwrap_or(f64::NAN);
+    }
+    points
 }
 
-fn ttft_against_ratio(
-    name: &str,
-    runs: &[PlottedRun<'_>],
-    ttfts: &[Vec<(f64, f64)>],
-) -> Option<Figure> {
-    runs.iter()
-        .find_map(|run| run.ctx_phase_ratio.and(run.ttft.median))?;
-    let (x, y) = (Axis::percent("Ctx-phase ratio"), Axis::log("TTFT (ms)"));
+fn ttft_against_ratio(runs: &[PlottedRun<'_>], ttfts: &[TimeSeries]) -> Option<Figure> {
+    let has_both =
+        |run: &PlottedRun<'_>| run.ctx_phase_ratio.is_some() && run.ttft.median.is_some();
+    if !runs.iter().any(has_both) {
+        return None;
+    }
+    let x = Axis::percent("Ctx-phase ratio");
+    let y = Axis::log("TTFT (ms)");
     let mut chart = Chart::new("TTFT against ctx-phase ratio", x, y)
         .marker_key(Marker::Circle, "p50")
         .marker_key(Marker::Diamond, "p99");
@@ -207,15 +221,15 @@ fn ttft_against_ratio(
         let cloud = ratios
             .iter()
             .zip(ttfts)
-            .map(|(ratio, ttft)| (ratio.1, ttft.1));
+            .map(|(&(_, ratio), &(_, ttft_ms))| (ratio, ttft_ms));
         chart = chart.series(Series::scatter("", cloud).marker(Marker::Dot).colour(index));
     }
-    for (index, run) in runs
-        .iter()
-        .enumerate()
-        .filter(|(_, run)| run.ctx_phase_ratio.is_some())
-    {
-        let [median, p99] = [run.ttft.median, run.ttft.p99].map(|ms| run.ctx_phase_ratio.zip(ms));
+    for (index, run) in runs.iter().enumerate() {
+        let Some(ratio) = run.ctx_phase_ratio else {
+            continue;
+        };
+        let median = run.ttft.median.map(|ms| (ratio, ms));
+        let p99 = run.ttft.p99.map(|ms| (ratio, ms));
         let series = [
             Series::line(run.label, median.into_iter().chain(p99)),
             Series::scatter("", median),
@@ -223,21 +237,22 @@ fn ttft_against_ratio(
         ];
         chart = chart.all_series(series.map(|series| series.colour(index)));
     }
-    Some(chart.figure(name))
+    Some(chart.figure(TTFT_AGAINST_RATIO))
 }
 
-fn tokens_by_rank((index, run): (usize, &PlottedRun<'_>)) -> Option<Figure> {
-    let lines = (0..run.timeline.ranks()).map(|rank| {
-        (
+fn tokens_by_rank(index: usize, run: &PlottedRun<'_>) -> Option<Figure> {
+    let mut lines = Vec::new();
+    for rank in 0..run.timeline.ranks() {
+        lines.push((
             format!("rank {rank}"),
             run.timeline.points(Track::RankTokens(rank)),
-        )
-    });
+        ));
+    }
     let title = format!("Tokens by rank: {}", run.label);
     over_time(
         &rank_plot_name(index),
         &title,
         Axis::linear("Tokens/s"),
-        lines.collect(),
+        lines,
     )
 }

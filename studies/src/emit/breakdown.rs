@@ -9,20 +9,42 @@ use dryserve_sim::{Launch, Nanos, Observer};
 use crate::Fleet;
 
 /// Sums the cost model's parts of every step, and writes them as CSV.
-pub struct TimeBreakdown<'a, W> {
+pub(super) struct TimeBreakdown<'a, W> {
     out: W,
     fleet: &'a Fleet,
-    /// Each part's time in steps with context tokens, and in the others.
-    parts: [(&'static str, [Nanos; 2]); 9],
+    parts: Vec<PartTime>,
+}
+
+/// The time of one kind of work, such as attention.
+struct PartTime {
+    name: &'static str,
+    /// In steps with any prefill tokens.
+    prefill: Nanos,
+    decode: Nanos,
 }
 
 impl<'a, W> TimeBreakdown<'a, W> {
     /// An observer of a run of `fleet`.
     pub fn new(out: W, fleet: &'a Fleet) -> Self {
-        let parts = Breakdown::default()
-            .parts()
-            .map(|(name, zero)| (name, [zero; 2]));
+        let mut parts = Vec::new();
+        for (name, _) in Breakdown::default().parts() {
+            parts.push(PartTime {
+                name,
+                prefill: Nanos::ZERO,
+                decode: Nanos::ZERO,
+            });
+        }
         Self { out, fleet, parts }
+    }
+
+    /// The fleet itself or, with disaggregation, its prefill pool.
+    fn pool_of(&self, replica: u32) -> &'a Fleet {
+        // The prefill pool's replicas are numbered after those that the fleet starts with.
+        let first = self.fleet.replicas;
+        match self.fleet.prefill.as_deref() {
+            Some(pool) if (first..first + pool.replicas).contains(&replica) => pool,
+            _ => self.fleet,
+        }
     }
 }
 
@@ -31,39 +53,40 @@ impl<W> Observer for TimeBreakdown<'_, W> {
         if launch.is_empty() {
             return;
         }
-        // The prefill pool's replicas are numbered after those that the fleet starts with.
-        let in_pool =
-            |pool: &&Fleet| launch.replica.wrapping_sub(self.fleet.replicas) < pool.replicas;
-        let pool = self
-            .fleet
-            .prefill
-            .as_deref()
-            .filter(in_pool)
-            .unwrap_or(self.fleet);
+        let pool = self.pool_of(launch.replica);
         let mut breakdown = pool.step_model().breakdown(launch.shapes);
         // Only the host time that overlap did not hide is part of the step.
         breakdown.host = breakdown.host.min(launch.duration - launch.time.device);
-        for ((_, sums), (_, time)) in self.parts.iter_mut().zip(breakdown.parts()) {
-            sums[usize::from(!launch.has_context())] += time;
+        for (part, (_, time)) in self.parts.iter_mut().zip(breakdown.parts()) {
+            if launch.has_context() {
+                part.prefill += time;
+            } else {
+                part.decode += time;
+            }
         }
     }
 }
 
 impl<W: Write> Export for TimeBreakdown<'_, W> {
     fn finish(mut self: Box<Self>, _: Finished<'_>) -> io::Result<()> {
-        let total = self
+        let total: Nanos = self
             .parts
             .iter()
-            .flat_map(|(_, sums)| *sums)
-            .sum::<Nanos>()
-            .max(Nanos(1));
+            .map(|part| part.prefill + part.decode)
+            .sum();
+        let total_s = total.max(Nanos(1)).as_secs();
         writeln!(self.out, "part,context_steps_s,decode_steps_s,share")?;
-        for (name, [context, decode]) in self.parts {
-            let share = (context + decode).as_secs() / total.as_secs();
+        for PartTime {
+            name,
+            prefill,
+            decode,
+        } in self.parts
+        {
+            let share = (prefill + decode).as_secs() / total_s;
             writeln!(
                 self.out,
                 "{name},{:.6},{:.6},{share:.4}",
-                context.as_secs(),
+                prefill.as_secs(),
                 decode.as_secs()
             )?;
         }

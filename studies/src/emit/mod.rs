@@ -6,8 +6,9 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-pub use dryserve_formats::write::SchedulerOutputs;
-use dryserve_formats::write::{BenchJson, BenchSettings, Export, Perfetto, Prometheus, TrtllmLog};
+use dryserve_formats::write::{
+    BenchJson, BenchSettings, Export, Perfetto, Prometheus, SchedulerOutputs, TrtllmLog,
+};
 use dryserve_settings::choice_named;
 use dryserve_sim::UnknownName;
 use schemars::JsonSchema;
@@ -31,7 +32,7 @@ pub enum EmitKind {
     BenchJson,
     /// A timeline of steps and requests for Perfetto's viewer.
     Perfetto,
-    /// The time of all steps by kind of work: GEMM, attention, experts, collectives, host and so on.
+    /// The time of all steps by kind of work: GEMM, attention, MoE, collectives, host and so on.
     Breakdown,
 }
 
@@ -56,35 +57,28 @@ impl EmitKind {
         fleet: &'a Fleet,
         load: &'a Load,
     ) -> Box<dyn Export + 'a> {
-        let (model, label) = (&fleet.deployment.model().name, fleet.policy.to_string());
+        let model = &fleet.deployment.model().name;
+        let label = fleet.policy.to_string();
         match self {
             Self::SchedulerOutput | Self::SchedulerOutputTokens => {
                 let token_ids = self == Self::SchedulerOutputTokens;
-                let several = fleet.replicas > 1 || fleet.prefill.is_some() || fleet.changes_size();
+                let names_replica =
+                    fleet.replicas > 1 || fleet.prefill.is_some() || fleet.changes_size();
                 Box::new(SchedulerOutputs::new(
                     out,
                     &load.workload,
-                    several,
+                    names_replica,
                     token_ids,
                 ))
             }
             Self::TrtllmLog => Box::new(TrtllmLog::new(out)),
             Self::Prometheus => Box::new(Prometheus::new(out, model)),
             Self::BenchJson => {
-                let setting = |name| {
-                    load.settings
-                        .iter()
-                        .find(|(key, _)| key == name)?
-                        .1
-                        .parse()
-                        .ok()
-                };
-                let (request_rate, burstiness) = (setting("request_rate"), setting("burstiness"));
                 let settings = BenchSettings {
                     model_id: model.clone(),
                     label,
-                    request_rate,
-                    burstiness,
+                    request_rate: load.request_rate,
+                    burstiness: load.burstiness,
                 };
                 Box::new(BenchJson::new(out, settings))
             }
@@ -97,7 +91,7 @@ impl EmitKind {
 /// `KIND` or `KIND=FILE`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EmitSpec {
-    /// The stream.
+    /// What to write.
     pub kind: EmitKind,
     /// Where it goes, if not into `--out`.
     pub file: Option<PathBuf>,

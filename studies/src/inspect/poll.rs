@@ -6,37 +6,32 @@ use std::time::{Duration, Instant};
 
 use dryserve_formats::read::{ReadError, Scrape, read_scrapes};
 
-use super::{InspectOptions, LONGEST_INTERVAL_S, unreadable};
+use super::options::{InspectOptions, LONGEST_INTERVAL_S};
+use super::source::unreadable;
 use crate::Error;
 use crate::error::require;
 
 const TIMEOUT_S: u64 = 10;
 const LARGEST_BODY_MIB: u64 = 64;
-const MOST_SCRAPES: u32 = 10_000;
+const MAX_SCRAPES: u32 = 10_000;
 
-/// `source` as a URL, if it is one.
-pub(super) fn url(source: &Path) -> Option<&str> {
-    source
-        .to_str()
-        .filter(|text| text.starts_with("http://") || text.starts_with("https://"))
+pub(super) struct PolledScrapes {
+    pub scrapes: Vec<Scrape>,
+    /// Why there are fewer than were asked for, if the server stopped answering.
+    pub note: Option<String>,
 }
 
-/// Scrapes `url` at an interval. If the server stops answering, what there is comes with a note.
-pub(super) fn poll(
-    url: &str,
-    options: &InspectOptions,
-) -> Result<(Vec<Scrape>, Option<String>), Error> {
-    let (interval, count) = (
-        options.interval.unwrap_or(10.0),
-        options.scrapes.unwrap_or(2),
-    );
+/// Scrapes `url` at an interval. It is an error for either of the first two scrapes to fail.
+pub(super) fn poll(url: &str, options: &InspectOptions) -> Result<PolledScrapes, Error> {
+    let interval = options.interval.unwrap_or(10.0);
+    let count = options.scrapes.unwrap_or(2);
     require(
         (0.001..LONGEST_INTERVAL_S).contains(&interval),
         "--interval must be seconds, from 0.001 to a year",
     )?;
     require(
-        (1..=MOST_SCRAPES).contains(&count),
-        &format!("--scrapes must be from 1 to {MOST_SCRAPES}"),
+        (1..=MAX_SCRAPES).contains(&count),
+        &format!("--scrapes must be from 1 to {MAX_SCRAPES}"),
     )?;
     // The URL is not quoted here, as it may hold a password.
     require(
@@ -45,7 +40,8 @@ pub(super) fn poll(
             .is_some_and(|host| !host.contains('@')),
         "only plain http:// without a login can be scraped; save scrapes with curl, and give the files",
     )?;
-    let (start, mut scrapes) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut scrapes = Vec::new();
     for index in 0..count {
         let due = Duration::from_secs_f64(interval * f64::from(index));
         std::thread::sleep(due.saturating_sub(start.elapsed()));
@@ -53,14 +49,15 @@ pub(super) fn poll(
             Ok(scrape) => scrapes.push(scrape),
             Err(error) if index < 2 => return Err(unreadable(Path::new(url), error)),
             Err(error) => {
-                return Ok((
-                    scrapes,
-                    Some(format!("Scraping stopped after {index}: {error}.")),
-                ));
+                let note = Some(format!("Scraping stopped after {index}: {error}."));
+                return Ok(PolledScrapes { scrapes, note });
             }
         }
     }
-    Ok((scrapes, None))
+    Ok(PolledScrapes {
+        scrapes,
+        note: None,
+    })
 }
 
 fn scrape(url: &str, start: Instant) -> Result<Scrape, ReadError> {
@@ -89,9 +86,10 @@ fn scrape(url: &str, start: Instant) -> Result<Scrape, ReadError> {
             "its answer is over {LARGEST_BODY_MIB} MiB"
         )));
     }
-    let several =
-        |_| ReadError::File("its values have different timestamps; scrape vLLM itself".to_owned());
-    let [mut scrape]: [Scrape; 1] = scrapes?.try_into().map_err(several)?;
+    let Ok([mut scrape]) = <[Scrape; 1]>::try_from(scrapes?) else {
+        let cause = "its values have different timestamps; scrape vLLM itself";
+        return Err(ReadError::File(cause.to_owned()));
+    };
     scrape.at = at;
     Ok(scrape)
 }

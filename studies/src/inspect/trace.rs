@@ -12,11 +12,15 @@ use dryserve_workloads::{LengthStats, TraceFacts};
 const WINDOWS: usize = 120;
 const REQUESTS_A_WINDOW: usize = 5;
 /// The most requests that are drawn as points.
-const MOST_POINTS: usize = 1200;
+const MAX_POINTS: usize = 1200;
 
 pub(super) fn text(facts: &TraceFacts) -> String {
-    let notes = remarks("Note", facts.notes.clone());
-    table(facts).text() + if notes.is_empty() { "" } else { "\n" } + &notes
+    let mut text = table(facts).text();
+    if !facts.notes.is_empty() {
+        text += "\n";
+        text += &remarks("Note", facts.notes.clone());
+    }
+    text
 }
 
 pub(super) fn page(title: &str, facts: &TraceFacts) -> Page {
@@ -29,7 +33,7 @@ pub(super) fn page(title: &str, facts: &TraceFacts) -> Page {
             Some(count(facts.input_len.median.into())),
         ),
         (
-            "Median answer (tokens)",
+            "Median output (tokens)",
             Some(count(facts.output_len.median.into())),
         ),
         ("Burstiness (1 is Poisson)", facts.burstiness.map(number)),
@@ -53,11 +57,10 @@ fn table(facts: &TraceFacts) -> Table {
     let mut table = Table::new(["", facts.format]);
     let mut group = |heading: &str, rows: &[(&str, Option<String>)]| {
         table.heading(heading);
-        for (name, value) in rows
-            .iter()
-            .filter_map(|(name, value)| Some((*name, value.as_deref()?)))
-        {
-            table.row([name, value]);
+        for (name, value) in rows {
+            if let Some(value) = value {
+                table.row([*name, value]);
+            }
         }
     };
     let whole = |n: u32| count(n.into());
@@ -67,8 +70,8 @@ fn table(facts: &TraceFacts) -> Table {
         &[
             ("All", Some(count(facts.requests))),
             ("With no prompt", if_any(facts.zero_input)),
-            ("With no answer", if_any(facts.zero_output)),
-            ("With a one-token answer", if_any(facts.one_token_output)),
+            ("With no output", if_any(facts.zero_output)),
+            ("With a one-token output", if_any(facts.one_token_output)),
             ("From sub-agents", facts.nested_requests.and_then(if_any)),
             ("Sessions", facts.sessions.map(whole)),
         ],
@@ -94,21 +97,21 @@ fn table(facts: &TraceFacts) -> Table {
             facts.max_input,
         ),
         (
-            "Answer tokens",
+            "Output tokens",
             facts.output_tokens,
             facts.output_len,
             facts.max_output,
         ),
     ];
-    for (heading, total, spread, most) in lengths {
+    for (heading, total, stats, most) in lengths {
         group(
             heading,
             &[
                 ("Total", Some(count(total))),
-                ("Mean", Some(number(spread.mean))),
-                ("Median", Some(whole(spread.median))),
-                ("p90", Some(whole(spread.p90))),
-                ("p99", Some(whole(spread.p99))),
+                ("Mean", Some(number(stats.mean))),
+                ("Median", Some(whole(stats.median))),
+                ("p90", Some(whole(stats.p90))),
+                ("p99", Some(whole(stats.p99))),
                 ("Longest", Some(whole(most))),
             ],
         );
@@ -126,8 +129,9 @@ fn table(facts: &TraceFacts) -> Table {
 
 fn length_plots(facts: &TraceFacts) -> [Figure; 2] {
     let requests = &facts.workload.requests;
-    let row = |label, spread: LengthStats, length: fn(&Request) -> u32| {
-        let (median, p99) = (Some(spread.median.into()), Some(spread.p99.into()));
+    let row = |label, stats: LengthStats, length: fn(&Request) -> u32| {
+        let median = Some(stats.median.into());
+        let p99 = Some(stats.p99.into());
         let stats = Stats {
             median,
             p99,
@@ -141,19 +145,19 @@ fn length_plots(facts: &TraceFacts) -> [Figure; 2] {
     };
     let rows = [
         row("Prompts", facts.input_len, |r| r.prompt_len),
-        row("Answers", facts.output_len, |r| r.output_len),
+        row("Outputs", facts.output_len, |r| r.output_len),
     ];
     let lengths = Ridges::new("Lengths", "Tokens", |tokens| count(tokens as u64), rows);
 
-    let stride = requests.len().div_ceil(MOST_POINTS).max(1);
+    let stride = requests.len().div_ceil(MAX_POINTS).max(1);
     let points = requests
         .iter()
         .step_by(stride)
         .map(|r| (r.prompt_len.into(), r.output_len.into()));
     let pairs = Chart::new(
-        "Answer against prompt",
+        "Output against prompt",
         Axis::log("Prompt (tokens)"),
-        Axis::log("Answer (tokens)"),
+        Axis::log("Output (tokens)"),
     )
     .series(Series::scatter("", points).marker(Marker::Dot));
     let sampled = if stride > 1 {
@@ -175,35 +179,28 @@ fn arrival_plots(facts: &TraceFacts) -> Vec<Figure> {
         .iter()
         .filter(|r| !r.follow_up)
         .collect();
-    let span = timed.last().map_or(0.0, |last| last.arrival.as_secs());
-    if span == 0.0 {
+    let span_s = timed.last().map_or(0.0, |last| last.arrival.as_secs());
+    if span_s == 0.0 {
         return Vec::new();
     }
     let windows = (timed.len() / REQUESTS_A_WINDOW).clamp(2, WINDOWS);
-    let width = span / windows as f64;
+    let window_s = span_s / windows as f64;
     let rate = |amount: fn(&Request) -> u32| {
-        let mut points: Vec<_> = (0..windows)
-            .map(|index| ((index as f64 + 0.5) * width, 0.0))
-            .collect();
+        let mut rates = vec![0.0; windows];
         for request in &timed {
-            let window = ((request.arrival.as_secs() / width) as usize).min(windows - 1);
-            points[window].1 += f64::from(amount(request)) / width;
+            let window = (request.arrival.as_secs() / window_s) as usize;
+            rates[window.min(windows - 1)] += f64::from(amount(request)) / window_s;
         }
-        points
+        let middles = (0..windows).map(|window| (window as f64 + 0.5) * window_s);
+        middles.zip(rates).collect::<Vec<_>>()
     };
-    let waiting = facts.workload.requests.len() > timed.len();
-    let caption = format!(
-        "Means over windows of {} s.{}",
-        number(width),
-        if waiting {
-            " Turns that wait for an earlier answer are left out."
-        } else {
-            ""
-        },
-    );
+    let mut caption = format!("Means over windows of {} s.", number(window_s));
+    if facts.workload.requests.len() > timed.len() {
+        caption += " Turns that wait for an earlier output are left out.";
+    }
     let tokens = vec![
         ("Prompts", rate(|r| r.prompt_len)),
-        ("Answers", rate(|r| r.output_len)),
+        ("Outputs", rate(|r| r.output_len)),
     ];
     let rates = [
         over_time(
@@ -223,24 +220,32 @@ fn arrival_plots(facts: &TraceFacts) -> Vec<Figure> {
         .into_iter()
         .flatten()
         .map(|figure| figure.caption(&caption));
-    rates.chain([peak_rates(&timed, span)]).collect()
+    rates.chain([peak_rates(&timed, span_s)]).collect()
+}
+
+fn most_arrivals_within(timed: &[&Request], window: Nanos) -> usize {
+    let mut first = 0;
+    let mut most = 0;
+    for (last, request) in timed.iter().enumerate() {
+        while request.arrival - timed[first].arrival >= window {
+            first += 1;
+        }
+        most = most.max(last + 1 - first);
+    }
+    most
 }
 
 /// How far the busiest stretch of each length is above the mean.
-fn peak_rates(timed: &[&Request], span: f64) -> Figure {
-    let mean = timed.len() as f64 / span;
-    let peak = |seconds: f64| {
-        let (width, mut first, mut most) = (Nanos::from_secs(seconds).max(Nanos(1)), 0, 0);
-        for (last, request) in timed.iter().enumerate() {
-            while request.arrival - timed[first].arrival >= width {
-                first += 1;
-            }
-            most = most.max(last + 1 - first);
-        }
-        (seconds, most as f64 / seconds)
-    };
-    let widths = std::iter::successors(Some(span), |seconds| Some(seconds / 3.0));
-    let points = widths.take_while(|seconds| seconds * mean >= 1.0).map(peak);
+fn peak_rates(timed: &[&Request], span_s: f64) -> Figure {
+    let mean = timed.len() as f64 / span_s;
+    let mut points = Vec::new();
+    let mut window_s = span_s;
+    // Down to a window that holds one request on average.
+    while window_s * mean >= 1.0 {
+        let most = most_arrivals_within(timed, Nanos::from_secs(window_s).max(Nanos(1)));
+        points.push((window_s, most as f64 / window_s));
+        window_s /= 3.0;
+    }
     Chart::new(
         "Bursts",
         Axis::log("Length of the window (s)"),

@@ -371,7 +371,6 @@ fn classes_have_their_own_loads_or_share_one() {
 fn a_flag_without_effect_is_an_error() {
     for (flags, cause) in [
         ("--burstiness 2", "finite --request-rate"),
-        ("--request-rate NaN", "--request-rate must be"),
         ("--num-prompts 0", "--num-prompts must be"),
         ("--num-prompts 5 --rate-scale 2", "all at once"),
         ("--num-prompts 5 --duration 2", "only one"),
@@ -399,6 +398,10 @@ fn a_flag_without_effect_is_an_error() {
     ] {
         assert_refused(options(flags).build(0), cause);
     }
+    // No flag can spell this, but a library's caller can.
+    let mut not_a_rate = options("");
+    not_a_rate.request_rate = Some(f64::NAN);
+    assert_refused(not_a_rate.build(0), "--request-rate must be");
     assert_refused(try_read(trace(), "--random-input-len 5"), "synthetic");
     assert_refused(try_read(trace(), "--trace-start 9"), "spans 0 to 4 s");
     let error = "name=a,priorty=1".parse::<ClassSpec>().unwrap_err();

@@ -1,12 +1,12 @@
-//! Reading the fields of a log line, quickly.
+//! TimeReading the fields of a log line, quickly.
 
-use crate::read::excerpt;
+use crate::read::error::excerpt;
 
 /// No step takes longer than this, even with the sleep before it: about four months.
 const LONGEST_MS: f64 = 1e10;
 
 /// Why a line that began as an engine's cannot be used.
-pub(super) enum Flaw {
+pub(super) enum LineFlaw {
     /// It stops short, or other output broke into it. That happens in real logs.
     Damaged,
     /// It has a value that no engine writes.
@@ -14,39 +14,42 @@ pub(super) enum Flaw {
 }
 
 /// The rest of a line.
-pub(super) struct Cursor<'a>(pub &'a [u8]);
+pub(super) struct LineCursor<'a>(pub &'a [u8]);
 
-impl<'a> Cursor<'a> {
-    /// Passes `text` if that comes next.
+impl<'a> LineCursor<'a> {
+    /// RankPasses `text` if that comes next.
     #[inline(always)]
     pub fn eat(&mut self, text: &str) -> bool {
-        self.0
-            .strip_prefix(text.as_bytes())
-            .map(|rest| self.0 = rest)
-            .is_some()
+        let Some(rest) = self.0.strip_prefix(text.as_bytes()) else {
+            return false;
+        };
+        self.0 = rest;
+        true
     }
 
     #[inline(always)]
-    pub fn expect(&mut self, text: &str) -> Result<(), Flaw> {
+    pub fn expect(&mut self, text: &str) -> Result<(), LineFlaw> {
         if self.eat(text) {
             Ok(())
         } else {
-            Err(Flaw::Damaged)
+            Err(LineFlaw::Damaged)
         }
     }
 
-    /// Passes the next `text`, wherever it is.
+    /// RankPasses the next `text`, wherever it is.
     pub fn skip_past(&mut self, text: &str) -> bool {
-        let found = memchr::memmem::find(self.0, text.as_bytes());
-        found
-            .map(|at| self.0 = &self.0[at + text.len()..])
-            .is_some()
+        let Some(at) = memchr::memmem::find(self.0, text.as_bytes()) else {
+            return false;
+        };
+        self.0 = &self.0[at + text.len()..];
+        true
     }
 
     /// Moves to the next comma or closing brace.
     #[inline]
-    pub fn skip_field(&mut self) -> Result<(), Flaw> {
-        self.0 = &self.0[memchr::memchr2(b',', b'}', self.0).ok_or(Flaw::Damaged)?..];
+    pub fn skip_field(&mut self) -> Result<(), LineFlaw> {
+        let end = memchr::memchr2(b',', b'}', self.0).ok_or(LineFlaw::Damaged)?;
+        self.0 = &self.0[end..];
         Ok(())
     }
 
@@ -64,26 +67,29 @@ impl<'a> Cursor<'a> {
 
     /// A whole number of at most 14 digits.
     #[inline(always)]
-    pub fn whole(&mut self, name: &str) -> Result<u64, Flaw> {
+    pub fn whole(&mut self, name: &str) -> Result<u64, LineFlaw> {
         let start = self.0;
-        match self.take_while(|byte| byte.is_ascii_digit()) {
-            digits if (1..=14).contains(&digits.len()) => Ok(digits
-                .iter()
-                .fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'))),
-            _ => Err(flaw(name, start)),
+        let digits = self.take_while(|byte| byte.is_ascii_digit());
+        if !(1..=14).contains(&digits.len()) {
+            return Err(flaw(name, start));
         }
+        let mut value = 0;
+        for digit in digits {
+            value = value * 10 + u64::from(digit - b'0');
+        }
+        Ok(value)
     }
 
     /// A count of requests, tokens or ranks.
     #[inline(always)]
-    pub fn count(&mut self, name: &str) -> Result<u32, Flaw> {
+    pub fn count(&mut self, name: &str) -> Result<u32, LineFlaw> {
         let start = self.0;
         u32::try_from(self.whole(name)?).map_err(|_| flaw(name, start))
     }
 
     /// A time, a rate or a share.
     #[inline(always)]
-    pub fn decimal(&mut self, name: &str) -> Result<f64, Flaw> {
+    pub fn decimal(&mut self, name: &str) -> Result<f64, LineFlaw> {
         match fast_float2::parse_partial(self.0) {
             Ok((value, length)) if (0.0..LONGEST_MS).contains(&value) => {
                 self.0 = &self.0[length..];
@@ -94,14 +100,23 @@ impl<'a> Cursor<'a> {
     }
 }
 
+/// The whole number that follows `name` in `text`.
+pub(super) fn number_after(text: &[u8], name: &str) -> Option<u32> {
+    let mut rest = LineCursor(text);
+    if !rest.skip_past(name) {
+        return None;
+    }
+    rest.count(name).ok()
+}
+
 /// What is wrong with `text`, which is not a value that the field `name` can have.
 #[cold]
-fn flaw(name: &str, text: &[u8]) -> Flaw {
+fn flaw(name: &str, text: &[u8]) -> LineFlaw {
     match fast_float2::parse_partial::<f64, _>(text) {
-        Ok((_, length)) => Flaw::Absurd(format!(
+        Ok((_, length)) => LineFlaw::Absurd(format!(
             "`{name}` is {}, which no engine logs; correct or remove the line",
             excerpt(&text[..length])
         )),
-        Err(_) => Flaw::Damaged,
+        Err(_) => LineFlaw::Damaged,
     }
 }

@@ -2,18 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::cursor::{Cursor, Flaw};
-use super::number_after;
-use crate::read::Round;
-use crate::read::round::Curve;
-use dryserve_reports::Sample;
-use dryserve_reports::ratio;
+use dryserve_reports::{Sample, ratio};
+
+use super::cursor::{LineCursor, LineFlaw, number_after};
+use crate::read::round::{FigureCurve, Round};
 
 const SECONDS_A_DAY: u32 = 86_400;
 
 /// What the lines of one round add up to.
 #[derive(Debug, Default)]
-pub(super) struct Batches {
+pub(super) struct SglangBatches {
     prefills: u64,
     decode_lines: u64,
     new_sequences: u64,
@@ -21,86 +19,126 @@ pub(super) struct Batches {
     cached_tokens: u64,
     retracted: u64,
     throughputs: Vec<f64>,
-    /// The latest line's time of day, and its seconds since the first.
-    clock: Option<(u32, u64)>,
-    /// By data-parallel rank, the last state in each second: running, waiting and KV use.
-    gauges: BTreeMap<u32, Vec<(u64, [f64; 3])>>,
-    peaks: [f64; 3],
+    clock: Option<LogClock>,
+    /// By data-parallel rank, the last state in each second since the first line.
+    states: BTreeMap<u32, Vec<(u64, SchedulerGauges)>>,
+    peaks: SchedulerGauges,
 }
 
-impl Batches {
+/// The time of the latest line. Lines give no date.
+#[derive(Debug, Clone, Copy)]
+struct LogClock {
+    time_of_day_s: u32,
+    since_first_s: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct SchedulerGauges {
+    running: f64,
+    waiting: f64,
+    /// From 0 to 1, or NaN if the line does not say.
+    kv_use: f64,
+}
+
+/// The `name: value` fields of one line.
+#[derive(Default)]
+struct BatchFields {
+    new_sequences: Option<f64>,
+    new_tokens: Option<f64>,
+    cached_tokens: Option<f64>,
+    running: Option<f64>,
+    waiting: Option<f64>,
+    kv_use: Option<f64>,
+    throughput: Option<f64>,
+}
+
+impl BatchFields {
+    fn parse(text: &[u8]) -> Result<Self, LineFlaw> {
+        let mut fields = Self::default();
+        let mut rest = LineCursor(text);
+        while let Some(colon) = memchr::memchr(b':', rest.0) {
+            let before = &rest.0[..colon];
+            rest.0 = rest.0[colon + 1..].trim_ascii_start();
+            let slots = [
+                ("#new-seq", &mut fields.new_sequences),
+                ("#new-token", &mut fields.new_tokens),
+                ("#cached-token", &mut fields.cached_tokens),
+                ("#running-req", &mut fields.running),
+                ("#queue-req", &mut fields.waiting),
+                ("token usage", &mut fields.kv_use),
+                ("gen throughput (token/s)", &mut fields.throughput),
+            ];
+            for (name, slot) in slots {
+                if before.ends_with(name.as_bytes()) {
+                    // A hybrid model has several usages, of which that of full attention comes first.
+                    slot.get_or_insert(rest.decimal(name)?);
+                    break;
+                }
+            }
+        }
+        Ok(fields)
+    }
+}
+
+impl SglangBatches {
     /// Reads a line that has ` batch` between `prefix` and `rest`, unless it is another message.
-    pub fn add(&mut self, prefix: &[u8], rest: &[u8]) -> Option<Result<(), Flaw>> {
+    pub fn add(&mut self, prefix: &[u8], rest: &[u8]) -> Option<Result<(), LineFlaw>> {
         let prefill = prefix.ends_with(b"Prefill");
         let is_ours = (prefill || prefix.ends_with(b"Decode")) && rest.contains(&b'#');
         is_ours.then(|| self.add_fields(prefill, prefix, rest))
     }
 
-    fn add_fields(&mut self, prefill: bool, prefix: &[u8], rest: &[u8]) -> Result<(), Flaw> {
-        let (mut counts, mut gauges, mut throughput) = ([None; 3], [None; 3], None);
-        let mut fields = Cursor(rest);
-        while let Some(colon) = memchr::memchr(b':', fields.0) {
-            let name = &fields.0[..colon];
-            fields.0 = fields.0[colon + 1..].trim_ascii_start();
-            let is = |known: &str| name.ends_with(known.as_bytes());
-            let counters = ["#new-seq", "#new-token", "#cached-token"]
-                .into_iter()
-                .zip(&mut counts);
-            let levels = ["#running-req", "#queue-req", "token usage"]
-                .into_iter()
-                .zip(&mut gauges);
-            let rate = [("gen throughput (token/s)", &mut throughput)];
-            // A hybrid model has several usages, of which that of full attention comes first.
-            if let Some((name, slot)) = counters
-                .chain(levels)
-                .chain(rate)
-                .find(|(name, _)| is(name))
-            {
-                *slot = slot.or(Some(fields.decimal(name)?));
-            }
-        }
-        let [Some(running), Some(waiting), kv_use] = gauges else {
-            return Err(Flaw::Damaged);
+    fn add_fields(&mut self, prefill: bool, prefix: &[u8], rest: &[u8]) -> Result<(), LineFlaw> {
+        let fields = BatchFields::parse(rest)?;
+        let state = SchedulerGauges {
+            running: fields.running.ok_or(LineFlaw::Damaged)?,
+            waiting: fields.waiting.ok_or(LineFlaw::Damaged)?,
+            kv_use: fields.kv_use.unwrap_or(f64::NAN),
         };
-        match counts {
-            _ if !prefill => self.decode_lines += 1,
-            [Some(sequences), Some(new), Some(cached)] => {
-                self.prefills += 1;
-                self.new_sequences += sequences as u64;
-                self.new_tokens += new as u64;
-                self.cached_tokens += cached as u64;
-            }
-            _ => return Err(Flaw::Damaged),
+        if prefill {
+            let new_sequences = fields.new_sequences.ok_or(LineFlaw::Damaged)?;
+            let new_tokens = fields.new_tokens.ok_or(LineFlaw::Damaged)?;
+            let cached_tokens = fields.cached_tokens.ok_or(LineFlaw::Damaged)?;
+            self.prefills += 1;
+            self.new_sequences += new_sequences as u64;
+            self.new_tokens += new_tokens as u64;
+            self.cached_tokens += cached_tokens as u64;
+        } else {
+            self.decode_lines += 1;
         }
-        self.throughputs.extend(throughput);
-        self.sample(prefix, [running, waiting, kv_use.unwrap_or(f64::NAN)]);
+        self.throughputs.extend(fields.throughput);
+        self.add_state(prefix, state);
         Ok(())
     }
 
     /// Reads a retraction from just after `#retracted_reqs: `.
-    pub fn add_retraction(&mut self, rest: &mut Cursor<'_>) -> Result<(), Flaw> {
-        rest.count("#retracted_reqs")
-            .map(|count| self.retracted += u64::from(count))
+    pub fn add_retraction(&mut self, rest: &mut LineCursor<'_>) -> Result<(), LineFlaw> {
+        self.retracted += u64::from(rest.count("#retracted_reqs")?);
+        Ok(())
     }
 
-    fn sample(&mut self, prefix: &[u8], state: [f64; 3]) {
-        self.peaks = std::array::from_fn(|index| self.peaks[index].max(state[index]));
-        let Some(now) = time_of_day(prefix) else {
+    fn add_state(&mut self, prefix: &[u8], state: SchedulerGauges) {
+        self.peaks.running = self.peaks.running.max(state.running);
+        self.peaks.waiting = self.peaks.waiting.max(state.waiting);
+        self.peaks.kv_use = self.peaks.kv_use.max(state.kv_use);
+        let Some(now_s) = time_of_day(prefix) else {
             return;
         };
-        let (before, elapsed) = self.clock.unwrap_or((now, 0));
-        // A line that is a little late is not a day early.
-        if !(1..60).contains(&((before + SECONDS_A_DAY - now) % SECONDS_A_DAY)) {
-            let step = (now + SECONDS_A_DAY - before) % SECONDS_A_DAY;
-            self.clock = Some((now, elapsed + u64::from(step)));
+        let clock = self.clock.get_or_insert(LogClock {
+            time_of_day_s: now_s,
+            since_first_s: 0,
+        });
+        let step_s = (now_s + SECONDS_A_DAY - clock.time_of_day_s) % SECONDS_A_DAY;
+        // A line that is under a minute late is not nearly a day early.
+        if step_s <= SECONDS_A_DAY - 60 {
+            clock.time_of_day_s = now_s;
+            clock.since_first_s += u64::from(step_s);
         }
-        let second = self.clock.map_or(0, |(_, elapsed)| elapsed);
-        let samples = self
-            .gauges
-            .entry(number_after(prefix, " DP").unwrap_or(0))
-            .or_default();
-        samples.pop_if(|(last, _)| *last == second);
-        samples.push((second, state));
+        let second = clock.since_first_s;
+        let rank = number_after(prefix, " DP").unwrap_or(0);
+        let states = self.states.entry(rank).or_default();
+        states.pop_if(|(last, _)| *last == second);
+        states.push((second, state));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -123,32 +161,34 @@ impl Batches {
             "median_gen_throughput",
             Sample::default().fill(self.throughputs).percentile(50.0),
         );
-        round.set_count("peak_running", Some(self.peaks[0]));
-        round.set_count("peak_waiting", Some(self.peaks[1]));
-        round.set("peak_kv_cache_usage", self.peaks[2]);
+        round.set_count("peak_running", Some(self.peaks.running));
+        round.set_count("peak_waiting", Some(self.peaks.waiting));
+        round.set("peak_kv_cache_usage", self.peaks.kv_use);
         round.note(
             "SGLang logs no step times and only some decode steps, so the ctx-phase ratio and the \
              number of steps are unknown.",
         );
-        for (rank, samples) in &self.gauges {
-            for (index, key) in ["running", "waiting", "kv_cache_usage"]
-                .into_iter()
-                .enumerate()
-            {
-                let points = samples
+        for (rank, states) in &self.states {
+            let label = if self.states.len() > 1 {
+                format!("DP{rank}")
+            } else {
+                String::new()
+            };
+            let curve = |key, gauge: fn(&SchedulerGauges) -> f64| {
+                let points = states
                     .iter()
-                    .map(|(second, state)| (*second as f64, state[index]));
-                let label = if self.gauges.len() > 1 {
-                    format!("DP{rank}")
-                } else {
-                    String::new()
-                };
-                round.plotted.curves.push(Curve {
+                    .map(|(second, state)| (*second as f64, gauge(state)));
+                FigureCurve {
                     key,
-                    label,
+                    label: label.clone(),
                     points: points.collect(),
-                });
-            }
+                }
+            };
+            round.plotted.curves.extend([
+                curve("running", |state| state.running),
+                curve("waiting", |state| state.waiting),
+                curve("kv_cache_usage", |state| state.kv_use),
+            ]);
         }
     }
 }

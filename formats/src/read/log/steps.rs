@@ -1,32 +1,28 @@
-//! From the passes of ranks to the steps of engines, and their totals by phase.
+//! From the passes of ranks to the steps of engines.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use dryserve_reports::text::count;
 use dryserve_sim::Nanos;
 
-use super::iteration::{Line, Pass};
-use super::timing::Passes;
-use super::{LogOptions, StepTimeLine};
-use crate::read::Round;
-use dryserve_reports::ratio;
-use dryserve_reports::text::{count, millis};
-use dryserve_reports::{Gauges, Timeline};
+use super::iteration_line::{IterationLine, RankPass};
+use super::options::{LogOptions, StepTimeLine};
+use super::timing::RankPasses;
+use super::totals::StepTotals;
 
 /// The most iteration lines in a log. Each takes 48 bytes.
-const MOST_LINES: u64 = 100_000_000;
+const MAX_LINES: u64 = 100_000_000;
 /// The most ranks in a log, over all its engines.
-const MOST_RANKS: usize = 4096;
+const MAX_RANKS: usize = 4096;
 /// Restarts are counted above an iteration's number, which has at most 14 digits.
 const RESTART: u64 = 1 << 47;
-/// A waking step that is longer than this is worth a note even if its sleep cannot be told.
-const DOUBTFUL_MS: f64 = 1000.0;
 
 /// The iteration lines of one kind in a log.
 #[derive(Default)]
 pub(super) struct Iterations {
     /// By engine and rank.
-    ranks: BTreeMap<(u32, u32), Vec<Pass>>,
+    ranks: BTreeMap<(u32, u32), Vec<RankPass>>,
     lines: u64,
     data_parallel: bool,
     has_peers: bool,
@@ -34,7 +30,7 @@ pub(super) struct Iterations {
 
 /// How the times of a log are to be read.
 #[derive(Clone, Copy)]
-pub(super) struct Reading {
+pub(super) struct TimeReading {
     /// Which line has a batch's time, if that is known.
     pub step_time: Option<StepTimeLine>,
     /// Whether a time can include sleep.
@@ -43,7 +39,7 @@ pub(super) struct Reading {
     pub lockstep: bool,
 }
 
-impl Reading {
+impl TimeReading {
     pub fn trtllm(options: &LogOptions, sleeps: bool) -> Self {
         Self {
             step_time: options.step_time,
@@ -59,56 +55,26 @@ impl Reading {
     };
 }
 
-/// The steps of one phase.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Phase {
-    pub iterations: u64,
-    pub ms: f64,
-    pub requests: u64,
-    pub tokens: u64,
-    /// The time of its latest step.
-    last_ms: Option<f64>,
-}
-
-/// The steps of one round.
-#[derive(Default)]
-pub(super) struct Totals {
-    pub ctx: Phase,
-    pub generation: Phase,
-    /// The context requests of each engine's first rank.
-    pub first_rank_requests: u64,
-    /// The most ranks of one engine.
-    pub ranks: usize,
-    pub overlap: bool,
-    engines: u32,
-    idle_ms: f64,
-    slept: u64,
-    doubtful: u64,
-    untimed: u64,
-    peak_kv_use: Option<f32>,
-    timeline: Timeline,
-}
-
 impl Iterations {
     #[inline]
-    pub fn add(&mut self, line: Line, section: u32) -> Result<(), String> {
+    pub fn add(&mut self, line: IterationLine, section: u32) -> Result<(), String> {
         self.lines += 1;
-        if self.lines > MOST_LINES || self.ranks.len() > MOST_RANKS {
-            let lines = count(MOST_LINES);
+        if self.lines > MAX_LINES || self.ranks.len() > MAX_RANKS {
+            let lines = count(MAX_LINES);
             return Err(format!(
-                "a log may have {lines} iterations and {MOST_RANKS} ranks; split it"
+                "a log may have {lines} iterations and {MAX_RANKS} ranks; split it"
             ));
         }
         self.data_parallel |= line.data_parallel;
         self.has_peers |= line.has_peers;
         let passes = self.ranks.entry((line.engine, line.rank)).or_default();
-        let mut pass = Pass {
+        let mut pass = RankPass {
             section,
             ..line.pass
         };
         if let Some(last) = passes.last_mut() {
-            let restarts =
-                last.iteration / RESTART + u64::from(pass.iteration < last.iteration % RESTART);
+            let has_restarted = pass.iteration < last.iteration % RESTART;
+            let restarts = last.iteration / RESTART + u64::from(has_restarted);
             if restarts >= u64::MAX / RESTART {
                 return Err(
                     "the iteration numbers keep going back; give each engine its own log".into(),
@@ -117,13 +83,7 @@ impl Iterations {
             pass.iteration += restarts * RESTART;
             let repeats = pass.iteration == last.iteration;
             if repeats && !line.counts_requests {
-                pass = Pass {
-                    requests: 0,
-                    ctx_requests: 0,
-                    ctx_tokens: 0,
-                    gen_tokens: 0,
-                    ..pass
-                };
+                pass.clear_batch();
             }
             if pass.is_empty() && last.is_empty() {
                 return Ok(());
@@ -145,45 +105,47 @@ impl Iterations {
         let passes = self
             .ranks
             .values()
-            .flat_map(|passes| &passes[Passes(passes).section(section)]);
+            .flat_map(|passes| &passes[RankPasses(passes).section(section)]);
         passes.filter(|pass| !pass.is_empty()).count()
     }
 
     /// Adds up one section of the log, unless it has no such lines.
-    pub fn totals(&self, section: u32, reading: Reading) -> Option<Totals> {
+    pub fn totals(&self, section: u32, reading: TimeReading) -> Option<StepTotals> {
         let lockstep = reading.lockstep || self.data_parallel;
-        let ranks = self.ranks.iter().map(|(&(engine, _), passes)| {
-            (
-                engine,
-                Rank {
-                    passes: Passes(passes),
-                    left: Passes(passes).section(section),
-                },
-            )
-        });
-        let mut ranks: Vec<_> = ranks.filter(|(_, rank)| !rank.left.is_empty()).collect();
-        let mut totals = Totals::default();
-        for engine in ranks.chunk_by_mut(|a, b| lockstep && a.0 == b.0) {
-            let mut engine: Vec<_> = engine.iter().map(|(_, rank)| rank.clone()).collect();
-            totals.add_engine(&mut engine, section, reading, self.data_parallel);
+        let mut ranks = Vec::new();
+        for (&(engine, _), passes) in &self.ranks {
+            let passes = RankPasses(passes);
+            let left = passes.section(section);
+            if !left.is_empty() {
+                ranks.push(RankCursor {
+                    engine,
+                    passes,
+                    left,
+                });
+            }
+        }
+        let mut totals = StepTotals::default();
+        for engine in ranks.chunk_by_mut(|a, b| lockstep && a.engine == b.engine) {
+            add_engine(&mut totals, engine, section, reading, self.data_parallel);
         }
         (totals.engines > 0).then_some(totals)
     }
 
     /// Whether the log shows attention data parallelism, but has the lines of only one rank.
-    pub fn lacks_ranks(&self, totals: &Totals) -> bool {
+    pub fn lacks_ranks(&self, totals: &StepTotals) -> bool {
         self.has_peers && totals.ranks == 1
     }
 }
 
 /// One rank's passes that are still to be added.
-#[derive(Clone)]
-struct Rank<'a> {
-    passes: Passes<'a>,
+struct RankCursor<'a> {
+    engine: u32,
+    passes: RankPasses<'a>,
     left: Range<usize>,
 }
 
-impl Rank<'_> {
+impl RankCursor<'_> {
+    /// RankPasses over empty batches, and gives the iteration of the next one that is not.
     fn next_iteration(&mut self) -> Option<u64> {
         self.left.start = self
             .left
@@ -193,157 +155,70 @@ impl Rank<'_> {
     }
 }
 
-impl Totals {
-    fn add_engine(&mut self, ranks: &mut [Rank<'_>], section: u32, reading: Reading, dp: bool) {
-        let first = ranks[0].passes;
-        let overlap = match reading.step_time {
-            Some(line) => line == StepTimeLine::NextLine,
-            None => first.overlaps(section),
-        };
-        let typical = reading
-            .sleeps
-            .then(|| first.typical_context(section, overlap))
-            .flatten();
-        let (mut clock, mut batches) = (Nanos::ZERO, vec![Pass::default(); ranks.len()]);
-        while let Some(iteration) = ranks.iter_mut().filter_map(Rank::next_iteration).min() {
-            // The lowest rank that ran gives the time.
-            let (mut ms, mut waking) = (None, true);
-            for (rank, batch) in ranks.iter_mut().zip(&mut batches) {
-                *batch = Pass {
+/// Adds the steps of one engine, whose `ranks` run in lockstep, to `totals`.
+fn add_engine(
+    totals: &mut StepTotals,
+    ranks: &mut [RankCursor<'_>],
+    section: u32,
+    reading: TimeReading,
+    data_parallel: bool,
+) {
+    let first_rank = ranks[0].passes;
+    let overlap = match reading.step_time {
+        Some(line) => line == StepTimeLine::NextLine,
+        None => first_rank.overlaps(section),
+    };
+    let typical = if reading.sleeps {
+        first_rank.typical_prefill(section, overlap)
+    } else {
+        None
+    };
+    let mut clock = Nanos::ZERO;
+    let mut batches = vec![RankPass::default(); ranks.len()];
+    while let Some(iteration) = ranks
+        .iter_mut()
+        .filter_map(RankCursor::next_iteration)
+        .min()
+    {
+        let mut step_ms = None;
+        let mut is_waking = true;
+        for (rank, batch) in ranks.iter_mut().zip(&mut batches) {
+            if rank.next_iteration() != Some(iteration) {
+                *batch = RankPass {
                     kv_use: f32::NAN,
-                    ..Pass::default()
+                    ..RankPass::default()
                 };
-                if rank.next_iteration() == Some(iteration) {
-                    let index = rank.left.start;
-                    (*batch, rank.left.start) = (rank.passes.0[index], index + 1);
-                    ms = ms.or_else(|| rank.passes.time_ms(index, overlap));
-                    let is_dummy = dp && batch.gen_tokens == 1 && !batch.has_context();
-                    waking &= is_dummy || rank.passes.is_waking(index);
-                }
+                continue;
             }
-            let ctx_tokens = batches
-                .iter()
-                .map(|batch| batch.ctx_tokens)
-                .max()
-                .unwrap_or(0);
-            if let Some((ms, typical)) = ms
-                .as_mut()
-                .zip(typical)
-                .filter(|_| waking && ctx_tokens > 0)
-            {
-                *ms -= self.book_sleep(typical.sleep_ms(*ms, ctx_tokens), *ms);
-            }
-            // Tensor-parallel ranks all log the one batch that they share.
-            let counts = |pass: &Pass| (pass.requests, pass.ctx_tokens, pass.gen_tokens);
-            let distinct = dp
-                || batches
-                    .iter()
-                    .any(|batch| counts(batch) != counts(&batches[0]));
-            clock = self.add_step(if distinct { &batches } else { &batches[..1] }, ms, clock);
+            let index = rank.left.start;
+            rank.left.start += 1;
+            *batch = rank.passes.0[index];
+            // The lowest rank that ran gives the time.
+            step_ms = step_ms.or_else(|| rank.passes.time_ms(index, overlap));
+            let is_dummy = data_parallel && batch.gen_tokens == 1 && !batch.has_prefill();
+            is_waking &= is_dummy || rank.passes.is_waking(index);
         }
-        self.overlap |= overlap;
-        self.ranks = self.ranks.max(ranks.len());
-        self.engines += 1;
-    }
-
-    fn book_sleep(&mut self, sleep_ms: f64, step_ms: f64) -> f64 {
-        self.idle_ms += sleep_ms;
-        self.slept += u64::from(sleep_ms > 0.0);
-        self.doubtful += u64::from(sleep_ms == 0.0 && step_ms > DOUBTFUL_MS);
-        sleep_ms
-    }
-
-    /// Adds a step that starts at `start`, and says when it ends.
-    fn add_step(&mut self, batches: &[Pass], ms: Option<f64>, start: Nanos) -> Nanos {
-        let sum =
-            |of: fn(&Pass) -> u32| batches.iter().map(|pass| u64::from(of(pass))).sum::<u64>();
-        let (context, requests) = (
-            batches.iter().any(Pass::has_context),
-            sum(|pass| pass.requests),
-        );
-        let phase = if context {
-            &mut self.ctx
-        } else {
-            &mut self.generation
-        };
-        self.untimed += u64::from(ms.is_none());
-        let ms = ms.or(phase.last_ms).unwrap_or(batches[0].host_ms);
-        (phase.iterations, phase.ms, phase.last_ms) =
-            (phase.iterations + 1, phase.ms + ms, Some(ms));
-        if context {
-            phase.requests += sum(|pass| pass.ctx_requests);
-            phase.tokens += sum(|pass| pass.ctx_tokens);
-            self.first_rank_requests += u64::from(batches[0].ctx_requests);
-        } else {
-            phase.requests += requests;
-        }
-
-        let known = || {
-            batches
-                .iter()
-                .map(|pass| pass.kv_use)
-                .filter(|share| !share.is_nan())
-        };
-        self.peak_kv_use = known().chain(self.peak_kv_use).reduce(f32::max);
-        let kv_use = f64::from(known().sum::<f32>()) / known().count().max(1) as f64;
-        let running = requests.min(u32::MAX.into()) as u32;
-        let gauges = Gauges {
-            context,
-            waiting: 0,
-            running,
-            kv_use,
-        };
-        let tokens = batches
+        let ctx_tokens = batches
             .iter()
-            .map(|pass| pass.ctx_tokens.saturating_add(pass.gen_tokens));
-        let duration = Nanos::from_millis(ms);
-        self.timeline
-            .add(self.engines, start + duration, duration, gauges, tokens);
-        start + duration
+            .map(|batch| batch.ctx_tokens)
+            .max()
+            .unwrap_or(0);
+        if is_waking
+            && ctx_tokens > 0
+            && let Some(ms) = &mut step_ms
+            && let Some(typical) = typical
+        {
+            let sleep_ms = typical.sleep_ms(*ms, ctx_tokens);
+            totals.add_sleep(sleep_ms, *ms);
+            *ms -= sleep_ms;
+        }
+        // Tensor-parallel ranks all log the one batch that they share.
+        let is_shared =
+            !data_parallel && batches.iter().all(|batch| batch.has_size_of(&batches[0]));
+        let distinct_batches = if is_shared { &batches[..1] } else { &batches };
+        clock = totals.add_step(distinct_batches, step_ms, clock);
     }
-
-    /// Gives `round` its figures, with a note on each time that is not simply the log's.
-    pub fn describe(self, round: &mut Round) {
-        let Self {
-            ctx, generation, ..
-        } = self;
-        round.set("steps", ctx.iterations + generation.iterations);
-        round.set("ctx_phase_ratio", ratio(ctx.ms, ctx.ms + generation.ms));
-        for (name, phase) in [("ctx", ctx), ("gen", generation)] {
-            round.set(&format!("{name}_iterations"), phase.iterations);
-            round.set(&format!("{name}_time_ms"), phase.ms);
-            round.set(&format!("{name}_requests"), phase.requests);
-        }
-        round.set("ctx_tokens", ctx.tokens);
-        round.set("ranks", self.ranks);
-        round.set("engines", self.engines);
-        round.set(
-            "peak_kv_cache_usage",
-            self.peak_kv_use.map(|s| (f64::from(s) * 1e6).round() / 1e6),
-        );
-        if self.slept > 0 {
-            round.set("idle_time_ms", self.idle_ms);
-            round.note(format!(
-                "About {} of sleep before {} of the context steps is left out, judging by the \
-                 other context steps. --keep-idle counts it.",
-                millis(self.idle_ms),
-                count(self.slept),
-            ));
-        }
-        if self.doubtful > 0 {
-            round.note(format!(
-                "{} of the context steps took over a second just after a quiet spell, and may \
-                 include sleep. That would overstate the ctx-phase ratio.",
-                count(self.doubtful),
-            ));
-        }
-        if self.untimed > 0 {
-            round.note(format!(
-                "The line with its time is missing for {} of the steps. Each has the time of the \
-                 step of its phase before it.",
-                count(self.untimed),
-            ));
-        }
-        round.plotted.timeline = self.timeline;
-    }
+    totals.overlap |= overlap;
+    totals.ranks = totals.ranks.max(ranks.len());
+    totals.engines += 1;
 }

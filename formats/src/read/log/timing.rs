@@ -4,7 +4,9 @@
 //! its batch and waits for the one before, so the batch's time is on the next line. A log does not
 //! say which applies, but every change between short and long steps shows it.
 
-use super::iteration::Pass;
+use dryserve_sim::quantile::{RankRule, select_by};
+
+use super::iteration_line::RankPass;
 
 /// Two times that differ by less than this share of their sum show nothing.
 const CLEAR_CONTRAST: f64 = 0.15;
@@ -16,29 +18,30 @@ const LEAST_SLEEP_MS: f64 = 250.0;
 
 /// All the passes of one rank, in order.
 #[derive(Clone, Copy)]
-pub(super) struct Passes<'a>(pub &'a [Pass]);
+pub(super) struct RankPasses<'a>(pub &'a [RankPass]);
 
-impl<'a> Passes<'a> {
+impl<'a> RankPasses<'a> {
     /// The indices of the passes in one section of the log.
     pub fn section(self, section: u32) -> std::ops::Range<usize> {
-        let end_of = |last: Option<u32>| self.0.partition_point(|pass| Some(pass.section) <= last);
-        end_of(section.checked_sub(1))..end_of(Some(section))
+        let start = self.0.partition_point(|pass| pass.section < section);
+        let end = self.0.partition_point(|pass| pass.section <= section);
+        start..end
     }
 
     /// The pass after the one at `index`, unless lines are missing or the engine restarted.
-    fn next(self, index: usize) -> Option<&'a Pass> {
+    fn next(self, index: usize) -> Option<&'a RankPass> {
         self.0
             .get(index + 1)
             .filter(|next| next.iteration <= self.0[index].iteration + 1)
     }
 
-    fn follows_context(self, index: usize) -> bool {
-        index > 0 && self.0[index - 1].has_context() && self.next(index - 1).is_some()
+    fn follows_prefill(self, index: usize) -> bool {
+        index > 0 && self.0[index - 1].has_prefill() && self.next(index - 1).is_some()
     }
 
     /// Whether the engine may have had no requests, and so slept, at the start of this pass.
     pub fn is_waking(self, index: usize) -> bool {
-        self.0[index].gen_tokens == 0 && !self.follows_context(index)
+        self.0[index].gen_tokens == 0 && !self.follows_prefill(index)
     }
 
     /// The time of the batch at `index`, if the log has it.
@@ -47,13 +50,12 @@ impl<'a> Passes<'a> {
             return Some(self.0[index].host_ms);
         }
         let next = self.next(index)?;
-        match next.previous_device_ms {
-            // An empty pass still has this batch to wait for, and so does not sleep.
-            ms if ms.is_nan() => {
-                (next.is_empty() || !self.is_waking(index + 1)).then_some(next.host_ms)
-            }
-            ms => Some(ms),
+        if !next.previous_device_ms.is_nan() {
+            return Some(next.previous_device_ms);
         }
+        // An empty pass still has this batch to wait for, and so does not sleep.
+        let may_have_slept = !next.is_empty() && self.is_waking(index + 1);
+        (!may_have_slept).then_some(next.host_ms)
     }
 
     /// Whether the overlap scheduler was on. A log that does not show it reads alike either way.
@@ -70,60 +72,68 @@ impl<'a> Passes<'a> {
     /// From -1 to 1: how much better the next line's host time fits this batch than its own does.
     fn sign_of_overlap(self, index: usize) -> Option<f64> {
         let contrast = |a: f64, b: f64| (a - b) / (a + b).max(f64::MIN_POSITIVE);
-        let (pass, next) = (&self.0[index], self.next(index)?);
+        let pass = &self.0[index];
+        let next = self.next(index)?;
         if pass.is_empty() || next.is_empty() || self.is_waking(index) || self.is_waking(index + 1)
         {
             return None;
         }
-        match next.previous_device_ms {
-            ms if !ms.is_nan() => {
-                Some(contrast(pass.host_ms, ms).abs() - contrast(next.host_ms, ms).abs())
-            }
-            // An old line has no device time. What is left is that context steps are the long ones.
-            _ if next.has_context() => None,
-            _ if pass.has_context() => Some(contrast(next.host_ms, pass.host_ms)),
-            _ => self
-                .follows_context(index)
-                .then(|| contrast(pass.host_ms, next.host_ms)),
+        let device_ms = next.previous_device_ms;
+        if !device_ms.is_nan() {
+            return Some(
+                contrast(pass.host_ms, device_ms).abs() - contrast(next.host_ms, device_ms).abs(),
+            );
+        }
+        // An old line has no device time. What is left is that prefill steps are the long ones.
+        if next.has_prefill() {
+            None
+        } else if pass.has_prefill() {
+            Some(contrast(next.host_ms, pass.host_ms))
+        } else if self.follows_prefill(index) {
+            Some(contrast(pass.host_ms, next.host_ms))
+        } else {
+            None
         }
     }
 
-    /// A typical context step: the median of those that cannot have slept or, if there are none,
+    /// A typical prefill step: the median of those that cannot have slept or, if there are none,
     /// one of the quicker ones.
-    pub fn typical_context(self, section: u32, overlap: bool) -> Option<Typical> {
-        let pick = |waking: bool, divisor: usize| {
-            let indices = self
-                .section(section)
-                .filter(|&index| self.0[index].has_context());
-            let step = |index: usize| {
-                Some(Typical {
-                    ms: self.time_ms(index, overlap)?,
-                    tokens: self.0[index].ctx_tokens,
-                })
-            };
-            let mut steps: Vec<_> = indices
-                .filter(|&index| self.is_waking(index) == waking)
-                .filter_map(step)
-                .collect();
-            let rank = steps.len().checked_sub(1)? / divisor;
-            Some(
-                *steps
-                    .select_nth_unstable_by(rank, |a, b| a.ms.total_cmp(&b.ms))
-                    .1,
-            )
-        };
-        pick(false, 2).or_else(|| pick(true, 4))
+    pub fn typical_prefill(self, section: u32, overlap: bool) -> Option<TypicalPrefill> {
+        let mut awake = Vec::new();
+        let mut waking = Vec::new();
+        for index in self.section(section) {
+            let pass = &self.0[index];
+            if pass.has_prefill()
+                && let Some(ms) = self.time_ms(index, overlap)
+            {
+                let steps = if self.is_waking(index) {
+                    &mut waking
+                } else {
+                    &mut awake
+                };
+                steps.push(TypicalPrefill {
+                    ms,
+                    tokens: pass.ctx_tokens,
+                });
+            }
+        }
+        let by_time = |a: &TypicalPrefill, b: &TypicalPrefill| a.ms.total_cmp(&b.ms);
+        if awake.is_empty() {
+            select_by(&mut waking, 0.25, RankRule::Lower, by_time)
+        } else {
+            select_by(&mut awake, 0.5, RankRule::Lower, by_time)
+        }
     }
 }
 
-/// The time and the tokens of a context step.
+/// The time and the tokens of a prefill step.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Typical {
+pub(super) struct TypicalPrefill {
     ms: f64,
     tokens: u32,
 }
 
-impl Typical {
+impl TypicalPrefill {
     /// How much of a waking step of `ms` and `tokens` was sleep. It is 0 unless that is beyond doubt.
     pub fn sleep_ms(self, ms: f64, tokens: u32) -> f64 {
         let expected = self.ms * (f64::from(tokens) / f64::from(self.tokens)).max(1.0);

@@ -3,63 +3,19 @@
 //! A counter's delta is unknown, and never zero, if the metric is absent, if the two scrapes have
 //! different series of it, or if any series went down.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::scrape::{Labels, Scrape, label};
-use dryserve_reports::ratio;
-use dryserve_reports::{Latency, Statistic};
+use dryserve_reports::{Latency, Statistic, ratio};
 
-/// The counters that are read: a key, and its metric's names from the newest.
-const COUNTERS: [(&str, &[&str]); 9] = [
-    ("input", &["prompt_tokens_total"]),
-    ("output", &["generation_tokens_total"]),
-    ("finished", &["request_success_total"]),
-    ("preemptions", &["num_preemptions_total"]),
-    ("steps", &["iteration_tokens_total_count"]),
-    (
-        "queries",
-        &[
-            "prefix_cache_queries_total",
-            "gpu_prefix_cache_queries_total",
-        ],
-    ),
-    (
-        "hits",
-        &["prefix_cache_hits_total", "gpu_prefix_cache_hits_total"],
-    ),
-    ("drafts", &["spec_decode_num_draft_tokens_total"]),
-    ("accepted", &["spec_decode_num_accepted_tokens_total"]),
-];
+use super::names::{COUNTERS, histogram_names};
+use super::scrape::{Scrape, SeriesLabels, label};
 
-/// The names of a latency's histogram, from the newest.
-fn histogram_names(latency: Latency) -> &'static [&'static str] {
-    match latency {
-        Latency::Ttft => &["time_to_first_token_seconds"],
-        Latency::Tpot => &["request_time_per_output_token_seconds"],
-        Latency::Itl => &[
-            "inter_token_latency_seconds",
-            "time_per_output_token_seconds",
-        ],
-        Latency::E2el => &["e2e_request_latency_seconds"],
-    }
-}
-
-/// Whether `name` is one of those counters, or a part of one of those histograms.
-pub(super) fn is_counter(name: &str) -> bool {
-    let family = ["_bucket", "_count", "_sum"]
-        .into_iter()
-        .find_map(|part| name.strip_suffix(part));
-    COUNTERS.iter().any(|(_, names)| names.contains(&name))
-        || family.is_some_and(|family| {
-            Latency::ALL
-                .iter()
-                .any(|&l| histogram_names(l).contains(&family))
-        })
-}
+/// A label with more values than this is not a bucket's bound or a finish reason.
+const MAX_LABEL_VALUES: usize = 200;
 
 /// The changes over an interval. Those of successive intervals can be added.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Delta {
+pub(super) struct ScrapeDelta {
     pub seconds: Option<f64>,
     /// Whether a series went down, as when a server restarts.
     pub reset: bool,
@@ -70,26 +26,33 @@ pub(super) struct Delta {
     counters: BTreeMap<&'static str, f64>,
     pub finish_reasons: BTreeMap<String, Option<f64>>,
     /// In the order of [`Latency::ALL`].
-    pub latencies: [Option<Histogram>; 4],
+    pub latencies: [Option<HistogramDelta>; 4],
 }
 
 /// Seconds that were observed in an interval.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Histogram {
+pub(super) struct HistogramDelta {
     sum: f64,
     count: f64,
-    /// Upper bounds and the counts up to them. It is empty if the buckets are inconsistent.
-    buckets: Vec<(f64, f64)>,
+    /// In order of their bounds. It is empty if the buckets are inconsistent.
+    buckets: Vec<CumulativeBucket>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct CumulativeBucket {
+    bound_s: f64,
+    /// The observations up to that bound.
+    count: f64,
 }
 
 /// Two scrapes, while their delta is taken. With none before, every series starts from zero.
-struct Pair<'a> {
+struct ScrapePair<'a> {
     before: Option<&'a Scrape>,
     after: &'a Scrape,
-    delta: Delta,
+    delta: ScrapeDelta,
 }
 
-impl Pair<'_> {
+impl ScrapePair<'_> {
     /// The first of `names` that the later scrape has with `suffix`.
     fn choose(&self, names: &[&'static str], suffix: &str) -> &'static str {
         let is_there = |name: &&&str| !self.after.series(&format!("{name}{suffix}")).is_empty();
@@ -97,106 +60,91 @@ impl Pair<'_> {
     }
 
     /// The delta of the series of `name` that `keep` accepts.
-    fn counter(&mut self, name: &str, keep: impl Fn(&Labels) -> bool) -> Option<f64> {
-        let kept = |scrape: &'_ Scrape| -> Vec<(Labels, f64)> {
-            scrape
-                .series(name)
-                .iter()
-                .filter(|(labels, _)| keep(labels))
-                .cloned()
-                .collect()
-        };
-        let after = kept(self.after);
-        let Some(before) = self.before.map(kept) else {
+    fn counter(&mut self, name: &str, keep: impl Fn(&SeriesLabels) -> bool) -> Option<f64> {
+        let kept = |(labels, _): &&(SeriesLabels, f64)| keep(labels);
+        let after: Vec<_> = self.after.series(name).iter().filter(kept).collect();
+        let Some(before) = self.before else {
             return after.iter().map(|(_, value)| *value).reduce(|a, b| a + b);
         };
-        if !before
-            .iter()
-            .map(|series| &series.0)
-            .eq(after.iter().map(|series| &series.0))
-        {
+        let before: Vec<_> = before.series(name).iter().filter(kept).collect();
+        let labels_before = before.iter().map(|(labels, _)| labels);
+        let labels_after = after.iter().map(|(labels, _)| labels);
+        if labels_before.ne(labels_after) {
             self.delta.series_changed = true;
             return None;
         }
-        let changes = || {
-            before
-                .iter()
-                .zip(&after)
-                .map(|(before, after)| after.1 - before.1)
-        };
-        let reset = changes().any(|change| change < 0.0);
-        self.delta.reset |= reset;
-        changes().reduce(|a, b| a + b).filter(|_| !reset)
+        let mut total = None;
+        for ((_, old), (_, new)) in before.into_iter().zip(after) {
+            if new < old {
+                self.delta.reset = true;
+                return None;
+            }
+            *total.get_or_insert(0.0) += new - old;
+        }
+        total
     }
 
     /// The values that the label `key` has in the metric `name` in either scrape, if they are few.
     fn values_of(&self, name: &str, key: &str) -> Vec<String> {
-        const MOST_VALUES: usize = 200;
-        let series = self
-            .before
-            .into_iter()
-            .chain([self.after])
-            .flat_map(|scrape| scrape.series(name));
-        let values: std::collections::BTreeSet<_> = series
-            .filter_map(|(labels, _)| label(labels, key))
-            .filter(|v| !v.is_empty())
-            .collect();
-        if values.len() > MOST_VALUES {
-            Vec::new()
-        } else {
-            values.into_iter().map(str::to_owned).collect()
+        let mut values = BTreeSet::new();
+        for scrape in self.before.into_iter().chain([self.after]) {
+            for (labels, _) in scrape.series(name) {
+                values.extend(label(labels, key));
+            }
         }
+        values.remove("");
+        if values.len() > MAX_LABEL_VALUES {
+            return Vec::new();
+        }
+        values.into_iter().map(str::to_owned).collect()
     }
 
-    fn histogram(&mut self, latency: Latency) -> Option<Histogram> {
+    fn histogram(&mut self, latency: Latency) -> Option<HistogramDelta> {
         let name = self.choose(histogram_names(latency), "_count");
         let count_name = format!("{name}_count");
         let count = self.counter(&count_name, |_| true)?;
         let sum = self.counter(&format!("{name}_sum"), |_| true)?;
-        let buckets = self.buckets(
-            &format!("{name}_bucket"),
-            self.after.series(&count_name).len(),
-        );
-        let close = |a: f64, b: f64| (a - b).abs() <= 1e-12 * a.max(b);
-        let consistent = |buckets: &Vec<(f64, f64)>| {
-            buckets
-                .windows(2)
-                .all(|pair| pair[0].1 <= pair[1].1 || close(pair[0].1, pair[1].1))
-                && buckets
-                    .last()
-                    .is_some_and(|&(bound, all)| bound == f64::INFINITY && close(all, count))
-        };
-        Some(Histogram {
+        let histograms = self.after.series(&count_name).len();
+        let buckets = self.buckets(&format!("{name}_bucket"), histograms);
+        let buckets = buckets.filter(|buckets| are_consistent(buckets, count));
+        Some(HistogramDelta {
             sum,
             count,
-            buckets: buckets.filter(consistent).unwrap_or_default(),
+            buckets: buckets.unwrap_or_default(),
         })
     }
 
     /// The deltas of the buckets in `name`, if each of so many `histograms` has every bound.
-    fn buckets(&mut self, name: &str, histograms: usize) -> Option<Vec<(f64, f64)>> {
+    fn buckets(&mut self, name: &str, histograms: usize) -> Option<Vec<CumulativeBucket>> {
         let bounds = self.values_of(name, "le");
         if bounds.len() * histograms != self.after.series(name).len() {
             return None;
         }
-        let bucket = |bound: &String| {
+        let mut buckets = Vec::new();
+        for bound in &bounds {
             let count = self.counter(name, |labels| label(labels, "le") == Some(bound))?;
-            Some((
-                bound.parse::<f64>().ok().filter(|bound| *bound >= 0.0)?,
-                count,
-            ))
-        };
-        let mut buckets: Vec<_> = bounds.iter().map(bucket).collect::<Option<_>>()?;
-        buckets.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let bound_s = bound.parse().ok().filter(|&bound: &f64| bound >= 0.0)?;
+            buckets.push(CumulativeBucket { bound_s, count });
+        }
+        buckets.sort_by(|a, b| a.bound_s.total_cmp(&b.bound_s));
         Some(buckets)
     }
 }
 
-impl Delta {
+/// Whether the counts never fall, and end at infinity with the histogram's own `count`.
+fn are_consistent(buckets: &[CumulativeBucket], count: f64) -> bool {
+    let is_close = |a: f64, b: f64| (a - b).abs() <= 1e-12 * a.max(b);
+    let never_fall = buckets.is_sorted_by(|a, b| a.count <= b.count || is_close(a.count, b.count));
+    let holds_all =
+        |last: &CumulativeBucket| last.bound_s == f64::INFINITY && is_close(last.count, count);
+    never_fall && buckets.last().is_some_and(holds_all)
+}
+
+impl ScrapeDelta {
     /// The changes from `before`, or from the server's start, to `after`.
     pub fn new(before: Option<&Scrape>, after: &Scrape) -> Self {
         let seconds = before.and_then(|before| Some(after.at? - before.at?));
-        let mut pair = Pair {
+        let mut pair = ScrapePair {
             before,
             after,
             delta: Self {
@@ -241,42 +189,43 @@ impl Delta {
         self.series_changed |= next.series_changed;
         self.hits_exceed_queries |= next.hits_exceed_queries;
         self.counters
-            .retain(|key, total| next.get(key).map(|change| *total += change).is_some());
-        next.finish_reasons
-            .keys()
-            .for_each(|key| _ = self.finish_reasons.entry(key.clone()).or_default());
+            .retain(|key, _| next.counters.contains_key(key));
+        for (key, total) in &mut self.counters {
+            *total += next.counters[key];
+        }
+        for reason in next.finish_reasons.keys() {
+            self.finish_reasons.entry(reason.clone()).or_insert(None);
+        }
         for (reason, total) in &mut self.finish_reasons {
             *total = sum(*total, next.finish_reasons.get(reason).copied().flatten());
         }
         for (total, next) in self.latencies.iter_mut().zip(&next.latencies) {
-            *total = total
-                .take()
-                .zip(next.as_ref())
-                .map(|(total, next)| total.plus(next));
+            *total = match (total.take(), next) {
+                (Some(total), Some(next)) => Some(total.plus(next)),
+                _ => None,
+            };
         }
         self
     }
 }
 
-impl Histogram {
-    fn plus(self, next: &Self) -> Self {
-        let bound = |bucket: &(f64, f64)| bucket.0;
-        let same_bounds = self
+impl HistogramDelta {
+    fn plus(mut self, next: &Self) -> Self {
+        self.sum += next.sum;
+        self.count += next.count;
+        let bound = |bucket: &CumulativeBucket| bucket.bound_s;
+        if self
             .buckets
             .iter()
             .map(bound)
-            .eq(next.buckets.iter().map(bound));
-        let pairs = self
-            .buckets
-            .iter()
-            .zip(&next.buckets)
-            .filter(|_| same_bounds);
-        let buckets = pairs.map(|(a, b)| (a.0, a.1 + b.1)).collect();
-        Self {
-            sum: self.sum + next.sum,
-            count: self.count + next.count,
-            buckets,
+            .ne(next.buckets.iter().map(bound))
+        {
+            self.buckets.clear();
         }
+        for (bucket, more) in self.buckets.iter_mut().zip(&next.buckets) {
+            bucket.count += more.count;
+        }
+        self
     }
 
     /// The mean, or a percentile interpolated within its bucket, in milliseconds.
@@ -286,13 +235,18 @@ impl Histogram {
             return Some(mean * 1e3);
         };
         let rank = percent / 100.0 * self.count;
-        let index = self.buckets.iter().position(|&(_, count)| count >= rank)?;
-        let (bound, count) = self.buckets[index];
-        let below = index.checked_sub(1).map(|index| self.buckets[index]);
-        let seconds = match below.unwrap_or((0.0, 0.0)) {
-            _ if bound.is_infinite() => below?.0,
-            (lower, fewer) => lower + (bound - lower) * (rank - fewer) / (count - fewer),
-        };
+        let index = self
+            .buckets
+            .iter()
+            .position(|bucket| bucket.count >= rank)?;
+        let upper = self.buckets[index];
+        let lower = self.buckets[..index].last().copied();
+        if upper.bound_s.is_infinite() {
+            return Some(lower?.bound_s * 1e3);
+        }
+        let lower = lower.unwrap_or_default();
+        let width_s = upper.bound_s - lower.bound_s;
+        let seconds = lower.bound_s + width_s * (rank - lower.count) / (upper.count - lower.count);
         Some(seconds * 1e3)
     }
 }

@@ -1,16 +1,15 @@
 //! Scrapes of vLLM's `/metrics`.
 
 mod delta;
+mod names;
 mod scrape;
 
-use delta::Delta;
+use delta::ScrapeDelta;
+use dryserve_reports::{Latency, ratio};
 pub use scrape::{Scrape, read_scrapes};
 use serde_json::{Map, Value};
 
-use super::Round;
-use super::round::Curve;
-use dryserve_reports::Latency;
-use dryserve_reports::ratio;
+use super::round::{FigureCurve, Round};
 
 /// The figures that are plotted over time.
 pub(super) const CURVES: [&str; 7] = [
@@ -30,33 +29,40 @@ pub struct Scrapes(pub Vec<Scrape>);
 impl Scrapes {
     /// One round for each interval between two scrapes.
     pub fn intervals(&self) -> Vec<Round> {
-        let interval = |(index, pair): (usize, &[Scrape])| {
-            round(
+        let mut rounds = Vec::new();
+        for (index, delta) in self.deltas().iter().enumerate() {
+            rounds.push(round(
                 format!("interval {index}"),
-                &Delta::new(Some(&pair[0]), &pair[1]),
-                &pair[1],
-            )
-        };
-        self.0.windows(2).enumerate().map(interval).collect()
+                delta,
+                &self.0[index + 1],
+            ));
+        }
+        rounds
+    }
+
+    fn deltas(&self) -> Vec<ScrapeDelta> {
+        let pairs = self.0.windows(2);
+        pairs
+            .map(|pair| ScrapeDelta::new(Some(&pair[0]), &pair[1]))
+            .collect()
     }
 
     /// One round for them all, without the intervals in which a counter was reset. A single scrape
     /// gives what its counters hold since the server started.
     pub fn overall(&self) -> Option<Round> {
         let last = self.0.last()?;
-        let deltas: Vec<_> = self
-            .0
-            .windows(2)
-            .map(|pair| Delta::new(Some(&pair[0]), &pair[1]))
-            .collect();
-        let mut kept = deltas.iter().filter(|delta| !delta.reset);
-        let total = kept
-            .next()
-            .map(|first| kept.fold(first.clone(), Delta::plus));
-        let mut overall = match (&total, deltas.last()) {
-            (Some(delta), _) | (None, Some(delta)) => round("overall".into(), delta, last),
-            (None, None) => return Some(since_start(last)),
+        let deltas = self.deltas();
+        let Some(last_delta) = deltas.last() else {
+            return Some(since_start(last));
         };
+        let mut total: Option<ScrapeDelta> = None;
+        for delta in deltas.iter().filter(|delta| !delta.reset) {
+            total = Some(match total {
+                Some(total) => total.plus(delta),
+                None => delta.clone(),
+            });
+        }
+        let mut overall = round("overall".into(), total.as_ref().unwrap_or(last_delta), last);
         let resets = deltas.iter().filter(|delta| delta.reset).count();
         if total.is_some() && resets > 0 {
             overall.note(format!(
@@ -64,32 +70,39 @@ impl Scrapes {
             ));
         }
         if deltas.len() > 1 {
-            let rounds = deltas
-                .iter()
-                .zip(&self.0[1..])
-                .map(|(d, after)| (after.at, round(String::new(), d, after)));
-            let points: Vec<_> = rounds
-                .filter_map(|(at, round)| {
-                    Some((at? - self.0[0].at?, CURVES.map(|key| round.get(key))))
-                })
-                .collect();
-            for (index, key) in CURVES.into_iter().enumerate() {
-                let points = points
-                    .iter()
-                    .map(|(at, values)| (*at, values[index].unwrap_or(f64::NAN)));
-                overall.plotted.curves.push(Curve {
-                    key,
-                    label: String::new(),
-                    points: points.collect(),
-                });
-            }
+            overall.plotted.curves = self.curves(&deltas);
         }
         Some(overall)
+    }
+
+    /// Each of [`CURVES`], with a point at the end of each interval whose time is known.
+    fn curves(&self, deltas: &[ScrapeDelta]) -> Vec<FigureCurve> {
+        let mut curves = CURVES.map(|key| FigureCurve {
+            key,
+            label: String::new(),
+            points: Vec::new(),
+        });
+        for (delta, after) in deltas.iter().zip(&self.0[1..]) {
+            if let Some(start_s) = self.0[0].at
+                && let Some(end_s) = after.at
+            {
+                let interval = round(String::new(), delta, after);
+                for curve in &mut curves {
+                    let value = interval.get(curve.key).unwrap_or(f64::NAN);
+                    curve.points.push((end_s - start_s, value));
+                }
+            }
+        }
+        curves.into()
     }
 }
 
 fn since_start(scrape: &Scrape) -> Round {
-    let mut round = round("since start".into(), &Delta::new(None, scrape), scrape);
+    let mut round = round(
+        "since start".into(),
+        &ScrapeDelta::new(None, scrape),
+        scrape,
+    );
     round.notes.retain(|note| note != NO_TIME);
     round.note("One scrape gives totals since the server started. Rates need a second one.");
     round
@@ -98,7 +111,7 @@ fn since_start(scrape: &Scrape) -> Round {
 const NO_TIME: &str =
     "The time between the scrapes is unknown, so there are no rates; give --elapsed.";
 
-fn round(label: String, delta: &Delta, after: &Scrape) -> Round {
+fn round(label: String, delta: &ScrapeDelta, after: &Scrape) -> Round {
     let mut round = Round::new("prometheus", label);
     if delta.seconds.is_some_and(|seconds| seconds <= 0.0) {
         round.note("No time passed between the scrapes, so only the gauges are known.");
@@ -112,11 +125,10 @@ fn round(label: String, delta: &Delta, after: &Scrape) -> Round {
     round
 }
 
-fn describe_counters(delta: &Delta, round: &mut Round) {
+fn describe_counters(delta: &ScrapeDelta, round: &mut Round) {
     let rate = |change: Option<f64>| ratio(change?, delta.seconds?);
     let share = |part, whole| ratio(delta.get(part)?, delta.get(whole)?);
-    let reason = |name| delta.finish_reasons.get(name).copied().unwrap_or(Some(0.0));
-    let completed = (|| Some(delta.get("finished")? - reason("abort")? - reason("error")?))();
+    let completed = completed_requests(delta);
     round.set_count("completed", completed);
     round.set("duration", delta.seconds);
     round.set("request_throughput", rate(completed));
@@ -133,53 +145,57 @@ fn describe_counters(delta: &Delta, round: &mut Round) {
         ("steps", "steps"),
         ("preemptions", "preemptions"),
     ];
-    counts
-        .into_iter()
-        .for_each(|(key, counter)| round.set_count(key, delta.get(counter)));
-    let by_reason = |value: &dyn Fn(Option<f64>) -> Value| -> Map<String, Value> {
-        delta
-            .finish_reasons
-            .iter()
-            .map(|(reason, &change)| (reason.clone(), value(change)))
-            .collect()
-    };
-    round.set(
-        "finish_reasons",
-        by_reason(&|change| change.map(|n| n.round() as u64).into()),
-    );
-    round.set(
-        "finish_reasons_per_second",
-        by_reason(&|change| rate(change).into()),
-    );
+    for (key, counter) in counts {
+        round.set_count(key, delta.get(counter));
+    }
+    let mut by_reason = Map::new();
+    let mut rates_by_reason = Map::new();
+    for (reason, &change) in &delta.finish_reasons {
+        let requests = change.map(|requests| requests.round() as u64);
+        by_reason.insert(reason.clone(), Value::from(requests));
+        rates_by_reason.insert(reason.clone(), Value::from(rate(change)));
+    }
+    round.set("finish_reasons", by_reason);
+    round.set("finish_reasons_per_second", rates_by_reason);
     for (latency, histogram) in Latency::ALL.into_iter().zip(&delta.latencies) {
         round.set_latency(latency, |statistic| {
             histogram.as_ref()?.statistic_ms(statistic)
         });
     }
 
-    let notes = [
-        (
-            delta.reset,
-            "A counter went down, so its change is unknown: the server restarted, or the scrapes are in reverse order.",
-        ),
-        (
-            delta.series_changed,
+    note_limits(delta, round);
+}
+
+/// vLLM counts aborts and errors among its "successes".
+fn completed_requests(delta: &ScrapeDelta) -> Option<f64> {
+    let with_reason = |name| delta.finish_reasons.get(name).copied().unwrap_or(Some(0.0));
+    Some(delta.get("finished")? - with_reason("abort")? - with_reason("error")?)
+}
+
+/// Says why figures are unknown or rough.
+fn note_limits(delta: &ScrapeDelta, round: &mut Round) {
+    if delta.reset {
+        round.note(
+            "A counter went down, so its change is unknown: the server restarted, or the scrapes \
+             are in reverse order.",
+        );
+    }
+    if delta.series_changed {
+        round.note(
             "The scrapes do not have the same series, so the change of some counters is unknown.",
-        ),
-        (
-            delta.hits_exceed_queries,
-            "There are more prefix-cache hits than queries, so the hit rate is unknown.",
-        ),
-        (delta.seconds.is_none(), NO_TIME),
-        (
-            round.get("p99_ttft_ms").is_some(),
+        );
+    }
+    if delta.hits_exceed_queries {
+        round.note("There are more prefix-cache hits than queries, so the hit rate is unknown.");
+    }
+    if delta.seconds.is_none() {
+        round.note(NO_TIME);
+    }
+    if round.get("p99_ttft_ms").is_some() {
+        round.note(
             "Percentiles are interpolated within wide buckets, and are rough. Means are exact.",
-        ),
-    ];
-    notes
-        .into_iter()
-        .filter(|(applies, _)| *applies)
-        .for_each(|(_, note)| round.note(note));
+        );
+    }
 }
 
 fn describe_gauges(scrape: &Scrape, round: &mut Round) {
@@ -209,8 +225,9 @@ fn describe_gauges(scrape: &Scrape, round: &mut Round) {
         .metrics
         .keys()
         .any(|name| name.ends_with("prefix_cache_queries_total"));
-    if let Some(rate) =
-        mean("gpu_prefix_cache_hit_rate").filter(|&rate| !has_counters && rate <= 1.0)
+    if !has_counters
+        && let Some(rate) = mean("gpu_prefix_cache_hit_rate")
+        && rate <= 1.0
     {
         round.set("prefix_cache_hit_rate", rate);
         round.note("The V0 engine reports its hit rate since it started, not over the interval.");

@@ -1,31 +1,21 @@
 //! Prometheus's text format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
 
-use super::delta::is_counter;
-use crate::read::lines::for_each_line;
-use crate::read::round::plausible;
-use crate::read::{ReadError, excerpt};
 use dryserve_reports::text::count;
 
-/// The most values of vLLM's metrics in one file, and the most distinct series and scrapes.
-const MOST_VALUES: usize = 10_000_000;
-const MOST_SERIES: usize = 100_000;
-const MOST_SCRAPES: usize = 100_000;
+use super::names::is_read;
+use crate::read::error::{ReadError, excerpt, plausible};
+use crate::read::lines::for_each_line;
 
-/// The metrics that are read, other than counters and histograms.
-const GAUGES: [&str; 6] = [
-    "num_requests_running",
-    "num_requests_waiting",
-    "kv_cache_usage_perc",
-    "gpu_cache_usage_perc",
-    "gpu_prefix_cache_hit_rate",
-    "cache_config_info",
-];
+/// The most values of vLLM's metrics in one file, and the most distinct series and scrapes.
+const MAX_VALUES: usize = 10_000_000;
+const MAX_SERIES: usize = 100_000;
+const MAX_SCRAPES: usize = 100_000;
 
 /// A series's labels, sorted by name.
-pub(super) type Labels = std::sync::Arc<[(String, String)]>;
+pub(super) type SeriesLabels = std::sync::Arc<[(String, String)]>;
 
 /// The values of vLLM's metrics at one time.
 #[derive(Debug, Clone, Default)]
@@ -35,17 +25,17 @@ pub struct Scrape {
     /// Whether the file ends right after one of its values, which may then be incomplete.
     pub(super) may_be_cut: bool,
     /// By name without `vllm:`, the series in the order of their labels.
-    pub(super) metrics: BTreeMap<String, Vec<(Labels, f64)>>,
+    pub(super) metrics: BTreeMap<String, Vec<(SeriesLabels, f64)>>,
 }
 
 impl Scrape {
     /// The series of a metric.
-    pub(super) fn series(&self, name: &str) -> &[(Labels, f64)] {
+    pub(super) fn series(&self, name: &str) -> &[(SeriesLabels, f64)] {
         self.metrics.get(name).map_or(&[], Vec::as_slice)
     }
 }
 
-pub(super) fn label<'a>(labels: &'a Labels, name: &str) -> Option<&'a str> {
+pub(super) fn label<'a>(labels: &'a SeriesLabels, name: &str) -> Option<&'a str> {
     labels
         .iter()
         .find(|(key, _)| key == name)
@@ -56,82 +46,108 @@ pub(super) fn label<'a>(labels: &'a Labels, name: &str) -> Option<&'a str> {
 ///
 /// Values that are negative or not finite are dropped. One malformed line fails the whole file.
 pub fn read_scrapes(input: impl BufRead) -> Result<Vec<Scrape>, ReadError> {
-    let mut scrapes = BTreeMap::<Option<i64>, Scrape>::new();
-    // Many values share their labels, which are kept once.
-    let mut known = std::collections::BTreeSet::<Labels>::new();
-    let mut values = 0;
-    for_each_line(input, |line, has_ending| {
-        let text = String::from_utf8_lossy(line.trim_ascii());
+    let mut reader = ScrapeReader::default();
+    for_each_line(input, |line, has_ending| reader.add_line(line, has_ending))?;
+    reader.finish().map_err(ReadError::File)
+}
+
+#[derive(Default)]
+struct ScrapeReader {
+    /// By their timestamps, in milliseconds.
+    scrapes: BTreeMap<Option<i64>, Scrape>,
+    /// Many values share their labels, which are kept once.
+    label_sets: BTreeSet<SeriesLabels>,
+    values: usize,
+}
+
+impl ScrapeReader {
+    fn add_line(&mut self, bytes: &[u8], has_ending: bool) -> Result<(), String> {
+        let text = String::from_utf8_lossy(bytes.trim_ascii());
         if text.is_empty() || text.starts_with('#') {
             return Ok(());
         }
-        let sample = Sample::parse(&text).ok_or_else(|| {
-            format!(
-                "`{}` is not `name{{labels}} value`; is the scrape cut short?",
-                excerpt(line)
-            )
-        })?;
-        let name = sample
+        let Some(line) = MetricLine::parse(&text) else {
+            let shown = excerpt(bytes);
+            return Err(format!(
+                "`{shown}` is not `name{{labels}} value`; is the scrape cut short?"
+            ));
+        };
+        let Some(name) = line
             .name
             .strip_prefix("vllm:")
-            .or(sample.name.strip_prefix("vllm_"));
-        let name = name.filter(|name| GAUGES.contains(name) || is_counter(name));
-        let Some(name) = name.filter(|_| (0.0..f64::INFINITY).contains(&sample.value)) else {
+            .or(line.name.strip_prefix("vllm_"))
+        else {
             return Ok(());
         };
-        plausible(name, sample.value)?;
-        values += 1;
-        if values > MOST_VALUES || known.len() > MOST_SERIES || scrapes.len() > MOST_SCRAPES {
-            let [values, series, times] =
-                [MOST_VALUES, MOST_SERIES, MOST_SCRAPES].map(|n| count(n as u64));
-            return Err(format!(
-                "a file may have {values} values, {series} label sets and {times} times"
-            ));
+        if !is_read(name) || !(0.0..f64::INFINITY).contains(&line.value) {
+            return Ok(());
         }
-        let labels = known
-            .get(&sample.labels[..])
-            .cloned()
-            .unwrap_or_else(|| sample.labels.into());
-        known.insert(labels.clone());
-        let scrape = scrapes.entry(sample.millis).or_default();
+        plausible(name, line.value)?;
+        self.values += 1;
+        self.check_size()?;
+        let labels = match self.label_sets.get(&line.labels[..]) {
+            Some(known) => known.clone(),
+            None => line.labels.into(),
+        };
+        self.label_sets.insert(labels.clone());
+        let scrape = self.scrapes.entry(line.millis).or_default();
+        // Only the labels of `cache_config_info` are used, and those are whole.
         scrape.may_be_cut |= !has_ending && name != "cache_config_info";
-        scrape.at = sample.millis.map(|millis| millis as f64 / 1e3);
-        scrape
-            .metrics
-            .entry(name.to_owned())
-            .or_default()
-            .push((labels, sample.value));
+        scrape.at = line.millis.map(|millis| millis as f64 / 1e3);
+        let series = scrape.metrics.entry(name.to_owned()).or_default();
+        series.push((labels, line.value));
         Ok(())
-    })?;
-    let fail = |cause: String| Err(ReadError::File(cause));
-    if scrapes.is_empty() {
-        return fail(
-            "it has none of the `vllm:` metrics that are read; scrape a vLLM server's /metrics"
-                .to_owned(),
-        );
-    } else if scrapes.len() > 1 && scrapes.contains_key(&None) {
-        return fail("only some of its lines have timestamps; give one scrape a file".to_owned());
     }
-    for (name, series) in scrapes.values_mut().flat_map(|scrape| &mut scrape.metrics) {
-        series.sort_by(|a, b| a.0.cmp(&b.0));
-        if series.windows(2).any(|pair| pair[0].0 == pair[1].0) {
-            return fail(format!(
-                "a series of `vllm:{name}` is in it twice; give one scrape a file"
+
+    fn check_size(&self) -> Result<(), String> {
+        if self.values > MAX_VALUES
+            || self.label_sets.len() > MAX_SERIES
+            || self.scrapes.len() > MAX_SCRAPES
+        {
+            return Err(format!(
+                "a file may have {} values, {} label sets and {} times",
+                count(MAX_VALUES as u64),
+                count(MAX_SERIES as u64),
+                count(MAX_SCRAPES as u64)
             ));
         }
+        Ok(())
     }
-    Ok(scrapes.into_values().collect())
+
+    fn finish(mut self) -> Result<Vec<Scrape>, String> {
+        if self.scrapes.is_empty() {
+            let cause =
+                "it has none of the `vllm:` metrics that are read; scrape a vLLM server's /metrics";
+            return Err(cause.to_owned());
+        }
+        if self.scrapes.len() > 1 && self.scrapes.contains_key(&None) {
+            return Err(
+                "only some of its lines have timestamps; give one scrape a file".to_owned(),
+            );
+        }
+        for scrape in self.scrapes.values_mut() {
+            for (name, series) in &mut scrape.metrics {
+                series.sort_by(|(a, _), (b, _)| a.cmp(b));
+                if !series.is_sorted_by(|(a, _), (b, _)| a < b) {
+                    return Err(format!(
+                        "a series of `vllm:{name}` is in it twice; give one scrape a file"
+                    ));
+                }
+            }
+        }
+        Ok(self.scrapes.into_values().collect())
+    }
 }
 
 /// One line with a value.
-struct Sample<'a> {
+struct MetricLine<'a> {
     name: &'a str,
     labels: Vec<(String, String)>,
     value: f64,
     millis: Option<i64>,
 }
 
-impl<'a> Sample<'a> {
+impl<'a> MetricLine<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         let (name, mut rest) = identifier(line)?;
         let mut labels = Vec::new();
@@ -142,11 +158,9 @@ impl<'a> Sample<'a> {
                 let (value, after) = quoted(after.strip_prefix('=')?.trim_start())?;
                 labels.push((key.to_owned(), value));
                 rest = after.trim_start();
-                rest = if rest.starts_with('}') {
-                    rest
-                } else {
-                    rest.strip_prefix(',')?.trim_start()
-                };
+                if !rest.starts_with('}') {
+                    rest = rest.strip_prefix(',')?.trim_start();
+                }
             }
             rest = &rest[1..];
         }
@@ -174,11 +188,15 @@ fn identifier(text: &str) -> Option<(&str, &str)> {
 
 /// The string in quotes at the start of `text`, and what follows it.
 fn quoted(text: &str) -> Option<(String, &str)> {
-    let (mut letters, mut value) = (text.strip_prefix('"')?.chars(), String::new());
+    let mut letters = text.strip_prefix('"')?.chars();
+    let mut value = String::new();
     loop {
         match letters.next()? {
             '"' => return Some((value, letters.as_str())),
-            '\\' => value.push(letters.next().map(|c| if c == 'n' { '\n' } else { c })?),
+            '\\' => match letters.next()? {
+                'n' => value.push('\n'),
+                escaped => value.push(escaped),
+            },
             c => value.push(c),
         }
     }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use dryserve_reports::{Latency, LatencyKey, Sample, Statistic, ratio};
 use dryserve_sim::Record;
 use serde_json::Value;
 
-use super::{Count, Object, record};
-use crate::read::Round;
-use crate::read::round::plausible;
-use dryserve_reports::ratio;
-use dryserve_reports::{Latency, LatencyKey, Sample, Statistic};
+use super::object::{JsonCount, LazyObject};
+use crate::read::error::{all_plausible, plausible};
+use crate::read::round::{Round, completed_record};
 
 /// One run of `vllm bench serve`.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -53,13 +52,16 @@ impl BenchResult {
         value.copied().filter(|_| self.completed > 0)
     }
 
-    pub(super) fn new(file: &Object) -> Result<Self, String> {
-        let Count(completed) = file.require("completed")?;
-        let count = |key| file.get(key).map(|count| count.map(|Count(count)| count));
+    pub(super) fn new(file: &LazyObject) -> Result<Self, String> {
+        let JsonCount(completed) = file.require("completed")?;
+        let count = |key| {
+            file.get(key)
+                .map(|count| count.map(|JsonCount(count)| count))
+        };
         let lengths = |key| -> Result<Vec<u32>, String> {
-            let counts: Vec<Count> = file.get(key)?.unwrap_or_default();
+            let counts: Vec<JsonCount> = file.get(key)?.unwrap_or_default();
             let length =
-                |Count(n)| u32::try_from(n).map_err(|_| format!("`{key}`: {n} is too long"));
+                |JsonCount(n)| u32::try_from(n).map_err(|_| format!("`{key}`: {n} is too long"));
             counts.into_iter().map(length).collect()
         };
         let mut result = Self {
@@ -81,37 +83,40 @@ impl BenchResult {
             start_times: file.get("start_times")?.unwrap_or_default(),
             ..Self::default()
         };
-        let started = result
-            .start_times
-            .iter()
-            .zip(&result.output_lens)
-            .filter(|(_, n)| **n > 0);
-        // A request that failed may have no true start.
-        let first = started.map(|(at, _)| *at).reduce(f64::min).unwrap_or(0.0);
-        result
-            .start_times
-            .iter_mut()
-            .for_each(|at| *at = (*at - first).max(0.0));
+        result.count_starts_from_zero();
         result.add_details(file)?;
-        for (name, key) in file
-            .0
-            .keys()
-            .filter(|name| name.ends_with("_ms"))
-            .filter_map(|name| Some((name, name.parse::<LatencyKey>().ok()?)))
-        {
-            result
-                .latencies
-                .extend(file.figure(name)?.map(|ms| (key.to_string(), ms)));
+        // What the file stores wins over what was worked out.
+        for name in file.keys() {
+            if name.ends_with("_ms")
+                && let Ok(key) = name.parse::<LatencyKey>()
+                && let Some(ms) = file.figure(name)?
+            {
+                result.latencies.insert(key.to_string(), ms);
+            }
         }
         Ok(result)
     }
 
+    fn count_starts_from_zero(&mut self) {
+        // A request that failed may have no true start.
+        let requests = self.start_times.iter().zip(&self.output_lens);
+        let succeeded = requests.filter(|(_, output_len)| **output_len > 0);
+        let first_s = succeeded
+            .map(|(start_s, _)| *start_s)
+            .reduce(f64::min)
+            .unwrap_or(0.0);
+        for start_s in &mut self.start_times {
+            *start_s = (*start_s - first_s).max(0.0);
+        }
+    }
+
     /// Works out the usual latencies from the arrays, since a file stores only some of them.
-    fn add_details(&mut self, file: &Object) -> Result<(), String> {
+    fn add_details(&mut self, file: &LazyObject) -> Result<(), String> {
         let ttfts: Vec<f64> = file.get("ttfts")?.unwrap_or_default();
         let itls: Vec<Vec<f64>> = file.get("itls")?.unwrap_or_default();
         let e2els: Vec<f64> = file.get("latencies")?.unwrap_or_default();
         let lengths = [
+            ttfts.len(),
             itls.len(),
             e2els.len(),
             self.input_lens.len(),
@@ -119,20 +124,13 @@ impl BenchResult {
         ];
         if lengths
             .iter()
-            .chain([&ttfts.len()])
-            .any(|&n| n > 0 && n != self.output_lens.len())
+            .any(|&length| length > 0 && length != self.output_lens.len())
         {
             return Err("its arrays of requests differ in length; is the file edited?".to_owned());
         }
-        ttfts
-            .iter()
-            .try_for_each(|&seconds| plausible("ttfts", seconds).map(drop))?;
-        e2els
-            .iter()
-            .try_for_each(|&seconds| plausible("latencies", seconds).map(drop))?;
-        itls.iter()
-            .flatten()
-            .try_for_each(|&seconds| plausible("itls", seconds).map(drop))?;
+        all_plausible("ttfts", &ttfts)?;
+        all_plausible("latencies", &e2els)?;
+        all_plausible("itls", itls.iter().flatten())?;
 
         let succeeded: Vec<_> = (0..ttfts.len().min(itls.len()))
             .filter(|&i| self.output_lens[i] > 0)
@@ -143,8 +141,12 @@ impl BenchResult {
                 .copied()
                 .unwrap_or(ttfts[index] + itls[index].iter().sum::<f64>());
             let sent = self.start_times.get(index).copied().unwrap_or(0.0);
-            self.records
-                .push(record(sent, ttfts[index], e2el, self.output_lens[index]));
+            self.records.push(completed_record(
+                sent,
+                ttfts[index],
+                e2el,
+                self.output_lens[index],
+            ));
         }
         let mut sample = Sample::default();
         for latency in Latency::ALL {
@@ -156,8 +158,9 @@ impl BenchResult {
             };
             for statistic in Statistic::USUAL {
                 let key = LatencyKey { statistic, latency }.to_string();
-                self.latencies
-                    .extend(sample.statistic(statistic).map(|ms| (key, ms)));
+                if let Some(ms) = sample.statistic(statistic) {
+                    self.latencies.insert(key, ms);
+                }
             }
         }
         Ok(())
@@ -178,9 +181,9 @@ impl BenchResult {
         round.set("request_rate", self.request_rate);
         round.set("burstiness", self.burstiness);
         round.set("max_concurrency", self.max_concurrency);
-        self.latencies
-            .iter()
-            .for_each(|(key, &ms)| round.set(key, ms));
+        for (key, &ms) in &self.latencies {
+            round.set(key, ms);
+        }
         round.forget_latencies_of_no_request();
         round.plotted.records = self.records;
         round
@@ -188,7 +191,7 @@ impl BenchResult {
 }
 
 /// The number under `key`, which may also be the string `"inf"`.
-fn finite(file: &Object, key: &str) -> Result<Option<f64>, String> {
+fn finite(file: &LazyObject, key: &str) -> Result<Option<f64>, String> {
     match file.get(key)? {
         Some(Value::String(text)) if text.parse() == Ok(f64::INFINITY) => Ok(None),
         _ => file.figure(key),

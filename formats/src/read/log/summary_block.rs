@@ -1,8 +1,8 @@
 //! The block of figures that a benchmark client prints at the end of a round.
 
-use crate::read::excerpt;
-use crate::read::round::plausible;
-use dryserve_reports::{Latency, LatencyKey};
+use dryserve_reports::LatencyKey;
+
+use crate::read::error::{excerpt, plausible};
 
 /// The labels of the rows that are not latencies, in lower case, and their keys.
 const ROWS: [(&str, &str); 8] = [
@@ -35,7 +35,10 @@ pub(super) fn row(line: &[u8]) -> Result<Option<(String, f64)>, String> {
         .next()
         .unwrap_or_default();
     match text.parse() {
-        Ok(value) => Ok(Some((key.clone(), plausible(&key, value)?))),
+        Ok(value) => {
+            plausible(&key, value)?;
+            Ok(Some((key, value)))
+        }
         Err(_) => Err(format!(
             "`{key}` is `{}`, which is not a number such as 1234.5; correct or remove the line",
             excerpt(text.as_bytes())
@@ -47,14 +50,10 @@ pub(super) fn row(line: &[u8]) -> Result<Option<(String, f64)>, String> {
 fn key(text: &str) -> Option<String> {
     if let Some(label) = text.strip_suffix(" (ms)") {
         let mut words = label.rsplit([' ', ':', '"']);
-        let (name, statistic) = (words.next()?, words.next()?);
-        Latency::ALL.iter().find(|latency| latency.name() == name)?;
-        return Some(
-            format!("{statistic}_{name}_ms")
-                .parse::<LatencyKey>()
-                .ok()?
-                .to_string(),
-        );
+        let name = words.next()?;
+        let statistic = words.next()?;
+        let key: LatencyKey = format!("{statistic}_{name}_ms").parse().ok()?;
+        return (key.latency.name() == name).then(|| key.to_string());
     }
     let is_label = |label: &str| {
         text.strip_suffix(label)

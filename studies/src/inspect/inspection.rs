@@ -1,0 +1,65 @@
+//! The result of `inspect`.
+
+use dryserve_formats::read::{Round, rounds_page, rounds_text};
+use dryserve_reports::Page;
+use dryserve_workloads::TraceFacts;
+use serde::Serialize;
+
+use super::trace;
+
+/// What [`inspect`](super::inspect) found. It serialises as the command's JSON.
+#[derive(Debug, Clone, Serialize)]
+#[serde(untagged)]
+pub enum Inspection {
+    /// Requests that no server has seen yet.
+    Trace {
+        /// Their counts and statistics.
+        trace: Box<TraceFacts>,
+    },
+    /// Measurements of a server.
+    Rounds {
+        /// Each benchmark round, result, or interval from one scrape to the next.
+        rounds: Vec<Round>,
+        /// With more than two scrapes, all their intervals together.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        overall: Option<Box<Round>>,
+    },
+}
+
+impl Inspection {
+    /// What a terminal shows.
+    pub fn text(&self) -> String {
+        match self {
+            Self::Trace { trace } => trace::text(trace),
+            Self::Rounds { .. } => rounds_text(&self.columns()),
+        }
+    }
+
+    /// The report, with its plots.
+    pub fn page(&self, title: &str) -> Page {
+        match self {
+            Self::Trace { trace } => trace::page(title, trace),
+            Self::Rounds { .. } => rounds_page(title, &self.columns()),
+        }
+    }
+
+    /// Its rounds. A trace has none.
+    pub fn rounds(&self) -> &[Round] {
+        match self {
+            Self::Trace { .. } => &[],
+            Self::Rounds { rounds, .. } => rounds,
+        }
+    }
+
+    fn columns(&self) -> Vec<Round> {
+        match self {
+            Self::Trace { .. } => Vec::new(),
+            Self::Rounds { rounds, overall } => overall
+                .as_deref()
+                .into_iter()
+                .chain(rounds)
+                .cloned()
+                .collect(),
+        }
+    }
+}
