@@ -181,3 +181,52 @@ fn check_parallelism(model: &Model, parallelism: Parallelism) -> Result<(), Stri
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::checkpoint::{CheckpointModule, ModelConfig};
+    use crate::layers::{Layer, LayerGroup, LayerState};
+
+    /// A kind of layer that keeps 1,000 bytes for each request, and none for a token.
+    #[derive(Debug, PartialEq)]
+    struct RecurrentLayer;
+
+    impl Layer for RecurrentLayer {
+        fn modules(&self, _config: &ModelConfig) -> Vec<CheckpointModule> {
+            Vec::new()
+        }
+
+        fn linears(&self, _shard: &LayerShard) -> Vec<Linear> {
+            Vec::new()
+        }
+
+        fn state(&self, _shard: &LayerShard) -> LayerState {
+            LayerState {
+                bytes_per_request: 1000.0,
+                ..LayerState::default()
+            }
+        }
+    }
+
+    #[test]
+    fn state_for_each_request_is_summed_over_a_stages_layers() {
+        let llama = Model::named("llama-3.1-8b").unwrap();
+        let mut hybrid = llama.clone();
+        hybrid.layer_groups.push(LayerGroup {
+            layer: Arc::new(RecurrentLayer),
+            count: 6,
+            weights: Vec::new(),
+        });
+        assert_ne!(hybrid, llama);
+        let two_stages = Parallelism {
+            pipeline: 2,
+            ..Parallelism::ONE_GPU
+        };
+        let shard = Shard::new(hybrid, two_stages).unwrap();
+        assert_eq!(shard.state_bytes_per_request(), 3000.0);
+        assert_eq!(shard.kv_layers().len(), 1);
+    }
+}

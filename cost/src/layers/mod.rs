@@ -14,6 +14,8 @@ pub(crate) use attention::GroupedAttention;
 pub(crate) use dense_mlp::DenseMlp;
 pub(crate) use embedding::EmbeddingAndHead;
 pub(crate) use latent_attention::LatentAttention;
+#[cfg(test)]
+pub(crate) use layer::LayerState;
 pub(crate) use layer::{
     DenseLaunches, FoundLayers, KvLayers, LaunchWork, Layer, LayerGroup, LayerShard, MoeCurves,
     OtherWeights,

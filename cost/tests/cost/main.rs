@@ -1,6 +1,7 @@
 //! The cost model through its public API.
 
 mod accuracy;
+mod capabilities;
 mod memory;
 mod models;
 mod profiles;
@@ -8,10 +9,25 @@ mod published;
 mod quantization;
 mod steps;
 
+use std::path::PathBuf;
+
 use dryserve_cost::{Deployment, DeploymentOptions};
 use dryserve_sim::{
     BatchShape, Chunk, EngineFacts, Graphs, KvRule, Runtime, RuntimeFeatures, Version,
 };
+use tempfile::NamedTempFile;
+
+/// The folder of published data, which is not in the repository.
+fn data() -> PathBuf {
+    let folder = std::env::var_os("DRYSERVE_DATA");
+    folder.expect("DRYSERVE_DATA names the data folder").into()
+}
+
+fn temp_file(text: impl AsRef<[u8]>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), text).unwrap();
+    file
+}
 
 fn options(model: &str, gpu: &str, tensor: u32) -> DeploymentOptions {
     DeploymentOptions {

@@ -3,18 +3,11 @@ use std::sync::Arc;
 use dryserve_cost::fit::{Row, fit_profile, read_table, write_table};
 use dryserve_cost::{Call, DataSheet, Kernel, MoeBackend, Precision, Profile};
 use dryserve_sim::CostModel;
-use tempfile::NamedTempFile;
 
-use crate::{decodes, deploy, facts, options};
+use crate::{decodes, deploy, facts, options, temp_file};
 
 fn h100() -> DataSheet {
     Profile::find("NVIDIA H100 80GB HBM3").unwrap().gpu.clone()
-}
-
-fn file(text: impl AsRef<[u8]>) -> NamedTempFile {
-    let file = NamedTempFile::new().unwrap();
-    std::fs::write(file.path(), text).unwrap();
-    file
 }
 
 /// A made-up GPU that takes 4 us, and then 1.5 times the roofline.
@@ -24,28 +17,31 @@ fn made_time_us(m: f64, n: f64, k: f64) -> f64 {
 
 fn made_rows() -> Vec<Row> {
     let sizes = [256.0, 1024.0, 4096.0, 16384.0];
-    let shapes = sizes.iter().flat_map(|&n| {
-        sizes
-            .iter()
-            .flat_map(move |&k| (0..14).map(move |bits| (f64::from(1 << bits), n, k)))
-    });
-    let row = |(m, n, k)| Row {
-        kernel: Some(Kernel::Gemm),
-        tokens: Some(m),
-        n: Some(n),
-        k: Some(k),
-        time_us: Some(made_time_us(m, n, k)),
-        ..Row::default()
-    };
-    shapes.map(row).collect()
+    let mut rows = Vec::new();
+    for n in sizes {
+        for k in sizes {
+            for bits in 0..14 {
+                let m = f64::from(1 << bits);
+                rows.push(Row {
+                    kernel: Some(Kernel::Gemm),
+                    tokens: Some(m),
+                    n: Some(n),
+                    k: Some(k),
+                    time_us: Some(made_time_us(m, n, k)),
+                    ..Row::default()
+                });
+            }
+        }
+    }
+    rows
 }
 
 #[test]
 fn a_table_becomes_a_profile_that_holds_between_and_beyond_its_shapes() {
     let mut table = Vec::new();
     write_table(&made_rows(), &mut table).unwrap();
-    let fitted = fit_profile(h100(), &read_table(file(table).path()).unwrap());
-    let profile = Profile::read(file(fitted.to_toml()).path()).unwrap();
+    let fitted = fit_profile(h100(), &read_table(temp_file(table).path()).unwrap());
+    let profile = Profile::read(temp_file(fitted.to_toml()).path()).unwrap();
     assert_eq!(profile.kernels, fitted.kernels);
     let surface = &profile.kernels[0];
     assert!(surface.median_error_pct.unwrap() < 2.0, "{surface:?}");
@@ -83,29 +79,27 @@ fn experts_learn_what_other_gpus_visits_cost_or_take_it_from_their_backend() {
         let remote_us = remote * (4.0 * 2048.0 + 10.0 * 768.0) / (h100().memory_gb_s * 1e3);
         20.0 + 1.5 * call(visits, experts).roofline_us(&h100()) + 0.7 * remote_us
     };
-    let fit = |backend, groups: &[f64]| {
-        let row = |group: f64, bits: i32| {
-            let (visits, experts) = (2f64.powi(bits) / group, 128.0 / group);
-            let remote = visits * (group - 1.0);
-            let sizes = Row {
-                n: Some(768.0),
-                k: Some(2048.0),
-                backend,
-                ..Row::default()
-            };
-            Row {
-                kernel: Some(Kernel::Experts),
-                tokens: Some(visits),
-                experts: Some(experts),
-                remote_tokens: Some(remote),
-                time_us: Some(time_us(visits, experts, remote)),
-                ..sizes
+    let fit = |backend, expert_parallel_sizes: &[f64]| {
+        let mut timings = Vec::new();
+        for &gpus in expert_parallel_sizes {
+            for bits in 7..19 {
+                let visits = 2f64.powi(bits) / gpus;
+                let experts = 128.0 / gpus;
+                let remote = visits * (gpus - 1.0);
+                let row = Row {
+                    kernel: Some(Kernel::Experts),
+                    backend,
+                    tokens: Some(visits),
+                    n: Some(768.0),
+                    k: Some(2048.0),
+                    experts: Some(experts),
+                    remote_tokens: Some(remote),
+                    time_us: Some(time_us(visits, experts, remote)),
+                    ..Row::default()
+                };
+                timings.push(row.timing().unwrap());
             }
-        };
-        let rows = groups
-            .iter()
-            .flat_map(|&group| (7..19).map(move |bits| row(group, bits)));
-        let timings: Vec<_> = rows.map(|row| row.timing().unwrap()).collect();
+        }
         fit_profile(h100(), &timings).kernels.remove(0)
     };
     // Sixteen experts were timed only as an eighth of a layer, and are asked for as a whole one too.
@@ -153,27 +147,18 @@ fn a_precision_that_a_profile_lacks_comes_from_the_same_gpu_before_a_like_one() 
 #[test]
 fn a_bare_kernel_is_given_the_least_time_of_the_engines_operator() {
     let attention_ms = |engine, time_us| {
-        let (one, heads, kv_heads, head_dim) = (Some(1.0), Some(32.0), Some(8.0), Some(128.0));
-        let (kernel, time_us) = (Some(Kernel::DecodeAttention), Some(time_us));
-        let shape = Row {
-            batch: one,
-            cached: one,
-            heads,
-            kv_heads,
-            head_dim,
+        let row = Row {
+            kernel: Some(Kernel::DecodeAttention),
+            engine,
+            batch: Some(1.0),
+            cached: Some(1.0),
+            heads: Some(32.0),
+            kv_heads: Some(8.0),
+            head_dim: Some(128.0),
+            time_us: Some(time_us),
             ..Row::default()
         };
-        let own = fit_profile(
-            h100(),
-            &[Row {
-                kernel,
-                engine,
-                time_us,
-                ..shape
-            }
-            .timing()
-            .unwrap()],
-        );
+        let own = fit_profile(h100(), &[row.timing().unwrap()]);
         let on = options("llama-3.1-8b", "h100", 1)
             .resolve_with(Arc::new(own))
             .unwrap();
@@ -190,8 +175,9 @@ fn a_bare_kernel_is_given_the_least_time_of_the_engines_operator() {
 
 #[test]
 fn a_table_may_be_spelled_freely_and_its_faults_have_their_line() {
-    let clean = read_table(file("kernel,tokens,n,k,time_us\ngemm,1,64,64,2.5\n").path()).unwrap();
-    let loose = file(
+    let clean =
+        read_table(temp_file("kernel,tokens,n,k,time_us\ngemm,1,64,64,2.5\n").path()).unwrap();
+    let loose = temp_file(
         "\u{feff}# my GPU\nKernel; Tokens; N; K; Time_us; note\r\n;;;;;\r\nGEMM; 1; 64; 64; 2.5; x\r\n",
     );
     assert_eq!(read_table(loose.path()).unwrap(), clean);
@@ -202,7 +188,7 @@ fn a_table_may_be_spelled_freely_and_its_faults_have_their_line() {
         ("conv,1,1,1,1", "conv"),
     ];
     for (row, named) in faults {
-        let table = file(format!(
+        let table = temp_file(format!(
             "kernel,tokens,n,k,time_us\ngemm,1,64,64,2\n{row}\n"
         ));
         let error = read_table(table.path()).unwrap_err().to_string();
@@ -217,7 +203,7 @@ fn a_data_sheet_alone_borrows_the_nearest_efficiencies_and_says_so() {
         memory_gb_s: 3350.0 / 2.0,
         ..h100()
     };
-    let saved = file(Profile::new(sheet).to_toml());
+    let saved = temp_file(Profile::new(sheet).to_toml());
     let half = deploy("llama-3.1-8b", saved.path().to_str().unwrap(), 1);
     let notes = half.notes(&facts(&half)).join(" ");
     assert!(
@@ -255,7 +241,7 @@ fn a_damaged_profile_is_refused() {
         ),
     ];
     for (old, new, named) in faults {
-        let error = Profile::read(file(good.replacen(old, new, 1)).path())
+        let error = Profile::read(temp_file(good.replacen(old, new, 1)).path())
             .unwrap_err()
             .to_string();
         assert!(error.contains(named), "{error}");

@@ -8,13 +8,7 @@ use dryserve_cost::{Model, Profile, Tuning};
 use dryserve_sim::quantile::quantile;
 use dryserve_sim::{BatchShape, Chunk, EngineFacts, RuntimeFeatures, Version};
 
-use crate::{deploy, facts};
-
-fn data() -> PathBuf {
-    std::env::var_os("DRYSERVE_DATA")
-        .expect("DRYSERVE_DATA names the data folder")
-        .into()
-}
+use crate::{data, deploy, facts};
 
 fn unzip(path: &Path) -> String {
     let mut text = String::new();
@@ -134,14 +128,19 @@ fn skewed_and_mixed_attention_follow_the_layer_timings() {
             "kernels/layers/{folder}/Llama-3.1-8B/tp1/skew.csv.gz"
         ));
         let text = unzip(&path);
-        let mut errors = [Vec::new(), Vec::new()];
+        let mut decode_errors = Vec::new();
+        let mut mixed_errors = Vec::new();
         for line in text.lines().skip(1) {
             let cells: Vec<f64> = line
                 .split(',')
                 .map(|cell| cell.parse().unwrap_or(0.0))
                 .collect();
-            let [decodes, long, tokens, prefix, short_kv, longest_kv] =
-                [1, 2, 5, 6, 7, 8].map(|at| cells[at] as u32);
+            let decodes = cells[1] as u32;
+            let long = cells[2] as u32;
+            let tokens = cells[5] as u32;
+            let prefix = cells[6] as u32;
+            let short_kv = cells[7] as u32;
+            let longest_kv = cells[8] as u32;
             let shape = BatchShape {
                 tokens: decodes + tokens,
                 chunks: if tokens > 0 {
@@ -156,9 +155,15 @@ fn skewed_and_mixed_attention_follow_the_layer_timings() {
             };
             let ours_us = model.breakdown(&[shape]).attention.as_millis() * 1e3 / 32.0;
             // This table sums three iterations: its uniform batches take thrice those of `attention`.
-            errors[usize::from(tokens > 0)].push((3.0 * ours_us / cells[12] - 1.0).abs());
+            let error = (3.0 * ours_us / cells[12] - 1.0).abs();
+            if tokens > 0 {
+                mixed_errors.push(error);
+            } else {
+                decode_errors.push(error);
+            }
         }
-        let [pure, mixed] = errors.map(|errors| quantile(&errors, 0.5).unwrap());
+        let pure = quantile(&decode_errors, 0.5).unwrap();
+        let mixed = quantile(&mixed_errors, 0.5).unwrap();
         println!("{gpu}: median error {pure:.3} alone, {mixed:.3} beside a chunk");
         assert!(pure < 0.04 && mixed < 0.1, "{gpu}: {pure} and {mixed}");
     }

@@ -6,7 +6,7 @@ use dryserve_sim::{
     Speculation, Version,
 };
 
-use crate::{chunk, decodes, deploy, facts, options};
+use crate::{chunk, decodes, deploy, facts, options, temp_file};
 
 fn steps(deployment: &Deployment) -> StepModel {
     deployment.step_model(&facts(deployment)).unwrap()
@@ -61,7 +61,8 @@ fn the_breakdown_adds_up_to_the_price() {
         chunk(9000, 0),
     ] {
         let ranks = [shape];
-        let (time, parts) = (model.price(&ranks), model.breakdown(&ranks));
+        let time = model.price(&ranks);
+        let parts = model.breakdown(&ranks);
         assert_eq!(
             parts.parts().iter().map(|part| part.1).sum::<Nanos>(),
             time.host + time.device
@@ -79,7 +80,8 @@ fn the_prepared_decode_price_is_the_general_one() {
         let model = steps(&deploy(name, "h100", 2));
         for count in 1..300 {
             let ranks = [decodes(count, 37 * count)];
-            let (time, parts) = (model.price(&ranks), model.breakdown(&ranks));
+            let time = model.price(&ranks);
+            let parts = model.breakdown(&ranks);
             assert_eq!(
                 parts.parts().iter().map(|part| part.1).sum::<Nanos>(),
                 time.host + time.device
@@ -105,11 +107,13 @@ fn graphs_pad_and_eager_batches_wait_for_the_host() {
             .unwrap()
             .breakdown(&[decodes(5, 100)])
     };
-    let (exact, padded, eager) = (with(vec![5]), with(vec![512]), with(vec![4]));
-    assert_eq!(
-        (exact.padding, exact.launch, padded.launch, eager.padding),
-        Default::default()
-    );
+    let exact = with(vec![5]);
+    let padded = with(vec![512]);
+    let eager = with(vec![4]);
+    assert_eq!(exact.padding, Nanos::ZERO);
+    assert_eq!(exact.launch, Nanos::ZERO);
+    assert_eq!(padded.launch, Nanos::ZERO);
+    assert_eq!(eager.padding, Nanos::ZERO);
     assert!(padded.padding > Nanos::from_millis(1.0) && eager.launch > Nanos::from_millis(1.0));
 }
 
@@ -137,19 +141,19 @@ fn ranks_in_lockstep_wait_for_the_fullest() {
     let model = steps(&ranks.resolve().unwrap());
     let mut uneven = vec![decodes(1, 10); 8];
     uneven[3] = chunk(16384, 0);
-    let [uneven, even] = [uneven, vec![chunk(2048, 0); 8]].map(|ranks| model.price(&ranks).device);
+    let uneven = model.price(&uneven).device;
+    let even = model.price(&vec![chunk(2048, 0); 8]).device;
     assert!(uneven > even * 2, "{uneven:?} and {even:?}");
 }
 
 #[test]
 fn drafting_costs_time_and_memory_by_its_method() {
     let deployment = deploy("llama-3.1-8b", "h100", 1);
-    let [ngram, eagle, small] = [
-        DraftMethod::Ngram,
-        DraftMethod::Eagle,
-        DraftMethod::DraftModel,
-    ]
-    .map(|method| {
+    struct DraftingCost {
+        time: Nanos,
+        kv_blocks: u32,
+    }
+    let cost = |method| {
         let speculation = Some(Speculation {
             method,
             tokens: 3,
@@ -165,44 +169,44 @@ fn drafting_costs_time_and_memory_by_its_method() {
             drafts: 24,
             ..decodes(8, 1000)
         };
-        (
-            deployment
-                .step_model(&facts)
-                .unwrap()
-                .breakdown(&[verifying])
-                .drafting,
-            deployment.kv_pages(&facts).unwrap(),
-        )
-    });
-    assert!(ngram.0 == Nanos::ZERO && ngram.0 < eagle.0 && eagle.0 < small.0);
-    assert!(ngram.1 > eagle.1 && eagle.1 > small.1);
+        let model = deployment.step_model(&facts).unwrap();
+        DraftingCost {
+            time: model.breakdown(&[verifying]).drafting,
+            kv_blocks: deployment.kv_pages(&facts).unwrap(),
+        }
+    };
+    let ngram = cost(DraftMethod::Ngram);
+    let eagle = cost(DraftMethod::Eagle);
+    let small = cost(DraftMethod::DraftModel);
+    assert!(ngram.time == Nanos::ZERO && ngram.time < eagle.time && eagle.time < small.time);
+    assert!(ngram.kv_blocks > eagle.kv_blocks && eagle.kv_blocks > small.kv_blocks);
 }
 
 #[test]
 fn every_engine_and_precision_has_a_price_on_every_gpu() {
     for gpu in Profile::data_sheets() {
-        for (name, weights) in ["qwen3-8b", "deepseek-v3"].into_iter().flat_map(|name| {
-            ["bf16", "fp8", "fp8_block", "mxfp4", "nvfp4"].map(|weights| (name, weights))
-        }) {
-            let quantized = DeploymentOptions {
-                quantization: Some(weights.into()),
-                kv_cache_dtype: Some("fp8".into()),
-                ..options(name, &gpu.name, 16)
-            };
-            let deployment = quantized.resolve().unwrap();
-            for runtime in [Runtime::Vllm, Runtime::TrtLlm, Runtime::SgLang] {
-                let model = deployment
-                    .step_model(&EngineFacts {
-                        runtime,
-                        ..facts(&deployment)
-                    })
-                    .unwrap();
-                let ms = device_ms(&model, decodes(8, 1000));
-                assert!(
-                    (1.0..200.0).contains(&ms),
-                    "{name} in {weights} on {}: {ms}",
-                    gpu.name
-                );
+        for name in ["qwen3-8b", "deepseek-v3"] {
+            for weights in ["bf16", "fp8", "fp8_block", "mxfp4", "nvfp4"] {
+                let quantized = DeploymentOptions {
+                    quantization: Some(weights.into()),
+                    kv_cache_dtype: Some("fp8".into()),
+                    ..options(name, &gpu.name, 16)
+                };
+                let deployment = quantized.resolve().unwrap();
+                for runtime in [Runtime::Vllm, Runtime::TrtLlm, Runtime::SgLang] {
+                    let model = deployment
+                        .step_model(&EngineFacts {
+                            runtime,
+                            ..facts(&deployment)
+                        })
+                        .unwrap();
+                    let ms = device_ms(&model, decodes(8, 1000));
+                    assert!(
+                        (1.0..200.0).contains(&ms),
+                        "{name} in {weights} on {}: {ms}",
+                        gpu.name
+                    );
+                }
             }
         }
     }
@@ -219,10 +223,8 @@ fn real_text_touches_more_experts_than_random_tokens() {
         .resolve()
         .unwrap()
     };
-    let (random, text) = (
-        experts(with(Some(PromptContent::Random))),
-        experts(with(None)),
-    );
+    let random = experts(with(Some(PromptContent::Random)));
+    let text = experts(with(None));
     assert!(
         text.as_millis() > 1.1 * random.as_millis(),
         "{text:?} and {random:?}"
@@ -272,11 +274,9 @@ fn decodes_without_whole_graphs_take_the_piecewise_ones() {
             .unwrap();
         model.breakdown(&[decodes(4, 100)]).launch
     };
-    let [whole, piecewise, eager] = [
-        launch(vec![4], vec![4]),
-        launch(vec![], vec![4]),
-        launch(vec![], vec![]),
-    ];
+    let whole = launch(vec![4], vec![4]);
+    let piecewise = launch(vec![], vec![4]);
+    let eager = launch(vec![], vec![]);
     assert!(whole == Nanos::ZERO && whole < piecewise && piecewise < eager);
 }
 
@@ -350,8 +350,7 @@ fn a_router_in_fp32_runs_on_plain_cores() {
             "num_hidden_layers": 10, "num_attention_heads": 32, "max_position_embeddings": 8192,
             "num_local_experts": 256, "num_experts_per_tok": 8,
         });
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(file.path(), config.to_string()).unwrap();
+        let file = temp_file(config.to_string());
         let deployment = deploy(file.path().to_str().unwrap(), "h100", 1);
         steps(&deployment)
             .breakdown(&[chunk(8192, 0)])
