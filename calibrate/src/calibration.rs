@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use dryserve_cost::fit::{Row, Timing, fit_profile, quantile};
+use dryserve_cost::fit::{KernelTiming, TimingRow, fit_profile};
 use dryserve_cost::{Capability, DataSheet, Profile, Tuning};
 use dryserve_sim::Runtime;
+use dryserve_sim::quantile::quantile;
 
 use crate::{
     Error, Library, Measurement, MeasurementJournal, Result, TimedDevice, TimingJob, TimingMethod,
@@ -96,7 +97,7 @@ impl Calibration {
     }
 
     /// The table of timings that the profile is fitted to.
-    pub fn rows(&self) -> Vec<Row> {
+    pub fn rows(&self) -> Vec<TimingRow> {
         self.by(TimingMethod::Burst)
             .filter(|measured| self.reason_to_exclude(measured).is_none())
             .filter_map(|measured| measured.job.work.row(measured.time_us))
@@ -104,8 +105,8 @@ impl Calibration {
     }
 
     /// The calls in [`rows`](Self::rows).
-    pub fn timings(&self) -> Result<Vec<Timing>> {
-        let timings: Result<_, _> = self.rows().iter().map(Row::timing).collect();
+    pub fn timings(&self) -> Result<Vec<KernelTiming>> {
+        let timings: Result<_, _> = self.rows().iter().map(TimingRow::timing).collect();
         Ok(timings.map_err(dryserve_cost::Error::Invalid)?)
     }
 

@@ -1,7 +1,7 @@
 //! Checks a calibration: its timings against published ones, and its profile against whole steps.
 
-use dryserve_cost::fit::quantile;
 use dryserve_cost::{Deployment, Tuning};
+use dryserve_sim::quantile::quantile;
 use dryserve_sim::{CostModel, EngineFacts, Graphs, KvRule, Runtime, RuntimeFeatures, Version};
 use serde::Serialize;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dryserve_cost::DataSheet;
-use dryserve_cost::fit::quantile;
+use dryserve_sim::quantile::quantile;
 use serde::{Deserialize, Serialize};
 
 use crate::{Captured, DeviceTimer, Library, Result, TimedDevice, Work};

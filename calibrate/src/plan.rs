@@ -1,6 +1,6 @@
 //! Which kernels of a deployment are timed, and in what order.
 
-use dryserve_cost::fit::Row;
+use dryserve_cost::fit::TimingRow;
 use dryserve_cost::{DataSheet, Deployment, Precision};
 use dryserve_sim::Runtime;
 
@@ -121,7 +121,7 @@ impl TimingPlan {
 
     /// Adds an even sample of vLLM's bf16 timings in `published`, at sizes that servers run.
     /// They go first, while the card is as cool as it was for those.
-    pub fn add_published(&mut self, published: &[Row]) -> Result<()> {
+    pub fn add_published(&mut self, published: &[TimingRow]) -> Result<()> {
         let mut timings = Vec::new();
         for row in published {
             if row.engine == Some(Runtime::Vllm)

@@ -1,6 +1,6 @@
 //! The things that can be timed, and their lines in a timings table.
 
-use dryserve_cost::fit::Row;
+use dryserve_cost::fit::TimingRow;
 use dryserve_cost::{Heads, Kernel, Precision};
 use dryserve_sim::{BatchShape, Chunk};
 use serde::{Deserialize, Serialize};
@@ -203,21 +203,21 @@ impl Work {
     }
 
     /// Its line in a timings table, if profiles have a surface for it.
-    pub fn row(&self, time_us: f64) -> Option<Row> {
+    pub fn row(&self, time_us: f64) -> Option<TimingRow> {
         let size = |size: u32| Some(f64::from(size));
-        let row = |kernel| Row {
+        let row = |kernel| TimingRow {
             kernel: Some(kernel),
             time_us: Some(time_us),
-            ..Row::default()
+            ..TimingRow::default()
         };
-        let attention = |kernel, heads: HeadShape, batch| Row {
+        let attention = |kernel, heads: HeadShape, batch| TimingRow {
             batch: size(batch),
             heads: size(heads.query),
             kv_heads: size(heads.kv),
             head_dim: size(heads.dim),
             ..row(kernel)
         };
-        let collective = |kernel, gpus, bytes| Row {
+        let collective = |kernel, gpus, bytes| TimingRow {
             gpus: size(gpus),
             bytes: size(bytes),
             ..row(kernel)
@@ -228,7 +228,7 @@ impl Work {
                 tokens,
                 n,
                 k,
-            } => Row {
+            } => TimingRow {
                 dtype: Some(dtype),
                 tokens: size(tokens),
                 n: size(n),
@@ -241,19 +241,19 @@ impl Work {
                 width,
                 hidden,
                 ..
-            } => Row {
+            } => TimingRow {
                 tokens: size(experts * each),
                 experts: size(experts),
                 n: size(width),
                 k: size(hidden),
                 ..row(Kernel::Experts)
             },
-            Self::Attention { heads, batch } if batch.decodes == 0 => Row {
+            Self::Attention { heads, batch } if batch.decodes == 0 => TimingRow {
                 tokens: size(batch.chunk),
                 cached: size(batch.prefix),
                 ..attention(Kernel::PrefillAttention, heads, batch.prompts)
             },
-            Self::Attention { heads, batch } if batch.prompts == 0 => Row {
+            Self::Attention { heads, batch } if batch.prompts == 0 => TimingRow {
                 cached: Some(batch.shape().kv_tokens as f64 / f64::from(batch.decodes)),
                 ..attention(Kernel::DecodeAttention, heads, batch.decodes)
             },
@@ -264,7 +264,7 @@ impl Work {
     }
 
     /// The bf16 GEMM or attention that a line of a timings table describes.
-    pub(crate) fn of_row(row: &Row) -> Option<Self> {
+    pub(crate) fn of_row(row: &TimingRow) -> Option<Self> {
         let dtype = row.dtype.unwrap_or_default();
         if dtype != Precision::Bf16 {
             return None;

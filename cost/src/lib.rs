@@ -45,8 +45,8 @@ pub use model::Model;
 pub use options::DeploymentOptions;
 pub use precision::Precision;
 pub use profile::{
-    Call, Capability, DataSheet, GpuArchitecture, Heads, Kernel, MoeBackend, Profile, ShapeAxis,
-    Surface,
+    Capability, DataSheet, GpuArchitecture, Heads, Kernel, KernelCall, MoeBackend, Profile,
+    ShapeAxis, Surface,
 };
 pub use prompt_content::PromptContent;
 pub use step::{Breakdown, StepModel};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use dryserve_cost::fit::{Timing, fit_profile, published, read_table};
+use dryserve_cost::fit::{KernelTiming, fit_profile, published, read_table};
 use dryserve_cost::{DataSheet, Kernel, Profile};
 use dryserve_reports::plot::{Axis, Chart, Series};
 use dryserve_reports::text::{count, optional};
@@ -16,7 +16,7 @@ use dryserve_studies::Error;
 pub struct KernelFit {
     /// The GPU's data sheet, with a fitted surface for each kernel and precision.
     pub profile: Profile,
-    timings: Vec<Timing>,
+    timings: Vec<KernelTiming>,
 }
 
 /// Fits a profile of `gpu` to `sources`: timings tables, or folders of published tables.
@@ -44,7 +44,7 @@ pub fn fit_kernels(gpu: &DataSheet, sources: &[PathBuf]) -> Result<KernelFit, Er
 
 impl KernelFit {
     /// Fits a profile of `gpu` to `timings`.
-    pub fn new(gpu: &DataSheet, timings: Vec<Timing>) -> Self {
+    pub fn new(gpu: &DataSheet, timings: Vec<KernelTiming>) -> Self {
         Self {
             profile: fit_profile(gpu.clone(), &timings),
             timings,

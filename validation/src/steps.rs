@@ -67,7 +67,7 @@ impl PhaseError {
 }
 
 fn median(values: &[f64]) -> f64 {
-    dryserve_cost::fit::quantile(values, 0.5).unwrap_or(f64::NAN)
+    dryserve_sim::quantile::quantile(values, 0.5).unwrap_or(f64::NAN)
 }
 
 impl Recording {

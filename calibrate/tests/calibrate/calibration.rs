@@ -4,7 +4,7 @@ use dryserve_calibrate::{
     Card, Error, HeadShape, Library, TimedBatch, TimingComparison, TimingJob, TimingMethod,
     TimingPlan, Work,
 };
-use dryserve_cost::fit::{Row, fit_profile, published, read_table, write_table};
+use dryserve_cost::fit::{TimingRow, fit_profile, published, read_table, write_table};
 use dryserve_cost::{Kernel, Model, Precision, Profile, Tuning};
 use dryserve_sim::Runtime;
 
@@ -278,7 +278,7 @@ fn published_timings_are_repeated_by_their_method_and_never_fitted() {
         heads: HEADS,
         batch: TimedBatch::decode(8, 1024),
     };
-    let row = |work: Work, factor: f64| Row {
+    let row = |work: Work, factor: f64| TimingRow {
         engine: Some(Runtime::Vllm),
         ..work.row(factor * device.call_time(work).total_us).unwrap()
     };

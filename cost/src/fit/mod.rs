@@ -9,7 +9,6 @@ mod surface;
 mod table;
 mod timing;
 
-pub use dryserve_sim::quantile::quantile;
 pub use surface::fit_profile;
-pub use table::{Row, read_table, write_table};
-pub use timing::Timing;
+pub use table::{TimingRow, read_table, write_table};
+pub use timing::KernelTiming;

@@ -2,7 +2,7 @@
 
 use dryserve_sim::quantile::quantile;
 
-use super::timing::Timing;
+use super::timing::KernelTiming;
 use crate::profile::{Corner, DataSheet, LogGrid};
 
 /// The pull between neighbouring values, in timings' worth. It fills cells that have none.
@@ -23,7 +23,7 @@ struct Equation {
 }
 
 /// `blank` with the values that best explain `timings`.
-pub(super) fn fit(blank: &LogGrid, gpu: &DataSheet, timings: &[Timing]) -> LogGrid {
+pub(super) fn fit(blank: &LogGrid, gpu: &DataSheet, timings: &[KernelTiming]) -> LogGrid {
     let mut equations: Vec<_> = timings
         .iter()
         .map(|timing| timing_equation(blank, gpu, timing))
@@ -46,7 +46,7 @@ pub(super) fn fit(blank: &LogGrid, gpu: &DataSheet, timings: &[Timing]) -> LogGr
     }
 }
 
-fn timing_equation(grid: &LogGrid, gpu: &DataSheet, timing: &Timing) -> Equation {
+fn timing_equation(grid: &LogGrid, gpu: &DataSheet, timing: &KernelTiming) -> Equation {
     let bound_us = grid.bound_us(&timing.call, gpu);
     // Taking out the time for other GPUs' tokens must not leave less than the bound.
     let least_us = timing.time_us.min(bound_us);

@@ -7,9 +7,9 @@ use dryserve_sim::Runtime;
 use dryserve_sim::quantile::quantile;
 
 use super::solve;
-use super::timing::{SurfaceKey, Timing};
+use super::timing::{KernelTiming, SurfaceKey};
 use crate::constants::{BEST_READ_EFFICIENCY, IN_PLACE_REMOTE_SCALE, LONGEST_LAUNCH_US};
-use crate::profile::{Call, DataSheet, Kernel, LogGrid, MoeBackend, Profile, Surface};
+use crate::profile::{DataSheet, Kernel, KernelCall, LogGrid, MoeBackend, Profile, Surface};
 
 /// One in this many shapes is left out of the trial fit that measures a surface's error.
 const HELD_OUT_ONE_IN: u64 = 5;
@@ -19,8 +19,8 @@ const FEWEST_FOR_ERROR: usize = 20;
 const LONG_REMOTE_US: f64 = 100.0;
 
 /// Fits a surface to the timings of each engine, kernel and precision.
-pub fn fit_profile(gpu: DataSheet, timings: &[Timing]) -> Profile {
-    let mut groups = BTreeMap::<SurfaceKey, Vec<Timing>>::new();
+pub fn fit_profile(gpu: DataSheet, timings: &[KernelTiming]) -> Profile {
+    let mut groups = BTreeMap::<SurfaceKey, Vec<KernelTiming>>::new();
     for timing in timings {
         groups
             .entry(timing.surface_key())
@@ -34,7 +34,7 @@ pub fn fit_profile(gpu: DataSheet, timings: &[Timing]) -> Profile {
     profile
 }
 
-fn fit_surface(gpu: &DataSheet, key: SurfaceKey, mut timings: Vec<Timing>) -> Surface {
+fn fit_surface(gpu: &DataSheet, key: SurfaceKey, mut timings: Vec<KernelTiming>) -> Surface {
     let floor_us = round_to(floor_us(gpu, &timings), 100.0);
     if !key.kernel.is_collective() {
         slow_down_cache_hits(gpu, floor_us, &mut timings);
@@ -99,7 +99,7 @@ fn line_of(numbers: &[f64]) -> String {
 ///
 /// In a table that shows such hits, a call that fits the cache reads no more efficiently than the
 /// better ones of those that are just too large for it.
-fn slow_down_cache_hits(gpu: &DataSheet, floor_us: f64, timings: &mut [Timing]) {
+fn slow_down_cache_hits(gpu: &DataSheet, floor_us: f64, timings: &mut [KernelTiming]) {
     let fitting = read_efficiencies(gpu, floor_us, timings, 0.125..1.0);
     let just_too_large = read_efficiencies(gpu, floor_us, timings, 1.0..3.0);
     let mut best_if_fitting = BEST_READ_EFFICIENCY;
@@ -124,11 +124,11 @@ fn slow_down_cache_hits(gpu: &DataSheet, floor_us: f64, timings: &mut [Timing]) 
 fn read_efficiencies(
     gpu: &DataSheet,
     floor_us: f64,
-    timings: &[Timing],
+    timings: &[KernelTiming],
     l2_shares: Range<f64>,
 ) -> Vec<f64> {
     let mut efficiencies = Vec::new();
-    for Timing { call, time_us, .. } in timings {
+    for KernelTiming { call, time_us, .. } in timings {
         let roofline = call.roofline(gpu);
         let is_memory_bound = roofline.memory_us > 2.0 * roofline.compute_us;
         if is_memory_bound && l2_shares.contains(&l2_share(call, gpu)) {
@@ -139,19 +139,19 @@ fn read_efficiencies(
 }
 
 /// A call's weights or KV cache, over the size of the L2 cache.
-fn l2_share(call: &Call, gpu: &DataSheet) -> f64 {
+fn l2_share(call: &KernelCall, gpu: &DataSheet) -> f64 {
     call.stored_bytes / gpu.l2_bytes()
 }
 
 /// The time to read those at the data sheet's bandwidth.
-fn read_us(call: &Call, gpu: &DataSheet) -> f64 {
+fn read_us(call: &KernelCall, gpu: &DataSheet) -> f64 {
     call.stored_bytes / gpu.memory_bytes_per_us()
 }
 
 /// What the smallest twentieth of the calls take beyond their roofline, at the least.
-fn floor_us(gpu: &DataSheet, timings: &[Timing]) -> f64 {
-    let roofline_us = |timing: &Timing| timing.call.roofline_us(gpu);
-    let mut smallest: Vec<&Timing> = timings.iter().collect();
+fn floor_us(gpu: &DataSheet, timings: &[KernelTiming]) -> f64 {
+    let roofline_us = |timing: &KernelTiming| timing.call.roofline_us(gpu);
+    let mut smallest: Vec<&KernelTiming> = timings.iter().collect();
     smallest.sort_by(|a, b| roofline_us(a).total_cmp(&roofline_us(b)));
     smallest.truncate(timings.len().div_ceil(20));
     let excess_us: Vec<_> = smallest
@@ -166,23 +166,23 @@ fn floor_us(gpu: &DataSheet, timings: &[Timing]) -> f64 {
 
 /// What tokens routed to other GPUs' experts cost. A long call that has some is set against one
 /// that has none, with the same work for each expert. `None` if there is no such pair.
-fn measured_remote_scale(gpu: &DataSheet, timings: &[Timing]) -> Option<f64> {
-    let work_per_expert = |call: &Call| {
+fn measured_remote_scale(gpu: &DataSheet, timings: &[KernelTiming]) -> Option<f64> {
+    let work_per_expert = |call: &KernelCall| {
         let [hidden, width, _, tokens_per_expert] = call.shape;
         [hidden, width, tokens_per_expert].map(f64::to_bits)
     };
-    let active_experts = |call: &Call| {
+    let active_experts = |call: &KernelCall| {
         let [_, _, experts, _] = call.shape;
         experts
     };
     let mut local_expert_us = BTreeMap::new();
-    for Timing { call, time_us, .. } in timings {
+    for KernelTiming { call, time_us, .. } in timings {
         if call.remote_bytes == 0.0 {
             local_expert_us.insert(work_per_expert(call), time_us / active_experts(call));
         }
     }
     let mut scales = Vec::new();
-    for Timing { call, time_us, .. } in timings {
+    for KernelTiming { call, time_us, .. } in timings {
         if call.remote_us(gpu) > LONG_REMOTE_US
             && let Some(local_us) = local_expert_us.get(&work_per_expert(call))
         {
@@ -208,7 +208,7 @@ fn usual_remote_scale(key: SurfaceKey) -> f64 {
 }
 
 /// The measured sizes on one axis if they are few, and otherwise the usual knots in their range.
-fn choose_knots(axis: usize, usual_knots: &[u32], timings: &[Timing]) -> Vec<f64> {
+fn choose_knots(axis: usize, usual_knots: &[u32], timings: &[KernelTiming]) -> Vec<f64> {
     let mut sizes: Vec<_> = timings
         .iter()
         .map(|timing| round_to(timing.call.shape[axis], 1e3).max(1e-3))
@@ -229,8 +229,8 @@ fn choose_knots(axis: usize, usual_knots: &[u32], timings: &[Timing]) -> Vec<f64
 }
 
 /// The relative errors of a trial fit on the shapes that it was not shown.
-fn held_out_errors(blank: &LogGrid, gpu: &DataSheet, timings: &[Timing]) -> Vec<f64> {
-    let (held_out, shown): (Vec<Timing>, Vec<Timing>) =
+fn held_out_errors(blank: &LogGrid, gpu: &DataSheet, timings: &[KernelTiming]) -> Vec<f64> {
+    let (held_out, shown): (Vec<KernelTiming>, Vec<KernelTiming>) =
         timings.iter().partition(|timing| is_held_out(&timing.call));
     if timings.len() < FEWEST_FOR_ERROR || shown.is_empty() {
         return Vec::new();
@@ -243,7 +243,7 @@ fn held_out_errors(blank: &LogGrid, gpu: &DataSheet, timings: &[Timing]) -> Vec<
 }
 
 /// A hash of the shape decides, so that repeats of one shape stay on one side.
-fn is_held_out(call: &Call) -> bool {
+fn is_held_out(call: &KernelCall) -> bool {
     let mut hash = 1u64;
     for size in call.shape {
         hash = (hash ^ size.to_bits())

@@ -7,10 +7,10 @@ use dryserve_sim::Runtime;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::timing::Timing;
+use super::timing::KernelTiming;
 use crate::error::{Error, read_text};
 use crate::precision::Precision;
-use crate::profile::{Call, Heads, Kernel, MoeBackend};
+use crate::profile::{Heads, Kernel, KernelCall, MoeBackend};
 
 const SIZE_LIMIT_MIB: u64 = 512;
 /// No size or time in a real table comes near this.
@@ -19,7 +19,7 @@ const LARGEST_NUMBER: f64 = 1e12;
 /// One line of a timings table: one call on one GPU. A kernel uses only the sizes that it needs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Row {
+pub struct TimingRow {
     /// It is required, and decides which sizes are.
     pub kernel: Option<Kernel>,
     /// The precision of its weights or KV cache. Empty means bf16.
@@ -56,14 +56,14 @@ pub struct Row {
     pub time_us: Option<f64>,
 }
 
-impl Row {
+impl TimingRow {
     /// The call that it describes, or what is wrong with it.
-    pub fn timing(&self) -> Result<Timing, String> {
+    pub fn timing(&self) -> Result<KernelTiming, String> {
         let kernel = self
             .kernel
             .ok_or("the column `kernel` is missing or empty")?;
         let row = KernelRow { row: self, kernel };
-        Ok(Timing {
+        Ok(KernelTiming {
             engine: self.engine,
             backend: self.backend,
             call: row.call()?,
@@ -74,18 +74,18 @@ impl Row {
 
 /// A row whose kernel is known, so that a missing size can be named as that kernel's.
 struct KernelRow<'a> {
-    row: &'a Row,
+    row: &'a TimingRow,
     kernel: Kernel,
 }
 
 impl KernelRow<'_> {
-    fn call(&self) -> Result<Call, String> {
+    fn call(&self) -> Result<KernelCall, String> {
         let row = self.row;
         let precision = row.dtype.unwrap_or_default();
         Ok(match self.kernel {
             Kernel::Gemm => {
                 let tokens = self.size("tokens", row.tokens)?;
-                Call::gemm(
+                KernelCall::gemm(
                     precision,
                     tokens,
                     self.size("n", row.n)?,
@@ -98,25 +98,25 @@ impl KernelRow<'_> {
                 let width = self.size("n", row.n)?;
                 let hidden = self.size("k", row.k)?;
                 let remote_visits = self.optional_count("remote_tokens", row.remote_tokens)?;
-                Call::experts(precision, visits, experts, width, hidden)
+                KernelCall::experts(precision, visits, experts, width, hidden)
                     .beside_remote(remote_visits)
             }
-            Kernel::PrefillAttention => Call::prefill(
+            Kernel::PrefillAttention => KernelCall::prefill(
                 precision,
                 self.heads()?,
                 self.prefill_tokens()?,
                 self.mean_keys()?,
             ),
             Kernel::DecodeAttention => {
-                Call::decode(precision, self.heads()?, self.batch()?, self.context()?)
+                KernelCall::decode(precision, self.heads()?, self.batch()?, self.context()?)
             }
-            Kernel::PrefillMla => Call::prefill_mla(
+            Kernel::PrefillMla => KernelCall::prefill_mla(
                 precision,
                 self.query_heads()?,
                 self.prefill_tokens()?,
                 self.mean_keys()?,
             ),
-            Kernel::DecodeMla => Call::decode_mla(
+            Kernel::DecodeMla => KernelCall::decode_mla(
                 precision,
                 self.query_heads()?,
                 self.batch()?,
@@ -124,7 +124,7 @@ impl KernelRow<'_> {
             ),
             Kernel::AllReduce | Kernel::AllGather => {
                 let gpus = self.number("gpus", row.gpus, 2.0)?;
-                Call::collective(self.kernel, gpus, self.size("bytes", row.bytes)?)
+                KernelCall::collective(self.kernel, gpus, self.size("bytes", row.bytes)?)
             }
         })
     }
@@ -182,8 +182,8 @@ impl KernelRow<'_> {
 }
 
 /// Reads a timings table, plain or gzipped. Unknown columns and lines that start with `#` are skipped.
-pub fn read_table(path: &Path) -> Result<Vec<Timing>, Error> {
-    let timings = read_csv(path, |row: Row| row.timing())?;
+pub fn read_table(path: &Path) -> Result<Vec<KernelTiming>, Error> {
+    let timings = read_csv(path, |row: TimingRow| row.timing())?;
     if timings.is_empty() {
         Err(Error::file(path, "has no timings"))
     } else {
@@ -192,7 +192,7 @@ pub fn read_table(path: &Path) -> Result<Vec<Timing>, Error> {
 }
 
 /// Writes a timings table.
-pub fn write_table(rows: &[Row], out: impl Write) -> std::io::Result<()> {
+pub fn write_table(rows: &[TimingRow], out: impl Write) -> std::io::Result<()> {
     let mut writer = csv::Writer::from_writer(out);
     for row in rows {
         writer.serialize(row)?;

@@ -3,17 +3,17 @@
 use dryserve_sim::Runtime;
 
 use crate::precision::Precision;
-use crate::profile::{Call, Kernel, MoeBackend, Surface};
+use crate::profile::{Kernel, KernelCall, MoeBackend, Surface};
 
 /// One measured call.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Timing {
+pub struct KernelTiming {
     /// Whose implementation was timed. `None` serves every engine.
     pub engine: Option<Runtime>,
     /// For experts, which of its implementations.
     pub backend: Option<MoeBackend>,
     /// The kernel and its shape.
-    pub call: Call,
+    pub call: KernelCall,
     /// For one layer on one GPU. It is positive.
     pub time_us: f64,
 }
@@ -27,7 +27,7 @@ pub(super) struct SurfaceKey {
     pub backend: Option<MoeBackend>,
 }
 
-impl Timing {
+impl KernelTiming {
     /// Whether `surface` is the one that is fitted to it.
     pub fn belongs_to(&self, surface: &Surface) -> bool {
         let key = SurfaceKey {

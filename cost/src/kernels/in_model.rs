@@ -5,7 +5,7 @@ use crate::constants::{
     BEST_COMPUTE_EFFICIENCY, BEST_MEMORY_EFFICIENCY, HALF_RATE_TFLOPS_PER_SM,
     THROTTLING_FULL_SHARE, THROTTLING_START_SHARE, WEIGHT_ONLY_SLOWDOWN,
 };
-use crate::profile::{Call, Capability, DataSheet, Kernel};
+use crate::profile::{Capability, DataSheet, Kernel, KernelCall};
 use crate::tuning::Tuning;
 
 /// The time of a call inside a running model.
@@ -17,7 +17,7 @@ pub(crate) struct InModelTime {
 }
 
 pub(super) fn time_in_model(
-    call: &Call,
+    call: &KernelCall,
     kernel: &ChosenKernel,
     gpu: &DataSheet,
     tuning: &Tuning,

@@ -9,7 +9,7 @@ use crate::constants::{
     SMALL_KERNEL_L2_SHARE,
 };
 use crate::precision::Precision;
-use crate::profile::{Call, DataSheet, Kernel};
+use crate::profile::{DataSheet, Kernel, KernelCall};
 use crate::tuning::Tuning;
 use crate::weights::Linear;
 
@@ -54,19 +54,19 @@ impl<'a> KernelPricer<'a> {
         }
     }
 
-    fn in_model(&self, call: Call) -> InModelTime {
+    fn in_model(&self, call: KernelCall) -> InModelTime {
         time_in_model(&call, self.kernels.for_call(&call), self.gpu, &self.tuning)
     }
 
     /// One call of a profiled kernel.
-    pub fn time_us(&self, call: Call) -> f64 {
+    pub fn time_us(&self, call: KernelCall) -> f64 {
         self.in_model(call).time_us
     }
 
     /// The GEMMs of `linear` in all the layers that have it.
     pub fn linear(&self, linear: &Linear, tokens: f64) -> InModelTime {
         let precision = linear.format.kernel_precision();
-        let call = Call::gemm(precision, tokens, linear.outputs, linear.inputs);
+        let call = KernelCall::gemm(precision, tokens, linear.outputs, linear.inputs);
         let each = self.in_model(call.with_weight_bytes(linear.format.bytes));
         InModelTime {
             time_us: linear.layers * each.time_us,
@@ -118,13 +118,17 @@ impl<'a> KernelPricer<'a> {
         if gpus == 1 {
             return 0.0;
         }
-        let in_node_us = self.time_us(Call::collective(kernel, gpus.min(NODE_GPUS).into(), bytes));
+        let in_node_us = self.time_us(KernelCall::collective(
+            kernel,
+            gpus.min(NODE_GPUS).into(),
+            bytes,
+        ));
         if gpus <= NODE_GPUS {
             return in_node_us;
         }
         // Each GPU of a node exchanges its slice with the other nodes over its own network card.
         let nodes = gpus.div_ceil(NODE_GPUS).into();
-        let between_nodes = Call::collective(kernel, nodes, bytes / f64::from(NODE_GPUS));
+        let between_nodes = KernelCall::collective(kernel, nodes, bytes / f64::from(NODE_GPUS));
         in_node_us + 2.0 * HOP_US + between_nodes.stored_bytes / (NETWORK_GB_S * 1e3)
     }
 

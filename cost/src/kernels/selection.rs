@@ -10,7 +10,9 @@ use crate::constants::{
 use crate::error::Error;
 use crate::parallelism::Parallelism;
 use crate::precision::Precision;
-use crate::profile::{Call, Capability, DataSheet, Kernel, LogGrid, MoeBackend, Profile, Surface};
+use crate::profile::{
+    Capability, DataSheet, Kernel, KernelCall, LogGrid, MoeBackend, Profile, Surface,
+};
 
 /// What a deployment's choice of kernels depends on, beside the GPU and the engine.
 pub(crate) struct KernelNeeds {
@@ -94,7 +96,7 @@ impl KernelSet {
             .collect()
     }
 
-    pub(super) fn for_call(&self, call: &Call) -> &ChosenKernel {
+    pub(super) fn for_call(&self, call: &KernelCall) -> &ChosenKernel {
         let key = KernelKey::new(call.kernel, call.precision);
         let found = self.chosen.iter().find(|kernel| kernel.key == key);
         found.expect("`Layer::kernels` lists every kernel that a layer calls")

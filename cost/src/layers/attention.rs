@@ -12,7 +12,7 @@ use crate::constants::{FA2_TILE_ROWS, PIECEWISE_LAUNCHES, QK_NORM_WAITS, TRITON_
 use crate::kernels::{AttentionTables, KernelKey, KernelPricer, KernelTimes, SlidingWindow};
 use crate::parallelism::Parallelism;
 use crate::precision::Precision;
-use crate::profile::{Call, Capability, Heads, Kernel};
+use crate::profile::{Capability, Heads, Kernel, KernelCall};
 use crate::weights::{Linear, WeightMatrix};
 
 const QKV: WeightMatrix = WeightMatrix::projection("qkv", 13);
@@ -258,9 +258,14 @@ impl Layer for GroupedAttention {
             shard.group.count,
             self.window,
             |tokens, keys| {
-                pricer.time_us(Call::prefill(precision, heads, tokens * tile_factor, keys))
+                pricer.time_us(KernelCall::prefill(
+                    precision,
+                    heads,
+                    tokens * tile_factor,
+                    keys,
+                ))
             },
-            |batch, context| pricer.time_us(Call::decode(precision, heads, batch, context)),
+            |batch, context| pricer.time_us(KernelCall::decode(precision, heads, batch, context)),
         );
         if uses_older_kernels && !self.has_sinks {
             tables.use_flash_attention_2(pricer.gpu, heads, self.kv_bytes_per_token(shard));

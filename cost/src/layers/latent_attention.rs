@@ -8,7 +8,7 @@ use crate::checkpoint::{CheckpointModule, ModelConfig};
 use crate::constants::{MLA_LAUNCHES, MLA_PIECEWISE_FACTOR, PIECEWISE_LAUNCHES};
 use crate::kernels::{AttentionTables, KernelKey, KernelPricer, KernelTimes};
 use crate::parallelism::Parallelism;
-use crate::profile::{Call, Kernel};
+use crate::profile::{Kernel, KernelCall};
 use crate::weights::{Linear, WeightMatrix};
 
 /// The projections down to the compressed query and KV.
@@ -121,8 +121,10 @@ impl Layer for LatentAttention {
             pricer,
             shard.group.count,
             self.base.window,
-            |tokens, keys| pricer.time_us(Call::prefill_mla(precision, heads, tokens, keys)),
-            |batch, context| pricer.time_us(Call::decode_mla(precision, heads, batch, context)),
+            |tokens, keys| pricer.time_us(KernelCall::prefill_mla(precision, heads, tokens, keys)),
+            |batch, context| {
+                pricer.time_us(KernelCall::decode_mla(precision, heads, batch, context))
+            },
         ))
     }
 

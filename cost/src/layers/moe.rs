@@ -17,7 +17,7 @@ use crate::kernels::{
 };
 use crate::parallelism::Parallelism;
 use crate::precision::Precision;
-use crate::profile::{Call, Capability, Kernel};
+use crate::profile::{Capability, Kernel, KernelCall};
 use crate::weights::{Linear, MatrixRole, WeightMatrix};
 
 const SHARED_DOWN: WeightMatrix = WeightMatrix::projection("shared_down", 20);
@@ -158,7 +158,7 @@ impl Moe {
         let mut time_us = 0.0;
         for group in shard.formats_of(ROUTED) {
             let precision = group.format.kernel_precision();
-            let call = Call::experts(
+            let call = KernelCall::experts(
                 precision,
                 load.visits,
                 load.active_experts,

@@ -90,7 +90,7 @@ const COLLECTIVE_AXES: &[ShapeAxis] = &[
 ];
 
 impl Kernel {
-    /// The dimensions of its shapes, in the order of [`Call::shape`].
+    /// The dimensions of its shapes, in the order of [`KernelCall::shape`].
     pub fn axes(self) -> &'static [ShapeAxis] {
         match self {
             Self::Gemm => GEMM_AXES,
@@ -155,7 +155,7 @@ pub struct Heads {
 
 /// One call of a kernel: its shape, and the least work that it must do.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Call {
+pub struct KernelCall {
     /// It decides what `shape` means.
     pub kernel: Kernel,
     /// The precision of its weights or KV cache.
@@ -181,7 +181,7 @@ pub(crate) struct Roofline {
     pub compute_us: f64,
 }
 
-impl Call {
+impl KernelCall {
     /// `m` tokens through a layer of `k` inputs and `n` outputs.
     pub fn gemm(precision: Precision, m: f64, n: f64, k: f64) -> Self {
         Self {

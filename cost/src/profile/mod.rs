@@ -14,7 +14,7 @@ use dryserve_sim::{Runtime, UnknownName, Version};
 use serde::{Deserialize, Serialize};
 
 use built_in::{BUILT_IN_COUNT, BuiltInGpu};
-pub use call::{Call, Heads, Kernel, MoeBackend, ShapeAxis};
+pub use call::{Heads, Kernel, KernelCall, MoeBackend, ShapeAxis};
 pub use capability::{Capability, GpuArchitecture};
 pub use sheet::DataSheet;
 pub use surface::Surface;

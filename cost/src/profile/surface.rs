@@ -3,7 +3,7 @@
 use dryserve_sim::Runtime;
 use serde::{Deserialize, Serialize};
 
-use super::call::{Call, Kernel, MoeBackend};
+use super::call::{Kernel, KernelCall, MoeBackend};
 use super::sheet::DataSheet;
 use crate::precision::Precision;
 
@@ -30,7 +30,7 @@ pub struct Surface {
     pub p90_error_pct: Option<f64>,
     /// The time of the smallest calls.
     pub floor_us: f64,
-    /// For experts, what [`Call::remote_bytes`] add, over their time at the data sheet's bandwidth.
+    /// For experts, what [`KernelCall::remote_bytes`] add, over their time at the data sheet's bandwidth.
     pub remote_scale: Option<f64>,
     /// A line for each of [`Kernel::axes`]: its name and its knots, which span the measured range.
     pub axes: String,
@@ -52,7 +52,7 @@ impl Surface {
     }
 
     /// Its time for each of `calls` on `gpu`, in microseconds.
-    pub fn times_us(&self, gpu: &DataSheet, calls: &[Call]) -> Result<Vec<f64>, String> {
+    pub fn times_us(&self, gpu: &DataSheet, calls: &[KernelCall]) -> Result<Vec<f64>, String> {
         let grid = self.grid()?;
         Ok(calls.iter().map(|call| grid.time_us(call, gpu)).collect())
     }
@@ -167,7 +167,7 @@ impl Corner {
 
 impl LogGrid {
     /// The weights that interpolate linearly at the shape of `call`.
-    pub fn corners(&self, call: &Call) -> Corners {
+    pub fn corners(&self, call: &KernelCall) -> Corners {
         let mut corners = [Corner {
             index: 0,
             weight: 1.0,
@@ -201,23 +201,23 @@ impl LogGrid {
         Corners { corners, len }
     }
 
-    pub fn bound_us(&self, call: &Call, gpu: &DataSheet) -> f64 {
+    pub fn bound_us(&self, call: &KernelCall, gpu: &DataSheet) -> f64 {
         self.floor_us + call.roofline_us(gpu)
     }
 
-    pub fn time_us(&self, call: &Call, gpu: &DataSheet) -> f64 {
+    pub fn time_us(&self, call: &KernelCall, gpu: &DataSheet) -> f64 {
         self.local_us(call, gpu) + self.remote_us(call, gpu)
     }
 
     /// The part of a call's time that the grid gives.
-    pub fn local_us(&self, call: &Call, gpu: &DataSheet) -> f64 {
+    pub fn local_us(&self, call: &KernelCall, gpu: &DataSheet) -> f64 {
         let corners = self.corners(call);
         let log_ratio = Corner::weighted_sum(corners.as_slice(), &self.values);
         self.bound_us(call, gpu) * libm::exp(log_ratio)
     }
 
     /// The part of a call's time that is spent on tokens routed to other GPUs.
-    pub fn remote_us(&self, call: &Call, gpu: &DataSheet) -> f64 {
+    pub fn remote_us(&self, call: &KernelCall, gpu: &DataSheet) -> f64 {
         self.remote_scale * call.remote_us(gpu)
     }
 }

@@ -39,6 +39,9 @@ fn predictions(profile: &Profile) -> Vec<CostPrediction> {
     ];
     let mut skewed = decodes(16, 1000);
     skewed.longest_kv = 9000;
+    let mut mixed = decodes(16, 1000);
+    mixed.tokens += 600;
+    mixed.chunks = chunk(600, 0).chunks;
 
     let mut predictions = Vec::new();
     for options in deployments {
@@ -56,7 +59,7 @@ fn predictions(profile: &Profile) -> Vec<CostPrediction> {
                 ..facts(&deployment)
             };
             let model = deployment.step_model(&facts).unwrap();
-            let batches = [skewed.clone(), chunk(600, 0), chunk(4096, 0)];
+            let batches = [skewed.clone(), mixed.clone(), chunk(4096, 0)];
             predictions.push(CostPrediction {
                 kv_blocks: deployment.kv_pages(&facts).ok(),
                 steps: batches.map(|batch| model.breakdown(&[batch])),

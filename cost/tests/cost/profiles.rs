@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use dryserve_cost::fit::{Row, fit_profile, read_table, write_table};
-use dryserve_cost::{Call, DataSheet, Kernel, MoeBackend, Precision, Profile};
+use dryserve_cost::fit::{TimingRow, fit_profile, read_table, write_table};
+use dryserve_cost::{DataSheet, Kernel, KernelCall, MoeBackend, Precision, Profile};
 use dryserve_sim::CostModel;
 
 use crate::{decodes, deploy, facts, options, temp_file};
@@ -12,23 +12,23 @@ fn h100() -> DataSheet {
 
 /// A made-up GPU that takes 4 us, and then 1.5 times the roofline.
 fn made_time_us(m: f64, n: f64, k: f64) -> f64 {
-    4.0 + 1.5 * Call::gemm(Precision::Bf16, m, n, k).roofline_us(&h100())
+    4.0 + 1.5 * KernelCall::gemm(Precision::Bf16, m, n, k).roofline_us(&h100())
 }
 
-fn made_rows() -> Vec<Row> {
+fn made_rows() -> Vec<TimingRow> {
     let sizes = [256.0, 1024.0, 4096.0, 16384.0];
     let mut rows = Vec::new();
     for n in sizes {
         for k in sizes {
             for bits in 0..14 {
                 let m = f64::from(1 << bits);
-                rows.push(Row {
+                rows.push(TimingRow {
                     kernel: Some(Kernel::Gemm),
                     tokens: Some(m),
                     n: Some(n),
                     k: Some(k),
                     time_us: Some(made_time_us(m, n, k)),
-                    ..Row::default()
+                    ..TimingRow::default()
                 });
             }
         }
@@ -51,7 +51,7 @@ fn a_table_becomes_a_profile_that_holds_between_and_beyond_its_shapes() {
         (1e6, 50000.0, 30000.0),
     ] {
         let time = surface
-            .times_us(&profile.gpu, &[Call::gemm(Precision::Bf16, m, n, k)])
+            .times_us(&profile.gpu, &[KernelCall::gemm(Precision::Bf16, m, n, k)])
             .unwrap()[0];
         assert!(
             (time / made_time_us(m, n, k) - 1.0).abs() < 0.04,
@@ -74,7 +74,8 @@ fn a_table_becomes_a_profile_that_holds_between_and_beyond_its_shapes() {
 
 #[test]
 fn experts_learn_what_other_gpus_visits_cost_or_take_it_from_their_backend() {
-    let call = |visits, experts| Call::experts(Precision::Bf16, visits, experts, 768.0, 2048.0);
+    let call =
+        |visits, experts| KernelCall::experts(Precision::Bf16, visits, experts, 768.0, 2048.0);
     let time_us = |visits, experts, remote: f64| {
         let remote_us = remote * (4.0 * 2048.0 + 10.0 * 768.0) / (h100().memory_gb_s * 1e3);
         20.0 + 1.5 * call(visits, experts).roofline_us(&h100()) + 0.7 * remote_us
@@ -86,7 +87,7 @@ fn experts_learn_what_other_gpus_visits_cost_or_take_it_from_their_backend() {
                 let visits = 2f64.powi(bits) / gpus;
                 let experts = 128.0 / gpus;
                 let remote = visits * (gpus - 1.0);
-                let row = Row {
+                let row = TimingRow {
                     kernel: Some(Kernel::Experts),
                     backend,
                     tokens: Some(visits),
@@ -95,7 +96,7 @@ fn experts_learn_what_other_gpus_visits_cost_or_take_it_from_their_backend() {
                     experts: Some(experts),
                     remote_tokens: Some(remote),
                     time_us: Some(time_us(visits, experts, remote)),
-                    ..Row::default()
+                    ..TimingRow::default()
                 };
                 timings.push(row.timing().unwrap());
             }
@@ -123,7 +124,7 @@ fn experts_learn_what_other_gpus_visits_cost_or_take_it_from_their_backend() {
 #[test]
 fn a_precision_that_a_profile_lacks_comes_from_the_same_gpu_before_a_like_one() {
     let in_fp8 = |row| {
-        Row {
+        TimingRow {
             dtype: Some(Precision::Fp8),
             ..row
         }
@@ -147,7 +148,7 @@ fn a_precision_that_a_profile_lacks_comes_from_the_same_gpu_before_a_like_one() 
 #[test]
 fn a_bare_kernel_is_given_the_least_time_of_the_engines_operator() {
     let attention_ms = |engine, time_us| {
-        let row = Row {
+        let row = TimingRow {
             kernel: Some(Kernel::DecodeAttention),
             engine,
             batch: Some(1.0),
@@ -156,7 +157,7 @@ fn a_bare_kernel_is_given_the_least_time_of_the_engines_operator() {
             kv_heads: Some(8.0),
             head_dim: Some(128.0),
             time_us: Some(time_us),
-            ..Row::default()
+            ..TimingRow::default()
         };
         let own = fit_profile(h100(), &[row.timing().unwrap()]);
         let on = options("llama-3.1-8b", "h100", 1)

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::folders::{entries, file_name};
 use crate::error::Error;
-use crate::fit::table::{Row, read_csv};
+use crate::fit::table::{TimingRow, read_csv};
 use crate::model::Model;
 use crate::parallelism::Parallelism;
 use crate::profile::{Kernel, MoeBackend};
@@ -33,7 +33,7 @@ struct LayerLine {
 }
 
 /// Reads one GPU's folder, which has `MODEL/tpN/` folders of tables for built-in models.
-pub(super) fn read_layers(folder: &Path) -> Result<Vec<Row>, Error> {
+pub(super) fn read_layers(folder: &Path) -> Result<Vec<TimingRow>, Error> {
     let mut rows = Vec::new();
     for model_folder in entries(folder)? {
         let Some(model) = Model::named(&file_name(&model_folder)) else {
@@ -65,7 +65,7 @@ pub(super) fn read_layers(folder: &Path) -> Result<Vec<Row>, Error> {
 
 impl LayerLine {
     /// `None` for the small kernels and for mixed batches, which are modelled and not fitted.
-    fn row(&self, shard: &Shard) -> Option<Row> {
+    fn row(&self, shard: &Shard) -> Option<TimingRow> {
         let mut row = if let Some(linear) = self.linear(shard) {
             self.gemm_sizes(linear)
         } else if self.activated_experts > 0.0 {
@@ -86,41 +86,41 @@ impl LayerLine {
         shard.linears().get(index).copied()
     }
 
-    fn gemm_sizes(&self, linear: Linear) -> Row {
-        Row {
+    fn gemm_sizes(&self, linear: Linear) -> TimingRow {
+        TimingRow {
             kernel: Some(Kernel::Gemm),
             tokens: Some(self.tokens),
             n: Some(linear.outputs),
             k: Some(linear.inputs),
-            ..Row::default()
+            ..TimingRow::default()
         }
     }
 
-    fn experts_sizes(&self, shard: &Shard) -> Option<Row> {
-        Some(Row {
+    fn experts_sizes(&self, shard: &Shard) -> Option<TimingRow> {
+        Some(TimingRow {
             kernel: Some(Kernel::Experts),
             backend: Some(MoeBackend::Triton),
             tokens: Some(self.tokens * f64::from(shard.model.moe()?.top_k)),
             experts: Some(self.activated_experts),
             n: Some(shard.local_experts()?.width),
             k: Some(shard.model.hidden.into()),
-            ..Row::default()
+            ..TimingRow::default()
         })
     }
 
-    fn attention_sizes(&self, shard: &Shard) -> Option<Row> {
+    fn attention_sizes(&self, shard: &Shard) -> Option<TimingRow> {
         let has_prefill = self.prefill_chunk > 0.0;
         let has_decodes = self.n_decode > 0.0;
         if has_prefill == has_decodes {
             return None;
         }
         let heads = shard.attention_heads();
-        let mut row = Row {
+        let mut row = TimingRow {
             tokens: Some(self.prefill_chunk.max(1.0)),
             heads: Some(heads.query),
             kv_heads: Some(heads.kv),
             head_dim: Some(heads.dim),
-            ..Row::default()
+            ..TimingRow::default()
         };
         if has_prefill {
             row.kernel = Some(Kernel::PrefillAttention);

@@ -12,8 +12,8 @@ use layers::read_layers;
 use ops::read_ops;
 
 use super::surface::fit_profile;
-use super::table::Row;
-use super::timing::Timing;
+use super::table::TimingRow;
+use super::timing::KernelTiming;
 use crate::error::Error;
 use crate::precision::int4_bytes;
 use crate::profile::{DataSheet, Kernel, MoeBackend, Profile, built_in_sheet};
@@ -27,7 +27,7 @@ const TIMED_INT4_GROUP_SIZE: i64 = 32;
 
 /// All that was published about one GPU.
 struct PublishedTables {
-    rows: Vec<Row>,
+    rows: Vec<TimingRow>,
     credit: String,
     /// A folder for each release of an engine or library that was timed.
     libraries: Vec<PathBuf>,
@@ -106,7 +106,7 @@ fn gpu_folder(parent: &Path, gpu: &DataSheet) -> Result<Option<PathBuf>, Error> 
 }
 
 /// Adds to the rows of operator tables what per-layer tables measure better.
-fn add_layer_rows(rows: &mut Vec<Row>, layer_rows: &[Row]) {
+fn add_layer_rows(rows: &mut Vec<TimingRow>, layer_rows: &[TimingRow]) {
     let of_kernel = |kernel| {
         layer_rows
             .iter()
@@ -117,7 +117,7 @@ fn add_layer_rows(rows: &mut Vec<Row>, layer_rows: &[Row]) {
 
     // The operator tables replay decode attention on one KV cache, part of which stays in the L2
     // cache. The per-layer tables time it inside a model, so they replace the rows like theirs.
-    let likeness = |row: &Row| (row.kernel, row.dtype.unwrap_or_default(), row.head_dim);
+    let likeness = |row: &TimingRow| (row.kernel, row.dtype.unwrap_or_default(), row.head_dim);
     let mut replaced: Vec<_> = of_kernel(Kernel::DecodeAttention).map(likeness).collect();
     replaced.dedup();
     rows.retain(|row| !replaced.contains(&likeness(row)));
@@ -125,7 +125,7 @@ fn add_layer_rows(rows: &mut Vec<Row>, layer_rows: &[Row]) {
 }
 
 /// The timings of INT4 experts that `recent/` has for the folders of releases in `libraries`.
-fn int4_experts(data: &Path, libraries: &[PathBuf]) -> Result<Vec<Timing>, Error> {
+fn int4_experts(data: &Path, libraries: &[PathBuf]) -> Result<Vec<KernelTiming>, Error> {
     let weight_bytes = int4_bytes(TIMED_INT4_GROUP_SIZE, false);
     let mut timings = Vec::new();
     for library in libraries {
@@ -152,7 +152,7 @@ fn int4_experts(data: &Path, libraries: &[PathBuf]) -> Result<Vec<Timing>, Error
 }
 
 /// Reads one GPU's folder of NVIDIA's operator tables, or of LLMServingSim's per-layer tables.
-pub fn read_folder(folder: &Path) -> Result<Vec<Row>, Error> {
+pub fn read_folder(folder: &Path) -> Result<Vec<TimingRow>, Error> {
     let has_releases = entries(folder)?
         .iter()
         .any(|path| TimedRelease::of(path).is_some());

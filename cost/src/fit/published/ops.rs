@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::folders::{TimedRelease, entries, file_name};
 use crate::error::Error;
-use crate::fit::table::{Row, read_csv};
+use crate::fit::table::{TimingRow, read_csv};
 use crate::precision::Precision;
 use crate::profile::{Capability, Kernel, MoeBackend, built_in_sheet};
 
@@ -66,7 +66,7 @@ struct OperatorLine {
 }
 
 /// Reads one GPU's folder, which has a folder of tables for each engine release.
-pub(super) fn read_ops(folder: &Path) -> Result<Vec<Row>, Error> {
+pub(super) fn read_ops(folder: &Path) -> Result<Vec<TimingRow>, Error> {
     let mut rows = Vec::new();
     for library in entries(folder)? {
         let engine = TimedRelease::of(&library).map(|release| release.engine);
@@ -86,7 +86,7 @@ pub(super) fn read_ops(folder: &Path) -> Result<Vec<Row>, Error> {
 }
 
 /// Reads one table. A file of a kernel that is not modelled has no rows.
-pub(super) fn read_table(file: &Path, engine: Option<Runtime>) -> Result<Vec<Row>, Error> {
+pub(super) fn read_table(file: &Path, engine: Option<Runtime>) -> Result<Vec<TimingRow>, Error> {
     let kernel = match file_name(file).split('.').next() {
         Some("gemm") => Kernel::Gemm,
         Some("moe" | "moe_int4") => Kernel::Experts,
@@ -125,19 +125,19 @@ pub(super) fn read_table(file: &Path, engine: Option<Runtime>) -> Result<Vec<Row
 
 impl OperatorLine {
     /// `None` for a line that no deployment runs, or whose work is not known.
-    fn row(&self, kernel: Kernel, engine: Option<Runtime>) -> Option<Row> {
+    fn row(&self, kernel: Kernel, engine: Option<Runtime>) -> Option<TimingRow> {
         let dtype = match self.dtype.as_str() {
             "" | "half" => Precision::Bf16,
             "w4a16_mxfp4" | "w4a8_mxfp4_mxfp8" => Precision::Mxfp4,
             "int4_wo" => Precision::Int4,
             name => Precision::of_weights(name).ok()?,
         };
-        let row = Row {
+        let row = TimingRow {
             kernel: Some(kernel),
             dtype: Some(dtype),
             engine,
             time_us: Some(self.latency_us),
-            ..Row::default()
+            ..TimingRow::default()
         };
         let is_unused_variant =
             self.kernel_source.contains("eager") || self.kernel_source.contains("nongated");
@@ -155,12 +155,12 @@ impl OperatorLine {
         }
     }
 
-    fn gemm(&self, row: Row) -> Option<Row> {
+    fn gemm(&self, row: TimingRow) -> Option<TimingRow> {
         // TensorRT-LLM picks its nvfp4 kernels as it starts. In this table they are slower than
         // its fp8 ones, which its served runs are not.
         let is_untuned = row.engine == Some(Runtime::TrtLlm) && row.dtype == Some(Precision::Nvfp4);
         let is_used = !is_untuned && self.n.min(self.k) >= NARROWEST;
-        is_used.then_some(Row {
+        is_used.then_some(TimingRow {
             tokens: Some(self.m),
             n: Some(self.n),
             k: Some(self.k),
@@ -168,17 +168,17 @@ impl OperatorLine {
         })
     }
 
-    fn collective(&self, row: Row) -> Option<Row> {
+    fn collective(&self, row: TimingRow) -> Option<TimingRow> {
         // The table of an engine's own all-reduce names no operation.
         let is_used = matches!(self.op_name.as_str(), "" | "all_gather" | "reduce_scatter");
-        is_used.then_some(Row {
+        is_used.then_some(TimingRow {
             gpus: Some(self.num_gpus),
             bytes: Some(2.0 * self.message_size),
             ..row
         })
     }
 
-    fn attention(&self, row: Row) -> Option<Row> {
+    fn attention(&self, row: TimingRow) -> Option<TimingRow> {
         // With an fp8 cache, engines other than vLLM prefill in fp8 too.
         let is_other_dtype = row.kernel == Some(Kernel::PrefillAttention)
             && row.engine != Some(Runtime::Vllm)
@@ -190,7 +190,7 @@ impl OperatorLine {
         };
         let is_used =
             !is_other_dtype && self.window_size == 0.0 && self.num_heads <= WIDEST_GROUP * kv_heads;
-        is_used.then_some(Row {
+        is_used.then_some(TimingRow {
             tokens: Some(self.m),
             batch: Some(self.batch_size),
             cached: Some(self.step),
@@ -203,7 +203,7 @@ impl OperatorLine {
 
     /// The tables name a routing, not the experts that it touched. That number is exact for the
     /// balanced routing, and for the others with one token or so many that every expert has some.
-    fn experts(&self, row: Row) -> Option<Row> {
+    fn experts(&self, row: TimingRow) -> Option<TimingRow> {
         let visits = self.m * self.topk / self.moe_ep_size;
         let held = self.num_experts / self.moe_ep_size;
         let known = match self.distribution.as_str() {
@@ -212,7 +212,7 @@ impl OperatorLine {
             _ => false,
         };
         let width = self.n / self.moe_tp_size;
-        (known && held >= 1.0 && width >= NARROWEST).then_some(Row {
+        (known && held >= 1.0 && width >= NARROWEST).then_some(TimingRow {
             backend: BACKENDS
                 .iter()
                 .find(|(word, _)| self.kernel_source.contains(word))
@@ -255,7 +255,7 @@ fn keep_least<K: Ord>(times_us: &mut BTreeMap<K, f64>, key: K, time_us: f64) {
 
 /// Drops a backend that was timed only as a fallback for a few odd shapes: one with under a quarter
 /// of the rows of the commonest in its precision.
-fn remove_fallback_backends(rows: &mut Vec<Row>) {
+fn remove_fallback_backends(rows: &mut Vec<TimingRow>) {
     let mut counts = BTreeMap::new();
     let mut largest_counts = BTreeMap::new();
     for row in rows.iter() {
@@ -269,8 +269,8 @@ fn remove_fallback_backends(rows: &mut Vec<Row>) {
 
 /// Per-tensor fp8 GEMMs were timed with a kernel that quantizes their input, which engines fuse
 /// away. Its time does not depend on `n`, so it is what the narrowest take beyond their bf16 twins.
-fn remove_input_quantization(rows: &mut [Row]) {
-    let input_shape = |row: &Row| [row.tokens, row.k].map(|size| size.unwrap_or(0.0) as u64);
+fn remove_input_quantization(rows: &mut [TimingRow]) {
+    let input_shape = |row: &TimingRow| [row.tokens, row.k].map(|size| size.unwrap_or(0.0) as u64);
     let mut narrowest_us = BTreeMap::new();
     for row in rows.iter() {
         if row.n <= Some(2.0 * NARROWEST)

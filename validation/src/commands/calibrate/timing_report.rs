@@ -1,10 +1,11 @@
 //! What a calibration on a GPU found.
 
 use dryserve_calibrate::{Calibration, TimingComparison, TimingMethod, Work};
-use dryserve_cost::fit::{quantile, write_table};
+use dryserve_cost::fit::write_table;
 use dryserve_reports::plot::{Axis, Chart, Figure, Series};
 use dryserve_reports::text::{count, fixed, number, optional, remarks};
 use dryserve_reports::{OutError, OutFile, Page, Table};
+use dryserve_sim::quantile::quantile;
 use dryserve_studies::Error;
 use dryserve_studies::commands::{Render, Runtime, pretty_json};
 use serde_json::json;
