@@ -64,7 +64,9 @@ class Bench:
                 "W1 with MoE and sliding windows (gpt-oss-20b)": (
                     f"{self.w1} --model gpt-oss-20b"
                 ),
-                "W1 with speculative decoding (EAGLE)": f"{self.w1} --policy vllm:spec_method=eagle",
+                "W1 with speculative decoding (EAGLE)": (
+                    f"{self.w1} --policy vllm:spec_method=eagle"
+                ),
                 "W1 with Qwen3-30B-A3B on four attention-DP ranks": ranks,
                 "The same under `trtllm`": f"{ranks} --policy trtllm",
                 "W1 with prefill/decode disaggregation": f"{self.w1} --prefill-replicas 1",
