@@ -18,7 +18,8 @@ const DEPLOYMENT: &str = "--model=deepseek-v3 --gpu=b200 --data-parallel-size=8 
 const POLICY: &str = "trtllm:version=1.0.0,max_batch_size=512,max_num_tokens=8192,\
     enable_block_reuse=false,enable_padding=true,cuda_graph_max_batch_size=512";
 const REQUESTS: u64 = 16_000;
-/// The blog's baseline starts its last prompt after about 12,000 steps, which takes about this many.
+/// The blog's baseline starts its last prompt after about 12,000 steps, which takes about this
+/// many.
 const CLIENTS: u32 = 3584;
 /// Each setting is run with this many seeds. The timing of the last long requests changes a run's
 /// throughput by more than the last setting does.

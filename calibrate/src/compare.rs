@@ -128,7 +128,8 @@ impl Calibration {
         {
             return Ok(None);
         }
-        // A step is one CUDA graph with no padding, and like SGLang it splits long decodes in any batch.
+        // A step is one CUDA graph with no padding, and like SGLang it splits long decodes in any
+        // batch.
         let facts = EngineFacts {
             runtime: Runtime::SgLang,
             version: Version(1, 0, 0),

@@ -1,8 +1,9 @@
 //! Times CUDA kernels for dryserve's GPU profiles.
 //!
-//! A [`TimingPlan`] lists the [`TimingJob`]s that a deployment needs. [`Calibration::measure`] times them on a
-//! [`TimedDevice`] through a [`DeviceTimer`], and keeps each result in a [`MeasurementJournal`]. The timings are
-//! fitted by `dryserve_cost`, as anyone's are. CUDA is loaded by [`Gpu::open`] and not before.
+//! A [`TimingPlan`] lists the [`TimingJob`]s that a deployment needs. [`Calibration::measure`]
+//! times them on a [`TimedDevice`] through a [`DeviceTimer`], and keeps each result in a
+//! [`MeasurementJournal`]. The timings are fitted by `dryserve_cost`, as anyone's are. CUDA is
+//! loaded by [`Gpu::open`] and not before.
 //! Without the default `cuda` feature, that call returns an error and everything else works.
 //!
 //! ```no_run

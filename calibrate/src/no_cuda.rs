@@ -11,7 +11,8 @@ impl Gpu {
     /// Always fails, and says how to get a build that can time kernels.
     pub fn open(_gpus: u32) -> Result<Self> {
         let problem = "cannot time kernels, because dryserve was built without its `cuda` feature. \
-                       Build it with `--features cuda`, or fit a profile to --timings or to --results";
+                       Build it with `--features cuda`, or fit a profile to --timings \
+                       or to --results";
         Err(Error::Missing(problem.into()))
     }
 

@@ -106,7 +106,8 @@ impl TuningEstimate {
     pub fn fit(&mut self, targets: &[FitTarget], rounds: usize) -> Result<Vec<Jacobian>, Error> {
         let mut jacobians = vec![Jacobian::default(); targets.len()];
         for round in 0..rounds {
-            // Queueing makes slopes noisy, so they are averaged over rounds, from both sides in turn.
+            // Queueing makes slopes noisy, so they are averaged over rounds, from both sides in
+            // turn.
             let probe = if round % 2 == 0 { PROBE } else { -PROBE };
             let latest: Vec<Jacobian> = targets
                 .par_iter()
@@ -157,7 +158,8 @@ impl TuningEstimate {
     ) {
         let residuals = self.residuals(targets, predictions, jacobians);
         let mut step = vec![0.0; self.offsets.len()];
-        // Each pass weighs a residual by the size that it would have after the previous pass's step.
+        // Each pass weighs a residual by the size that it would have after the previous pass's
+        // step.
         for _ in 0..REWEIGHTING_PASSES {
             let mut equations = self.prior_equations();
             for residual in &residuals {

@@ -138,7 +138,8 @@ pub struct Validation {
 }
 
 impl Validation {
-    /// Scores `points`, which were read from `path`, and any other simulators' predictions beside it.
+    /// Scores `points`, which were read from `path`, and any other simulators' predictions beside
+    /// it.
     pub(crate) fn new(
         path: &Path,
         points: Vec<Prediction>,

@@ -53,8 +53,8 @@ pub struct ServerFit {
     pub mape_held_out: MetricValues,
 }
 
-/// Fits the parameters of `policy`'s engine on `deployment` to the named `results`. `scenario` gives
-/// the server's scheduler flags and any KV offloading.
+/// Fits the parameters of `policy`'s engine on `deployment` to the named `results`. `scenario`
+/// gives the server's scheduler flags and any KV offloading.
 pub fn fit_server(
     deployment: &Deployment,
     policy: &PolicySpec,

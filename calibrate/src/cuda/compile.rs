@@ -32,7 +32,8 @@ pub(super) fn compile(source: &str, (major, minor): (u32, u32)) -> Result<Compil
     ];
     let nvrtc = |error: result::NvrtcError| failed("NVRTC", error.0);
     let program = result::create_program(&source, None).map_err(nvrtc)?;
-    // SAFETY: `program` is live until it is destroyed here, and `cubin` has the size that NVRTC gave.
+    // SAFETY: `program` is live until it is destroyed here, and `cubin` has the size that NVRTC
+    // gave.
     let (cubin, log) = unsafe {
         let cubin = result::compile_program(program, &options).and_then(|()| {
             let mut size = 0;

@@ -144,7 +144,8 @@ impl Nccl {
                 let send = rank.buffer.start;
                 let receive = rank.buffer.start + u64::from(MAX_BYTES);
                 let slice = values / gpus as usize;
-                // SAFETY: the communicator, the stream and the buffers are live, and of the same GPU.
+                // SAFETY: the communicator, the stream and the buffers are live, and of the same
+                // GPU.
                 check(unsafe {
                     if is_reduce {
                         (api.all_reduce)(send, receive, values, BFLOAT16, SUM, communicator, stream)

@@ -1,4 +1,5 @@
-//! Running a case with and without fast-forwarding, and finding the step where the two first differ.
+//! Running a case with and without fast-forwarding, and finding the step where the two first
+//! differ.
 
 use std::fmt;
 

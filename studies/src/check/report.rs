@@ -19,7 +19,8 @@ pub struct CheckReport {
     pub subject: String,
     /// The cases that were tried, up to and including the one whose failure is reported.
     pub cases: u64,
-    /// What the cases put the policy through. A check says little about an event that never occurred.
+    /// What the cases put the policy through. A check says little about an event that never
+    /// occurred.
     pub events: Vec<EventCount>,
     /// Known bugs of the engine, whose settings were left out of the random cases.
     pub avoided: BTreeSet<&'static str>,
@@ -44,6 +45,25 @@ pub struct EventCount {
     pub times: u64,
     /// The cases in which it occurred at least once.
     pub cases: u64,
+}
+
+impl EventCount {
+    /// Its name in the text report.
+    fn label(&self) -> &'static str {
+        match self.name {
+            "steps" => "Steps that scheduled tokens",
+            "chunks" => "Prefill chunks after the first",
+            "hits" => "Prefix cache hits",
+            "evictions" => "Evictions of KV cache blocks",
+            "preemptions" => "Preemptions",
+            "preemptions_in_flight" => "Preemptions from a batch in flight",
+            "aborts" => "Requests aborted or dropped",
+            "drafts" => "Decodes with draft tokens",
+            "window_frees" => "Blocks freed by a sliding window",
+            "dummies" => "Dummy batches of idle data-parallel ranks",
+            other => other,
+        }
+    }
 }
 
 impl CheckReport {
@@ -128,11 +148,7 @@ impl CheckReport {
         let mut table = Table::new(["What was exercised", "Times", "Share of cases"]);
         for event in &self.events {
             let share = event.cases as f64 / self.cases.max(1) as f64;
-            table.row([
-                event.name.replace('_', " "),
-                count(event.times),
-                percent(share),
-            ]);
+            table.row([event.label().to_owned(), count(event.times), percent(share)]);
         }
         table
     }
@@ -185,5 +201,12 @@ impl fmt::Display for CheckReport {
             writeln!(f, "  {names} ({reason})")?;
         }
         Ok(())
+    }
+}
+
+#[test]
+fn every_event_has_a_label_of_its_own() {
+    for event in CheckReport::new(String::new()).events {
+        assert_ne!(event.label(), event.name);
     }
 }

@@ -14,7 +14,8 @@ pub(super) const LAST_STEPS: usize = 8;
 /// The items of a list, and the requests of a case, that a failure shows.
 const MAX_SHOWN: usize = 12;
 
-const PROMPT_LEGEND: &str = "A prompt is a list of segment:tokens. Prompts that start with the same segments share a prefix.";
+const PROMPT_LEGEND: &str = "A prompt is a list of segment:tokens. Prompts that start with the same \
+    segments share a prefix.";
 const QUOTE_LEGEND: &str =
     "Segment -1 is the output of request 0, segment -2 that of request 1, and so on.";
 const BATCH_LEGEND: &str =
