@@ -13,7 +13,18 @@
 //! }
 //! # Ok::<(), dryserve::Error>(())
 //! ```
+//!
+//! # Cargo features
+//!
+//! All are on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` | The command line and `Scenario::from_args`, with clap. Without it, set the fields or use [`from_keys`] |
+//! | `cuda` | Timing kernels on a GPU. CUDA is loaded at run time, so building needs none |
+//! | `plots` | The plots of reports, with plotters |
 
+#[cfg(feature = "cli")]
 pub mod cli;
 
 /// Each command's whole work, from typed options to a [`Report`](commands::Report).
@@ -24,8 +35,8 @@ pub mod commands {
 
 pub use dryserve_policies::Registry;
 pub use dryserve_studies::{
-    Comparison, Error, Fleet, FleetOptions, Load, LoadForm, Price, Run, Scenario, Slowdown, Usage,
-    compare, from_keys, run,
+    Comparison, Error, Fleet, FleetOptions, FleetUsage, Load, LoadForm, Price, Run, Scenario,
+    Slowdown, compare, from_keys, run,
 };
 pub use dryserve_studies::{case, check, emit, inspect, jobs, plan, sweep, verdict};
 pub use {

@@ -9,12 +9,13 @@ use std::ops::Deref;
 use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueHint};
+use dryserve_sim::UnknownName;
 use serde_json::{Value, json};
 
 use crate::any_path::PathForm;
 use crate::{
     GivenValue, SettingError, SettingSpec, SettingType, Settings, find_setting, from_values,
-    settings_of,
+    key_for, settings_of,
 };
 
 /// The id of the hidden argument that carries a file's values to every [`Flags`] of a command.
@@ -79,9 +80,24 @@ pub fn with_file_values(command: Command, values: Vec<GivenValue>) -> Command {
     command.arg(carrier)
 }
 
-/// Whether `arg` comes from a [`Flags`].
-pub fn is_setting(arg: &Arg) -> bool {
-    arg.get_value_parser().type_id() == TypeId::of::<Value>()
+/// Refuses a key of a file that is none of the flags of `command`, which must have been built.
+pub fn check_keys(command: &Command, values: &[GivenValue]) -> Result<(), SettingError> {
+    let mut keys = Vec::new();
+    let mut aliases = Vec::new();
+    for arg in command.get_arguments() {
+        // Positional arguments and `--help` are not settings, and have other parsers.
+        if arg.get_value_parser().type_id() == TypeId::of::<Value>() {
+            keys.push(arg.get_id().to_string());
+            aliases.extend(arg.get_all_aliases().into_iter().flatten().map(key_for));
+        }
+    }
+    for given in values {
+        let key = key_for(&given.key);
+        if !keys.contains(&key) && !aliases.contains(&key) {
+            return Err(given.error(UnknownName::new("key", &given.key, &keys)));
+        }
+    }
+    Ok(())
 }
 
 /// What the argument parser has to say, on one line and without its advice on usage.
@@ -134,6 +150,9 @@ fn argument(setting: &'static SettingSpec) -> Arg {
     } else {
         ArgAction::Set
     });
+    if setting.is_space_separated {
+        arg = arg.num_args(1..);
+    }
     match setting.value_type {
         SettingType::Switch => arg.num_args(0).default_missing_value("true"),
         SettingType::OptionalSwitch => arg

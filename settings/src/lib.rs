@@ -32,6 +32,7 @@
 //! | `"aliases" = ["tp"]` | Other keys for it. Help shows the first |
 //! | `"short" = "q"` | Its one-letter flag |
 //! | `"comma_separated" = true` | One value may hold several items of this list |
+//! | `"space_separated" = true` | One flag may be followed by several items, as a shell expands `*.json` |
 //! | `"parses_text" = true` | A number with its own notation, such as `8K`; see [`parse_with`] |
 //! | `"path" = true` | The text is a path; see [`any_path`] |
 
@@ -43,7 +44,7 @@ mod serde_forms;
 mod write;
 
 #[cfg(feature = "cli")]
-pub use flags::{Flags, from_args, is_setting, parser_message, with_file_values};
+pub use flags::{Flags, check_keys, from_args, parser_message, with_file_values};
 pub use read::{GivenValue, SettingError, choice_named, from_map, from_values};
 pub use schema::{
     NamedValue, SettingSpec, SettingType, Settings, find_setting, flag_for, heading, key_for,

@@ -36,6 +36,8 @@ pub struct SettingSpec {
     pub is_list: bool,
     /// Whether `1,2` is two items of the list.
     pub is_comma_separated: bool,
+    /// Whether `--flag a b` is two items of the list.
+    pub is_space_separated: bool,
     /// Whether a number may also be text in a notation of its own, such as `8K`, `10%` or `inf`.
     pub parses_text: bool,
     /// The key and then the aliases, with dashes. Clap borrows them.
@@ -103,6 +105,7 @@ impl SettingSpec {
             value_type,
             is_list,
             is_comma_separated: schema["comma_separated"] == true,
+            is_space_separated: schema["space_separated"] == true,
             parses_text: schema["parses_text"] == true,
         }
     }

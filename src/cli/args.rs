@@ -25,8 +25,15 @@ pub const SCENARIO_FILE: &str = "scenario_file";
 struct OutputArgs {
     #[command(flatten)]
     options: Flags<OutputOptions>,
+    #[command(flatten)]
+    print: Flags<PrintOptions>,
+}
+
+#[derive(Debug, Default, serde::Deserialize, schemars::JsonSchema)]
+#[serde(default)]
+struct PrintOptions {
     /// Print one JSON document, and write no files unless --out is given
-    #[arg(long, help_heading = "Output")]
+    #[schemars(extend("heading" = "Output"))]
     json: bool,
 }
 
@@ -41,7 +48,7 @@ impl OutputArgs {
     ) -> Result<bool, Error> {
         let destination = match &self.options.out {
             Some(folder) => Destination::Folder(folder.clone()),
-            None if self.json => Destination::Nowhere,
+            None if self.print.json => Destination::Nowhere,
             None => otherwise,
         };
         let runtime = Runtime {
@@ -54,7 +61,7 @@ impl OutputArgs {
             Some(threads) => thread_pool(threads)?.install(|| study.execute(&runtime))?,
             None => study.execute(&runtime)?,
         };
-        if self.json {
+        if self.print.json {
             print(&report.json())?;
         } else {
             print(&report.text())?;
@@ -124,7 +131,7 @@ impl InspectArgs {
     pub fn execute(self, policies: &dyn PolicySource) -> Result<bool, Error> {
         let Flags(mut study) = self.study;
         study.sources = self.sources;
-        if self.output.json && (study.csv || study.text_line) {
+        if self.output.print.json && (study.csv || study.text_line) {
             let problem = "--json cannot be used with --csv or --text-line";
             return Err(Error::Input(problem.to_owned()));
         }
@@ -151,7 +158,7 @@ impl ReplayArgs {
     pub fn execute(self, policies: &dyn PolicySource) -> Result<bool, Error> {
         let Flags(mut study) = self.study;
         study.case = self.case;
-        if self.output.json || self.output.options.out.is_some() {
+        if self.output.print.json || self.output.options.out.is_some() {
             return self
                 .output
                 .execute(study, Destination::Nowhere, None, policies);

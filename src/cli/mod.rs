@@ -2,10 +2,10 @@
 
 mod args;
 mod completions;
+mod deferred;
 mod examples;
 mod output;
 mod pasted;
-mod scenario_file;
 mod terminal;
 
 use std::ffi::OsString;
@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use dryserve_policies::Registry;
 use dryserve_reports::text::printable;
-use dryserve_settings::{GivenValue, parser_message, with_file_values};
+use dryserve_settings::{GivenValue, check_keys, parser_message, with_file_values};
 use dryserve_studies::commands::{
     CheckCommand, CompareCommand, PlanCommand, PolicySource, RunCommand, SweepCommand,
 };
@@ -24,6 +24,7 @@ use dryserve_validation::commands::CalibrateCommand;
 
 use self::args::{InspectArgs, PoliciesArgs, ReplayArgs, SCENARIO_FILE, StudyArgs, ValidateArgs};
 use self::completions::CompletionsArgs;
+use self::deferred::Deferred;
 use crate::Error;
 
 /// The exit status of a violation or a missed target.
@@ -48,33 +49,31 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Simulate one policy on a workload
-    Run(Box<StudyArgs<RunCommand>>),
+    Run(Deferred<StudyArgs<RunCommand>>),
     /// Simulate several policies on the same requests, side by side
     #[command(after_help = examples::COMPARE)]
-    Compare(Box<StudyArgs<CompareCommand>>),
+    Compare(Deferred<StudyArgs<CompareCommand>>),
     /// Vary any settings over a grid, with repeats and confidence intervals
     #[command(after_help = examples::SWEEP)]
-    Sweep(Box<StudyArgs<SweepCommand>>),
+    Sweep(Deferred<StudyArgs<SweepCommand>>),
     /// Find the cheapest fleet that meets the targets, or the highest rate that a fleet sustains
     #[command(after_help = examples::PLAN)]
-    Plan(Box<StudyArgs<PlanCommand>>),
+    Plan(Deferred<StudyArgs<PlanCommand>>),
     /// Property-test a policy's batches, or audit a real engine's recorded steps
     #[command(after_help = examples::CHECK)]
-    Check(Box<StudyArgs<CheckCommand>>),
+    Check(Deferred<StudyArgs<CheckCommand>>),
     /// Run a recorded case, and print each step as a JSON line
-    Replay(Box<ReplayArgs>),
+    Replay(Deferred<ReplayArgs>),
     /// Describe a trace, an engine's log, metrics scrapes or a benchmark's result
     #[command(after_help = examples::INSPECT)]
-    Inspect(Box<InspectArgs>),
+    Inspect(Deferred<InspectArgs>),
     /// Simulate measured runs of real servers, and report the errors
-    Validate(Box<ValidateArgs>),
+    Validate(Deferred<ValidateArgs>),
     /// Time this machine's GPU for a profile, or fit one to kernel timings or benchmark results
     #[command(after_help = examples::CALIBRATE)]
-    #[command(mut_arg("timings", |arg| arg.num_args(1..)))]
-    #[command(mut_arg("results", |arg| arg.num_args(1..)))]
-    Calibrate(Box<StudyArgs<CalibrateCommand>>),
+    Calibrate(Deferred<StudyArgs<CalibrateCommand>>),
     /// List the policies, with their options and defaults
-    Policies(Box<PoliciesArgs>),
+    Policies(Deferred<PoliciesArgs>),
     /// Print the script that completes commands and flags in a shell
     #[command(after_help = examples::COMPLETIONS)]
     Completions(CompletionsArgs),
@@ -101,7 +100,7 @@ pub fn run(args: impl IntoIterator<Item: Into<OsString>>, policies: &dyn PolicyS
     if args.is_empty() {
         args.push("compare".into());
     }
-    let Invocation { command, from_file } = match parse(args) {
+    let Invocation { command, from_file } = match parse(&args) {
         Ok(invocation) => invocation,
         Err(ParseError::Usage(error)) => {
             return match error.print() {
@@ -112,16 +111,16 @@ pub fn run(args: impl IntoIterator<Item: Into<OsString>>, policies: &dyn PolicyS
         Err(ParseError::Value(error)) => return report(&error, &[]),
     };
     let passed = match command {
-        Command::Run(args) => args.execute(policies),
-        Command::Compare(args) => args.execute(policies),
-        Command::Sweep(args) => args.execute(policies),
-        Command::Plan(args) => args.execute(policies),
-        Command::Check(args) => args.execute(policies),
-        Command::Replay(args) => args.execute(policies),
-        Command::Inspect(args) => args.execute(policies),
-        Command::Validate(args) => args.execute(policies),
-        Command::Calibrate(args) => args.execute(policies),
-        Command::Policies(args) => args.execute(policies),
+        Command::Run(Deferred(args)) => args.execute(policies),
+        Command::Compare(Deferred(args)) => args.execute(policies),
+        Command::Sweep(Deferred(args)) => args.execute(policies),
+        Command::Plan(Deferred(args)) => args.execute(policies),
+        Command::Check(Deferred(args)) => args.execute(policies),
+        Command::Replay(Deferred(args)) => args.execute(policies),
+        Command::Inspect(Deferred(args)) => args.execute(policies),
+        Command::Validate(Deferred(args)) => args.execute(policies),
+        Command::Calibrate(Deferred(args)) => args.execute(policies),
+        Command::Policies(Deferred(args)) => args.execute(policies),
         Command::Completions(args) => args.print(Cli::command()).map(|()| true),
     };
     match passed {
@@ -146,25 +145,22 @@ enum ParseError {
 }
 
 /// Parses the arguments, and the scenario file if they name one.
-fn parse(mut args: Vec<OsString>) -> Result<Invocation, ParseError> {
+fn parse(args: &[OsString]) -> Result<Invocation, ParseError> {
     let new_parser = || Cli::command().no_binary_name(true).bin_name("dryserve");
-    let mut matches = new_parser()
-        .try_get_matches_from(&args)
+    let mut parser = new_parser();
+    let mut matches = parser
+        .try_get_matches_from_mut(args)
         .map_err(ParseError::Usage)?;
     let mut from_file = Vec::new();
     if let Some((name, given)) = matches.subcommand()
         && let Ok(Some(path)) = given.try_get_one::<PathBuf>(SCENARIO_FILE)
+        && let Some(command) = parser.find_subcommand(name)
     {
         from_file = file::read(path).map_err(ParseError::Value)?;
-        let parser = new_parser()
-            .mut_subcommand(name, |command| with_file_values(command, from_file.clone()));
-        if let Some(command) = parser.find_subcommand(name) {
-            let flags = scenario_file::plain_flags(&from_file, command, given)
-                .map_err(|error| ParseError::Value(error.into()))?;
-            args.splice(1..1, flags.into_iter().map(OsString::from));
-        }
-        matches = parser
-            .try_get_matches_from(&args)
+        check_keys(command, &from_file).map_err(|error| ParseError::Value(error.into()))?;
+        matches = new_parser()
+            .mut_subcommand(name, |command| with_file_values(command, from_file.clone()))
+            .try_get_matches_from(args)
             .map_err(ParseError::Usage)?;
     }
     let Cli { command } = Cli::from_arg_matches(&matches)

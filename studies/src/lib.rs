@@ -23,5 +23,5 @@ pub use dryserve_policies::Registry;
 pub use error::Error;
 pub use fleet::{Fleet, FleetOptions, Slowdown};
 pub use load::{Load, LoadForm};
-pub use run::{Run, Usage};
+pub use run::{FleetUsage, Run};
 pub use scenario::{Price, Scenario, from_keys};

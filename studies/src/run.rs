@@ -12,7 +12,7 @@ use crate::{Error, Fleet, Load};
 
 /// What a fleet whose size changed used, against a fixed fleet of its largest size.
 #[derive(Debug, Clone, Copy, PartialEq, serde::Serialize)]
-pub struct Usage {
+pub struct FleetUsage {
     /// GPU-hours, start-up included.
     pub gpu_hours: f64,
     /// The most replicas at once, beside any prefill pool.
@@ -23,7 +23,7 @@ pub struct Usage {
     pub mean_replicas: f64,
 }
 
-impl Usage {
+impl FleetUsage {
     fn new(fleet: &Fleet, result: &RunResult) -> Option<Self> {
         let sizes = result.fleet_sizes();
         let (end, _) = sizes.last()?;
@@ -66,7 +66,7 @@ pub struct Run {
     /// How it did against each `--slo`.
     pub verdicts: Vec<SloVerdict>,
     /// What it used, if its fleet could change size.
-    pub usage: Option<Usage>,
+    pub usage: Option<FleetUsage>,
     /// What its fleet costs an hour on average, if prices are given.
     pub usd_per_hour: Option<f64>,
     /// The name and the resolved value of each setting.
@@ -117,7 +117,7 @@ impl Run {
         judgement.conclude(&load.targets, &mut notes);
 
         let usage = if fleet.changes_size() {
-            Usage::new(fleet, &result)
+            FleetUsage::new(fleet, &result)
         } else {
             None
         };

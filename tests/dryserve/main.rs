@@ -14,6 +14,7 @@ mod options;
 mod plan;
 mod published;
 mod recordings;
+mod saved_files;
 mod scheduler_output;
 mod sweep;
 mod unfair_policies;

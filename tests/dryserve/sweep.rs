@@ -356,3 +356,26 @@ fn runs_that_cannot_differ_or_come_out_identical_give_no_interval() {
     let figure = &json_of(dryserve(&line))["points"][0]["p99_ttft_ms"];
     assert!(figure["mean"].is_number() && figure["ci95"].is_null());
 }
+
+/// The limit leaves 25 KB for each run, beside what the program needs for a single one.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_long_sweep_keeps_little_for_each_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = "ulimit -v 350000; exec \"$0\" sweep --vary seed=1:10000 --num-prompts 1 \
+                  --random-input-len 1 --random-output-len 2 --jobs 1 --out out";
+    let output = std::process::Command::new("sh")
+        .args(["-c", script, env!("CARGO_BIN_EXE_dryserve")])
+        .current_dir(folder.path())
+        // Each further arena reserves 64 MB of addresses.
+        .env("MALLOC_ARENA_MAX", "1")
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let runs = fs::read_to_string(folder.path().join("out/runs.csv")).unwrap();
+    assert_eq!(runs.lines().count(), 10_001);
+}

@@ -73,7 +73,7 @@ impl Render for SweepFindings {
     }
 
     fn json(&self) -> String {
-        pretty_json(&self.sweep.to_json())
+        pretty_json(&self.sweep)
     }
 
     fn files(&self, runtime: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {

@@ -45,7 +45,12 @@ impl Observer for Cancel {
 }
 
 /// A load that the first job to need it makes, while others wait.
-type SharedLoad = Arc<Mutex<Option<Arc<Load>>>>;
+struct SharedLoad {
+    /// The settings that decide the load, and no others.
+    question: Scenario,
+    form: LoadForm,
+    load: Mutex<Option<Arc<Load>>>,
+}
 
 /// Runs jobs on the current rayon pool. Jobs with the same workload share one copy of it, so use
 /// a new one once a trace has changed.
@@ -53,7 +58,7 @@ pub struct Local {
     registry: Registry,
     cancel: Cancel,
     /// The most recently used comes last.
-    loads: Mutex<Vec<((Scenario, LoadForm), SharedLoad)>>,
+    loads: Mutex<Vec<Arc<SharedLoad>>>,
 }
 
 impl Local {
@@ -91,31 +96,40 @@ impl Local {
             Err(error) if is_refusal(&error) => return Ok(Outcome::Refused(error.to_string())),
             fleet => fleet?.slowed(job.slowdown),
         };
-        let (mut cancel, mut steps) = (self.cancel.clone(), StepTimes::new(fleet.facts()));
+        let mut cancel = self.cancel.clone();
         let mut give_up = job.give_up.then(|| GiveUp::new(&load));
+        let mut step_times = job.diagnose.then(|| StepTimes::new(fleet.facts()));
         let mut observers: Vec<&mut dyn Observer> = vec![&mut cancel];
-        observers.extend(give_up.as_mut().map(|rule| rule as &mut dyn Observer));
-        observers.extend(job.diagnose.then_some(&mut steps as &mut dyn Observer));
-        let serve = if job.check { Run::checked } else { Run::new };
-        let run = serve(&fleet, &load, &mut observers)?;
-        self.cancel.check()?;
-        if let Some(rule) = give_up.filter(|_| run.result.stopped_early) {
-            return Ok(Outcome::GaveUp(rule.ended));
+        if let Some(give_up) = &mut give_up {
+            observers.push(give_up);
         }
+        if let Some(step_times) = &mut step_times {
+            observers.push(step_times);
+        }
+        let run = if job.check {
+            Run::checked(&fleet, &load, &mut observers)?
+        } else {
+            Run::new(&fleet, &load, &mut observers)?
+        };
+        self.cancel.check()?;
+        if run.result.stopped_early
+            && let Some(give_up) = give_up
+        {
+            return Ok(Outcome::GaveUp(give_up.ended));
+        }
+
+        let mut notes = load.notes.clone();
+        notes.extend(fleet.notes());
+        notes.extend(fleet.run_notes(&load, &run.result));
         Ok(Outcome::Finished(Box::new(Figures {
             json: RunJson::new(&run.to_json()),
-            notes: [
-                load.notes.clone(),
-                fleet.notes(),
-                fleet.run_notes(&load, &run.result),
-            ]
-            .concat(),
+            notes,
             unused_flags: fleet
                 .unused_flags()
                 .iter()
-                .map(|&flag| flag.to_owned())
+                .map(ToString::to_string)
                 .collect(),
-            diagnosis: job.diagnose.then(|| steps.diagnose(&fleet, &load, &run)),
+            diagnosis: step_times.map(|times| times.diagnose(&fleet, &load, &run)),
             summary: run.summary,
             judgement: run.judgement,
             is_lengthened: load.is_lengthened,
@@ -123,24 +137,33 @@ impl Local {
     }
 
     fn load(&self, scenario: &Scenario, form: LoadForm) -> Result<Arc<Load>, Error> {
-        let key = (scenario.question(), form);
-        let shared = {
-            let mut loads = self.loads.lock().unwrap_or_else(PoisonError::into_inner);
-            let known = loads.iter().position(|(other, _)| *other == key);
-            let shared = known.map(|index| loads.remove(index).1).unwrap_or_default();
-            if loads.len() == KEPT_LOADS {
-                loads.remove(0);
-            }
-            loads.push((key, shared.clone()));
-            shared
-        };
-        let mut load = shared.lock().unwrap_or_else(PoisonError::into_inner);
-        match &*load {
-            Some(load) => Ok(load.clone()),
-            None => Ok(load
-                .insert(Arc::new(Load::in_form(scenario, form)?))
-                .clone()),
+        let shared = self.shared_load(scenario.question(), form);
+        let mut slot = shared.load.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(load) = &*slot {
+            return Ok(load.clone());
         }
+        let load = Arc::new(Load::in_form(scenario, form)?);
+        *slot = Some(load.clone());
+        Ok(load)
+    }
+
+    /// Finds or adds the place for a load, and makes it the most recently used.
+    fn shared_load(&self, question: Scenario, form: LoadForm) -> Arc<SharedLoad> {
+        let mut loads = self.loads.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_wanted = |kept: &Arc<SharedLoad>| kept.form == form && kept.question == question;
+        let shared = match loads.iter().position(is_wanted) {
+            Some(index) => loads.remove(index),
+            None => Arc::new(SharedLoad {
+                question,
+                form,
+                load: Mutex::new(None),
+            }),
+        };
+        if loads.len() == KEPT_LOADS {
+            loads.remove(0);
+        }
+        loads.push(shared.clone());
+        shared
     }
 }
 
@@ -157,8 +180,11 @@ impl Executor for Local {
             .enumerate()
             .take_while(|_| !failed.load(Ordering::Relaxed));
         let run = |(index, job)| {
-            let outcome = self.run_one(job).inspect(|outcome| done(index, outcome));
-            failed.fetch_or(outcome.is_err(), Ordering::Relaxed);
+            let outcome = self.run_one(job);
+            match &outcome {
+                Ok(outcome) => done(index, outcome),
+                Err(_) => failed.store(true, Ordering::Relaxed),
+            }
             (index, outcome)
         };
         let mut outcomes: Vec<_> = waiting.par_bridge().map(run).collect();

@@ -2,18 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
-use std::hash::{DefaultHasher, Hasher};
-use std::io::{self, BufRead, BufReader, Write};
+use std::hash::Hasher;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use dryserve_reports::OutError;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use twox_hash::XxHash64;
 
 use crate::Error;
 use crate::jobs::{Executor, Job, Outcome};
 
-/// A journal's first line. Each other one is `[stamp, job, outcome]`.
+/// A journal's first line. Each other one is `[stamp, job, outcome]`, where the job is only for
+/// people to read.
 const HEADER: &str = "{\"dryserve_journal\":1}\n";
 
 /// An executor that keeps each outcome in a file, and runs no job whose outcome is there.
@@ -53,42 +57,48 @@ impl<'a> Journal<'a> {
         _ = fs::remove_file(self.path);
     }
 
-    /// The outcomes in the file, by stamp and job. A line that an interruption cut short is skipped.
-    fn read(&self) -> Result<BTreeMap<(u64, String), Outcome>, Error> {
-        let text = match fs::read(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            text => text.map_err(|error| Error::file(&self.path, error))?,
+    /// The outcomes in the file, by stamp. A line that an interruption cut short is skipped.
+    fn read(&self) -> Result<BTreeMap<u64, Outcome>, Error> {
+        let unreadable = |error| Error::file(&self.path, error);
+        let mut outcomes = BTreeMap::new();
+        let mut reader = match File::open(&self.path) {
+            Ok(file) => BufReader::new(file),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(outcomes),
+            Err(error) => return Err(unreadable(error)),
         };
-        if !text.is_empty() && !text.starts_with(HEADER.as_bytes()) {
+        let mut start = Vec::new();
+        let mut header_reader = reader.by_ref().take(HEADER.len() as u64);
+        header_reader.read_to_end(&mut start).map_err(unreadable)?;
+        if !start.is_empty() && start != HEADER.as_bytes() {
             return Err(OutError::Foreign(self.path.clone()).into());
         }
-        let lines = text.split(|&byte| byte == b'\n');
-        let entries =
-            lines.filter_map(|line| serde_json::from_slice::<(u64, Job, Outcome)>(line).ok());
-        Ok(entries
-            .map(|(stamp, job, outcome)| ((stamp, format!("{job:?}")), outcome))
-            .collect())
+        for line in reader.split(b'\n') {
+            let line = line.map_err(unreadable)?;
+            if let Ok((stamp, IgnoredAny, outcome)) = serde_json::from_slice(&line) {
+                outcomes.insert(stamp, outcome);
+            }
+        }
+        Ok(outcomes)
     }
 
-    fn append(&self, file: &mut Option<File>, line: &str) -> io::Result<()> {
-        let file = match file {
-            Some(file) => file,
-            None => {
-                fs::create_dir_all(self.path.parent().unwrap_or(Path::new("")))?;
-                let mut opened = OpenOptions::new()
-                    .create(true)
-                    .append(true)
-                    .open(&self.path)?;
-                let start = if opened.metadata()?.len() == 0 {
-                    HEADER
-                } else {
-                    "\n"
-                };
-                opened.write_all(start.as_bytes())?;
-                file.insert(opened)
+    /// For each job, a hash of all that its outcome depends on.
+    fn stamps(&self, jobs: &[Job]) -> Vec<u64> {
+        let mut file_hashes = BTreeMap::new();
+        let mut stamps = Vec::new();
+        for job in jobs {
+            let mut hasher = XxHash64::with_seed(0);
+            hasher.write(env!("CARGO_PKG_VERSION").as_bytes());
+            hasher.write(self.code.as_bytes());
+            hasher.write(json!(job).to_string().as_bytes());
+            for path in job.scenario.inputs().into_iter().flat_map(possible_files) {
+                let hash = file_hashes
+                    .entry(path)
+                    .or_insert_with_key(|path| hash_file(path).unwrap_or(0));
+                hasher.write(&hash.to_le_bytes());
             }
-        };
-        file.write_all(line.as_bytes())
+            stamps.push(hasher.finish());
+        }
+        stamps
     }
 }
 
@@ -98,78 +108,126 @@ impl Executor for Journal<'_> {
         jobs: &[Job],
         done: &(dyn Fn(usize, &Outcome) + Sync),
     ) -> Result<Vec<Outcome>, Error> {
-        let (saved, mut digests) = (self.read()?, BTreeMap::new());
-        let stamps = jobs
-            .iter()
-            .map(|job| stamp(job, &self.code, &mut digests))
-            .collect::<Result<Vec<_>, _>>()?;
-        let look_up =
-            |(job, &stamp): (&Job, &u64)| saved.get(&(stamp, format!("{job:?}"))).cloned();
-        let known: Vec<_> = jobs.iter().zip(&stamps).map(look_up).collect();
+        let saved = self.read()?;
+        let stamps = self.stamps(jobs);
+        let mut outcomes = Vec::new();
         let mut missing = Vec::new();
-        for (index, outcome) in known.iter().enumerate() {
-            outcome
-                .as_ref()
-                .map_or_else(|| missing.push(index), |outcome| done(index, outcome));
+        for (index, stamp) in stamps.iter().enumerate() {
+            let outcome = saved.get(stamp).cloned();
+            match &outcome {
+                Some(outcome) => done(index, outcome),
+                None => missing.push(index),
+            }
+            outcomes.push(outcome);
         }
-        self.resumed
-            .fetch_add(jobs.len() - missing.len(), Ordering::Relaxed);
+        drop(saved);
+        let resumed = jobs.len() - missing.len();
+        self.resumed.fetch_add(resumed, Ordering::Relaxed);
 
-        let writer = Mutex::new((None, Ok(())));
+        let appender = Mutex::new(Appender::new(&self.path));
         let save = |position: usize, outcome: &Outcome| {
             let index = missing[position];
-            let line = format!(
-                "{}\n",
-                serde_json::json!([stamps[index], jobs[index], outcome])
-            );
-            let (file, written) = &mut *writer.lock().unwrap_or_else(PoisonError::into_inner);
-            if written.is_ok() {
-                *written = self.append(file, &line);
-            }
+            let line = format!("{}\n", json!([stamps[index], jobs[index], outcome]));
+            let mut appender = appender.lock().unwrap_or_else(PoisonError::into_inner);
+            appender.append(&line);
             done(index, outcome);
         };
         let left: Vec<_> = missing.iter().map(|&index| jobs[index].clone()).collect();
-        let mut fresh = self.executor.run(&left, &save)?.into_iter();
-        let (_, written) = writer.into_inner().unwrap_or_else(PoisonError::into_inner);
-        written.map_err(|error| OutError::Io(self.path.clone(), error))?;
-        Ok(known
-            .into_iter()
-            .filter_map(|outcome| outcome.or_else(|| fresh.next()))
-            .collect())
+        let fresh = self.executor.run(&left, &save)?;
+        let appender = appender
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
+        if let Some(error) = appender.error {
+            return Err(OutError::Io(self.path.clone(), error).into());
+        }
+        for (index, outcome) in missing.into_iter().zip(fresh) {
+            outcomes[index] = Some(outcome);
+        }
+        Ok(outcomes.into_iter().flatten().collect())
     }
 }
 
-/// A digest of what a job's outcome depends on, beside its arguments.
-fn stamp(job: &Job, code: &str, digests: &mut BTreeMap<PathBuf, u64>) -> Result<u64, Error> {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(env!("CARGO_PKG_VERSION").as_bytes());
-    hasher.write(code.as_bytes());
-    for input in job.scenario.inputs() {
-        // A model or a profile may be named by its folder, or without its extension.
-        let files = [
-            input.join("config.json"),
-            input.join("profile.toml"),
-            input.with_extension("toml"),
-            input,
-        ];
-        for path in files {
-            hasher.write_u64(
-                *digests
-                    .entry(path)
-                    .or_insert_with_key(|path| digest(path).unwrap_or(0)),
-            );
+/// Adds lines to a journal, which it opens at the first. After an error it writes no more.
+struct Appender<'a> {
+    path: &'a Path,
+    file: Option<File>,
+    error: Option<io::Error>,
+}
+
+impl<'a> Appender<'a> {
+    fn new(path: &'a Path) -> Self {
+        Self {
+            path,
+            file: None,
+            error: None,
         }
     }
-    Ok(hasher.finish())
+
+    fn append(&mut self, line: &str) {
+        if self.error.is_none() {
+            self.error = self.try_append(line).err();
+        }
+    }
+
+    fn try_append(&mut self, line: &str) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            None => self.file.insert(open_for_appending(self.path)?),
+        };
+        file.write_all(line.as_bytes())
+    }
 }
 
-fn digest(path: &Path) -> Option<u64> {
-    let mut reader = BufReader::new(File::open(Some(path).filter(|path| path.is_file())?).ok()?);
-    let mut hasher = DefaultHasher::new();
-    while let bytes @ [_, ..] = reader.fill_buf().ok()? {
+fn open_for_appending(path: &Path) -> io::Result<File> {
+    fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
+    let mut file = OpenOptions::new().create(true).append(true).open(path)?;
+    if file.metadata()?.len() == 0 {
+        file.write_all(HEADER.as_bytes())?;
+    } else {
+        // The last line may have been cut short.
+        file.write_all(b"\n")?;
+    }
+    Ok(file)
+}
+
+/// A model or a profile may be named by its folder, or without its extension.
+fn possible_files(input: PathBuf) -> [PathBuf; 4] {
+    let mut with_extension = input.clone().into_os_string();
+    with_extension.push(".toml");
+    [
+        input.join("config.json"),
+        input.join("profile.toml"),
+        with_extension.into(),
+        input,
+    ]
+}
+
+/// `None` for anything but a regular file that can be read.
+fn hash_file(path: &Path) -> Option<u64> {
+    if !path.is_file() {
+        return None;
+    }
+    let mut reader = BufReader::new(File::open(path).ok()?);
+    let mut hasher = XxHash64::with_seed(0);
+    loop {
+        let bytes = reader.fill_buf().ok()?;
+        if bytes.is_empty() {
+            return Some(hasher.finish());
+        }
         hasher.write(bytes);
         let length = bytes.len();
         reader.consume(length);
     }
-    Some(hasher.finish())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_files_hash_is_xxh64_whatever_built_the_program() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "abc").unwrap();
+        assert_eq!(hash_file(file.path()), Some(0x44bc_2cf5_ad77_0999));
+    }
 }

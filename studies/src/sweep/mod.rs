@@ -12,6 +12,7 @@
 //! # Ok::<(), dryserve_studies::Error>(())
 //! ```
 
+mod csv_files;
 mod interval;
 mod journal;
 mod noise;

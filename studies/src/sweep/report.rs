@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use dryserve_reports::plot::{Axis, Bars, Chart, Figure, Marker, Series};
 use dryserve_reports::text::{count, number, optional, printable, remarks};
 use dryserve_reports::{OutFile, PAGE_FILE, Page, Slo, Table};
-use serde_json::Value;
 
 use super::{Interval, Point, RepeatsOver, Sweep};
 use crate::verdict::Subject;
@@ -208,58 +207,6 @@ impl Sweep {
             );
         }
         table
-    }
-
-    /// One row for each run.
-    fn runs_csv(&self) -> Vec<u8> {
-        let runs: Vec<_> = self.runs().collect();
-        let mut names = Vec::new();
-        for (name, value) in runs.iter().flatten() {
-            if !value.is_object() && !value.is_array() && !names.contains(&name) {
-                names.push(name);
-            }
-        }
-        let mut table = Table::new(names.iter().copied());
-        runs.iter()
-            .for_each(|run| _ = table.row(names.iter().map(|&name| cell(run.get(name)))));
-        table.csv()
-    }
-
-    /// One row for each point and figure.
-    fn points_csv(&self) -> Vec<u8> {
-        let keys = self
-            .settings(&self.points[0])
-            .into_iter()
-            .map(|(key, _)| key);
-        let mut table = Table::new(
-            keys.chain(["figure", "repeats", "mean", "ci95_low", "ci95_high"].map(String::from)),
-        );
-        let names = self.figure_names();
-        for point in &self.points {
-            let settings: Vec<_> = self
-                .settings(point)
-                .values()
-                .map(|value| cell(Some(value)))
-                .collect();
-            for &name in &names {
-                let Some(Interval { mean, ci95 }) = point.interval(name) else {
-                    continue;
-                };
-                let [low, high] = [-1.0, 1.0].map(|side| {
-                    ci95.map(|half| (mean + side * half).to_string())
-                        .unwrap_or_default()
-                });
-                let own = [
-                    name.to_owned(),
-                    point.runs.len().to_string(),
-                    mean.to_string(),
-                    low,
-                    high,
-                ];
-                table.row(settings.iter().cloned().chain(own));
-            }
-        }
-        table.csv()
     }
 
     /// The axis that plots have along the bottom: a load, or else the last with numbers.
@@ -511,13 +458,5 @@ fn rough(value: f64) -> String {
         count(value.round() as u64)
     } else {
         format!("{value:.1e}").parse().unwrap_or(value).to_string()
-    }
-}
-
-fn cell(value: Option<&Value>) -> String {
-    match value {
-        None | Some(Value::Null) => String::new(),
-        Some(Value::String(text)) => text.clone(),
-        Some(other) => other.to_string(),
     }
 }

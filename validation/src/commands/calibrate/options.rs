@@ -17,10 +17,10 @@ pub(super) const PROFILE_FILE: &str = "profile.toml";
 #[serde(default)]
 pub struct CalibrateCommand {
     /// Tables of kernel timings on --gpu, as docs/profiles.md describes, or folders of published ones
-    #[schemars(extend("value_name" = "FILE", "path" = true))]
+    #[schemars(extend("value_name" = "FILE", "path" = true, "space_separated" = true))]
     pub timings: Vec<PathBuf>,
     /// Files of `vllm bench serve --save-result`, from the deployment that the other flags describe
-    #[schemars(extend("value_name" = "FILE", "path" = true))]
+    #[schemars(extend("value_name" = "FILE", "path" = true, "space_separated" = true))]
     pub results: Vec<PathBuf>,
     /// The engine that served --results, with its options [default: vllm]
     #[schemars(extend("value_name" = "NAME[:KEY=VALUE,...]"))]
