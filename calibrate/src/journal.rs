@@ -6,14 +6,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use dryserve_files::journal::{JournalContents, JournalWriter};
+use dryserve_files::journal::{JournalReader, JournalWriter};
 use serde::{Deserialize, Serialize};
 
 use crate::{Card, Error, Measurement, Result, TimingJob};
 
 const VERSION: u32 = 1;
-/// Hundreds of times what a calibration writes.
-const MAX_FILE_MIB: u64 = 64;
 
 /// The first line of the file.
 #[derive(Debug, Serialize, Deserialize)]
@@ -64,20 +62,17 @@ impl MeasurementJournal {
     /// The journal at `path`, whichever machine wrote it. What is added to it is not saved.
     pub fn read(path: &Path) -> Result<Self> {
         let advice = "give the measurements.jsonl that a calibration wrote";
-        let contents = JournalContents::read(path, MAX_FILE_MIB)
-            .map_err(|error| read_error(path, error, advice))?;
-        Self::parse(path, &contents, advice)
+        let reader = JournalReader::open(path).map_err(|error| read_error(path, error, advice))?;
+        Self::parse(path, reader, advice)
     }
 
     /// Starts the journal at `path`, or goes on with it if it is of the same card and software.
     pub fn open(path: &Path, card: &Card) -> Result<Self> {
         let advice = "move it away, or give another --out";
-        let contents = JournalContents::read_or_empty(path, MAX_FILE_MIB)
-            .map_err(|error| read_error(path, error, advice))?;
-        let mut journal = if contents.is_empty() {
-            Self::new(card)
-        } else {
-            Self::parse(path, &contents, advice)?
+        let mut journal = match JournalReader::open_if_started(path) {
+            Ok(Some(reader)) => Self::parse(path, reader, advice)?,
+            Ok(None) => Self::new(card),
+            Err(error) => return Err(read_error(path, error, advice)),
         };
         if journal.card() != card {
             let Card { name, software, .. } = journal.card();
@@ -96,8 +91,10 @@ impl MeasurementJournal {
     }
 
     /// `advice` says what to do if `path` is some other file.
-    fn parse(path: &Path, contents: &JournalContents, advice: &str) -> Result<Self> {
-        let header = match contents.header::<MeasurementsHeader>() {
+    fn parse(path: &Path, mut reader: JournalReader, advice: &str) -> Result<Self> {
+        let unreadable = |error| read_error(path, error, advice);
+        let header: Option<MeasurementsHeader> = reader.read_header().map_err(unreadable)?;
+        let header = match header {
             Some(header) if header.dryserve_measurements == VERSION => header,
             _ => {
                 let problem = format!("is not a version {VERSION} journal; {advice}");
@@ -105,7 +102,7 @@ impl MeasurementJournal {
             }
         };
         let mut measurements = BTreeMap::new();
-        for record in contents.records::<Measurement>() {
+        while let Some(record) = reader.next_record().map_err(unreadable)? {
             let Some(measurement) = record.value.filter(is_plausible) else {
                 let problem = format!("line {} is no measurement; delete it", record.line_number);
                 return Err(journal_error(path, problem));

@@ -4,16 +4,22 @@
 //! whose journal it is. A last line without its newline was cut short, and does not count.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// What a journal's file held when it was read.
-#[derive(Debug, Default)]
-pub struct JournalContents {
-    bytes: Vec<u8>,
+/// Far above any record. It bounds the memory that reading some other file can take.
+const MAX_LINE_BYTES: u64 = 64 << 20;
+
+/// Reads a journal one line at a time, since that of a long study is large.
+#[derive(Debug)]
+pub struct JournalReader {
+    reader: BufReader<File>,
+    /// The latest line, with its newline.
+    line: Vec<u8>,
+    line_number: usize,
 }
 
 /// A line after the header.
@@ -25,55 +31,65 @@ pub struct JournalRecord<T> {
     pub value: Option<T>,
 }
 
-impl JournalContents {
-    /// Reads a regular file of at most `limit_mib`.
-    pub fn read(path: &Path, limit_mib: u64) -> io::Result<Self> {
+impl JournalReader {
+    /// Opens a regular file.
+    pub fn open(path: &Path) -> io::Result<Self> {
         // Opening a pipe could wait for ever.
-        let metadata = fs::metadata(path)?;
-        if !metadata.is_file() || metadata.len() > limit_mib << 20 {
-            let problem = format!("is not a file of at most {limit_mib} MiB");
-            return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+        if !fs::metadata(path)?.is_file() {
+            return Err(invalid_data("is not a regular file"));
         }
         Ok(Self {
-            bytes: fs::read(path)?,
+            reader: BufReader::new(File::open(path)?),
+            line: Vec::new(),
+            line_number: 0,
         })
     }
 
-    /// The same, but a file that does not exist reads as empty.
-    pub fn read_or_empty(path: &Path, limit_mib: u64) -> io::Result<Self> {
-        match Self::read(path, limit_mib) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
-            contents => contents,
+    /// `None` if the file is missing or empty, so that a new journal may start there.
+    pub fn open_if_started(path: &Path) -> io::Result<Option<Self>> {
+        let mut journal = match Self::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            journal => journal?,
+        };
+        let is_empty = journal.reader.fill_buf()?.is_empty();
+        Ok((!is_empty).then_some(journal))
+    }
+
+    /// Reads the first line. `None` if that is not an `H`.
+    pub fn read_header<H: DeserializeOwned>(&mut self) -> io::Result<Option<H>> {
+        if !self.read_whole_line()? {
+            return Ok(None);
         }
+        Ok(serde_json::from_slice(&self.line).ok())
     }
 
-    /// Whether the file has no bytes at all, so that a new journal may start in it.
-    pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
-    }
-
-    /// The first line, if it is an `H`.
-    pub fn header<H: DeserializeOwned>(&self) -> Option<H> {
-        serde_json::from_slice(self.lines().next()?).ok()
-    }
-
-    /// The lines after the header that are not blank.
-    pub fn records<T: DeserializeOwned>(&self) -> Vec<JournalRecord<T>> {
-        let mut records = Vec::new();
-        for (index, line) in self.lines().enumerate().skip(1) {
-            if !line.trim_ascii().is_empty() {
-                records.push(JournalRecord {
-                    line_number: index + 1,
-                    value: serde_json::from_slice(line).ok(),
-                });
+    /// The next line that is not blank, or `None` at the end. Read the header first.
+    pub fn next_record<T: DeserializeOwned>(&mut self) -> io::Result<Option<JournalRecord<T>>> {
+        while self.read_whole_line()? {
+            if !self.line.trim_ascii().is_empty() {
+                return Ok(Some(JournalRecord {
+                    line_number: self.line_number,
+                    value: serde_json::from_slice(&self.line).ok(),
+                }));
             }
         }
-        records
+        Ok(None)
     }
 
-    fn lines(&self) -> impl Iterator<Item = &[u8]> {
-        whole_lines(&self.bytes).split(|&byte| byte == b'\n')
+    /// Returns `false` at the end of the file, or at a last line that was cut short.
+    fn read_whole_line(&mut self) -> io::Result<bool> {
+        self.line.clear();
+        self.line_number += 1;
+        let mut bounded = self.reader.by_ref().take(MAX_LINE_BYTES);
+        if bounded.read_until(b'\n', &mut self.line)? as u64 == MAX_LINE_BYTES {
+            return Err(invalid_data("has a line that is too long for a journal"));
+        }
+        Ok(self.line.ends_with(b"\n"))
     }
+}
+
+fn invalid_data(problem: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, problem)
 }
 
 /// Appends to a journal.
@@ -88,21 +104,20 @@ impl JournalWriter {
     /// That removes a line that was cut short, so first check the file's [header] to be sure that
     /// it is yours.
     ///
-    /// [header]: JournalContents::header
+    /// [header]: JournalReader::read_header
     pub fn open(path: &Path, header: &impl Serialize) -> io::Result<Self> {
         if let Some(folder) = path.parent() {
             fs::create_dir_all(folder)?;
         }
-        let mut file = OpenOptions::new()
-            .read(true)
-            .append(true)
-            .create(true)
-            .open(path)?;
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        let kept_bytes = whole_lines(&bytes).len();
-        if kept_bytes < bytes.len() {
-            file.set_len(kept_bytes as u64)?;
+        let file = OpenOptions::new().append(true).create(true).open(path)?;
+        let mut reader = JournalReader::open(path)?;
+        let mut kept_bytes = 0;
+        while reader.read_whole_line()? {
+            kept_bytes += reader.line.len() as u64;
+        }
+        let is_cut_short = !reader.line.is_empty();
+        if is_cut_short {
+            file.set_len(kept_bytes)?;
         }
         let mut writer = Self { file };
         if kept_bytes == 0 {
@@ -119,14 +134,6 @@ impl JournalWriter {
     }
 }
 
-/// The bytes up to the last newline, with it.
-fn whole_lines(bytes: &[u8]) -> &[u8] {
-    match bytes.iter().rposition(|&byte| byte == b'\n') {
-        Some(last_newline) => &bytes[..=last_newline],
-        None => &[],
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -137,13 +144,12 @@ mod tests {
         let path = folder.path().join("journal.jsonl");
         fs::write(&path, "\"header\"\n1\n\nnonsense\n23").unwrap();
 
-        let contents = JournalContents::read(&path, 1).unwrap();
-        assert_eq!(contents.header(), Some("header".to_owned()));
-        let records = contents.records::<u32>();
-        let lines: Vec<_> = records
-            .iter()
-            .map(|record| (record.line_number, record.value))
-            .collect();
+        let mut reader = JournalReader::open(&path).unwrap();
+        assert_eq!(reader.read_header().unwrap(), Some("header".to_owned()));
+        let mut lines = Vec::new();
+        while let Some(record) = reader.next_record::<u32>().unwrap() {
+            lines.push((record.line_number, record.value));
+        }
         assert_eq!(lines, [(2, Some(1)), (4, None)]);
 
         let mut writer = JournalWriter::open(&path, &"header").unwrap();
@@ -156,10 +162,10 @@ mod tests {
     fn a_missing_journal_is_empty_and_starts_with_its_header() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("new/journal.jsonl");
-        assert!(JournalContents::read(&path, 1).is_err());
-        assert!(JournalContents::read_or_empty(&path, 1).unwrap().is_empty());
+        assert!(JournalReader::open(&path).is_err());
+        assert!(JournalReader::open_if_started(&path).unwrap().is_none());
         JournalWriter::open(&path, &"header").unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), "\"header\"\n");
-        assert!(JournalContents::read(folder.path(), 1).is_err());
+        assert!(JournalReader::open(folder.path()).is_err());
     }
 }
