@@ -1,16 +1,17 @@
 //! Saving outcomes as they come, so that an interrupted study resumes.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::hash::Hasher;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
+use dryserve_files::journal::{JournalReader, JournalWriter};
 use dryserve_reports::OutError;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 use twox_hash::XxHash64;
 
 use crate::Error;
@@ -18,7 +19,9 @@ use crate::jobs::{Executor, Job, Outcome};
 
 /// A journal's first line. Each other one is `[stamp, job, outcome]`, where the job is only for
 /// people to read.
-const HEADER: &str = "{\"dryserve_journal\":1}\n";
+fn header() -> Value {
+    json!({"dryserve_journal": 1})
+}
 
 /// An executor that keeps each outcome in a file, and runs no job whose outcome is there.
 ///
@@ -61,20 +64,15 @@ impl<'a> Journal<'a> {
     fn read(&self) -> Result<BTreeMap<u64, Outcome>, Error> {
         let unreadable = |error| Error::file(&self.path, error);
         let mut outcomes = BTreeMap::new();
-        let mut reader = match File::open(&self.path) {
-            Ok(file) => BufReader::new(file),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(outcomes),
-            Err(error) => return Err(unreadable(error)),
+        let Some(mut reader) = JournalReader::open_if_started(&self.path).map_err(unreadable)?
+        else {
+            return Ok(outcomes);
         };
-        let mut start = Vec::new();
-        let mut header_reader = reader.by_ref().take(HEADER.len() as u64);
-        header_reader.read_to_end(&mut start).map_err(unreadable)?;
-        if !start.is_empty() && start != HEADER.as_bytes() {
+        if reader.read_header().map_err(unreadable)? != Some(header()) {
             return Err(OutError::Foreign(self.path.clone()).into());
         }
-        for line in reader.split(b'\n') {
-            let line = line.map_err(unreadable)?;
-            if let Ok((stamp, IgnoredAny, outcome)) = serde_json::from_slice(&line) {
+        while let Some(record) = reader.next_record().map_err(unreadable)? {
+            if let Some((stamp, IgnoredAny, outcome)) = record.value {
                 outcomes.insert(stamp, outcome);
             }
         }
@@ -127,7 +125,7 @@ impl Executor for Journal<'_> {
         let appender = Mutex::new(Appender::new(&self.path));
         let save = |position: usize, outcome: &Outcome| {
             let index = missing[position];
-            let line = format!("{}\n", json!([stamps[index], jobs[index], outcome]));
+            let line = json!([stamps[index], jobs[index], outcome]);
             let mut appender = appender.lock().unwrap_or_else(PoisonError::into_inner);
             appender.append(&line);
             done(index, outcome);
@@ -150,7 +148,7 @@ impl Executor for Journal<'_> {
 /// Adds lines to a journal, which it opens at the first. After an error it writes no more.
 struct Appender<'a> {
     path: &'a Path,
-    file: Option<File>,
+    writer: Option<JournalWriter>,
     error: Option<io::Error>,
 }
 
@@ -158,36 +156,26 @@ impl<'a> Appender<'a> {
     fn new(path: &'a Path) -> Self {
         Self {
             path,
-            file: None,
+            writer: None,
             error: None,
         }
     }
 
-    fn append(&mut self, line: &str) {
+    fn append(&mut self, line: &Value) {
         if self.error.is_none() {
             self.error = self.try_append(line).err();
         }
     }
 
-    fn try_append(&mut self, line: &str) -> io::Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            None => self.file.insert(open_for_appending(self.path)?),
+    fn try_append(&mut self, line: &Value) -> io::Result<()> {
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            None => self
+                .writer
+                .insert(JournalWriter::open(self.path, &header())?),
         };
-        file.write_all(line.as_bytes())
+        writer.append(line)
     }
-}
-
-fn open_for_appending(path: &Path) -> io::Result<File> {
-    fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
-    let mut file = OpenOptions::new().create(true).append(true).open(path)?;
-    if file.metadata()?.len() == 0 {
-        file.write_all(HEADER.as_bytes())?;
-    } else {
-        // The last line may have been cut short.
-        file.write_all(b"\n")?;
-    }
-    Ok(file)
 }
 
 /// A model or a profile may be named by its folder, or without its extension.
