@@ -3,17 +3,14 @@
 use std::path::Path;
 
 use dryserve_cost::{DeploymentOptions, Model, Precision};
-use dryserve_policies::engines::{sglang, trtllm, vllm};
-use dryserve_policies::{EngineOptions, EngineTables, OptionRow, PolicySpec, Registry, SharedFlag};
+use dryserve_policies::engines::{SERVERS, sglang, trtllm, vllm};
+use dryserve_policies::{EngineOptions, OptionRow, PolicySpec, Registry, SharedFlag};
 use dryserve_sim::UnknownName;
 use dryserve_studies::{Error, FleetOptions, Scenario};
 
 use crate::noted_flags::NotedFlags;
 use crate::point::Recipe;
 use crate::prepared::{BenchClient, PreparedRun};
-
-/// The engines that a point may name.
-const ENGINES: [EngineTables; 3] = [vllm::TABLES, trtllm::TABLES, sglang::TABLES];
 
 impl Recipe {
     /// Sets the point up for simulation.
@@ -122,7 +119,7 @@ impl Recipe {
 
     /// The shared flags. `model_context` is the longest context that the model supports.
     fn limits(&self, flags: &NotedFlags, model_context: u32) -> EngineOptions {
-        let max_model_len = ENGINES
+        let max_model_len = SERVERS
             .iter()
             .filter_map(|engine| engine.option_set_by(SharedFlag::MaxModelLen))
             .find_map(|row| flags.number::<u32>(row.key));
@@ -141,8 +138,8 @@ impl Recipe {
     }
 
     fn policy(&self, flags: &NotedFlags) -> Result<PolicySpec, Error> {
-        let Some(engine) = ENGINES.iter().find(|engine| engine.name == self.engine) else {
-            let names = ENGINES.map(|engine| engine.name);
+        let Some(engine) = SERVERS.iter().find(|engine| engine.name == self.engine) else {
+            let names = SERVERS.map(|engine| engine.name);
             return Err(UnknownName::new("engine", &self.engine, names).into());
         };
         let mut policy = PolicySpec::new(engine.name);

@@ -14,6 +14,9 @@ pub mod vllm;
 
 use crate::setup::{EngineTables, PolicySpec, SharedFlag};
 
+/// The engines that people run as servers. Cases and measurements come in their spellings.
+pub const SERVERS: [EngineTables; 3] = [vllm::TABLES, trtllm::TABLES, sglang::TABLES];
+
 const ALL: [EngineTables; 5] = [
     vllm::TABLES,
     trtllm::TABLES,

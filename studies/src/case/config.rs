@@ -1,6 +1,7 @@
 //! A case's settings, which are spelled as one engine has them, for any policy.
 
-use dryserve_policies::EngineOptions;
+use dryserve_policies::engines::{self, sglang};
+use dryserve_policies::{EngineOptions, FlagTranslation, OptionRow, SharedFlag};
 use dryserve_sim::{MAX_TOKENS, Platform};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -9,144 +10,128 @@ use crate::Error;
 
 /// The keys that describe the deployment, rather than a policy.
 const PLATFORM_KEYS: [&str; 3] = ["kv_groups", "num_ranks", "pipeline_stages"];
+/// The most ranks, pipeline stages and KV groups of a case.
+const MAX_SIZE: u32 = 1024;
 
-/// Each shared flag, and its keys in vLLM's, TensorRT-LLM's and SGLang's cases.
-const SPELLINGS: [(&str, &[&str]); 8] = [
-    (
-        "--block-size",
-        &["block_size", "tokens_per_block", "page_size"],
-    ),
-    (
-        "--num-gpu-blocks-override",
-        &["num_blocks", "max_total_tokens"],
-    ),
-    (
-        "--max-num-seqs",
-        &["max_num_seqs", "max_batch_size", "max_running_requests"],
-    ),
-    (
-        "--max-num-batched-tokens",
-        &[
-            "max_num_batched_tokens",
-            "max_num_tokens",
-            "chunked_prefill_size",
-        ],
-    ),
-    ("--max-model-len", &["max_model_len", "context_length"]),
-    (
-        "--enable-prefix-caching",
-        &[
-            "enable_prefix_caching",
-            "enable_block_reuse",
-            "disable_radix_cache",
-        ],
-    ),
-    (
-        "--async-scheduling",
-        &["async_scheduling", "disable_overlap_schedule"],
-    ),
-    ("--enable-chunked-prefill", &["enable_chunked_prefill"]),
-];
-
-pub struct Config {
+/// A case's `config`, in the parts that a policy is set up from.
+pub struct CaseSettings {
     pub platform: Platform,
+    /// What it says in any engine's spelling, as shared flags.
     pub flags: EngineOptions,
+    /// Its keys and values, but for those that a given flag replaces.
     pub options: Vec<(String, String)>,
 }
 
-/// Whether every policy is told of this key, through the platform or a flag.
-pub fn is_shared(key: &str) -> bool {
-    PLATFORM_KEYS.contains(&key) || SPELLINGS.iter().any(|(_, keys)| keys.contains(&key))
-}
-
-impl Config {
+impl CaseSettings {
     /// Reads a case's `config`. The `given` flags replace what it says.
     pub fn read(config: &Map<String, Value>, given: &EngineOptions) -> Result<Self, Error> {
-        let count = |key| get::<u32>(config, key).map(|count| count.unwrap_or(1));
-        let platform = Platform {
-            gpu_name: String::new(),
-            gpu_memory_bytes: 80 << 30,
-            tensor_parallel_size: 1,
-            pipeline_parallel_size: count("pipeline_stages")?,
-            data_parallel_size: count("num_ranks")?,
-            max_model_len: MAX_TOKENS,
-            kv_groups: get(config, "kv_groups")?.unwrap_or(vec![None]),
-        };
-        let sizes = [
-            platform.pipeline_parallel_size,
-            platform.data_parallel_size,
-            platform.kv_groups.len() as u32,
-        ];
-        if sizes.iter().any(|size| !(1..=1024).contains(size))
-            || platform
-                .kv_groups
-                .iter()
-                .flatten()
-                .any(|window| !(1..=MAX_TOKENS).contains(window))
-        {
-            return Err(Error::Input("a case has 1 to 1024 ranks, stages and KV groups, and a window has at least one token".to_owned()));
+        let mut options = Vec::new();
+        for (key, value) in config {
+            if shared_flag_of(key).is_some_and(|flag| flag.is_set_in(given)) {
+                continue;
+            }
+            let text = match value {
+                Value::String(text) => text.clone(),
+                other => other.to_string(),
+            };
+            options.push((key.clone(), text));
         }
-        let overridden = given.given();
-        let replaced = |key: &str| {
-            SPELLINGS
-                .iter()
-                .any(|(flag, keys)| overridden.contains(flag) && keys.contains(&key))
-        };
-        let text = |value: &Value| {
-            value
-                .as_str()
-                .map_or_else(|| value.to_string(), str::to_owned)
-        };
-        let options = config
-            .iter()
-            .filter(|(key, _)| !replaced(key))
-            .map(|(key, value)| (key.clone(), text(value)))
-            .collect();
         Ok(Self {
-            platform,
-            flags: given.or(&flags(config)?),
+            platform: read_platform(config)?,
+            flags: given.or(&read_flags(config)?),
             options,
         })
     }
 }
 
-fn flags(config: &Map<String, Value>) -> Result<EngineOptions, Error> {
-    let [
-        page,
-        pool,
-        seqs,
-        budget,
-        context,
-        caching,
-        overlap,
-        chunking,
-    ] = SPELLINGS.map(|(_, keys)| {
-        keys.iter()
-            .copied()
-            .find(|&key| config.contains_key(key))
-            .unwrap_or_default()
-    });
-    let switch = |key: &str| {
-        get::<bool>(config, key).map(|on| on.map(|on| on != key.starts_with("disable")))
-    };
-    let (block_size, blocks) = (get::<u32>(config, page)?, get::<u32>(config, pool)?);
-    let tokens_per_unit = if pool == "max_total_tokens" {
-        block_size.unwrap_or(1).max(1)
-    } else {
-        1
-    };
+/// Whether every policy is told of this key, through the platform or a flag.
+pub fn is_shared(key: &str) -> bool {
+    PLATFORM_KEYS.contains(&key) || shared_flag_of(key).is_some()
+}
+
+/// The shared flag that a key of some engine's stands for. A case has no GPU, so a share of GPU
+/// memory stands for none.
+fn shared_flag_of(key: &str) -> Option<SharedFlag> {
+    let row = engines::SERVERS
+        .iter()
+        .find_map(|engine| engine.option(key))?;
+    row.shared_flag
+        .filter(|&flag| flag != SharedFlag::GpuMemoryUtilization)
+}
+
+fn read_platform(config: &Map<String, Value>) -> Result<Platform, Error> {
+    let stages = get(config, "pipeline_stages")?.unwrap_or(1);
+    let ranks = get(config, "num_ranks")?.unwrap_or(1);
+    let kv_groups: Vec<Option<u32>> = get(config, "kv_groups")?.unwrap_or(vec![None]);
+    let sizes_are_valid = [stages, ranks, kv_groups.len() as u32]
+        .iter()
+        .all(|size| (1..=MAX_SIZE).contains(size));
+    let mut windows = kv_groups.iter().flatten();
+    if !sizes_are_valid || windows.any(|window| !(1..=MAX_TOKENS).contains(window)) {
+        return Err(Error::Input(format!(
+            "a case has 1 to {MAX_SIZE} ranks, stages and KV groups, and a window has at least one token"
+        )));
+    }
+    Ok(Platform {
+        gpu_name: String::new(),
+        gpu_memory_bytes: 80 << 30,
+        tensor_parallel_size: 1,
+        pipeline_parallel_size: stages,
+        data_parallel_size: ranks,
+        max_model_len: MAX_TOKENS,
+        kv_groups,
+    })
+}
+
+fn read_flags(config: &Map<String, Value>) -> Result<EngineOptions, Error> {
+    let block_size: Option<u32> = flag_value(config, SharedFlag::BlockSize)?;
+    let mut blocks: Option<u32> = flag_value(config, SharedFlag::NumGpuBlocksOverride)?;
+    let size_row = row_for(config, SharedFlag::NumGpuBlocksOverride);
+    if size_row.is_some_and(|row| row.key == sglang::options::MAX_TOTAL_TOKENS.key) {
+        blocks = blocks.map(|tokens| tokens / block_size.unwrap_or(1).max(1));
+    }
+    // SGLang's is -1 with chunked prefill off.
+    let token_budget: Option<i64> = flag_value(config, SharedFlag::MaxNumBatchedTokens)?;
     Ok(EngineOptions {
         block_size,
-        num_gpu_blocks_override: blocks.map(|blocks| blocks / tokens_per_unit),
-        max_num_seqs: get(config, seqs)?,
-        max_num_batched_tokens: get::<i64>(config, budget)?
-            .and_then(|tokens| tokens.try_into().ok()),
-        max_model_len: get(config, context)?,
-        enable_prefix_caching: switch(caching)?,
+        num_gpu_blocks_override: blocks,
+        max_num_seqs: flag_value(config, SharedFlag::MaxNumSeqs)?,
+        max_num_batched_tokens: token_budget.and_then(|tokens| tokens.try_into().ok()),
+        max_model_len: flag_value(config, SharedFlag::MaxModelLen)?,
+        enable_prefix_caching: switch_value(config, SharedFlag::EnablePrefixCaching)?,
         // TensorRT-LLM's cases say nothing of overlap, and are recorded without it.
-        async_scheduling: switch(overlap)?.or(Some(false)),
-        enable_chunked_prefill: switch(chunking)?,
+        async_scheduling: switch_value(config, SharedFlag::AsyncScheduling)?.or(Some(false)),
+        enable_chunked_prefill: switch_value(config, SharedFlag::EnableChunkedPrefill)?,
         gpu_memory_utilization: None,
+    })
+}
+
+/// The first engine's option for `flag` that the case has a value for.
+fn row_for(config: &Map<String, Value>, flag: SharedFlag) -> Option<&'static OptionRow> {
+    engines::SERVERS
+        .iter()
+        .filter_map(|engine| engine.option_set_by(flag))
+        .find(|row| config.get(row.key).is_some_and(|value| !value.is_null()))
+}
+
+fn flag_value<T: DeserializeOwned>(
+    config: &Map<String, Value>,
+    flag: SharedFlag,
+) -> Result<Option<T>, Error> {
+    match row_for(config, flag) {
+        Some(row) => get(config, row.key),
+        None => Ok(None),
+    }
+}
+
+fn switch_value(config: &Map<String, Value>, flag: SharedFlag) -> Result<Option<bool>, Error> {
+    let Some(row) = row_for(config, flag) else {
+        return Ok(None);
+    };
+    let value: Option<bool> = get(config, row.key)?;
+    Ok(match row.translation {
+        FlagTranslation::Opposite => value.map(|is_off| !is_off),
+        _ => value,
     })
 }
 

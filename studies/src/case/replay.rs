@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use dryserve_policies::engines::{sglang, trtllm};
 use dryserve_policies::{
     Configured, Context, EngineOptions, PolicySpec, Registry, Resources, Traffic,
 };
@@ -10,7 +11,7 @@ use dryserve_sim::{
 };
 use dryserve_workloads::Case;
 
-use super::config::{self, is_shared};
+use super::config::{CaseSettings, is_shared};
 use super::recording::{RecordedStep, StepRecorder};
 use crate::Error;
 
@@ -33,7 +34,8 @@ impl Replay {
         flags: &EngineOptions,
         registry: &Registry,
     ) -> Result<Self, Error> {
-        let (workload, config) = (case.workload(), config::Config::read(&case.config, flags)?);
+        let workload = case.workload();
+        let config = CaseSettings::read(&case.config, flags)?;
         let context = Context {
             platform: &config.platform,
             flags: &config.flags,
@@ -81,8 +83,18 @@ impl Replay {
     pub fn policy_of(case: &Case) -> Result<PolicySpec, Error> {
         let policy = match &case.policy {
             Some(policy) => policy.as_str(),
-            None if case.config.contains_key("tokens_per_block") => "trtllm",
-            None if case.config.contains_key("max_total_tokens") => "sglang",
+            None if case
+                .config
+                .contains_key(trtllm::options::TOKENS_PER_BLOCK.key) =>
+            {
+                "trtllm"
+            }
+            None if case
+                .config
+                .contains_key(sglang::options::MAX_TOTAL_TOKENS.key) =>
+            {
+                "sglang"
+            }
             None => "vllm",
         };
         policy.parse().map_err(Error::Input)
