@@ -204,7 +204,7 @@ fn what_does_not_apply_or_is_not_known_is_refused() {
     let cases = [
         ("a.prom --elapsed 5", "two or more"),
         ("a.prom a.prom --elapsed -5", "--elapsed must be"),
-        ("a.prom a.prom --elapsed nan", "--elapsed must be"),
+        ("a.prom a.prom --elapsed nan", "give a finite number"),
         ("a.prom --interval 5", "for a URL"),
         ("a.prom --keep-idle", "TensorRT-LLM log"),
         ("a.prom --csv", "no iteration"),
