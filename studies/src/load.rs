@@ -3,11 +3,11 @@
 use dryserve_policies::Traffic;
 use dryserve_reports::Latency;
 use dryserve_sim::{Nanos, Workload};
-use dryserve_workloads::Pace;
+use dryserve_workloads::WorkloadOptions;
 use serde::{Deserialize, Serialize};
 
 use crate::error::require;
-use crate::verdict::{SustainedLoad, Targets};
+use crate::verdict::Targets;
 use crate::{Error, Scenario};
 
 /// The most windows in which the gaps between outputs are kept. Each takes about 50 KB.
@@ -19,8 +19,8 @@ const MAX_BACKLOG_SPAN_S: f64 = 1e8;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LoadForm {
-    /// As `dryserve run` sends them. If they are a short sample of a rate and there are targets, a
-    /// longer run shows whether the fleet keeps up.
+    /// As `dryserve run` sends them. If they are a short sample of a rate, a longer run shows
+    /// whether the fleet keeps up.
     #[default]
     Judged,
     /// As `dryserve run` sends them, with no longer run.
@@ -55,8 +55,9 @@ pub struct Load {
     pub settings: Vec<(String, String)>,
     /// What a reader should know about them.
     pub notes: Vec<String>,
-    /// The longer load by which a run of these requests is also judged.
-    pub(crate) sustained: Option<SustainedLoad>,
+    /// The flags that made them.
+    pub(crate) options: WorkloadOptions,
+    pub(crate) form: LoadForm,
     /// Whether there are more requests than the scenario says.
     pub(crate) is_lengthened: bool,
 }
@@ -69,40 +70,39 @@ impl Load {
 
     /// The scenario's requests, sent in this `form`.
     pub fn in_form(scenario: &Scenario, form: LoadForm) -> Result<Self, Error> {
-        let mut load = Self::sample(scenario)?;
+        let mut load = Self {
+            form,
+            ..Self::sample(scenario)?
+        };
         let options = &scenario.workload;
-        let needs_pace = match form {
-            LoadForm::Judged => !load.targets.is_empty(),
-            LoadForm::Sample => false,
-            LoadForm::Sustained(_) | LoadForm::Backlog(_) => true,
-        };
-        if !needs_pace {
-            return Ok(load);
-        }
-        let Some(pace) = options.pace(&load.workload) else {
-            return Ok(load);
-        };
+        let pace = || options.pace(&load.workload);
         match form {
-            LoadForm::Judged if pace.is_sustained => {
-                load.sustained = SustainedLoad::new(options, &load.workload, pace, load.seed)?;
-            }
             LoadForm::Judged | LoadForm::Sample => {}
-            LoadForm::Sustained(requests) => load.lengthen(scenario, pace.steady_s(requests))?,
+            LoadForm::Sustained(requests) => {
+                if let Some(pace) = pace() {
+                    load.lengthen(pace.steady_s(requests))?;
+                }
+            }
             LoadForm::Backlog(requests) => {
-                let seconds = f64::from(requests) / pace.rate;
-                load.lengthen(scenario, seconds.min(MAX_BACKLOG_SPAN_S))?;
+                if let Some(pace) = pace() {
+                    let seconds = f64::from(requests) / pace.rate;
+                    load.lengthen(seconds.min(MAX_BACKLOG_SPAN_S))?;
+                }
                 load.workload = options.backlog(&load.workload, requests as usize);
                 load.targets.slos.clear();
                 load.targets.goodputs.clear();
             }
         }
-        check_itl_windows(scenario, pace)?;
+        check_itl_windows(scenario, &load.workload)?;
         Ok(load)
     }
 
     fn sample(scenario: &Scenario) -> Result<Self, Error> {
         let seed = scenario.seed.unwrap_or(0);
         let mut built = scenario.workload.build(seed)?;
+        if scenario.workload.request_rate.is_some() {
+            scenario.workload.require_one_rate(&built.workload)?;
+        }
         built.settings.push(("seed".to_owned(), seed.to_string()));
         // A policy that aims at targets aims at the loosest, which every request should meet.
         let loosest_limit = |latency| {
@@ -130,14 +130,15 @@ impl Load {
             burstiness: built.burstiness,
             settings: built.settings,
             notes: built.notes,
-            sustained: None,
+            options: scenario.workload.clone(),
+            form: LoadForm::Sample,
             is_lengthened: false,
         })
     }
 
-    fn lengthen(&mut self, scenario: &Scenario, seconds: f64) -> Result<(), Error> {
-        if let Some(longer) = scenario
-            .workload
+    fn lengthen(&mut self, seconds: f64) -> Result<(), Error> {
+        if let Some(longer) = self
+            .options
             .lengthened(&self.workload, self.seed, seconds)?
         {
             self.workload = longer;
@@ -147,14 +148,18 @@ impl Load {
     }
 }
 
-fn check_itl_windows(scenario: &Scenario, pace: Pace) -> Result<(), Error> {
-    let Some(window_s) = scenario.slo_window else {
+/// Refuses an `--slo-window` so short that the gaps between outputs would not fit in memory.
+fn check_itl_windows(scenario: &Scenario, workload: &Workload) -> Result<(), Error> {
+    let (Some(_), Some(window_s)) = (Targets::itl_window(scenario), scenario.slo_window) else {
         return Ok(());
     };
-    let keeps_itl = Targets::itl_window(scenario).is_some();
-    let least_s = (pace.span_s / MAX_ITL_WINDOWS).ceil();
+    let span_s = scenario
+        .workload
+        .pace(workload)
+        .map_or(0.0, |pace| pace.span_s);
+    let least_s = (span_s / MAX_ITL_WINDOWS).ceil();
     require(
-        !keeps_itl || window_s >= least_s,
+        window_s >= least_s,
         &format!("with a target on ITL, this load needs an --slo-window of at least {least_s}"),
     )
 }

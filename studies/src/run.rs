@@ -7,7 +7,7 @@ use dryserve_sim::{Observer, RunError, RunResult};
 use serde_json::{Map, Value, json};
 
 use crate::memory::MemoryWatch;
-use crate::verdict::{Judgement, SloVerdict};
+use crate::verdict::{Judgement, LongRun, LongRunTrial, SloVerdict};
 use crate::{Error, Fleet, Load};
 
 /// What a fleet whose size changed used, against a fixed fleet of its largest size.
@@ -100,14 +100,19 @@ impl Run {
         }
         let mut result = result.map_err(|error| violation(fleet, error))?;
 
-        let summary = Summary::new(&load.workload, &result);
-        let mut judgement = Judgement::new(&load.targets, fleet, &load.workload, &result, &summary);
-        // A longer run could not undo a miss.
-        let may_pass = judgement.meets_targets() && !result.stopped_early;
-        if may_pass && let Some(sustained) = &load.sustained {
-            let stopped = sustained.judge(fleet, load, observers, &mut judgement);
-            result.stopped_early = stopped.map_err(|error| violation(fleet, error))?;
-        }
+        let mut summary = Summary::new(&load.workload, &result);
+        let long_run = if result.stopped_early {
+            LongRun::Stopped
+        } else {
+            LongRunTrial {
+                fleet,
+                load,
+                observers,
+            }
+            .run(&summary)?
+        };
+        result.stopped_early = matches!(long_run, LongRun::Stopped);
+        let mut judgement = long_run.judge(fleet, load, &result, &mut summary);
         let mut notes = [
             load.notes.clone(),
             fleet.notes(),

@@ -64,7 +64,13 @@ fn an_overloaded_run_misses_however_loose_its_targets() {
 #[test]
 fn a_sample_too_short_to_show_its_overload_misses_too() {
     let load = "--request-rate 30 --num-prompts 40 --random-output-len 500";
-    assert_eq!(say(&format!("run {load}")).json["overloaded"], false);
+    let without_targets = say(&format!("run {load}"));
+    assert_eq!(without_targets.json["overloaded"], true);
+    assert!(
+        without_targets
+            .text
+            .contains("This run is too short to show it")
+    );
     assert_all_miss(
         &format!("{load} --slo p99_ttft_ms=60000"),
         "cannot keep up with 30.0 requests",
@@ -73,6 +79,59 @@ fn a_sample_too_short_to_show_its_overload_misses_too() {
         say(&format!("run {load} --replicas 3 --slo p99_ttft_ms=60000")).status,
         Some(0)
     );
+}
+
+#[test]
+fn a_batch_that_is_still_filling_is_no_overload() {
+    let folder = tempfile::tempdir().unwrap();
+    // Short outputs come first, so the number of open requests grows to the end of the sample.
+    let mut rows = "arrival_ms,input,output\n".to_owned();
+    for index in 0..400 {
+        let output = if index < 100 { 2 } else { 600 };
+        rows += &format!("{},200,{output}\n", index * 11 + index % 3);
+    }
+    let trace = folder.path().join("rising.csv");
+    fs::write(&trace, rows).unwrap();
+    let load = format!("--trace {} --slo p99_ttft_ms=1000", trace.display());
+    let ample = say(&format!("run {load} --replicas 50"));
+    assert_eq!(
+        (ample.status, &ample.json["overloaded"]),
+        (Some(0), &false.into())
+    );
+    let plan = say(&format!(
+        "plan {load} --policy vllm --tp 1 --pools 1 --max-gpus 8"
+    ));
+    assert!(plan.json["best"]["gpus"].is_u64(), "{}", plan.text);
+}
+
+#[test]
+fn a_daily_pattern_with_no_length_is_judged_at_its_peak() {
+    let load = "--request-rate 20 --rate-pattern 6,1 --slo p99_ttft_ms=30000";
+    assert_all_miss(load, "MISSED");
+}
+
+#[test]
+fn a_trace_that_is_mostly_one_gap_has_no_rate_to_set_or_search() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut rows = "arrival_s,input,output\n".to_owned();
+    for index in 0..400 {
+        let day = if index < 40 { 0.0 } else { 86_400.0 };
+        rows += &format!("{},200,20\n", day + f64::from(index) * 0.317);
+    }
+    let trace = folder.path().join("two-captures.csv");
+    fs::write(&trace, rows).unwrap();
+    for command in ["plan --max-rate", "run --request-rate 5"] {
+        let line = format!("{command} --trace {}", trace.display());
+        let refused = dryserve(&line);
+        let error = String::from_utf8_lossy(&refused.stderr);
+        assert!(error.contains("after its first 40 requests"), "{error}");
+        assert_eq!(
+            dryserve(&format!("{line} --trace-start 86400"))
+                .status
+                .code(),
+            Some(0)
+        );
+    }
 }
 
 #[test]

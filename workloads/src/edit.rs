@@ -59,7 +59,7 @@ fn try_grow(
 }
 
 /// The arrivals of the requests that are not follow-ups, in order.
-pub(crate) fn start_times(workload: &Workload) -> impl DoubleEndedIterator<Item = Nanos> {
+pub(crate) fn start_times(workload: &Workload) -> impl DoubleEndedIterator<Item = Nanos> + Clone {
     let starts = workload
         .requests
         .iter()

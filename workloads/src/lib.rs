@@ -42,5 +42,5 @@ pub use input::open_text;
 pub use number::TimeUnit;
 pub use options::{RampStrategy, WorkloadOptions};
 pub use part::{MIN_WINDOW_REQUESTS, TracePart};
-pub use sustained::Pace;
+pub use sustained::{Course, Pace};
 pub use trace::{LengthStats, TraceFacts, is_trace, trace_format};

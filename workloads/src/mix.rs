@@ -154,7 +154,11 @@ impl WorkloadOptions {
                 return Err(Error::Options(cure));
             }
         } else {
-            sources.common = Some(LoadSource::read(self, seed)?);
+            let common = Self {
+                rate_scale: self.rate_scale_for(self),
+                ..self.clone()
+            };
+            sources.common = Some(LoadSource::read(&common, seed)?);
         }
         for spec in &self.class {
             let Some(options) = &spec.load else {
@@ -240,11 +244,27 @@ impl WorkloadOptions {
         {
             own.trace_part = Some(own.trace_part.unwrap_or(TracePart::WHOLE).narrowed(outer));
         }
-        if let Some(scale) = self.rate_scale {
+        if let Some(scale) = self.rate_scale_for(&own) {
             own.rate_scale = Some(own.rate_scale.unwrap_or(1.0) * scale);
         }
         own.max_concurrency = self.max_concurrency;
         own
+    }
+
+    /// The mix's `--rate-scale`, unless `load` is a batch that is sent at once beside a load that
+    /// has a rate to scale.
+    fn rate_scale_for(&self, load: &Self) -> Option<f64> {
+        let has_rate = |load: &Self| {
+            let is_demo = load.source_flags().is_empty();
+            let has_own_times = load.trace.is_some() || load.is_ramp() || is_demo;
+            load.request_rate.map_or(has_own_times, f64::is_finite)
+        };
+        let mut loads = self
+            .class
+            .iter()
+            .map(|spec| spec.load.as_deref().unwrap_or(self));
+        self.rate_scale
+            .filter(|_| has_rate(load) || !loads.any(has_rate))
     }
 }
 

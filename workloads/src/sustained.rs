@@ -18,9 +18,11 @@ const MAX_STEADY_S: f64 = 86_400.0;
 const MAX_STEADY_REQUESTS: f64 = 500_000.0;
 /// A load that lasts this share of the wanted time is long enough.
 const LONG_ENOUGH: f64 = 0.9;
-/// A recorded trace with fewer starts or seconds than these is one burst, and has no rate.
+/// A recorded trace with both fewer starts and fewer seconds than these is one burst, and has no rate.
 const MIN_TRACE_STARTS: usize = 100;
 const MIN_TRACE_S: f64 = 10.0;
+/// A trace has no one rate if a single gap is more than this share of its span.
+const MAX_GAP_SHARE: f64 = 0.8;
 
 /// How fast the requests of a workload arrive. Those that are sent all at once do not count.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -31,9 +33,19 @@ pub struct Pace {
     pub span_s: f64,
     /// About how long the longest requests or sessions stay open.
     pub lifetime_s: f64,
-    /// Whether it stands for traffic that goes on. That is so for any rate that was asked for, and
-    /// for a recorded trace that is more than one burst.
-    pub is_sustained: bool,
+    /// What the load stands for.
+    pub course: Course,
+}
+
+/// What a load whose requests arrive over time stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Course {
+    /// Traffic that goes on: any rate that was asked for, and most traces.
+    Sustained,
+    /// A rate that moves from one value to another, once.
+    Ramp,
+    /// A recorded trace that is too small to have a rate, or is shorter than its sessions.
+    Burst,
 }
 
 impl Pace {
@@ -67,12 +79,24 @@ impl LoadPart<'_> {
     }
 
     fn is_sustained(&self, lifetime_s: f64) -> bool {
-        if self.is_synthetic() || self.options.request_rate.is_some() {
+        if self.is_synthetic()
+            || self
+                .options
+                .request_rate
+                .or(self.options.rate_scale)
+                .is_some()
+        {
             return true;
         }
         let has_sessions = self.starts < self.requests;
         let sessions_outlast_it = has_sessions && lifetime_s > self.span_s;
-        self.starts >= MIN_TRACE_STARTS && self.span_s >= MIN_TRACE_S && !sessions_outlast_it
+        let is_tiny = self.starts < MIN_TRACE_STARTS && self.span_s < MIN_TRACE_S;
+        !is_tiny && !sessions_outlast_it
+    }
+
+    /// Whether it must be made longer to last `seconds`.
+    fn is_short(&self, seconds: f64) -> bool {
+        self.is_paced() && !self.options.is_ramp() && self.span_s < LONG_ENOUGH * seconds
     }
 }
 
@@ -86,8 +110,15 @@ impl WorkloadOptions {
             return None;
         }
         let lifetime_s = lifetime_s(workload);
-        let has_ramp = parts.iter().any(|part| part.options.is_ramp());
-        let is_sustained = parts.iter().any(|part| part.is_sustained(lifetime_s));
+        let course = if parts.iter().any(|part| part.options.is_ramp()) {
+            Course::Ramp
+        } else if self.rate_scale.is_some()
+            || parts.iter().any(|part| part.is_sustained(lifetime_s))
+        {
+            Course::Sustained
+        } else {
+            Course::Burst
+        };
         let mut rate = 0.0;
         let mut span_s: f64 = 0.0;
         for part in &parts {
@@ -98,7 +129,7 @@ impl WorkloadOptions {
             rate,
             span_s,
             lifetime_s,
-            is_sustained: is_sustained && !has_ramp,
+            course,
         })
     }
 
@@ -114,6 +145,60 @@ impl WorkloadOptions {
         parts.iter().all(|part| self.is_of_default_length(part))
     }
 
+    /// Whether [`lengthened`](Self::lengthened) would add requests to `workload`.
+    pub fn is_short(&self, workload: &Workload, seconds: f64) -> bool {
+        let parts = self.parts(workload);
+        let seconds = common_length_s(&parts, seconds);
+        parts.iter().any(|part| part.is_short(seconds))
+    }
+
+    /// The highest rate over the mean, of a `--rate-pattern` with no period. If the load has no
+    /// length either, such a pattern stands for a day, in which the peak lasts for hours.
+    pub fn daily_peak(&self) -> Option<f64> {
+        if self.rate_pattern.is_empty() || self.rate_period.is_some() {
+            return None;
+        }
+        let mean = self.rate_pattern.iter().sum::<f64>() / self.rate_pattern.len() as f64;
+        Some(self.rate_pattern.iter().copied().fold(0.0, f64::max) / mean)
+    }
+
+    /// These options at the steady rate of their [daily peak](Self::daily_peak), if they have one.
+    pub fn at_daily_peak(&self) -> Option<Self> {
+        let rate_scale = Some(self.rate_scale.unwrap_or(1.0) * self.daily_peak()?);
+        Some(Self {
+            rate_scale,
+            rate_pattern: Vec::new(),
+            ..self.clone()
+        })
+    }
+
+    /// Refuses a trace that is mostly one gap, such as two captures in one file. Its mean rate says
+    /// nothing about its traffic, so that rate can be neither set nor searched.
+    pub fn require_one_rate(&self, workload: &Workload) -> Result<(), Error> {
+        for part in self.parts(workload) {
+            let keeps_gaps = part.options.burstiness.is_none() && part.starts >= MIN_TRACE_STARTS;
+            let Some(path) = part.options.trace.as_ref().filter(|_| keeps_gaps) else {
+                continue;
+            };
+            let starts = workload
+                .requests
+                .iter()
+                .filter(|request| !request.follow_up && self.own_load_of(request) == part.class);
+            let mut previous = Nanos::ZERO;
+            for (earlier, request) in starts.enumerate() {
+                if (request.arrival - previous).as_secs() > MAX_GAP_SHARE * part.span_s {
+                    let problem = format!(
+                        "most of its span is one gap, after its first {earlier} requests, so it has \
+                         no one rate; keep one side of the gap with --trace-start or --trace-end"
+                    );
+                    return Err(Error::file(path, problem));
+                }
+                previous = request.arrival;
+            }
+        }
+        Ok(())
+    }
+
     /// `workload`, which these options built, with every paced part lasting at least `seconds` and
     /// as long as the longest. It is `None` if they all do already.
     ///
@@ -125,11 +210,8 @@ impl WorkloadOptions {
         seconds: f64,
     ) -> Result<Option<Workload>, Error> {
         let parts = self.parts(workload);
-        let seconds = parts.iter().map(|part| part.span_s).fold(seconds, f64::max);
-        let is_short = |part: &LoadPart<'_>| {
-            part.is_paced() && !part.options.is_ramp() && part.span_s < LONG_ENOUGH * seconds
-        };
-        if !parts.iter().any(is_short) {
+        let seconds = common_length_s(&parts, seconds);
+        if !parts.iter().any(|part| part.is_short(seconds)) {
             return Ok(None);
         }
         let can_redraw = |part: &LoadPart<'_>| {
@@ -146,7 +228,7 @@ impl WorkloadOptions {
         let mut sessions = 0;
         for part in &parts {
             let requests = self.requests_of(part, workload);
-            if is_short(part) {
+            if part.is_short(seconds) {
                 append_repeated(&mut whole, &requests, seconds, &mut sessions)?;
             } else {
                 edit::append(&mut whole, &requests, Nanos::ZERO, &mut sessions);
@@ -251,6 +333,11 @@ impl WorkloadOptions {
         let requests: Vec<Request> = workload.requests.iter().filter(is_own).copied().collect();
         edit::extract(&requests, &workload.corpus)
     }
+}
+
+/// How long every part must last: `seconds`, or as long as the longest part.
+fn common_length_s(parts: &[LoadPart<'_>], seconds: f64) -> f64 {
+    parts.iter().map(|part| part.span_s).fold(seconds, f64::max)
 }
 
 /// Adds copies of `part` to `whole`, end to end, until `seconds` are filled.

@@ -4,12 +4,12 @@ use dryserve_reports::text::{count, fixed};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::kind::Kind;
-use super::layout::layout;
+use super::describe::describe_fleet;
+use super::layout::SizedFleet;
 use super::question::Question;
 use crate::Scenario;
 use crate::jobs::Figures;
-use crate::verdict::{Check, Subject, all_met, tightest};
+use crate::verdict::{Check, CheckSubject, all_met, tightest};
 
 /// A fleet that was simulated to the end.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -18,13 +18,13 @@ pub struct Candidate {
     pub gpu: String,
     /// The GPUs that share each layer.
     pub tensor_parallel_size: u32,
-    /// Its replicas, or with two pools those that decode.
+    /// Its replicas, or with disaggregation those that decode.
     pub replicas: u32,
     /// The replicas of its prefill pool, if it has one.
     pub prefill_replicas: Option<u32>,
     /// All its GPUs.
     pub gpus: u32,
-    /// Its policy.
+    /// Its policy with any options, as `--policy` takes it.
     pub policy: String,
     /// Its replicas and settings, in words.
     pub layout: String,
@@ -58,28 +58,27 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// The fleet of so many `replicas` of `kind`, which gave `run`.
-    pub(super) fn new(question: &Question, kind: &Kind, replicas: u32, run: &Figures) -> Self {
-        let scenario = kind.with_replicas(replicas);
-        let usd_per_hour =
-            (!scenario.price.is_empty()).then(|| kind.size(replicas).cost as f64 / 1e6);
-        let tokens_per_hour = run
-            .summary
-            .output_throughput
-            .map(|rate| rate * 3600.0)
-            .filter(|&rate| rate > 0.0);
+    /// `fleet`, which gave `run`.
+    pub(super) fn new(question: &Question, fleet: SizedFleet<'_>, run: &Figures) -> Self {
+        let scenario = fleet.scenario();
+        let size = fleet.size();
+        let usd_per_hour = (!scenario.price.is_empty()).then(|| size.cost as f64 / 1e6);
+        let usd_per_million_output_tokens = match (usd_per_hour, run.summary.output_throughput) {
+            (Some(usd), Some(tokens_per_s)) if tokens_per_s > 0.0 => {
+                Some(usd / (tokens_per_s * 3600.0) * 1e6)
+            }
+            _ => None,
+        };
         Self {
-            gpu: kind.gpu.clone(),
+            gpu: fleet.layout.gpu.clone(),
             tensor_parallel_size: scenario.deployment.tensor_parallel_size.unwrap_or(1),
-            replicas,
+            replicas: fleet.replicas,
             prefill_replicas: scenario.fleet.prefill_replicas,
-            gpus: kind.size(replicas).gpus,
+            gpus: size.gpus,
             policy: scenario.policy[0].to_string(),
-            layout: layout(&question.scenario, &scenario, kind.context_limit),
+            layout: describe_fleet(&question.scenario, &scenario, fleet.layout.context_limit),
             usd_per_hour,
-            usd_per_million_output_tokens: usd_per_hour
-                .zip(tokens_per_hour)
-                .map(|(usd, tokens)| usd / tokens * 1e6),
+            usd_per_million_output_tokens,
             max_request_rate: None,
             meets_targets: all_met(&run.judgement.checks),
             shortfall: None,
@@ -127,17 +126,17 @@ impl Candidate {
     }
 
     /// The most that it uses of any target's allowance.
-    pub(super) fn strain(&self) -> f64 {
+    pub(super) fn share_of_limit(&self) -> f64 {
         self.checks
             .iter()
-            .map(|check| check.strain)
+            .map(|check| check.share_of_limit)
             .fold(0.0, f64::max)
     }
 
     pub(super) fn is_overloaded(&self) -> bool {
         self.checks
             .iter()
-            .any(|check| check.subject == Subject::Queue && !check.met)
+            .any(|check| check.subject == CheckSubject::Queue && !check.met)
     }
 
     /// The number in its summary that is called `key`.

@@ -1,40 +1,40 @@
 //! The margins with which a fleet must meet the targets before a plan recommends it.
 //!
-//! One run that passes proves little: the cost model may be too hopeful, the seed kind, and the
+//! One run that passes proves little: the cost model may be too hopeful, the seed lucky, and the
 //! sample too short. So a fleet is tried with its steps slowed by the model's error. The first such
 //! run, the *screen*, rules most fleets out. Those that pass it go on to the other runs.
 
 use dryserve_reports::text::{count, number};
 
-use super::Lab;
-use super::kind::Kind;
+use super::layout::SizedFleet;
+use super::planner::Planner;
 use crate::jobs::{Figures, Job, Outcome};
 use crate::sweep::{is_random, reseeded};
 use crate::verdict::{Check, all_met, faults, keep_worst};
-use crate::{Error, LoadForm, Scenario, Slowdown};
+use crate::{Error, LoadForm, Slowdown};
 
 /// A number of seeds, and how many of their standard deviations above their mean one further run
 /// stays with 99.5% confidence. That is Student's t, times the root of 1 + 1 / seeds.
-struct Round {
+struct SeedRound {
     seeds: u32,
     deviations: f64,
 }
 
 /// A fleet with much to spare passes after the first round. One near its limit needs more.
-const ROUNDS: [Round; 4] = [
-    Round {
+const ROUNDS: [SeedRound; 4] = [
+    SeedRound {
         seeds: 4,
         deviations: 6.53,
     },
-    Round {
+    SeedRound {
         seeds: 8,
         deviations: 3.71,
     },
-    Round {
+    SeedRound {
         seeds: 16,
         deviations: 3.04,
     },
-    Round {
+    SeedRound {
         seeds: 32,
         deviations: 2.79,
     },
@@ -71,10 +71,9 @@ pub(super) struct Shortfall {
 }
 
 /// A fleet that is being tried.
-pub(super) struct Trial<'a> {
-    pub lab: &'a Lab<'a>,
-    pub kind: &'a Kind,
-    pub replicas: u32,
+pub(super) struct FleetTrial<'a> {
+    pub planner: &'a Planner<'a>,
+    pub fleet: SizedFleet<'a>,
     pub standard: Standard,
     /// Whether a run stops once it cannot pass. Otherwise a shortfall has its figures.
     pub gives_up: bool,
@@ -83,12 +82,11 @@ pub(super) struct Trial<'a> {
 /// The figures of a fleet that passes, as `dryserve run` gives them.
 pub(super) type Passed = Result<Box<Figures>, Shortfall>;
 
-impl<'a> Trial<'a> {
-    pub fn new(lab: &'a Lab<'a>, kind: &'a Kind, replicas: u32, standard: Standard) -> Self {
+impl<'a> FleetTrial<'a> {
+    pub fn new(planner: &'a Planner<'a>, fleet: SizedFleet<'a>, standard: Standard) -> Self {
         Self {
-            lab,
-            kind,
-            replicas,
+            planner,
+            fleet,
             standard,
             gives_up: true,
         }
@@ -96,9 +94,9 @@ impl<'a> Trial<'a> {
 
     /// The run that rules most fleets out.
     pub fn screen(&self) -> Job {
-        let scenario = self.scenario();
+        let scenario = self.fleet.scenario();
         match self.standard {
-            Standard::WithMargins => self.slowed(self.lab.steady_job(&scenario)),
+            Standard::WithMargins => self.slowed(self.planner.steady_job(&scenario)),
             Standard::Bare => Job {
                 give_up: self.gives_up,
                 ..Job::new(&scenario)
@@ -108,13 +106,15 @@ impl<'a> Trial<'a> {
 
     /// Runs the screen and then the rest.
     pub fn run(&self) -> Result<Passed, Error> {
-        let screened = self.lab.run(vec![self.screen()])?.remove(0);
+        let screened = self.planner.run(vec![self.screen()])?.remove(0);
         self.confirm(screened)
     }
 
     /// Goes on from the outcome of the screen.
     pub fn confirm(&self, screened: Outcome) -> Result<Passed, Error> {
-        let setting = self.screen_setting(&screened);
+        let longer = screened.finished().filter(|run| run.is_lengthened);
+        let longer = longer.map(|run| format!("over {} requests", count(run.summary.requests())));
+        let setting = self.setting(longer.as_deref());
         let screened = match passing(screened, &setting) {
             Ok(figures) => figures,
             Err(shortfall) => return Ok(Err(shortfall)),
@@ -123,37 +123,43 @@ impl<'a> Trial<'a> {
             return Ok(Ok(screened));
         }
         // A sample that the screen lengthened must hold at its own length too.
-        let scenario = self.scenario();
         let mut forms = vec![self.screen().form];
         if screened.is_lengthened {
             forms.push(LoadForm::Sample);
         }
-        let is_random = is_random(&scenario, &self.lab.question.load);
-        for &form in forms.iter().filter(|_| is_random) {
-            if let Some(shortfall) = self.try_seeds(form)? {
-                return Ok(Err(shortfall));
+        if is_random(&self.fleet.scenario(), &self.planner.question.load) {
+            for form in forms {
+                if let Some(shortfall) = self.try_seeds(form)? {
+                    return Ok(Err(shortfall));
+                }
             }
         }
+        self.last_runs(screened.is_lengthened)
+    }
 
+    /// Runs the fleet as `dryserve run` would, under a backlog, and on the sample as it was given
+    /// if the screen was `lengthened`.
+    fn last_runs(&self, lengthened: bool) -> Result<Passed, Error> {
+        let scenario = self.fleet.scenario();
         let mut jobs = vec![Job {
             give_up: self.gives_up,
             ..Job::new(&scenario)
         }];
-        if screened.is_lengthened {
+        if lengthened {
             jobs.push(self.slowed(Job {
                 form: LoadForm::Sample,
                 ..Job::new(&scenario)
             }));
         }
-        let backlog = self.backlog_job();
-        jobs.extend(backlog.clone());
-        let mut outcomes = self.lab.run(jobs)?;
-        let throughput = backlog.and_then(|_| backlog_throughput(&outcomes.pop()?));
-        if let Some(shortfall) = self.backlog_shortfall(throughput) {
+        jobs.extend(self.backlog_job());
+        let mut outcomes = self.planner.run(jobs)?;
+
+        let as_predicted = outcomes.remove(0);
+        if lengthened && let Err(shortfall) = passing(outcomes.remove(0), &self.setting(None)) {
             return Ok(Err(shortfall));
         }
-        let as_predicted = outcomes.remove(0);
-        if let Some(Err(shortfall)) = outcomes.pop().map(|own| passing(own, "with slower steps")) {
+        let throughput = outcomes.first().and_then(backlog_throughput);
+        if let Some(shortfall) = self.backlog_shortfall(throughput) {
             return Ok(Err(shortfall));
         }
         Ok(passing(as_predicted, "at the predicted speed"))
@@ -166,13 +172,13 @@ impl<'a> Trial<'a> {
     /// can be far under the rate at which it first falls behind, since a backlog can push the
     /// sessions' prefixes out of the KV cache.
     pub fn backlog_job(&self) -> Option<Job> {
-        let question = self.lab.question;
+        let question = self.planner.question;
         question.sustained_rate?;
         let requests = &question.load.workload.requests;
         let starts = requests.iter().filter(|request| !request.follow_up).count();
         let turns = requests.len() as f64 / starts.max(1) as f64;
-        let scenario = question.at_rate(&self.scenario(), 1.0);
-        let ranks = (self.replicas + self.kind.prefill_replicas())
+        let scenario = question.at_rate(&self.fleet.scenario(), 1.0);
+        let ranks = (self.fleet.replicas + self.fleet.layout.prefill_replicas())
             * scenario.deployment.data_parallel_size.unwrap_or(1);
         if MIN_BACKLOG_PER_RANK * turns * f64::from(ranks) > MAX_BACKLOG_REQUESTS {
             return None;
@@ -182,13 +188,14 @@ impl<'a> Trial<'a> {
         let form = LoadForm::Backlog(wanted.min(MAX_BACKLOG_REQUESTS) as u32);
         Some(Job {
             form,
-            slowdown: self.kind.slowdown,
+            slowdown: self.fleet.layout.slowdown,
             ..Job::new(&scenario)
         })
     }
 
-    fn backlog_shortfall(&self, throughput: Option<f64>) -> Option<Shortfall> {
-        let rate = self.lab.question.sustained_rate? * self.kind.rate_factor;
+    /// What is wrong with the `throughput` of a run of [`backlog_job`](Self::backlog_job), if anything.
+    pub fn backlog_shortfall(&self, throughput: Option<f64>) -> Option<Shortfall> {
+        let rate = self.planner.question.sustained_rate? * self.fleet.layout.rate_factor;
         let throughput = throughput.filter(|&throughput| throughput <= rate)?;
         let reason = format!(
             "it would never work off a backlog, under which it serves {} of the {} requests a second",
@@ -203,7 +210,7 @@ impl<'a> Trial<'a> {
 
     /// Runs further seeds until it is clear whether another one would pass.
     fn try_seeds(&self, form: LoadForm) -> Result<Option<Shortfall>, Error> {
-        let scenario = self.scenario();
+        let scenario = self.fleet.scenario();
         let mut runs: Vec<Vec<Check>> = Vec::new();
         let mut bounds = Vec::new();
         let mut requests = 0;
@@ -218,8 +225,8 @@ impl<'a> Trial<'a> {
                     ..Job::new(&seeded)
                 })
             });
-            for outcome in self.lab.run(jobs.collect())? {
-                match passing(outcome, "under another seed") {
+            for outcome in self.planner.run(jobs.collect())? {
+                match passing(outcome, &self.setting(Some("under another seed"))) {
                     Ok(run) => {
                         requests = run.summary.requests();
                         runs.push(run.judgement.checks);
@@ -249,61 +256,70 @@ impl<'a> Trial<'a> {
         }))
     }
 
-    /// Each target's check, with a strain that is so many standard deviations above the mean.
+    /// Each target's check, with a share of its limit that is so many standard deviations above the mean.
     fn upper_bounds(&self, runs: &[Vec<Check>], deviations: f64) -> Vec<Check> {
-        let slos = self.kind.scenario.slo.len();
+        let slos = self.fleet.layout.scenario.slo.len();
         let targets = runs[0].iter().take_while(|check| check.latency().is_some());
         let mut bounds = Vec::new();
         for (index, check) in targets.enumerate() {
-            let strains = runs.iter().map(|checks| checks[index].strain);
+            let shares = runs.iter().map(|checks| checks[index].share_of_limit);
             // Latencies vary by factors. Counts of misses vary by their root, and may be zero.
-            let strain = if index < slos {
-                let logarithms = strains.map(|strain| libm::log(strain.max(f64::MIN_POSITIVE)));
+            let share_of_limit = if index < slos {
+                let logarithms =
+                    shares.map(|share_of_limit| libm::log(share_of_limit.max(f64::MIN_POSITIVE)));
                 libm::exp(above_mean(logarithms.collect(), deviations))
             } else {
-                above_mean(strains.map(f64::sqrt).collect(), deviations).powi(2)
+                above_mean(shares.map(f64::sqrt).collect(), deviations).powi(2)
             };
             let is_undefined = runs.iter().any(|checks| checks[index].value.is_none());
-            let strain = if is_undefined { check.strain } else { strain };
+            let share_of_limit = if is_undefined {
+                check.share_of_limit
+            } else {
+                share_of_limit
+            };
             bounds.push(Check {
-                strain,
-                met: strain <= 1.0 + 1e-9,
+                share_of_limit,
+                met: share_of_limit <= 1.0 + 1e-9,
                 ..check.clone()
             });
         }
         bounds
     }
 
-    fn scenario(&self) -> Scenario {
-        self.kind.with_replicas(self.replicas)
-    }
-
     fn slowed(&self, job: Job) -> Job {
         Job {
-            slowdown: self.kind.slowdown,
+            slowdown: self.fleet.layout.slowdown,
             give_up: self.gives_up,
             ..job
         }
     }
 
-    /// How the screen differs from the plain run, in words.
-    fn screen_setting(&self, screened: &Outcome) -> String {
-        let is_slowed =
-            self.standard == Standard::WithMargins && self.kind.slowdown != Slowdown::default();
-        let longer = screened
-            .finished()
-            .filter(|run| run.is_lengthened)
-            .map(|run| format!("over {} requests", count(run.summary.requests())));
-        match (is_slowed, longer) {
-            (true, Some(longer)) => format!("with slower steps and {longer}"),
-            (true, None) => "with slower steps".to_owned(),
-            (false, Some(longer)) => longer,
-            (false, None) => "in a steady state".to_owned(),
+    /// How a run differs from the plain one, in words: by any slowdown, and by `more`.
+    fn setting(&self, more: Option<&str>) -> String {
+        let is_slowed = self.standard == Standard::WithMargins
+            && self.fleet.layout.slowdown != Slowdown::default();
+        match more {
+            Some(more) if is_slowed => format!("with slower steps and {more}"),
+            Some(more) => more.to_owned(),
+            None if is_slowed => "with slower steps".to_owned(),
+            None => "at the predicted speed".to_owned(),
         }
     }
 }
 
-/// The requests a second of a run of [`Trial::backlog_job`]. A policy that sheds load gives none.
+/// Why a fleet does not pass with every margin, with the figures of the run that shows it.
+pub(super) fn shortfall(
+    planner: &Planner<'_>,
+    fleet: SizedFleet<'_>,
+) -> Result<Option<Shortfall>, Error> {
+    let trial = FleetTrial {
+        gives_up: false,
+        ..FleetTrial::new(planner, fleet, Standard::WithMargins)
+    };
+    Ok(trial.run()?.err())
+}
+
+/// The requests a second of a run of [`FleetTrial::backlog_job`]. A policy that sheds load gives none.
 pub(super) fn backlog_throughput(outcome: &Outcome) -> Option<f64> {
     let summary = &outcome.finished()?.summary;
     summary

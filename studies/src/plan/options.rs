@@ -33,7 +33,7 @@ pub struct Options {
     #[schemars(range(min = 1, max = 65_535), extend("value_name" = "N"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_gpus: Option<u32>,
-    /// Simulate every cheaper fleet, even where a larger one of its kind has missed
+    /// Simulate every cheaper fleet, even where a larger one of its layout has missed
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub exhaustive: bool,
     /// The fleet must hold with steps that take this much longer than predicted, such as 0.1 or

@@ -2,10 +2,9 @@
 
 use dryserve_reports::text::{count, number};
 use dryserve_sim::Request;
-use dryserve_workloads::{Pace, WorkloadOptions};
+use dryserve_workloads::{Course, Pace};
 
-use super::Options;
-use super::rate::rounded;
+use super::options::Options;
 use crate::error::require;
 use crate::verdict::TAIL_REQUESTS;
 use crate::{Error, Load, Scenario};
@@ -79,6 +78,7 @@ impl Question {
             workload.max_concurrency.is_none() && workload.requests.len() > 1,
             "--max-rate needs requests that arrive at their own pace; send several, without --max-concurrency",
         )?;
+        self.scenario.workload.require_one_rate(workload)?;
         if !workload.is_open_loop() {
             self.scenario.workload.request_rate = Some(1.0);
             self.load = Load::new(&self.scenario)?;
@@ -101,16 +101,20 @@ impl Question {
     fn take_pace(&mut self, pace: Pace, asks_for_rate: bool) -> Result<(), Error> {
         let options = &self.scenario.workload;
         let workload = &self.load.workload;
-        if !pace.is_sustained && !asks_for_rate {
-            // Sessions that outlast their starts send their turns at no one rate.
-            let has_sessions = workload.requests.iter().any(|request| request.follow_up);
-            self.rate = (!has_sessions).then_some(pace.rate);
-            self.notes.push(
-                "The load has no steady rate, so the fleet is sized for these requests alone. \
-                 Give --request-rate to plan for traffic that goes on."
-                    .to_owned(),
-            );
-            return Ok(());
+        match pace.course {
+            Course::Ramp => {
+                self.rate = Some(pace.rate);
+                return Ok(());
+            }
+            Course::Burst if !asks_for_rate => {
+                self.notes.push(
+                    "The trace is one burst, so the fleet is sized for these requests alone. Give \
+                     --request-rate to plan for traffic that goes on."
+                        .to_owned(),
+                );
+                return Ok(());
+            }
+            Course::Burst | Course::Sustained => {}
         }
         self.rate = Some(pace.rate);
         self.sustained_rate = Some(pace.rate);
@@ -118,8 +122,8 @@ impl Question {
             return Ok(());
         }
         self.sustained_requests = TAIL_REQUESTS;
-        if is_daily(options) {
-            self.sustained_rate = Some(pace.rate * pattern_peak(options));
+        if let Some(peak) = options.daily_peak() {
+            self.sustained_rate = Some(pace.rate * peak);
         }
         if options.has_only_default_lengths(workload) {
             self.chosen_for = Some(pace);
@@ -137,7 +141,7 @@ impl Question {
     fn with_steady_length(&self, mut scenario: Scenario, pace: Pace) -> Scenario {
         let workload = &mut scenario.workload;
         let steady_s = pace.steady_s(TAIL_REQUESTS).ceil();
-        if is_daily(workload) {
+        if workload.daily_peak().is_some() {
             // Each part of the day lasts hours, so each is made steady and is judged alone.
             let parts = workload.rate_pattern.len() as f64;
             let part_s = steady_s.min(DAY_S / parts);
@@ -232,14 +236,7 @@ impl Question {
     }
 }
 
-/// Whether the load has a `--rate-pattern` with no period, which stands for a day.
-fn is_daily(options: &WorkloadOptions) -> bool {
-    !options.rate_pattern.is_empty() && options.rate_period.is_none()
-}
-
-/// The highest rate of a `--rate-pattern`, over its mean.
-fn pattern_peak(options: &WorkloadOptions) -> f64 {
-    let weights = &options.rate_pattern;
-    let mean = weights.iter().sum::<f64>() / weights.len() as f64;
-    weights.iter().copied().fold(0.0, f64::max) / mean
+/// `value` to so many significant digits.
+pub(super) fn rounded(value: f64, digits: usize) -> f64 {
+    format!("{value:.*e}", digits - 1).parse().unwrap_or(value)
 }

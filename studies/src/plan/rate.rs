@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
-use super::Lab;
-use super::kind::Kind;
-use super::margins::{Standard, Trial, backlog_throughput, passes};
+use super::layout::SizedFleet;
+use super::margins::{FleetTrial, Standard, backlog_throughput, passes};
+use super::planner::Planner;
+use super::question::rounded;
 use crate::jobs::Job;
 use crate::verdict::TAIL_REQUESTS;
 use crate::{Error, LoadForm};
@@ -31,10 +32,9 @@ pub struct MaxRate {
 
 /// A search for the highest rate of one fleet.
 pub(super) struct RateSearch<'a> {
-    pub lab: &'a Lab<'a>,
+    pub planner: &'a Planner<'a>,
     /// The fleet at the workload's own rate.
-    pub kind: &'a Kind,
-    pub replicas: u32,
+    pub fleet: SizedFleet<'a>,
     pub standard: Standard,
     /// Whether it is known to pass at that rate.
     pub is_known_to_pass: bool,
@@ -75,20 +75,17 @@ impl Bracket {
 impl RateSearch<'_> {
     /// The highest rate, or `None` if the load has no rate or none is low enough.
     pub fn highest(&self) -> Result<Option<MaxRate>, Error> {
-        let Some(rate) = self.lab.question.rate else {
+        let question = self.planner.question;
+        let Some(rate) = question.rate else {
             return Ok(None);
         };
         let full_throughput = self.full_throughput()?;
-        let sustained_rate = self.lab.question.sustained_rate;
-        let full = full_throughput
-            .zip(sustained_rate)
-            .map(|(full, rate)| full / rate);
+        let full = match (full_throughput, question.sustained_rate) {
+            (Some(throughput), Some(sustained_rate)) => Some(throughput / sustained_rate),
+            _ => None,
+        };
         let known = self.is_known_to_pass.then_some(1.0);
-        let least = self
-            .lab
-            .question
-            .least_factor()
-            .max(full.unwrap_or(1.0) / RANGE);
+        let least = question.least_factor().max(full.unwrap_or(1.0) / RANGE);
         let mut bracket = Bracket {
             passes: known,
             misses: full,
@@ -97,10 +94,11 @@ impl RateSearch<'_> {
 
         // The screen alone finds a rate that is nearly right, for one run a step.
         while let Some(factor) = bracket.next(2.0) {
-            let screened = self.lab.run(vec![self.screen(factor)])?;
+            let screened = self.planner.run(vec![self.screen(factor)])?;
             bracket.record(factor, passes(&screened[0]));
         }
-        if let Some(factor) = bracket.passes.filter(|&factor| Some(factor) != known)
+        if let Some(factor) = bracket.passes
+            && bracket.passes != known
             && !self.passes(factor)?
         {
             bracket.passes = known;
@@ -121,17 +119,26 @@ impl RateSearch<'_> {
 
     /// Whether the fleet passes at this multiple of the workload's rate.
     pub fn passes(&self, factor: f64) -> Result<bool, Error> {
-        let kind = self.kind.at_rate(self.lab.question, factor);
-        Ok(Trial::new(self.lab, &kind, self.replicas, self.standard)
-            .run()?
-            .is_ok())
+        let layout = self.fleet.layout.at_rate(self.planner.question, factor);
+        Ok(FleetTrial::new(
+            self.planner,
+            layout.sized(self.fleet.replicas),
+            self.standard,
+        )
+        .run()?
+        .is_ok())
     }
 
     fn screen(&self, factor: f64) -> Job {
-        let kind = self.kind.at_rate(self.lab.question, factor);
-        let job = Trial::new(self.lab, &kind, self.replicas, self.standard).screen();
+        let layout = self.fleet.layout.at_rate(self.planner.question, factor);
+        let job = FleetTrial::new(
+            self.planner,
+            layout.sized(self.fleet.replicas),
+            self.standard,
+        )
+        .screen();
         // With no backlog to cap the rate, only a long run can show that it is too high.
-        match (self.standard, self.lab.question.sustained_rate) {
+        match (self.standard, self.planner.question.sustained_rate) {
             (Standard::Bare, Some(_)) => Job {
                 form: LoadForm::Sustained(TAIL_REQUESTS),
                 ..job
@@ -141,16 +148,11 @@ impl RateSearch<'_> {
     }
 
     fn full_throughput(&self) -> Result<Option<f64>, Error> {
-        let trial = Trial::new(self.lab, self.kind, self.replicas, self.standard);
+        let trial = FleetTrial::new(self.planner, self.fleet, self.standard);
         let job = trial
             .backlog_job()
             .filter(|_| self.standard == Standard::WithMargins);
-        let outcomes = self.lab.run(Vec::from_iter(job))?;
+        let outcomes = self.planner.run(Vec::from_iter(job))?;
         Ok(outcomes.first().and_then(backlog_throughput))
     }
-}
-
-/// `value` to so many significant digits.
-pub(super) fn rounded(value: f64, digits: usize) -> f64 {
-    format!("{value:.*e}", digits - 1).parse().unwrap_or(value)
 }

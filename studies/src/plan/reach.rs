@@ -3,32 +3,35 @@
 use dryserve_reports::Slo;
 use serde::Serialize;
 
-use super::kind::Kind;
-use super::layout::parallelism;
-use super::margins::{Shortfall, Standard, Trial};
-use super::rate::{MaxRate, RateSearch, rounded};
-use super::search::Search;
-use super::{Candidate, Lab};
-use crate::verdict::{Attainment, Check, Subject, Targets, faults};
+use super::bounds::BestCase;
+use super::candidate::Candidate;
+use super::describe::parallelism;
+use super::layout::{FleetLayout, SizedFleet};
+use super::margins::{Standard, shortfall};
+use super::planner::Planner;
+use super::question::rounded;
+use super::rate::{MaxRate, RateSearch};
+use super::search::FleetSearch;
+use crate::verdict::{Attainment, Check, CheckSubject, Targets, faults};
 use crate::{Error, Fleet};
 
 /// How many of the fleets that held out longest are run to the end.
 const CONTENDERS: usize = 4;
 /// A fleet is doubled for as long as that brings it this much closer. A target is eased by as much.
-const GAIN: f64 = 1.03;
+const MIN_GAIN: f64 = 1.03;
 /// How often targets are eased. Each time may bring another run to light that misses them.
 const MAX_EASINGS: usize = 12;
 
 /// A GPU type and a parallelism with which no number of replicas can pass.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct RuledOut {
-    /// The GPU type.
+    /// The name of the GPU type.
     pub gpu: String,
-    /// The parallelism, in words.
+    /// Such as `tensor parallel 2`.
     pub parallelism: String,
     /// Whether the model fits. If it does, a target is out of reach.
     pub fits: bool,
-    /// Why.
+    /// The bound or the lack of memory, as a clause.
     pub reason: String,
 }
 
@@ -43,7 +46,7 @@ pub struct OutOfReach {
     pub max_rate: Option<MaxRate>,
 }
 
-/// Eased targets, and the smallest fleet of its kind that meets them.
+/// Eased targets, and the smallest fleet of its layout that meets them.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Nearest {
     /// The values of `--slo`.
@@ -52,58 +55,67 @@ pub struct Nearest {
     pub attainment: Vec<Attainment>,
     /// All of them in words.
     pub targets: Vec<String>,
-    /// The fleet.
+    /// It passes with every margin.
     pub fleet: Candidate,
 }
 
-/// The layouts of which no kind is possible.
-pub(super) fn ruled_out(kinds: &[Kind]) -> Vec<RuledOut> {
-    let mut layouts: Vec<Vec<&Kind>> = Vec::new();
-    for kind in kinds {
-        match layouts
+/// The GPU types and parallelisms of which no layout is possible.
+pub(super) fn ruled_out(layouts: &[FleetLayout]) -> Vec<RuledOut> {
+    let mut groups: Vec<Vec<&FleetLayout>> = Vec::new();
+    for layout in layouts {
+        let deployment = &layout.scenario.deployment;
+        match groups
             .iter_mut()
-            .find(|same| same[0].scenario.deployment == kind.scenario.deployment)
+            .find(|group| group[0].scenario.deployment == *deployment)
         {
-            Some(same) => same.push(kind),
-            None => layouts.push(vec![kind]),
+            Some(group) => group.push(layout),
+            None => groups.push(vec![layout]),
         }
     }
-    let hopeless = layouts
-        .iter()
-        .filter(|same| !same.iter().any(|kind| kind.is_possible()));
-    let explain = |same: &Vec<&Kind>| {
-        let kind = most_promising(same.iter().copied()).unwrap_or(same[0]);
-        RuledOut {
-            gpu: kind.gpu.clone(),
-            parallelism: parallelism(&kind.scenario),
-            fits: kind.misfit.is_none(),
-            reason: kind
-                .misfit
-                .clone()
-                .unwrap_or_else(|| kind.floor.reason.clone()),
+    let mut ruled_out = Vec::new();
+    for group in groups {
+        if group.iter().any(|layout| layout.is_possible()) {
+            continue;
         }
-    };
-    hopeless.map(explain).collect()
+        let layout = most_promising(group.iter().copied()).unwrap_or(group[0]);
+        ruled_out.push(RuledOut {
+            gpu: layout.gpu.clone(),
+            parallelism: parallelism(&layout.scenario),
+            fits: layout.memory_error.is_none(),
+            reason: layout
+                .memory_error
+                .as_ref()
+                .unwrap_or(&layout.best_case.reason)
+                .clone(),
+        });
+    }
+    ruled_out
 }
 
-/// The kind that fits and would do best if each request had a replica to itself.
-fn most_promising<'a>(kinds: impl Iterator<Item = &'a Kind>) -> Option<&'a Kind> {
-    kinds
-        .filter(|kind| kind.misfit.is_none())
-        .min_by(|a, b| a.floor.strain.total_cmp(&b.floor.strain))
+/// The layout that fits and would do best if each request had a replica to itself.
+fn most_promising<'a>(layouts: impl Iterator<Item = &'a FleetLayout>) -> Option<&'a FleetLayout> {
+    let fitting = layouts.filter(|layout| layout.memory_error.is_none());
+    fitting.min_by(|a, b| {
+        a.best_case
+            .share_of_limit
+            .total_cmp(&b.best_case.share_of_limit)
+    })
 }
 
 impl OutOfReach {
     /// Explains a search that found nothing, and adds the closest fleet to `misses`.
     pub(super) fn new(
-        lab: &Lab<'_>,
-        search: &Search<'_>,
+        planner: &Planner<'_>,
+        search: &FleetSearch<'_>,
         misses: &mut Vec<Candidate>,
     ) -> Result<Self, Error> {
-        let Some(promising) = most_promising(search.kinds.iter()) else {
-            let largest = search.kinds.iter().max_by_key(|kind| kind.each.gpus);
+        let Some(promising) = most_promising(search.layouts.iter()) else {
+            let largest = search
+                .layouts
+                .iter()
+                .max_by_key(|layout| layout.replica_size.gpus);
             let reason = largest
-                .map(|kind| misfit_with_advice(lab, kind))
+                .map(|layout| memory_advice(planner, layout))
                 .unwrap_or_default();
             return Ok(Self {
                 reason,
@@ -111,166 +123,150 @@ impl OutOfReach {
                 max_rate: None,
             });
         };
-        let (kind, mut closest) = closest(lab, search, promising)?;
+        let (fleet, mut closest) = closest(planner, search, promising)?;
         if closest.meets_targets {
-            closest.shortfall = shortfall(lab, kind, closest.replicas)?.map(|short| short.reason);
+            closest.shortfall = shortfall(planner, fleet)?.map(|shortfall| shortfall.reason);
         }
-        let is_unserved = closest.checks.iter().any(|check| {
-            !check.met && check.subject != Subject::Queue && check.strain.is_infinite()
+        let breaks_a_bound = promising.best_case.is_out_of_reach();
+        let reason = if breaks_a_bound {
+            let parallelism = parallelism(&promising.scenario);
+            format!(
+                "on {} at {parallelism}, {}",
+                promising.gpu, promising.best_case.reason
+            )
+        } else if let Some(shortfall) = &closest.shortfall {
+            format!(
+                "{} meets them only with no margin: {shortfall}",
+                closest.describe()
+            )
+        } else {
+            format!(
+                "the closest is {}, where {}",
+                closest.describe(),
+                faults(&closest.checks)
+            )
+        };
+
+        let leaves_unserved = closest.checks.iter().any(|check| {
+            check.subject != CheckSubject::Queue && check.share_of_limit.is_infinite()
         });
-        let reason = match &closest.shortfall {
-            _ if promising.floor.is_out_of_reach() => {
-                let layout = parallelism(&promising.scenario);
-                format!(
-                    "on {} at {layout}, {}",
-                    promising.gpu, promising.floor.reason
-                )
+        let max_rate = if breaks_a_bound || leaves_unserved {
+            None
+        } else {
+            let standard = Standard::WithMargins;
+            RateSearch {
+                planner,
+                fleet,
+                standard,
+                is_known_to_pass: false,
             }
-            Some(shortfall) => {
-                format!(
-                    "{} meets them only with no margin: {shortfall}",
-                    closest.describe()
-                )
-            }
-            None => {
-                format!(
-                    "the closest is {}, where {}",
-                    closest.describe(),
-                    faults(&closest.checks)
-                )
-            }
+            .highest()?
         };
-        let rates = RateSearch {
-            lab,
-            kind,
-            replicas: closest.replicas,
-            standard: Standard::WithMargins,
-            is_known_to_pass: false,
-        };
-        let is_hopeless = promising.floor.is_out_of_reach() || is_unserved;
-        let max_rate = if is_hopeless { None } else { rates.highest()? };
-        let nearest = nearest(lab, kind, closest.replicas)?;
         misses.push(closest);
         Ok(Self {
             reason,
-            nearest,
+            nearest: nearest(planner, fleet)?,
             max_rate,
         })
     }
 }
 
-/// Why the model does not fit `kind`, with a change that was checked to work.
-fn misfit_with_advice(lab: &Lab<'_>, kind: &Kind) -> String {
-    let scenario = kind.with_replicas(*kind.replicas.start());
-    let traffic = lab.question.load.traffic;
-    match Fleet::new(&scenario, &scenario.policy[0], lab.registry, traffic) {
+/// Why the model does not fit `layout`, with a change that was checked to work.
+fn memory_advice(planner: &Planner<'_>, layout: &FleetLayout) -> String {
+    let scenario = layout.sized(*layout.replicas.start()).scenario();
+    let traffic = planner.question.load.traffic;
+    match Fleet::new(&scenario, &scenario.policy[0], planner.registry, traffic) {
         Err(error) => error.to_string(),
-        Ok(_) => kind.misfit.clone().unwrap_or_default(),
+        Ok(_) => layout.memory_error.clone().unwrap_or_default(),
     }
 }
 
-/// Why a fleet does not pass with every margin, with the figures of the run that shows it.
-pub(super) fn shortfall(
-    lab: &Lab<'_>,
-    kind: &Kind,
-    replicas: u32,
-) -> Result<Option<Shortfall>, Error> {
-    let trial = Trial {
-        gives_up: false,
-        ..Trial::new(lab, kind, replicas, Standard::WithMargins)
-    };
-    Ok(trial.run()?.err())
-}
-
-/// The fleet that misses by least: one that held out long, or an ample one of the `promising` layout.
+/// The fleet that misses by least, with its figures. It is one that held out long in the search, or
+/// an ample one like the `promising` layout.
 fn closest<'a>(
-    lab: &Lab<'_>,
-    search: &'a Search<'_>,
-    promising: &'a Kind,
-) -> Result<(&'a Kind, Candidate), Error> {
-    let is_alike = |kind: &&Kind| {
-        let (ours, theirs) = (&kind.scenario, &promising.scenario);
-        kind.misfit.is_none()
-            && ours.deployment == theirs.deployment
-            && ours.engine == theirs.engine
-            && ours.fleet == theirs.fleet
-    };
-    let ample = |kind: &'a Kind| {
-        (
-            kind,
-            (4 * kind.fewest)
-                .max(8)
-                .clamp(*kind.replicas.start(), *kind.replicas.end()),
-        )
-    };
-    let lasting = search
-        .missing()
-        .into_iter()
-        .take(CONTENDERS)
-        .map(|(kind, replicas)| (&search.kinds[kind], replicas));
-    let fleets: Vec<_> = search
-        .kinds
-        .iter()
-        .filter(is_alike)
-        .map(ample)
-        .chain(lasting)
-        .collect();
+    planner: &Planner<'_>,
+    search: &'a FleetSearch<'_>,
+    promising: &'a FleetLayout,
+) -> Result<(SizedFleet<'a>, Candidate), Error> {
+    let mut fleets = Vec::new();
+    for layout in &search.layouts {
+        let is_alike = layout.scenario.deployment == promising.scenario.deployment
+            && layout.scenario.engine == promising.scenario.engine
+            && layout.scenario.fleet == promising.scenario.fleet;
+        if is_alike && layout.memory_error.is_none() {
+            let ample = (4 * layout.min_replicas).max(8);
+            fleets
+                .push(layout.sized(ample.clamp(*layout.replicas.start(), *layout.replicas.end())));
+        }
+    }
+    fleets.extend(
+        search
+            .missing()
+            .into_iter()
+            .take(CONTENDERS)
+            .map(|choice| search.fleet(choice)),
+    );
     let mut runs: Vec<_> = fleets
         .iter()
-        .map(|fleet| fleet.0)
-        .zip(lab.candidates(&fleets)?)
+        .copied()
+        .zip(planner.candidates(&fleets)?)
         .collect();
-    runs.sort_by(|a, b| a.1.strain().total_cmp(&b.1.strain()));
-    // The promising kind is among its own likes, so there is a run.
-    let (kind, mut closest) = runs.swap_remove(0);
-    while closest.replicas < *kind.replicas.end() {
-        let doubled = (2 * closest.replicas).min(*kind.replicas.end());
-        let larger = lab.candidates(&[(kind, doubled)])?.remove(0);
-        if !closest.is_overloaded() && larger.strain() * GAIN >= closest.strain() {
+    runs.sort_by(|(_, a), (_, b)| a.share_of_limit().total_cmp(&b.share_of_limit()));
+
+    // The promising layout is like itself, so there is a run.
+    let (mut fleet, mut closest) = runs.swap_remove(0);
+    let most = *fleet.layout.replicas.end();
+    while fleet.replicas < most {
+        let doubled = fleet.layout.sized((2 * fleet.replicas).min(most));
+        let larger = planner.candidate(doubled)?;
+        let gains = larger.share_of_limit() * MIN_GAIN < closest.share_of_limit();
+        if !gains && !closest.is_overloaded() {
             break;
         }
+        fleet = doubled;
         closest = larger;
     }
-    Ok((kind, closest))
+    Ok((fleet, closest))
 }
 
-/// The targets eased until so many `replicas` of `kind` pass, with the fewest replicas that do.
-fn nearest(lab: &Lab<'_>, kind: &Kind, replicas: u32) -> Result<Option<Nearest>, Error> {
-    let mut kind = Kind {
-        floor: Default::default(),
-        fewest: 1,
-        fewest_prefill: 0,
-        guess: replicas,
-        replicas: *kind.replicas.start()..=replicas,
-        ..kind.clone()
+/// The targets eased until `closest` passes, with the fewest replicas of its layout that do.
+fn nearest(planner: &Planner<'_>, closest: SizedFleet<'_>) -> Result<Option<Nearest>, Error> {
+    // The bounds were those of the old targets.
+    let mut layout = FleetLayout {
+        best_case: BestCase::default(),
+        min_replicas: 1,
+        min_prefill_replicas: 0,
+        first_guess: closest.replicas,
+        replicas: *closest.layout.replicas.start()..=closest.replicas,
+        ..closest.layout.clone()
     };
-    let mut targets = lab.question.load.targets.clone();
+    let mut targets = planner.question.load.targets.clone();
     for _ in 0..MAX_EASINGS {
-        let Some(shortfall) = shortfall(lab, &kind, replicas)? else {
+        let Some(shortfall) = shortfall(planner, layout.sized(closest.replicas))? else {
             break;
         };
         if !ease(&mut targets, &shortfall.checks) {
             return Ok(None);
         }
-        kind.scenario.slo = targets.slos.clone();
+        layout.scenario.slo = targets.slos.clone();
         for goodput in &targets.goodputs {
             let class = Some(goodput.class.name.clone());
-            kind.scenario
+            layout
+                .scenario
                 .attainment
                 .retain(|given| given.class != class);
-            kind.scenario.attainment.push(Attainment {
+            layout.scenario.attainment.push(Attainment {
                 class,
                 share: goodput.share,
             });
         }
     }
-    let mut search = Search::new(lab, vec![kind]);
+    let mut search = FleetSearch::new(planner, vec![layout]);
     search.find_each(&[0], u64::MAX)?;
-    let fleet = search
-        .passing()
-        .first()
-        .and_then(|&choice| search.candidate(choice));
-    Ok(fleet.map(|fleet| Nearest {
+    let Some(fleet) = search.best().and_then(|best| search.candidate(best)) else {
+        return Ok(None);
+    };
+    Ok(Some(Nearest {
         slo: fleet.scenario.slo.clone(),
         attainment: fleet.scenario.attainment.clone(),
         targets: targets.words(),
@@ -281,23 +277,24 @@ fn nearest(lab: &Lab<'_>, kind: &Kind, replicas: u32) -> Result<Option<Nearest>,
 /// Eases each target that `checks` miss to a round number that they would meet. Returns `false` if
 /// no target could make up for a miss.
 fn ease(targets: &mut Targets, checks: &[Check]) -> bool {
-    if checks.is_empty() || checks.iter().any(|check| check.strain.is_infinite()) {
+    if checks.is_empty()
+        || checks
+            .iter()
+            .any(|check| check.share_of_limit.is_infinite())
+    {
         return false;
     }
     let (of_slos, of_goodputs) = checks.split_at(targets.slos.len());
-    for (slo, check) in targets
-        .slos
-        .iter_mut()
-        .zip(of_slos)
-        .filter(|(_, check)| !check.met)
-    {
-        let eased = slo.limit_ms * check.strain * GAIN;
-        let unit = 10f64.powf(eased.log10().floor() - 1.0);
-        slo.limit_ms = rounded((eased / unit).ceil() * unit, 3);
+    for (slo, check) in targets.slos.iter_mut().zip(of_slos) {
+        if !check.met {
+            let eased_ms = slo.limit_ms * check.share_of_limit * MIN_GAIN;
+            let second_digit_ms = 10f64.powf(eased_ms.log10().floor() - 1.0);
+            slo.limit_ms = rounded((eased_ms / second_digit_ms).ceil() * second_digit_ms, 3);
+        }
     }
     for (goodput, check) in targets.goodputs.iter_mut().zip(of_goodputs) {
         if !check.met {
-            let missed = check.strain * (1.0 - goodput.share).max(1e-9) * GAIN;
+            let missed = check.share_of_limit * (1.0 - goodput.share).max(1e-9) * MIN_GAIN;
             goodput.share = ((1.0 - missed) * 1000.0).floor() / 1000.0;
         }
     }

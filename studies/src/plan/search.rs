@@ -1,225 +1,307 @@
 //! Finding the cheapest fleet that passes.
 //!
-//! Each GPU type has an *incumbent*, its best fleet so far. Of every other kind, only the largest
+//! Each GPU type has an *incumbent*, its best fleet so far. Of every other layout, only the largest
 //! fleet that would beat the incumbent is tried, since smaller ones will most likely miss if that
-//! does. They need not, so they are tried afterwards, the largest first, for as long as a fixed
-//! amount of work lasts. A small space is thus searched in full.
+//! does. They need not, so they are *rechecked* afterwards, the largest first, for as long as a
+//! fixed amount of work lasts. A small space is thus searched in full.
 //!
 //! The margins are part of what it means to pass, so the search finds the cheapest fleet that has
-//! them, which may be of another kind than the cheapest without.
+//! them. That may have another layout than the cheapest without.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
-use super::kind::{Kind, Size};
-use super::margins::{Passed, Shortfall, Standard, Trial, passes};
-use super::{Candidate, Lab};
+use super::candidate::Candidate;
+use super::counts::SearchCounts;
+use super::layout::{FleetLayout, FleetSize, SizedFleet};
+use super::margins::{FleetTrial, Passed, Shortfall, Standard, backlog_throughput, passes};
+use super::planner::Planner;
 use crate::Error;
 use crate::jobs::{Figures, Outcome};
 use crate::verdict::tightest;
 
-/// The sizes of a batch. It starts small, so that incumbents come early, and grows while they stand.
-const BATCH: std::ops::RangeInclusive<usize> = 2..=256;
+/// A batch starts small, so that incumbents come early, and grows while they stand.
+const MIN_BATCH: usize = 2;
+const MAX_BATCH: usize = 256;
+const MAX_RECHECK_BATCH: usize = 16;
 /// The work, in simulated requests, that goes into fleets which will most likely miss.
-const DOUBT: u64 = 600_000;
+const RECHECK_BUDGET_REQUESTS: u64 = 600_000;
 /// The same for the bare minimum, which is only shown.
-const BARE_DOUBT: u64 = 150_000;
-/// What starting a run and each of its replicas counts for, in the same unit.
-const RUN_WORK: u64 = 200;
-const REPLICA_WORK: u64 = 20;
-/// The most kinds of one GPU type that climb or bisect at once.
-const LEADERS: usize = 2;
-/// Where no fleet of one pool passes, two pools of more replicas than this are left to the doubts.
-const VAST: u32 = 32;
+const BARE_RECHECK_BUDGET_REQUESTS: u64 = 150_000;
+/// What starting a run, and each of its replicas, counts for in the same unit.
+const RUN_START_REQUESTS: u64 = 200;
+const REPLICA_START_REQUESTS: u64 = 20;
+/// The most layouts of one GPU type that climb or bisect at once.
+const MAX_LEADERS: usize = 2;
+/// While nothing passes, a disaggregated fleet of more replicas than this waits for the recheck.
+const MAX_BLIND_REPLICAS: u32 = 32;
 
-/// A kind's index, and a number of replicas.
-pub(super) type Choice = (usize, u32);
-
-/// What became of the fleets that a plan could choose from. The parts add up to `fleets`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-pub struct Tally {
-    /// All of them.
-    pub fleets: u64,
-    /// Those that were simulated.
-    pub simulated: u64,
-    /// Those that were not.
-    pub pruned: u64,
-    /// Simulated ones that were stopped once they could not pass.
-    pub stopped_early: u64,
-    /// Pruned ones in which the model does not fit.
-    pub pruned_by_memory: u64,
-    /// Pruned ones that a physical bound rules out.
-    pub pruned_by_bounds: u64,
-    /// Pruned ones that cost no less than one of their GPU type which passes.
-    pub pruned_by_cost: u64,
-    /// Pruned ones that are taken to miss, because a larger one of their kind did.
-    pub presumed_to_miss: u64,
+/// One fleet of a search.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct FleetChoice {
+    /// Its place in [`FleetSearch::layouts`].
+    pub layout: usize,
+    pub replicas: u32,
 }
 
-impl Tally {
-    /// For a search of the rate, in which each kind is one fleet.
-    pub(super) fn of_rates(kinds: &[Kind]) -> Self {
-        let fleets = kinds.len() as u64;
-        let simulated = kinds.iter().filter(|kind| kind.is_possible()).count() as u64;
-        let pruned_by_memory = kinds.iter().filter(|kind| kind.misfit.is_some()).count() as u64;
-        Self {
-            fleets,
-            simulated,
-            pruned: fleets - simulated,
-            pruned_by_memory,
-            pruned_by_bounds: fleets - simulated - pruned_by_memory,
-            ..Self::default()
-        }
-    }
-}
+/// The cost that a fleet must beat, by the name of its GPU type.
+type Incumbents = BTreeMap<String, u64>;
 
 /// Which fleets a batch is tried for.
 #[derive(Clone, Copy, PartialEq)]
 enum Goal {
     /// The best of each GPU type. A fleet that can no longer be that is dropped half way.
-    Best,
-    /// The smallest of each kind.
-    Each,
+    BestOfEachGpu,
+    SmallestOfEachLayout,
+}
+
+/// Where a layout's first fleet is sought.
+#[derive(Clone, Copy)]
+enum Start {
+    /// At its first guess, climbing by growing steps.
+    FromGuess,
+    /// At the most replicas that are worth trying.
+    FromCeiling,
 }
 
 /// What came of trying a fleet.
-struct Tried {
+struct TriedFleet {
     passed: Passed,
     /// How many requests of its first run ended. It is `None` if that run could not start.
-    lasted: Option<u64>,
+    ended_requests: Option<u64>,
     stopped_early: bool,
 }
 
-pub(super) struct Search<'a> {
-    lab: &'a Lab<'a>,
-    pub kinds: Vec<Kind>,
+pub(super) struct FleetSearch<'a> {
+    planner: &'a Planner<'a>,
+    pub layouts: Vec<FleetLayout>,
     standard: Standard,
     /// A cost that a bare search must beat from the start.
     cost_limit: Option<u64>,
-    tried: BTreeMap<Choice, Tried>,
+    tried: BTreeMap<FleetChoice, TriedFleet>,
 }
 
-impl<'a> Search<'a> {
-    /// A search for fleets that pass with every margin.
-    pub fn new(lab: &'a Lab<'a>, kinds: Vec<Kind>) -> Self {
-        let standard = Standard::WithMargins;
+impl FleetChoice {
+    pub fn with_one_fewer(self) -> Self {
         Self {
-            lab,
-            kinds,
-            standard,
+            replicas: self.replicas - 1,
+            ..self
+        }
+    }
+}
+
+impl<'a> FleetSearch<'a> {
+    /// A search for fleets that pass with every margin.
+    pub fn new(planner: &'a Planner<'a>, layouts: Vec<FleetLayout>) -> Self {
+        Self {
+            planner,
+            layouts,
+            standard: Standard::WithMargins,
             cost_limit: None,
             tried: BTreeMap::new(),
         }
     }
 
     /// A search for the cheapest fleet that passes with no margin and costs less than any `cost`.
-    pub fn bare(lab: &'a Lab<'a>, kinds: Vec<Kind>, cost: Option<u64>) -> Self {
+    pub fn bare(planner: &'a Planner<'a>, layouts: Vec<FleetLayout>, cost: Option<u64>) -> Self {
         Self {
             standard: Standard::Bare,
             cost_limit: cost.map(|cost| cost - 1),
-            ..Self::new(lab, kinds)
+            ..Self::new(planner, layouts)
         }
     }
 
     /// Finds the best fleet of each GPU type.
     pub fn find_best(&mut self, exhaustive: bool) -> Result<(), Error> {
-        let mut width = *BATCH.start();
-        let mut doubt = match self.standard {
+        let mut width = MIN_BATCH;
+        let mut recheck_budget = match self.standard {
             _ if exhaustive => u64::MAX,
-            Standard::WithMargins => DOUBT,
-            Standard::Bare => BARE_DOUBT,
+            Standard::WithMargins => RECHECK_BUDGET_REQUESTS,
+            Standard::Bare => BARE_RECHECK_BUDGET_REQUESTS,
         };
         loop {
             let incumbents = self.incumbents();
             let mut batch = self.challengers(&incumbents, width);
-            if batch.is_empty() && doubt > 0 {
-                batch = self.doubtful(&incumbents, width.min(16));
-                doubt = doubt.saturating_sub(self.run(&batch, Goal::Best)?);
-            } else {
-                self.run(&batch, Goal::Best)?;
+            let is_recheck = batch.is_empty() && recheck_budget > 0;
+            if is_recheck {
+                batch = self.rechecks(&incumbents, width.min(MAX_RECHECK_BATCH));
             }
             if batch.is_empty() {
                 return self.shrink_best();
             }
-            let stands = self.incumbents() == incumbents;
-            width = if stands {
+            let work = self.run(&batch, Goal::BestOfEachGpu)?;
+            if is_recheck {
+                recheck_budget = recheck_budget.saturating_sub(work);
+            }
+            let incumbents_stand = self.incumbents() == incumbents;
+            width = if incumbents_stand {
                 2 * width.min(batch.len())
             } else {
                 width / 2
             };
-            width = width.clamp(*BATCH.start(), *BATCH.end());
+            width = width.clamp(MIN_BATCH, MAX_BATCH);
         }
     }
 
     /// Goes on until the best fleet with one replica fewer has been seen to miss.
     pub fn shrink_best(&mut self) -> Result<(), Error> {
-        while let Some(&(kind, replicas)) = self.passing().first()
-            && self.kinds[kind].replicas.contains(&(replicas - 1))
-            && !self.is_tried((kind, replicas - 1))
-        {
-            self.run(&[(kind, replicas - 1)], Goal::Each)?;
+        while let Some(best) = self.best() {
+            let fewer = best.with_one_fewer();
+            if !self.layouts[best.layout].replicas.contains(&fewer.replicas) || self.is_tried(fewer)
+            {
+                break;
+            }
+            self.run(&[fewer], Goal::SmallestOfEachLayout)?;
         }
         Ok(())
     }
 
+    /// Finds the fewest replicas of each of these layouts, if they cost no more than `cost`.
+    pub fn find_each(&mut self, layouts: &[usize], cost: u64) -> Result<(), Error> {
+        loop {
+            let mut batch = Vec::new();
+            for &layout in layouts {
+                let ceiling = self.layouts[layout].most_within(cost);
+                batch.extend(self.next(layout, ceiling, Start::FromGuess));
+            }
+            if batch.is_empty() {
+                return Ok(());
+            }
+            self.run(&batch, Goal::SmallestOfEachLayout)?;
+        }
+    }
+
     /// Takes back the pass of a fleet that a later run has shown to miss.
-    pub fn disqualify(&mut self, choice: Choice, shortfall: Shortfall) {
+    pub fn disqualify(&mut self, choice: FleetChoice, shortfall: Shortfall) {
         if let Some(tried) = self.tried.get_mut(&choice) {
             tried.passed = Err(shortfall);
         }
     }
 
-    /// Finds the fewest replicas of each of these kinds, if they cost no more than `cost`.
-    pub fn find_each(&mut self, kinds: &[usize], cost: u64) -> Result<(), Error> {
-        loop {
-            let next = |&kind: &usize| {
-                Some((
-                    kind,
-                    self.next(kind, self.kinds[kind].most_within(cost), false)?,
-                ))
-            };
-            let batch: Vec<_> = kinds.iter().filter_map(next).collect();
-            if batch.is_empty() {
-                return Ok(());
-            }
-            self.run(&batch, Goal::Each)?;
-        }
+    pub fn fleet(&self, choice: FleetChoice) -> SizedFleet<'_> {
+        self.layouts[choice.layout].sized(choice.replicas)
     }
 
-    /// Tries these fleets, and returns the work that their screens took.
-    fn run(&mut self, batch: &[Choice], goal: Goal) -> Result<u64, Error> {
-        let screens = self.lab.run(
-            batch
-                .iter()
-                .map(|&choice| self.trial(choice).screen())
-                .collect(),
-        )?;
-        let mut screened: Vec<(Choice, Outcome)> = batch.iter().copied().zip(screens).collect();
+    pub fn cost(&self, choice: FleetChoice) -> u64 {
+        self.fleet(choice).size().cost
+    }
+
+    pub fn is_tried(&self, choice: FleetChoice) -> bool {
+        self.tried.contains_key(&choice)
+    }
+
+    /// A fleet with its figures, if it passes.
+    pub fn candidate(&self, choice: FleetChoice) -> Option<Candidate> {
+        let run = self.figures(choice)?;
+        Some(Candidate::new(
+            self.planner.question,
+            self.fleet(choice),
+            run,
+        ))
+    }
+
+    /// Why a fleet that was tried does not pass.
+    pub fn shortfall(&self, choice: FleetChoice) -> Option<&Shortfall> {
+        self.tried.get(&choice)?.passed.as_ref().err()
+    }
+
+    /// The smallest fleet of `layout` that is known to pass.
+    pub fn smallest(&self, layout: usize) -> Option<FleetChoice> {
+        let mut tried = self.tried_of(layout);
+        tried
+            .find(|(_, tried)| tried.passed.is_ok())
+            .map(|(&choice, _)| choice)
+    }
+
+    /// The smallest fleet of each layout that passes, the best first.
+    pub fn passing(&self) -> Vec<FleetChoice> {
+        let mut passing: Vec<_> = (0..self.layouts.len())
+            .filter_map(|layout| self.smallest(layout))
+            .collect();
+        passing.sort_by_key(|&choice| self.rank(choice, self.figures(choice)));
+        passing
+    }
+
+    pub fn best(&self) -> Option<FleetChoice> {
+        self.passing().first().copied()
+    }
+
+    /// The fleets that missed, those that held out longest first.
+    pub fn missing(&self) -> Vec<FleetChoice> {
+        let mut missed: Vec<_> = self.tried.iter().collect();
+        missed.retain(|(_, tried)| tried.passed.is_err() && tried.ended_requests.is_some());
+        missed.sort_by_key(|(_, tried)| {
+            Reverse(if tried.stopped_early {
+                tried.ended_requests
+            } else {
+                Some(u64::MAX)
+            })
+        });
+        missed.into_iter().map(|(&choice, _)| choice).collect()
+    }
+
+    pub fn counts(&self) -> SearchCounts {
+        let incumbents = self.incumbents();
+        let mut counts = SearchCounts::default();
+        for (index, layout) in self.layouts.iter().enumerate() {
+            let ceiling = self.ceiling(index, &incumbents);
+            for replicas in layout.replicas.clone() {
+                counts.fleets += 1;
+                if let Some(tried) = self.tried.get(&FleetChoice {
+                    layout: index,
+                    replicas,
+                }) {
+                    counts.simulated += 1;
+                    counts.stopped_early += u64::from(tried.stopped_early);
+                } else if layout.memory_error.is_some() {
+                    counts.pruned_by_memory += 1;
+                } else if !layout.is_possible() || replicas < layout.min_replicas {
+                    counts.pruned_by_bounds += 1;
+                } else if replicas > ceiling {
+                    counts.pruned_by_cost += 1;
+                } else {
+                    counts.presumed_to_miss += 1;
+                }
+            }
+        }
+        counts.pruned = counts.fleets - counts.simulated;
+        counts
+    }
+
+    /// Tries these fleets, and returns the work that their screens took, in requests.
+    fn run(&mut self, batch: &[FleetChoice], goal: Goal) -> Result<u64, Error> {
+        let mut batch = batch.to_vec();
+        let mut work = self.drop_those_that_never_recover(&mut batch)?;
+        let screens = batch
+            .iter()
+            .map(|&choice| self.trial(choice).screen())
+            .collect();
+        let outcomes = self.planner.run(screens)?;
+        let mut screened: Vec<_> = batch.iter().copied().zip(outcomes).collect();
         // The best are confirmed first, since each that holds may make the rest needless.
         screened.sort_by_key(|(choice, outcome)| self.rank(*choice, outcome.finished()));
 
-        let mut work = 0;
         for (choice, outcome) in screened {
-            let lasted = match &outcome {
+            let ended_requests = match &outcome {
                 Outcome::Finished(run) => Some(run.summary.requests()),
                 Outcome::GaveUp(ended) => Some(*ended),
                 Outcome::Refused(_) => None,
             };
-            work += RUN_WORK + REPLICA_WORK * u64::from(choice.1) + lasted.unwrap_or(0);
-            if goal == Goal::Best
+            work += RUN_START_REQUESTS + REPLICA_START_REQUESTS * u64::from(choice.replicas);
+            work += ended_requests.unwrap_or(0);
+            let is_needless = goal == Goal::BestOfEachGpu
                 && passes(&outcome)
-                && choice.1 > self.ceiling(choice.0, &self.incumbents())
-            {
+                && choice.replicas > self.ceiling(choice.layout, &self.incumbents());
+            if is_needless {
                 continue;
             }
             let stopped_early = matches!(outcome, Outcome::GaveUp(_));
             let passed = self.trial(choice).confirm(outcome)?;
             self.tried.insert(
                 choice,
-                Tried {
+                TriedFleet {
                     passed,
-                    lasted,
+                    ended_requests,
                     stopped_early,
                 },
             );
@@ -227,211 +309,192 @@ impl<'a> Search<'a> {
         Ok(work)
     }
 
-    fn trial(&self, (kind, replicas): Choice) -> Trial<'_> {
-        Trial::new(self.lab, &self.kinds[kind], replicas, self.standard)
+    /// For sessions it is mostly the backlog that rules a fleet out, so that is tried first. Returns
+    /// the work that it took.
+    fn drop_those_that_never_recover(
+        &mut self,
+        batch: &mut Vec<FleetChoice>,
+    ) -> Result<u64, Error> {
+        let requests = &self.planner.question.load.workload.requests;
+        if self.standard == Standard::Bare || requests.iter().all(|request| !request.follow_up) {
+            return Ok(0);
+        }
+        let mut choices = Vec::new();
+        let mut jobs = Vec::new();
+        for &choice in batch.iter() {
+            if let Some(job) = self.trial(choice).backlog_job() {
+                choices.push(choice);
+                jobs.push(job);
+            }
+        }
+        let mut work = 0;
+        for (choice, outcome) in choices.into_iter().zip(self.planner.run(jobs)?) {
+            work += outcome.finished().map_or(0, |run| run.summary.requests());
+            if let Some(shortfall) = self
+                .trial(choice)
+                .backlog_shortfall(backlog_throughput(&outcome))
+            {
+                let tried = TriedFleet {
+                    passed: Err(shortfall),
+                    ended_requests: Some(0),
+                    stopped_early: false,
+                };
+                self.tried.insert(choice, tried);
+                batch.retain(|&other| other != choice);
+            }
+        }
+        Ok(work)
+    }
+
+    fn trial(&self, choice: FleetChoice) -> FleetTrial<'_> {
+        FleetTrial::new(self.planner, self.fleet(choice), self.standard)
     }
 
     /// The order of fleets: the cheapest first, then the plainest, then the one with most to spare.
-    fn rank(&self, choice: Choice, run: Option<&Figures>) -> (Size, u8, Option<u64>) {
+    fn rank(&self, choice: FleetChoice, run: Option<&Figures>) -> (FleetSize, u8, Option<u64>) {
+        let fleet = self.fleet(choice);
         let tightest = run.and_then(|run| tightest(&run.judgement.checks));
-        let strain = tightest.map(|check| check.strain.to_bits());
-        (self.size(choice), self.kinds[choice.0].knobs, strain)
+        // Floats that are not negative are in the order of their bits.
+        let share_of_limit = tightest.map(|check| check.share_of_limit.to_bits());
+        (fleet.size(), fleet.layout.departures, share_of_limit)
     }
 
     /// The run of a fleet that passes.
-    fn figures(&self, choice: Choice) -> Option<&Figures> {
+    fn figures(&self, choice: FleetChoice) -> Option<&Figures> {
         self.tried.get(&choice)?.passed.as_deref().ok()
     }
 
-    /// Why a fleet that was tried does not pass.
-    pub fn shortfall(&self, choice: Choice) -> Option<&Shortfall> {
-        self.tried.get(&choice)?.passed.as_ref().err()
+    /// The fleets of `layout` that were tried, the smallest first.
+    fn tried_of(&self, layout: usize) -> impl Iterator<Item = (&FleetChoice, &TriedFleet)> {
+        let first = FleetChoice {
+            layout,
+            replicas: 0,
+        };
+        let last = FleetChoice {
+            layout,
+            replicas: u32::MAX,
+        };
+        self.tried.range(first..=last)
     }
 
-    pub fn size(&self, (kind, replicas): Choice) -> Size {
-        self.kinds[kind].size(replicas)
-    }
-
-    /// A fleet that passes.
-    pub fn candidate(&self, choice: Choice) -> Option<Candidate> {
-        let run = self.figures(choice)?;
-        Some(Candidate::new(
-            self.lab.question,
-            &self.kinds[choice.0],
-            choice.1,
-            run,
-        ))
-    }
-
-    pub fn is_tried(&self, choice: Choice) -> bool {
-        self.tried.contains_key(&choice)
-    }
-
-    /// The fewest replicas of `kind` that are known to pass.
-    pub fn smallest(&self, kind: usize) -> Option<u32> {
-        self.of_kind(kind)
-            .find(|(_, passes)| *passes)
-            .map(|(replicas, _)| replicas)
-    }
-
-    /// The smallest fleet of each kind that passes, the best first.
-    pub fn passing(&self) -> Vec<Choice> {
-        let smallest = (0..self.kinds.len()).filter_map(|kind| Some((kind, self.smallest(kind)?)));
-        let mut passing: Vec<_> = smallest.collect();
-        passing.sort_by_key(|&choice| self.rank(choice, self.figures(choice)));
-        passing
-    }
-
-    /// The fleets that missed, those that held out longest first.
-    pub fn missing(&self) -> Vec<Choice> {
-        let mut missed = Vec::new();
-        for (&choice, tried) in self.tried.iter().filter(|(_, tried)| tried.passed.is_err()) {
-            if let Some(lasted) = tried.lasted {
-                missed.push((
-                    if tried.stopped_early {
-                        lasted
-                    } else {
-                        u64::MAX
-                    },
-                    choice,
-                ));
-            }
-        }
-        missed.sort_by_key(|&(lasted, _)| std::cmp::Reverse(lasted));
-        missed.into_iter().map(|(_, choice)| choice).collect()
-    }
-
-    pub fn tally(&self) -> Tally {
-        let (mut tally, incumbents) = (Tally::default(), self.incumbents());
-        for (index, kind) in self.kinds.iter().enumerate() {
-            let ceiling = self.ceiling(index, &incumbents);
-            for replicas in kind.replicas.clone() {
-                let tried = self.tried.get(&(index, replicas));
-                tally.fleets += 1;
-                tally.stopped_early += u64::from(tried.is_some_and(|tried| tried.stopped_early));
-                *match tried {
-                    Some(_) => &mut tally.simulated,
-                    None if kind.misfit.is_some() => &mut tally.pruned_by_memory,
-                    None if !kind.is_possible() || replicas < kind.fewest => {
-                        &mut tally.pruned_by_bounds
-                    }
-                    None if replicas > ceiling => &mut tally.pruned_by_cost,
-                    None => &mut tally.presumed_to_miss,
-                } += 1;
-            }
-        }
-        Tally {
-            pruned: tally.fleets - tally.simulated,
-            ..tally
-        }
-    }
-
-    /// Each number of replicas of `kind` that was tried, rising, and whether it passes.
-    fn of_kind(&self, kind: usize) -> impl Iterator<Item = (u32, bool)> + '_ {
-        let tried = self.tried.range((kind, 0)..=(kind, u32::MAX));
-        tried.map(|(&(_, replicas), tried)| (replicas, tried.passed.is_ok()))
-    }
-
-    /// The cost that a fleet of each GPU type must beat: that of the type's best fleet so far or,
-    /// in a bare search, that of the best of all.
-    fn incumbents(&self) -> BTreeMap<String, u64> {
+    /// The cost of each GPU type's best fleet so far or, in a bare search, that of the best of all.
+    fn incumbents(&self) -> Incumbents {
         let passing = self.passing();
-        let best = passing.first().map(|&best| self.size(best).cost);
-        if let (Standard::Bare, Some(cost)) = (self.standard, best.or(self.cost_limit)) {
+        let best_cost = passing
+            .first()
+            .map(|&best| self.cost(best))
+            .or(self.cost_limit);
+        if let (Standard::Bare, Some(cost)) = (self.standard, best_cost) {
             return self
-                .kinds
+                .layouts
                 .iter()
-                .map(|kind| (kind.gpu.clone(), cost))
+                .map(|layout| (layout.gpu.clone(), cost))
                 .collect();
         }
-        let mut incumbents = BTreeMap::new();
+        let mut incumbents = Incumbents::new();
         for choice in passing {
-            incumbents
-                .entry(self.kinds[choice.0].gpu.clone())
-                .or_insert(self.size(choice).cost);
+            let gpu = self.layouts[choice.layout].gpu.clone();
+            incumbents.entry(gpu).or_insert(self.cost(choice));
         }
         incumbents
     }
 
-    /// The most replicas of `kind` that are worth trying. The plainest kinds may win a tie.
-    fn ceiling(&self, kind: usize, incumbents: &BTreeMap<String, u64>) -> u32 {
-        let kind = &self.kinds[kind];
-        kind.most_within(incumbents.get(&kind.gpu).map_or(u64::MAX, |cost| {
-            cost.saturating_sub(u64::from(kind.knobs > 0))
-        }))
+    /// The most replicas of a layout that are worth trying. One with no departures may win a tie.
+    fn ceiling(&self, layout: usize, incumbents: &Incumbents) -> u32 {
+        let layout = &self.layouts[layout];
+        let cost = match incumbents.get(&layout.gpu) {
+            None => u64::MAX,
+            Some(&cost) if layout.departures == 0 => cost,
+            Some(&cost) => cost.saturating_sub(1),
+        };
+        layout.most_within(cost)
     }
 
     /// The next fleets that might beat an incumbent.
-    fn challengers(&self, incumbents: &BTreeMap<String, u64>, width: usize) -> Vec<Choice> {
-        // A run that passes takes longest. So while an incumbent is being found or made smaller, the
-        // other kinds of its GPU type wait, and then face a bar that most of them soon miss.
-        let (mut leading, mut others) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-        for (index, kind) in self.kinds.iter().enumerate() {
-            let has_incumbent = incumbents.contains_key(&kind.gpu);
-            let climbs = !has_incumbent && kind.knobs == 0;
-            let Some(replicas) = self.next(index, self.ceiling(index, incumbents), !climbs) else {
+    ///
+    /// A run that passes takes longest. So while an incumbent is being found or made smaller, the
+    /// other layouts of its GPU type wait, and then face a bar that most of them soon miss.
+    fn challengers(&self, incumbents: &Incumbents, width: usize) -> Vec<FleetChoice> {
+        let mut leaders: BTreeMap<&str, Vec<FleetChoice>> = BTreeMap::new();
+        let mut others = Vec::new();
+        for (index, layout) in self.layouts.iter().enumerate() {
+            let has_incumbent = incumbents.contains_key(&layout.gpu);
+            let climbs = !has_incumbent && layout.departures == 0;
+            let start = if climbs {
+                Start::FromGuess
+            } else {
+                Start::FromCeiling
+            };
+            let Some(choice) = self.next(index, self.ceiling(index, incumbents), start) else {
                 continue;
             };
+            let is_vast =
+                layout.prefill_replicas() > 0 && *layout.replicas.end() > MAX_BLIND_REPLICAS;
             if climbs || self.smallest(index).is_some() {
-                leading
-                    .entry(&kind.gpu)
-                    .or_default()
-                    .push((index, replicas));
-            } else if has_incumbent || kind.prefill_replicas() == 0 || *kind.replicas.end() <= VAST
-            {
-                others.push((index, replicas));
+                leaders.entry(&layout.gpu).or_default().push(choice);
+            } else if has_incumbent || !is_vast {
+                others.push(choice);
             }
         }
-        others.retain(|&(index, _)| !leading.contains_key(&self.kinds[index].gpu));
+        others.retain(|choice| !leaders.contains_key(self.layouts[choice.layout].gpu.as_str()));
         others.truncate(width);
-        leading
-            .into_values()
-            .flat_map(|fleets| fleets.into_iter().take(LEADERS))
-            .chain(others)
-            .collect()
+
+        let mut batch = Vec::new();
+        for of_gpu in leaders.into_values() {
+            batch.extend(of_gpu.into_iter().take(MAX_LEADERS));
+        }
+        batch.extend(others);
+        batch
     }
 
-    /// The next number of replicas to try, up to `ceiling`: a bisection once one passes, and
-    /// before that either the ceiling itself or a climb by growing steps.
-    fn next(&self, index: usize, ceiling: u32, from_top: bool) -> Option<u32> {
-        let (kind, passes) = (&self.kinds[index], self.smallest(index));
+    /// The next fleet of a layout to try, up to `ceiling` replicas. Once one passes, it bisects.
+    fn next(&self, index: usize, ceiling: u32, start: Start) -> Option<FleetChoice> {
+        let layout = &self.layouts[index];
+        let passing = self.smallest(index).map(|choice| choice.replicas);
         let misses = self
-            .of_kind(index)
-            .take_while(|(_, passes)| !passes)
-            .last()
-            .map(|(replicas, _)| replicas);
-        let low = misses
-            .map_or(0, |misses| misses + 1)
-            .max(kind.fewest)
-            .max(*kind.replicas.start());
-        let high = passes.map_or(ceiling, |passes| ceiling.min(passes - 1));
-        let replicas = match passes {
-            Some(_) => (low + high).div_ceil(2),
-            None if from_top => high,
-            None => misses.map_or(kind.guess, |misses| 2 * misses + 1 - kind.guess.min(misses)),
+            .tried_of(index)
+            .take_while(|(_, tried)| tried.passed.is_err());
+        let missing = misses.last().map(|(choice, _)| choice.replicas);
+        let low = missing
+            .map_or(0, |missing| missing + 1)
+            .max(layout.fewest_possible());
+        let high = passing.map_or(ceiling, |passing| ceiling.min(passing - 1));
+        if !layout.is_possible() || low > high {
+            return None;
+        }
+        let replicas = match (passing, start, missing) {
+            (Some(_), _, _) => (low + high).div_ceil(2),
+            (None, Start::FromCeiling, _) => high,
+            (None, Start::FromGuess, None) => layout.first_guess,
+            // Each step is as long as all the steps before it, and one more.
+            (None, Start::FromGuess, Some(missing)) => {
+                missing + missing.saturating_sub(layout.first_guess) + 1
+            }
         };
-        (kind.is_possible() && low <= high).then(|| replicas.clamp(low, high))
+        Some(FleetChoice {
+            layout: index,
+            replicas: replicas.clamp(low, high),
+        })
     }
 
     /// The untried fleets that would beat an incumbent, those closest to it in cost first.
-    fn doubtful(&self, incumbents: &BTreeMap<String, u64>, width: usize) -> Vec<Choice> {
-        let largest = |(index, kind): (usize, &Kind)| {
-            let (fewest, ceiling) = (
-                kind.fewest.max(*kind.replicas.start()),
-                self.ceiling(index, incumbents),
-            );
-            let replicas =
-                (fewest..=ceiling).rfind(|&replicas| !self.is_tried((index, replicas)))?;
-            Some((ceiling - replicas, (index, replicas)))
-        };
-        let possible = self
-            .kinds
-            .iter()
-            .enumerate()
-            .filter(|(_, kind)| kind.is_possible());
-        let mut doubtful: Vec<_> = possible.filter_map(largest).collect();
-        doubtful.sort_unstable();
-        doubtful
+    fn rechecks(&self, incumbents: &Incumbents, width: usize) -> Vec<FleetChoice> {
+        let mut by_distance = Vec::new();
+        for (index, layout) in self.layouts.iter().enumerate() {
+            if !layout.is_possible() {
+                continue;
+            }
+            let ceiling = self.ceiling(index, incumbents);
+            let mut cheaper = (layout.fewest_possible()..=ceiling).map(|replicas| FleetChoice {
+                layout: index,
+                replicas,
+            });
+            if let Some(largest) = cheaper.rfind(|&choice| !self.is_tried(choice)) {
+                by_distance.push((ceiling - largest.replicas, largest));
+            }
+        }
+        by_distance.sort_unstable();
+        by_distance
             .into_iter()
             .take(width)
             .map(|(_, choice)| choice)

@@ -1,116 +1,107 @@
 //! The sentences of a plan's report.
 
-use dryserve_reports::text::{count, fixed, number, percent};
+use dryserve_reports::text::{fixed, number, percent};
 
-use super::candidate::dollars;
-use super::layout::plural;
-use super::{Binding, Candidate, Evidence, ModelError, OutOfReach, Plan, Tally};
+use super::answer::Plan;
+use super::binding::Binding;
+use super::candidate::{Candidate, dollars};
+use super::describe::plural;
+use super::evidence::{ModelErrorTest, PlanEvidence};
+use super::reach::OutOfReach;
 use crate::Slowdown;
 use crate::verdict::{all_met, faults};
 
 impl Plan {
-    /// The answer.
+    /// The headline.
     pub(super) fn sentence(&self) -> String {
         let Some(best) = &self.best else {
             let reason = self.out_of_reach.as_ref().map_or("", |reach| &reach.reason);
-            return format!("The targets are out of reach: {reason}.");
+            return match self.bare_minimum {
+                Some(_) => format!("No fleet holds the targets with margins: {reason}."),
+                None => format!("The targets are out of reach: {reason}."),
+            };
         };
-        let price = best.usd_per_hour.map(|usd| {
-            let tokens = best
-                .usd_per_million_output_tokens
-                .map(|usd| format!(", or {} per million output tokens", dollars(usd)));
-            format!(" at {} an hour{}", dollars(usd), tokens.unwrap_or_default())
-        });
-        let hardware = format!("{} ({})", best.hardware(), best.layout);
-        let price = price.unwrap_or_default();
+        let fleet = format!("{} ({})", best.hardware(), best.layout);
         if let Some(rate) = best.max_request_rate {
             let within = if self.targets.is_empty() {
                 ""
             } else {
                 " within the targets"
             };
+            let price = price(best)
+                .map(|price| format!(", at {price}"))
+                .unwrap_or_default();
             return format!(
-                "{hardware} sustains {} requests a second{within}{}.",
-                floored(rate),
-                price.replacen(" at", ", at", 1)
+                "{fleet} sustains {} requests a second{within}{price}.",
+                floored(rate)
             );
         }
-        let room = self.headroom().map(|share| match share {
-            ..0.01 => ", with no room for more traffic".to_owned(),
-            share => format!(", with room for {} more traffic", whole_percent(share)),
-        });
-        let room = room.unwrap_or_default();
-        if best.usd_per_hour.is_some() {
+        let room = match self.headroom() {
+            None => String::new(),
+            Some(..0.01) => ", with no room for more traffic beyond the margins".to_owned(),
+            Some(share) => {
+                format!(
+                    ", with room for {} more traffic beyond the margins",
+                    whole_percent(share)
+                )
+            }
+        };
+        if let Some(price) = price(best) {
             return format!(
-                "The cheapest fleet that meets the targets is {hardware}{price}{room}."
+                "The cheapest fleet that meets the targets is {fleet} at {price}{room}."
             );
         }
-        let others: Vec<_> = self.leaders().skip(1).map(Candidate::hardware).collect();
-        match &others[..] {
-            [] => format!("The smallest fleet that meets the targets is {hardware}{room}."),
-            _ => format!(
-                "The fewest GPUs that meet the targets are {hardware}{room}. The smallest fleets of the other types are {}; which costs least depends on your prices.",
-                others.join(" and ")
-            ),
+        let others: Vec<_> = self.leaders()[1..]
+            .iter()
+            .map(|other| other.hardware())
+            .collect();
+        if others.is_empty() {
+            return format!("The smallest fleet that meets the targets is {fleet}{room}.");
         }
-    }
-
-    /// How much more traffic the best fleet takes, as a share.
-    pub(super) fn headroom(&self) -> Option<f64> {
-        let most = self.evidence.as_ref()?.max_rate.filter(|_| {
-            self.best
-                .as_ref()
-                .is_some_and(|best| best.max_request_rate.is_none())
-        });
-        Some(most?.factor - 1.0)
+        format!(
+            "The fewest GPUs that meet the targets are {fleet}{room}. The smallest fleets of the \
+             other types are {}; which costs least depends on your prices.",
+            others.join(" and ")
+        )
     }
 
     /// The answer with no margin, and what is wrong with it.
     pub(super) fn bare_sentence(&self) -> Option<String> {
         let bare = self.bare_minimum.as_ref()?;
-        let but = bare
-            .shortfall
-            .as_ref()
-            .map(|shortfall| format!(" But {shortfall}."));
-        let but = but.unwrap_or_default();
-        Some(match bare.max_request_rate {
-            Some(rate) => {
-                format!(
-                    "With no margin it reaches {} requests a second.{but}",
-                    floored(rate)
-                )
-            }
-            None if self.best.as_ref() == Some(bare) => {
-                "The bare minimum, with no margin, is the same fleet.".to_owned()
-            }
-            None => format!(
-                "The bare minimum, with no margin, is {}.{but}",
-                bare.describe()
-            ),
-        })
+        let mut sentence = if let Some(rate) = bare.max_request_rate {
+            format!(
+                "With no margin it reaches {} requests a second.",
+                floored(rate)
+            )
+        } else if self.best.as_ref() == Some(bare) {
+            "The bare minimum, with no margin, is the same fleet.".to_owned()
+        } else {
+            format!("The bare minimum, with no margin, is {}.", bare.describe())
+        };
+        if let Some(shortfall) = &bare.shortfall {
+            sentence += &format!(" But {shortfall}.");
+        }
+        Some(sentence)
     }
 
     /// A line each on the load, the targets, the margins and the limit.
     pub(super) fn findings(&self) -> Vec<String> {
-        let Some((best, evidence)) = self.best.as_ref().zip(self.evidence.as_ref()) else {
+        let Some((best, evidence)) = self.winner() else {
             let mut lines = vec![format!("Load: {}.", self.load)];
             if !self.targets.is_empty() {
                 lines.push(format!("Targets: {}.", self.targets.join("; ")));
             }
-            lines.extend(
-                self.out_of_reach
-                    .iter()
-                    .flat_map(|reach| self.ways_out(reach)),
-            );
+            if let Some(reach) = &self.out_of_reach {
+                lines.extend(self.ways_out(reach));
+            }
             return lines;
         };
-        let rate = self
-            .request_rate
-            .filter(|_| best.max_request_rate.is_none());
-        let rate = rate
-            .map(|rate| format!(", at {} a second", number(rate)))
-            .unwrap_or_default();
-        let mut lines = vec![format!("Load: {}{rate}.", self.load)];
+        let mut lines = vec![match self.request_rate {
+            Some(rate) if best.max_request_rate.is_none() => {
+                format!("Load: {}, at {} a second.", self.load, number(rate))
+            }
+            _ => format!("Load: {}.", self.load),
+        }];
         let mut results = Vec::new();
         for check in best.checks.iter().filter(|check| check.latency().is_some()) {
             results.push(format!("{} ({})", check.clause(), check.target));
@@ -128,26 +119,25 @@ impl Plan {
         lines
     }
 
+    /// The easier targets, and the lighter load, with which a fleet would pass.
     fn ways_out(&self, reach: &OutOfReach) -> Vec<String> {
-        let nearest = reach.nearest.as_ref().map(|nearest| {
-            format!(
+        let mut ways = Vec::new();
+        if let Some(nearest) = &reach.nearest {
+            ways.push(format!(
                 "The nearest that can be met: {}, by {}.",
                 nearest.targets.join("; "),
                 nearest.fleet.describe()
-            )
-        });
-        let slower = reach
-            .max_rate
-            .zip(self.near_misses.first())
-            .map(|(most, fleet)| {
-                format!(
-                    "{} meets them up to {} requests a second, {} of this load.",
-                    fleet.hardware(),
-                    floored(most.request_rate),
-                    whole_percent(most.factor)
-                )
-            });
-        nearest.into_iter().chain(slower).collect()
+            ));
+        }
+        if let (Some(most), Some(closest)) = (reach.max_rate, self.near_misses.first()) {
+            ways.push(format!(
+                "{} meets them up to {} requests a second, {} of this load.",
+                closest.hardware(),
+                floored(most.request_rate),
+                whole_percent(most.factor)
+            ));
+        }
+        ways
     }
 
     /// Why a fleet won or lost.
@@ -158,62 +148,39 @@ impl Plan {
         let Some(best) = self.best.as_ref().filter(|_| fleet.meets_targets) else {
             return format!("Misses: {}", faults(&fleet.checks));
         };
-        let extra = fleet
-            .usd_per_hour
-            .zip(best.usd_per_hour)
-            .map(|(ours, least)| ours / least - 1.0);
-        match (fleet.max_request_rate, extra) {
-            (Some(rate), _) => format!("Sustains {} requests a second", floored(rate)),
-            _ if fleet == best => "Chosen".to_owned(),
-            (_, Some(extra @ 1e-9..)) => format!(
-                "Costs {} more",
-                if extra < 0.01 {
-                    percent(extra)
-                } else {
-                    format!("{}%", fixed(extra * 100.0, 0))
-                }
-            ),
-            _ if fleet.gpus > best.gpus => {
-                format!("Needs {} more", plural(fleet.gpus - best.gpus, "GPU"))
-            }
-            _ if fleet.strain() >= best.strain() => {
-                format!("Ties, with less to spare: {}", fleet.tightest())
-            }
-            _ => "Ties, but needs more tuning".to_owned(),
+        if let Some(rate) = fleet.max_request_rate {
+            return format!("Sustains {} requests a second", floored(rate));
+        }
+        let extra_cost = match (fleet.usd_per_hour, best.usd_per_hour) {
+            (Some(usd), Some(least_usd)) => usd / least_usd - 1.0,
+            _ => 0.0,
+        };
+        if fleet == best {
+            "Chosen".to_owned()
+        } else if extra_cost >= 0.01 {
+            format!("Costs {} more", nearest_percent(extra_cost))
+        } else if extra_cost >= 1e-9 {
+            format!("Costs {} more", percent(extra_cost))
+        } else if fleet.gpus > best.gpus {
+            format!("Needs {} more", plural(fleet.gpus - best.gpus, "GPU"))
+        } else if fleet.share_of_limit() >= best.share_of_limit() {
+            format!("Ties, with less to spare: {}", fleet.tightest())
+        } else {
+            "Ties, but needs more tuning".to_owned()
         }
     }
 }
 
-impl Tally {
-    pub(super) fn sentence(&self) -> String {
-        let reasons = [
-            (self.pruned_by_memory, "do not fit in memory"),
-            (self.pruned_by_bounds, "break a physical bound"),
-            (self.pruned_by_cost, "are no better than one that passes"),
-            (
-                self.presumed_to_miss,
-                "are smaller than one of their kind that misses",
-            ),
-        ];
-        let reasons: Vec<_> = reasons
-            .iter()
-            .filter(|(n, _)| *n > 0)
-            .map(|(n, why)| format!("{} {why}", count(*n)))
-            .collect();
-        let reasons = if reasons.is_empty() {
-            String::new()
-        } else {
-            format!(" ({})", reasons.join("; "))
-        };
-        let [fleets, simulated, stopped, pruned] =
-            [self.fleets, self.simulated, self.stopped_early, self.pruned].map(count);
-        format!(
-            "Candidate fleets: {fleets}. Simulated: {simulated}, of which {stopped} were stopped early. Pruned: {pruned}{reasons}."
-        )
+/// Such as `$20.00 an hour, or $4.76 per million output tokens`.
+fn price(fleet: &Candidate) -> Option<String> {
+    let mut price = format!("{} an hour", dollars(fleet.usd_per_hour?));
+    if let Some(usd) = fleet.usd_per_million_output_tokens {
+        price += &format!(", or {} per million output tokens", dollars(usd));
     }
+    Some(price)
 }
 
-fn spread(evidence: &Evidence) -> Option<String> {
+fn spread(evidence: &PlanEvidence) -> Option<String> {
     let all = evidence.spread.len();
     if evidence.spread.first()?.is_seed {
         return Some(format!(
@@ -223,7 +190,7 @@ fn spread(evidence: &Evidence) -> Option<String> {
     let held = evidence
         .spread
         .iter()
-        .filter(|sample| all_met(&sample.checks))
+        .filter(|part| all_met(&part.checks))
         .count();
     let advice = if held < all {
         " Give a shorter --slo-window to plan for those."
@@ -235,31 +202,35 @@ fn spread(evidence: &Evidence) -> Option<String> {
     ))
 }
 
-fn model_error(error: &ModelError) -> String {
+fn model_error(error: &ModelErrorTest) -> String {
     if error.slowdown == Slowdown::default() {
         return "Model error: there is no margin for it, since --model-error is 0.".to_owned();
     }
-    let prefill = format!("{}%", fixed(error.slowdown.prefill * 100.0, 0));
-    let decode = format!("{}%", fixed(error.slowdown.decode * 100.0, 0));
-    let slower = match prefill == decode {
-        true => format!("steps take {decode} longer than predicted"),
-        false => format!("prefill takes {prefill} longer than predicted and decoding {decode}"),
+    let prefill = nearest_percent(error.slowdown.prefill);
+    let decode = nearest_percent(error.slowdown.decode);
+    let slower = if prefill == decode {
+        format!("steps take {decode} longer than predicted")
+    } else {
+        format!("prefill takes {prefill} longer than predicted and decoding {decode}")
     };
-    let source = match (error.measured, error.measured_on_this_kind) {
-        (true, true) => "the measured error",
-        (true, false) => "the wider margin, since this kind of deployment has no measured error",
-        (false, _) => "--model-error",
+    let source = if error.measured_on_this_kind {
+        "the measured error"
+    } else if error.measured {
+        "the wider margin, since this kind of deployment has no measured error"
+    } else {
+        "--model-error"
     };
     format!("Model error: it holds if {slower} ({source}).")
 }
 
-pub(super) fn binding(evidence: &Evidence) -> String {
+/// What limits the best fleet, and what shows it.
+pub(super) fn binding(evidence: &PlanEvidence) -> String {
     let Binding {
         resource,
         target,
-        evidence: shown,
+        evidence: shown_by,
     } = &evidence.binds;
-    let gives = match evidence
+    let gives_way = match evidence
         .bare_max_rate
         .map(|most| floored(most.request_rate))
     {
@@ -269,13 +240,13 @@ pub(super) fn binding(evidence: &Evidence) -> String {
         Some(rate) => format!("With no margin, past {rate} requests a second {target} gives way"),
         None => format!("{target} is the first to give way"),
     };
-    format!("{}. {gives}: {shown}.", capitalised(resource))
+    format!("{}. {gives_way}: {shown_by}.", capitalised(resource))
 }
 
 /// A rate to three digits, never rounded up.
 pub(super) fn floored(rate: f64) -> String {
-    let unit = 10f64.powf(rate.log10().floor().min(2.0) - 2.0);
-    number((rate / unit + 1e-6).floor() * unit)
+    let last_digit = 10f64.powf(rate.log10().floor().min(2.0) - 2.0);
+    number((rate / last_digit + 1e-6).floor() * last_digit)
 }
 
 /// A share as a whole percentage, never rounded up.
@@ -283,12 +254,14 @@ pub(super) fn whole_percent(share: f64) -> String {
     format!("{}%", fixed((share * 100.0 + 1e-9).floor(), 0))
 }
 
+fn nearest_percent(share: f64) -> String {
+    format!("{}%", fixed(share * 100.0, 0))
+}
+
 pub(super) fn capitalised(text: &str) -> String {
     let mut chars = text.chars();
-    chars
-        .next()
-        .into_iter()
-        .flat_map(char::to_uppercase)
-        .chain(chars)
-        .collect()
+    match chars.next() {
+        Some(first) => first.to_uppercase().chain(chars).collect(),
+        None => String::new(),
+    }
 }

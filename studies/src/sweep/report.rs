@@ -8,7 +8,7 @@ use dryserve_reports::text::{count, number, optional, printable, remarks};
 use dryserve_reports::{OutFile, PAGE_FILE, Page, Slo, Table};
 
 use super::{Interval, Point, RepeatsOver, Sweep};
-use crate::verdict::Subject;
+use crate::verdict::CheckSubject;
 
 /// The settings that are a load, which go on a plot's x axis before any other.
 const LOADS: [&str; 3] = ["request_rate", "rate_scale", "max_concurrency"];
@@ -426,18 +426,18 @@ fn plot_name(prefix: &str, key: &str) -> String {
 /// What makes a point's figures unfit to set against others', in a few words.
 fn flaws(point: &Point) -> Vec<&'static str> {
     let runs = || point.runs.iter().map(|(_, run)| run);
-    let fails = |subject: Subject| {
+    let fails = |subject: CheckSubject| {
         let mut checks = runs().flat_map(|run| &run.judgement.checks);
         checks.any(|check| check.subject == subject && !check.met)
     };
     let mut flaws = Vec::new();
-    if fails(Subject::Queue) {
+    if fails(CheckSubject::Queue) {
         flaws.push("overloaded");
     }
-    if fails(Subject::ConcurrencyCap) {
+    if fails(CheckSubject::ConcurrencyCap) {
         flaws.push("held back");
     }
-    if fails(Subject::RequestLength) || runs().any(|run| run.summary.not_served() > 0) {
+    if fails(CheckSubject::RequestLength) || runs().any(|run| run.summary.not_served() > 0) {
         flaws.push("not all served");
     }
     flaws

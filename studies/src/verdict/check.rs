@@ -4,7 +4,7 @@ use dryserve_reports::text::{millis, percent};
 use dryserve_reports::{Latency, Slo};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Goodput;
+use super::targets::Goodput;
 
 /// How a run did against one target, or against a condition that all targets rest on.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,20 +19,20 @@ pub struct Check {
     pub met: bool,
     /// How much of its allowance the run uses: 1 is all. It is infinite, or `null` in JSON, if
     /// unserved requests decide it.
-    #[serde(deserialize_with = "infinite_if_null")]
-    pub strain: f64,
+    #[serde(rename = "strain", deserialize_with = "infinite_if_null")]
+    pub share_of_limit: f64,
     /// The result in milliseconds, or as a share of requests, if it is a number.
     pub value: Option<f64>,
     /// The window or the longer run that gave the result, unless it is of the whole run.
     pub scope: Option<String>,
     /// What it is about.
-    pub subject: Subject,
+    pub subject: CheckSubject,
 }
 
 /// What a [`Check`] is about.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Subject {
+pub enum CheckSubject {
     /// A target on this latency. For a class with two limits, it is the one that more requests miss.
     Latency(Latency),
     /// The fleet keeps up with the rate.
@@ -53,7 +53,7 @@ impl Check {
     pub(crate) fn of_latency(slo: &Slo, value_ms: Option<f64>) -> Self {
         let result = match value_ms {
             None => "no such latency".to_owned(),
-            Some(f64::INFINITY) => "too many unserved".to_owned(),
+            Some(f64::INFINITY) => "unbounded".to_owned(),
             Some(value_ms) => millis(value_ms),
         };
         Self {
@@ -61,10 +61,10 @@ impl Check {
             target: format!("at most {}", millis(slo.limit_ms)),
             result,
             met: value_ms.is_none_or(|value_ms| value_ms <= slo.limit_ms),
-            strain: value_ms.unwrap_or(0.0) / slo.limit_ms,
+            share_of_limit: value_ms.unwrap_or(0.0) / slo.limit_ms,
             value: value_ms.filter(|value_ms| value_ms.is_finite()),
             scope: None,
-            subject: Subject::Latency(slo.key.latency),
+            subject: CheckSubject::Latency(slo.key.latency),
         }
     }
 
@@ -75,10 +75,10 @@ impl Check {
             target: format!("at least {}", percent(goodput.share)),
             result: percent(attained),
             met: attained >= goodput.share - 1e-12,
-            strain: (1.0 - attained) / (1.0 - goodput.share).max(1e-9),
+            share_of_limit: (1.0 - attained) / (1.0 - goodput.share).max(1e-9),
             value: Some(attained),
             scope: None,
-            subject: Subject::Latency(latency),
+            subject: CheckSubject::Latency(latency),
         }
     }
 
@@ -89,12 +89,18 @@ impl Check {
         } else {
             "drains"
         };
-        Self::of_condition(Subject::Queue, "Queue", "drains", result, !is_overloaded)
+        Self::of_condition(
+            CheckSubject::Queue,
+            "Queue",
+            "drains",
+            result,
+            !is_overloaded,
+        )
     }
 
     /// A condition that either holds or does not.
     pub(crate) fn of_condition(
-        subject: Subject,
+        subject: CheckSubject,
         name: &str,
         target: &str,
         result: &str,
@@ -105,7 +111,7 @@ impl Check {
             target: target.to_owned(),
             result: result.to_owned(),
             met,
-            strain: if met { 0.0 } else { f64::INFINITY },
+            share_of_limit: if met { 0.0 } else { f64::INFINITY },
             value: None,
             scope: None,
             subject,
@@ -115,7 +121,7 @@ impl Check {
     /// The latency that it is about, if it is one of the user's targets.
     pub fn latency(&self) -> Option<Latency> {
         match self.subject {
-            Subject::Latency(latency) => Some(latency),
+            CheckSubject::Latency(latency) => Some(latency),
             _ => None,
         }
     }
@@ -137,11 +143,16 @@ impl Check {
     pub(crate) fn clause(&self) -> String {
         let result = self.scoped_result();
         match self.subject {
-            Subject::Latency(_) if self.strain.is_finite() => format!("{} is {result}", self.name),
-            Subject::Latency(_) => format!("{} has {result}", self.name),
-            Subject::Queue => format!("the queue {result}"),
-            Subject::ConcurrencyCap => format!("--max-concurrency {result}"),
-            Subject::RequestLength => format!("requests are too long ({result})"),
+            CheckSubject::Latency(_) if self.share_of_limit.is_finite() => {
+                format!("{} is {result}", self.name)
+            }
+            CheckSubject::Latency(_) => format!(
+                "{} is {result}, since too many requests were not served as they asked",
+                self.name
+            ),
+            CheckSubject::Queue => format!("the queue {result}"),
+            CheckSubject::ConcurrencyCap => format!("--max-concurrency {result}"),
+            CheckSubject::RequestLength => format!("requests are too long ({result})"),
         }
     }
 }
@@ -169,7 +180,7 @@ pub(crate) fn faults(checks: &[Check]) -> String {
 /// The check that is furthest over its target, or else closest to it. The user's targets come
 /// before the conditions that they rest on.
 pub(crate) fn tightest(checks: &[Check]) -> Option<&Check> {
-    let key = |check: &Check| (!check.met, check.latency().is_some(), check.strain);
+    let key = |check: &Check| (!check.met, check.latency().is_some(), check.share_of_limit);
     checks
         .iter()
         .reduce(|most, check| if key(check) > key(most) { check } else { most })
@@ -182,7 +193,7 @@ pub(crate) fn keep_worst(checks: &mut Vec<Check>, others: impl IntoIterator<Item
             .iter_mut()
             .find(|check| check.has_same_target(&other))
         {
-            Some(check) if other.strain > check.strain => *check = other,
+            Some(check) if other.share_of_limit > check.share_of_limit => *check = other,
             Some(_) => {}
             None => checks.push(other),
         }

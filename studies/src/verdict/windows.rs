@@ -9,14 +9,14 @@ use dryserve_sim::{Nanos, Record, RequestId};
 const MIN_REQUESTS: usize = 30;
 
 /// The requests that were sent in one stretch of a run.
-pub(super) struct Window {
+pub(super) struct SloWindow {
     /// Its place in the run, in window lengths. It spans several if quiet windows were joined.
     pub places: Range<u64>,
     pub requests: Vec<RequestId>,
 }
 
 /// Cuts a run into windows of `length`. A run that makes only one window gives none.
-pub(super) fn windows(records: &[Record], length: Nanos) -> Vec<Window> {
+pub(super) fn windows(records: &[Record], length: Nanos) -> Vec<SloWindow> {
     if records.iter().all(|record| record.sent < length) {
         return Vec::new();
     }
@@ -24,10 +24,10 @@ pub(super) fn windows(records: &[Record], length: Nanos) -> Vec<Window> {
     let mut in_order: Vec<RequestId> = (0..records.len() as RequestId).collect();
     in_order.sort_by_key(|&id| place_of(id));
 
-    let mut windows: Vec<Window> = Vec::new();
+    let mut windows: Vec<SloWindow> = Vec::new();
     for requests in in_order.chunk_by(|&a, &b| place_of(a) == place_of(b)) {
         let place = place_of(requests[0]);
-        let window = Window {
+        let window = SloWindow {
             places: place..place + 1,
             requests: requests.to_vec(),
         };
@@ -48,7 +48,7 @@ pub(super) fn windows(records: &[Record], length: Nanos) -> Vec<Window> {
     }
 }
 
-impl Window {
+impl SloWindow {
     fn join(&mut self, next: Self) {
         self.places.end = next.places.end;
         self.requests.extend(next.requests);

@@ -257,6 +257,17 @@ fn classes_with_their_own_loads_are_sustained_too() {
 }
 
 #[test]
+fn a_batch_that_is_sent_at_once_can_stand_beside_a_class_with_a_rate() {
+    let chat = "--class name=chat,request_rate=5,num_prompts=200,ttft_ms=2000";
+    let plan = plan(
+        &format!("{chat} --class name=batch,num_prompts=20 {PINNED}"),
+        &one_pool(),
+    );
+    assert_eq!(plan.best.unwrap().gpus, 1);
+    assert!(plan.evidence.unwrap().max_rate.unwrap().request_rate > 10.0);
+}
+
+#[test]
 fn no_fleet_passes_behind_a_concurrency_cap_that_holds_the_rate_back() {
     let load = "--request-rate 200 --num-prompts 1000 --max-concurrency 16 --random-output-len 50";
     let plan = plan(

@@ -137,6 +137,13 @@ pub(super) fn read_with(
     if let Some(names) = layout.unused_names() {
         notes.push(format!("not used: {names}"));
     }
+    let is_one_instant =
+        edit::last_start(&workload) == Nanos::ZERO && edit::start_count(&workload) > 1;
+    let has_own_pace = options.request_rate.is_some() || options.max_concurrency.is_some();
+    if timed && is_one_instant && !has_own_pace && !options.is_ramp() {
+        let note = "all its requests have the same time, so they are sent at once; --request-rate spreads them";
+        notes.push(note.to_owned());
+    }
     Ok(Trace {
         path: path.to_owned(),
         workload,

@@ -19,6 +19,8 @@ const CLOCK_TICKS_S: [f64; 3] = [1.0, 60.0, 3600.0];
 const JITTER: f64 = 0.01;
 /// The share of gaps that must be a whole number of ticks.
 const ON_GRID_SHARE: f64 = 0.95;
+/// If this share of the requests repeat the time before, those that do not are taken as exact.
+const MOSTLY_COARSE_SHARE: f64 = 0.8;
 /// So many gaps on one grid are no coincidence.
 const CONVINCING_GAPS: usize = 20;
 /// About the most gaps that are looked at.
@@ -27,9 +29,19 @@ const SAMPLE_GAPS: usize = 10_000;
 /// Spreads the requests of each tick over that tick, if the times of a sorted workload are coarse.
 /// Returns the tick. The order of arrivals stays, and the first is at time zero.
 pub(super) fn spread(workload: &mut Workload) -> Option<Nanos> {
-    let tick = find_tick(workload)?;
+    let mut stamps: Vec<Nanos> = Vec::new();
+    let tick = match find_tick(edit::start_times(workload), edit::start_count(workload)) {
+        Some(tick) => tick,
+        None => {
+            stamps = shared_stamps(workload)?;
+            find_tick(stamps.iter().copied(), stamps.len())?
+        }
+    };
     let mut random_times = RandomTimes::default();
     let mut starts: Vec<_> = edit::starts_mut(workload).collect();
+    if !stamps.is_empty() {
+        starts.retain(|request| stamps.binary_search(&request.arrival).is_ok());
+    }
     let mut groups = starts
         .chunk_by_mut(|a, b| a.arrival == b.arrival)
         .peekable();
@@ -105,16 +117,32 @@ impl RandomTimes {
     }
 }
 
-/// The step of the clock that stamped a sorted workload, if many requests share its stamps.
-fn find_tick(workload: &Workload) -> Option<Nanos> {
+/// The times of the requests that share theirs with another, if nearly all do. The few others come
+/// from a finer clock, and would hide the coarse one's grid.
+fn shared_stamps(workload: &Workload) -> Option<Vec<Nanos>> {
     let ties = edit::start_gaps(workload)
         .filter(|&gap| gap == Nanos::ZERO)
         .count();
+    if (ties as f64) < MOSTLY_COARSE_SHARE * edit::start_count(workload) as f64 {
+        return None;
+    }
+    let times: Vec<Nanos> = edit::start_times(workload).collect();
+    let shared = times
+        .chunk_by(|a, b| a == b)
+        .filter(|group| group.len() > 1);
+    Some(shared.flatten().copied().collect())
+}
+
+/// The step of the clock that gave `count` sorted `times`, if many of them are the same.
+fn find_tick(times: impl Iterator<Item = Nanos> + Clone, count: usize) -> Option<Nanos> {
+    let pairs = times.clone().zip(times.skip(1));
+    let all_gaps = pairs.map(|(earlier, later)| later - earlier);
+    let ties = all_gaps.clone().filter(|&gap| gap == Nanos::ZERO).count();
     if ties < FEWEST_TIES {
         return None;
     }
-    let stride = ((workload.requests.len() - ties) / SAMPLE_GAPS).max(1);
-    let mut gaps: Vec<_> = edit::start_gaps(workload)
+    let stride = ((count - ties) / SAMPLE_GAPS).max(1);
+    let mut gaps: Vec<_> = all_gaps
         .filter(|&gap| gap > Nanos::ZERO)
         .step_by(stride)
         .collect();

@@ -97,6 +97,22 @@ fn turns_stay_behind_their_sessions_when_starts_are_spread() {
 }
 
 #[test]
+fn a_few_exact_rows_do_not_hide_a_coarse_clock() {
+    for tick_ms in [10_000, 60_000] {
+        let mut times: Vec<u64> = (0..2000)
+            .map(|index| index * 150 / tick_ms * tick_ms)
+            .collect();
+        for index in (50..2000).step_by(100) {
+            times[index] = index as u64 * 150 + 7;
+        }
+        times.sort_unstable();
+        let spread = times_ms(&table(times), "");
+        let most_together = spread.chunk_by(|a, b| a == b).map(<[_]>::len).max();
+        assert!(most_together < Some(4), "{tick_ms}: {most_together:?}");
+    }
+}
+
+#[test]
 fn bursts_that_really_happened_are_left_alone() {
     let bursts = |at_ms: &[u64]| {
         at_ms

@@ -17,7 +17,7 @@ use dryserve_reports::text::printable;
 use self::command::ServerCommand;
 pub(super) use self::replica::context_limit;
 use self::replica::{ReplicaLaunch, StatedOption, WorkerRole};
-use super::layout::plural;
+use super::describe::plural;
 use crate::{Error, Fleet, Scenario};
 
 /// An engine that launch commands are written for.

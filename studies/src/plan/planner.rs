@@ -2,24 +2,24 @@
 
 use dryserve_policies::Registry;
 
-use super::Candidate;
 use super::bounds::Demand;
-use super::kind::Kind;
+use super::candidate::Candidate;
+use super::layout::SizedFleet;
+use super::options::Options;
 use super::question::Question;
 use crate::jobs::{Executor, Figures, Job, Outcome};
 use crate::{Error, LoadForm, Scenario};
 
 /// The question, and the means to try fleets against it.
-pub(super) struct Lab<'a> {
+pub(super) struct Planner<'a> {
     pub question: &'a Question,
     pub demand: &'a Demand,
-    /// Whether every run is held to the invariants.
-    pub check: bool,
+    pub options: &'a Options,
     pub registry: &'a Registry,
     pub executor: &'a dyn Executor,
 }
 
-impl Lab<'_> {
+impl Planner<'_> {
     /// A run that lasts long enough for a steady state, if the load is traffic that goes on.
     pub fn steady_job(&self, scenario: &Scenario) -> Job {
         let form = match self.question.sustained_rate {
@@ -37,7 +37,7 @@ impl Lab<'_> {
             return Ok(Vec::new());
         }
         for job in &mut jobs {
-            job.check = self.check;
+            job.check = self.options.check;
         }
         self.executor.run(&jobs, &|_, _| {})
     }
@@ -57,15 +57,16 @@ impl Lab<'_> {
             .collect()
     }
 
-    /// Runs each kind with so many replicas to the end, as `dryserve run` would.
-    pub fn candidates(&self, fleets: &[(&Kind, u32)]) -> Result<Vec<Candidate>, Error> {
-        let jobs = fleets
-            .iter()
-            .map(|(kind, replicas)| Job::new(&kind.with_replicas(*replicas)));
-        let runs = self.finish(jobs)?;
-        let candidate = |(&(kind, replicas), run): (&(&Kind, u32), &Figures)| {
-            Candidate::new(self.question, kind, replicas, run)
-        };
-        Ok(fleets.iter().zip(&runs).map(candidate).collect())
+    /// Runs each fleet to the end, as `dryserve run` would.
+    pub fn candidates(&self, fleets: &[SizedFleet<'_>]) -> Result<Vec<Candidate>, Error> {
+        let runs = self.finish(fleets.iter().map(|fleet| Job::new(&fleet.scenario())))?;
+        let pairs = fleets.iter().zip(&runs);
+        Ok(pairs
+            .map(|(&fleet, run)| Candidate::new(self.question, fleet, run))
+            .collect())
+    }
+
+    pub fn candidate(&self, fleet: SizedFleet<'_>) -> Result<Candidate, Error> {
+        Ok(self.candidates(&[fleet])?.remove(0))
     }
 }
