@@ -22,6 +22,8 @@ pub(crate) const TAIL_REQUESTS: u32 = 10_000;
 const PLAINLY_ENOUGH: f64 = 0.8;
 /// A run with no targets is taken at its word if it lasts this many times its median request.
 const TRUSTED_LATENCIES: f64 = 16.0;
+/// It is also taken at its word if the longer run would have more requests than this.
+const MAX_UNASKED_REQUESTS: f64 = 50_000.0;
 
 /// What is known of a run's load in the long run.
 pub(crate) enum LongRun {
@@ -72,6 +74,10 @@ impl LongRunTrial<'_, '_> {
             Course::Ramp => return Ok(LongRun::NotNeeded),
             Course::Burst => return Ok(LongRun::Unknown),
             Course::Sustained => {}
+        }
+        let long_requests = pace.rate * pace.steady_s(TAIL_REQUESTS);
+        if load.targets.is_empty() && long_requests > MAX_UNASKED_REQUESTS {
+            return Ok(LongRun::NotNeeded);
         }
         // A length that the user chose is the run that the targets are about. A default is not.
         let judges_targets = load.options.has_default_length(&load.workload);
