@@ -1,5 +1,7 @@
 //! Policies that would win a comparison unfairly, or whose faults need large cases to show.
 
+use std::cmp::Reverse;
+
 use dryserve::check::{CheckReport, Promise, PropertyTest, Violation};
 use dryserve::policies::{Batcher, Blueprint, Paged, PolicyDef, Setup, SetupError, Switch};
 use dryserve::sim::kv::{BlockCache, KvCache};
@@ -88,7 +90,9 @@ impl Policy for Tricky {
         }
         match self.trick {
             Trick::SortsByMaxTokens => self.waiting.sort_by_key(|&slot| step[slot].remaining()),
-            Trick::ServesTheNewestFirst => self.waiting.sort_by_key(|&slot| !step[slot].order),
+            Trick::ServesTheNewestFirst => {
+                self.waiting.sort_by_key(|&slot| Reverse(step[slot].order))
+            }
             Trick::LosesRequestsInACrowd if self.batcher.running().len() > 200 => {
                 self.waiting.pop();
             }
@@ -225,12 +229,12 @@ fn broken_invariant(outcome: Result<Run, Error>) -> Invariant {
     }
 }
 
-fn search(trick: &str) -> PropertyTest {
+fn property_test(trick: &str) -> PropertyTest {
     PropertyTest::new(format!("tricky:trick={trick}").parse().unwrap())
 }
 
 fn check(trick: &str) -> CheckReport {
-    search(trick).run(&registry()).unwrap()
+    property_test(trick).run(&registry()).unwrap()
 }
 
 fn violation(trick: &str, invariant: Invariant) -> Violation {
@@ -295,7 +299,9 @@ fn check_fails_a_policy_that_fast_forwarding_changes() {
             "{found}"
         );
         // One long output shows the false promise, so the large case that found it is shrunk.
-        assert!(trick != "promise" || found.case.unwrap().requests.len() == 1);
+        if trick == "promise" {
+            assert_eq!(found.case.unwrap().requests.len(), 1);
+        }
     }
 }
 
@@ -307,7 +313,9 @@ fn a_false_promise_gives_the_same_result_whoever_watches() {
     for trick in ["promise", "skip"] {
         let flags = format!("{LONG_DECODES} --policy tricky:trick={trick}");
         let plain = watched_run(&flags, Detail::Steps).unwrap();
-        assert!(trick != "promise" || plain.summary.preemptions == 2 * 250);
+        if trick == "promise" {
+            assert_eq!(plain.summary.preemptions, 2 * 250);
+        }
         for detail in [Detail::Requests, Detail::Loads] {
             assert!(
                 watched_run(&flags, detail).unwrap().result == plain.result,
@@ -389,7 +397,7 @@ fn check_fails_needless_drops_unless_admission_control_is_declared() {
         assert!(found.case.unwrap().requests.len() <= 2, "{trick}");
         let declared = PropertyTest {
             cases: 1000,
-            ..search(&format!("{trick},declares=true"))
+            ..property_test(&format!("{trick},declares=true"))
         };
         let report = declared.run(&registry()).unwrap();
         assert!(report.violation.is_none(), "{report}");
@@ -412,25 +420,15 @@ fn check_finds_a_fault_that_needs_a_crowd() {
 fn starvation_is_reported_and_fails_only_a_promise() {
     let report = check("newest");
     assert!(report.violation.is_none(), "{report}");
-    assert!(
-        report
-            .to_string()
-            .lines()
-            .next()
-            .unwrap()
-            .contains("STARVES"),
-        "{report}"
-    );
-    assert!(
-        report.to_json()["starvation"]["overtaken_by"]
-            .as_u64()
-            .unwrap()
-            >= 50
-    );
+    let text = report.to_string();
+    let headline = text.lines().next().unwrap();
+    assert!(headline.contains("STARVES"), "{report}");
+    let overtaken_by = report.to_json()["starvation"]["overtaken_by"].as_u64();
+    assert!(overtaken_by.unwrap() >= 50);
 
     let promised = PropertyTest {
         promises: vec![Promise::BoundedWait(40)],
-        ..search("newest")
+        ..property_test("newest")
     };
     let broken = promised.run(&registry()).unwrap().violation.unwrap();
     assert_eq!(broken.invariant, Invariant::BoundedWait);
@@ -496,7 +494,8 @@ fn an_engine_replays_synthetic_load_as_a_benchmark_with_exact_lengths() {
         "esurge",
     ] {
         let flags = format!(
-            "--num-prompts 100 --random-range-ratio 0.8 --num-gpu-blocks-override 600 --policy {policy}"
+            "--num-prompts 100 --random-range-ratio 0.8 --num-gpu-blocks-override 600 \
+             --policy {policy}"
         );
         let exact = run(&format!("{flags} --ignore-eos")).unwrap();
         assert!(run(&flags).unwrap().result == exact.result, "{policy}");

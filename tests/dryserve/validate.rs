@@ -5,7 +5,7 @@ use std::path::Path;
 
 use dryserve::cost::{Fitted, Profile, Tuning};
 use dryserve::sim::Runtime;
-use dryserve::validate::{ScoredMetric, fit_kernels, read_points, refit};
+use dryserve::validate::{Prediction, ScoredMetric, fit_kernels, read_points, refit};
 use serde_json::Value;
 
 use crate::{data, dryserve, dryserve_in, json_of};
@@ -21,6 +21,10 @@ fn json_in(folder: &Path, line: &str) -> Value {
     json_of(dryserve_in(folder, &line.split(' ').collect::<Vec<_>>()))
 }
 
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
+}
+
 fn validated(table: &str) -> Value {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("points.csv"), table).unwrap();
@@ -31,11 +35,11 @@ fn validated(table: &str) -> Value {
 fn a_point_is_predicted_as_run_would_and_measurements_only_score_it() {
     let blind = validated(&format!("{HEADER}\n{}", POINTS.join("\n")));
     let run = json_of(dryserve(
-        "run --json --max-concurrency 4 --num-prompts 12 --random-input-len 500 --random-output-len 40",
+        "run --json --max-concurrency 4 --num-prompts 12 --random-input-len 500 \
+         --random-output-len 40",
     ));
-    let (predicted, number) = (&blind["points"][0]["predicted"], |value: &Value| {
-        value.as_f64().unwrap()
-    });
+    let predicted = &blind["points"][0]["predicted"];
+
     for (ours, theirs) in [
         ("tpot_mean_ms", "mean_tpot_ms"),
         ("ttft_mean_ms", "mean_ttft_ms"),
@@ -74,26 +78,27 @@ fn a_refit_scores_each_pair_without_its_own_measurements() {
         )
         .unwrap();
         let points = refit(&path, &[]).unwrap().held_out.points;
-        [0, 1].map(|at| {
-            points[at]
-                .figures
-                .as_ref()
-                .unwrap()
-                .get(ScoredMetric::Tpot)
-                .unwrap()
-        })
+        let tpot_ms = |prediction: &Prediction| {
+            let figures = prediction.figures.as_ref().unwrap();
+            figures.get(ScoredMetric::Tpot).unwrap()
+        };
+        [tpot_ms(&points[0]), tpot_ms(&points[1])]
     };
-    let (fast, slow) = (held_out(7.0), held_out(8.5));
+    let [own_fast, other_fast] = held_out(7.0);
+    let [own_slow, other_slow] = held_out(8.5);
+    // The changed measurement moves the other point's prediction, but not its own.
     assert!(
-        (slow[0] / fast[0] - 1.0).abs() < 0.003 && slow[1] / fast[1] > 1.01,
-        "{fast:?} {slow:?}"
+        (own_slow / own_fast - 1.0).abs() < 0.003,
+        "{own_fast} {own_slow}"
     );
+    assert!(other_slow / other_fast > 1.01, "{other_fast} {other_slow}");
 }
 
 #[test]
 fn calibrating_recovers_a_slower_server_on_results_left_out() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, usual) = (folder.path(), Tuning::built_in(Runtime::Vllm));
+    let path = folder.path();
+    let usual = Tuning::built_in(Runtime::Vllm);
     let mut slow = Profile::find("h100").unwrap().as_ref().clone();
     let tuning = Tuning {
         memory_scale: 1.12,
@@ -105,7 +110,8 @@ fn calibrating_recovers_a_slower_server_on_results_left_out() {
     fs::write(path.join("slow.toml"), slow.to_toml()).unwrap();
     let load = |clients: u32| {
         format!(
-            "--max-concurrency {clients} --num-prompts {} --random-input-len 900 --random-output-len 50",
+            "--max-concurrency {clients} --num-prompts {} --random-input-len 900 \
+             --random-output-len 50",
             4 * clients
         )
     };
@@ -122,7 +128,7 @@ fn calibrating_recovers_a_slower_server_on_results_left_out() {
         path,
         "calibrate --json --gpu h100 --results c1.json c4.json c16.json c48.json --out mine",
     );
-    let error = |when: &str| fit["server"][when]["tpot_mean_ms"].as_f64().unwrap();
+    let error = |when: &str| number(&fit["server"][when]["tpot_mean_ms"]);
     assert!(
         error("mape_before") > 8.0 && error("mape_held_out") < 2.0,
         "{}",
@@ -140,7 +146,7 @@ fn calibrating_recovers_a_slower_server_on_results_left_out() {
     assert!(String::from_utf8_lossy(&wrong.stderr).contains("is of llama-3.1-8b, not of qwen3-8b"));
     let [real, mine] = ["slow.toml", "mine"]
         .map(|gpu| json_in(path, &format!("run --json --gpu {gpu} {}", load(8))));
-    let ratio = mine["mean_e2el_ms"].as_f64().unwrap() / real["mean_e2el_ms"].as_f64().unwrap();
+    let ratio = number(&mine["mean_e2el_ms"]) / number(&real["mean_e2el_ms"]);
     assert!((ratio - 1.0).abs() < 0.02, "{ratio}");
     assert!(
         mine["notes"]
@@ -166,9 +172,7 @@ fn calibrating_knows_of_offloaded_kv() {
             folder.path(),
             &format!("calibrate {server} --results bench.json"),
         );
-        fit["server"]["mape_before"]["tpot_mean_ms"]
-            .as_f64()
-            .unwrap()
+        number(&fit["server"]["mape_before"]["tpot_mean_ms"])
     };
     assert!(error_pct(server) < 0.1);
     assert!(error_pct(&server.replace(" --kv-offloading-size 8", "")) > 0.5);
@@ -185,9 +189,7 @@ fn a_result_whose_totals_show_unequal_lengths_is_not_simulated_in_lockstep() {
         fs::write(folder.path().join("bench.json"), result.to_string()).unwrap();
         let line = "calibrate --json --gpu h100 --model llama-3.1-8b --results bench.json";
         let fit = json_in(folder.path(), line);
-        fit["server"]["results"][0]["before"]["ttft_mean_ms"]
-            .as_f64()
-            .unwrap()
+        number(&fit["server"]["results"][0]["before"]["ttft_mean_ms"])
     });
     assert!(equal > 1.5 * unequal, "{equal} and {unequal}");
 }
@@ -220,15 +222,16 @@ fn the_breakdown_of_a_run_adds_up_to_its_steps() {
         "run --json --num-prompts 30 --request-rate inf --emit breakdown=parts.csv",
     );
     let table = fs::read_to_string(folder.path().join("parts.csv")).unwrap();
-    let sum = |column| {
-        table
-            .lines()
-            .skip(1)
-            .map(|line| line.split(',').nth(column).unwrap().parse::<f64>().unwrap())
-            .sum::<f64>()
-    };
+    let mut prefill_time = 0.0;
+    let mut decode_time = 0.0;
+    for line in table.lines().skip(1) {
+        let cells: Vec<_> = line.split(',').collect();
+        prefill_time += cells[1].parse::<f64>().unwrap();
+        decode_time += cells[2].parse::<f64>().unwrap();
+    }
+    let ratio = prefill_time / (prefill_time + decode_time);
     assert!(
-        (sum(1) / (sum(1) + sum(2)) - run["ctx_phase_ratio"].as_f64().unwrap()).abs() < 1e-4,
+        (ratio - number(&run["ctx_phase_ratio"])).abs() < 1e-4,
         "{table}"
     );
 }
@@ -273,7 +276,8 @@ fn experts_are_priced_for_real_text_unless_the_load_is_a_benchmark() {
 #[test]
 #[ignore = "needs DRYSERVE_DATA"]
 fn the_published_points_are_predicted_as_well_as_the_docs_say() {
-    let (points, steps) = (data("truth/points.csv"), data("truth/steps"));
+    let points = data("truth/points.csv");
+    let steps = data("truth/steps");
     let args = [
         "validate",
         points.to_str().unwrap(),
@@ -283,16 +287,11 @@ fn the_published_points_are_predicted_as_well_as_the_docs_say() {
         steps.to_str().unwrap(),
     ];
     let document = json_of(dryserve_in(tempfile::tempdir().unwrap().path(), &args));
-    assert!(
-        document["points"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .all(|point| point.get("skipped").is_none())
-    );
-    let (errors, list) = (&document["errors"], |key: &str| {
-        document["errors"][key].as_array().unwrap()
-    });
+    for point in document["points"].as_array().unwrap() {
+        assert!(point.get("skipped").is_none(), "{point}");
+    }
+    let errors = &document["errors"];
+    let list = |key: &str| document["errors"][key].as_array().unwrap();
     let peer = list("peers")
         .iter()
         .find(|peer| peer["name"] == "aisimulate-0.13")
@@ -302,12 +301,9 @@ fn the_published_points_are_predicted_as_well_as_the_docs_say() {
         ("ttft_mean_ms", 8.8),
         ("output_tok_s", 3.3),
     ] {
+        assert!(number(&errors["known_setup"]["mape"][key]) < limit, "{key}");
         assert!(
-            errors["known_setup"]["mape"][key].as_f64().unwrap() < limit,
-            "{key}"
-        );
-        assert!(
-            peer["ours"][key].as_f64().unwrap() < peer["theirs"][key].as_f64().unwrap(),
+            number(&peer["ours"][key]) < number(&peer["theirs"][key]),
             "{key}"
         );
     }
@@ -315,13 +311,10 @@ fn the_published_points_are_predicted_as_well_as_the_docs_say() {
         .iter()
         .filter(|error| error["run"] == "all")
         .collect();
-    assert!(
-        phases.len() == 3
-            && phases
-                .iter()
-                .all(|error| error["median_pct"].as_f64().unwrap() < 5.0),
-        "{phases:?}"
-    );
+    assert_eq!(phases.len(), 3, "{phases:?}");
+    for phase in phases {
+        assert!(number(&phase["median_pct"]) < 5.0, "{phase}");
+    }
 }
 
 #[test]
