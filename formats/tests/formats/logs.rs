@@ -13,10 +13,10 @@ const SUMMARY: &str = "==== Serving Benchmark Result ====\nSuccessful requests: 
     Median TTFT (ms):     80.50   \nP99 TTFT (ms):   120.25\n==============================\n";
 
 /// A batch: its context tokens, its decodes and its milliseconds.
-type Batch = (u32, u32, f64);
+type LoggedBatch = (u32, u32, f64);
 
 /// 150 ms of context steps and 50 ms of generation.
-const BATCHES: [Batch; 7] = [
+const BATCHES: [LoggedBatch; 7] = [
     (2000, 0, 100.0),
     (0, 2, 10.0),
     (0, 2, 10.0),
@@ -37,7 +37,7 @@ fn line(
     era: Era,
     iter: usize,
     rank: u32,
-    batch: Batch,
+    batch: LoggedBatch,
     previous: Option<f64>,
     empty: bool,
 ) -> String {
@@ -68,7 +68,7 @@ fn line(
 }
 
 /// The lines of `batches`, and of the empty pass that follows them.
-fn lines(era: Era, overlap: bool, rank: u32, batches: &[Batch]) -> String {
+fn lines(era: Era, overlap: bool, rank: u32, batches: &[LoggedBatch]) -> String {
     let pass = |index: usize| {
         let (ctx_tokens, decodes, own) = batches[index.min(batches.len() - 1)];
         let previous = index.checked_sub(1).map(|index| batches[index].2);
@@ -94,7 +94,7 @@ fn lines(era: Era, overlap: bool, rank: u32, batches: &[Batch]) -> String {
     (0..=batches.len()).map(pass).collect()
 }
 
-fn serial(batches: &[Batch]) -> String {
+fn serial(batches: &[LoggedBatch]) -> String {
     lines(Era::Late2025, false, 0, batches)
 }
 
@@ -181,7 +181,8 @@ fn a_step_has_context_if_any_rank_does_and_a_shared_batch_counts_once() {
     let ranks = |second| {
         read(&(lines(Era::Current, false, 1, second) + &lines(Era::Current, false, 0, &BATCHES)))
     };
-    let (shared, own) = (&ranks(&BATCHES)[0], &ranks(&other)[0]);
+    let shared = &ranks(&BATCHES)[0];
+    let own = &ranks(&other)[0];
     assert_eq!(
         (shared.get("ranks"), shared.get("ctx_requests")),
         (Some(2.0), Some(2.0))

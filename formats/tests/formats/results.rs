@@ -62,9 +62,9 @@ fn vllms_arrays_give_what_its_summary_lacks() {
         ("p90_itl_ms", 28.0),
         ("mean_e2el_ms", 220.0),
     ];
-    expected
-        .into_iter()
-        .for_each(|(key, value)| assert_close(round.get(key), value));
+    for (key, value) in expected {
+        assert_close(round.get(key), value);
+    }
     assert_eq!(
         read_results(format!("{VLLM}\n{VLLM}").as_bytes())
             .unwrap()
@@ -152,7 +152,8 @@ fn a_comparison_has_the_error_of_each_shared_figure() {
         mean_ttft_ms: Some(220.0),
         ..Summary::default()
     };
-    let (result, timeline) = (&Default::default(), &Default::default());
+    let result = &Default::default();
+    let timeline = &Default::default();
     let run = RunView {
         label: "vllm",
         settings: &[],

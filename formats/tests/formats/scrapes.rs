@@ -56,9 +56,9 @@ fn two_scrapes_give_rates_means_and_percentiles() {
         ("median_ttft_ms", 300.0),
         ("p99_ttft_ms", 500.0),
     ];
-    expected
-        .into_iter()
-        .for_each(|(key, value)| assert_close(round.get(key), value));
+    for (key, value) in expected {
+        assert_close(round.get(key), value);
+    }
     assert_eq!(round.figures["finish_reasons_per_second"]["abort"], 0.2);
     assert_eq!(round.get("total_input_tokens"), None);
 }

@@ -4,12 +4,12 @@ use dryserve_sim::{Nanos, Outcome, Record, RunResult, Text, Workload, random};
 
 /// A workload and what became of it.
 #[derive(Default)]
-pub struct Run {
+pub struct MadeUpRun {
     pub workload: Workload,
     pub result: RunResult,
 }
 
-impl Run {
+impl MadeUpRun {
     /// Adds a completed request with a 100-token prompt. It is scheduled when it starts.
     pub fn add(&mut self, [sent, start, first, end]: [f64; 4], output_tokens: u32) -> &mut Record {
         let prompt = self.workload.corpus.append(Text::EMPTY, 100);
@@ -29,7 +29,8 @@ impl Run {
 
     /// One slot that serves each request in 100 ms, first come first served.
     pub fn one_slot(arrivals: impl IntoIterator<Item = f64>) -> Self {
-        let (mut run, mut free) = (Self::default(), 0.0f64);
+        let mut run = Self::default();
+        let mut free = 0.0f64;
         for sent in arrivals {
             let start = free.max(sent);
             free = start + 0.1;

@@ -5,23 +5,23 @@ use dryserve_reports::{
 };
 use dryserve_sim::{Nanos, Outcome, Rejection};
 
-use crate::made::{Run, poisson};
+use crate::made::{MadeUpRun, poisson};
 
 const HOSTILE: &str = "=1+1<script>alert(\"x\")</script>&'\u{1b}[2J";
 
 /// A run with all that a report needs.
-struct Finished {
+struct SummarisedRun {
     label: String,
     settings: Vec<(String, String)>,
     warnings: Vec<String>,
     notes: Vec<String>,
     summary: Summary,
-    run: Run,
+    run: MadeUpRun,
     timeline: Timeline,
 }
 
-impl Finished {
-    fn new(label: &str, run: Run) -> Self {
+impl SummarisedRun {
+    fn new(label: &str, run: MadeUpRun) -> Self {
         let mut timeline = Timeline::default();
         for (index, record) in (0..).zip(&run.result.records) {
             let waiting = (record.queued_ms / 100.0) as u32;
@@ -78,11 +78,10 @@ impl Finished {
     }
 }
 
-fn slower(mut run: Run) -> Run {
-    run.result
-        .records
-        .iter_mut()
-        .for_each(|record| record.end += Nanos::from_secs(1.0));
+fn slower(mut run: MadeUpRun) -> MadeUpRun {
+    for record in &mut run.result.records {
+        record.end += Nanos::from_secs(1.0);
+    }
     run
 }
 
@@ -120,11 +119,9 @@ fn a_timeline_keeps_its_averages_in_any_order_and_at_any_length() {
 
 #[test]
 fn only_runs_of_the_same_requests_are_ranked() {
-    let run = || Run::one_slot(poisson(5.0, 20.0, 1));
-    let (fast, slow) = (
-        Finished::new("fast", run()),
-        Finished::new("slow", slower(run())),
-    );
+    let run = || MadeUpRun::one_slot(poisson(5.0, 20.0, 1));
+    let fast = SummarisedRun::new("fast", run());
+    let slow = SummarisedRun::new("slow", slower(run()));
     assert!(
         report_page("", &[fast.view(), slow.view()])
             .html()
@@ -133,7 +130,7 @@ fn only_runs_of_the_same_requests_are_ranked() {
 
     let mut partial = slower(run());
     partial.result.records[3].outcome = Outcome::Rejected(Rejection::KvPool);
-    let partial = Finished::new("partial", partial);
+    let partial = SummarisedRun::new("partial", partial);
     let runs = [fast.view(), partial.view()];
     assert!(!report_page("", &runs).html().contains("class=\"best\""));
     let text = text_table(&runs);
@@ -146,7 +143,7 @@ fn only_runs_of_the_same_requests_are_ranked() {
 
 #[test]
 fn a_name_stays_text_in_every_file() {
-    let mut run = Run::one_slot(poisson(20.0, 20.0, 1));
+    let mut run = MadeUpRun::one_slot(poisson(20.0, 20.0, 1));
     run.workload.classes[0].name = HOSTILE.to_owned();
     let mut requests = Vec::new();
     write_requests_csv(&mut requests, &run.workload, &run.result).unwrap();
@@ -159,10 +156,8 @@ fn a_name_stays_text_in_every_file() {
             .starts_with("0,\"'=1+1")
     );
 
-    let (hostile, plain) = (
-        Finished::new(HOSTILE, run),
-        Finished::new("plain", Run::default()),
-    );
+    let hostile = SummarisedRun::new(HOSTILE, run);
+    let plain = SummarisedRun::new("plain", MadeUpRun::default());
     let runs = [hostile.view(), plain.view()];
     assert!(text_table(&runs).contains("Overloaded. ") && !text_table(&runs).contains('\u{1b}'));
     let page = report_page(HOSTILE, &runs);
@@ -185,7 +180,7 @@ fn a_name_stays_text_in_every_file() {
 
 #[test]
 fn a_report_does_not_grow_with_the_run() {
-    let run = Finished::new("large", Run::one_slot(poisson(9.0, 20_000.0, 1)));
+    let run = SummarisedRun::new("large", MadeUpRun::one_slot(poisson(9.0, 20_000.0, 1)));
     assert!(report_page("", &[run.view()]).html().len() < 200_000);
     let points = || (0..200_000).map(|i| (f64::from(i), f64::from(i % 977)));
     let chart = Chart::new("", Axis::linear(""), Axis::log(""));

@@ -1,15 +1,15 @@
 use dryserve_reports::{LatencyKey, Sample, Slo, Summary};
 use dryserve_sim::{Class, Nanos, Outcome, Rejection, random};
 
-use crate::made::{Run, poisson};
+use crate::made::{MadeUpRun, poisson};
 
-fn summary(run: &Run) -> Summary {
+fn summary(run: &MadeUpRun) -> Summary {
     Summary::new(&run.workload, &run.result)
 }
 
 /// TTFTs of 100, 200 and 600 ms, TPOTs of 10 and 30 ms, and one rejection.
-fn four_requests() -> Run {
-    let mut run = Run::default();
+fn four_requests() -> MadeUpRun {
+    let mut run = MadeUpRun::default();
     run.add([0.0, 0.0, 0.1, 0.2], 11);
     run.add([1.0, 1.0, 1.2, 1.5], 11).outcome = Outcome::Stop;
     run.add([1.4, 1.5, 2.0, 2.0], 1);
@@ -54,7 +54,9 @@ fn figures_follow_vllm_bench_serve() {
 #[test]
 fn every_latency_key_names_its_field() {
     let mut run = four_requests();
-    (1..100).for_each(|ms| run.result.itl.add(Nanos::from_millis(ms.into()), 1));
+    for ms in 1..100 {
+        run.result.itl.add(Nanos::from_millis(ms.into()), 1);
+    }
     let summary = summary(&run);
     let json = serde_json::to_value(&summary).unwrap();
     for key in LatencyKey::all().map(|key| key.to_string()) {
@@ -69,7 +71,7 @@ fn every_latency_key_names_its_field() {
 
 #[test]
 fn an_empty_run_has_nulls() {
-    let json = serde_json::to_value(summary(&Run::default())).unwrap();
+    let json = serde_json::to_value(summary(&MadeUpRun::default())).unwrap();
     for key in [
         "request_throughput",
         "p99_ttft_ms",
@@ -157,7 +159,7 @@ fn overload_starts_above_capacity() {
         .flat_map(|s| (0..20).map(move |n| (s, n)))
     {
         for (rate, expected) in [(8.0, false), (9.0, false), (12.0, true), (20.0, true)] {
-            let overloaded = summary(&Run::one_slot(poisson(rate, seconds, seed))).overloaded;
+            let overloaded = summary(&MadeUpRun::one_slot(poisson(rate, seconds, seed))).overloaded;
             assert_eq!(
                 overloaded,
                 Some(expected),
@@ -169,12 +171,12 @@ fn overload_starts_above_capacity() {
 
 #[test]
 fn bursts_that_drain_are_not_overload() {
-    let bursts = |size: u32| Run::one_slot((0..size * 20).map(|i| f64::from(i / size) * 3.0));
+    let bursts = |size: u32| MadeUpRun::one_slot((0..size * 20).map(|i| f64::from(i / size) * 3.0));
     assert_eq!(summary(&bursts(29)).overloaded, Some(false));
     assert_eq!(summary(&bursts(40)).overloaded, Some(true));
     let opening_rush = [0.0; 400].into_iter().chain(poisson(5.0, 60.0, 0));
     assert_eq!(
-        summary(&Run::one_slot(opening_rush)).overloaded,
+        summary(&MadeUpRun::one_slot(opening_rush)).overloaded,
         Some(false)
     );
 }
@@ -182,8 +184,10 @@ fn bursts_that_drain_are_not_overload() {
 #[test]
 fn a_growing_batch_is_overload_unless_it_is_only_filling() {
     let never_queued = |arrivals: &mut dyn Iterator<Item = f64>, latency: fn(f64) -> f64| {
-        let mut run = Run::default();
-        arrivals.for_each(|at| _ = run.add([at, at, at + 0.05, at + latency(at)], 100));
+        let mut run = MadeUpRun::default();
+        for at in arrivals {
+            run.add([at, at, at + 0.05, at + latency(at)], 100);
+        }
         summary(&run).overloaded
     };
     assert_eq!(
@@ -200,8 +204,8 @@ fn a_growing_batch_is_overload_unless_it_is_only_filling() {
 
 #[test]
 fn closed_load_has_no_verdict() {
-    assert_eq!(summary(&Run::one_slot([0.0; 50])).overloaded, None);
-    let mut run = Run::one_slot(poisson(20.0, 10.0, 0));
+    assert_eq!(summary(&MadeUpRun::one_slot([0.0; 50])).overloaded, None);
+    let mut run = MadeUpRun::one_slot(poisson(20.0, 10.0, 0));
     run.workload.max_concurrency = Some(4);
     assert_eq!(summary(&run).overloaded, None);
 }

@@ -34,7 +34,8 @@ fn unset_flags_default_as_in_a_benchmark_and_no_flags_give_the_demo() {
     );
     assert_eq!(shared(&closed, 0, 1), 0);
 
-    let (demo, doubled) = (build(""), build("--rate-scale 2"));
+    let demo = build("");
+    let doubled = build("--rate-scale 2");
     assert!(demo.is_open_loop() && demo.requests.len() == 2000);
     assert_eq!(
         arrivals(&doubled)[1999],

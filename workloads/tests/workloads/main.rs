@@ -63,7 +63,8 @@ fn shapes(workload: &Workload) -> Vec<(f64, u32, u32)> {
 
 /// How many tokens the prompt of request `later` shares with the prompt and answer of `earlier`.
 fn shared(workload: &Workload, earlier: usize, later: usize) -> u32 {
-    let (earlier, later) = (&workload.requests[earlier], &workload.requests[later]);
+    let earlier = &workload.requests[earlier];
+    let later = &workload.requests[later];
     workload
         .corpus
         .common_prefix(earlier.transcript(), workload.prompt(later))

@@ -69,9 +69,9 @@ proptest! {
         line_end in "\n|\r\n|\r",
         padding in 65_480..65_530usize,
     ) {
-        let escape = |cell: &String| match cell.contains([',', ';', '"', '\r', '\n']) {
-            true => format!("\"{}\"", cell.replace('"', "\"\"")),
-            false => cell.clone(),
+        let escape = |cell: &String| {
+            let needs_quotes = cell.contains([',', ';', '"', '\r', '\n']);
+            if needs_quotes { format!("\"{}\"", cell.replace('"', "\"\"")) } else { cell.clone() }
         };
         let rows = cells.iter().map(|cell| format!("{line_end}{}{delimiter}1", escape(cell)));
         // This puts the end of the first buffer among the rows.
@@ -98,7 +98,8 @@ proptest! {
 
     #[test]
     fn times_are_read_to_the_nanosecond(nanos in 0..86_400_000_000_000u64) {
-        let (s, fraction) = (nanos / 1_000_000_000, nanos % 1_000_000_000);
+        let s = nanos / 1_000_000_000;
+        let fraction = nanos % 1_000_000_000;
         let date = format!("2024-02-29 {}:{:02}:{:02}.{fraction:09}", s / 3600, s / 60 % 60, s % 60);
         let spellings = [
             ("1700000000", format!("{}.{fraction:09}", 1_700_000_000 + s)),
