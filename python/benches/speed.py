@@ -70,7 +70,8 @@ def policies() -> None:
     for batch in (1, 32, 256):
         load = {"num_prompts": batch, "random_input_len": 512, "random_output_len": STEPS}
         decode = partial(dryserve.run, **load, check=False)
-        steps, best = decode()["steps"], float("inf")
+        steps = decode()["steps"]
+        best = float("inf")
         for _ in range(3):
             spent.clear()
             decode(policy=vllm)

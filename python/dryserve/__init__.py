@@ -7,11 +7,23 @@ Keyword arguments are the keys of a scenario file, which are the command line's 
 100
 """
 
-from ._commands import check, compare, inspect, plan, run, sweep
+from ._commands import (
+    calibrate,
+    check,
+    compare,
+    inspect,
+    plan,
+    policies,
+    replay,
+    run,
+    sweep,
+    validate,
+)
 from ._errors import InputError, ViolationError
 from ._native import VERSION, Batcher, Engine, Sequence, Step
-from ._policy import Policy, using
+from ._policy import Policy
 from ._results import Comparison, Plot, Result, Run, Table
+from ._using import using
 
 __version__ = VERSION
 
@@ -28,11 +40,15 @@ __all__ = [
     "Step",
     "Table",
     "ViolationError",
+    "calibrate",
     "check",
     "compare",
     "inspect",
     "plan",
+    "policies",
+    "replay",
     "run",
     "sweep",
     "using",
+    "validate",
 ]

@@ -1,21 +1,23 @@
+from collections.abc import Callable
 from os import PathLike
 from typing import Literal, final
 
+from ._call import Call
 from ._classes import Definition
-from ._commands import Call
 
 __all__ = [
     "VERSION",
-    "Answer",
     "Batcher",
     "Engine",
+    "Report",
     "Sequence",
-    "Served",
     "Step",
     "Worker",
     "built_in",
     "call",
+    "canonical_key",
     "main",
+    "settings_json",
 ]
 
 VERSION: str
@@ -25,18 +27,29 @@ class Engine:
     """The limits of one rank. A policy that exceeds one fails `check`."""
 
     @property
-    def max_num_seqs(self) -> int: ...
+    def max_num_seqs(self) -> int:
+        """The most requests in one batch."""
     @property
-    def max_num_batched_tokens(self) -> int: ...
+    def max_num_batched_tokens(self) -> int:
+        """The token budget of one batch."""
     @property
-    def max_model_len(self) -> int: ...
+    def max_model_len(self) -> int:
+        """The longest prompt plus output that is served, in tokens."""
     @property
-    def page_size(self) -> int: ...
+    def page_size(self) -> int:
+        """The tokens in one page (block) of KV cache."""
     @property
-    def total_pages(self) -> int: ...
+    def total_pages(self) -> int:
+        """The pages of KV cache that requests can hold."""
     @property
     def overlap(self) -> bool:
-        """Whether the next batch is scheduled before the last one's tokens are known."""
+        """Async scheduling: whether a batch is built before the last one's tokens are known."""
+    @property
+    def ttft_target(self) -> float | None:
+        """The loosest TTFT target that `slo` sets, in seconds."""
+    @property
+    def tpot_target(self) -> float | None:
+        """The loosest TPOT target that `slo` sets, in seconds."""
     def step_time(
         self, *, prefill_tokens: int = 0, decodes: int = 0, mean_context: int = 0
     ) -> float:
@@ -52,14 +65,17 @@ class Sequence:
     """
 
     @property
-    def id(self) -> int: ...
+    def id(self) -> int:
+        """Its row in `Run.requests`, counted from 0."""
     @property
-    def prompt_len(self) -> int: ...
+    def prompt_len(self) -> int:
+        """The tokens of its prompt."""
     @property
     def max_tokens(self) -> int:
         """The output limit that it declared, or the load's longest if the load declares none."""
     @property
-    def tenant(self) -> int: ...
+    def tenant(self) -> int:
+        """The number of the tenant that sent it, for fairness between tenants."""
     @property
     def priority(self) -> int:
         """Lower is more urgent."""
@@ -67,11 +83,14 @@ class Sequence:
     def order(self) -> int:
         """Its place in the order of arrival at this replica."""
     @property
-    def sent(self) -> float: ...
+    def sent(self) -> float:
+        """When its client sent it."""
     @property
-    def ttft_target(self) -> float | None: ...
+    def ttft_target(self) -> float | None:
+        """The TTFT target of its class, or else the loosest that `slo` sets."""
     @property
-    def tpot_target(self) -> float | None: ...
+    def tpot_target(self) -> float | None:
+        """The TPOT target of its class, or else the loosest that `slo` sets."""
     @property
     def generated(self) -> int:
         """Output tokens delivered so far."""
@@ -91,12 +110,14 @@ class Sequence:
     def remaining(self) -> int:
         """Output tokens that its limit still allows."""
     @property
-    def first_token(self) -> float | None: ...
+    def first_token(self) -> float | None:
+        """When its first output token came, if it has."""
     @property
     def is_running(self) -> bool:
         """Whether it holds pages."""
     @property
-    def status(self) -> Literal["new", "preempted", "prefilling", "decoding", "finished"]: ...
+    def status(self) -> Literal["new", "preempted", "prefilling", "decoding", "finished"]:
+        """Where it stands. A request that is "new" or "preempted" is waiting."""
 
 @final
 class Step:
@@ -109,7 +130,8 @@ class Step:
     def free_pages(self) -> int:
         """Pages that nobody holds, cached ones included."""
     @property
-    def scheduled_tokens(self) -> int: ...
+    def scheduled_tokens(self) -> int:
+        """The tokens in the batch so far."""
     @property
     def preemptions(self) -> int:
         """How many requests this step has preempted."""
@@ -133,7 +155,7 @@ class Step:
     def drop(self, request: Sequence) -> None:
         """Gives up on it. The policy must forget it, since `remove` is not called."""
     def pad_rows(self, width: int) -> None:
-        """Pads every context chunk of the batch to so many tokens."""
+        """Pads every prefill chunk of the batch to so many tokens."""
     def wake_at(self, time: float) -> None:
         """Asks for another pass then, should this batch be empty and nothing arrive before."""
 
@@ -141,7 +163,8 @@ class Step:
 class Batcher:
     """The running requests and a batch's limits. A policy built on it decides who comes next."""
 
-    def __new__(cls, engine: Engine) -> Batcher: ...
+    def __new__(cls, engine: Engine) -> Batcher:
+        """Starts with no requests, and takes its limits from `engine`."""
     @property
     def running(self) -> list[Sequence]:
         """The running requests, in order of admission."""
@@ -163,23 +186,17 @@ class Batcher:
         """The requests that it has preempted, oldest first, which the policy must queue again."""
 
 @final
-class Served:
-    def answer(self) -> Answer: ...
+class Report:
+    @property
+    def messages(self) -> list[str]: ...
+    def json(self) -> str: ...
+    def text(self) -> str: ...
+    def passed(self) -> bool: ...
+    def runs(self) -> list[Report]: ...
+    def files(self) -> dict[str, bytes]: ...
+    def save(self, folder: str | PathLike[str]) -> None: ...
     def requests(self) -> dict[str, list[object]]: ...
     def steps(self) -> dict[str, list[object]]: ...
-
-@final
-class Answer:
-    @property
-    def json(self) -> str: ...
-    @property
-    def text(self) -> str: ...
-    @property
-    def ok(self) -> bool: ...
-    @property
-    def runs(self) -> list[Served]: ...
-    def files(self) -> list[tuple[str, bytes]]: ...
-    def save(self, folder: str | PathLike[str]) -> None: ...
 
 @final
 class Worker:
@@ -187,5 +204,7 @@ class Worker:
     def run(self, job: str) -> str: ...
 
 def built_in() -> list[str]: ...
-def call(call: Call) -> Answer: ...
-def main(args: list[str], definitions: list[Definition]) -> int: ...
+def call(call: Call) -> Report: ...
+def canonical_key(command: str, keyword: str) -> str: ...
+def main(args: list[str], loader: Callable[[str], Definition]) -> int: ...
+def settings_json(command: str) -> str: ...

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from ._native import Engine, Sequence, Step
 
 
 class Policy(ABC):
-    """Chooses the batches of one rank, on vLLM's engine and page allocator.
+    """Chooses the batches of one rank, on vLLM's engine and KV cache manager.
 
     dryserve makes an instance for each rank of each run, and passes the rank's `Engine`. Further
     arguments of `__init__` whose defaults are numbers, switches or text are the policy's options.
@@ -28,11 +28,12 @@ class Policy(ABC):
     """Whether a request that is preempted while in a batch in flight loses that batch's token."""
 
     def __init__(self, engine: Engine) -> None:
+        """Starts the policy of one rank. A subclass need not call this."""
         self.engine = engine
 
     @abstractmethod
     def add(self, request: Sequence) -> None:
-        """Queues a new request."""
+        """Queues a new request. It is called just before the next `schedule`."""
 
     @abstractmethod
     def remove(self, request: Sequence) -> None:
@@ -40,18 +41,18 @@ class Policy(ABC):
 
     @abstractmethod
     def schedule(self, step: Step) -> None:
-        """Builds the next batch."""
+        """Builds the next batch, by calling the operations of `step` or of a `Batcher`."""
 
     def prefilled(self, request: Sequence) -> None:
-        """A request's context is computed, and its first token since admission has come."""
+        """A request's prefill is done, and its first token since admission has come."""
 
     def idle(self) -> None:
-        """The engine has nothing to do."""
+        """Called when the engine has no request left, and goes to sleep."""
 
     def output_room(self, prompt_len: int, room: int) -> int:
-        """The most output tokens that such a prompt can be given, if the pool has `room`.
+        """The most output tokens that such a prompt can be given.
 
-        A request with a longer output is rejected.
+        `room` is the most that the KV cache allows. A request with a longer output is rejected.
         """
         return room
 
@@ -65,15 +66,3 @@ class Policy(ABC):
 
     def skip(self, passes: int) -> None:
         """Moves its own counters as that many repeats would."""
-
-
-class Using(NamedTuple):
-    """A policy with options."""
-
-    policy: str | type
-    options: dict[str, object]
-
-
-def using(policy: str | type, /, **options: object) -> Using:
-    """A policy with options, as `NAME:key=value` is on the command line."""
-    return Using(policy, options)

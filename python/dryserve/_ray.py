@@ -5,12 +5,14 @@ from __future__ import annotations
 import hashlib
 import os
 import uuid
+from collections.abc import Iterator
 from contextlib import chdir
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import _native
-from ._classes import Definition
+from ._classes import Classes, Definition
 from ._errors import InputError
 
 try:
@@ -36,20 +38,27 @@ class Study(NamedTuple):
 class Cluster:
     """Sends each batch of one study's jobs to Ray."""
 
-    def __init__(self, definitions: list[Definition]) -> None:
+    def __init__(self, classes: Classes) -> None:
         if not ray.is_initialized():
             raise InputError('executor="ray" needs a cluster; call ray.init() first')
-        self._study = ray.put(Study(uuid.uuid4().hex, _native.VERSION, os.getcwd(), definitions))
+        self._classes = classes
         self._task: Any = ray.remote(num_cpus=1, max_retries=RETRIES)(run_job)
         self._digests: dict[str, str] = {}
 
-    def __call__(self, jobs: list[str], inputs: list[os.PathLike[str]]) -> list[str]:
+    @cached_property
+    def _study(self) -> Any:
+        """It is made with the first batch, when a scenario file's classes have been imported."""
+        definitions = self._classes.definitions
+        return ray.put(Study(uuid.uuid4().hex, _native.VERSION, os.getcwd(), definitions))
+
+    def __call__(self, jobs: list[str], inputs: list[os.PathLike[str]]) -> Iterator[str]:
         for name in {os.fspath(path) for path in inputs} - self._digests.keys():
             self._digests[name] = _digest(name)
         tasks = [self._task.remote(self._study, self._digests.copy(), job) for job in jobs]
         try:
             # In order, so that the first error is the one that a local run has.
-            return [_outcome(task) for task in tasks]
+            for task in tasks:
+                yield _outcome(task)
         except BaseException:
             for task in tasks:
                 ray.cancel(task)
@@ -71,8 +80,15 @@ def _digest(name: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-_latest: dict[str, tuple[_native.Worker, set[str]]] = {}
-"""This worker's state for its latest study, with the inputs that it has checked."""
+class WorkerState(NamedTuple):
+    """What a worker keeps between the jobs of one study."""
+
+    worker: _native.Worker
+    checked_inputs: set[str]
+
+
+_latest: dict[str, WorkerState] = {}
+"""This worker's state, by the id of its latest study."""
 
 
 def run_job(study: Study, digests: dict[str, str], job: str) -> str:
@@ -81,15 +97,15 @@ def run_job(study: Study, digests: dict[str, str], job: str) -> str:
         raise InputError(f"a node has dryserve {_native.VERSION}; install {study.version} on all")
     if study.id not in _latest:
         _latest.clear()
-        _latest[study.id] = (_native.Worker(study.definitions), set())
-    worker, checked = _latest[study.id]
+        _latest[study.id] = WorkerState(_native.Worker(study.definitions), set())
+    state = _latest[study.id]
     with chdir(study.folder if os.path.isdir(study.folder) else "."):
-        for name in sorted(digests.keys() - checked):
+        for name in sorted(digests.keys() - state.checked_inputs):
             if _digest(name) != digests[name]:
                 raise InputError(f"{name} is missing or differs on a node; all must see one file")
-            checked.add(name)
+            state.checked_inputs.add(name)
         try:
-            return worker.run(job)
+            return state.worker.run(job)
         except KeyboardInterrupt:
             _latest.clear()
             raise

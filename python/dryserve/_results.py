@@ -4,28 +4,32 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from . import _native
+from ._types import File
 
-File = str | os.PathLike[str]
+ROW_LISTS = ("runs", "candidates", "rounds", "points", "steps", "policies")
+"""The keys under which a result may have its rows. The first that holds a list counts."""
 
 
 class Table(dict[str, list[Any]]):
     """Columns by name, which `pandas.DataFrame` and `polars.DataFrame` take as they are."""
 
     def __repr__(self) -> str:
-        rows = len(next(iter(self.values()), ()))
-        return f"<Table of {rows:,} rows: {', '.join(self)}>"
+        first_column = next(iter(self.values()), [])
+        return f"<Table of {len(first_column):,} rows: {', '.join(self)}>"
 
 
 class Plot(NamedTuple):
     """One plot, which a notebook shows."""
 
     name: str
+    """Its file's name in a report's folder, without `.svg`."""
     svg: str
+    """The whole image, as SVG."""
 
     def __repr__(self) -> str:
         return f"<Plot {self.name}>"
@@ -35,11 +39,22 @@ class Plot(NamedTuple):
 
 
 class Result(Mapping[str, Any]):
-    """A command's answer. Its keys are those that `--json` prints."""
+    """A command's report. Its keys are those that `--json` prints, and `print` shows its text.
 
-    def __init__(self, answer: _native.Answer) -> None:
-        self._answer = answer
-        self._document: dict[str, Any] = json.loads(answer.json)
+    In a notebook it shows its plots too. It pickles as a plain dict of its keys.
+    """
+
+    def __init__(self, report: _native.Report) -> None:
+        self._report = report
+
+    @cached_property
+    def _document(self) -> dict[str, Any]:
+        document: dict[str, Any] = json.loads(self.json)
+        return document
+
+    @cached_property
+    def _files(self) -> dict[str, bytes]:
+        return self._report.files()
 
     def __getitem__(self, key: str) -> Any:
         return self._document[key]
@@ -54,50 +69,75 @@ class Result(Mapping[str, Any]):
         return self.ok
 
     def __repr__(self) -> str:
-        return self._answer.text
+        return self._report.text().rstrip() + "\n"
 
     def __reduce__(self) -> tuple[type, tuple[object]]:
-        """It pickles as a plain dict of its figures, such as a process pool should return."""
         return dict, (self._document,)
 
     @property
     def ok(self) -> bool:
-        """False for a violation, or for targets that nothing meets. So is the result itself."""
-        return self._answer.ok
+        """False for a violation, or for targets that nothing meets. So is `bool(result)`."""
+        return self._report.passed()
 
-    @property
+    @cached_property
     def json(self) -> str:
         """The bytes that `--json` prints."""
-        return self._answer.json
+        return self._report.json()
+
+    @property
+    def html(self) -> str | None:
+        """The page that is saved as `report.html`. `check`, `replay` and `policies` have none."""
+        page = self._files.get("report.html")
+        return None if page is None else page.decode()
+
+    @property
+    def messages(self) -> list[str]:
+        """What the command line would have said on standard error, such as that a sweep resumed."""
+        return self._report.messages
 
     @property
     def table(self) -> Table:
-        """One row for each run, candidate or round, with its numbers and settings."""
-        lists = (self[key] for key in ("runs", "candidates", "rounds") if key in self)
-        rows = [dict(_cells(row)) for row in next(lists, [self.get("trace", self._document)])]
-        names = dict.fromkeys(name for row in rows for name in row)
-        return Table({name: _column([row.get(name) for row in rows]) for name in names})
+        """One row for each run, candidate, round, point, step or policy, with its plain values."""
+        rows = [_plain_values(row) for row in self._rows()]
+        table = Table()
+        for row in rows:
+            for name in row:
+                if name not in table:
+                    table[name] = _of_one_type([other.get(name) for other in rows])
+        return table
 
     @cached_property
     def plots(self) -> dict[str, Plot]:
         """The plots of its report, by name."""
-        files = ((*os.path.splitext(name), data) for name, data in self._answer.files())
-        return {name: Plot(name, data.decode()) for name, kind, data in files if kind == ".svg"}
+        plots = {}
+        for file, contents in self._files.items():
+            if file.endswith(".svg"):
+                name = file.removesuffix(".svg")
+                plots[name] = Plot(name, contents.decode())
+        return plots
 
     def save(self, folder: File) -> None:
-        """Writes its report, plots and `results.json`. It replaces only dryserve's own files."""
-        self._answer.save(os.path.expanduser(folder))
+        """Writes the files that `out=folder` would have. It replaces only dryserve's own files."""
+        self._report.save(os.path.expanduser(folder))
+
+    def _rows(self) -> list[Mapping[str, Any]]:
+        for key in ROW_LISTS:
+            if isinstance(self.get(key), list):
+                return list(self[key])
+        return [self.get("trace", self._document)]
 
     def _repr_html_(self) -> str:
         from base64 import b64encode
         from html import escape
 
-        images = (
-            f'<img alt="{escape(plot.name)}" style="max-width: 100%; width: 34em" '
-            f'src="data:image/svg+xml;base64,{b64encode(plot.svg.encode()).decode()}">'
-            for plot in self.plots.values()
-        )
-        return f"<pre>{escape(repr(self))}</pre>{''.join(images)}"
+        html = f"<pre>{escape(repr(self))}</pre>"
+        for plot in self.plots.values():
+            image = b64encode(plot.svg.encode()).decode()
+            html += (
+                f'<img alt="{escape(plot.name)}" style="max-width: 100%; width: 34em" '
+                f'src="data:image/svg+xml;base64,{image}">'
+            )
+        return html
 
 
 class Run(Result):
@@ -105,13 +145,18 @@ class Run(Result):
 
     @cached_property
     def requests(self) -> Table:
-        """One row for each request, as in `requests.csv`."""
-        return Table(self._answer.runs[0].requests())
+        """One row for each request, with the columns of `requests.csv`."""
+        return Table(self._report.requests())
 
     @cached_property
     def steps(self) -> Table:
-        """One row for each step of each replica."""
-        return Table(self._answer.runs[0].steps())
+        """One row for each step of each replica.
+
+        The columns are `replica`, `start_s`, `duration_ms`, `host_ms`, `device_ms`, `requests`,
+        `tokens`, `context_tokens` (those of prefill), `preempted`, `running`, `waiting` and
+        `kv_use`. For a built-in policy they come from a second, identical run.
+        """
+        return Table(self._report.steps())
 
 
 class Comparison(Result):
@@ -120,17 +165,22 @@ class Comparison(Result):
     @cached_property
     def runs(self) -> list[Run]:
         """Each policy's run, in the order in which they were given."""
-        return [Run(served.answer()) for served in self._answer.runs]
+        return [Run(report) for report in self._report.runs()]
 
 
-def _cells(row: Mapping[str, Any]) -> Iterable[tuple[str, object]]:
-    """The plain values of a row, and of a candidate's summary."""
-    cells = {**row, **row.get("summary", {})}
-    return ((key, value) for key, value in cells.items() if not isinstance(value, dict | list))
+def _plain_values(row: Mapping[str, Any]) -> dict[str, object]:
+    """The numbers and text of a row, and of a candidate's summary or a point's prediction."""
+    values = dict(row)
+    for key in ("summary", "predicted"):
+        if isinstance(row.get(key), dict):
+            values.update(row[key])
+    return {key: value for key, value in values.items() if not isinstance(value, dict | list)}
 
 
-def _column(values: list[Any]) -> list[Any]:
+def _of_one_type(values: list[Any]) -> list[Any]:
     """Polars wants one type in a column."""
-    kinds = {type(value) for value in values if value is not None}
-    common = float if kinds == {int, float} else str
-    return values if len(kinds) < 2 else [v if v is None else common(v) for v in values]
+    types = {type(value) for value in values if value is not None}
+    if len(types) < 2:
+        return values
+    convert = float if types == {int, float} else str
+    return [None if value is None else convert(value) for value in values]

@@ -1,74 +1,85 @@
-//! The two ends of running jobs elsewhere. Jobs and outcomes travel as JSON.
+//! The two ends of running jobs on a cluster. Jobs and outcomes travel as JSON.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use dryserve::Error;
-use dryserve::jobs::{Executor, Job, Outcome};
+use dryserve::commands::PolicySource;
+use dryserve::jobs::{Executor, Job, Local, Outcome};
 use pyo3::prelude::*;
 use serde_json::json;
 
-use crate::hosted::Definition;
-use crate::session::{Session, exception};
+use crate::classes::PolicyClasses;
+use crate::exceptions::{PendingException, to_exception};
+use crate::hosted::ClassDefinition;
+use crate::supervisor::Supervisor;
 
-/// Gives each batch of jobs to a Python function if there is one, and otherwise runs it here.
-pub struct Anywhere<'a> {
-    pub session: &'a Session,
-    pub remote: Option<&'a Py<PyAny>>,
+/// Gives each batch of jobs to a `dryserve._ray.Cluster`.
+pub struct ClusterExecutor {
+    pub cluster: Py<PyAny>,
+    pub pending: Arc<PendingException>,
 }
 
-impl Executor for Anywhere<'_> {
+impl Executor for ClusterExecutor {
     fn run(
         &self,
         jobs: &[Job],
         done: &(dyn Fn(usize, &Outcome) + Sync),
     ) -> Result<Vec<Outcome>, Error> {
-        let Some(remote) = self.remote else {
-            return self.session.local.run(jobs, done);
-        };
-        let mut inputs = Vec::<PathBuf>::new();
+        let mut texts = Vec::new();
+        let mut inputs = Vec::new();
         for job in jobs {
+            texts.push(json!(job).to_string());
             inputs.extend(job.scenario.inputs());
         }
-        let jobs: Vec<_> = jobs.iter().map(|job| json!(job).to_string()).collect();
-        let replies: Vec<String> = Python::attach(|py| {
-            let replies = remote
-                .call1(py, (jobs, inputs))
-                .and_then(|replies| replies.extract(py));
-            replies.map_err(|error| self.session.trouble.keep(py, error))
+        Python::attach(|py| {
+            // The caller gets the exception itself.
+            let raised = |error| {
+                self.pending.keep(py, error);
+                Error::Cancelled
+            };
+            let replies = self.cluster.bind(py).call1((texts, inputs));
+            let mut outcomes = Vec::new();
+            for reply in replies.and_then(|all| all.try_iter()).map_err(raised)? {
+                let reply: String = reply.and_then(|one| one.extract()).map_err(raised)?;
+                let outcome = serde_json::from_str(&reply).map_err(unreadable)?;
+                done(outcomes.len(), &outcome);
+                outcomes.push(outcome);
+            }
+            Ok(outcomes)
         })
-        .map_err(|_| Error::Cancelled)?;
-        let read = |(index, reply): (usize, &String)| {
-            serde_json::from_str(reply)
-                .inspect(|outcome| done(index, outcome))
-                .map_err(garbled)
-        };
-        replies.iter().enumerate().map(read).collect()
     }
 }
 
 /// Runs the jobs of one study, which share their workloads.
 #[pyclass(frozen, module = "dryserve._native")]
-pub struct Worker(Arc<Session>);
+pub struct Worker {
+    supervisor: Arc<Supervisor>,
+    local: Arc<Local>,
+}
 
 #[pymethods]
 impl Worker {
     #[new]
-    fn new(definitions: Vec<Definition>) -> PyResult<Self> {
-        Session::new(definitions).map(Self)
+    fn new(definitions: Vec<ClassDefinition>) -> Self {
+        let classes = PolicyClasses::new(definitions, None);
+        let supervisor = Supervisor::new(&classes);
+        let local = Local::new(&classes.registry()).cancelled_by(&supervisor.cancel);
+        Self {
+            supervisor,
+            local: Arc::new(local),
+        }
     }
 
     fn run(&self, py: Python<'_>, job: &str) -> PyResult<String> {
-        let job: Job = serde_json::from_str(job)
-            .map_err(garbled)
-            .map_err(exception)?;
-        let outcome = self
-            .0
-            .supervise(py, Some(1), move |session| session.local.run_one(&job))?;
+        let job: Job =
+            serde_json::from_str(job).map_err(|error| to_exception(unreadable(error)))?;
+        let local = self.local.clone();
+        let run_job = move |_: &Supervisor| local.run_one(&job);
+        let outcome = self.supervisor.supervise(py, Some(1), run_job)?;
         Ok(json!(outcome).to_string())
     }
 }
 
-fn garbled(error: serde_json::Error) -> Error {
+fn unreadable(error: serde_json::Error) -> Error {
     Error::Input(format!("a job or its outcome cannot be read ({error})"))
 }

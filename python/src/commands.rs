@@ -1,234 +1,224 @@
-//! The commands, with keyword arguments for flags.
+//! The commands, with keyword arguments for flags. Their work is in the library.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use dryserve::reports::{OutDir, OutFile, PAGE_FILE};
-use dryserve::settings::Settings;
-use dryserve::sweep::Noise;
-use dryserve::{Comparison, Error, Scenario, check, inspect, plan, sweep};
+use dryserve::commands::{
+    CalibrateCommand, CheckCommand, CompareCommand, Destination, InspectCommand, OutputOptions,
+    PlanCommand, PoliciesCommand, ReplayCommand, Report, RunCommand, Runtime, Study, SweepCommand,
+    ValidateCommand,
+};
+use dryserve::jobs::Executor;
+use dryserve::settings::{SettingSpec, Settings, key_for, settings_of};
+use dryserve::sim::UnknownName;
+use dryserve::{Error, Registry};
 use pyo3::prelude::*;
-use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use crate::answer::{Answer, JSON_FILE};
-use crate::cluster::Anywhere;
-use crate::hosted::Definition;
-use crate::served::{Served, first_run};
-use crate::session::{InputError, Session, exception};
+use crate::classes::PolicyClasses;
+use crate::cluster::ClusterExecutor;
+use crate::exceptions::{InputError, PendingException, to_exception};
+use crate::hosted::ClassDefinition;
+use crate::report::NativeReport;
+use crate::signatures;
+use crate::supervisor::Supervisor;
 
-/// A command's own options, and those that all have.
+/// A command's keywords: its own options, and those that all have.
 #[derive(Deserialize, JsonSchema)]
-struct Keys<A> {
+struct Keywords<S> {
     #[serde(flatten)]
-    own: A,
-    out: Option<PathBuf>,
-    #[schemars(range(min = 1, max = 1024))]
-    jobs: Option<u16>,
+    study: S,
+    #[serde(flatten)]
+    output: OutputOptions,
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Both<A, B> {
-    #[serde(flatten)]
-    scenario: A,
-    #[serde(flatten)]
-    options: B,
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct CompareOptions {
-    check: Option<bool>,
-    #[schemars(range(min = 1, max = 1000))]
-    repeats: Option<u32>,
-}
-
-/// One call, as `dryserve._commands` makes it.
+/// One call, as `dryserve._call.Call` describes it.
 #[derive(FromPyObject)]
-pub struct Call {
+pub struct PythonCall {
     command: String,
-    /// The scenario file, or for `inspect` what to read.
-    files: Vec<PathBuf>,
+    scenario_file: Option<PathBuf>,
+    /// The other positional arguments: files, or for `policies` their names.
+    arguments: Vec<OsString>,
     /// The keyword arguments, as JSON.
-    keys: String,
-    definitions: Vec<Definition>,
-    remote: Option<Py<PyAny>>,
+    keywords: String,
+    definitions: Vec<ClassDefinition>,
+    loader: Py<PyAny>,
+    cluster: Option<Py<PyAny>>,
 }
 
-#[pyfunction]
-pub fn call(py: Python<'_>, mut call: Call) -> PyResult<Answer> {
-    let remote = call.remote.take();
-    match &*call.command {
-        "run" => call.answer(py, |session, keys| serve(session, keys, true)),
-        "compare" => call.answer(py, |session, keys| serve(session, keys, false)),
-        "check" => call.answer(py, find_violation),
-        "sweep" => call.answer(py, move |session, keys| {
-            run_sweep(
-                keys,
-                &Anywhere {
-                    session,
-                    remote: remote.as_ref(),
-                },
-            )
-        }),
-        "plan" => call.answer(py, move |session, keys| {
-            make_plan(
-                keys,
-                &Anywhere {
-                    session,
-                    remote: remote.as_ref(),
-                },
-            )
-        }),
-        _ => {
-            let sources = std::mem::take(&mut call.files);
-            call.answer(py, move |_, options| describe(&sources, &options))
+/// What differs between commands in Python.
+trait PythonCommand: Study + Settings + Send {
+    /// Takes the positional arguments that are no scenario file.
+    fn set_arguments(&mut self, _arguments: Vec<OsString>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Fails if an exception in a policy is what the report is about.
+    fn review(_report: &Report, _pending: &PendingException) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+impl PythonCommand for RunCommand {}
+impl PythonCommand for CompareCommand {}
+impl PythonCommand for SweepCommand {}
+impl PythonCommand for PlanCommand {}
+impl PythonCommand for CalibrateCommand {}
+
+impl PythonCommand for CheckCommand {
+    fn review(report: &Report, pending: &PendingException) -> Result<(), Error> {
+        let document: Value = serde_json::from_str(&report.json()).unwrap_or_default();
+        match document["violation"]["explanation"].as_str() {
+            // This becomes a note on the exception.
+            Some(explanation) if pending.explains(explanation) => Err(Error::Input(report.text())),
+            _ => Ok(()),
         }
     }
 }
 
+impl PythonCommand for InspectCommand {
+    fn set_arguments(&mut self, arguments: Vec<OsString>) -> Result<(), Error> {
+        self.sources = arguments.into_iter().map(PathBuf::from).collect();
+        Ok(())
+    }
+}
+
+impl PythonCommand for ReplayCommand {
+    fn set_arguments(&mut self, mut arguments: Vec<OsString>) -> Result<(), Error> {
+        self.case = arguments.pop().unwrap_or_default().into();
+        Ok(())
+    }
+}
+
+impl PythonCommand for ValidateCommand {
+    fn set_arguments(&mut self, mut arguments: Vec<OsString>) -> Result<(), Error> {
+        self.points = arguments.pop().unwrap_or_default().into();
+        Ok(())
+    }
+}
+
+impl PythonCommand for PoliciesCommand {
+    fn set_arguments(&mut self, arguments: Vec<OsString>) -> Result<(), Error> {
+        for name in arguments {
+            let policy = name.to_string_lossy().parse().map_err(Error::Input)?;
+            self.policies.push(policy);
+        }
+        Ok(())
+    }
+}
+
+/// A command, without its type.
+struct CommandEntry {
+    name: &'static str,
+    settings: fn() -> &'static [SettingSpec],
+    execute: fn(Python<'_>, PythonCall) -> PyResult<NativeReport>,
+}
+
+const COMMANDS: [CommandEntry; 10] = [
+    CommandEntry::of::<RunCommand>(),
+    CommandEntry::of::<CompareCommand>(),
+    CommandEntry::of::<SweepCommand>(),
+    CommandEntry::of::<PlanCommand>(),
+    CommandEntry::of::<CheckCommand>(),
+    CommandEntry::of::<ReplayCommand>(),
+    CommandEntry::of::<InspectCommand>(),
+    CommandEntry::of::<ValidateCommand>(),
+    CommandEntry::of::<CalibrateCommand>(),
+    CommandEntry::of::<PoliciesCommand>(),
+];
+
+impl CommandEntry {
+    const fn of<S: PythonCommand>() -> Self {
+        Self {
+            name: S::NAME,
+            settings: settings_of::<Keywords<S>>,
+            execute: execute::<S>,
+        }
+    }
+
+    fn named(name: &str) -> PyResult<&'static Self> {
+        let found = COMMANDS.iter().find(|command| command.name == name);
+        found.ok_or_else(|| InputError::new_err(format!("there is no command `{name}`")))
+    }
+}
+
+fn execute<S: PythonCommand>(py: Python<'_>, call: PythonCall) -> PyResult<NativeReport> {
+    let keywords: Map<String, Value> = serde_json::from_str(&call.keywords)
+        .map_err(|error| InputError::new_err(format!("a value is not Unicode text: {error}")))?;
+    let Keywords::<S> { mut study, output } =
+        dryserve::from_keys(call.scenario_file.as_deref(), &keywords).map_err(to_exception)?;
+    study.set_arguments(call.arguments).map_err(to_exception)?;
+    let classes = PolicyClasses::new(call.definitions, Some(call.loader));
+    let imported = study.import_policies(&*classes);
+    classes.pending.conclude(py, imported)?;
+
+    let cluster = call.cluster.map(|cluster| ClusterExecutor {
+        cluster,
+        pending: classes.pending.clone(),
+    });
+    let destination = output.out.map_or(Destination::Nowhere, Destination::Folder);
+    let scenario_file = call.scenario_file;
+    let threads = match output.jobs {
+        None if S::NAME == RunCommand::NAME => Some(1),
+        jobs => jobs,
+    };
+    let supervisor = Supervisor::new(&classes);
+    let report = supervisor.supervise(py, threads, move |supervisor| {
+        let runtime = Runtime {
+            cluster: cluster.as_ref().map(|cluster| cluster as &dyn Executor),
+            destination,
+            scenario_file,
+            ..supervisor.runtime()
+        };
+        let report = study.execute(&runtime)?;
+        S::review(&report, &supervisor.classes.pending)?;
+        Ok(report)
+    })?;
+    Ok(NativeReport::new(report, classes, supervisor.messages()))
+}
+
+/// Runs one command.
+#[pyfunction]
+pub fn call(py: Python<'_>, call: PythonCall) -> PyResult<NativeReport> {
+    (CommandEntry::named(&call.command)?.execute)(py, call)
+}
+
+/// The key of `command` that `keyword` is a spelling of.
+#[pyfunction]
+pub fn canonical_key(command: &str, keyword: &str) -> PyResult<&'static str> {
+    let settings = (CommandEntry::named(command)?.settings)();
+    let wanted = key_for(keyword);
+    for setting in settings {
+        if setting.key == wanted || setting.aliases.contains(&wanted) {
+            return Ok(&setting.key);
+        }
+    }
+    let known = settings.iter().map(|setting| &setting.key);
+    Err(to_exception(UnknownName::new("key", keyword, known).into()))
+}
+
+/// The keywords of `command`, as JSON.
+#[pyfunction]
+pub fn settings_json(command: &str) -> PyResult<String> {
+    let settings = (CommandEntry::named(command)?.settings)();
+    let described: Value = settings.iter().map(signatures::describe).collect();
+    Ok(described.to_string())
+}
+
 /// Runs the command line, and returns its exit status.
 #[pyfunction]
-pub fn main(py: Python<'_>, args: Vec<OsString>, definitions: Vec<Definition>) -> PyResult<u8> {
-    let command = move |session: &Session| Ok(dryserve::cli::run(args, &session.registry));
-    Session::new(definitions)?.supervise(py, None, command)
+pub fn main(py: Python<'_>, args: Vec<OsString>, loader: Py<PyAny>) -> PyResult<u8> {
+    let classes = PolicyClasses::new(Vec::new(), Some(loader));
+    let status = py.detach(|| dryserve::cli::run(args, &*classes));
+    classes.pending.conclude(py, Ok(status))
 }
 
 /// The names of the built-in policies.
 #[pyfunction]
 pub fn built_in() -> Vec<&'static str> {
-    dryserve::Registry::default()
-        .policies()
-        .iter()
-        .map(|policy| policy.name)
-        .collect()
-}
-
-impl Call {
-    fn answer<A: Settings + Send>(
-        self,
-        py: Python<'_>,
-        command: impl FnOnce(&Session, A) -> Result<Answer, Error> + Send + 'static,
-    ) -> PyResult<Answer> {
-        let keys: Map<String, Value> = serde_json::from_str(&self.keys)
-            .map_err(|error| InputError::new_err(format!("a value is no text: {error}")))?;
-        let file = self.files.first().map(PathBuf::as_path);
-        let Keys { own, out, jobs } = dryserve::from_keys(file, &keys).map_err(exception)?;
-        if let Some(folder) = &out {
-            // A folder that cannot be used should not cost a long run.
-            let usable = OutDir::new(folder, &self.files).check([PAGE_FILE, JSON_FILE]);
-            usable.map_err(|error| exception(error.into()))?;
-        }
-        let threads = jobs.or((self.command == "run").then_some(1));
-        let session = Session::new(self.definitions)?;
-        let mut answer = session.supervise(py, threads, |session| command(session, own))?;
-        answer.inputs.extend(self.files);
-        out.map_or(Ok(()), |folder| answer.save(py, folder))?;
-        Ok(answer)
-    }
-}
-
-fn serve(
-    session: &Session,
-    Both { scenario, options }: Both<Scenario, CompareOptions>,
-    single: bool,
-) -> Result<Answer, Error> {
-    let prepare = if single {
-        Comparison::single
-    } else {
-        Comparison::new
-    };
-    let comparison = Arc::new(prepare(&scenario, &session.registry)?);
-    let one = |index| first_run(session, &comparison, index, options.check);
-    let indices = 0..comparison.fleets.len();
-    // The first error is in the policies' order, and no class runs once another has raised.
-    let served: Vec<_> = match session.definitions.is_empty() {
-        true => indices
-            .into_par_iter()
-            .map(one)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .collect(),
-        false => indices.map(one).collect::<Result<_, _>>(),
-    }?;
-    let (runs, watched): (Vec<_>, Vec<_>) = served.into_iter().unzip();
-    let is_slow = session.definitions.iter().any(|class| class.is_vllm);
-    let noise = match options.repeats {
-        None if is_slow => None,
-        repeats => Noise::measure(&comparison, &runs, repeats, &session.local)?,
-    };
-    Ok(Served::report(
-        Served::all(&comparison, &Arc::new(runs), watched),
-        single,
-        noise,
-    ))
-}
-
-fn find_violation(session: &Session, options: check::CheckOptions) -> Result<Answer, Error> {
-    let report = options.run(&session.registry)?;
-    if report
-        .violation
-        .as_ref()
-        .is_some_and(|found| session.trouble.settle(&found.explanation))
-    {
-        // This becomes a note on the exception.
-        return Err(Error::Input(report.to_string()));
-    }
-    let case = report.violation.as_ref().and_then(|violation| {
-        let contents = format!("{}\n", json!(violation.case.as_ref()?));
-        Some(OutFile::new(
-            format!("{}.case.json", violation.invariant),
-            contents,
-        ))
-    });
-    let files = move |_: Python<'_>| Ok(case.iter().cloned().collect());
-    let mut answer = Answer::new(&report.to_json(), report.to_string(), files);
-    answer.ok = report.violation.is_none();
-    answer
-        .inputs
-        .extend(options.case.into_iter().chain(options.steps));
-    Ok(answer)
-}
-
-fn run_sweep(
-    Both { scenario, options }: Both<Scenario, sweep::Options>,
-    executor: &Anywhere<'_>,
-) -> Result<Answer, Error> {
-    let sweep = sweep::sweep(&scenario, &options, executor)?;
-    let ok = sweep.points.iter().any(sweep::Point::meets_targets);
-    let mut answer = Answer::new(&sweep.to_json(), sweep.text(), move |_| Ok(sweep.files()));
-    (answer.ok, answer.inputs) = (ok, scenario.inputs());
-    Ok(answer)
-}
-
-fn make_plan(
-    Both {
-        scenario: choices,
-        options,
-    }: Both<plan::Choices, plan::Options>,
-    executor: &Anywhere<'_>,
-) -> Result<Answer, Error> {
-    let (scenario, options) = (
-        choices.scenario,
-        plan::Options {
-            gpus: choices.gpus,
-            ..options
-        },
-    );
-    let plan = plan::plan(&scenario, &options, &executor.session.registry, executor)?;
-    let ok = plan.best.is_some();
-    let mut answer = Answer::new(&json!(plan), plan.text(), move |_| Ok(plan.files()));
-    (answer.ok, answer.inputs) = (ok, scenario.inputs());
-    Ok(answer)
-}
-
-fn describe(sources: &[PathBuf], options: &inspect::InspectOptions) -> Result<Answer, Error> {
-    let (found, inputs) = inspect::inspect_any(sources, options)?;
-    let title = inspect::title(&inputs);
-    let (document, text) = (json!(found), format!("{title}\n\n{}", found.text()));
-    let mut answer = Answer::new(&document, text, move |_| Ok(found.page(&title).files()));
-    answer.inputs = inputs;
-    Ok(answer)
+    let registry = Registry::default();
+    let policies = registry.policies().iter();
+    policies.map(|policy| policy.name).collect()
 }

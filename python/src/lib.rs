@@ -2,22 +2,24 @@
 
 #![cfg(feature = "extension")]
 
-mod answer;
+mod classes;
 mod cluster;
 mod commands;
+mod exceptions;
 mod hosted;
-mod served;
-mod session;
+mod report;
+mod signatures;
+mod supervisor;
+mod tables;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
     use crate::{
-        answer::Answer,
         cluster::Worker,
-        commands::{built_in, call, main},
-        hosted::{Batcher, Engine, Sequence, Step},
-        served::Served,
+        commands::{built_in, call, canonical_key, main, settings_json},
+        hosted::{PyBatcher, PyEngine, PySequence, PyStep},
+        report::NativeReport,
     };
 
     #[pymodule_export]

@@ -1,7 +1,9 @@
 import csv
+import json
 import math
 import multiprocessing
 import os
+import shutil
 import signal
 import threading
 import time
@@ -45,6 +47,70 @@ def test_a_function_gives_the_commands_bytes(command, name, keys, flags):
     assert result.ok
     assert result.json == command(f"{name} --json {flags}").stdout
     assert len(pd.DataFrame(result.table)) == len(pl.DataFrame(result.table)) > 0
+
+
+CASE = {
+    "config": {"num_blocks": 20, "block_size": 4, "max_model_len": 64},
+    "requests": [
+        {
+            "id": 0,
+            "arrival_step": 0,
+            "prompt": [[1, 9]],
+            "prompt_len": 9,
+            "output_len": 3,
+            "max_tokens": 3,
+        }
+    ],
+}
+POINTS = """id,engine,gpu,model,tp,load,concurrency,num_requests,input_len,output_len
+one,vllm,H100-SXM,meta-llama/Llama-3.1-8B,1,closed,4,12,500,40
+"""
+TIMINGS = "kernel,dtype,tokens,n,k,time_us\n" + "".join(
+    f"gemm,bf16,{tokens},{n},4096,{15 + tokens * n * 1e-5}\n"
+    for tokens in (1, 16, 256, 1024, 4096)
+    for n in (4096, 8192, 14336)
+)
+
+
+def files(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "keys", "flags"),
+    [
+        ("run", [], {**LOAD, "emit": ["perfetto"]}, f"{FLAGS} --emit perfetto"),
+        ("compare", [], {**LOAD, "against": "bench.json"}, f"{FLAGS} --against bench.json"),
+        ("sweep", [], {**LOAD, "vary": "replicas=1:2"}, f"{FLAGS} --vary replicas=1:2"),
+        ("replay", ["case.json"], {"policy": "sjf"}, "case.json --policy sjf"),
+        ("inspect", ["bench.json"], {}, "bench.json"),
+        ("validate", ["points.csv"], {}, "points.csv"),
+        ("calibrate", [], {"gpu": "h100", "timings": "t.csv"}, "--gpu h100 --timings t.csv"),
+        ("policies", ["sglang"], {"gpu": "a100"}, "sglang --gpu a100"),
+    ],
+)
+def test_a_function_writes_the_commands_folder(command, name, arguments, keys, flags):
+    Path("case.json").write_text(json.dumps(CASE))
+    Path("points.csv").write_text(POINTS)
+    Path("t.csv").write_text(TIMINGS)
+    dryserve.run(**LOAD, emit="bench-json=bench.json")
+    result = getattr(dryserve, name)(*arguments, **keys, out="out")
+    ours = files("out")
+    shutil.rmtree("out")
+    assert str(result) == command(f"{name} {flags} --out out").stdout
+    assert ours == files("out")
+    assert ours["results.json"].decode() == result.json
+    assert result.html == (ours["report.html"].decode() if "report.html" in ours else None)
+    assert len(pd.DataFrame(result.table)) == len(pl.DataFrame(result.table)) > 0
+
+
+def test_saving_later_writes_what_out_would_have():
+    dryserve.compare(**LOAD, out="at_once")
+    comparison = dryserve.compare(**LOAD)
+    comparison.save("later")
+    assert files("later") == files("at_once")
+    comparison.runs[2].save("one")
+    assert dryserve.run("one/scenario.toml").json == comparison.runs[2].json
 
 
 def test_keywords_replace_a_scenario_files_keys():

@@ -100,7 +100,7 @@ def test_an_exception_in_a_check_comes_from_its_smallest_case():
     with pytest.raises(LookupError) as raised:
         dryserve.check(policy=Fragile)
     assert raised.value.args == (1,)
-    assert "Prompt (segment:tokens)" in raised.value.__notes__[0]
+    assert "A prompt is a list of segment:tokens" in raised.value.__notes__[0]
 
 
 class Waits(FirstCome):

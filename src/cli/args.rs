@@ -12,6 +12,7 @@ use dryserve_studies::commands::{
     Runtime, Study,
 };
 use dryserve_validation::commands::ValidateCommand;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::output::{print, printed};
 use super::terminal::Terminal;
@@ -41,7 +42,7 @@ impl OutputArgs {
     /// Runs `study` and prints its report. `otherwise` is where its files go with no flag on that.
     fn execute(
         &self,
-        study: impl Study + Send,
+        mut study: impl Study + Send,
         otherwise: Destination,
         scenario_file: Option<PathBuf>,
         policies: &dyn PolicySource,
@@ -57,8 +58,9 @@ impl OutputArgs {
             scenario_file,
             ..Runtime::new(policies)
         };
-        let report = match self.options.jobs {
-            Some(threads) => thread_pool(threads)?.install(|| study.execute(&runtime))?,
+        study.import_policies(policies)?;
+        let report = match thread_pool(self.options.jobs, policies)? {
+            Some(pool) => pool.install(|| study.execute(&runtime))?,
             None => study.execute(&runtime)?,
         };
         if self.print.json {
@@ -70,13 +72,27 @@ impl OutputArgs {
     }
 }
 
-fn thread_pool(threads: u16) -> Result<rayon::ThreadPool, Error> {
-    let builder = rayon::ThreadPoolBuilder::new().num_threads(threads.into());
-    builder.build().map_err(|error| {
-        Error::Input(format!(
-            "cannot start {threads} threads ({error}); lower --jobs"
-        ))
-    })
+/// The pool to work on, unless rayon's global one will do.
+fn thread_pool(
+    jobs: Option<u16>,
+    policies: &dyn PolicySource,
+) -> Result<Option<ThreadPool>, Error> {
+    let builder = match jobs {
+        // Python runs one thread at a time, and calls into it are fastest from its own.
+        None | Some(1) if !policies.plugins().is_empty() => {
+            let own_thread = ThreadPoolBuilder::new().num_threads(1).use_current_thread();
+            // It fails only if this thread is in a pool already, which then does the work.
+            return Ok(own_thread.build().ok());
+        }
+        None => return Ok(None),
+        Some(threads) => ThreadPoolBuilder::new().num_threads(threads.into()),
+    };
+    match builder.build() {
+        Ok(pool) => Ok(Some(pool)),
+        Err(error) => Err(Error::Input(format!(
+            "cannot start its threads ({error}); lower --jobs"
+        ))),
+    }
 }
 
 /// The arguments of a command that can take its flags from a scenario file.

@@ -7,6 +7,7 @@ mod corrupted_streams;
 mod engines;
 mod fast_forwarding;
 mod fleets;
+mod folders;
 mod hand_computed;
 mod inspect;
 mod load;

@@ -71,7 +71,9 @@ def build(
         hasher = kv_cache_utils.get_request_block_hasher(
             hash_block_size, hash_function, config.num_hash_lookahead_tokens
         )
-    scheduler = (_overlapping(cls) if settings["async_scheduling"] else cls)(
+    if settings["async_scheduling"]:
+        cls = _overlapping(cls)
+    scheduler = cls(
         vllm_config=config,
         kv_cache_config=pool,
         structured_output_manager=StructuredOutputManager(config),
@@ -116,8 +118,10 @@ def _quietly() -> Iterator[None]:
 
 @_quietly()
 def _config(settings: dict[str, Any]) -> Any:
-    model, parallel = _model(settings["max_model_len"]), configs.ParallelConfig()
-    method, speculation = settings["spec_method"], None
+    model = _model(settings["max_model_len"])
+    parallel = configs.ParallelConfig()
+    method = settings["spec_method"]
+    speculation = None
     if method:
         speculation = configs.SpeculativeConfig(
             method=method,
@@ -137,9 +141,16 @@ def _config(settings: dict[str, Any]) -> Any:
         cache_config=configs.CacheConfig(**cache_settings),
     )
     # vLLM adjusts some settings to this machine's platform, which is not the simulated one.
-    for part, wanted in ((config.scheduler_config, limits), (config.cache_config, cache_settings)):
-        vars(part).update((key, value) for key, value in wanted.items() if hasattr(part, key))
+    _restore(config.scheduler_config, limits)
+    _restore(config.cache_config, cache_settings)
     return config
+
+
+def _restore(config: Any, wanted: dict[str, Any]) -> None:
+    """Sets the fields that `config` has, past its validation."""
+    for key, value in wanted.items():
+        if hasattr(config, key):
+            vars(config)[key] = value
 
 
 @cache

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 _NAMES = [name + unit for name in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")]
 _REAL: dict[str, Callable[[], float]] = {name: getattr(time, name) for name in _NAMES}
@@ -27,18 +28,25 @@ def _stand_in(name: str) -> Callable[[], float]:
 _SIMULATED = {name: _stand_in(name) for name in _NAMES}
 
 
+class Binding(NamedTuple):
+    """A module's variable `alias`, which holds the function `name` of `time`."""
+
+    namespace: dict[str, Any]
+    alias: str
+    name: str
+
+
 class Clock:
     """The clocks that a class can reach: `time`'s own, and those that its modules imported."""
 
     def __init__(self, cls: type) -> None:
         modules = {sys.modules.get(base.__module__) for base in cls.__mro__} | {time}
-        self._bindings = [
-            (vars(module), alias, name)
-            for module in filter(None, modules)
-            for alias, value in vars(module).items()
-            for name, real in _REAL.items()
-            if value is real or value is _SIMULATED[name]
-        ]
+        self._bindings: list[Binding] = []
+        for module in filter(None, modules):
+            for alias, value in vars(module).items():
+                for name in _NAMES:
+                    if value is _REAL[name] or value is _SIMULATED[name]:
+                        self._bindings.append(Binding(vars(module), alias, name))
 
     @contextmanager
     def at(self, now: float) -> Iterator[None]:

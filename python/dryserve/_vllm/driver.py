@@ -16,8 +16,23 @@ from .clock import Clock
 POSITION_BITS = 32
 """A token's id is its segment's number and then its position, so equal text has equal ids."""
 
-Entry = tuple[int, int, int, int, bool, Any]
-"""A request's id, computed tokens, tokens, drafts, whether it is admitted, and its new pages."""
+
+class Entry(NamedTuple):
+    """One request's part in a batch."""
+
+    id: int
+    computed_tokens: int
+    tokens: int
+    draft_tokens: int
+    is_admitted: bool
+    new_pages: Any
+
+
+class State(NamedTuple):
+    """What a scheduler is left with after a call."""
+
+    has_work: bool
+    free_pages: int
 
 
 class Batch(NamedTuple):
@@ -29,7 +44,7 @@ class Batch(NamedTuple):
     preempted: list[int]
     running: int
     waiting: int
-    free_pages: int
+    state: State
 
 
 class Driver:
@@ -49,10 +64,8 @@ class Driver:
         self._next_token: dict[str, int] = {}
         self._last_arrival = -math.inf
 
-    def schedule(
-        self, now: float, arrivals: list[dict[str, Any]], aborts: list[int]
-    ) -> tuple[Batch, bool]:
-        """Takes the news and chooses a batch. Also returns whether any work is left."""
+    def schedule(self, now: float, arrivals: list[dict[str, Any]], aborts: list[int]) -> Batch:
+        """Takes in arrivals and aborts, and chooses a batch."""
         scheduler = self._scheduler
         with self._clock.at(now):
             for arrival in arrivals:
@@ -64,22 +77,24 @@ class Driver:
         for finished in output.finished_req_ids:
             self._next_token.pop(finished, None)
         running, waiting = scheduler.get_request_counts()
-        has_work, free_pages = self._state()
-        batch = Batch(
+        return Batch(
             entries=self._entries(output),
             total_tokens=output.total_num_scheduled_tokens,
             finished=sorted(map(int, output.finished_req_ids)),
             preempted=sorted(map(int, output.preempted_req_ids or ())),
             running=running,
             waiting=waiting,
-            free_pages=free_pages,
+            state=self._state(),
         )
-        return batch, has_work
 
-    def update(self, now: float, samples: list[tuple[int, int, bool]]) -> tuple[bool, int]:
+    def update(self, now: float, samples: list[dict[str, Any]]) -> State:
         """Applies the oldest batch, given who got how many tokens and whether the last stops."""
-        scheduler, output = self._scheduler, self._in_flight.popleft()
-        tokens = {str(id): self._sample(str(id), count, stops) for id, count, stops in samples}
+        scheduler = self._scheduler
+        output = self._in_flight.popleft()
+        tokens = {}
+        for sample in samples:
+            id = str(sample["id"])
+            tokens[id] = self._sample(id, sample["tokens"], sample["stops"])
         ids = list(output.num_scheduled_tokens)
         result = ModelRunnerOutput(
             req_ids=ids,
@@ -93,9 +108,9 @@ class Driver:
                 scheduler.update_draft_token_ids(DraftTokenIds(ids, drafts))
         return self._state()
 
-    def _state(self) -> tuple[bool, int]:
+    def _state(self) -> State:
         pool = self._scheduler.kv_cache_manager.block_pool
-        return bool(self._scheduler.has_requests()), pool.get_num_free_blocks()
+        return State(bool(self._scheduler.has_requests()), pool.get_num_free_blocks())
 
     def _request(
         self,
@@ -133,14 +148,24 @@ class Driver:
         return list(range(first, first + count))
 
     def _entries(self, output: Any) -> list[Entry]:
-        cached, drafts = output.scheduled_cached_reqs, output.scheduled_spec_decode_tokens
-        columns = zip(cached.req_ids, cached.num_computed_tokens, cached.new_block_ids, strict=True)
-        rows = {id: (start, id in cached.resumed_req_ids, pages) for id, start, pages in columns}
-        for new in output.scheduled_new_reqs:
-            rows[new.req_id] = (new.num_computed_tokens, True, new.block_ids)
+        new = {request.req_id: request for request in output.scheduled_new_reqs}
+        cached = output.scheduled_cached_reqs
+        cached_index = {id: index for index, id in enumerate(cached.req_ids)}
         entries = []
         for id, tokens in output.num_scheduled_tokens.items():
-            start, admitted, pages = rows[id]
-            drafted = len(drafts.get(id, ()))
-            entries.append((int(id), start, tokens, drafted, admitted, pages or self._no_pages))
+            if id in new:
+                computed_tokens = new[id].num_computed_tokens
+                new_pages = new[id].block_ids
+            else:
+                computed_tokens = cached.num_computed_tokens[cached_index[id]]
+                new_pages = cached.new_block_ids[cached_index[id]]
+            entry = Entry(
+                id=int(id),
+                computed_tokens=computed_tokens,
+                tokens=tokens,
+                draft_tokens=len(output.scheduled_spec_decode_tokens.get(id, ())),
+                is_admitted=id in new or id in cached.resumed_req_ids,
+                new_pages=new_pages or self._no_pages,
+            )
+            entries.append(entry)
         return entries

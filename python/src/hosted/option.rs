@@ -11,30 +11,45 @@ pub enum OptionValue {
     Text(String),
 }
 
-pub type Options = Vec<(&'static str, OptionValue)>;
+/// An argument of the class's `__init__`, with its default or with the value that it settled on.
+#[derive(Clone)]
+pub struct ClassOption {
+    pub key: &'static str,
+    pub value: OptionValue,
+}
 
-pub fn defaults(pairs: &Bound<'_, PyAny>) -> PyResult<Options> {
-    let pairs: Vec<(String, OptionValue)> = pairs.extract()?;
-    Ok(pairs
-        .into_iter()
-        .map(|(key, default)| (super::leak(&key), default))
-        .collect())
+/// The registry's text lives for ever, so a call leaks a few names.
+pub fn leak(text: &str) -> &'static str {
+    text.to_owned().leak()
+}
+
+/// Reads a list of names with their defaults.
+pub fn defaults(pairs: &Bound<'_, PyAny>) -> PyResult<Vec<ClassOption>> {
+    let mut options = Vec::new();
+    for (key, value) in pairs.extract::<Vec<(String, OptionValue)>>()? {
+        let key = leak(&key);
+        options.push(ClassOption { key, value });
+    }
+    Ok(options)
 }
 
 /// Declares each option, and returns the values that they settle on.
-pub fn declare(defaults: &Options, setup: &mut Setup<'_>) -> Result<Options, SetupError> {
-    let settle = |(key, default): &(&'static str, OptionValue)| {
-        Ok((
-            *key,
-            setup.get(
-                key,
-                default.clone(),
-                default.clone(),
-                "An argument of the class",
-            )?,
-        ))
-    };
-    defaults.iter().map(settle).collect()
+pub fn declare(
+    defaults: &[ClassOption],
+    setup: &mut Setup<'_>,
+) -> Result<Vec<ClassOption>, SetupError> {
+    let mut settled = Vec::new();
+    for ClassOption { key, value } in defaults {
+        // The default also stands for the option's type.
+        let value = setup.get(
+            key,
+            value.clone(),
+            value.clone(),
+            "An argument of the class",
+        )?;
+        settled.push(ClassOption { key, value });
+    }
+    Ok(settled)
 }
 
 impl ValueType for OptionValue {

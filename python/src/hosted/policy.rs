@@ -4,135 +4,170 @@
 //! which follows at once, and the policy hears of them in order just before it schedules.
 
 use std::cell::OnceCell;
-use std::sync::OnceLock;
 
+use dryserve::policies::Traffic;
 use dryserve::sim::kv::{BlockCache, KvCache};
-use dryserve::sim::{self, Invariant, Policy, Rejection};
+use dryserve::sim::{Invariant, Policy, Rejection, Sequence, Step};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::IntoPyDict;
+use pyo3::types::PyDict;
 
-use super::engine::Owner;
-use super::option::Options;
-use super::step::{handle, lend};
-use super::{Engine, Host, Sequence, Step};
+use super::class::HostedClass;
+use super::engine::PyEngine;
+use super::lent_step::{PySequence, RankId, lend, request_object};
+use super::option::ClassOption;
+use super::step::PyStep;
 
+/// The methods that tell a policy of one request.
 #[derive(Clone, Copy)]
-enum News {
+enum RequestHook {
     Add,
     Prefilled,
     Remove,
 }
 
+/// A call that waits for the next step.
+struct DeferredCall {
+    hook: RequestHook,
+    request: Py<PySequence>,
+}
+
+struct PolicyInstance {
+    policy: Py<PyAny>,
+    /// The argument of every `schedule`.
+    step: Py<PyStep>,
+}
+
 pub struct PythonPolicy {
-    host: Host,
-    owner: Owner,
-    /// The instance and its step, unless the constructor raised.
-    objects: Option<(Py<PyAny>, Py<Step>)>,
-    /// The words of its first exception, after which it is not called again.
+    class: HostedClass,
+    rank: RankId,
+    traffic: Traffic,
+    /// `None` if the constructor raised.
+    instance: Option<PolicyInstance>,
+    /// The explanation of its first exception, after which it is not called again.
     failure: OnceCell<String>,
-    handles: Vec<Option<Py<Sequence>>>,
-    news: Vec<(News, Py<Sequence>)>,
+    /// By slot.
+    requests: Vec<Option<Py<PySequence>>>,
+    deferred: Vec<DeferredCall>,
 }
 
 impl PythonPolicy {
-    pub(super) fn new(host: Host, engine: Engine, options: &Options) -> Self {
-        let (owner, failure) = (engine.owner, OnceCell::new());
-        let objects = host.call(|py| {
-            let options = options.clone().into_py_dict(py)?;
-            let instance = host
-                .definition()
-                .factory
-                .call(py, (engine,), Some(&options))?;
-            Ok((instance, Py::new(py, Step { owner })?))
+    pub(super) fn new(class: HostedClass, engine: PyEngine, options: &[ClassOption]) -> Self {
+        let rank = engine.rank;
+        let traffic = engine.traffic;
+        let constructed = class.call(|py| {
+            let keywords = PyDict::new(py);
+            for option in options {
+                keywords.set_item(option.key, option.value.clone())?;
+            }
+            let factory = &class.definition.factory;
+            Ok(PolicyInstance {
+                policy: factory.call(py, (engine,), Some(&keywords))?,
+                step: Py::new(py, PyStep { rank })?,
+            })
         });
-        let objects = objects.map_err(|words| failure.set(words)).ok();
-        Self {
-            host,
-            owner,
-            objects,
-            failure,
-            handles: Vec::new(),
-            news: Vec::new(),
+        let mut policy = Self {
+            class,
+            rank,
+            traffic,
+            instance: None,
+            failure: OnceCell::new(),
+            requests: Vec::new(),
+            deferred: Vec::new(),
+        };
+        match constructed {
+            Ok(instance) => policy.instance = Some(instance),
+            Err(explanation) => policy.failure = explanation.into(),
         }
+        policy
     }
 
-    fn call<T>(&self, call: impl FnOnce(&Bound<'_, PyAny>, &Py<Step>) -> PyResult<T>) -> Option<T> {
-        let (instance, step) = self
-            .objects
-            .as_ref()
-            .filter(|_| self.failure.get().is_none())?;
-        let outcome = self.host.call(|py| call(instance.bind(py), step));
-        outcome.map_err(|words| self.failure.set(words)).ok()
+    /// Does `call` on the instance and its step. It is `None` if that raises, or anything has before.
+    fn call<T>(
+        &self,
+        call: impl FnOnce(&Bound<'_, PyAny>, &Py<PyStep>) -> PyResult<T>,
+    ) -> Option<T> {
+        if self.failure.get().is_some() {
+            return None;
+        }
+        let PolicyInstance { policy, step } = self.instance.as_ref()?;
+        match self.class.call(|py| call(policy.bind(py), step)) {
+            Ok(value) => Some(value),
+            Err(explanation) => {
+                self.failure.get_or_init(|| explanation);
+                None
+            }
+        }
     }
 
     fn overrides(&self, method: &str) -> bool {
-        self.host
-            .definition()
-            .hooks
-            .iter()
-            .any(|hook| hook == method)
+        self.class.definition.overrides(method)
     }
 
-    fn tell(&mut self, news: News, sequence: &sim::Sequence) {
-        let request = Python::attach(|py| handle(py, &self.handles, sequence.slot));
-        self.news.extend(request.map(|request| (news, request)));
+    fn defer(&mut self, hook: RequestHook, sequence: &Sequence) {
+        let request = Python::attach(|py| request_object(py, &self.requests, sequence.slot));
+        if let Some(request) = request {
+            self.deferred.push(DeferredCall { hook, request });
+        }
     }
 }
 
-impl Policy for PythonPolicy {
-    fn add(&mut self, sequence: &sim::Sequence) {
-        let request = Sequence {
-            owner: self.owner,
-            at_arrival: *sequence,
-            at_end: OnceLock::new(),
+/// Tells `policy` what has happened since its last step, and has it build this one.
+fn call_hooks_and_schedule(
+    policy: &Bound<'_, PyAny>,
+    deferred: Vec<DeferredCall>,
+    step: &Py<PyStep>,
+) -> PyResult<()> {
+    let py = policy.py();
+    for DeferredCall { hook, request } in deferred {
+        let method = match hook {
+            RequestHook::Add => intern!(py, "add"),
+            RequestHook::Prefilled => intern!(py, "prefilled"),
+            RequestHook::Remove => intern!(py, "remove"),
         };
+        policy.call_method1(method, (request,))?;
+    }
+    policy.call_method1(intern!(py, "schedule"), (step,))?;
+    Ok(())
+}
+
+impl Policy for PythonPolicy {
+    fn add(&mut self, sequence: &Sequence) {
         let index = sequence.slot.index();
-        self.handles
-            .resize_with(self.handles.len().max(index + 1), || None);
-        self.handles[index] = self.call(|instance, _| Py::new(instance.py(), request));
-        self.tell(News::Add, sequence);
-    }
-
-    fn remove(&mut self, sequence: &sim::Sequence, _: &mut BlockCache) {
-        if let Some(request) = &self.handles[sequence.slot.index()] {
-            _ = request.get().at_end.set(*sequence);
+        if index >= self.requests.len() {
+            self.requests.resize_with(index + 1, || None);
         }
-        self.tell(News::Remove, sequence);
+        let request = PySequence::new(self.rank, sequence, &self.traffic);
+        self.requests[index] = self.call(|policy, _| Py::new(policy.py(), request));
+        self.defer(RequestHook::Add, sequence);
     }
 
-    fn prefilled(&mut self, sequence: &sim::Sequence, _: &mut BlockCache) {
+    fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
+        if let Some(request) = &self.requests[sequence.slot.index()] {
+            request.get().at_end.get_or_init(|| *sequence);
+        }
+        self.defer(RequestHook::Remove, sequence);
+    }
+
+    fn prefilled(&mut self, sequence: &Sequence, _: &mut BlockCache) {
         if self.overrides("prefilled") {
-            self.tell(News::Prefilled, sequence);
+            self.defer(RequestHook::Prefilled, sequence);
         }
     }
 
-    fn schedule(&mut self, step: &mut sim::Step<'_>) {
-        let news = std::mem::take(&mut self.news);
-        lend(self.owner, step, &self.handles, || {
-            self.call(|instance, step| {
-                let py = instance.py();
-                for (news, request) in news {
-                    let method = match news {
-                        News::Add => intern!(py, "add"),
-                        News::Prefilled => intern!(py, "prefilled"),
-                        News::Remove => intern!(py, "remove"),
-                    };
-                    instance.call_method1(method, (request,))?;
-                }
-                instance
-                    .call_method1(intern!(py, "schedule"), (step,))
-                    .map(drop)
-            })
+    fn schedule(&mut self, step: &mut Step<'_>) {
+        let deferred = std::mem::take(&mut self.deferred);
+        lend(self.rank, step, &self.requests, || {
+            self.call(|policy, step| call_hooks_and_schedule(policy, deferred, step))
         });
-        if let Some(words) = self.failure.get() {
-            step.fault(Invariant::NoDeadlock, words.clone());
+        if let Some(explanation) = self.failure.get() {
+            step.fault(Invariant::NoDeadlock, explanation.clone());
         }
     }
 
     fn idle(&mut self) {
         if self.overrides("idle") {
-            self.call(|instance, _| instance.call_method0("idle").map(drop));
+            self.call(|policy, _| policy.call_method0("idle").map(drop));
         }
     }
 
@@ -141,34 +176,29 @@ impl Policy for PythonPolicy {
         if !self.overrides("output_room") {
             return Ok(room);
         }
-        let own = self.call(|instance, _| {
-            instance
-                .call_method1("output_room", (prompt_len, room))?
-                .extract()
+        let own_room = self.call(|policy, _| {
+            let answer = policy.call_method1("output_room", (prompt_len, room))?;
+            answer.extract()
         });
-        Ok(room.min(own.unwrap_or(room)))
+        Ok(room.min(own_room.unwrap_or(room)))
     }
 
     fn repeats(&self, _: &BlockCache) -> u32 {
-        if !self.news.is_empty() || !self.overrides("repeats") {
+        if !self.deferred.is_empty() || !self.overrides("repeats") {
             return 0;
         }
-        let passes = self.call(|instance, _| instance.call_method0("repeats")?.extract::<f64>());
+        // A float, so that it may be infinite.
+        let passes = self.call(|policy, _| policy.call_method0("repeats")?.extract::<f64>());
         passes.unwrap_or(0.0) as u32
     }
 
-    fn skip(
-        &mut self,
-        passes: u32,
-        _: &mut dyn Iterator<Item = &sim::Sequence>,
-        _: &mut BlockCache,
-    ) {
+    fn skip(&mut self, passes: u32, _: &mut dyn Iterator<Item = &Sequence>, _: &mut BlockCache) {
         if self.overrides("skip") {
-            self.call(|instance, _| instance.call_method1("skip", (passes,)).map(drop));
+            self.call(|policy, _| policy.call_method1("skip", (passes,)).map(drop));
         }
     }
 
     fn discards_preempted_output(&self) -> bool {
-        self.host.definition().discards_preempted_output
+        self.class.definition.discards_preempted_output
     }
 }

@@ -2,89 +2,157 @@
 
 use std::sync::OnceLock;
 
-use dryserve::sim::{self, Nanos, Status};
+use dryserve::policies::Traffic;
+use dryserve::sim::{Nanos, Sequence, Status};
 use pyo3::prelude::*;
 
-use super::engine::Owner;
-use super::step::with_step;
+use super::lent_step::{PySequence, RankId, with_step};
 
-#[pyclass(frozen, module = "dryserve")]
-pub struct Sequence {
-    pub(super) owner: Owner,
-    pub(super) at_arrival: sim::Sequence,
-    /// Its last state, once its slot is no longer its own.
-    pub(super) at_end: OnceLock<sim::Sequence>,
-}
+impl PySequence {
+    pub(super) fn new(rank: RankId, sequence: &Sequence, traffic: &Traffic) -> Self {
+        Self {
+            rank,
+            at_arrival: *sequence,
+            at_end: OnceLock::new(),
+            ttft_target: unless_never(sequence.ttft_target).or(traffic.ttft_target),
+            tpot_target: unless_never(sequence.tpot_target).or(traffic.tpot_target),
+        }
+    }
 
-impl Sequence {
-    fn read<T>(&self, field: impl FnOnce(&sim::Sequence) -> T) -> PyResult<T> {
+    /// Reads its state in the lent step, or its last state if it has ended.
+    fn progress<T>(&self, read: impl Fn(&Sequence) -> T) -> PyResult<T> {
         match self.at_end.get() {
-            Some(last) => Ok(field(last)),
-            None => with_step(self.owner, |step, _| field(&step[self.at_arrival.slot])),
+            Some(last) => Ok(read(last)),
+            None => with_step(self.rank, |step, _| read(&step[self.at_arrival.slot])),
         }
     }
 }
 
-fn seconds(time: Nanos) -> Option<f64> {
-    (time != Nanos::NEVER).then(|| time.as_secs())
+fn unless_never(time: Nanos) -> Option<Nanos> {
+    (time != Nanos::NEVER).then_some(time)
 }
 
-/// Declares the attributes that are fixed at arrival, and those that are read from the step.
-macro_rules! attributes {
-    (
-        |$s:ident|
-        fixed { $($fixed:ident: $fixed_type:ty = $fixed_value:expr,)* }
-        live { $($live:ident: $live_type:ty = $live_value:expr,)* }
-    ) => {
-        #[pymethods]
-        impl Sequence {
-            $(#[getter]
-            fn $fixed(&self) -> $fixed_type {
-                let $s = &self.at_arrival;
-                $fixed_value
-            })*
-
-            $(#[getter]
-            fn $live(&self) -> PyResult<$live_type> {
-                self.read(|$s| $live_value)
-            })*
-
-            fn __repr__(&self) -> String {
-                let sim::Sequence { id, prompt_len, max_tokens, .. } = self.at_arrival;
-                format!("Sequence(id={id}, prompt_len={prompt_len}, max_tokens={max_tokens})")
-            }
-        }
-    };
-}
-
-attributes! {
-    |sequence|
-    fixed {
-        id: u32 = sequence.id,
-        prompt_len: u32 = sequence.prompt_len,
-        max_tokens: u32 = sequence.max_tokens,
-        tenant: u16 = sequence.tenant,
-        priority: i32 = sequence.priority,
-        order: u32 = sequence.order,
-        sent: f64 = sequence.sent.as_secs(),
-        ttft_target: Option<f64> = seconds(sequence.ttft_target),
-        tpot_target: Option<f64> = seconds(sequence.tpot_target),
+#[pymethods]
+impl PySequence {
+    /// Its row in `Run.requests`, counted from 0.
+    #[getter]
+    fn id(&self) -> u32 {
+        self.at_arrival.id
     }
-    live {
-        generated: u32 = sequence.generated,
-        computed: u32 = sequence.computed,
-        in_flight: u32 = sequence.in_flight,
-        tokens: u32 = sequence.tokens(),
-        pending: u32 = sequence.pending(),
-        remaining: u32 = sequence.remaining(),
-        first_token: Option<f64> = seconds(sequence.first_token),
-        is_running: bool = sequence.status.is_running(),
-        status: &'static str = match sequence.status {
+
+    /// The tokens of its prompt.
+    #[getter]
+    fn prompt_len(&self) -> u32 {
+        self.at_arrival.prompt_len
+    }
+
+    /// The output limit that it declared, or the load's longest if the load declares none.
+    #[getter]
+    fn max_tokens(&self) -> u32 {
+        self.at_arrival.max_tokens
+    }
+
+    /// The number of the tenant that sent it, for fairness between tenants.
+    #[getter]
+    fn tenant(&self) -> u16 {
+        self.at_arrival.tenant
+    }
+
+    /// Lower is more urgent.
+    #[getter]
+    fn priority(&self) -> i32 {
+        self.at_arrival.priority
+    }
+
+    /// Its place in the order of arrival at this replica.
+    #[getter]
+    fn order(&self) -> u32 {
+        self.at_arrival.order
+    }
+
+    /// When its client sent it.
+    #[getter]
+    fn sent(&self) -> f64 {
+        self.at_arrival.sent.as_secs()
+    }
+
+    /// The TTFT target of its class, or else the loosest that `slo` sets.
+    #[getter]
+    fn ttft_target(&self) -> Option<f64> {
+        self.ttft_target.map(Nanos::as_secs)
+    }
+
+    /// The TPOT target of its class, or else the loosest that `slo` sets.
+    #[getter]
+    fn tpot_target(&self) -> Option<f64> {
+        self.tpot_target.map(Nanos::as_secs)
+    }
+
+    /// Output tokens delivered so far.
+    #[getter]
+    fn generated(&self) -> PyResult<u32> {
+        self.progress(|now| now.generated)
+    }
+
+    /// Tokens that are in the KV cache or scheduled to be.
+    #[getter]
+    fn computed(&self) -> PyResult<u32> {
+        self.progress(|now| now.computed)
+    }
+
+    /// The part of `computed` that is in batches whose results are not yet applied.
+    #[getter]
+    fn in_flight(&self) -> PyResult<u32> {
+        self.progress(|now| now.in_flight)
+    }
+
+    /// Its prompt and its output so far.
+    #[getter]
+    fn tokens(&self) -> PyResult<u32> {
+        self.progress(|now| now.tokens())
+    }
+
+    /// Tokens that are known or promised, and not yet scheduled.
+    #[getter]
+    fn pending(&self) -> PyResult<u32> {
+        self.progress(|now| now.pending())
+    }
+
+    /// Output tokens that its limit still allows.
+    #[getter]
+    fn remaining(&self) -> PyResult<u32> {
+        self.progress(|now| now.remaining())
+    }
+
+    /// When its first output token came, if it has.
+    #[getter]
+    fn first_token(&self) -> PyResult<Option<f64>> {
+        self.progress(|now| unless_never(now.first_token).map(Nanos::as_secs))
+    }
+
+    /// Whether it holds pages.
+    #[getter]
+    fn is_running(&self) -> PyResult<bool> {
+        self.progress(|now| now.status.is_running())
+    }
+
+    /// Where it stands. A request that is "new" or "preempted" is waiting.
+    #[getter]
+    fn status(&self) -> PyResult<&'static str> {
+        self.progress(|now| match now.status {
             Status::New => "new",
             Status::Preempted => "preempted",
             Status::Prefilling => "prefilling",
             Status::Decoding => "decoding",
             Status::Finished => "finished",
-        },
+        })
+    }
+
+    fn __repr__(&self) -> String {
+        let request = &self.at_arrival;
+        format!(
+            "Sequence(id={}, prompt_len={}, max_tokens={})",
+            request.id, request.prompt_len, request.max_tokens
+        )
     }
 }

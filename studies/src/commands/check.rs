@@ -1,6 +1,6 @@
 //! `check`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use dryserve_policies::PolicySpec;
 use dryserve_reports::{OutDir, OutFile};
@@ -23,14 +23,20 @@ pub struct CheckCommand(pub check::CheckOptions);
 impl Study for CheckCommand {
     const NAME: &'static str = "check";
 
-    fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
-        let mut options = self.0;
+    fn import_policies(&mut self, source: &dyn PolicySource) -> Result<(), Error> {
+        let options = &mut self.0;
         if options.policy.is_none() && options.steps.is_none() {
-            options.policy = policy_of_case(options.case.as_ref())?;
+            options.policy = policy_of_case(options.case.as_deref())?;
         }
-        if let Some(policy) = &mut options.policy {
-            import_policy(runtime.policies, policy)?;
+        match &mut options.policy {
+            Some(policy) => import_policy(source, policy),
+            None => Ok(()),
         }
+    }
+
+    fn execute(mut self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+        self.import_policies(runtime.policies)?;
+        let options = self.0;
         let inputs = runtime.inputs(options.case.iter().chain(&options.steps).cloned());
         // A check is no reason to replace the report in the default folder.
         let uses_default_folder = runtime.destination == Destination::DefaultFolder;
@@ -59,7 +65,7 @@ impl Study for CheckCommand {
     }
 }
 
-fn policy_of_case(path: Option<&PathBuf>) -> Result<Option<PolicySpec>, Error> {
+fn policy_of_case(path: Option<&Path>) -> Result<Option<PolicySpec>, Error> {
     // A pipe can be read only once, and the check itself must do that.
     match path.filter(|path| path.is_file()) {
         Some(path) => Replay::policy_of(&Case::read(path)?).map(Some),

@@ -25,18 +25,22 @@ pub struct PlanCommand {
 impl Study for PlanCommand {
     const NAME: &'static str = "plan";
 
-    fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
-        let mut scenario = self.choices.scenario;
+    fn import_policies(&mut self, source: &dyn PolicySource) -> Result<(), Error> {
+        plugins::import_all(source, &mut self.choices.scenario, &mut self.options.vary)
+    }
+
+    fn execute(mut self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+        self.import_policies(runtime.policies)?;
+        let scenario = self.choices.scenario;
         let mut options = self.options;
         options.gpus = self.choices.gpus;
-        let plugins = plugins::import_all(runtime.policies, &mut scenario, &mut options.vary)?;
         let mut inputs = runtime.inputs(scenario.inputs());
         inputs.extend(options.gpus.iter().map(Into::into));
         let folder = ResultFolder::open(runtime, Self::NAME, &inputs, &Plan::file_names())?;
 
         let registry = runtime.policies.registry();
         let mut plan = plan::plan(&scenario, &options, &registry, &runtime.executor())?;
-        if !plugins.is_empty() {
+        if !runtime.policies.plugins().is_empty() {
             name_plugins_in_run_args(&mut plan, runtime.policies)?;
         }
         Report::new(Self::NAME, inputs, plan).saved_in(folder, Vec::new(), runtime)

@@ -11,6 +11,8 @@ use crate::{Error, Scenario};
 /// A policy that was imported rather than compiled in.
 #[derive(Debug, Clone)]
 pub struct Plugin {
+    /// Its name in the registry.
+    pub name: String,
     /// Such as `mine.NewestFirst`. A class that cannot be imported has only its name.
     pub import_path: String,
     /// The import path after its module's folder, unless that module is installed.
@@ -33,9 +35,15 @@ pub trait PolicySource: Sync {
         )))
     }
 
-    /// The plug-in that has this name in the registry.
-    fn plugin(&self, _name: &str) -> Option<Plugin> {
-        None
+    /// The plug-ins that are in the registry.
+    fn plugins(&self) -> Vec<Plugin> {
+        Vec::new()
+    }
+
+    /// The plug-in that has this name, in any letter case.
+    fn plugin(&self, name: &str) -> Option<Plugin> {
+        let mut plugins = self.plugins().into_iter();
+        plugins.find(|plugin| plugin.name.eq_ignore_ascii_case(name))
     }
 }
 
@@ -56,19 +64,13 @@ pub(super) fn import_policy(
     Ok(())
 }
 
-/// Imports every policy that `scenario` and `axes` name, and returns those that are plug-ins.
+/// Imports every policy that `scenario` and `axes` name.
 pub(super) fn import_all(
     source: &dyn PolicySource,
     scenario: &mut Scenario,
     axes: &mut [Vary],
-) -> Result<Vec<Plugin>, Error> {
-    let mut plugins = Vec::new();
-    edit_policies(scenario, axes, |policy| {
-        import_policy(source, policy)?;
-        plugins.extend(source.plugin(&policy.name));
-        Ok(())
-    })?;
-    Ok(plugins)
+) -> Result<(), Error> {
+    edit_policies(scenario, axes, |policy| import_policy(source, policy))
 }
 
 /// Gives each plug-in in `scenario` and `axes` the import path that `path_of` picks.

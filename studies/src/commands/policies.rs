@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::folder::ResultFolder;
-use super::plugins::import_policy;
+use super::plugins::{PolicySource, import_policy};
 use super::report::{Render, Report, Study, pretty_json};
 use super::runtime::Runtime;
 use crate::Error;
@@ -27,10 +27,15 @@ pub struct PoliciesCommand {
 impl Study for PoliciesCommand {
     const NAME: &'static str = "policies";
 
-    fn execute(mut self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+    fn import_policies(&mut self, source: &dyn PolicySource) -> Result<(), Error> {
         for policy in &mut self.policies {
-            import_policy(runtime.policies, policy)?;
+            import_policy(source, policy)?;
         }
+        Ok(())
+    }
+
+    fn execute(mut self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+        self.import_policies(runtime.policies)?;
         let registry = runtime.policies.registry();
         if self.policies.is_empty() {
             let known = registry.policies().iter();

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::finished_run::FinishedRun;
 use super::folder::{JSON_FILE, ResultFolder};
+use super::plugins::PolicySource;
 use super::runtime::Runtime;
 use crate::Error;
 
@@ -14,6 +15,12 @@ use crate::Error;
 pub trait Study {
     /// What the command line calls it.
     const NAME: &'static str;
+
+    /// Imports the plug-ins that it names. [`execute`](Self::execute) does so too, but a front end
+    /// may need to know of them before it chooses its threads.
+    fn import_policies(&mut self, _source: &dyn PolicySource) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Does the work, and writes the result to the runtime's destination.
     fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error>;

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::folder::{ResultFolder, SCENARIO_FILE};
-use super::plugins;
+use super::plugins::{self, PolicySource};
 use super::report::{Render, Report, Study, pretty_json};
 use super::runtime::Runtime;
 use crate::sweep::{self, Journal, Sweep};
@@ -29,12 +29,13 @@ pub struct SweepCommand {
 impl Study for SweepCommand {
     const NAME: &'static str = "sweep";
 
-    fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
-        let Self {
-            mut options,
-            mut scenario,
-        } = self;
-        let plugins = plugins::import_all(runtime.policies, &mut scenario, &mut options.vary)?;
+    fn import_policies(&mut self, source: &dyn PolicySource) -> Result<(), Error> {
+        plugins::import_all(source, &mut self.scenario, &mut self.options.vary)
+    }
+
+    fn execute(mut self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+        self.import_policies(runtime.policies)?;
+        let Self { options, scenario } = self;
         let mut inputs = runtime.inputs(scenario.inputs());
         for axis in &options.vary {
             // Any value may be a file's name.
@@ -48,6 +49,7 @@ impl Study for SweepCommand {
             return Ok(Report::new(Self::NAME, inputs, findings));
         };
 
+        let plugins = runtime.policies.plugins();
         let code = plugins.into_iter().map(|plugin| plugin.fingerprint);
         let journal = Journal::new(folder.path(JOURNAL_FILE), &executor).for_code(code.collect());
         let sweep = sweep::sweep(&scenario, &options, &journal)?;

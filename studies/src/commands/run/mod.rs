@@ -15,7 +15,7 @@ use self::findings::{REQUESTS_FILE, RunFindings, file_name_of_run};
 use self::simulate::{EmitStream, PlannedRun};
 use super::finished_run::{FinishedRun, RunSetting, StepLog, StepWatchers};
 use super::folder::{ResultFolder, commit_loose_files};
-use super::plugins::{self, Plugin};
+use super::plugins::{self, Plugin, PolicySource};
 use super::report::{Report, Study};
 use super::runtime::Runtime;
 use crate::emit::EmitSpec;
@@ -60,6 +60,10 @@ pub struct CompareCommand(pub RunCommand);
 impl Study for RunCommand {
     const NAME: &'static str = "run";
 
+    fn import_policies(&mut self, source: &dyn PolicySource) -> Result<(), Error> {
+        plugins::import_all(source, &mut self.scenario, &mut [])
+    }
+
     fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
         self.execute_as(Self::NAME, runtime)
     }
@@ -67,6 +71,10 @@ impl Study for RunCommand {
 
 impl Study for CompareCommand {
     const NAME: &'static str = "compare";
+
+    fn import_policies(&mut self, source: &dyn PolicySource) -> Result<(), Error> {
+        self.0.import_policies(source)
+    }
 
     fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
         self.0.execute_as(Self::NAME, runtime)
@@ -76,7 +84,8 @@ impl Study for CompareCommand {
 impl RunCommand {
     fn execute_as(mut self, command: &'static str, runtime: &Runtime<'_>) -> Result<Report, Error> {
         let is_single = command == Self::NAME;
-        let plugins = plugins::import_all(runtime.policies, &mut self.scenario, &mut [])?;
+        self.import_policies(runtime.policies)?;
+        let plugins = runtime.policies.plugins();
         let registry = runtime.policies.registry();
         let comparison = if is_single {
             Comparison::single(&self.scenario, &registry)?
