@@ -44,7 +44,11 @@ fn a_plan_outlives_the_runs_that_reproduce_it() {
     let run = files(&here.join("dryserve-report-run"));
     assert!(run.contains_key("requests.csv"));
 
-    let in_place = ["run", "dryserve-report/scenario.toml", "--out=dryserve-report"];
+    let in_place = [
+        "run",
+        "dryserve-report/scenario.toml",
+        "--out=dryserve-report",
+    ];
     assert_refused(dryserve_in(here, &in_place), "a result of `plan`");
     assert!(files(&default) == plan);
 
@@ -73,7 +77,10 @@ fn a_folder_holds_only_its_last_result_and_the_users_files() {
     }
 
     fs::write(shared.join("notes.txt"), "mine").unwrap();
-    succeed(here, &format!("run {LOAD} --out shared --emit perfetto=shared/kept"));
+    succeed(
+        here,
+        &format!("run {LOAD} --out shared --emit perfetto=shared/kept"),
+    );
     succeed(here, &format!("compare {LOAD} --out shared"));
     assert!(shared.join("notes.txt").exists() && shared.join("kept").exists());
 }
