@@ -133,11 +133,21 @@ impl Sweep {
 
     /// A scenario file with which `sweep` gives these results again, from any folder.
     pub fn scenario_toml(&self, options: &Options) -> String {
-        let options = Options {
+        let mut scenario = self.scenario.clone();
+        let mut options = Options {
             vary: self.axes.clone(),
             ..options.clone()
         };
-        let mut settings = to_map(&self.scenario);
+        // Only the policy varied. The file must say so, or else the load would vary too.
+        if options.vary.is_empty()
+            && let Some(last) = scenario.policy.pop()
+        {
+            options.vary.push(Vary {
+                key: "policy".to_owned(),
+                values: vec![last.to_string()],
+            });
+        }
+        let mut settings = to_map(&scenario);
         settings.extend(to_map(&options));
         file::to_toml(settings)
     }
