@@ -130,7 +130,7 @@ pub(crate) fn scaled(text: &[u8], shift: i32) -> Option<(u64, bool)> {
     } else {
         (value + power / 2) / power
     };
-    let is_exact = exponent >= 0 || value % power == 0;
+    let is_exact = exponent >= 0 || value.is_multiple_of(power);
     Some((rounded.try_into().ok()?, is_exact))
 }
 

@@ -15,12 +15,12 @@ use crate::text::{printable, spreadsheet_text};
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Table {
     pub(crate) header: Vec<String>,
-    rows: Vec<TableRow>,
+    rows: Vec<RowContent>,
     left_aligned: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-enum TableRow {
+enum RowContent {
     Heading(String),
     Cells {
         cells: Vec<String>,
@@ -50,7 +50,7 @@ impl Table {
     pub fn row(&mut self, cells: impl IntoIterator<Item: Into<String>>) -> &mut Self {
         let mut cells: Vec<String> = cells.into_iter().map(Into::into).collect();
         cells.resize(self.header.len(), String::new());
-        self.rows.push(TableRow::Cells {
+        self.rows.push(RowContent::Cells {
             cells,
             highlighted: Vec::new(),
         });
@@ -59,7 +59,7 @@ impl Table {
 
     /// Makes a cell of the last row stand out on a page.
     pub fn highlight(&mut self, column: usize) -> &mut Self {
-        if let Some(TableRow::Cells { highlighted, .. }) = self.rows.last_mut() {
+        if let Some(RowContent::Cells { highlighted, .. }) = self.rows.last_mut() {
             highlighted.push(column);
         }
         self
@@ -68,8 +68,8 @@ impl Table {
     /// Starts a group of rows. A heading with no rows under it is not shown.
     pub fn heading(&mut self, text: impl Into<String>) -> &mut Self {
         self.rows
-            .pop_if(|last| matches!(last, TableRow::Heading(_)));
-        self.rows.push(TableRow::Heading(text.into()));
+            .pop_if(|last| matches!(last, RowContent::Heading(_)));
+        self.rows.push(RowContent::Heading(text.into()));
         self
     }
 
@@ -79,17 +79,17 @@ impl Table {
     }
 
     /// The rows to show, which are all but a heading at the end.
-    fn rows(&self) -> &[TableRow] {
+    fn rows(&self) -> &[RowContent] {
         match &self.rows[..] {
-            [rows @ .., TableRow::Heading(_)] => rows,
+            [rows @ .., RowContent::Heading(_)] => rows,
             rows => rows,
         }
     }
 
     fn cells(&self) -> impl Iterator<Item = &Vec<String>> {
         self.rows.iter().filter_map(|row| match row {
-            TableRow::Cells { cells, .. } => Some(cells),
-            TableRow::Heading(_) => None,
+            RowContent::Cells { cells, .. } => Some(cells),
+            RowContent::Heading(_) => None,
         })
     }
 
@@ -98,7 +98,7 @@ impl Table {
         let grouped = self
             .rows()
             .iter()
-            .any(|row| matches!(row, TableRow::Heading(_)));
+            .any(|row| matches!(row, RowContent::Heading(_)));
         let indent = if grouped { "  " } else { "" };
         let mut widths = vec![0; self.header.len()];
         for cells in self.cells().chain([&self.header]) {
@@ -109,8 +109,8 @@ impl Table {
         let mut text = self.text_line(&self.header, &widths, indent);
         for row in self.rows() {
             text += &match row {
-                TableRow::Heading(heading) => printable(heading) + "\n",
-                TableRow::Cells { cells, .. } => self.text_line(cells, &widths, indent),
+                RowContent::Heading(heading) => printable(heading) + "\n",
+                RowContent::Cells { cells, .. } => self.text_line(cells, &widths, indent),
             };
         }
         text
@@ -163,8 +163,10 @@ impl Table {
         let mut text = line(escaped(&self.header)) + &line(alignments);
         for row in self.rows() {
             text += &match row {
-                TableRow::Heading(heading) => line(vec![format!("**{}**", markdown_text(heading))]),
-                TableRow::Cells { cells, .. } => line(escaped(cells)),
+                RowContent::Heading(heading) => {
+                    line(vec![format!("**{}**", markdown_text(heading))])
+                }
+                RowContent::Cells { cells, .. } => line(escaped(cells)),
             };
         }
         text
@@ -175,8 +177,8 @@ impl Table {
             div.scroll { table.words[self.left_aligned] {
                 thead { tr { @for name in &self.header { th scope="col" { (breakable(name)) } } } }
                 tbody { @for row in self.rows() { @match row {
-                    TableRow::Heading(text) => tr.group { th colspan=(self.header.len()) { (text) } },
-                    TableRow::Cells { cells, highlighted } => tr {
+                    RowContent::Heading(text) => tr.group { th colspan=(self.header.len()) { (text) } },
+                    RowContent::Cells { cells, highlighted } => tr {
                         @for (column, cell) in cells.iter().enumerate() {
                             @if column == 0 { th scope="row" { (cell) } }
                             @else { td.best[highlighted.contains(&column)] { (cell) } }
