@@ -116,7 +116,7 @@ impl Run {
         let mut notes = [
             load.notes.clone(),
             fleet.notes(),
-            fleet.run_notes(load, &result),
+            fleet.run_notes(&load.workload, load.assumed_max_tokens, &result),
         ]
         .concat();
         judgement.conclude(&load.targets, &mut notes);

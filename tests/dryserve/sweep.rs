@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use dryserve::jobs::{Executor, Job, Local, Outcome};
-use dryserve::sweep::{Interval, Journal, Options, Sweep, Vary, sweep};
+use dryserve::sweep::{Interval, Journal, Sweep, SweepOptions, Vary, sweep};
 use dryserve::{Error, Registry, Scenario};
 use serde_json::{Value, json};
 
@@ -147,7 +147,7 @@ fn an_interrupted_sweep_resumes_unless_its_trace_has_changed() {
     )
     .unwrap();
     let scenario = Scenario::from_args(["--trace", trace.to_str().unwrap()]).unwrap();
-    let options = Options {
+    let options = SweepOptions {
         check: false,
         vary: vec!["max_num_batched_tokens=100:500:100".parse().unwrap()],
         repeats: None,

@@ -8,7 +8,7 @@ use super::folder::{ResultFolder, SCENARIO_FILE};
 use super::plugins::{self, PolicySource};
 use super::report::{Render, Report, Study, pretty_json};
 use super::runtime::Runtime;
-use crate::sweep::{self, Journal, Sweep};
+use crate::sweep::{self, Journal, Sweep, SweepOptions};
 use crate::{Error, Scenario};
 
 /// Holds each run's outcome until the report is written, so that an interrupted sweep resumes.
@@ -20,7 +20,7 @@ const JOURNAL_FILE: &str = "unfinished-sweep.jsonl";
 pub struct SweepCommand {
     /// What varies.
     #[serde(flatten)]
-    pub options: sweep::Options,
+    pub options: SweepOptions,
     /// What all points share.
     #[serde(flatten)]
     pub scenario: Scenario,
@@ -66,7 +66,7 @@ impl Study for SweepCommand {
 
 struct SweepFindings {
     sweep: Sweep,
-    options: sweep::Options,
+    options: SweepOptions,
 }
 
 impl Render for SweepFindings {

@@ -7,7 +7,7 @@ use dryserve_sim::check::Promise;
 use dryserve_sim::{RunResult, Runtime, Workload};
 
 use super::Fleet;
-use crate::{Error, Load};
+use crate::Error;
 
 /// At how many instants of a run the reserved KV cache is added up.
 const INSTANTS: usize = 4096;
@@ -57,7 +57,12 @@ impl Fleet {
     }
 
     /// Notes on what a run shows of its flags and of the assumptions about its load.
-    pub(crate) fn run_notes(&self, load: &Load, result: &RunResult) -> Vec<String> {
+    pub(crate) fn run_notes(
+        &self,
+        workload: &Workload,
+        assumed_max_tokens: Option<u32>,
+        result: &RunResult,
+    ) -> Vec<String> {
         let mut notes = Vec::new();
         let has_choice = self.options.max_replicas.unwrap_or(self.replicas) > 1
             || self.prefill.as_ref().is_some_and(|pool| pool.replicas > 1);
@@ -71,8 +76,8 @@ impl Fleet {
                     .to_owned(),
             );
         }
-        if let Some(max_tokens) = load.assumed_max_tokens
-            && self.is_bound_by_reservation(&load.workload, result)
+        if let Some(max_tokens) = assumed_max_tokens
+            && self.is_bound_by_reservation(workload, result)
         {
             notes.push(format!(
                 "The KV cache that requests reserve for their max_tokens limits the batch. The \

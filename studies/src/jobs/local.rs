@@ -120,7 +120,7 @@ impl Local {
 
         let mut notes = load.notes.clone();
         notes.extend(fleet.notes());
-        notes.extend(fleet.run_notes(&load, &run.result));
+        notes.extend(fleet.run_notes(&load.workload, load.assumed_max_tokens, &run.result));
         Ok(Outcome::Finished(Box::new(Figures {
             json: RunJson::new(&run.to_json()),
             notes,

@@ -10,7 +10,7 @@ use crate::scenario::Vary;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(transform = heading("Sweep"))]
-pub struct Options {
+pub struct SweepOptions {
     /// A flag or a policy's option, and its values; may repeat. A value may be a range, as in
     /// `replicas=1:4`, `request_rate=5:20:5` or `max_num_seqs=8:256:x2` [default: the load]
     #[schemars(extend("value_name" = "KEY=V1,V2,..."))]

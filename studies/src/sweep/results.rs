@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::interval::Interval;
-use super::options::Options;
+use super::options::SweepOptions;
 use super::repeats::RepeatsOver;
 use crate::Scenario;
 use crate::jobs::Figures;
@@ -30,18 +30,27 @@ pub struct Point {
     pub policy: String,
     /// Its value on each axis, unless that axis is another policy's option.
     pub values: Vec<Option<String>>,
-    /// The seed and the figures of each repeat.
-    pub runs: Vec<(u64, Figures)>,
+    /// One for each repeat.
+    pub runs: Vec<SweepRun>,
     /// What differs between its repeats, if it has several.
     pub repeats_over: Option<RepeatsOver>,
     /// Why it has no runs, if its settings do not go together.
     pub refusal: Option<String>,
 }
 
+/// One repeat of a point.
+#[derive(Debug, Clone)]
+pub struct SweepRun {
+    /// The point's own seed, plus the repeat's index if anything is random.
+    pub seed: u64,
+    /// What the run gave.
+    pub figures: Figures,
+}
+
 impl Point {
     /// The mean over its repeats of the figure called `key`. Identical runs give no interval.
     pub fn interval(&self, key: &str) -> Option<Interval> {
-        let mut interval = Interval::of(self.runs.iter().map(|(_, run)| run.number(key)))?;
+        let mut interval = Interval::of(self.runs.iter().map(|run| run.figures.number(key)))?;
         if !self.runs_differ() {
             interval.ci95 = None;
         }
@@ -52,7 +61,7 @@ impl Point {
     pub fn runs_differ(&self) -> bool {
         self.runs
             .windows(2)
-            .any(|pair| pair[0].1.summary != pair[1].1.summary)
+            .any(|pair| pair[0].figures.summary != pair[1].figures.summary)
     }
 
     /// Whether every repeat meets every target.
@@ -61,7 +70,7 @@ impl Point {
             && self
                 .runs
                 .iter()
-                .all(|(_, run)| run.judgement.meets_targets())
+                .all(|run| run.figures.judgement.meets_targets())
     }
 }
 
@@ -86,14 +95,14 @@ impl Sweep {
     pub(super) fn runs(&self) -> impl Iterator<Item = Map<String, Value>> + Clone + '_ {
         self.points.iter().flat_map(move |point| {
             let runs = point.runs.iter();
-            runs.map(move |(seed, run)| self.run_object(point, *seed, run))
+            runs.map(move |run| self.run_object(point, run))
         })
     }
 
-    fn run_object(&self, point: &Point, seed: u64, run: &Figures) -> Map<String, Value> {
-        let figures = run.json.to_map();
+    fn run_object(&self, point: &Point, run: &SweepRun) -> Map<String, Value> {
+        let figures = run.figures.json.to_map();
         let mut object = self.settings(point);
-        object.insert("seed".to_owned(), json!(seed));
+        object.insert("seed".to_owned(), json!(run.seed));
         if point.repeats_over == Some(RepeatsOver::Windows) {
             object.insert("trace_part".to_owned(), json!(trace_part(&figures)));
         }
@@ -104,8 +113,8 @@ impl Sweep {
     /// The names of the numbers that any run has.
     pub(super) fn figure_names(&self) -> Vec<&str> {
         let mut names = Vec::new();
-        for (_, run) in self.points.iter().filter_map(|point| point.runs.first()) {
-            for name in run.json.number_keys() {
+        for run in self.points.iter().filter_map(|point| point.runs.first()) {
+            for name in run.figures.json.number_keys() {
                 if !names.contains(&name.as_str()) {
                     names.push(name.as_str());
                 }
@@ -132,9 +141,9 @@ impl Sweep {
     }
 
     /// A scenario file with which `sweep` gives these results again, from any folder.
-    pub fn scenario_toml(&self, options: &Options) -> String {
+    pub fn scenario_toml(&self, options: &SweepOptions) -> String {
         let mut scenario = self.scenario.clone();
-        let mut options = Options {
+        let mut options = SweepOptions {
             vary: self.axes.clone(),
             ..options.clone()
         };

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::options::Options;
+use super::options::SweepOptions;
 use super::repeats::{RepeatsOver, Variation};
-use super::results::{Point, Sweep};
+use super::results::{Point, Sweep, SweepRun};
 use super::vary::{self, GridPoint};
 use crate::jobs::{self, Executor, Job, Outcome};
 use crate::scenario::{MAX_POINTS, Vary};
@@ -34,7 +34,7 @@ struct PointJob {
 /// Runs every point of the grid. It fails if none can run.
 pub fn sweep(
     scenario: &Scenario,
-    options: &Options,
+    options: &SweepOptions,
     executor: &dyn Executor,
 ) -> Result<Sweep, Error> {
     jobs::require_files(scenario)?;
@@ -59,7 +59,7 @@ pub fn sweep(
 
 fn run_points(
     grid: Vec<GridPoint>,
-    options: &Options,
+    options: &SweepOptions,
     executor: &dyn Executor,
 ) -> Result<Vec<Point>, Error> {
     let repeats = options.repeats.unwrap_or(1).max(1);
@@ -104,7 +104,10 @@ fn run_points(
     for ((job, outcome), index) in jobs.iter().zip(outcomes).zip(point_indices) {
         let point = &mut points[index];
         match outcome {
-            Outcome::Finished(run) => point.runs.push((job.scenario.seed.unwrap_or(0), *run)),
+            Outcome::Finished(figures) => point.runs.push(SweepRun {
+                seed: job.scenario.seed.unwrap_or(0),
+                figures: *figures,
+            }),
             Outcome::Refused(reason) => point.refusal = Some(reason),
             Outcome::GaveUp(_) => {}
         }
@@ -115,11 +118,11 @@ fn run_points(
 /// Fails if no point ran, or if a flag meant nothing to any run.
 fn check_results(points: &[Point]) -> Result<(), Error> {
     let runs = || points.iter().flat_map(|point| &point.runs);
-    let Some((_, first)) = runs().next() else {
+    let Some(first) = runs().next() else {
         return Err(Error::Input(points[0].refusal.clone().unwrap_or_default()));
     };
-    for flag in &first.unused_flags {
-        if runs().all(|(_, run)| run.unused_flags.contains(flag)) {
+    for flag in &first.figures.unused_flags {
+        if runs().all(|run| run.figures.unused_flags.contains(flag)) {
             return Err(Error::Input(format!(
                 "{flag} does not apply to any of these runs; leave it out"
             )));

@@ -80,7 +80,7 @@ impl Sweep {
 
 impl Point {
     pub(super) fn all_runs(&self) -> impl Iterator<Item = &Figures> {
-        self.runs.iter().map(|(_, run)| run)
+        self.runs.iter().map(|run| &run.figures)
     }
 
     /// What makes its figures unfit to set against others', in a few words.
