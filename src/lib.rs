@@ -35,8 +35,8 @@ pub mod commands {
 
 pub use dryserve_policies::Registry;
 pub use dryserve_studies::{
-    Comparison, Error, Fleet, FleetOptions, FleetUsage, Load, LoadForm, Price, Run, Scenario,
-    Slowdown, compare, from_keys, run,
+    Attainment, Comparison, Error, Fleet, FleetOptions, FleetUsage, Load, LoadForm, Price, Run,
+    Scenario, Slowdown, compare, from_keys, run,
 };
 pub use dryserve_studies::{case, check, emit, inspect, jobs, plan, sweep, verdict};
 pub use {

@@ -24,4 +24,4 @@ pub use error::Error;
 pub use fleet::{Fleet, FleetOptions, Slowdown};
 pub use load::{Load, LoadForm};
 pub use run::{FleetUsage, Run};
-pub use scenario::{Price, Scenario, from_keys};
+pub use scenario::{Attainment, Price, Scenario, from_keys};

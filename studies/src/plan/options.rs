@@ -4,8 +4,8 @@ use dryserve_settings::heading;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::scenario::parse_share;
 use crate::sweep::Vary;
-use crate::verdict::parse_share;
 
 /// What a plan searches, and what it asks.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

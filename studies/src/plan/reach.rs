@@ -12,7 +12,8 @@ use super::planner::Planner;
 use super::question::rounded;
 use super::rate::{MaxRate, RateSearch};
 use super::search::FleetSearch;
-use crate::verdict::{Attainment, Check, CheckSubject, Targets, faults};
+use crate::scenario::Attainment;
+use crate::verdict::{Check, CheckSubject, Targets, faults};
 use crate::{Error, Fleet};
 
 /// How many of the fleets that held out longest are run to the end.

@@ -1,5 +1,6 @@
 //! Everything that decides the result of a run.
 
+mod attainment;
 pub mod file;
 mod keys;
 mod paths;
@@ -9,6 +10,8 @@ mod vary;
 
 use std::path::{Path, PathBuf};
 
+pub use attainment::Attainment;
+pub(crate) use attainment::parse_share;
 use dryserve_cost::DeploymentOptions;
 use dryserve_policies::routers::RouterKind;
 use dryserve_policies::{EngineOptions, PolicySpec};
@@ -24,7 +27,6 @@ pub use spelling::respell;
 pub(crate) use vary::MAX_POINTS;
 pub use vary::Vary;
 
-use crate::verdict::Attainment;
 use crate::{Error, FleetOptions};
 
 /// A model, a fleet, policies and a workload. Each field is a flag, a key of a scenario file and a

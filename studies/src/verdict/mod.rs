@@ -15,5 +15,4 @@ pub(crate) use check::{all_met, faults, keep_worst, tightest};
 pub use judgement::{Judgement, SloVerdict};
 pub(crate) use served::{is_cut_short, is_too_long, longest_request};
 pub(crate) use sustained::{LongRun, LongRunTrial, TAIL_REQUESTS};
-pub(crate) use targets::parse_share;
-pub use targets::{Attainment, Goodput, Targets};
+pub use targets::{Goodput, Targets};
