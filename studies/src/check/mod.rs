@@ -3,9 +3,9 @@
 //! One call tests a policy in a `#[test]`:
 //!
 //! ```
-//! let sjf = *dryserve::Registry::default().find("sjf")?;
-//! dryserve::check::assert_policy(sjf);
-//! # Ok::<(), dryserve::Error>(())
+//! let sjf = *dryserve_studies::Registry::default().find("sjf")?;
+//! dryserve_studies::check::assert_policy(sjf);
+//! # Ok::<(), dryserve_studies::Error>(())
 //! ```
 
 mod audit;
