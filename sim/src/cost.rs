@@ -1,6 +1,6 @@
 //! How a batch turns into time.
 
-use crate::{GroupedDecodes, Nanos, Phase, SchedulerOutput};
+use crate::{Nanos, Phase, SchedulerOutput};
 
 /// Prices the steps of one deployment.
 pub trait CostModel: Send + Sync {
@@ -46,7 +46,7 @@ pub struct FrontEnd {
     pub delivery: Nanos,
 }
 
-/// Context (prefill) tokens of one request in one step.
+/// Prefill tokens of one request in one step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Chunk {
     /// Tokens computed now.
@@ -58,11 +58,11 @@ pub struct Chunk {
 /// What the price of one rank's batch depends on.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct BatchShape {
-    /// All tokens that pass through the model, but for padding to a graph size.
+    /// All tokens that pass through the model, but for padding to the size of a CUDA graph.
     pub tokens: u32,
     /// The part of `tokens` that belongs to no request: padded rows and dummy requests.
     pub padding_tokens: u32,
-    /// The context chunks.
+    /// One for each request in prefill.
     pub chunks: Vec<Chunk>,
     /// Requests that decode. Each has one token and perhaps drafts.
     pub decodes: u32,
@@ -76,19 +76,19 @@ pub struct BatchShape {
     pub longest_kv: u32,
     /// Requests that sample a token in this step.
     pub sampled: u32,
-    /// Tokens whose KV is copied in from host memory first.
+    /// Tokens whose KV is copied in from CPU memory first.
     pub copied_tokens: u32,
-    /// Pages in host memory that the scheduler searched in vain for one to evict.
+    /// Pages in CPU memory that the scheduler searched in vain for one to evict.
     pub scanned_host_pages: u32,
 }
 
 impl BatchShape {
-    /// Whether the batch computes any context tokens.
+    /// Whether the batch computes any prefill tokens.
     pub fn has_context(&self) -> bool {
         !self.chunks.is_empty()
     }
 
-    /// Tokens in context chunks.
+    /// Tokens in prefill chunks.
     pub fn context_tokens(&self) -> u32 {
         self.chunks.iter().map(|chunk| chunk.tokens).sum()
     }
@@ -97,19 +97,14 @@ impl BatchShape {
     pub fn measure(&mut self, batch: &SchedulerOutput, sliding_window: Option<u32>) {
         let mut chunks = std::mem::take(&mut self.chunks);
         chunks.clear();
-        let (window, dummy) = (sliding_window.unwrap_or(u32::MAX), u32::from(batch.dummy));
-        let GroupedDecodes {
-            drafts,
-            longest_kv,
-            kv_tokens,
-            ..
-        } = batch.grouped;
+        let window = sliding_window.unwrap_or(u32::MAX);
+        let dummies = u32::from(batch.dummy);
         let mut shape = Self {
-            padding_tokens: dummy,
-            drafts,
-            longest_kv,
-            kv_tokens,
-            windowed_kv_tokens: kv_tokens,
+            padding_tokens: dummies,
+            drafts: batch.grouped.drafts,
+            longest_kv: batch.grouped.longest_kv,
+            kv_tokens: batch.grouped.kv_tokens,
+            windowed_kv_tokens: batch.grouped.kv_tokens,
             scanned_host_pages: batch.scanned_host_pages,
             ..Self::default()
         };
@@ -129,14 +124,9 @@ impl BatchShape {
                 });
             }
         }
-        shape.decodes = (batch.requests() - chunks.len()) as u32 + dummy;
+        shape.decodes = (batch.requests() - chunks.len()) as u32 + dummies;
         shape.sampled += shape.decodes;
-        shape.copied_tokens = batch
-            .copies
-            .iter()
-            .filter(|copy| copy.from_host)
-            .map(|copy| copy.tokens)
-            .sum();
+        shape.copied_tokens = batch.tokens_copied_from_host();
         shape.tokens = batch
             .total_num_scheduled_tokens
             .saturating_add(shape.padding_tokens);

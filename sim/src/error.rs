@@ -6,9 +6,9 @@ use crate::{Invariant, Nanos, RequestId};
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("the policy broke `{}` on replica {replica} at {:.6} s: {}", fault.invariant, at.as_secs(), fault.explanation)]
 pub struct RunError {
-    /// The replica.
+    /// Its number in the fleet.
     pub replica: u32,
-    /// When.
+    /// Counted from the start of the run.
     pub at: Nanos,
     /// What went wrong.
     pub fault: Fault,
@@ -17,7 +17,7 @@ pub struct RunError {
 /// A broken invariant, with the facts of the case.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fault {
-    /// The invariant.
+    /// Its name appears in the error's message.
     pub invariant: Invariant,
     /// What happened, in words.
     pub explanation: String,
@@ -28,11 +28,8 @@ impl Fault {
     pub fn requests(&self) -> Vec<RequestId> {
         let mut requests = Vec::new();
         let mut follows_noun = false;
-        for word in self
-            .explanation
-            .split([' ', ','])
-            .filter(|word| !word.is_empty())
-        {
+        let words = self.explanation.split([' ', ',']);
+        for word in words.filter(|word| !word.is_empty()) {
             match word.parse() {
                 Ok(id) if follows_noun => requests.push(id),
                 _ => follows_noun = matches!(word, "request" | "requests:"),
@@ -45,12 +42,8 @@ impl Fault {
     pub(crate) fn stuck(invariant: Invariant, reason: &str, mut stuck: Vec<RequestId>) -> Self {
         const NAMED: usize = 8;
         stuck.sort_unstable();
-        let mut names = stuck
-            .iter()
-            .take(NAMED)
-            .map(u32::to_string)
-            .collect::<Vec<_>>()
-            .join(", ");
+        let first_few: Vec<_> = stuck.iter().take(NAMED).map(u32::to_string).collect();
+        let mut names = first_few.join(", ");
         if stuck.len() > NAMED {
             names += &format!(" and {} more", stuck.len() - NAMED);
         }

@@ -5,27 +5,60 @@ use crate::Nanos;
 /// A bucket spans at most 2^-10 of its values, so its middle is within 0.05% of them.
 const PRECISION_BITS: u32 = 10;
 
+const BUCKETS_PER_OCTAVE: usize = 1 << PRECISION_BITS;
+/// The first octave holds the values below 2^10 exactly, and each later one a power of two.
+const OCTAVES: usize = (u64::BITS - PRECISION_BITS + 1) as usize;
+
 /// Durations in logarithmic buckets. The mean and the extremes are exact.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Histogram {
-    /// Counts by power of two, then by bucket. A power that never occurs takes no memory.
-    octaves: [Option<Box<[u64; 1 << PRECISION_BITS]>>; (u64::BITS - PRECISION_BITS + 1) as usize],
+    /// Counts by octave, then by bucket. An octave that never occurs takes no memory.
+    octaves: [Option<Box<[u64; BUCKETS_PER_OCTAVE]>>; OCTAVES],
     count: u64,
-    sum: u128,
+    sum_nanos: u128,
     least: Nanos,
     most: Nanos,
 }
 
 impl Default for Histogram {
     fn default() -> Self {
-        let octaves = std::array::from_fn(|_| None);
         Self {
-            octaves,
+            octaves: [const { None }; OCTAVES],
             count: 0,
-            sum: 0,
+            sum_nanos: 0,
             least: Nanos::NEVER,
             most: Nanos::ZERO,
         }
+    }
+}
+
+/// Adds values that all count equally often, and leaves the histogram's totals until the end.
+#[must_use = "the totals are added by `finish`"]
+pub(crate) struct HistogramAdder<'a> {
+    histogram: &'a mut Histogram,
+    times: u64,
+    values: u64,
+    sum_nanos: u64,
+}
+
+impl HistogramAdder<'_> {
+    /// The sum of all the values must be less than [`Nanos::NEVER`].
+    #[inline(always)]
+    pub(crate) fn add(&mut self, value: Nanos) {
+        let histogram = &mut *self.histogram;
+        let octave = u64::BITS - (value.0 >> PRECISION_BITS).leading_zeros();
+        let bucket = (value.0 >> octave.saturating_sub(1)) as usize % BUCKETS_PER_OCTAVE;
+        histogram.counts_of(octave as usize)[bucket] += self.times;
+        histogram.least = histogram.least.min(value);
+        histogram.most = histogram.most.max(value);
+        self.values += 1;
+        self.sum_nanos += value.0;
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish(self) {
+        self.histogram.count += self.values * self.times;
+        self.histogram.sum_nanos += u128::from(self.sum_nanos) * u128::from(self.times);
     }
 }
 
@@ -33,37 +66,38 @@ impl Histogram {
     /// Counts `value`, `times` times, which must not be 0.
     #[inline(always)]
     pub fn add(&mut self, value: Nanos, times: u64) {
-        self.add_each([value], times);
+        let mut adder = self.add_many(times);
+        adder.add(value);
+        adder.finish();
     }
 
-    /// Counts each of `values` that often. Their sum must be less than [`Nanos::NEVER`].
+    /// Starts to count values, each of them `times` times.
     #[inline(always)]
-    pub(crate) fn add_each(&mut self, values: impl IntoIterator<Item = Nanos>, times: u64) {
-        let (mut count, mut sum) = (0, 0);
-        for value in values {
-            let octave = u64::BITS - (value.0 >> PRECISION_BITS).leading_zeros();
-            let bucket = (value.0 >> octave.saturating_sub(1)) as usize % (1 << PRECISION_BITS);
-            let counts = self.octaves[octave as usize]
-                .get_or_insert_with(|| Box::new([0; 1 << PRECISION_BITS]));
-            counts[bucket] += times;
-            (count, sum) = (count + 1, sum + value.0);
-            (self.least, self.most) = (self.least.min(value), self.most.max(value));
+    pub(crate) fn add_many(&mut self, times: u64) -> HistogramAdder<'_> {
+        HistogramAdder {
+            histogram: self,
+            times,
+            values: 0,
+            sum_nanos: 0,
         }
-        self.count += count * times;
-        self.sum += u128::from(sum) * u128::from(times);
+    }
+
+    #[inline(always)]
+    fn counts_of(&mut self, octave: usize) -> &mut [u64; BUCKETS_PER_OCTAVE] {
+        self.octaves[octave].get_or_insert_with(|| Box::new([0; BUCKETS_PER_OCTAVE]))
     }
 
     /// Counts all the values of `other` too.
     pub fn merge(&mut self, other: &Self) {
-        for (ours, theirs) in self.octaves.iter_mut().zip(&other.octaves) {
+        for (octave, theirs) in other.octaves.iter().enumerate() {
             let Some(theirs) = theirs else { continue };
-            let ours = ours.get_or_insert_with(|| Box::new([0; 1 << PRECISION_BITS]));
+            let ours = self.counts_of(octave);
             for (count, more) in ours.iter_mut().zip(theirs.iter()) {
                 *count += more;
             }
         }
         self.count += other.count;
-        self.sum += other.sum;
+        self.sum_nanos += other.sum_nanos;
         self.least = self.least.min(other.least);
         self.most = self.most.max(other.most);
     }
@@ -75,46 +109,50 @@ impl Histogram {
 
     /// Their mean, in milliseconds.
     pub fn mean_ms(&self) -> Option<f64> {
-        (self.count > 0).then(|| self.sum as f64 / self.count as f64 / 1e6)
+        (self.count > 0).then(|| self.sum_nanos as f64 / self.count as f64 / 1e6)
     }
 
     /// The value at `percent` (0 to 100) in milliseconds, interpolated between ranks as NumPy does.
     pub fn percentile_ms(&self, percent: f64) -> Option<f64> {
         let position = self.count.checked_sub(1)? as f64 * percent / 100.0;
-        let (below, above) = (
-            self.at_rank(position.floor() as u64)?,
-            self.at_rank(position.ceil() as u64)?,
-        );
+        let below = self.at_rank(position.floor() as u64)?;
+        let above = self.at_rank(position.ceil() as u64)?;
         Some(below.as_millis() + (above - below).as_millis() * position.fract())
     }
 
     /// The middle of each bucket that is not empty, with its count, in ascending order.
     pub fn buckets(&self) -> impl Iterator<Item = (Nanos, u64)> + '_ {
-        self.octaves
-            .iter()
-            .enumerate()
-            .flat_map(move |(octave, counts)| {
-                let (lead, shift) = (
-                    u64::from(octave > 0) << PRECISION_BITS,
-                    octave.saturating_sub(1),
-                );
-                (0..)
-                    .zip(counts.iter().flat_map(|counts| counts.iter()))
-                    .filter(|(_, count)| **count > 0)
-                    .map(move |(bucket, &count)| {
-                        let middle = ((lead + bucket) << shift) + (1 << shift >> 1);
-                        (Nanos(middle).clamp(self.least, self.most), count)
-                    })
-            })
+        (0..OCTAVES).flat_map(|octave| self.buckets_of(octave))
     }
 
+    fn buckets_of(&self, octave: usize) -> impl Iterator<Item = (Nanos, u64)> + '_ {
+        let counts: &[u64] = match &self.octaves[octave] {
+            Some(counts) => &counts[..],
+            None => &[],
+        };
+        let width: u64 = 1 << octave.saturating_sub(1);
+        let start = if octave == 0 {
+            0
+        } else {
+            width << PRECISION_BITS
+        };
+        let filled = (0..).zip(counts).filter(|(_, count)| **count > 0);
+        filled.map(move |(bucket, &count)| {
+            let middle = Nanos(start + bucket * width + width / 2);
+            (middle.clamp(self.least, self.most), count)
+        })
+    }
+
+    /// The value that has `rank` values below it.
     fn at_rank(&self, rank: u64) -> Option<Nanos> {
         let mut seen = 0;
-        let mut buckets = self.buckets();
-        buckets.find_map(|(value, count)| {
+        for (value, count) in self.buckets() {
             seen += count;
-            (seen > rank).then_some(value)
-        })
+            if seen > rank {
+                return Some(value);
+            }
+        }
+        None
     }
 }
 
@@ -126,9 +164,9 @@ mod tests {
     fn percentiles_are_within_a_thousandth() {
         let values: Vec<u64> = (0..2001).map(|i| (1.012f64.powi(i)) as u64).collect();
         let mut histogram = Histogram::default();
-        values
-            .iter()
-            .for_each(|&value| histogram.add(Nanos(value), 1));
+        for &value in &values {
+            histogram.add(Nanos(value), 1);
+        }
         for percent in 0..=100 {
             let exact = Nanos(values[percent * 20]).as_millis();
             let error = histogram.percentile_ms(percent as f64).unwrap() / exact - 1.0;
@@ -139,10 +177,8 @@ mod tests {
     #[test]
     fn one_repeated_value_is_exact_and_none_is_undefined() {
         let mut histogram = Histogram::default();
-        assert_eq!(
-            (histogram.mean_ms(), histogram.percentile_ms(50.0)),
-            (None, None)
-        );
+        assert_eq!(histogram.mean_ms(), None);
+        assert_eq!(histogram.percentile_ms(50.0), None);
         histogram.add(Nanos(7_000_123), 9);
         assert_eq!(histogram.percentile_ms(99.0), Some(7.000123));
     }

@@ -1,7 +1,14 @@
 //! The deterministic event simulator at the core of dryserve.
+//!
+//! A [`Simulation`] sends the requests of a [`Workload`] through a [`Router`] to replicas. Each
+//! replica's [`Scheduler`] chooses batches, a [`CostModel`] prices them, and [`Observer`]s watch.
+//! To write a scheduling policy, start at [`Policy`] and [`Step`].
+
+#![warn(unreachable_pub)]
 
 mod acceptance;
 pub mod check;
+mod clock;
 mod cost;
 mod engine;
 mod error;
@@ -18,34 +25,35 @@ pub mod quantile;
 pub mod random;
 mod result;
 mod router;
+mod sampler;
 mod scheduler;
+mod sequence;
 mod text;
 mod time;
 mod workload;
 
+pub use clock::Clock;
 pub use cost::{BatchShape, Chunk, CostModel, FrontEnd, StepTime};
-pub use engine::{
-    Autoscaler, Clock, Engine, MAX_REPLICAS, PrefillPool, Sample, Sampler, Simulation,
-};
+pub use engine::{Autoscaler, Engine, MAX_REPLICAS, PrefillPool, Simulation};
 pub use error::{Fault, RunError};
 pub use facts::{
     DraftMethod, EngineFacts, Graphs, KvRule, Offloading, Platform, Runtime, RuntimeFeatures,
     Speculation, Version,
 };
-use fast_forward::CatchUp;
 pub use histogram::Histogram;
 pub use invariant::Invariant;
 pub use names::UnknownName;
 pub use observer::{Arrival, Detail, Emitted, Launch, Observer, Update};
-use output::GroupedDecodes;
 pub use output::{KvCopy, Load, PageId, Phase, Remap, Scheduled, SchedulerOutput, Slot};
 pub use policy::{
-    Coordinator, FewestRequests, Hit, Policy, PolicyScheduler, Proposal, RankLoad, Routing,
-    Sequence, Status, Step, remove_slot,
+    Coordinator, FewestRequests, Hit, Policy, PolicyScheduler, Proposal, RankLoad, Routing, Step,
+    remove_slot,
 };
 pub use result::{Outcome, Record, Rejection, RunResult, Totals};
 pub use router::{ReplicaLoad, RoundRobin, Routed, Router};
+pub use sampler::{Sample, Sampler};
 pub use scheduler::{NewRequest, PagesAside, Pass, Scheduler};
+pub use sequence::{Sequence, Status};
 pub use text::{Corpus, Path, SegmentId, Text};
 pub use time::Nanos;
 pub use workload::{Class, MAX_TOKENS, Request, RequestId, Script, Workload};

@@ -26,27 +26,27 @@ impl UnknownName {
     /// The known name that looks most like the given one, if any is close.
     pub fn nearest(&self) -> Option<&str> {
         let name = self.name.to_lowercase();
-        let scored = self.known.iter().rev().map(|known| {
+        let mut nearest = None;
+        // Each of the two measures runs from 0 to 1. Of equally near names, the first wins.
+        let mut best_score = 1.0;
+        for known in &self.known {
             let other = known.to_lowercase();
-            let edits = strsim::normalized_damerau_levenshtein(&name, &other);
-            (edits + strsim::jaro_winkler(&name, &other), known.as_str())
-        });
-        scored
-            .filter(|(score, _)| *score > 1.0)
-            .max_by(|a, b| a.0.total_cmp(&b.0))
-            .map(|(_, name)| name)
+            let score = strsim::normalized_damerau_levenshtein(&name, &other)
+                + strsim::jaro_winkler(&name, &other);
+            if score > best_score {
+                best_score = score;
+                nearest = Some(known.as_str());
+            }
+        }
+        nearest
     }
 
     fn advice(&self) -> String {
+        let known = self.known.join(", ");
         match self.nearest() {
-            Some(nearest) => {
-                format!(
-                    "; did you mean `{nearest}`? Known: {}",
-                    self.known.join(", ")
-                )
-            }
+            Some(nearest) => format!("; did you mean `{nearest}`? Known: {known}"),
             None if self.known.is_empty() => "; there are none".to_owned(),
-            None => format!("; use one of: {}", self.known.join(", ")),
+            None => format!("; use one of: {known}"),
         }
     }
 }

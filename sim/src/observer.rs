@@ -35,7 +35,7 @@ pub trait Observer {
 /// What an [`Observer`] is shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
-    /// Arrivals and outcomes. Stretches of unchanged decode steps pass unseen.
+    /// Arrivals and outcomes. Fast-forwarded steps pass unseen.
     Requests,
     /// The times, shapes and loads of every step, but no results. Decodes may be
     /// [grouped](crate::fast_forward::GroupedDecodes), and ended requests are not told reliably.
@@ -49,26 +49,26 @@ pub enum Detail {
 /// A request joins a replica.
 #[derive(Debug, Clone, Copy)]
 pub struct Arrival<'a> {
-    /// The replica.
+    /// Its number in the fleet.
     pub replica: u32,
     /// When its scheduler took the request in.
     pub at: Nanos,
-    /// The request's id.
+    /// The request's position in the workload.
     pub id: RequestId,
-    /// The request. A prefill replica is asked for only one token of it.
+    /// A prefill replica is asked for only one token of its output.
     pub request: &'a Request,
 }
 
 /// A batch is chosen and launched. Its times are known already.
 #[derive(Debug, Clone, Copy)]
 pub struct Launch<'a> {
-    /// The replica.
+    /// Its number in the fleet.
     pub replica: u32,
     /// When the scheduler ran.
     pub at: Nanos,
     /// When the device finishes the batch.
     pub end: Nanos,
-    /// The time booked to this step: from `at`, or from the end of the previous batch if that is
+    /// The time counted for this step: from `at`, or from the end of the previous batch if that is
     /// later, to `end`. A replica's steps never overlap by this measure, and idle time is in none.
     pub duration: Nanos,
     /// Its price. It is zero for an empty batch.
@@ -85,7 +85,7 @@ impl Launch<'_> {
         self.outputs.iter().all(|output| output.requests() == 0)
     }
 
-    /// Whether any rank computes context tokens.
+    /// Whether any rank computes prefill tokens.
     pub fn has_context(&self) -> bool {
         self.shapes.iter().any(BatchShape::has_context)
     }
@@ -94,9 +94,9 @@ impl Launch<'_> {
 /// A batch's result is applied.
 #[derive(Debug, Clone, Copy)]
 pub struct Update<'a> {
-    /// The replica.
+    /// Its number in the fleet.
     pub replica: u32,
-    /// When.
+    /// When the tokens leave the engine.
     pub at: Nanos,
     /// The tokens sent to clients, in rank and batch order.
     pub emitted: &'a [Emitted],
@@ -107,11 +107,11 @@ pub struct Update<'a> {
 /// Tokens sent to one client.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Emitted {
-    /// The request.
+    /// The request's position in the workload.
     pub id: RequestId,
-    /// Its rank.
+    /// The index, within the replica, of the rank that ran it.
     pub rank: u32,
-    /// How many.
+    /// More than 1 only under speculative decoding.
     pub tokens: u32,
     /// The time since its previous tokens, or `None` if these are its first.
     pub gap: Option<Nanos>,

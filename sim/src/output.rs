@@ -15,16 +15,24 @@ impl Slot {
     pub fn index(self) -> usize {
         self.0 as usize
     }
+
+    /// Its entry in such a table, which grows to hold it.
+    pub(crate) fn entry_in<T: Default>(self, table: &mut Vec<T>) -> &mut T {
+        if self.index() >= table.len() {
+            table.resize_with(self.index() + 1, T::default);
+        }
+        &mut table[self.index()]
+    }
 }
 
-/// Why a request is in a batch. All but `Decode` compute context tokens.
+/// Why a request is in a batch. All but `Decode` compute prefill tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     /// It runs for the first time.
     New,
     /// It runs again after a preemption.
     Resumed,
-    /// It goes on with its context.
+    /// It goes on with its prefill.
     Chunk,
     /// It feeds its last output token, and any drafts.
     Decode,
@@ -40,7 +48,7 @@ impl Phase {
 /// One request's part of a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Scheduled {
-    /// The request.
+    /// The position of the request in the workload.
     pub id: RequestId,
     /// Its handle on this replica.
     pub slot: Slot,
@@ -66,7 +74,8 @@ pub struct Scheduled {
 pub struct SchedulerOutput {
     /// The requests that run, in batch order.
     pub scheduled: Vec<Scheduled>,
-    /// Decodes that run too. There are none from [`Detail::Steps`](crate::Detail::Steps) up.
+    /// Decodes that run too, with no entry in `scheduled`. There are none unless the policy has
+    /// [opted in](crate::fast_forward::OptIn), and none from [`Detail::Steps`](crate::Detail::Steps) up.
     pub grouped: GroupedDecodes,
     /// The sum of all their tokens.
     pub total_num_scheduled_tokens: u32,
@@ -76,11 +85,11 @@ pub struct SchedulerOutput {
     pub preempted_req_ids: Vec<RequestId>,
     /// KV that admissions copy in, rather than hit or compute.
     pub copies: Vec<KvCopy>,
-    /// Pages in host memory that were searched in vain for one to evict.
+    /// Pages in CPU memory that were searched in vain for one to evict.
     pub scanned_host_pages: u32,
     /// Whether the rank runs a one-token dummy request, to keep step with the others.
     pub dummy: bool,
-    /// The width to which every context chunk is padded, or 0.
+    /// The width to which every prefill chunk is padded, or 0.
     pub row_width: u32,
     /// The rank's state once the batch is chosen.
     pub load: Load,
@@ -112,6 +121,13 @@ impl SchedulerOutput {
             .min_by_key(|entry| (entry.phase == Phase::New, entry.phase == Phase::Resumed))
     }
 
+    /// The tokens whose KV this step's admissions copy in from CPU memory.
+    #[inline]
+    pub(crate) fn tokens_copied_from_host(&self) -> u32 {
+        let from_host = self.copies.iter().filter(|copy| copy.from_host);
+        from_host.map(|copy| copy.tokens).sum()
+    }
+
     /// Empties it, keeping its buffers.
     pub fn clear(&mut self) {
         self.scheduled.clear();
@@ -123,16 +139,18 @@ impl SchedulerOutput {
         self.page_ids.clear();
         self.remapped.clear();
         self.num_common_prefix_pages.clear();
-        (self.total_num_scheduled_tokens, self.dummy, self.row_width) = (0, false, 0);
+        self.total_num_scheduled_tokens = 0;
+        self.dummy = false;
+        self.row_width = 0;
     }
 }
 
 /// Decodes that are summed instead of listed. All got their previous tokens together.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct GroupedDecodes {
-    /// How many there are.
+    /// Each feeds one token, and its drafts.
     pub requests: u32,
-    /// Their draft tokens.
+    /// The draft tokens of all of them.
     pub drafts: u32,
     /// The most tokens that one has in the KV cache.
     pub longest_kv: u32,
@@ -166,7 +184,7 @@ pub struct Load {
 /// A change to a running request's page table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Remap {
-    /// The request.
+    /// Whose table changes.
     pub id: RequestId,
     /// The index in its table of the first page that is replaced.
     pub first: u32,
@@ -177,10 +195,10 @@ pub struct Remap {
 /// KV that a request gets from outside its rank's GPUs as it is admitted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct KvCopy {
-    /// The request.
+    /// The request that is admitted.
     pub id: RequestId,
-    /// How many tokens. They end at its `num_computed_tokens`.
+    /// The copied tokens end at its `num_computed_tokens`.
     pub tokens: u32,
-    /// Whether they come from host memory during this step. Otherwise a prefill replica has sent them.
+    /// Whether they come from CPU memory during this step. Otherwise a prefill replica has sent them.
     pub from_host: bool,
 }

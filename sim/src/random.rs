@@ -7,11 +7,12 @@ pub type Rng = rand_pcg::Pcg64;
 ///
 /// Drawing more from one stream never moves another, so every policy meets the same requests.
 pub fn stream(seed: u64, purpose: &str) -> Rng {
-    let name = purpose.bytes().fold(0, |hash, byte| mix(hash, byte.into()));
-    Rng::new(
-        u128::from(mix(seed, name)) << 64 | u128::from(seed),
-        name.into(),
-    )
+    let mut purpose_hash = 0;
+    for byte in purpose.bytes() {
+        purpose_hash = mix(purpose_hash, byte.into());
+    }
+    let state = (u128::from(mix(seed, purpose_hash)) << 64) | u128::from(seed);
+    Rng::new(state, purpose_hash.into())
 }
 
 /// A well-spread value that depends only on its arguments (the SplitMix64 finaliser).

@@ -11,11 +11,11 @@ use crate::{Histogram, Nanos};
 pub struct RunResult {
     /// One record for each request, by id.
     pub records: Vec<Record>,
-    /// The gaps between successive outputs of each request, pooled.
+    /// Inter-token latency: the gaps between successive tokens of each request, pooled.
     pub itl: Histogram,
     /// The length of the windows in which those gaps are also kept apart, if they are.
     pub itl_window: Option<Nanos>,
-    /// The gaps that start in each such window, by its place in the run.
+    /// The gaps that start in each such window, by the index of the window.
     pub itl_by_window: BTreeMap<u64, Histogram>,
     /// Counters summed over replicas.
     pub totals: Totals,
@@ -26,10 +26,10 @@ pub struct RunResult {
 }
 
 impl RunResult {
-    /// The gaps that start in the windows at these places.
-    pub fn itl_during(&self, places: Range<u64>) -> Histogram {
+    /// The gaps that start in the windows with these indexes.
+    pub fn itl_during(&self, windows: Range<u64>) -> Histogram {
         let mut gaps = Histogram::default();
-        for (_, window) in self.itl_by_window.range(places) {
+        for (_, window) in self.itl_by_window.range(windows) {
             gaps.merge(window);
         }
         gaps
@@ -45,11 +45,11 @@ impl RunResult {
     }
 
     #[cold]
-    fn gaps_of_window(&mut self, place: u64) -> &mut Histogram {
-        self.itl_by_window.entry(place).or_default()
+    fn gaps_of_window(&mut self, index: u64) -> &mut Histogram {
+        self.itl_by_window.entry(index).or_default()
     }
 
-    /// From when gaps are counted in another place than one that starts at `time`.
+    /// The start of the window after the one that holds `time`, or `NEVER` if there are no windows.
     #[inline(always)]
     pub(crate) fn next_itl_window(&self, time: Nanos) -> Nanos {
         self.itl_window
@@ -58,27 +58,25 @@ impl RunResult {
 
     /// The hours of all [`rentals`](Self::rentals) together.
     pub fn replica_hours(&self) -> f64 {
-        self.rentals
-            .iter()
-            .map(|rental| (rental.end - rental.start).as_secs())
-            .sum::<f64>()
-            / 3600.0
+        let lengths = self.rentals.iter().map(|rental| rental.end - rental.start);
+        let seconds: f64 = lengths.map(Nanos::as_secs).sum();
+        seconds / 3600.0
     }
 
     /// How many replicas are rented, at each time when that changes.
     pub fn fleet_sizes(&self) -> Vec<(Nanos, u32)> {
-        let mut changes: Vec<_> = self
-            .rentals
-            .iter()
-            .flat_map(|rental| [(rental.start, 1), (rental.end, -1)])
-            .collect();
-        changes.sort_unstable();
-        let at_once = changes.chunk_by(|a, b| a.0 == b.0);
-        let sizes = at_once.scan(0, |size: &mut i32, changes| {
-            *size += changes.iter().map(|(_, change)| change).sum::<i32>();
-            Some((changes[0].0, *size as u32))
-        });
-        sizes.collect()
+        let mut changes = BTreeMap::<Nanos, i32>::new();
+        for rental in &self.rentals {
+            *changes.entry(rental.start).or_default() += 1;
+            *changes.entry(rental.end).or_default() -= 1;
+        }
+        let mut sizes = Vec::new();
+        let mut size = 0;
+        for (time, change) in changes {
+            size += change;
+            sizes.push((time, size as u32));
+        }
+        sizes
     }
 }
 
@@ -87,19 +85,19 @@ impl RunResult {
 pub struct Totals {
     /// Forward passes. Ranks in lockstep make one.
     pub steps: u64,
-    /// Those in which any rank computed context tokens.
+    /// Those in which any rank computed prefill tokens.
     pub context_steps: u64,
     /// The time of all steps. See [`Launch::duration`](crate::Launch::duration).
     pub step_time: Nanos,
-    /// The time of the context steps.
+    /// The time of the steps that computed prefill tokens.
     pub context_time: Nanos,
-    /// Preemptions.
+    /// A request counts each time that it is preempted.
     pub preemptions: u64,
     /// Prompt tokens of requests at their first admission.
     pub prefix_queries: u64,
-    /// Those that the prefix cache had, in GPU or host memory.
+    /// Those that the prefix cache had, in GPU or CPU memory.
     pub prefix_hits: u64,
-    /// Tokens whose KV was copied in from host memory.
+    /// Tokens whose KV was copied in from CPU memory.
     pub host_tokens: u64,
     /// Tokens whose KV went from a prefill replica to a decode replica.
     pub transferred_tokens: u64,
@@ -107,7 +105,7 @@ pub struct Totals {
     pub retries: u64,
     /// Tokens that passed through the model, padding included.
     pub tokens: u64,
-    /// Those that belonged to no request: padded rows, padding to a graph size, and dummies.
+    /// Those that belonged to no request: padded rows, padding to a CUDA graph, and dummies.
     pub padding_tokens: u64,
     /// Draft tokens that were verified.
     pub drafts: u64,
@@ -115,6 +113,27 @@ pub struct Totals {
     pub accepted_drafts: u64,
     /// With several ranks, the sum over steps of the ranks' mean tokens over their most.
     pub balance_sum: f64,
+}
+
+impl Totals {
+    /// Adds the counters of another replica.
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.steps += other.steps;
+        self.context_steps += other.context_steps;
+        self.step_time += other.step_time;
+        self.context_time += other.context_time;
+        self.preemptions += other.preemptions;
+        self.prefix_queries += other.prefix_queries;
+        self.prefix_hits += other.prefix_hits;
+        self.host_tokens += other.host_tokens;
+        self.transferred_tokens += other.transferred_tokens;
+        self.retries += other.retries;
+        self.tokens += other.tokens;
+        self.padding_tokens += other.padding_tokens;
+        self.drafts += other.drafts;
+        self.accepted_drafts += other.accepted_drafts;
+        self.balance_sum += other.balance_sum;
+    }
 }
 
 /// What happened to one request. Times are as its client saw them.
@@ -148,7 +167,10 @@ impl Record {
 
     /// Milliseconds per output token after the first. One token alone has none.
     pub fn tpot_ms(&self) -> Option<f64> {
-        let gaps = self.output_tokens.checked_sub(1).filter(|&gaps| gaps > 0)?;
+        if self.output_tokens < 2 {
+            return None;
+        }
+        let gaps = self.output_tokens - 1;
         Some((self.end - self.first_token).as_millis() / f64::from(gaps))
     }
 
@@ -177,7 +199,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Whether the client got a whole answer.
+    /// Whether the client got a whole output.
     pub fn is_completed(self) -> bool {
         matches!(self, Self::Stop | Self::Length)
     }
@@ -200,9 +222,9 @@ impl Outcome {
 pub enum Rejection {
     /// Its prompt has no tokens.
     EmptyPrompt,
-    /// Its prompt leaves no room for an answer within the context limit.
+    /// Its prompt leaves no room for an output within the context limit.
     ContextLimit,
-    /// It needs more pages than the pool has.
+    /// It needs more pages than the KV cache has.
     KvPool,
     /// Its prompt is over the token budget, and the engine does not chunk.
     TokenBudget,
@@ -210,6 +232,13 @@ pub enum Rejection {
     QueueFull,
     /// The KV cache could hold it, but the policy does not allow its length.
     Policy,
+}
+
+impl Rejection {
+    /// Whether a scheduler may give this reason. The event loop establishes the others itself.
+    pub(crate) fn is_up_to_the_scheduler(self) -> bool {
+        matches!(self, Self::TokenBudget | Self::QueueFull | Self::Policy)
+    }
 }
 
 impl fmt::Display for Rejection {

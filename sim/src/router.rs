@@ -22,11 +22,11 @@ pub trait Router {
 /// A request as a router sees it.
 #[derive(Debug, Clone, Copy)]
 pub struct Routed<'a> {
-    /// Its id.
+    /// Its position in the workload.
     pub id: RequestId,
-    /// The time.
+    /// Counted from the start of the run.
     pub now: Nanos,
-    /// Its prompt.
+    /// Compare it with earlier prompts through `corpus`.
     pub prompt: Text,
     /// The text that the prompt is part of.
     pub corpus: &'a Corpus,
@@ -37,9 +37,9 @@ pub struct Routed<'a> {
 /// What a router knows of one replica: the requests that it sent there and that are still open.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ReplicaLoad {
-    /// The replica's number.
+    /// Its number in the fleet. That differs from its index once replicas have come and gone.
     pub replica: u32,
-    /// Open requests.
+    /// Waiting and running together.
     pub requests: u32,
 }
 
@@ -51,8 +51,9 @@ pub struct RoundRobin {
 
 impl Router for RoundRobin {
     fn route(&mut self, _: &Routed<'_>, replicas: &[ReplicaLoad]) -> usize {
+        let index = self.routed % replicas.len();
         self.routed += 1;
-        (self.routed - 1) % replicas.len()
+        index
     }
 
     fn reads_load(&self) -> bool {

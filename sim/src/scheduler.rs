@@ -53,8 +53,8 @@ pub trait Scheduler {
     /// The pages of a rank that nobody holds.
     fn free_pages(&self, rank: usize) -> u32;
 
-    /// Gives each rank a cache of this many tokens in host memory, before the first request.
-    /// Returns whether it can use one.
+    /// Turns on KV offloading, with this many tokens of CPU memory for each rank, before the first
+    /// request. Returns whether the scheduler supports it.
     fn add_host_tier(&mut self, tokens: u32) -> bool {
         false
     }
@@ -76,33 +76,33 @@ pub trait Scheduler {
 /// A request as its scheduler learns of it.
 #[derive(Debug, Clone, Copy)]
 pub struct NewRequest<'a> {
-    /// Its id.
+    /// Its position in the workload.
     pub id: RequestId,
     /// Its handle, which is not reused before every batch that holds it is applied.
     pub slot: Slot,
     /// When its client sent it.
     pub sent: Nanos,
-    /// Its prompt's tokens.
+    /// In tokens, at least 1.
     pub prompt_len: u32,
     /// The output limit that its scheduler is told, lowered to [`Scheduler::output_room`].
     pub max_tokens: u32,
     /// The leading tokens whose KV a prefill replica has sent.
     pub received_tokens: u32,
-    /// Its text.
+    /// What its tokens are, for prefix caching.
     pub path: &'a Path,
     /// Its tenant, priority and targets.
     pub class: &'a Class,
     /// The limit at which it ends by length. It is below `max_tokens` if that hides its length.
     pub(crate) output_limit: u32,
-    pub(crate) fate: Fate,
+    pub(crate) foresight: Foresight,
 }
 
-/// How a request will go. Only shortcuts may know.
+/// How a request will really go. Fast-forwarding plans by it, and no policy may see it.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Fate {
-    /// The tokens that it really ends with, its prompt included. It is 0 if that is not told.
-    pub tokens: u32,
-    /// The leading tokens that another request may have too, or `u32::MAX` if one quotes its answer.
+pub(crate) struct Foresight {
+    /// The tokens that it ends with, its prompt included. It is 0 if that cannot be foreseen.
+    pub final_tokens: u32,
+    /// The leading tokens that another request may have too, or `u32::MAX` if one quotes its output.
     pub shared_tokens: u32,
     pub draws: Draws,
 }
@@ -110,14 +110,14 @@ pub(crate) struct Fate {
 /// What one pass of a scheduler is told, and what it answers beside the batch.
 #[derive(Debug, Clone, Default)]
 pub struct Pass {
-    /// The time.
+    /// Counted from the start of the run.
     pub now: Nanos,
     /// When to try again if the batch is empty and nothing arrives before then.
     pub wake_at: Option<Nanos>,
     /// Requests that the scheduler gave up on.
     pub dropped: Vec<(Slot, Outcome)>,
-    /// Requests that are listed again.
-    pub(crate) credits: Vec<CatchUp>,
+    /// Requests that have left a group of decodes.
+    pub(crate) catch_ups: Vec<CatchUp>,
     /// The first illegal operation, which ends the run.
     pub fault: Option<Fault>,
 }
@@ -125,8 +125,8 @@ pub struct Pass {
 /// Pages that a rank holds for KV in transit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PagesAside {
-    /// The rank.
+    /// Its index within the replica.
     pub rank: u32,
-    /// How many.
+    /// It may be fewer than the KV needs, unless the whole was asked for.
     pub pages: u32,
 }

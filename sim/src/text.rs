@@ -2,7 +2,7 @@
 //!
 //! All the text of a workload forms one tree of *segments*. A segment is a run of tokens that
 //! continues some prefix of its parent, and differs from everything else from its first token on.
-//! So a trace's hash ids, a shared system prompt and a chat that quotes its earlier answers are one
+//! So a trace's hash ids, a shared system prompt and a chat that quotes its earlier outputs are one
 //! mechanism, and two texts are compared in time proportional to their segments.
 
 use std::ops::Range;
@@ -38,7 +38,7 @@ impl Text {
         tokens: 0,
     };
 
-    /// Its length.
+    /// Its length, counted from the root.
     pub fn tokens(self) -> u32 {
         self.tokens
     }
@@ -103,25 +103,24 @@ impl Corpus {
 
     /// The first `tokens` tokens of `text`, or all of it if it is shorter.
     pub fn prefix(&self, text: Text, tokens: u32) -> Text {
-        let last = self
-            .ancestors(text)
-            .find(|part| self.parent(part.segment).tokens < tokens);
-        last.map_or(Text::EMPTY, |part| Text {
-            segment: part.segment,
-            tokens: part.tokens.min(tokens),
-        })
+        for part in self.ancestors(text) {
+            let segment_start = self.parent(part.segment).tokens;
+            if segment_start < tokens {
+                return Text::new(part.segment, part.tokens.min(tokens));
+            }
+        }
+        Text::EMPTY
     }
 
     /// How many leading tokens two texts share.
     pub fn common_prefix(&self, mut a: Text, mut b: Text) -> u32 {
         // A parent is always older than its children, so the younger segment is the one to leave.
         while a.segment != b.segment {
-            let younger = if a.segment > b.segment {
-                &mut a
+            if a.segment > b.segment {
+                a = self.parent(a.segment);
             } else {
-                &mut b
-            };
-            *younger = self.parent(younger.segment);
+                b = self.parent(b.segment);
+            }
         }
         a.tokens.min(b.tokens)
     }
@@ -143,12 +142,10 @@ impl Corpus {
                 SegmentId(id.0 + offset)
             }
         };
-        let copies = other.parents[1..].iter().map(|text| Text {
-            segment: moved(text.segment),
-            ..*text
-        });
-        self.parents.extend(copies);
-
+        for text in &other.parents[1..] {
+            self.parents
+                .push(Text::new(moved(text.segment), text.tokens));
+        }
         moved
     }
 }
@@ -161,23 +158,25 @@ pub(crate) struct Sharing {
 }
 
 impl Sharing {
-    /// That among the requests with these `answers`.
-    pub fn new(corpus: &Corpus, answers: impl Iterator<Item = SegmentId>) -> Self {
+    /// Counts the requests whose outputs are these segments.
+    pub(crate) fn new(corpus: &Corpus, outputs: impl Iterator<Item = SegmentId>) -> Self {
         let mut readers = vec![0; corpus.parents.len()];
-        for answer in answers {
-            for part in corpus.ancestors(Text::new(answer, 0)) {
-                match &mut readers[part.segment.0 as usize] {
-                    2 => break,
-                    count => *count += 1,
+        for output in outputs {
+            for part in corpus.ancestors(Text::new(output, 0)) {
+                let count = &mut readers[part.segment.0 as usize];
+                if *count == 2 {
+                    // Every segment before it is shared too.
+                    break;
                 }
+                *count += 1;
             }
         }
         Self { readers }
     }
 
     /// The leading tokens of a path that another request may have too. It is `u32::MAX` if that
-    /// goes for any of its answer.
-    pub fn shared_tokens(&self, path: &Path) -> u32 {
+    /// goes for any of its output.
+    pub(crate) fn shared_tokens(&self, path: &Path) -> u32 {
         let is_shared = |part: &&Text| self.readers[part.segment.0 as usize] > 1;
         path.0.iter().rfind(is_shared).map_or(0, |part| part.tokens)
     }
@@ -185,18 +184,16 @@ impl Sharing {
 
 /// A request's text, unrolled: one prefix for the end of each segment, shortest first.
 ///
-/// The last segment is the answer, which has no end here, so a path never tells its length.
+/// The last segment is the output, which has no end here, so a path never tells its length.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Path(Vec<Text>);
 
 impl Path {
-    /// Makes this the path of the request whose answer is `answer`, keeping its buffer.
+    /// Makes this the path of the request whose output is the segment `answer`, keeping its buffer.
     pub fn trace(&mut self, corpus: &Corpus, answer: SegmentId) {
         self.0.clear();
-        self.0.extend(corpus.ancestors(Text {
-            segment: answer,
-            tokens: u32::MAX,
-        }));
+        let endless = Text::new(answer, u32::MAX);
+        self.0.extend(corpus.ancestors(endless));
         self.0.reverse();
     }
 
@@ -211,7 +208,7 @@ impl Path {
         self.part_at(position).segment
     }
 
-    /// The segment of the answer.
+    /// The segment of the output.
     #[inline]
     pub fn answer(&self) -> SegmentId {
         self.0.last().map_or(SegmentId::ROOT, |part| part.segment)
@@ -224,30 +221,25 @@ impl Path {
     }
 
     /// The part that covers `tokens`. It can only be asked about those.
-    pub fn slice(&self, tokens: Range<u32>) -> Self {
-        let parts = &self.0[self.index_at(tokens.start)..=self.index_at(tokens.end - 1)];
-        Self(
-            parts
-                .iter()
-                .map(|part| Text {
-                    tokens: part.tokens.min(tokens.end),
-                    ..*part
-                })
-                .collect(),
-        )
+    pub(crate) fn slice(&self, tokens: Range<u32>) -> Self {
+        let first = self.index_at(tokens.start);
+        let last = self.index_at(tokens.end - 1);
+        let cut = |part: &Text| Text::new(part.segment, part.tokens.min(tokens.end));
+        Self(self.0[first..=last].iter().map(cut).collect())
     }
 
     /// The first position at which two paths differ or one ends, given that they agree before `start`.
-    pub fn agreement(&self, other: &Self, start: u32) -> u32 {
-        let (ours, theirs) = (
-            &self.0[self.index_at(start)..],
-            &other.0[other.index_at(start)..],
-        );
-        let shared = ours
-            .iter()
-            .zip(theirs)
-            .take_while(|(a, b)| a.segment == b.segment);
-        shared.last().map_or(start, |(a, b)| a.tokens.min(b.tokens))
+    pub(crate) fn agreement(&self, other: &Self, start: u32) -> u32 {
+        let ours = &self.0[self.index_at(start)..];
+        let theirs = &other.0[other.index_at(start)..];
+        let mut agreed = start;
+        for (our_part, their_part) in ours.iter().zip(theirs) {
+            if our_part.segment != their_part.segment {
+                break;
+            }
+            agreed = our_part.tokens.min(their_part.tokens);
+        }
+        agreed
     }
 
     fn index_at(&self, position: u32) -> usize {

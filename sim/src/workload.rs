@@ -7,7 +7,7 @@ use crate::{Corpus, Nanos, Record, SegmentId, Text};
 /// A request's position in its [`Workload`].
 pub type RequestId = u32;
 
-/// The most tokens that a prompt, an answer or an output limit may have.
+/// The most tokens that a prompt, an output or an output limit may have.
 pub const MAX_TOKENS: u32 = 1 << 27;
 
 /// One request, with the facts that only its client and the model know.
@@ -15,16 +15,16 @@ pub const MAX_TOKENS: u32 = 1 << 27;
 pub struct Request {
     /// When it is sent or, if it is a `follow_up`, the think time before that.
     pub arrival: Nanos,
-    /// Its prompt's tokens.
+    /// In tokens. A request with none is rejected.
     pub prompt_len: u32,
-    /// Where the answer really ends, at least 1. Policies never see this.
+    /// Where the output really ends, at least 1. Policies never see this.
     pub output_len: u32,
     /// The output limit that it declares. If that is above `output_len`, it ends on a stop token.
     pub max_tokens: u32,
     /// Whether dryserve chose `max_tokens` from the true lengths, because neither the user nor a
     /// trace gave one. Only real engines are told such a limit. Other policies are told the longest.
     pub max_tokens_is_assumed: bool,
-    /// The segment of its answer. The parent of that segment is the prompt.
+    /// The segment of its output. The parent of that segment is the prompt.
     pub answer: SegmentId,
     /// Requests of one conversation share a number above 0. Those with 0 stand alone.
     pub session: u32,
@@ -35,7 +35,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// The prompt followed by the answer, as the next turn of a chat quotes them.
+    /// The prompt followed by the output, as the next turn of a chat quotes them.
     pub fn transcript(&self) -> Text {
         Text::new(self.answer, self.prompt_len + self.output_len)
     }
@@ -101,7 +101,7 @@ pub struct Script {
 pub struct Workload {
     /// The requests. They need not be sorted: those that arrive together are taken in this order.
     pub requests: Vec<Request>,
-    /// Their text.
+    /// What their tokens are, for prefix caching.
     pub corpus: Corpus,
     /// Their classes. There is at least one.
     pub classes: Vec<Class>,
@@ -155,10 +155,19 @@ impl Workload {
 
     /// The cycle of accepted drafts that a recorded case fixes for a request, if any.
     pub(crate) fn scripted_acceptance(&self, id: RequestId) -> Option<&[u32]> {
-        self.scripts
-            .get(&id)
-            .map(|script| &script.accepted[..])
-            .filter(|cycle| !cycle.is_empty())
+        let cycle = &self.scripts.get(&id)?.accepted[..];
+        (!cycle.is_empty()).then_some(cycle)
+    }
+
+    /// When the client of a request that was `sent` at this time gives up, or `NEVER`.
+    pub(crate) fn client_deadline(&self, id: RequestId, sent: Nanos) -> Nanos {
+        if let Some(script) = self.scripts.get(&id)
+            && let Some(abort_at) = script.abort_at
+        {
+            return abort_at;
+        }
+        let class = &self.classes[usize::from(self.requests[id as usize].class)];
+        class.timeout.map_or(Nanos::NEVER, |timeout| sent + timeout)
     }
 
     /// The prompt of `request`.
@@ -172,8 +181,8 @@ impl Workload {
         let mut times = self
             .requests
             .iter()
-            .filter(|r| !r.follow_up)
-            .map(|r| r.arrival);
+            .filter(|request| !request.follow_up)
+            .map(|request| request.arrival);
         let first = times.next();
         self.max_concurrency.is_none() && times.any(|time| Some(time) != first)
     }

@@ -11,7 +11,7 @@ pub struct Contract {
     pub token_budget: Option<u32>,
     /// The most requests that one rank has running, and so the most in its batch.
     pub max_num_seqs: Option<u32>,
-    /// The longest context.
+    /// The most tokens of one request, prompt and output together.
     pub max_model_len: Option<u32>,
     /// The most drafts of a request in one batch.
     pub max_drafts: Option<u32>,
@@ -56,7 +56,9 @@ impl Contract {
 
     /// Adds `promise` if `holds`.
     pub fn promise_if(&mut self, holds: bool, promise: Promise) {
-        self.promises.extend(holds.then_some(promise));
+        if holds {
+            self.promises.push(promise);
+        }
     }
 
     /// Holds one rank's step to the token budget and the sequence limit.
@@ -90,11 +92,13 @@ impl Contract {
     /// Why `invariant` cannot be checked with this contract and this evidence, if it cannot.
     pub fn blind_spot(&self, invariant: Invariant, evidence: Evidence) -> Option<&'static str> {
         use Invariant::*;
-        let unless = |known: bool, missing| (!known).then_some(missing);
-        let pages = unless(evidence.page_ids, "no page ids")
-            .or(unless(self.page_size.is_some(), "no page size"));
+        // Each of these is `None` if the thing is known, and otherwise says what is missing.
+        let unless = |is_known: bool, missing| if is_known { None } else { Some(missing) };
+        let page_ids = unless(evidence.page_ids, "no page ids");
+        let pages = page_ids.or(unless(self.page_size.is_some(), "no page size"));
         let requests = unless(evidence.requests, "no case");
         let outputs = requests.or(unless(evidence.outputs, "no emitted tokens"));
+        let promise = unless(self.has_promised(invariant), "not promised");
         match invariant {
             TotalTokens => unless(evidence.derived, "no totals"),
             TokenBudget => unless(self.token_budget.is_some(), "no token budget"),
@@ -107,20 +111,21 @@ impl Contract {
             NoNeedlessDrops | FastForwarding => Some("the policy itself must be run"),
             TokenHasSlot | OneWriter => pages,
             EqualPrefix => pages.or(requests),
+            // Either kind of evidence is enough.
             HitComputed => requests.and(pages),
             PageCount => pages.or(unless(evidence.free_pages, "no free-page counts")),
             Drained => requests.or(unless(evidence.free_pages, "no free-page counts")),
             CommonPrefix => unless(evidence.derived, "no common prefix").or(pages),
             Bucket => unless(evidence.derived, "no bucket")
                 .or(unless(!self.row_buckets.is_empty(), "no bucket sizes")),
-            NeverPreempts | FirstComeFirstServed | DecodesNeverStall | BoundedWait => {
-                let promised = self
-                    .promises
-                    .iter()
-                    .any(|promise| promise.invariant() == invariant);
-                unless(promised, "not promised").or(outputs.filter(|_| invariant != NeverPreempts))
-            }
+            NeverPreempts => promise,
+            FirstComeFirstServed | DecodesNeverStall | BoundedWait => promise.or(outputs),
         }
+    }
+
+    fn has_promised(&self, invariant: Invariant) -> bool {
+        let mut promises = self.promises.iter();
+        promises.any(|promise| promise.invariant() == invariant)
     }
 }
 
@@ -180,9 +185,9 @@ pub struct Evidence {
     pub requests: bool,
     /// The tokens that each step emitted.
     pub outputs: bool,
-    /// Page tables.
+    /// The page table of each request.
     pub page_ids: bool,
-    /// The size of the pool, and its free pages at each step.
+    /// The size of the KV cache, and its free pages at each step.
     pub free_pages: bool,
     /// The total, the common prefix and the bucket.
     pub derived: bool,

@@ -1,8 +1,8 @@
 //! The invariants of a batch's size, and of each entry against what its request did before.
 
-use super::Terms;
-use super::ledger::{Account, State};
-use crate::{Fault, Invariant, Phase, Scheduled, SchedulerOutput};
+use super::account::{Account, AccountState};
+use super::terms::Terms;
+use crate::{Fault, Invariant, Phase, RequestId, Scheduled, SchedulerOutput};
 
 /// Checks a batch's size, and how many requests are `running` once it is admitted.
 pub(super) fn check_budget(
@@ -15,13 +15,15 @@ pub(super) fn check_budget(
         .iter()
         .map(|entry| u64::from(entry.tokens))
         .sum();
-    let (total, requests) = (output.total_num_scheduled_tokens, output.scheduled.len());
+    let total = output.total_num_scheduled_tokens;
     ensure!(
         sum == u64::from(total),
         TotalTokens,
         "the total is {total}, but the requests' tokens add up to {sum}"
     );
-    terms.contract.check_limits(total, requests, running)
+    terms
+        .contract
+        .check_limits(total, output.scheduled.len(), running)
 }
 
 /// Checks that an entry follows from what the request did before.
@@ -31,35 +33,37 @@ pub(super) fn check_phase(
     rank: usize,
     terms: &Terms<'_>,
 ) -> Result<(), Fault> {
-    let (id, start) = (entry.id, entry.num_computed_tokens);
-    let (is_new, is_resumed) = (entry.phase == Phase::New, entry.phase == Phase::Resumed);
+    let id = entry.id;
+    let start = entry.num_computed_tokens;
+    let is_new = entry.phase == Phase::New;
+    let is_resumed = entry.phase == Phase::Resumed;
     ensure!(
-        account.state != State::New || is_new,
+        account.state != AccountState::New || is_new,
         NewOnce,
         "request {id} runs without being announced as new"
     );
     ensure!(
-        account.state == State::New || !is_new,
+        account.state == AccountState::New || !is_new,
         NewOnce,
         "request {id} is announced as new again"
     );
     ensure!(
-        account.state != State::Preempted || is_resumed,
+        account.state != AccountState::Preempted || is_resumed,
         ResumedFlag,
         "request {id} was preempted, but is not marked as resumed"
     );
     ensure!(
-        account.state == State::Preempted || !is_resumed,
+        account.state == AccountState::Preempted || !is_resumed,
         ResumedFlag,
         "request {id} is marked as resumed, but was not preempted"
     );
-    if account.state == State::Running {
+    if account.state == AccountState::Running {
         let expected = if terms.contract.recomputes {
             0
         } else {
             account.computed
         };
-        let follows = start <= expected && expected - start <= account.unverified;
+        let follows = start <= expected && expected - start <= account.unverified_drafts;
         ensure!(
             follows,
             ComputedTokens,
@@ -71,7 +75,7 @@ pub(super) fn check_phase(
             "request {id} runs on rank {rank}, but its KV is on rank {}",
             account.rank
         );
-        account.unverified -= expected - start;
+        account.unverified_drafts -= expected - start;
     }
     Ok(())
 }
@@ -82,16 +86,16 @@ pub(super) fn check_tokens(
     entry: &Scheduled,
     terms: &Terms<'_>,
 ) -> Result<u32, Fault> {
-    let (id, drafts, contract) = (entry.id, u32::from(entry.drafts), &terms.contract);
+    let id = entry.id;
+    let drafts = u32::from(entry.drafts);
+    let contract = &terms.contract;
     ensure!(
         entry.tokens > 0,
         NoZeroTokens,
         "request {id} is scheduled with no tokens"
     );
-    let (end, limit) = (
-        entry.num_computed_tokens.saturating_add(entry.tokens),
-        contract.max_model_len.unwrap_or(u32::MAX),
-    );
+    let end = entry.num_computed_tokens.saturating_add(entry.tokens);
+    let limit = contract.max_model_len.unwrap_or(u32::MAX);
     ensure!(
         end <= limit,
         ContextLimit,
@@ -109,13 +113,7 @@ pub(super) fn check_tokens(
         Drafts,
         "request {id} has {drafts} drafts, and can have at most {most}"
     );
-    let known = account.prompt_len
-        + account.generated
-        + if contract.overlap {
-            account.promised
-        } else {
-            0
-        };
+    let known = account.known_tokens(contract);
     ensure!(
         end - drafts <= known,
         KnownTokens,
@@ -128,4 +126,53 @@ pub(super) fn check_tokens(
         "request {id} has drafts before its last known token"
     );
     Ok(if end >= known { 1 + drafts } else { 0 })
+}
+
+/// An entry of a batch in flight.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct EntryInFlight {
+    pub id: RequestId,
+    pub tokens: u32,
+    /// The most output tokens that it can yield: 0 for a prefill chunk that is not the last.
+    pub most_output: u32,
+    /// The request's admissions so far, when the entry was scheduled.
+    pub admissions: u32,
+}
+
+impl EntryInFlight {
+    /// Whether its request has not been preempted since.
+    pub(super) fn is_current(&self, account: &Account) -> bool {
+        account.admissions == self.admissions && account.state == AccountState::Running
+    }
+}
+
+/// Checks that an entry of an open request yields as many `tokens` as it must, and no more.
+pub(super) fn check_result(
+    account: &Account,
+    entry: &EntryInFlight,
+    tokens: u32,
+    terms: &Terms<'_>,
+) -> Result<(), Fault> {
+    let id = entry.id;
+    let most = entry
+        .most_output
+        .min(account.output_len - account.generated);
+    ensure!(
+        tokens <= most,
+        OutputConserved,
+        "request {id} gets {tokens} tokens from a step that can give it {most}"
+    );
+    let is_readmitted = account.admissions != entry.admissions;
+    let is_discarded = !entry.is_current(account) && terms.contract.discards_preempted_output;
+    ensure!(
+        tokens > 0 || entry.most_output == 0 || is_readmitted || is_discarded,
+        OutputConserved,
+        "request {id} reached its last token, but gets no new one"
+    );
+    ensure!(
+        tokens == 0 || !is_readmitted,
+        OutputConserved,
+        "request {id} gets a token that it is already computing again"
+    );
+    Ok(())
 }

@@ -18,32 +18,26 @@ pub fn compare_fast_forwarded(
             return Err(error);
         }
     };
-    let differing = (0..plain.records.len()).filter(|&id| {
-        let records = [plain.records[id], fast.records[id]];
-        records[0] != records[1] && records.iter().all(|r| r.outcome != Outcome::Unfinished)
-    });
+    let differs = |&id: &usize| {
+        let pair = [plain.records[id], fast.records[id]];
+        let both_ended = pair
+            .iter()
+            .all(|record| record.outcome != Outcome::Unfinished);
+        both_ended && pair[0] != pair[1]
+    };
+    let differing = (0..plain.records.len()).filter(differs);
     if let Some(id) = differing.min_by_key(|&id| plain.records[id].end) {
         let record = &plain.records[id];
+        let replica = record.replica.into();
         let difference = format!("request {id} {}", describe(record, &fast.records[id]));
-        return Err(fast_forwarding_error(
-            record.replica.into(),
-            record.end,
-            &difference,
-        ));
+        return Err(fast_forwarding_error(replica, record.end, &difference));
     }
-    let are_whole = !plain.stopped_early && !fast.stopped_early;
-    if are_whole && (plain.totals != fast.totals || plain.itl != fast.itl) {
-        let end = plain
-            .records
-            .iter()
-            .map(|record| record.end)
-            .max()
-            .unwrap_or(Nanos::ZERO);
-        return Err(fast_forwarding_error(
-            0,
-            end,
-            "its batches differ with and without fast-forwarding",
-        ));
+    let both_finished = !plain.stopped_early && !fast.stopped_early;
+    if both_finished && (plain.totals != fast.totals || plain.itl != fast.itl) {
+        let ends = plain.records.iter().map(|record| record.end);
+        let end = ends.max().unwrap_or(Nanos::ZERO);
+        let difference = "its batches differ with and without fast-forwarding";
+        return Err(fast_forwarding_error(0, end, difference));
     }
     Ok(())
 }
@@ -66,29 +60,29 @@ pub fn fast_forwarding_error(replica: u32, at: Nanos, difference: &str) -> RunEr
 
 /// The most telling way in which two records of one request differ.
 fn describe(plain: &Record, fast: &Record) -> String {
-    let both = |what: &str, of: fn(&Record) -> String| {
-        format!(
-            "{what} {} without fast-forwarding, and {} with it",
-            of(plain),
-            of(fast)
-        )
+    let both = |what: &str, without: String, with: String| {
+        format!("{what} {without} without fast-forwarding, and {with} with it")
     };
+    let quoted = |outcome: Outcome| format!("`{}`", outcome.name());
+    let millis = |time: Nanos| format!("{:.3} ms", time.as_millis());
     if plain.outcome != fast.outcome {
-        both("has the outcome", |record| {
-            format!("`{}`", record.outcome.name())
-        })
+        both(
+            "has the outcome",
+            quoted(plain.outcome),
+            quoted(fast.outcome),
+        )
     } else if plain.preemptions != fast.preemptions {
-        both("has a preemption count of", |record| {
-            record.preemptions.to_string()
-        })
+        let without = plain.preemptions.to_string();
+        both(
+            "has a preemption count of",
+            without,
+            fast.preemptions.to_string(),
+        )
     } else if plain.end != fast.end {
-        both("ends at", |record| {
-            format!("{:.3} ms", record.end.as_millis())
-        })
+        both("ends at", millis(plain.end), millis(fast.end))
     } else if plain.first_token != fast.first_token {
-        both("has its first token at", |record| {
-            format!("{:.3} ms", record.first_token.as_millis())
-        })
+        let without = millis(plain.first_token);
+        both("has its first token at", without, millis(fast.first_token))
     } else {
         "is served differently with fast-forwarding".to_owned()
     }

@@ -1,83 +1,35 @@
 //! One rank's pages as its outputs describe them: who holds each, and what is written in it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::ledger::Account;
-use super::{Coverage, Terms};
+use super::account::Account;
+use super::coverage::Coverage;
+use super::page_map::{PageMap, PageRecord, TablePlace};
+use super::terms::Terms;
 use crate::{
-    Fault, Invariant, Load, PageId, Remap, RequestId, Scheduled, SchedulerOutput, SegmentId, Text,
+    Fault, Invariant, Load, PageId, Remap, RequestId, Scheduled, SchedulerOutput, SegmentId,
 };
 
-/// A request's page table in each KV group. An entry that has left a window is 0.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Tables {
-    groups: Vec<Vec<PageId>>,
-    /// Pages that it no longer needs, and that the engine may hold until it is next scheduled.
-    lingering: u32,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Page {
-    holders: u32,
-    /// The request that it was handed out to, and that request's text.
-    writer: RequestId,
-    text: Text,
-    /// Its group and its index in that request's table.
-    place: (usize, u32),
-    /// The position in that text up to which it is written.
-    written: u32,
-}
-
-/// The pages that have been handed out. Most pools do that from 1 up, and then none is hashed.
 #[derive(Debug, Default)]
-struct Pages {
-    leading: Vec<Page>,
-    others: FxHashMap<PageId, Page>,
-}
-
-impl Pages {
-    fn get(&self, id: PageId) -> Option<&Page> {
-        self.leading
-            .get(id.wrapping_sub(1) as usize)
-            .or_else(|| self.others.get(&id))
-    }
-
-    fn get_mut(&mut self, id: PageId) -> Option<&mut Page> {
-        self.leading
-            .get_mut(id.wrapping_sub(1) as usize)
-            .or_else(|| self.others.get_mut(&id))
-    }
-
-    fn insert(&mut self, id: PageId, page: Page) -> Option<Page> {
-        if let Some(old) = self.get_mut(id) {
-            return Some(std::mem::replace(old, page));
-        }
-        if id as usize == self.leading.len() + 1 {
-            self.leading.push(page);
-        } else {
-            self.others.insert(id, page);
-        }
-        None
-    }
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Pool {
-    pages: Pages,
+pub(super) struct PageLedger {
+    pages: PageMap,
+    /// The pages that have at least one holder.
     held: u32,
+    /// The sum of the requests' [`Account::lingering_pages`].
     lingering: u32,
-    /// The latest counts.
+    /// The latest counts that the scheduler gave.
     pub load: Load,
     /// Without page ids: how far into each segment any request has been scheduled.
     reached: FxHashMap<SegmentId, u32>,
 }
 
-impl Pool {
-    /// Books the pages of one entry, and the tokens written to them. The KV of the `copied` tokens
-    /// before its own is written too.
-    pub fn run(
+impl PageLedger {
+    /// Records the pages that one entry has `added` to each KV group, and the tokens written to
+    /// them. The KV of the `copied` tokens before its own is written too.
+    pub(super) fn record_entry(
         &mut self,
         account: &mut Account,
         entry: &Scheduled,
@@ -86,148 +38,179 @@ impl Pool {
         terms: &Terms<'_>,
         coverage: &mut Coverage,
     ) -> Result<(), Fault> {
-        let Some(page_size) = terms.contract.page_size.filter(|_| terms.evidence.page_ids) else {
-            return self.run_without_ids(account, entry, terms);
+        let Some(page_size) = terms.tracked_page_size() else {
+            return self.record_entry_without_ids(account, entry, terms);
         };
-        let (id, start, end) = (
-            entry.id,
-            entry.num_computed_tokens - copied,
-            account.computed,
-        );
-        self.lingering -= std::mem::take(&mut account.tables.lingering);
-        let groups = account
-            .tables
-            .groups
-            .len()
-            .max(added.len())
-            .max(terms.contract.kv_groups.len())
-            .max(1);
-        account.tables.groups.resize(groups, Vec::new());
+        self.lingering -= account.lingering_pages;
+        account.lingering_pages = 0;
+        let known_groups = account.tables.len().max(terms.contract.kv_groups.len());
+        let groups = known_groups.max(added.len()).max(1);
+        account.tables.resize(groups, Vec::new());
+
+        let is_admission = entry.phase.is_admission();
+        let first_written = entry.num_computed_tokens - copied;
         for group in 0..groups {
             for &page in added.get(group).into_iter().flatten() {
-                let index = account.tables.groups[group].len() as u32;
-                let is_hit = entry.phase.is_admission() && index < start.div_ceil(page_size);
-                match (page, is_hit) {
-                    (0, _) => {}
-                    (_, true) => self.share(
-                        page,
-                        account,
-                        (group, index),
-                        start.min((index + 1) * page_size),
-                        terms,
-                    )?,
-                    (_, false) => {
-                        coverage.evictions +=
-                            u64::from(self.hand_out(page, account, (group, index), page_size)?)
-                    }
+                let index = account.tables[group].len() as u32;
+                let place = TablePlace { group, index };
+                if page == 0 {
+                    // The null page stands for one that has left a sliding window.
+                } else if is_admission && index < first_written.div_ceil(page_size) {
+                    let hit_end = first_written.min((index + 1) * page_size);
+                    self.share(page, account, place, hit_end, terms)?;
+                } else {
+                    let evicts = self.hand_out(page, account, place, page_size)?;
+                    coverage.evictions += u64::from(evicts);
                 }
-                account.tables.groups[group].push(page);
+                account.tables[group].push(page);
             }
-            let first = if entry.phase.is_admission() {
-                reach(group, entry.num_computed_tokens, terms)
+            // An admission must also have pages for the earlier tokens that it attends to.
+            let first_needed = if is_admission {
+                terms.first_attended(group, entry.num_computed_tokens)
             } else {
-                start
+                first_written
             };
-            for index in first / page_size..end.div_ceil(page_size) {
-                let page_id = account.tables.groups[group]
-                    .get(index as usize)
-                    .copied()
-                    .unwrap_or(0);
-                let page = self.pages.get_mut(page_id);
+            let needed = first_needed..account.computed;
+            self.write_tokens(account, group, needed, first_written, page_size)?;
+        }
+        Ok(())
+    }
+
+    /// Checks that the `needed` tokens have pages, and records those from `first_written` as written.
+    fn write_tokens(
+        &mut self,
+        account: &Account,
+        group: usize,
+        needed: Range<u32>,
+        first_written: u32,
+        page_size: u32,
+    ) -> Result<(), Fault> {
+        let id = account.id;
+        let table = &account.tables[group];
+        for index in needed.start / page_size..needed.end.div_ceil(page_size) {
+            let page_id = table.get(index as usize).copied().unwrap_or(0);
+            let Some(page) = self.pages.get_mut(page_id) else {
+                let token = needed.start.max(index * page_size);
+                fail!(TokenHasSlot, "request {id} has no page for token {token}");
+            };
+            if index >= first_written / page_size {
+                let holders = page.holders;
                 ensure!(
-                    page.is_some(),
-                    TokenHasSlot,
-                    "request {id} has no page for token {}",
-                    first.max(index * page_size)
+                    holders == 1,
+                    OneWriter,
+                    "request {id} writes to page {page_id}, which has {holders} holders"
                 );
-                if let Some(page) = page.filter(|_| index >= start / page_size) {
-                    ensure!(
-                        page.holders == 1,
-                        OneWriter,
-                        "request {id} writes to page {page_id}, which has {} holders",
-                        page.holders
-                    );
-                    (page.text, page.written) = (account.text, end);
-                }
+                page.text = account.text;
+                page.written = needed.end;
             }
         }
         Ok(())
     }
 
-    /// A result is applied: `rejected` drafts are taken back, and windows move on.
-    pub fn confirm(
+    /// Without page ids, a hit must at least be on text that some request has reached.
+    fn record_entry_without_ids(
+        &mut self,
+        account: &Account,
+        entry: &Scheduled,
+        terms: &Terms<'_>,
+    ) -> Result<(), Fault> {
+        if !terms.evidence.requests {
+            return Ok(());
+        }
+        let id = entry.id;
+        let corpus = terms.corpus;
+        if entry.phase.is_admission() {
+            let hit = entry.num_computed_tokens;
+            let last_segment = corpus.prefix(account.text, hit).segment();
+            let reached = self.reached.get(&last_segment).copied().unwrap_or(0);
+            ensure!(
+                hit <= reached,
+                HitComputed,
+                "request {id} hits {hit} tokens, but no request has computed them"
+            );
+        }
+        for part in corpus.ancestors(corpus.prefix(account.text, account.computed)) {
+            if part.tokens() <= entry.num_computed_tokens {
+                break;
+            }
+            let reached = self.reached.entry(part.segment()).or_default();
+            *reached = part.tokens().max(*reached);
+        }
+        Ok(())
+    }
+
+    /// Records a result: rejected drafts are taken back, and sliding windows move on.
+    pub(super) fn confirm(
         &mut self,
         account: &mut Account,
-        rejected: u32,
+        rejected_drafts: u32,
         terms: &Terms<'_>,
         coverage: &mut Coverage,
     ) {
-        account.computed -= rejected;
+        account.computed -= rejected_drafts;
         let page_size = terms.contract.page_size.unwrap_or(1);
-        for (group, table) in account.tables.groups.iter_mut().enumerate() {
-            for page in table
-                .iter()
-                .skip((account.computed / page_size) as usize)
-                .filter(|_| rejected > 0)
-            {
-                if let Some(page) = self.pages.get_mut(*page) {
-                    page.written = page.written.min(account.computed);
+        let confirmed = account.computed - account.in_flight;
+        for (group, table) in account.tables.iter_mut().enumerate() {
+            if rejected_drafts > 0 {
+                let whole_pages = (account.computed / page_size) as usize;
+                for &id in table.iter().skip(whole_pages) {
+                    if let Some(page) = self.pages.get_mut(id) {
+                        page.written = page.written.min(account.computed);
+                    }
                 }
             }
-            let behind = reach(group, account.computed - account.in_flight, terms) / page_size;
-            for page in table
-                .iter_mut()
-                .take(behind as usize)
-                .rev()
-                .take_while(|page| **page != 0)
-            {
-                self.drop_holder(std::mem::take(page));
-                (account.tables.lingering, self.lingering) =
-                    (account.tables.lingering + 1, self.lingering + 1);
+            let expired = terms.first_attended(group, confirmed) / page_size;
+            for id in table.iter_mut().take(expired as usize).rev() {
+                if *id == 0 {
+                    // It and all before it have expired earlier.
+                    break;
+                }
+                self.drop_holder(*id);
+                *id = 0;
+                account.lingering_pages += 1;
+                self.lingering += 1;
                 coverage.window_frees += 1;
             }
         }
     }
 
-    pub fn remap(
+    /// Records that a prefix cache has swapped some of a request's pages for its own copies.
+    pub(super) fn remap(
         &mut self,
         account: &mut Account,
         remap: &Remap,
         terms: &Terms<'_>,
     ) -> Result<(), Fault> {
-        let Some(page_size) = terms.contract.page_size.filter(|_| terms.evidence.page_ids) else {
+        let Some(page_size) = terms.tracked_page_size() else {
             return Ok(());
         };
+        let id = remap.id;
         for (index, &page) in (remap.first..).zip(&remap.pages) {
-            self.share(page, account, (0, index), (index + 1) * page_size, terms)?;
-            let entry = account
-                .tables
-                .groups
-                .first_mut()
-                .and_then(|table| table.get_mut(index as usize));
-            ensure!(
-                entry.is_some(),
-                TokenHasSlot,
-                "request {} has no page {index} to replace",
-                remap.id
-            );
-            self.drop_holder(entry.map_or(0, |entry| std::mem::replace(entry, page)));
+            let place = TablePlace { group: 0, index };
+            self.share(page, account, place, (index + 1) * page_size, terms)?;
+            let table = account.tables.first_mut();
+            let Some(entry) = table.and_then(|table| table.get_mut(index as usize)) else {
+                fail!(TokenHasSlot, "request {id} has no page {index} to replace");
+            };
+            self.drop_holder(*entry);
+            *entry = page;
         }
         Ok(())
     }
 
-    pub fn release(&mut self, account: &mut Account) {
-        let tables = std::mem::take(&mut account.tables);
-        tables
-            .groups
-            .iter()
-            .flatten()
-            .for_each(|&page| self.drop_holder(page));
-        self.lingering -= tables.lingering;
+    /// Takes all of a request's pages away.
+    pub(super) fn release(&mut self, account: &mut Account) {
+        for table in account.tables.drain(..) {
+            for page in table {
+                self.drop_holder(page);
+            }
+        }
+        self.lingering -= account.lingering_pages;
+        account.lingering_pages = 0;
     }
 
-    /// Checks the counts of an output whose entries are all booked.
-    pub fn check_output(
+    /// Checks the counts of an output whose entries are all recorded.
+    pub(super) fn check_output(
         &mut self,
         output: &SchedulerOutput,
         accounts: &BTreeMap<RequestId, Account>,
@@ -235,52 +218,18 @@ impl Pool {
     ) -> Result<(), Fault> {
         self.load = output.load;
         if terms.checks(Invariant::PageCount) {
-            let Load {
-                free_pages: free,
-                total_pages: total,
-                pages_aside,
-                ..
-            } = output.load;
-            let stray = output
-                .page_ids
-                .iter()
-                .flatten()
-                .flatten()
-                .find(|&&page| page > total);
-            ensure!(
-                stray.is_none(),
-                TokenHasSlot,
-                "page {} is not in the pool of {total}",
-                stray.unwrap_or(&0)
-            );
-            let held = self.held + pages_aside;
-            let spare = i64::from(total) - i64::from(free) - i64::from(held);
-            ensure!(
-                (0..=self.lingering.into()).contains(&spare),
-                PageCount,
-                "{free} pages are free and {held} are held, but the pool has {total}"
-            );
+            self.check_page_count(output)?;
         }
         if terms.checks(Invariant::CommonPrefix) {
-            let leader = output
-                .leading_entry()
-                .and_then(|entry| accounts.get(&entry.id));
-            let shared = |page: &&PageId| {
-                self.pages
-                    .get(**page)
-                    .is_some_and(|page| page.holders as usize >= output.scheduled.len())
-            };
+            let leader = output.leading_entry();
+            let leader = leader.and_then(|entry| accounts.get(&entry.id));
             for (group, &given) in output.num_common_prefix_pages.iter().enumerate() {
-                let table = leader
-                    .and_then(|leader| leader.tables.groups.get(group))
-                    .filter(|_| window(group, terms).is_none());
-                let expected = table.map_or(0, |table| {
-                    if output.scheduled.len() == 1 {
-                        table.len()
-                    } else {
-                        table.iter().take_while(shared).count()
+                let expected = match leader {
+                    Some(leader) if terms.window(group).is_none() => {
+                        self.common_pages(leader, group, output.scheduled.len())
                     }
-                });
+                    _ => 0,
+                };
                 ensure!(
                     given as usize == expected,
                     CommonPrefix,
@@ -291,92 +240,117 @@ impl Pool {
         Ok(())
     }
 
-    pub fn check_drained(&self) -> Result<(), Fault> {
-        let Load {
-            free_pages: free,
-            total_pages: total,
-            pages_aside,
-            ..
-        } = self.load;
+    fn check_page_count(&self, output: &SchedulerOutput) -> Result<(), Fault> {
+        let free = output.load.free_pages;
+        let total = output.load.total_pages;
+        for &page in output.page_ids.iter().flatten().flatten() {
+            ensure!(
+                page <= total,
+                TokenHasSlot,
+                "page {page} is not in the pool of {total}"
+            );
+        }
+        let held = self.held + output.load.pages_aside;
+        let unaccounted = i64::from(total) - i64::from(free) - i64::from(held);
         ensure!(
-            (total.saturating_sub(pages_aside)..=total).contains(&free),
+            (0..=self.lingering.into()).contains(&unaccounted),
+            PageCount,
+            "{free} pages are free and {held} are held, but the pool has {total}"
+        );
+        Ok(())
+    }
+
+    /// The leading pages of the batch's first request that have a holder for each request in it.
+    fn common_pages(&self, leader: &Account, group: usize, batch_size: usize) -> usize {
+        let Some(table) = leader.tables.get(group) else {
+            return 0;
+        };
+        if batch_size == 1 {
+            return table.len();
+        }
+        let holders = |id: PageId| self.pages.get(id).map_or(0, |page| page.holders as usize);
+        let common = table.iter().take_while(|&&id| holders(id) >= batch_size);
+        common.count()
+    }
+
+    pub(super) fn check_drained(&self) -> Result<(), Fault> {
+        let free = self.load.free_pages;
+        let total = self.load.total_pages;
+        let least_free = total.saturating_sub(self.load.pages_aside);
+        ensure!(
+            (least_free..=total).contains(&free),
             Drained,
             "only {free} of {total} pages are free after the last request"
         );
         Ok(())
     }
 
-    /// Books a page that a request will write. Returns whether a full page was overwritten.
+    /// Records a page that a request will write. Returns whether a full page was overwritten.
     fn hand_out(
         &mut self,
         id: PageId,
         account: &Account,
-        place: (usize, u32),
+        place: TablePlace,
         page_size: u32,
     ) -> Result<bool, Fault> {
-        let old = self.pages.insert(
-            id,
-            Page {
-                holders: 1,
-                writer: account.id,
-                text: account.text,
-                place,
-                written: 0,
-            },
-        );
-        if let Some(Page {
-            holders: 1..,
-            writer,
-            ..
-        }) = old
-        {
-            ensure!(
-                false,
-                OneWriter,
-                "request {} is given page {id}, which request {writer} filled and is still held",
-                account.id
-            );
-        }
+        let request = account.id;
+        let page = PageRecord {
+            holders: 1,
+            writer: request,
+            text: account.text,
+            place,
+            written: 0,
+        };
         self.held += 1;
-        Ok(old.is_some_and(|old| old.written >= (old.place.1 + 1) * page_size))
+        let Some(old) = self.pages.insert(id, page) else {
+            return Ok(false);
+        };
+        let writer = old.writer;
+        ensure!(
+            old.holders == 0,
+            OneWriter,
+            "request {request} is given page {id}, which request {writer} filled and is still held"
+        );
+        Ok(old.written >= (old.place.index + 1) * page_size)
     }
 
-    /// Books a page that a request reads up to position `end` without having written it.
+    /// Records a page that a request reads up to position `end` without having written it.
     fn share(
         &mut self,
         id: PageId,
         account: &Account,
-        place: (usize, u32),
+        place: TablePlace,
         end: u32,
         terms: &Terms<'_>,
     ) -> Result<(), Fault> {
         let request = account.id;
         let Some(page) = self.pages.get_mut(id) else {
-            ensure!(
-                false,
+            fail!(
                 HitComputed,
                 "request {request} hits page {id}, which nothing has written"
             );
-            return Ok(());
         };
-        let same_text =
-            !terms.evidence.requests || terms.corpus.common_prefix(page.text, account.text) >= end;
-        let (same, writer) = (same_text && page.place == place, page.writer);
-        let shared = page.holders > 0 && terms.evidence.requests;
-        ensure!(
-            same || !shared,
-            EqualPrefix,
-            "request {request} shares page {id} of request {writer}, whose text differs before token {end}"
-        );
-        ensure!(
-            same,
-            HitComputed,
-            "request {request} hits page {id}, which holds other content of request {writer}"
-        );
+        let writer = page.writer;
+        let knows_text = terms.evidence.requests;
+        let text_differs = knows_text && terms.corpus.common_prefix(page.text, account.text) < end;
+        if text_differs || page.place != place {
+            if page.holders > 0 && knows_text {
+                fail!(
+                    EqualPrefix,
+                    "request {request} shares page {id} of request {writer}, whose text differs \
+                     before token {end}"
+                );
+            }
+            fail!(
+                HitComputed,
+                "request {request} hits page {id}, which holds other content of request {writer}"
+            );
+        }
         ensure!(
             page.written >= end,
             HitComputed,
-            "request {request} hits page {id} up to token {end}, but request {writer} never computed that far in it"
+            "request {request} hits page {id} up to token {end}, but request {writer} never \
+             computed that far in it"
         );
         self.held += u32::from(page.holders == 0);
         page.holders += 1;
@@ -389,51 +363,4 @@ impl Pool {
             self.held -= u32::from(page.holders == 0);
         }
     }
-
-    /// Without page ids, a hit must at least be on text that some request has reached.
-    fn run_without_ids(
-        &mut self,
-        account: &Account,
-        entry: &Scheduled,
-        terms: &Terms<'_>,
-    ) -> Result<(), Fault> {
-        if !terms.evidence.requests {
-            return Ok(());
-        }
-        let (id, hit) = (
-            entry.id,
-            if entry.phase.is_admission() {
-                entry.num_computed_tokens
-            } else {
-                0
-            },
-        );
-        let reached = self
-            .reached
-            .get(&terms.corpus.prefix(account.text, hit).segment())
-            .copied()
-            .unwrap_or(0);
-        ensure!(
-            hit <= reached,
-            HitComputed,
-            "request {id} hits {hit} tokens, but no request has computed them"
-        );
-        let parts = terms
-            .corpus
-            .ancestors(terms.corpus.prefix(account.text, account.computed));
-        for part in parts.take_while(|part| part.tokens() > entry.num_computed_tokens) {
-            let reached = self.reached.entry(part.segment()).or_default();
-            *reached = part.tokens().max(*reached);
-        }
-        Ok(())
-    }
-}
-
-fn window(group: usize, terms: &Terms<'_>) -> Option<u32> {
-    terms.contract.kv_groups.get(group).copied().flatten()
-}
-
-/// The first token that the token at `position` attends to.
-fn reach(group: usize, position: u32, terms: &Terms<'_>) -> u32 {
-    window(group, terms).map_or(0, |window| position.saturating_sub(window - 1))
 }

@@ -2,135 +2,160 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::ledger::{Account, State};
-use super::{Promise, Terms};
+use super::account::Account;
+use super::contract::Promise;
+use super::terms::Terms;
 use crate::{Clock, Fault, Invariant, Launch, Nanos, RequestId};
 
+/// A request, ordered by its arrival. The default is earlier than any.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct ArrivalOrder {
+    order: u32,
+    id: RequestId,
+}
+
+/// The latest arrivals that have run on one rank.
+#[derive(Debug, Clone, Copy, Default)]
+struct LatestStarts {
+    latest: ArrivalOrder,
+    /// The last pass in which a request first ran. Within a pass their order does not matter.
+    pass: u64,
+    latest_before_that_pass: ArrivalOrder,
+}
+
+/// A time in which the GPU is idle while requests wait.
+#[derive(Debug, Clone, Copy)]
+struct IdleSpell {
+    since: Nanos,
+    waiting: RequestId,
+}
+
 #[derive(Debug, Default)]
-pub(super) struct Progress {
+pub(super) struct ProgressWatch {
     /// The order numbers of requests that have never run.
     unstarted: BTreeSet<u32>,
     /// Those of requests that have run, from the oldest unstarted one on.
     overtakers: BTreeSet<u32>,
-    /// For each rank, the latest arrival that has run, as (order, id, pass), and the latest before that pass.
-    latest: Vec<[(u32, RequestId, u64); 2]>,
+    /// By rank.
+    starts: Vec<LatestStarts>,
     longest_context: u32,
+    /// Since a token last came out.
     preempting_passes: u32,
-    /// When the GPU went idle with requests waiting, and the oldest of those.
-    idle: Option<(Nanos, RequestId)>,
+    idle: Option<IdleSpell>,
 }
 
-impl Progress {
-    pub fn arrive(&mut self, order: u32, context: u32) {
-        self.unstarted.insert(order);
+impl ProgressWatch {
+    pub(super) fn note_arrival(&mut self, account: &Account) {
+        self.unstarted.insert(account.order);
+        let context = account.prompt_len + account.output_len;
         self.longest_context = self.longest_context.max(context);
     }
 
-    pub fn leave(&mut self, order: u32) {
-        self.unstarted.remove(&order);
+    pub(super) fn note_end(&mut self, account: &Account) {
+        self.unstarted.remove(&account.order);
     }
 
-    pub fn update(&mut self, any_tokens: bool) {
-        if any_tokens {
-            self.preempting_passes = 0;
-        }
+    pub(super) fn note_tokens(&mut self) {
+        self.preempting_passes = 0;
     }
 
-    /// A request runs for the first time.
-    pub fn start(
+    /// Checks a request that runs for the first time.
+    pub(super) fn check_start(
         &mut self,
         account: &Account,
         rank: usize,
         pass: u64,
         terms: &Terms<'_>,
     ) -> Result<(), Fault> {
-        self.unstarted.remove(&account.order);
+        let Account { id, order, .. } = *account;
+        self.unstarted.remove(&order);
         if terms.checks(Invariant::BoundedWait) {
-            self.overtakers.insert(account.order);
+            self.overtakers.insert(order);
         }
-        if terms.checks(Invariant::FirstComeFirstServed) {
-            self.latest
-                .resize(self.latest.len().max(rank + 1), Default::default());
-            let [latest, earlier] = &mut self.latest[rank];
-            if latest.2 < pass {
-                (*earlier, latest.2) = (*latest, pass);
-            }
-            *latest = (account.order, account.id, pass).max(*latest);
-            ensure!(
-                earlier.0 < account.order,
-                FirstComeFirstServed,
-                "request {} first runs after request {}, which arrived later",
-                account.id,
-                earlier.1
-            );
+        if !terms.checks(Invariant::FirstComeFirstServed) {
+            return Ok(());
         }
+        if rank >= self.starts.len() {
+            self.starts.resize(rank + 1, LatestStarts::default());
+        }
+        let starts = &mut self.starts[rank];
+        if starts.pass < pass {
+            starts.latest_before_that_pass = starts.latest;
+            starts.pass = pass;
+        }
+        starts.latest = starts.latest.max(ArrivalOrder { order, id });
+        let ran_before = starts.latest_before_that_pass;
+        ensure!(
+            ran_before.order < order,
+            FirstComeFirstServed,
+            "request {id} first runs after request {}, which arrived later",
+            ran_before.id
+        );
         Ok(())
     }
 
-    /// Checks a pass whose entries are booked. `busy` excuses an empty one: an earlier batch is in
-    /// flight, KV in transit holds pages, or a running request has just been given up.
-    pub fn check(
+    /// Checks a pass whose entries are recorded. `may_be_empty` excuses one that runs nothing.
+    pub(super) fn check_pass(
         &mut self,
         launch: &Launch<'_>,
         pass: u64,
-        busy: bool,
+        may_be_empty: bool,
         accounts: &BTreeMap<RequestId, Account>,
         terms: &Terms<'_>,
     ) -> Result<(), Fault> {
         if !terms.checks(Invariant::NoIdling) {
             return Ok(());
         }
-        let preempts = launch
-            .outputs
-            .iter()
-            .any(|output| !output.preempted_req_ids.is_empty());
+        let mut preempts = false;
+        let mut has_kv_in_transit = false;
+        for output in launch.outputs {
+            preempts |= !output.preempted_req_ids.is_empty();
+            has_kv_in_transit |= output.load.pages_aside > 0 && !output.dummy;
+        }
         // Pages that hold KV in transit come back by themselves.
-        let in_transit = launch
-            .outputs
-            .iter()
-            .any(|output| output.load.pages_aside > 0 && !output.dummy);
-        self.preempting_passes += u32::from(preempts && !in_transit);
-        // Even one token a step brings a request to its next output within this many passes.
-        if self.preempting_passes > 2 * self.longest_context + 16 {
-            let reason = format!(
-                "it preempted in {} passes with no token coming out",
-                self.preempting_passes
-            );
-            return Err(Fault::stuck(
-                Invariant::NoEndlessPreemption,
-                &reason,
-                accounts.keys().copied().collect(),
-            ));
+        if preempts && !has_kv_in_transit {
+            self.count_preempting_pass(accounts)?;
         }
         if launch.is_empty() {
-            let waiting = accounts.keys().next().filter(|_| !busy && !preempts);
-            self.idle = waiting.map(|&id| self.idle.unwrap_or((launch.at, id)));
+            match accounts.keys().next() {
+                Some(&waiting) if !may_be_empty && !preempts => {
+                    let since = launch.at;
+                    self.idle.get_or_insert(IdleSpell { since, waiting });
+                }
+                _ => self.idle = None,
+            }
             return Ok(());
         }
         // Idling is reported once it ends. If it never does, it is a deadlock.
-        if let Some((since, id)) = self.idle.take() {
-            let (idle, allowed) = (launch.at - since, terms.contract.max_idle);
-            let excused = allowed > Nanos::ZERO && idle < allowed + Clock::STEP;
-            let (idle, allowed) = (idle.as_millis(), allowed.as_millis());
-            ensure!(
-                excused,
-                NoIdling,
-                "nothing ran for {idle} ms while request {id} waited, and the declared wait is {allowed} ms"
-            );
+        if let Some(spell) = self.idle.take() {
+            check_idling(spell, launch.at, terms.contract.max_idle)?;
         }
         self.check_overtaking(accounts, terms)?;
         if terms.checks(Invariant::DecodesNeverStall) {
-            let stalled = accounts
-                .values()
-                .find(|account| account.pass != pass && can_decode(account, terms));
-            ensure!(
-                stalled.is_none(),
-                DecodesNeverStall,
-                "request {} is decoding, but is left out of the batch",
-                stalled.map_or(0, |account| account.id)
-            );
+            for (id, account) in accounts {
+                ensure!(
+                    account.last_pass == pass || !account.can_decode(&terms.contract),
+                    DecodesNeverStall,
+                    "request {id} is decoding, but is left out of the batch"
+                );
+            }
         }
         Ok(())
+    }
+
+    fn count_preempting_pass(
+        &mut self,
+        accounts: &BTreeMap<RequestId, Account>,
+    ) -> Result<(), Fault> {
+        self.preempting_passes += 1;
+        let passes = self.preempting_passes;
+        // Even one token a step brings a request to its next output within this many passes.
+        if passes <= 2 * self.longest_context + 16 {
+            return Ok(());
+        }
+        let reason = format!("it preempted in {passes} passes with no token coming out");
+        let stuck = accounts.keys().copied().collect();
+        Err(Fault::stuck(Invariant::NoEndlessPreemption, &reason, stuck))
     }
 
     fn check_overtaking(
@@ -142,49 +167,36 @@ impl Progress {
         while self.overtakers.first().is_some_and(|&order| order < oldest) {
             self.overtakers.pop_first();
         }
-        for promise in &terms.contract.promises {
-            let (&Promise::BoundedWait(bound), count) = (promise, self.overtakers.len()) else {
-                continue;
-            };
-            let id = || {
-                accounts
-                    .values()
-                    .find(|account| account.order == oldest)
-                    .map_or(0, |account| account.id)
-            };
-            ensure!(
-                count <= bound as usize,
-                BoundedWait,
-                "request {} still waits after {count} later arrivals have run, and the bound is {bound}",
-                id()
-            );
+        let count = self.overtakers.len();
+        for &promise in &terms.contract.promises {
+            if let Promise::BoundedWait(bound) = promise
+                && count > bound as usize
+            {
+                let overtaken = accounts.values().find(|account| account.order == oldest);
+                let id = overtaken.map_or(0, |account| account.id);
+                fail!(
+                    BoundedWait,
+                    "request {id} still waits after {count} later arrivals have run, and the bound \
+                     is {bound}"
+                );
+            }
         }
         Ok(())
     }
 }
 
-/// Whether a request has exactly its next token left to feed, and may still need another.
-fn can_decode(account: &Account, terms: &Terms<'_>) -> bool {
-    let known = account.prompt_len
-        + account.generated
-        + if terms.contract.overlap {
-            account.promised
-        } else {
-            0
-        };
-    let has_output = account.generated + account.promised > 0;
-    // Whether the token in flight is its last is the scheduler's to know, so either choice is right.
-    let ending =
-        account.promised > 0 && account.generated + 1 >= account.output_len.min(account.max_tokens);
-    let at_limit = terms
-        .contract
-        .max_model_len
-        .is_some_and(|limit| account.computed + 1 >= limit);
-    let recomputing = account.in_flight > 0 && account.promised == 0;
-    account.state == State::Running
-        && has_output
-        && account.computed + 1 == known
-        && !ending
-        && !at_limit
-        && !recomputing
+/// Checks a spell that ends `now` against the wait that the policy declares.
+fn check_idling(spell: IdleSpell, now: Nanos, allowed: Nanos) -> Result<(), Fault> {
+    let idle = now - spell.since;
+    // In a recorded case, a wait can end only with a whole step.
+    let is_excused = allowed > Nanos::ZERO && idle < allowed + Clock::STEP;
+    ensure!(
+        is_excused,
+        NoIdling,
+        "nothing ran for {} ms while request {} waited, and the declared wait is {} ms",
+        idle.as_millis(),
+        spell.waiting,
+        allowed.as_millis()
+    );
+    Ok(())
 }

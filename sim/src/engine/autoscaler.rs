@@ -2,8 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Engine;
-use crate::Nanos;
+use crate::{Engine, Nanos};
 
 /// Keeps the open requests of each replica near a target, as Kubernetes' horizontal autoscaler does.
 ///
@@ -11,7 +10,7 @@ use crate::Nanos;
 /// cache, after the start-up delay. One that is let go takes no more requests and is paid for
 /// until it has finished those that it has.
 pub struct Autoscaler<'a> {
-    /// The most replicas.
+    /// Replicas that are starting up count too. A prefill pool does not.
     pub max_replicas: u32,
     /// The open requests that one replica should have.
     pub target_requests: f64,
@@ -19,26 +18,48 @@ pub struct Autoscaler<'a> {
     pub startup_delay: Nanos,
     /// The fleet shrinks only to the largest size that was wanted within this time.
     pub scale_down_delay: Nanos,
-    /// Makes a replica.
+    /// Called for each replica that is ordered.
     pub new_engine: Box<dyn FnMut() -> Engine<'a> + 'a>,
 }
 
 impl Autoscaler<'_> {
-    /// How often the load is read.
-    pub const INTERVAL: Nanos = Nanos(15_000_000_000);
+    /// How often the load is read: every 15 s.
+    pub(super) const INTERVAL: Nanos = Nanos(15_000_000_000);
 }
 
-/// The sizes that the load has lately called for.
-#[derive(Debug, Default)]
-pub struct Wishes(VecDeque<(Nanos, u32)>);
+#[derive(Debug, Clone, Copy)]
+struct WantedSize {
+    at: Nanos,
+    replicas: u32,
+}
 
-impl Wishes {
-    /// The size that the fleet should have, with `open` requests and at least `least` replicas.
-    pub fn size(&mut self, autoscaler: &Autoscaler<'_>, now: Nanos, open: u32, least: u32) -> u32 {
-        let wanted = (f64::from(open) / autoscaler.target_requests).ceil() as u32;
-        self.0
-            .retain(|&(time, size)| time + autoscaler.scale_down_delay > now && size > wanted);
-        self.0.push_back((now, wanted));
-        self.0[0].1.min(autoscaler.max_replicas).max(least)
+/// An autoscaler during a run.
+pub(super) struct ActiveAutoscaler<'a> {
+    pub settings: Autoscaler<'a>,
+    min_replicas: u32,
+    /// The sizes that the load has lately called for, less those that a later one matched. So the
+    /// largest is first.
+    wanted: VecDeque<WantedSize>,
+}
+
+impl<'a> ActiveAutoscaler<'a> {
+    pub(super) fn new(settings: Autoscaler<'a>, min_replicas: u32) -> Self {
+        Self {
+            settings,
+            min_replicas,
+            wanted: VecDeque::new(),
+        }
+    }
+
+    /// Takes a reading of the load, and returns the size that the fleet should have.
+    pub(super) fn decide(&mut self, now: Nanos, open_requests: u32) -> u32 {
+        let settings = &self.settings;
+        let replicas = (f64::from(open_requests) / settings.target_requests).ceil() as u32;
+        self.wanted.retain(|earlier| {
+            earlier.at + settings.scale_down_delay > now && earlier.replicas > replicas
+        });
+        self.wanted.push_back(WantedSize { at: now, replicas });
+        let largest = self.wanted[0].replicas;
+        largest.min(settings.max_replicas).max(self.min_replicas)
     }
 }

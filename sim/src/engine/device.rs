@@ -2,70 +2,77 @@
 
 use crate::{Nanos, StepTime};
 
-/// The times of one batch.
+/// When one batch passes through a replica.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Timing {
+pub(super) struct BatchTimes {
     /// When the host has launched it, and is free again.
     pub launched: Nanos,
     /// When the last stage finishes it.
     pub end: Nanos,
-    /// The time that is booked to it.
+    /// See [`Launch::duration`](crate::Launch::duration).
     pub duration: Nanos,
 }
 
-impl Timing {
-    /// The times of a batch that is scheduled at `now` on a single stage, which is `free` from then on.
+impl BatchTimes {
+    /// For a batch that takes no time, such as an empty one.
     #[inline]
-    pub fn after(free: Nanos, now: Nanos, time: StepTime) -> Self {
+    pub(super) fn instant(now: Nanos) -> Self {
+        Self {
+            launched: now,
+            end: now,
+            duration: Nanos::ZERO,
+        }
+    }
+
+    /// For a batch that is scheduled at `now` on a single stage, which is busy until `free_at`.
+    #[inline]
+    pub(super) fn on_one_stage(free_at: Nanos, now: Nanos, time: StepTime) -> Self {
         let launched = now + time.host;
-        let end = launched.max(free) + time.device;
+        let end = launched.max(free_at) + time.device;
         Self {
             launched,
             end,
-            duration: Nanos(end.0 - now.max(free).0),
+            duration: Nanos(end.0 - now.max(free_at).0),
         }
     }
 }
 
 /// A pipeline of equal stages, each of which runs one batch at a time.
 #[derive(Debug, Clone)]
-pub struct Device {
+pub(super) struct PipelineStages {
     /// When each stage but the last is next free.
-    earlier_stages: Vec<Nanos>,
-    pub last_end: Nanos,
+    earlier_free_at: Vec<Nanos>,
+    pub last_free_at: Nanos,
 }
 
-impl Device {
-    pub fn new(stages: u32) -> Self {
+impl PipelineStages {
+    pub(super) fn new(stages: u32) -> Self {
         Self {
-            earlier_stages: vec![Nanos::ZERO; stages.saturating_sub(1) as usize],
-            last_end: Nanos::ZERO,
+            earlier_free_at: vec![Nanos::ZERO; stages.saturating_sub(1) as usize],
+            last_free_at: Nanos::ZERO,
         }
     }
 
     /// Runs a batch that was scheduled at `now`.
     #[inline]
-    pub fn run(&mut self, now: Nanos, time: StepTime) -> Timing {
-        let (mut ready, mut left) = (now + time.host, time.device);
-        let stages = self.earlier_stages.len() as u64 + 1;
-        for free in &mut self.earlier_stages {
+    pub(super) fn run(&mut self, now: Nanos, time: StepTime) -> BatchTimes {
+        let launched = now + time.host;
+        let stages = self.earlier_free_at.len() as u64 + 1;
+        let mut ready = launched;
+        let mut work_left = time.device;
+        for free_at in &mut self.earlier_free_at {
             let share = Nanos(time.device.0 / stages);
-            ready = ready.max(*free) + share;
-            (*free, left) = (ready, left - share);
+            ready = ready.max(*free_at) + share;
+            *free_at = ready;
+            work_left = work_left - share;
         }
         // To the last stage, the wait for the others is like the wait for the host.
-        let last = Timing::after(
-            self.last_end,
-            now,
-            StepTime {
-                host: ready - now,
-                device: left,
-            },
-        );
-        self.last_end = last.end;
-        Timing {
-            launched: now + time.host,
-            ..last
-        }
+        let last_stage = StepTime {
+            host: ready - now,
+            device: work_left,
+        };
+        let times = BatchTimes::on_one_stage(self.last_free_at, now, last_stage);
+        self.last_free_at = times.end;
+        BatchTimes { launched, ..times }
     }
 }

@@ -4,213 +4,225 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use super::autoscaler::Wishes;
-use super::handoff::{Offer, Role};
-use super::replica::Replica;
-use super::{Autoscaler, Engine, MAX_REPLICAS, Run};
-use crate::{Nanos, ReplicaLoad, RequestId, Routed, Router, RunError, RunResult};
+use super::autoscaler::ActiveAutoscaler;
+use super::replica::{ReplicaRole, ReplicaState};
+use super::shared::{FleetEvent, RunState};
+use crate::{
+    Autoscaler, Engine, MAX_REPLICAS, Nanos, PrefillPool, ReplicaLoad, RequestId, Routed, Router,
+    RunError, RunResult,
+};
 
 /// Requests that a replica gathers before it runs, when nothing depends on its state. It then has
 /// the processor's caches to itself for a while.
-const RUN_AHEAD: usize = 2048;
+const RUN_AHEAD_REQUESTS: usize = 2048;
 
-/// Something that concerns more than one replica. At the same time, they go in this order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Event {
-    /// The newest serving replica is lost.
-    Loss,
-    /// A new replica has started up.
-    Ready(u32),
-    /// The autoscaler reads the load.
-    Scale,
-    /// An offer's KV has left its prefill replica.
-    Sent(Offer),
-    /// A prompt is computed, and needs a decode replica.
-    Offer(Offer),
-    /// A lost replica's request starts again.
-    Retry(RequestId),
-}
-
-/// The replicas that take requests of one kind, in order of their numbers.
-pub struct Pool<'a> {
+/// The replicas that one router chooses from.
+struct RoutedReplicas<'a> {
+    /// In order of the replicas' numbers.
     loads: Vec<ReplicaLoad>,
     router: Box<dyn Router + 'a>,
 }
 
-pub struct Fleet<'a> {
-    replicas: Vec<Replica<'a>>,
-    /// By replica; `None` for those of the prefill pool. One that is still serving ends at `NEVER`.
-    rentals: Vec<Option<Range<Nanos>>>,
-    serving: Pool<'a>,
-    prefill: Option<Pool<'a>>,
-    /// Replicas that are starting up.
-    ordered: Vec<u32>,
-    least_replicas: u32,
-    autoscaler: Option<(Autoscaler<'a>, Wishes)>,
-    /// Whether replicas must be kept up to date with each other. If so, `due` has the next event of
-    /// each, and perhaps some that no longer hold.
-    in_step: bool,
-    due: BinaryHeap<Reverse<(Nanos, usize)>>,
-    run: Run<'a>,
+impl RoutedReplicas<'_> {
+    /// Chooses a replica for a request, and returns its number.
+    fn route(&mut self, id: RequestId, now: Nanos, run: &mut RunState<'_>) -> usize {
+        let workload = run.workload;
+        let request = &workload.requests[id as usize];
+        let routed = Routed {
+            id,
+            now,
+            prompt: workload.prompt(request),
+            corpus: &workload.corpus,
+            session: request.session,
+        };
+        let choice = self.router.route(&routed, &self.loads);
+        let number = self.loads[choice.min(self.loads.len() - 1)].replica;
+        run.result.records[id as usize].replica = number as u16;
+        number as usize
+    }
+
+    /// Takes note of a replica's new load, if it is one of these.
+    #[inline]
+    fn update(&mut self, load: ReplicaLoad) {
+        // A replica is at the index of its own number until replicas come and go.
+        if let Some(known) = self.loads.get_mut(load.replica as usize)
+            && known.replica == load.replica
+        {
+            *known = load;
+            return;
+        }
+        let number_of = |known: &ReplicaLoad| known.replica;
+        if let Ok(index) = self.loads.binary_search_by_key(&load.replica, number_of) {
+            self.loads[index] = load;
+        }
+    }
 }
 
-impl<'a> Fleet<'a> {
-    pub fn new(
-        mut run: Run<'a>,
+/// When a replica next acts. The next to act is the least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ReplicaTurn {
+    at: Nanos,
+    replica: usize,
+}
+
+pub(super) struct FleetLoop<'a> {
+    replicas: Vec<ReplicaState<'a>>,
+    /// By replica; `None` for those of the prefill pool. One that is still serving ends at `NEVER`.
+    rentals: Vec<Option<Range<Nanos>>>,
+    /// Under disaggregation, these are the decode replicas.
+    serving: RoutedReplicas<'a>,
+    prefill: Option<RoutedReplicas<'a>>,
+    starting_up: Vec<u32>,
+    autoscaler: Option<ActiveAutoscaler<'a>>,
+    /// Whether replicas must be kept up to date with each other. If not, each runs ahead by itself.
+    takes_turns: bool,
+    /// If they take turns: the next turn of each, and perhaps some that no longer hold.
+    turns: BinaryHeap<Reverse<ReplicaTurn>>,
+    run: RunState<'a>,
+}
+
+impl<'a> FleetLoop<'a> {
+    pub(super) fn new(
+        mut run: RunState<'a>,
         engines: Vec<Engine<'a>>,
         router: Box<dyn Router + 'a>,
-        prefill: Option<(Vec<Engine<'a>>, Box<dyn Router + 'a>)>,
+        prefill: Option<PrefillPool<'a>>,
         autoscaler: Option<Autoscaler<'a>>,
     ) -> Self {
         if autoscaler.is_some() {
-            run.post(Autoscaler::INTERVAL, Event::Scale);
+            run.post(Autoscaler::INTERVAL, FleetEvent::Scale);
         }
         run.has_feedback |= prefill.is_some() || !run.events.is_empty();
-        let (prefill_engines, prefill_router) = prefill.unzip();
+        let reads_every_load = router.reads_load() && router.candidates(engines.len()).is_none();
+        let min_replicas = engines.len() as u32;
         let mut fleet = Self {
             replicas: Vec::new(),
             rentals: Vec::new(),
-            in_step: run.has_feedback
-                || (router.reads_load() && router.candidates(engines.len()).is_none()),
-            serving: Pool {
+            serving: RoutedReplicas {
                 loads: Vec::new(),
                 router,
             },
-            prefill: prefill_router.map(|router| Pool {
-                loads: Vec::new(),
-                router,
-            }),
-            ordered: Vec::new(),
-            least_replicas: engines.len() as u32,
-            autoscaler: autoscaler.map(|autoscaler| (autoscaler, Wishes::default())),
-            due: BinaryHeap::new(),
+            prefill: None,
+            starting_up: Vec::new(),
+            autoscaler: autoscaler.map(|settings| ActiveAutoscaler::new(settings, min_replicas)),
+            takes_turns: run.has_feedback || reads_every_load,
+            turns: BinaryHeap::new(),
             run,
         };
-        fleet.serving.loads = engines
-            .into_iter()
-            .map(|engine| fleet.add(engine, Some(Nanos::ZERO)))
-            .collect();
-        let prefill_loads = prefill_engines
-            .into_iter()
-            .flatten()
-            .map(|engine| fleet.add(engine, None))
-            .collect();
-        if let Some(pool) = &mut fleet.prefill {
-            pool.loads = prefill_loads;
+        let role = serving_role(prefill.is_some());
+        for engine in engines {
+            let load = fleet.add_replica(engine, role, Nanos::ZERO);
+            fleet.serving.loads.push(load);
+        }
+        if let Some(pool) = prefill {
+            let mut loads = Vec::new();
+            for engine in pool.engines {
+                loads.push(fleet.add_replica(engine, ReplicaRole::Prefill, Nanos::ZERO));
+            }
+            let router = pool.router;
+            fleet.prefill = Some(RoutedReplicas { loads, router });
+            fleet.run.link.nanos_per_token = pool.link_nanos_per_token;
         }
         fleet
     }
 
-    pub fn run_to_end(mut self) -> Result<RunResult, RunError> {
+    pub(super) fn run_to_end(mut self) -> Result<RunResult, RunError> {
         while self.run.resume() {
-            let next_send = self.run.senders.next_time();
-            let next_event = self
-                .run
-                .events
-                .peek()
-                .map_or(Nanos::NEVER, |event| event.0.0);
-            let next = next_send.min(next_event);
-            match self.due.peek() {
-                Some(&Reverse((time, index))) if time < next => {
-                    self.advance_earliest(time, index, next)?
-                }
-                _ if next == Nanos::NEVER => break,
-                _ if next_event == next => self.handle_event()?,
-                _ => self.send(next)?,
+            let next_event = self.run.next_event_time();
+            let next = next_event.min(self.run.senders.next_time());
+            if let Some(&Reverse(turn)) = self.turns.peek()
+                && turn.at < next
+            {
+                self.turns.pop();
+                self.take_turn(turn, next)?;
+            } else if next == Nanos::NEVER {
+                break;
+            } else if next == next_event {
+                self.handle_event()?;
+            } else {
+                self.send(next)?;
             }
         }
+        // Replicas that do not take turns still have their latest requests to serve.
         for replica in &mut self.replicas {
             while self.run.resume() && replica.next_event() < Nanos::NEVER {
                 replica.advance(Nanos::NEVER, &mut self.run)?;
             }
         }
         if self.run.resume() {
-            self.replicas.iter().try_for_each(Replica::finish)?;
+            for replica in &self.replicas {
+                replica.check_finished()?;
+            }
         }
-        let (mut result, end) = (
-            self.run.result,
-            self.replicas
-                .iter()
-                .map(|replica| replica.last_end)
-                .max()
-                .unwrap_or_default(),
-        );
+        Ok(self.into_result())
+    }
+
+    fn into_result(self) -> RunResult {
+        let mut result = self.run.result;
+        let last_ends = self.replicas.iter().map(|replica| replica.last_end);
+        let end_of_run = last_ends.max().unwrap_or_default();
         for (replica, rental) in self.replicas.iter().zip(self.rentals) {
             result.totals.add(&replica.totals);
-            result
-                .rentals
-                .extend(rental.map(|rental| {
-                    rental.start.min(end)..rental.end.max(replica.last_end).min(end)
-                }));
+            if let Some(rental) = rental {
+                // A replica that is let go is paid for until it has finished its requests.
+                let start = rental.start.min(end_of_run);
+                let end = rental.end.max(replica.last_end).min(end_of_run);
+                result.rentals.push(start..end);
+            }
         }
         for window in result.itl_by_window.values() {
             result.itl.merge(window);
         }
-        Ok(result)
+        result
     }
 
-    /// Makes a replica: of the main pool if it is `rented_from` some time, and else of the prefill pool.
-    fn add(&mut self, engine: Engine<'a>, rented_from: Option<Nanos>) -> ReplicaLoad {
-        let role = match (rented_from, &self.prefill) {
-            (None, _) => Role::Prefill,
-            (_, Some(_)) => Role::Decode,
-            (_, None) => Role::Whole,
-        };
-        let replica = Replica::new(self.replicas.len() as u32, role, engine, self.run.detail);
+    fn add_replica(&mut self, engine: Engine<'a>, role: ReplicaRole, now: Nanos) -> ReplicaLoad {
+        let number = self.replicas.len() as u32;
+        let replica = ReplicaState::new(number, role, engine, self.run.detail);
         let load = replica.load;
         self.replicas.push(replica);
-        self.rentals
-            .push(rented_from.map(|start| start..Nanos::NEVER));
+        let is_rented = role != ReplicaRole::Prefill;
+        self.rentals.push(is_rented.then_some(now..Nanos::NEVER));
         load
     }
 
-    fn advance_earliest(
-        &mut self,
-        time: Nanos,
-        index: usize,
-        until: Nanos,
-    ) -> Result<(), RunError> {
-        self.due.pop();
-        if self.replicas[index].next_event() == time {
-            // With feedback, another replica's next event may bring this one a request.
-            let other = self.due.peek().filter(|_| self.run.has_feedback);
-            let horizon = other.map_or(Nanos::NEVER, |&Reverse((time, other))| {
-                time + Nanos(u64::from(index <= other))
-            });
-            self.replicas[index].advance(horizon.min(until), &mut self.run)?;
-            self.note_change(index, Nanos::NEVER);
+    /// Lets a replica run, at most `until` the fleet's next event, unless the turn no longer holds.
+    fn take_turn(&mut self, turn: ReplicaTurn, mut until: Nanos) -> Result<(), RunError> {
+        if self.replicas[turn.replica].next_event() != turn.at {
+            return Ok(());
         }
+        // With feedback, another replica's next event may bring this one a request.
+        if self.run.has_feedback
+            && let Some(Reverse(other)) = self.turns.peek()
+        {
+            let wins_tie = turn.replica <= other.replica;
+            until = until.min(other.at + Nanos(u64::from(wins_tie)));
+        }
+        self.replicas[turn.replica].advance(until, &mut self.run)?;
+        self.note_change(turn.replica, Nanos::NEVER);
         Ok(())
     }
 
-    /// Brings the routers' view of a replica up to date, and its place in `due` if it was at `before`.
-    fn note_change(&mut self, index: usize, before: Nanos) {
+    /// Brings the router's view of a replica up to date, and gives the replica a turn if it needs
+    /// one before its `queued_turn`.
+    fn note_change(&mut self, index: usize, queued_turn: Nanos) {
         let replica = &self.replicas[index];
-        let pool = self
-            .prefill
-            .as_mut()
-            .filter(|_| replica.role == Role::Prefill)
-            .unwrap_or(&mut self.serving);
-        let (load, loads) = (replica.load, &mut pool.loads);
-        // It is at its own number until replicas come and go.
-        let at = match loads.get(index) {
-            Some(known) if known.replica == load.replica => Ok(index),
-            _ => loads.binary_search_by_key(&load.replica, |load| load.replica),
-        };
-        if let Ok(at) = at {
-            loads[at] = load;
+        match &mut self.prefill {
+            Some(prefill) if replica.role == ReplicaRole::Prefill => prefill.update(replica.load),
+            _ => self.serving.update(replica.load),
         }
-        if replica.next_event() < before {
-            self.due.push(Reverse((replica.next_event(), index)));
+        let at = replica.next_event();
+        if at < queued_turn {
+            self.turns.push(Reverse(ReplicaTurn { at, replica: index }));
         }
     }
 
-    /// Gives a replica an input.
-    fn tell(&mut self, index: usize, input: impl FnOnce(&mut Replica<'a>)) {
-        let before = self.replicas[index].next_event();
+    /// Gives a replica an input, which may bring its next turn forward.
+    fn tell(&mut self, index: usize, input: impl FnOnce(&mut ReplicaState<'a>)) {
+        let queued_turn = self.replicas[index].next_event();
         input(&mut self.replicas[index]);
-        if self.in_step {
-            self.note_change(index, before);
+        if self.takes_turns {
+            self.note_change(index, queued_turn);
         }
     }
 
@@ -222,29 +234,23 @@ impl<'a> Fleet<'a> {
         self.dispatch(id, now)
     }
 
-    /// Routes a request to the pool that computes its prompt.
+    /// Routes a request to a replica that will prefill it.
     fn dispatch(&mut self, id: RequestId, now: Nanos) -> Result<(), RunError> {
-        if !self.in_step {
-            for index in self
-                .serving
-                .router
-                .candidates(self.replicas.len())
-                .into_iter()
-                .flatten()
-            {
+        if !self.takes_turns
+            && let Some(candidates) = self.serving.router.candidates(self.replicas.len())
+        {
+            // Only the replicas whose loads the router is about to read need be up to date.
+            for index in candidates {
                 self.replicas[index].advance(now, &mut self.run)?;
                 self.serving.loads[index] = self.replicas[index].load;
             }
         }
-        let index =
-            self.prefill
-                .as_mut()
-                .unwrap_or(&mut self.serving)
-                .route(id, now, &mut self.run);
+        let pool = self.prefill.as_mut().unwrap_or(&mut self.serving);
+        let index = pool.route(id, now, &mut self.run);
         let request = &self.run.workload.requests[id as usize];
         self.tell(index, |replica| replica.receive(id, request, now));
         let replica = &mut self.replicas[index];
-        if !self.in_step && replica.inbox.len() >= RUN_AHEAD {
+        if !self.takes_turns && replica.inbox.len() >= RUN_AHEAD_REQUESTS {
             replica.advance(now, &mut self.run)?;
         }
         Ok(())
@@ -255,89 +261,87 @@ impl<'a> Fleet<'a> {
             return Ok(());
         };
         match event {
-            Event::Retry(id) => return self.dispatch(id, now),
-            Event::Offer(offer) => {
+            FleetEvent::Retry(id) => self.dispatch(id, now)?,
+            FleetEvent::Offer(offer) => {
                 let index = self.serving.route(offer.id, now, &mut self.run);
-                self.tell(index, |replica| replica.offer(offer, now));
+                self.tell(index, |replica| replica.receive_offer(offer, now));
             }
-            Event::Sent(offer) => self.tell(offer.source as usize, |replica| {
-                replica.sent(offer.pages, now)
-            }),
-            Event::Loss => {
-                if let Some(index) = self.retire(now) {
-                    self.tell(index, |replica| {
-                        (replica.is_lost, replica.news) = (true, replica.news.min(now))
-                    });
+            FleetEvent::Sent(offer) => {
+                let index = offer.prefill_replica as usize;
+                self.tell(index, |replica| replica.note_sent(offer.pages, now));
+            }
+            FleetEvent::Loss => {
+                if let Some(index) = self.retire_newest(now) {
+                    self.tell(index, |replica| replica.lose(now));
                 }
             }
-            Event::Ready(number) => {
-                if let Some(at) = self.ordered.iter().position(|&other| other == number) {
-                    self.serving
-                        .loads
-                        .push(self.replicas[self.ordered.remove(at) as usize].load);
+            FleetEvent::Ready(number) => {
+                // The autoscaler may have cancelled it since.
+                if let Some(place) = self.starting_up.iter().position(|&other| other == number) {
+                    self.starting_up.remove(place);
+                    self.serving.loads.push(self.replicas[number as usize].load);
                 }
             }
-            Event::Scale => self.scale(now),
+            FleetEvent::Scale => {
+                if let Some(mut autoscaler) = self.autoscaler.take() {
+                    self.scale(&mut autoscaler, now);
+                    self.autoscaler = Some(autoscaler);
+                }
+            }
         }
         Ok(())
     }
 
-    /// Stops routing to the newest replica, unless it is the only one.
-    fn retire(&mut self, now: Nanos) -> Option<usize> {
-        let has_others = self.serving.loads.len() > 1;
-        let index = self.serving.loads.pop_if(|_| has_others)?.replica as usize;
-        self.rentals[index].as_mut()?.end = now;
+    /// Stops routing to the newest replica and returns its number, unless it is the only one.
+    fn retire_newest(&mut self, now: Nanos) -> Option<usize> {
+        if self.serving.loads.len() <= 1 {
+            return None;
+        }
+        let index = self.serving.loads.pop()?.replica as usize;
+        self.end_rental(index, now);
         Some(index)
     }
 
-    fn scale(&mut self, now: Nanos) {
-        let Some((mut autoscaler, mut wishes)) = self.autoscaler.take() else {
-            return;
-        };
-        let open = self.serving.loads.iter().map(|load| load.requests).sum();
-        let size = wishes.size(&autoscaler, now, open, self.least_replicas) as usize;
-        while self.serving.loads.len() + self.ordered.len() < size
-            && self.replicas.len() < MAX_REPLICAS as usize
-        {
-            let number = self.add((autoscaler.new_engine)(), Some(now)).replica;
-            self.ordered.push(number);
-            self.run
-                .post(now + autoscaler.startup_delay, Event::Ready(number));
+    fn end_rental(&mut self, index: usize, now: Nanos) {
+        if let Some(rental) = &mut self.rentals[index] {
+            rental.end = now;
         }
-        for _ in size..self.serving.loads.len() + self.ordered.len() {
-            match self
-                .ordered
-                .pop()
-                .and_then(|number| self.rentals[number as usize].as_mut())
-            {
-                Some(rental) => rental.end = now,
-                None => _ = self.retire(now),
+    }
+
+    fn scale(&mut self, autoscaler: &mut ActiveAutoscaler<'a>, now: Nanos) {
+        let open_requests = self.serving.loads.iter().map(|load| load.requests).sum();
+        let wanted = autoscaler.decide(now, open_requests) as usize;
+        let current = self.serving.loads.len() + self.starting_up.len();
+        for _ in current..wanted {
+            if self.replicas.len() >= MAX_REPLICAS as usize {
+                break;
+            }
+            let engine = (autoscaler.settings.new_engine)();
+            let role = serving_role(self.prefill.is_some());
+            let number = self.add_replica(engine, role, now).replica;
+            self.starting_up.push(number);
+            let ready_at = now + autoscaler.settings.startup_delay;
+            self.run.post(ready_at, FleetEvent::Ready(number));
+        }
+        for _ in wanted..current {
+            if let Some(number) = self.starting_up.pop() {
+                self.end_rental(number as usize, now);
+            } else {
+                self.retire_newest(now);
             }
         }
-        if !self.due.is_empty() || self.run.senders.next_time() < Nanos::NEVER {
-            self.run.post(now + Autoscaler::INTERVAL, Event::Scale);
+        let has_work_left = !self.turns.is_empty() || self.run.senders.next_time() < Nanos::NEVER;
+        if has_work_left {
+            self.run.post(now + Autoscaler::INTERVAL, FleetEvent::Scale);
         }
-        self.autoscaler = Some((autoscaler, wishes));
     }
 }
 
-impl Pool<'_> {
-    /// Chooses a replica for a request, and returns its number.
-    fn route(&mut self, id: RequestId, now: Nanos, run: &mut Run<'_>) -> usize {
-        let (workload, request) = (run.workload, &run.workload.requests[id as usize]);
-        let routed = Routed {
-            id,
-            now,
-            prompt: workload.prompt(request),
-            corpus: &workload.corpus,
-            session: request.session,
-        };
-        let number = self.loads[self
-            .router
-            .route(&routed, &self.loads)
-            .min(self.loads.len() - 1)]
-        .replica;
-        run.result.records[id as usize].replica = number as u16;
-        number as usize
+/// The role of the replicas that produce the outputs.
+fn serving_role(has_prefill_pool: bool) -> ReplicaRole {
+    if has_prefill_pool {
+        ReplicaRole::Decode
+    } else {
+        ReplicaRole::Aggregated
     }
 }

@@ -2,25 +2,12 @@
 
 use std::cmp::Reverse;
 
-use super::handoff::Role;
-use super::replica::Replica;
-use super::sampler::Client;
-use super::{Clock, Run};
+use super::replica::{ClientTimeout, ClosedSlot, Incoming, ReplicaRole, ReplicaState};
+use super::shared::RunState;
 use crate::acceptance::Draws;
-use crate::scheduler::Fate;
-use crate::{
-    Arrival, CatchUp, FrontEnd, Nanos, NewRequest, Outcome, PagesAside, Rejection, Request,
-    RequestId, Slot,
-};
-
-/// A request on its way to a replica's scheduler.
-#[derive(Debug, Clone, Copy)]
-pub struct Incoming {
-    pub at: Nanos,
-    pub id: RequestId,
-    /// The pages that its KV is being sent to.
-    pub pages: Option<PagesAside>,
-}
+use crate::sampler::ClientState;
+use crate::scheduler::Foresight;
+use crate::{Arrival, Nanos, NewRequest, Outcome, Rejection, Request, RequestId, Slot};
 
 /// How long a request's output is, and may be.
 pub(super) struct OutputLimits {
@@ -30,287 +17,218 @@ pub(super) struct OutputLimits {
     room: u32,
 }
 
-impl Replica<'_> {
+impl ReplicaState<'_> {
     /// Passes a request that was sent at `now` through the front end.
-    pub fn receive(&mut self, id: RequestId, request: &Request, now: Nanos) {
-        self.front_end_free = self.front_end_free.max(now) + self.front_end(request).intake;
+    pub(super) fn receive(&mut self, id: RequestId, request: &Request, now: Nanos) {
+        let intake = self.engine.clock.front_end(request.prompt_len).intake;
+        self.front_end_free_at = self.front_end_free_at.max(now) + intake;
         self.inbox.push_back(Incoming {
-            at: self.front_end_free,
+            at: self.front_end_free_at,
             id,
             pages: None,
         });
         self.load.requests += 1;
     }
 
-    /// When the next arrival, abort or other news is due.
-    #[inline]
-    pub(super) fn next_input(&self) -> Nanos {
-        let next = self
-            .inbox
-            .front()
-            .map_or(Nanos::NEVER, |incoming| incoming.at)
-            .min(self.news);
-        self.deadlines
-            .peek()
-            .map_or(next, |Reverse((time, ..))| next.min(*time))
-    }
-
     /// Applies the arrivals that are due, then the aborts.
-    pub(super) fn take_inputs(&mut self, run: &mut Run<'_>) {
-        while let Some(&Incoming { id, pages, .. }) = self
-            .inbox
-            .front()
-            .filter(|incoming| incoming.at <= self.now)
+    pub(super) fn take_inputs(&mut self, run: &mut RunState<'_>) {
+        while let Some(&incoming) = self.inbox.front()
+            && incoming.at <= self.now
         {
             self.inbox.pop_front();
-            pages
-                .into_iter()
-                .for_each(|pages| self.engine.scheduler.give_back(pages));
-            if let Err(reason) = self.add(id, run) {
-                self.record_end(id, Outcome::Rejected(reason), run);
+            if let Some(pages) = incoming.pages {
+                self.engine.scheduler.give_back(pages);
+            }
+            if let Err(reason) = self.add(incoming.id, run) {
+                self.record_end(incoming.id, Outcome::Rejected(reason), run);
             }
         }
-        while let Some(&Reverse((_, id, slot))) = self
-            .deadlines
-            .peek()
-            .filter(|Reverse((time, ..))| *time <= self.now)
+        while let Some(&Reverse(timeout)) = self.timeouts.peek()
+            && timeout.at <= self.now
         {
-            self.deadlines.pop();
-            let client = &self.clients[slot.index()];
-            if client.id == id && client.open {
-                self.take_credit(slot);
-                self.engine.scheduler.abort(slot);
-                self.close(slot, Outcome::Abort, run);
+            self.timeouts.pop();
+            let client = &self.clients[timeout.slot.index()];
+            if client.id == timeout.id && client.is_open {
+                self.ungroup(timeout.slot);
+                self.engine.scheduler.abort(timeout.slot);
+                self.close(timeout.slot, Outcome::Abort, run);
             }
         }
     }
 
-    /// Brings a client up to date with what its request has had while it was grouped.
-    #[inline]
-    pub(super) fn credit(&mut self, credit: CatchUp) {
-        let client = &mut self.clients[credit.slot.index()];
-        let left = client.output_len - credit.generated;
-        if let Some(speculation) = self.engine.facts.speculation {
-            let rounds = credit.verified - client.verified;
-            self.totals.drafts += u64::from(rounds) * u64::from(speculation.tokens);
-            self.totals.accepted_drafts += u64::from(client.left - left - rounds);
+    /// Hands a request to the scheduler, unless it can never be served.
+    fn add(&mut self, id: RequestId, run: &mut RunState<'_>) -> Result<(), Rejection> {
+        let workload = run.workload;
+        let mut request = workload.requests[id as usize];
+        if self.role == ReplicaRole::Prefill {
+            request.output_len = 1;
+            request.max_tokens = 1;
+            request.max_tokens_is_assumed = false;
         }
-        (client.left, client.verified) = (left, credit.verified);
-        client.last_token = credit.last_token.unwrap_or(self.last_tokens);
-    }
-
-    /// The same for a request that is about to go, if it is grouped.
-    pub(super) fn take_credit(&mut self, slot: Slot) {
-        if let Some(credit) = self
-            .engine
-            .scheduler
-            .fast_forward()
-            .and_then(|scheduler| scheduler.ungroup(slot))
-        {
-            self.credit(credit);
-        }
-    }
-
-    /// Gives a request its outcome.
-    pub(super) fn close(&mut self, slot: Slot, outcome: Outcome, run: &mut Run<'_>) {
-        let client = &mut self.clients[slot.index()];
-        client.open = false;
-        let (id, late) = (client.id, client.deadline < self.now);
-        let output_tokens = client.output_len - client.left;
-        let is_cut_short = client.left > 0;
-        self.closed_slots.push_back((self.passes, slot));
-        self.handoffs.admitted(id);
-        let outcome = match outcome {
-            _ if late => Outcome::Abort,
-            // A scheduler that ends an output early has not completed it.
-            Outcome::Stop | Outcome::Length if is_cut_short => Outcome::Dropped,
-            _ => outcome,
-        };
-        match self.role {
-            Role::Prefill if outcome.is_completed() => return self.hand_off(id, run),
-            Role::Prefill => {}
-            _ => run.result.records[id as usize].output_tokens = output_tokens,
-        }
-        self.record_end(id, outcome, run);
-    }
-
-    /// The requests that it was given and has not finished.
-    pub(super) fn open_requests(&self) -> Vec<RequestId> {
-        let taken_in = self
-            .clients
-            .iter()
-            .filter(|client| client.open)
-            .map(|client| client.id);
-        taken_in
-            .chain(self.inbox.iter().map(|incoming| incoming.id))
-            .chain(self.handoffs.offered())
-            .collect()
-    }
-
-    fn add(&mut self, id: RequestId, run: &mut Run<'_>) -> Result<(), Rejection> {
-        let (workload, sent) = (run.workload, run.result.records[id as usize].sent);
-        let mut request = &workload.requests[id as usize];
-        let first_token_only = Request {
-            output_len: 1,
-            max_tokens: 1,
-            max_tokens_is_assumed: false,
-            ..*request
-        };
-        if self.role == Role::Prefill {
-            request = &first_token_only;
-        }
-        let OutputLimits { output_len, room } = self.output_limits(request)?;
+        let OutputLimits { output_len, room } = self.output_limits(&request)?;
         let output_limit = request.max_tokens.clamp(1, room);
-        let is_hidden =
+        let hides_limit =
             request.max_tokens_is_assumed && !self.engine.contract.sees_assumed_max_tokens;
-        let max_tokens = if is_hidden {
+        let max_tokens = if hides_limit {
             run.longest_assumed_max_tokens.clamp(1, room)
         } else {
             output_limit
         };
-        let class = &workload.classes[usize::from(request.class)];
-        let scripted = workload.scripts.get(&id).and_then(|script| script.abort_at);
-        let deadline = scripted
-            .or(class.timeout.map(|timeout| sent + timeout))
-            .unwrap_or(Nanos::NEVER);
-        let client = Client {
-            id,
-            output_len,
-            left: output_len,
-            verified: 0,
-            last_token: Nanos::NEVER,
-            deadline,
-            open: true,
-        };
-        let slot = self.place(client);
-        if deadline != Nanos::NEVER {
-            self.deadlines.push(Reverse((deadline, id, slot)));
+        let mut received_tokens = 0;
+        if self.role == ReplicaRole::Decode {
+            // It computes the prompt's last token again, for its logits.
+            received_tokens = request.prompt_len - 1;
+            self.handoffs.unadmitted.push(id);
         }
+
+        let sent = run.result.records[id as usize].sent;
+        let slot = self.open_client(id, output_len, workload.client_deadline(id, sent));
         self.path.trace(&workload.corpus, request.answer);
-        let (prompt_len, path) = (request.prompt_len, &self.path);
-        // A decode replica computes the prompt's last token again, for its logits.
-        let received_tokens = if self.role == Role::Decode {
-            prompt_len - 1
-        } else {
-            0
-        };
-        self.handoffs
-            .unadmitted
-            .extend((self.role == Role::Decode).then_some(id));
-        let is_scripted =
-            self.engine.facts.speculation.is_some() && workload.scripted_acceptance(id).is_some();
-        let fate = Fate {
-            tokens: if is_scripted {
-                0
-            } else {
-                prompt_len + output_len
-            },
-            // A request comes back to the prefill pool if its decode replica is lost.
-            shared_tokens: if self.role == Role::Prefill {
-                u32::MAX
-            } else {
-                run.sharing.shared_tokens(path)
-            },
-            draws: Draws::new(run.seed, id),
-        };
+        let foresight = self.foresee(id, request.prompt_len + output_len, run);
         self.engine.scheduler.add(&NewRequest {
             id,
             slot,
             sent,
-            prompt_len,
+            prompt_len: request.prompt_len,
             max_tokens,
             received_tokens,
-            path,
-            class,
+            path: &self.path,
+            class: &workload.classes[usize::from(request.class)],
             output_limit,
-            fate,
+            foresight,
         });
-        run.observe(|observer| {
+        for observer in &mut run.observers {
             observer.on_arrival(&Arrival {
                 replica: self.load.replica,
                 at: self.now,
                 id,
-                request,
-            })
-        });
+                request: &request,
+            });
+        }
         Ok(())
+    }
+
+    /// What fast-forwarding may know of the request whose text is in `self.path`.
+    fn foresee(&self, id: RequestId, final_tokens: u32, run: &RunState<'_>) -> Foresight {
+        // A group draws its accepted drafts, and so cannot follow a recorded case's script.
+        let is_scripted = self.engine.facts.speculation.is_some()
+            && run.workload.scripted_acceptance(id).is_some();
+        // A request comes back to the prefill pool if its decode replica is lost.
+        let shared_tokens = if self.role == ReplicaRole::Prefill {
+            u32::MAX
+        } else {
+            run.sharing.shared_tokens(&self.path)
+        };
+        Foresight {
+            final_tokens: if is_scripted { 0 } else { final_tokens },
+            shared_tokens,
+            draws: Draws::new(run.seed, id),
+        }
     }
 
     /// The limits of a request's output, or why it cannot be served.
     pub(super) fn output_limits(&self, request: &Request) -> Result<OutputLimits, Rejection> {
+        let facts = self.engine.facts;
+        let scheduler = &self.engine.scheduler;
         if request.prompt_len == 0 {
             return Err(Rejection::EmptyPrompt);
         }
-        let context_room = self
-            .engine
-            .facts
-            .max_model_len
-            .saturating_sub(request.prompt_len);
+        let context_room = facts.max_model_len.saturating_sub(request.prompt_len);
         if context_room == 0 {
             return Err(Rejection::ContextLimit);
         }
-        let output_len = request
-            .output_len
-            .min(request.max_tokens)
-            .min(context_room)
-            .max(1);
-        match self.engine.scheduler.output_room(request.prompt_len) {
-            Ok(room) if output_len <= room => Ok(OutputLimits { output_len, room }),
-            Err(reason @ (Rejection::TokenBudget | Rejection::QueueFull | Rejection::Policy)) => {
-                Err(reason)
-            }
-            _ => {
-                // Engines round a prompt up to whole pages, and keep a page and a token spare.
-                let spare_tokens = 2 * self.engine.facts.page_size + 1;
-                let cache_room = self.engine.scheduler.cache_room(request.prompt_len);
-                let fits = output_len + spare_tokens <= cache_room;
-                Err(if fits {
-                    Rejection::Policy
-                } else {
-                    Rejection::KvPool
-                })
-            }
+        let wanted = request.output_len.min(request.max_tokens);
+        let output_len = wanted.clamp(1, context_room);
+        match scheduler.output_room(request.prompt_len) {
+            Ok(room) if output_len <= room => return Ok(OutputLimits { output_len, room }),
+            Err(reason) if reason.is_up_to_the_scheduler() => return Err(reason),
+            _ => {}
+        }
+        // The scheduler has no room. That is the policy's own choice if the KV cache clearly has.
+        // Engines round a prompt up to whole pages, and keep a page and a token spare.
+        let spare_tokens = 2 * facts.page_size + 1;
+        if output_len + spare_tokens <= scheduler.cache_room(request.prompt_len) {
+            Err(Rejection::Policy)
+        } else {
+            Err(Rejection::KvPool)
         }
     }
 
-    /// Finds a slot that no batch in flight refers to.
-    fn place(&mut self, client: Client) -> Slot {
-        let applied = self.passes - self.in_flight.len() as u64;
-        if let Some(&(_, slot)) = self
-            .closed_slots
-            .front()
-            .filter(|(passes, _)| *passes <= applied)
+    /// Starts to track a request's client, in a slot that no batch in flight refers to.
+    fn open_client(&mut self, id: RequestId, output_len: u32, deadline: Nanos) -> Slot {
+        let client = ClientState {
+            id,
+            output_len,
+            tokens_left: output_len,
+            verified: 0,
+            last_token: Nanos::NEVER,
+            deadline,
+            is_open: true,
+        };
+        let applied_passes = self.passes - self.in_flight.len() as u64;
+        let slot = if let Some(&closed) = self.closed_slots.front()
+            && closed.passes <= applied_passes
         {
             self.closed_slots.pop_front();
-            self.clients[slot.index()] = client;
-            return slot;
+            self.clients[closed.slot.index()] = client;
+            closed.slot
+        } else {
+            self.clients.push(client);
+            Slot(self.clients.len() as u32 - 1)
+        };
+        if deadline != Nanos::NEVER {
+            self.timeouts.push(Reverse(ClientTimeout {
+                at: deadline,
+                id,
+                slot,
+            }));
         }
-        self.clients.push(client);
-        Slot(self.clients.len() as u32 - 1)
+        slot
     }
 
-    pub(super) fn record_end(&mut self, id: RequestId, outcome: Outcome, run: &mut Run<'_>) {
-        let delivery = self.front_end(&run.workload.requests[id as usize]).delivery;
+    /// Ends a request that has a slot, with the outcome that its client sees.
+    pub(super) fn close(&mut self, slot: Slot, claimed: Outcome, run: &mut RunState<'_>) {
+        self.clients[slot.index()].is_open = false;
+        let client = self.clients[slot.index()];
+        self.closed_slots.push_back(ClosedSlot {
+            slot,
+            passes: self.passes,
+        });
+        self.handoffs.stop_waiting_for(client.id);
+        let outcome = if client.deadline < self.now {
+            Outcome::Abort
+        } else if claimed.is_completed() && client.tokens_left > 0 {
+            // A scheduler that ends an output early has not completed it.
+            Outcome::Dropped
+        } else {
+            claimed
+        };
+        if self.role != ReplicaRole::Prefill {
+            let record = &mut run.result.records[client.id as usize];
+            record.output_tokens = client.output_len - client.tokens_left;
+        } else if outcome.is_completed() {
+            self.hand_off(client.id, run);
+            return;
+        }
+        self.record_end(client.id, outcome, run);
+    }
+
+    /// Gives a request its final outcome, and tells its sender and the observers.
+    pub(super) fn record_end(&mut self, id: RequestId, outcome: Outcome, run: &mut RunState<'_>) {
+        let prompt_len = run.workload.requests[id as usize].prompt_len;
+        let delivery = self.engine.clock.front_end(prompt_len).delivery;
         let record = &mut run.result.records[id as usize];
-        (record.end, record.outcome) = (self.now + delivery, outcome);
+        record.end = self.now + delivery;
+        record.outcome = outcome;
         if record.output_tokens > 0 {
             record.first_token += delivery;
         }
-        let record = *record;
-        (self.load.requests, self.last_end) = (self.load.requests - 1, record.end);
-        run.senders.ended(id, record.end);
-        run.observe(|observer| observer.on_finish(id, &record));
-        run.must_yield |= run.has_feedback
-            || run
-                .observers
-                .iter()
-                .any(|observer| observer.wants_to_stop());
-    }
-
-    fn front_end(&self, request: &Request) -> FrontEnd {
-        match self.engine.clock {
-            Clock::Priced(cost) => cost.front_end(request.prompt_len),
-            Clock::Steps => FrontEnd::default(),
+        self.load.requests -= 1;
+        self.last_end = record.end;
+        run.senders.note_end(id, record.end);
+        for observer in &mut run.observers {
+            observer.on_finish(id, record);
         }
+        run.must_yield |= run.has_feedback || run.any_observer_wants_to_stop();
     }
 }

@@ -5,81 +5,94 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Nanos, RequestId, Workload};
+use crate::{Nanos, Request, RequestId, Workload};
+
+/// A request whose client is ready to send it. The next to go is the least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ReadyRequest {
+    at: Nanos,
+    id: RequestId,
+}
 
 /// Releases a workload's requests in order of time, then of id.
 #[derive(Debug)]
-pub struct Senders<'a> {
+pub(super) struct Senders<'a> {
     workload: &'a Workload,
     /// The requests with a time of their own, in order. `None` if that is all of them, as listed.
-    order: Option<Vec<RequestId>>,
-    next: usize,
+    timed: Option<Vec<RequestId>>,
+    /// How many of those have been sent.
+    timed_sent: usize,
     /// The follow-up that waits for each request.
     follow_ups: FxHashMap<RequestId, RequestId>,
-    released: BinaryHeap<Reverse<(Nanos, RequestId)>>,
-    /// In a closed loop: clients that have sent nothing yet, and when each idle one became so.
+    /// Follow-ups whose previous request has ended.
+    released: BinaryHeap<Reverse<ReadyRequest>>,
+    /// In a closed loop: the clients that have sent nothing yet.
     fresh_clients: u32,
+    /// In a closed loop: when each of the other clients that is idle became so.
     idle_since: BinaryHeap<Reverse<Nanos>>,
 }
 
 impl<'a> Senders<'a> {
-    pub fn new(workload: &'a Workload) -> Self {
+    pub(super) fn new(workload: &'a Workload) -> Self {
         let requests = &workload.requests;
-        let (mut follow_ups, mut order) = (FxHashMap::default(), None);
-        if requests.iter().any(|request| request.follow_up)
-            || !requests.is_sorted_by_key(|request| request.arrival)
-        {
-            let (mut latest, mut timed) = (FxHashMap::default(), Vec::new());
-            for (id, request) in (0..).zip(requests) {
-                let previous = if request.session > 0 {
-                    latest.insert(request.session, id)
-                } else {
-                    None
-                };
-                match previous.filter(|_| request.follow_up) {
-                    Some(previous) => _ = follow_ups.insert(previous, id),
-                    None => timed.push(id),
-                }
-            }
-            timed.sort_by_key(|&id| requests[id as usize].arrival);
-            order = Some(timed);
-        }
-        let fresh_clients = workload
-            .max_concurrency
-            .map_or(u32::MAX, |limit| limit.max(1));
-        Self {
+        let mut senders = Self {
             workload,
-            order,
-            next: 0,
-            follow_ups,
+            timed: None,
+            timed_sent: 0,
+            follow_ups: FxHashMap::default(),
             released: BinaryHeap::new(),
-            fresh_clients,
+            fresh_clients: workload.max_concurrency.unwrap_or(u32::MAX).max(1),
             idle_since: BinaryHeap::new(),
+        };
+        let has_follow_ups = requests.iter().any(|request| request.follow_up);
+        if has_follow_ups || !requests.is_sorted_by_key(|request| request.arrival) {
+            senders.put_in_order(requests);
         }
+        senders
+    }
+
+    /// Links each follow-up to the request before it in its session, and sorts the others by time.
+    fn put_in_order(&mut self, requests: &[Request]) {
+        let mut latest_of_session = FxHashMap::default();
+        let mut timed = Vec::new();
+        for (id, request) in (0..).zip(requests) {
+            if request.session > 0
+                && let Some(previous) = latest_of_session.insert(request.session, id)
+                && request.follow_up
+            {
+                self.follow_ups.insert(previous, id);
+            } else {
+                timed.push(id);
+            }
+        }
+        timed.sort_by_key(|&id| requests[id as usize].arrival);
+        self.timed = Some(timed);
     }
 
     /// Whether the end of one request can decide when another is sent.
-    pub fn has_feedback(&self) -> bool {
+    pub(super) fn has_feedback(&self) -> bool {
         self.workload.max_concurrency.is_some() || !self.follow_ups.is_empty()
     }
 
-    /// When the next request is sent, as far as is known yet.
-    pub fn next_time(&self) -> Nanos {
-        let idle = self.idle_since.peek().map_or(Nanos::NEVER, |since| since.0);
-        let client_free = if self.fresh_clients > 0 {
-            Nanos::ZERO
-        } else {
-            idle
+    /// When the next request is sent, as far as is known yet, or `NEVER`.
+    pub(super) fn next_time(&self) -> Nanos {
+        let Some(next) = self.earliest() else {
+            return Nanos::NEVER;
         };
-        self.earliest()
-            .map_or(Nanos::NEVER, |(time, _)| time.max(client_free))
+        if self.fresh_clients > 0 {
+            return next.at;
+        }
+        match self.idle_since.peek() {
+            Some(&Reverse(idle_since)) => next.at.max(idle_since),
+            None => Nanos::NEVER,
+        }
     }
 
-    /// Sends that request.
-    pub fn send(&mut self) -> Option<RequestId> {
+    /// Sends the request that [`next_time`](Self::next_time) is about.
+    pub(super) fn send(&mut self) -> Option<RequestId> {
         let earliest = self.earliest()?;
         if Some(earliest) == self.next_timed() {
-            self.next += 1;
+            self.timed_sent += 1;
         } else {
             self.released.pop();
         }
@@ -88,37 +101,37 @@ impl<'a> Senders<'a> {
         } else {
             self.idle_since.pop();
         }
-        Some(earliest.1)
+        Some(earliest.id)
     }
 
-    /// A request ended at `time`.
-    pub fn ended(&mut self, id: RequestId, time: Nanos) {
+    /// Frees a request's client, and releases its follow-up.
+    pub(super) fn note_end(&mut self, id: RequestId, end: Nanos) {
         if self.workload.max_concurrency.is_some() {
-            self.idle_since.push(Reverse(time));
+            self.idle_since.push(Reverse(end));
         }
-        if let Some(next) = self.follow_ups.get(&id) {
-            self.released.push(Reverse((
-                time + self.workload.requests[*next as usize].arrival,
-                *next,
-            )));
+        if let Some(&follow_up) = self.follow_ups.get(&id) {
+            let think_time = self.workload.requests[follow_up as usize].arrival;
+            self.released.push(Reverse(ReadyRequest {
+                at: end + think_time,
+                id: follow_up,
+            }));
         }
     }
 
-    fn next_timed(&self) -> Option<(Nanos, RequestId)> {
-        let id = match &self.order {
-            Some(order) => *order.get(self.next)?,
-            None => self.next as RequestId,
+    fn next_timed(&self) -> Option<ReadyRequest> {
+        let id = match &self.timed {
+            Some(timed) => *timed.get(self.timed_sent)?,
+            None => self.timed_sent as RequestId,
         };
-        self.workload
-            .requests
-            .get(id as usize)
-            .map(|request| (request.arrival, id))
+        let at = self.workload.requests.get(id as usize)?.arrival;
+        Some(ReadyRequest { at, id })
     }
 
-    fn earliest(&self) -> Option<(Nanos, RequestId)> {
-        self.next_timed()
-            .into_iter()
-            .chain(self.released.peek().map(|released| released.0))
-            .min()
+    fn earliest(&self) -> Option<ReadyRequest> {
+        let timed = self.next_timed();
+        let Some(&Reverse(released)) = self.released.peek() else {
+            return timed;
+        };
+        Some(timed.map_or(released, |timed| timed.min(released)))
     }
 }

@@ -1,283 +1,273 @@
-//! The shortcut for requests that do nothing but decode, while others come and go around them.
+//! Fast-forwarding for requests that do nothing but decode, while others come and go around them.
 //!
-//! *Cruising* requests run together, in the passes that are called *ticks*. They have no entries in
-//! the batch, and their [`Sequence`]s and page tables stay as they were. The pages that all of them
-//! grow by are set aside together. One *lands*, and is brought up to date, before it can end or when
-//! the policy turns to it. The results are the same as those of the plain loop, to the byte.
+//! The members of a group all run in the same passes, which are the group's *steps*. They have no
+//! entries in the batch, and their [`Sequence`]s and page tables stay as they were. The pages that
+//! all of them grow by are set aside together. A member leaves, and catches up, before it can end
+//! or when the policy schedules it by itself.
 
-use crate::Sequence;
+use super::interface::CatchUp;
+use super::member::{GroupMember, RunHistory};
 use crate::acceptance::Acceptance;
 use crate::kv::KvCache;
-use crate::policy::step::Rules;
-use crate::scheduler::Fate;
-use crate::{CatchUp, EngineFacts, GroupedDecodes, Nanos, Phase, Sampler, Scheduled, Slot};
+use crate::output::GroupedDecodes;
+use crate::scheduler::Foresight;
+use crate::sequence::ProgressRules;
+use crate::{EngineFacts, Nanos, Phase, Sampler, Scheduled, Sequence, Slot};
 
-/// The most passes from one tick to the next. After that the members land.
+/// The most passes from one step of a group to the next. After that it is dissolved.
 const LONGEST_PAUSE: u32 = 32;
 
-/// What is kept for each slot. All but `fate` holds only while its request cruises.
-#[derive(Debug, Clone, Copy, Default)]
-struct Seat {
-    fate: Fate,
-    /// Its position in a tick, less the number of that tick. Accepted drafts raise it.
-    lead: i64,
-    /// The position from which it may end.
-    stop: u32,
-    /// The first end of a step that its own table has no room for.
-    grow: u32,
-    /// The place in the cycle at which it starts its pages, if there are no drafts.
-    phase: u32,
-    verified: u32,
+/// A decode that runs beside the group, with an entry of its own.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ListedDecode {
+    pub slot: Slot,
+    /// 0 if it is passed over.
+    pub tokens: u32,
 }
 
-impl Seat {
-    #[inline]
-    fn position(&self, tick: i64) -> u32 {
-        (tick + self.lead) as u32
-    }
-
-    /// The first tick in which it may end, unless drafts are accepted before.
-    #[inline]
-    fn landing(&self) -> i64 {
-        i64::from(self.stop) - self.lead
-    }
-
-    /// The pages that its table lacks for a step up to `end`.
-    #[inline]
-    fn pages_to(&self, end: u32, page_size: u32) -> u32 {
-        (end + page_size).saturating_sub(self.grow) / page_size
-    }
-}
-
-/// One rank's cruising requests.
+/// One rank's grouped requests.
 #[derive(Debug)]
-pub struct Cruise {
-    rules: Rules,
+pub(crate) struct DecodeGroup {
+    rules: ProgressRules,
     page_size: u32,
     acceptance: Acceptance,
-    seats: Vec<Seat>,
+    by_slot: Vec<GroupMember>,
+    /// By slot too. It is kept apart, since every pass scans it.
     is_member: Vec<bool>,
-    /// Without drafts, the one that lands first is last.
+    /// Without drafts, the member that must leave first is last.
     members: Vec<Slot>,
-    /// For each tick in a cycle of the page size: the members that start a page in it. It is empty
-    /// unless cruising is allowed.
-    new_pages: Vec<u32>,
-    /// The next tick, its place in the cycle, and, without drafts, what the members amount to in it.
-    tick: i64,
-    phase: u32,
+    /// By page phase: how many members start a page. It is empty unless grouping is allowed.
+    page_starts: Vec<u32>,
+    /// The number of the next step.
+    step: i64,
+    /// The place of the next step in a cycle as long as a page.
+    page_phase: u32,
+    /// The members' part of the next step. It is kept up only without drafts.
     next: GroupedDecodes,
     /// The pages that are set aside for the members.
     pages: u32,
-    /// The pass in hand, or else the next. Bit n is set if the members ran n passes before it.
+    /// The number of the current pass or, between passes, of the next.
     pass: u32,
-    history: u64,
-    /// When the members last got tokens, if others have had some since.
+    history: RunHistory,
+    /// When the members last got tokens, if other requests have had some since.
     waits_since: Option<Nanos>,
-    /// Entries for those that have landed with a token still in flight.
-    pub landed: Vec<Scheduled>,
-    /// What those that have landed got on the way.
-    pub credits: Vec<CatchUp>,
-    /// A buffer for the decodes that a pass lists beside the members.
-    pub others: Vec<(Slot, u32)>,
+    /// Entries for the requests that have left with a token still in flight.
+    pub left_in_flight: Vec<Scheduled>,
+    /// What the event loop has yet to hear of the requests that have left.
+    pub catch_ups: Vec<CatchUp>,
+    /// A buffer for the decodes of a pass that cannot join.
+    pub outsiders: Vec<ListedDecode>,
 }
 
-impl Cruise {
-    pub fn new(facts: &EngineFacts) -> Self {
+impl DecodeGroup {
+    pub(crate) fn new(facts: &EngineFacts) -> Self {
         Self {
-            rules: Rules::new(facts),
+            rules: ProgressRules::new(facts),
             page_size: facts.page_size,
             acceptance: Acceptance::new(facts.speculation),
-            seats: Vec::new(),
+            by_slot: Vec::new(),
             is_member: Vec::new(),
             members: Vec::new(),
-            new_pages: Vec::new(),
-            tick: 0,
-            phase: 0,
+            page_starts: Vec::new(),
+            step: 0,
+            page_phase: 0,
             next: GroupedDecodes::default(),
             pages: 0,
             pass: 1,
-            history: 0,
+            history: RunHistory::default(),
             waits_since: None,
-            landed: Vec::new(),
-            credits: Vec::new(),
-            others: Vec::new(),
+            left_in_flight: Vec::new(),
+            catch_ups: Vec::new(),
+            outsiders: Vec::new(),
         }
     }
 
-    pub fn allow(&mut self) {
-        self.new_pages = vec![0; self.page_size as usize];
+    pub(crate) fn allow(&mut self) {
+        self.page_starts = vec![0; self.page_size as usize];
     }
 
     #[inline]
-    pub fn is_allowed(&self) -> bool {
-        !self.new_pages.is_empty()
+    pub(crate) fn is_allowed(&self) -> bool {
+        !self.page_starts.is_empty()
     }
 
-    /// Learns of a new request.
-    pub fn add(&mut self, slot: Slot, fate: Fate) {
-        if slot.index() >= self.seats.len() {
-            self.seats.resize(slot.index() + 1, Seat::default());
-            self.is_member.resize(slot.index() + 1, false);
+    pub(crate) fn note_arrival(&mut self, slot: Slot, foresight: Foresight) {
+        let index = slot.index();
+        if index >= self.by_slot.len() {
+            self.by_slot.resize(index + 1, GroupMember::default());
+            self.is_member.resize(index + 1, false);
         }
-        self.seats[slot.index()].fate = fate;
+        self.by_slot[index].foresight = foresight;
     }
 
     #[inline]
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.members.len()
     }
 
     #[inline]
-    pub fn has(&self, slot: Slot) -> bool {
+    pub(crate) fn contains(&self, slot: Slot) -> bool {
         self.is_member.get(slot.index()) == Some(&true)
     }
 
-    /// How many leading `slots` are cruising.
+    /// How many leading `slots` are members.
     #[inline]
-    pub fn leading(&self, slots: &[Slot]) -> usize {
+    pub(crate) fn leading_members(&self, slots: &[Slot]) -> usize {
         let is_member = |slot: &Slot| self.is_member[slot.index()];
         // Four at a time is nearly twice as fast.
-        let whole = slots.as_chunks::<4>().0.iter();
-        let whole = 4 * whole.take_while(|four| four.iter().all(is_member)).count();
-        whole
-            + slots[whole..]
-                .iter()
-                .take_while(|slot| is_member(slot))
-                .count()
+        let (fours, _) = slots.as_chunks::<4>();
+        let whole_fours = fours.iter().take_while(|four| four.iter().all(is_member));
+        let counted = 4 * whole_fours.count();
+        let rest = slots[counted..].iter().take_while(|slot| is_member(slot));
+        counted + rest.count()
     }
 
     /// The pages that the members hold beyond their tables.
     #[inline]
-    pub fn pages(&self) -> u32 {
+    pub(crate) fn pages(&self) -> u32 {
         self.pages
     }
 
-    /// The most pages that the next tick takes.
     #[inline]
-    pub fn pages_wanted(&self) -> u32 {
-        match self.rules.drafts {
-            0 => self.new_pages[self.phase as usize],
-            _ => self.members.len() as u32 * self.rules.decode_tokens().div_ceil(self.page_size),
+    pub(crate) fn most_pages_of_next_step(&self) -> u32 {
+        if self.rules.drafts == 0 {
+            self.page_starts[self.page_phase as usize]
+        } else {
+            self.members.len() as u32 * self.rules.decode_tokens().div_ceil(self.page_size)
         }
     }
 
-    /// A member's sequence, until it runs in this pass.
+    /// A member's sequence, brought up to date. It holds until the group runs in this pass.
     #[inline(always)]
-    pub fn progress(&self, mut sequence: Sequence) -> Sequence {
-        let position = self.seats[sequence.slot.index()].position(self.tick);
-        sequence.move_to(position, self.is_flying(1), self.rules);
+    pub(crate) fn progress(&self, mut sequence: Sequence) -> Sequence {
+        let position = self.member(sequence.slot).position(self.step);
+        sequence.move_to(position, self.was_in_flight(1), self.rules);
         sequence
     }
 
-    /// Takes in a request that is about to make a plain decode, if it can cruise.
+    /// Takes in a request that is about to make a plain decode. Returns whether it could.
     #[inline]
-    pub fn join(&mut self, sequence: &Sequence) -> bool {
-        let (slot, position, due) = (sequence.slot, sequence.computed, sequence.due);
-        let (fate, tokens) = (self.seats[slot.index()].fate, self.rules.decode_tokens());
-        let stop = fate.tokens.saturating_sub(2 * tokens);
-        // All get their tokens at the same times, so it must last have run when the others did.
-        let ago = if self.members.is_empty() {
-            1
-        } else {
-            self.history.trailing_zeros()
-        };
-        let is_steady = match self.rules.drafts {
-            0 => due.grow.wrapping_sub(position + 1) < self.page_size,
-            _ => {
-                let in_flight = tokens * u32::from(self.rules.overlap);
-                sequence.verified > 0 && sequence.in_flight == in_flight && due.grow > position
-            }
-        };
-        // An answer that another prompt quotes may have to be published as it is written.
-        let is_watched = fate.shared_tokens == u32::MAX && due.publish != u32::MAX;
-        if position >= stop
-            || sequence.pass != self.pass.wrapping_sub(ago)
-            || !is_steady
-            || is_watched
-        {
+    pub(crate) fn try_join(&mut self, sequence: &Sequence) -> bool {
+        let slot = sequence.slot;
+        let position = sequence.computed;
+        let foresight = self.member(slot).foresight;
+        let two_decodes = 2 * self.rules.decode_tokens();
+        let exit_position = foresight.final_tokens.saturating_sub(two_decodes);
+        if position >= exit_position || !self.can_keep_pace(sequence, foresight) {
             return false;
         }
         if self.members.is_empty() {
-            (self.history, self.waits_since) = (0b10, None);
+            self.history = RunHistory::PREVIOUS_PASS_ONLY;
+            self.waits_since = None;
         }
-        let (lead, grow, verified) = (i64::from(position) - self.tick, due.grow, sequence.verified);
-        let phase = (self.phase + (grow - position - 1)) % self.page_size;
-        let seat = Seat {
-            fate,
-            lead,
-            stop,
-            grow,
-            phase,
-            verified,
+        let steps_to_new_page = sequence.due.grow - position - 1;
+        let member = GroupMember {
+            foresight,
+            offset: i64::from(position) - self.step,
+            exit_position,
+            outgrows_table_at: sequence.due.grow,
+            page_phase: (self.page_phase + steps_to_new_page) % self.page_size,
+            verified: sequence.verified,
         };
-        let later = |other: &Slot| self.seats[other.index()].landing() > seat.landing();
-        self.members
-            .insert(self.members.partition_point(later), slot);
-        (self.seats[slot.index()], self.is_member[slot.index()]) = (seat, true);
-        self.new_pages[phase as usize] += 1;
+        let leaves_later = |&other: &Slot| self.member(other).exit_step() > member.exit_step();
+        let place = self.members.partition_point(leaves_later);
+        self.members.insert(place, slot);
+        self.by_slot[slot.index()] = member;
+        self.is_member[slot.index()] = true;
+        self.page_starts[member.page_phase as usize] += 1;
         self.next.requests += 1;
         self.next.kv_tokens += u64::from(position);
         self.next.longest_kv = self.next.longest_kv.max(position);
         true
     }
 
+    /// Whether a request would get its tokens and pages just as the members do.
+    #[inline(always)]
+    fn can_keep_pace(&self, sequence: &Sequence, foresight: Foresight) -> bool {
+        // All get their tokens at the same times, so it must last have run when the others did.
+        let passes_ago = if self.members.is_empty() {
+            1
+        } else {
+            self.history.passes_since_run()
+        };
+        let ran_with_members = sequence.last_pass == self.pass.wrapping_sub(passes_ago);
+        let grows_at = sequence.due.grow;
+        let is_steady = if self.rules.drafts == 0 {
+            grows_at.wrapping_sub(sequence.computed + 1) < self.page_size
+        } else {
+            let in_flight = self.rules.decode_tokens() * u32::from(self.rules.overlap);
+            sequence.verified > 0 && sequence.in_flight == in_flight && grows_at > sequence.computed
+        };
+        // An output that another prompt quotes may have to be published as it is written.
+        let is_awaited = foresight.shared_tokens == u32::MAX && sequence.due.publish != u32::MAX;
+        ran_with_members && is_steady && !is_awaited
+    }
+
     /// Runs the members in this pass, and returns their part of its batch. Their pages must be free.
     #[inline]
-    pub fn run(&mut self, cache: &mut impl KvCache) -> GroupedDecodes {
+    pub(crate) fn run(&mut self, cache: &mut impl KvCache) -> GroupedDecodes {
         if self.members.is_empty() {
             return GroupedDecodes::default();
         }
-        self.history |= 1;
+        self.history.set_current_pass(true);
         if self.rules.drafts > 0 {
-            return self.verify(cache);
+            return self.run_with_drafts(cache);
         }
         let part = self.next;
-        self.repeat(1, cache);
+        self.advance(1, cache);
         part
     }
 
-    /// Moves members with no drafts on by some ticks, whose pages must be free.
+    /// Moves members with no drafts on by some steps, whose pages must be free.
     #[inline(always)]
-    pub fn repeat(&mut self, ticks: u32, cache: &mut impl KvCache) {
-        if self.members.is_empty() || ticks == 0 {
+    pub(crate) fn advance(&mut self, steps: u32, cache: &mut impl KvCache) {
+        if self.members.is_empty() || steps == 0 {
             return;
         }
-        let (cycles, rest) = if ticks == 1 {
-            (0, 1)
-        } else {
-            (ticks / self.page_size, ticks % self.page_size)
-        };
-        let mut pages = cycles * self.next.requests;
-        for _ in 0..rest {
-            pages += self.new_pages[self.phase as usize];
-            self.phase = if self.phase + 1 == self.page_size {
-                0
-            } else {
-                self.phase + 1
-            };
+        let mut pages = 0;
+        let mut single_steps = steps;
+        if steps > 1 {
+            // In each whole cycle, every member takes one page.
+            pages = steps / self.page_size * self.next.requests;
+            single_steps = steps % self.page_size;
+        }
+        for _ in 0..single_steps {
+            pages += self.page_starts[self.page_phase as usize];
+            self.page_phase += 1;
+            if self.page_phase == self.page_size {
+                self.page_phase = 0;
+            }
         }
         cache.set_aside(pages);
         self.pages += pages;
-        self.tick += i64::from(ticks);
-        self.next.kv_tokens += u64::from(ticks) * u64::from(self.next.requests);
-        self.next.longest_kv += ticks;
+        self.step += i64::from(steps);
+        self.next.kv_tokens += u64::from(steps) * u64::from(self.next.requests);
+        self.next.longest_kv += steps;
     }
 
-    /// A tick in which each member moves on by its own accepted drafts.
-    fn verify(&mut self, cache: &mut impl KvCache) -> GroupedDecodes {
-        let (requests, tokens) = (self.members.len() as u32, self.rules.decode_tokens());
-        let (mut kv_tokens, mut longest_kv, mut pages) = (0, 0, 0);
-        let (seats, tick, page_size) = (&mut self.seats[..], self.tick, self.page_size);
+    /// A step in which each member moves on by its own accepted drafts.
+    fn run_with_drafts(&mut self, cache: &mut impl KvCache) -> GroupedDecodes {
+        let requests = self.members.len() as u32;
+        let tokens = self.rules.decode_tokens();
+        let step = self.step;
+        let page_size = self.page_size;
+        let by_slot = &mut self.by_slot[..];
+        let mut kv_tokens = 0;
+        let mut longest_kv = 0;
+        let mut pages = 0;
         for slot in &self.members {
-            let seat = &mut seats[slot.index()];
-            let position = seat.position(tick);
-            (kv_tokens, longest_kv) = (kv_tokens + u64::from(position), longest_kv.max(position));
-            pages += seat.pages_to(position + tokens, page_size);
-            seat.lead += i64::from(self.acceptance.accepted(seat.fate.draws, seat.verified));
-            seat.verified += 1;
+            let member = &mut by_slot[slot.index()];
+            let position = member.position(step);
+            kv_tokens += u64::from(position);
+            longest_kv = longest_kv.max(position);
+            pages += member.missing_pages(position + tokens, page_size);
+            let draws = member.foresight.draws;
+            member.offset += i64::from(self.acceptance.accepted(draws, member.verified));
+            member.verified += 1;
         }
         cache.set_aside(pages - self.pages);
-        (self.pages, self.tick) = (pages, self.tick + 1);
+        self.pages = pages;
+        self.step += 1;
         GroupedDecodes {
             requests,
             drafts: requests * (tokens - 1),
@@ -286,186 +276,199 @@ impl Cruise {
         }
     }
 
-    /// Ends a pass. Members that did not run in it may have to land.
+    /// Ends a pass. A group that has not run for too long is dissolved.
     #[inline]
-    pub fn end_pass(&mut self, sequences: &mut [Sequence], cache: &mut impl KvCache) {
-        // A position counts the drafts in flight, so with drafts a pause would change it.
-        let longest = if self.rules.drafts > 0 {
+    pub(crate) fn end_pass(&mut self, sequences: &mut [Sequence], cache: &mut impl KvCache) {
+        // A position counts the drafts in flight, so with drafts any pause would change it.
+        let longest_pause = if self.rules.drafts > 0 {
             0
         } else {
             LONGEST_PAUSE
         };
-        if !self.members.is_empty() && self.history.trailing_zeros() > longest {
-            self.land_all(sequences, cache);
+        if !self.members.is_empty() && self.history.passes_since_run() > longest_pause {
+            self.dissolve(sequences, cache);
         }
-        (self.pass, self.history) = (self.pass.wrapping_add(1), self.history << 1);
+        self.pass = self.pass.wrapping_add(1);
+        self.history.next_pass();
     }
 
-    /// Gives the members their tokens from the oldest batch in flight, which has so many `grouped`.
+    /// Gives the members their tokens from the oldest batch in flight, in which the group had so
+    /// many `requests`.
     #[inline]
-    pub fn sample(&mut self, grouped: u32, sampler: &mut Sampler<'_>) {
+    pub(crate) fn sample(&mut self, requests: u32, sampler: &mut Sampler<'_>) {
         if self.members.is_empty() {
             return;
         }
-        if self.ran(1 + u32::from(self.rules.overlap)) {
-            sampler.sample_unlisted(grouped - self.landed.len() as u32, self.waits_since.take());
+        if self.history.ran(1 + u32::from(self.rules.overlap)) {
+            let still_members = requests - self.left_in_flight.len() as u32;
+            sampler.sample_grouped(still_members, self.waits_since.take());
         } else {
-            self.waits_since.get_or_insert(sampler.previous());
+            self.waits_since.get_or_insert(sampler.last_tokens);
         }
     }
 
     /// How often the latest batch can be repeated before a member's result could end it.
     #[inline]
-    pub fn repeats(&self, lists_others: bool) -> u32 {
-        let landing = |slot: &Slot| self.seats[slot.index()].landing();
-        let Some((first, rest)) = self.members.split_last() else {
+    pub(crate) fn repeats(&self, has_ungrouped: bool) -> u32 {
+        let Some((&first_to_leave, others)) = self.members.split_last() else {
             return u32::MAX;
         };
-        if !self.ran(1) || self.waits_since.is_some() {
+        if !self.history.ran(1) || self.waits_since.is_some() {
             return 0;
         }
+        let exit_step = self.member(first_to_leave).exit_step();
+        let leaves_later = |&other: &Slot| self.member(other).exit_step() > exit_step;
         // Under overlap its last token may be left in flight. It then loses its place in the
-        // batch, which matters only among those that end together.
-        let alone = !lists_others
-            && rest
-                .last()
-                .is_none_or(|next| landing(next) > landing(first));
-        (landing(first) - self.tick) as u32 + u32::from(self.rules.overlap && alone)
+        // batch, which matters only among requests that end together.
+        let ends_alone = !has_ungrouped && others.last().is_none_or(leaves_later);
+        (exit_step - self.step) as u32 + u32::from(self.rules.overlap && ends_alone)
     }
 
-    /// Lands the members that may end in the next tick.
+    /// Lets go of the members that may end in the next step.
     #[inline]
-    pub fn land_due(&mut self, sequences: &mut [Sequence], cache: &mut impl KvCache) {
+    pub(crate) fn release_ending(&mut self, sequences: &mut [Sequence], cache: &mut impl KvCache) {
         loop {
-            let unordered = if self.rules.drafts > 0 {
+            // Without drafts the members stay sorted, so only the last need be looked at.
+            let first_candidate = if self.rules.drafts > 0 {
                 0
             } else {
                 self.len().saturating_sub(1)
             };
-            let is_due = |&at: &usize| self.seats[self.members[at].index()].landing() <= self.tick;
-            let Some(index) = (unordered..self.len()).find(is_due) else {
+            let may_end =
+                |&index: &usize| self.member(self.members[index]).exit_step() <= self.step;
+            let Some(index) = (first_candidate..self.len()).find(may_end) else {
                 return;
             };
-            self.land_at(index, sequences, cache);
+            self.release_at(index, sequences, cache);
         }
     }
 
-    /// Lands a request, between passes, if it is cruising.
-    pub fn land(&mut self, slot: Slot, sequences: &mut [Sequence], cache: &mut impl KvCache) {
+    /// Lets go of a request, between passes, if it is a member.
+    pub(crate) fn release(
+        &mut self,
+        slot: Slot,
+        sequences: &mut [Sequence],
+        cache: &mut impl KvCache,
+    ) {
         if let Some(index) = self.members.iter().position(|&member| member == slot) {
-            self.land_at(index, sequences, cache);
+            self.release_at(index, sequences, cache);
         }
     }
 
-    /// Lands all the members, as they stood at the start of this pass. If they have run in it, that
-    /// is taken back and they are returned.
+    /// Lets go of all the members, as they stood at the start of this pass. If they have run in it,
+    /// that step is taken back and they are returned.
     #[inline(never)]
-    pub fn land_all(&mut self, sequences: &mut [Sequence], cache: &mut impl KvCache) -> Vec<Slot> {
-        let (mut members, ran) = (std::mem::take(&mut self.members), self.ran(0));
-        cache.give_back(std::mem::take(&mut self.pages));
-        for slot in members.iter().filter(|_| ran && self.rules.drafts > 0) {
-            let mut seat = self.seats[slot.index()];
-            seat.lead = i64::from(self.last_fed(&seat)) - (self.tick - 1);
-            self.seats[slot.index()] = Seat {
-                verified: seat.verified - 1,
-                ..seat
-            };
-        }
-        (self.tick, self.history) = (self.tick - i64::from(ran), self.history & !1);
+    pub(crate) fn dissolve(
+        &mut self,
+        sequences: &mut [Sequence],
+        cache: &mut impl KvCache,
+    ) -> Vec<Slot> {
+        let members = std::mem::take(&mut self.members);
+        cache.give_back(self.pages);
+        self.pages = 0;
         self.next = GroupedDecodes::default();
-        members
-            .iter()
-            .for_each(|slot| self.catch_up(&mut sequences[slot.index()], cache));
-        members.retain(|_| ran);
-        members
+        let has_run = self.history.ran(0);
+        if has_run {
+            self.take_back_step(&members);
+        }
+        for slot in &members {
+            self.catch_up(&mut sequences[slot.index()], cache);
+        }
+        if has_run { members } else { Vec::new() }
+    }
+
+    fn take_back_step(&mut self, members: &[Slot]) {
+        if self.rules.drafts > 0 {
+            for &slot in members {
+                let position = self.previous_position(slot);
+                let member = &mut self.by_slot[slot.index()];
+                member.offset = i64::from(position) - (self.step - 1);
+                member.verified -= 1;
+            }
+        }
+        self.step -= 1;
+        self.history.set_current_pass(false);
     }
 
     #[inline(never)]
-    fn land_at(&mut self, index: usize, sequences: &mut [Sequence], cache: &mut impl KvCache) {
+    fn release_at(&mut self, index: usize, sequences: &mut [Sequence], cache: &mut impl KvCache) {
         let slot = self.members.remove(index);
-        let (seat, sequence) = (&self.seats[slot.index()], &mut sequences[slot.index()]);
-        let pages = seat.pages_to(
-            self.last_fed(seat) + self.rules.decode_tokens(),
-            self.page_size,
-        );
+        let end = self.previous_position(slot) + self.rules.decode_tokens();
+        let pages = self.member(slot).missing_pages(end, self.page_size);
         cache.give_back(pages);
         self.pages -= pages;
         self.next.requests -= 1;
         if self.rules.drafts == 0 {
-            let position = |slot: &Slot| self.seats[slot.index()].position(self.tick);
-            self.next.kv_tokens -= u64::from(position(&slot));
-            if position(&slot) == self.next.longest_kv {
-                self.next.longest_kv = self.members.iter().map(position).max().unwrap_or(0);
+            let position_of = |slot: &Slot| self.by_slot[slot.index()].position(self.step);
+            let position = position_of(&slot);
+            self.next.kv_tokens -= u64::from(position);
+            if position == self.next.longest_kv {
+                self.next.longest_kv = self.members.iter().map(position_of).max().unwrap_or(0);
             }
         }
-        self.catch_up(sequence, cache);
+        self.catch_up(&mut sequences[slot.index()], cache);
     }
 
     /// Brings up to date a request that has left `members`. The pages that it grew by must be free.
     #[inline(always)]
     fn catch_up(&mut self, sequence: &mut Sequence, cache: &mut impl KvCache) {
-        let Sequence {
-            id, slot, epoch, ..
-        } = *sequence;
-        let (seat, rules) = (self.seats[slot.index()], self.rules);
+        let slot = sequence.slot;
+        let member = *self.member(slot);
+        let rules = self.rules;
         self.is_member[slot.index()] = false;
-        self.new_pages[seat.phase as usize] -= 1;
-        if seat.position(self.tick) == sequence.computed {
+        self.page_starts[member.page_phase as usize] -= 1;
+        let position = member.position(self.step);
+        if position == sequence.computed {
             return;
         }
-        // The cache hears of its last tick and its last result, as it would have.
-        let (fed, ago, tokens) = (
-            self.last_fed(&seat),
-            self.history.trailing_zeros(),
-            rules.decode_tokens(),
-        );
-        sequence.move_to(fed, self.is_flying(ago + 1), rules);
-        sequence
-            .grow(tokens, cache)
-            .expect("its pages were set aside");
-        sequence.move_to(seat.position(self.tick), self.is_flying(1), rules);
+
+        // The cache hears of its last step and its last result, as it would have.
+        let previous_position = self.previous_position(slot);
+        let passes_ago = self.history.passes_since_run();
+        let tokens = rules.decode_tokens();
+        sequence.move_to(previous_position, self.was_in_flight(passes_ago + 1), rules);
+        let grown = sequence.grow(tokens, cache);
+        grown.expect("its pages were set aside");
+        sequence.move_to(position, self.was_in_flight(1), rules);
         sequence.confirm(cache);
-        (sequence.pass, sequence.verified) = (self.pass.wrapping_sub(ago), seat.verified);
-        let (generated, verified) = (sequence.generated, seat.verified);
-        self.credits.push(CatchUp {
+        sequence.last_pass = self.pass.wrapping_sub(passes_ago);
+        sequence.verified = member.verified;
+
+        self.catch_ups.push(CatchUp {
             slot,
-            generated,
-            verified,
+            generated: sequence.generated,
+            verified: member.verified,
             last_token: self.waits_since,
         });
-        if self.is_flying(1) {
-            self.landed.push(Scheduled {
-                id,
+        if self.was_in_flight(1) {
+            self.left_in_flight.push(Scheduled {
+                id: sequence.id,
                 slot,
-                num_computed_tokens: fed,
+                num_computed_tokens: previous_position,
                 tokens,
                 drafts: rules.drafts,
                 phase: Phase::Decode,
                 samples: true,
-                epoch,
+                epoch: sequence.epoch,
             });
         }
     }
 
-    /// The position that a member had in the last tick.
-    #[inline]
-    fn last_fed(&self, seat: &Seat) -> u32 {
-        let accepted = match self.rules.drafts {
-            0 => 0,
-            _ => self.acceptance.accepted(seat.fate.draws, seat.verified - 1),
-        };
-        seat.position(self.tick) - 1 - accepted
+    #[inline(always)]
+    fn member(&self, slot: Slot) -> &GroupMember {
+        &self.by_slot[slot.index()]
     }
 
-    /// Whether the members ran so many passes `ago`.
+    /// The position that a member had in the group's latest step.
     #[inline]
-    fn ran(&self, ago: u32) -> bool {
-        self.history >> ago & 1 == 1
+    fn previous_position(&self, slot: Slot) -> u32 {
+        let member = self.member(slot);
+        member.previous_position(self.step, self.rules.drafts, &self.acceptance)
     }
 
-    /// Whether that batch of theirs was still in flight during the pass after it.
+    /// Whether the group ran so many passes ago, in a batch that was still in flight a pass later.
     #[inline]
-    fn is_flying(&self, ago: u32) -> bool {
-        self.rules.overlap && self.ran(ago)
+    fn was_in_flight(&self, passes_ago: u32) -> bool {
+        self.rules.overlap && self.history.ran(passes_ago)
     }
 }

@@ -15,6 +15,7 @@
 
 pub(crate) mod group;
 mod interface;
+mod member;
 mod step;
 
 pub use crate::output::GroupedDecodes;

@@ -1,22 +1,10 @@
-//! Scheduling many decodes at once, listed or [cruising](super::cruise).
+//! Scheduling many decodes at once: listed one by one, or as a [group](super::group).
 
+use super::group::ListedDecode;
 use crate::kv::KvCache;
-use crate::policy::step::Rules;
-use crate::{Phase, Slot};
-use crate::{Sequence, Status, Step};
-
-impl<C: KvCache> Step<'_, C> {
-    /// Like calling `schedule(slot, 1)` on each of `slots`, but faster. It may stop at any,
-    /// and does at one that has anything else to do or lacks a page. Returns how many it scheduled.
-    #[inline]
-    pub fn schedule_decodes(&mut self, slots: &[Slot]) -> usize {
-        if self.rules.drafts > 0 {
-            0
-        } else {
-            self.schedule_decodes_or(slots, |_, _| u32::MAX)
-        }
-    }
-}
+use crate::output::GroupedDecodes;
+use crate::sequence::ProgressRules;
+use crate::{Phase, Sequence, Slot, Status, Step};
 
 /// The operations of a [`Step`] for a policy that lets its decodes be [grouped](super::OptIn).
 pub trait FastForwardStep {
@@ -49,136 +37,162 @@ impl<C: KvCache> FastForwardStep for Step<'_, C> {
         slots: &[Slot],
         otherwise: impl Fn(&Self, Slot) -> u32,
     ) -> usize {
-        if self.output.grouped.requests > 0 {
-            slots.iter().for_each(|&slot| self.land(slot));
-        } else if self.cruise.len() > 0 || self.may_start_cruise(slots) {
-            match self.cruise_decodes(slots, otherwise) {
-                Some(count) => return count,
-                None => self.ungroup_all(),
+        let group_has_run = self.output.grouped.requests > 0;
+        if group_has_run {
+            for &slot in slots {
+                self.ungroup(slot);
             }
+        } else if self.group.len() > 0 || self.is_worth_grouping(slots) {
+            if let Some(count) = self.schedule_as_group(slots, otherwise) {
+                return count;
+            }
+            self.ungroup_all();
         }
         self.list_decodes(slots)
     }
 
     #[inline(always)]
     fn progress(&self, slot: Slot) -> Sequence {
-        if self.cruise.has(slot) {
-            self.cruise.progress(self[slot])
+        if self.group.contains(slot) {
+            self.group.progress(self[slot])
         } else {
             self[slot]
         }
     }
 
-    /// The pages that cruising requests hold and their tables do not show. They count as set aside.
     fn grouped_pages(&self) -> u32 {
-        self.cruise.pages()
+        self.group.pages()
     }
 
-    /// Brings all cruising requests up to date, and lists those that are in the batch. None of them
-    /// can end in it, so their place is no matter.
     #[cold]
     fn ungroup_all(&mut self) {
-        if self.cruise.len() > 0 {
+        if self.group.len() > 0 {
             self.output.total_num_scheduled_tokens -= self.output.grouped.tokens();
-            self.output.grouped = Default::default();
-            let taken_back = self.cruise.land_all(self.sequences, self.cache);
+            self.output.grouped = GroupedDecodes::default();
+            let taken_back = self.group.dissolve(self.sequences, self.cache);
             self.list_decodes(&taken_back);
         }
     }
 }
 
 impl<C: KvCache> Step<'_, C> {
+    /// Like calling `schedule(slot, 1)` on each of `slots`, but faster. Returns how many it scheduled.
+    ///
+    /// It may stop at any request, and does stop at one that lacks a page or has anything to do
+    /// but decode one token.
     #[inline]
-    pub(crate) fn land(&mut self, slot: Slot) {
-        if self.cruise.has(slot) {
+    pub fn schedule_decodes(&mut self, slots: &[Slot]) -> usize {
+        if self.rules.drafts > 0 {
+            0
+        } else {
+            self.schedule_decodes_or(slots, |_, _| u32::MAX)
+        }
+    }
+
+    /// Makes sure that a request is in no group, before it is scheduled by itself.
+    #[inline]
+    pub(crate) fn ungroup(&mut self, slot: Slot) {
+        if self.group.contains(slot) {
             self.ungroup_all();
         }
     }
 
-    /// A cruise that would at once run short of pages is not worth starting.
+    /// A group that would at once run short of pages is not worth starting.
     #[inline]
-    fn may_start_cruise(&self, slots: &[Slot]) -> bool {
+    fn is_worth_grouping(&self, slots: &[Slot]) -> bool {
         let pages = slots.len() * self.rules.decode_tokens() as usize;
-        self.cruise.is_allowed() && self.cache.free_pages() as usize >= pages
+        self.group.is_allowed() && self.cache.free_pages() as usize >= pages
     }
 
     /// Schedules the leading `slots` that decode, and returns how many. It schedules none unless
-    /// they have the pages and include all the cruising requests.
+    /// they include the whole group, and are sure to get their pages.
     #[inline]
-    fn cruise_decodes(
+    fn schedule_as_group(
         &mut self,
         slots: &[Slot],
         otherwise: impl Fn(&Self, Slot) -> u32,
     ) -> Option<usize> {
-        let (mut count, most) = (0, self.rules.decode_tokens());
-        self.cruise.others.clear();
-        loop {
-            count += self.cruise.leading(&slots[count..]);
-            let Some(&slot) = slots.get(count) else { break };
-            let sequence = &self.sequences[slot.index()];
-            if sequence.status != Status::Decoding || sequence.pass == self.number {
-                break;
-            }
-            let is_plain = sequence.is_plain_decode(self.rules);
-            if !(is_plain && self.cruise.join(sequence)) {
-                let tokens = if is_plain {
-                    most
-                } else {
-                    otherwise(self, slot)
-                };
-                if tokens > most {
-                    break;
-                }
-                self.cruise.others.push((slot, tokens));
-            }
-            count += 1;
-        }
-        let others = self.cruise.others.len();
-        let pages = self.cruise.pages_wanted() + others as u32 * most;
-        if count - others != self.cruise.len() || pages > self.cache.free_pages() {
+        let count = self.gather_decodes(slots, otherwise);
+        let outsiders = self.group.outsiders.len();
+        let outsider_pages = outsiders as u32 * self.rules.decode_tokens();
+        let most_pages = self.group.most_pages_of_next_step() + outsider_pages;
+        if count - outsiders != self.group.len() || most_pages > self.cache.free_pages() {
             return None;
         }
-        self.output.grouped = self.cruise.run(self.cache);
+        self.output.grouped = self.group.run(self.cache);
         self.output.total_num_scheduled_tokens += self.output.grouped.tokens();
-        for index in 0..others {
-            if let (slot, tokens @ 1..) = self.cruise.others[index] {
+        for index in 0..outsiders {
+            let ListedDecode { slot, tokens } = self.group.outsiders[index];
+            if tokens > 0 {
                 self.schedule(slot, tokens).expect("the pages were counted");
             }
         }
         Some(count)
     }
 
+    /// Puts each of the leading `slots` that decode in the group, or else among its outsiders.
+    /// Returns how many there are.
+    #[inline(always)]
+    fn gather_decodes(&mut self, slots: &[Slot], otherwise: impl Fn(&Self, Slot) -> u32) -> usize {
+        let decode_tokens = self.rules.decode_tokens();
+        let mut count = 0;
+        self.group.outsiders.clear();
+        loop {
+            count += self.group.leading_members(&slots[count..]);
+            let Some(&slot) = slots.get(count) else {
+                return count;
+            };
+            let sequence = &self.sequences[slot.index()];
+            if sequence.status != Status::Decoding || sequence.last_pass == self.pass_number {
+                return count;
+            }
+            let is_plain = sequence.is_plain_decode(self.rules);
+            let has_joined = is_plain && self.group.try_join(sequence);
+            if !has_joined {
+                let tokens = if is_plain {
+                    decode_tokens
+                } else {
+                    otherwise(self, slot)
+                };
+                if tokens > decode_tokens {
+                    return count;
+                }
+                self.group.outsiders.push(ListedDecode { slot, tokens });
+            }
+            count += 1;
+        }
+    }
+
+    /// Gives each of the leading `slots` that make a plain decode an entry, and returns how many.
     #[inline(never)]
     fn list_decodes(&mut self, slots: &[Slot]) -> usize {
-        // The same call twice: with the constant spelled out, the usual case compiles to little.
-        match self.rules.drafts {
-            0 => self.list_with(
-                slots,
-                Rules {
-                    drafts: 0,
-                    ..self.rules
-                },
-            ),
-            _ => self.list_with(slots, self.rules),
+        if self.rules.drafts == 0 {
+            self.list_decodes_under(self.rules.without_drafts(), slots)
+        } else {
+            self.list_decodes_under(self.rules, slots)
         }
     }
 
     #[inline(always)]
-    fn list_with(&mut self, slots: &[Slot], rules: Rules) -> usize {
-        let (tokens, number) = (rules.decode_tokens(), self.number);
-        let (sequences, cache) = (&mut *self.sequences, &mut *self.cache);
-        // A list of its own lets the compiler keep the length in a register.
+    fn list_decodes_under(&mut self, rules: ProgressRules, slots: &[Slot]) -> usize {
+        // Locals, the list among them, let the compiler keep all this in registers.
+        let tokens = rules.decode_tokens();
+        let drafts = Some(rules.drafts);
+        let pass = self.pass_number;
+        let sequences = &mut *self.sequences;
+        let cache = &mut *self.cache;
         let mut scheduled = std::mem::take(&mut self.output.scheduled);
         let before = scheduled.len();
         for slot in slots {
             let sequence = &mut sequences[slot.index()];
-            if !sequence.is_plain_decode(rules)
-                || sequence.pass == number
-                || sequence.grow(tokens, cache).is_err()
-            {
+            if !sequence.is_plain_decode(rules) || sequence.last_pass == pass {
                 break;
             }
-            scheduled.push(sequence.book(tokens, Some(rules.drafts), Phase::Decode, rules, number));
+            if sequence.grow(tokens, cache).is_err() {
+                break;
+            }
+            let entry = sequence.schedule_with_drafts(tokens, drafts, Phase::Decode, rules, pass);
+            scheduled.push(entry);
         }
         let count = scheduled.len() - before;
         self.output.scheduled = scheduled;

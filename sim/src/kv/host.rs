@@ -1,38 +1,38 @@
-//! A second tier of KV cache, in host memory.
+//! KV offloading: a second tier of KV cache, in CPU memory.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::Eviction;
-use super::radix::tree::Tree;
+use super::tree::{Eviction, RadixTree};
 use crate::{Offloading, Path, Phase, Scheduled, Slot, Text};
 
 /// Copies of what a rank has computed, least recently used out first. They are written in the
 /// background at no cost, and copied back when a request is admitted.
 #[derive(Debug, Clone)]
-pub struct HostTier {
-    tree: Tree,
+pub(crate) struct HostTier {
+    tree: RadixTree,
     page_size: u32,
     capacity_tokens: u32,
     pub offloading: Offloading,
     /// The pinned pages, each as the text that it ends.
     pinned: FxHashSet<Text>,
     /// By slot, if pages are pinned.
-    writers: Vec<Writer>,
+    writers: Vec<OffloadProgress>,
 }
 
+/// What one request has offloaded, if pages are pinned.
 #[derive(Debug, Clone, Default)]
-struct Writer {
+struct OffloadProgress {
     /// The leading tokens that it has written, or found there.
     written: u32,
     pinned: Vec<Text>,
 }
 
 impl HostTier {
-    pub fn new(capacity_tokens: u32, page_size: u32, offloading: Offloading) -> Self {
+    pub(crate) fn new(capacity_tokens: u32, page_size: u32, offloading: Offloading) -> Self {
         Self {
-            tree: Tree::new(page_size, Eviction::Lru),
+            tree: RadixTree::new(page_size, Eviction::Lru),
             page_size,
             capacity_tokens: capacity_tokens.min(u32::MAX / 2),
             offloading,
@@ -41,33 +41,36 @@ impl HostTier {
         }
     }
 
-    pub fn pins(&self) -> bool {
+    pub(crate) fn pins(&self) -> bool {
         self.offloading == Offloading::Pinned
     }
 
     /// How many of the first `tokens` of `path` can be read.
-    pub fn lookup(&mut self, path: &Path, tokens: u32) -> u32 {
+    pub(crate) fn lookup(&mut self, path: &Path, tokens: u32) -> u32 {
         let stored = self.stored(path, tokens);
         if self.pinned.is_empty() {
             return stored;
         }
         // A request that leaves stores its whole text, of which another may still pin the start.
-        let mut pages = pages(path, 0..stored, self.page_size);
-        let first_pinned = pages.find(|page| self.pinned.contains(page));
-        first_pinned.map_or(stored, |page| page.tokens() - self.page_size)
+        for page in pages(path, 0..stored, self.page_size) {
+            if self.pinned.contains(&page) {
+                return page.tokens() - self.page_size;
+            }
+        }
+        stored
     }
 
+    /// How many of the first `tokens` of `path` are here, whether or not they can be read.
     fn stored(&mut self, path: &Path, tokens: u32) -> u32 {
-        let node = self
-            .tree
-            .descend(path, tokens - tokens % self.page_size, false);
+        let end = tokens - tokens % self.page_size;
+        let node = self.tree.match_prefix(path, end);
         self.tree[node].end
     }
 
     /// Keeps the whole pages of the first `tokens` of `path`.
-    pub fn store(&mut self, path: &Path, tokens: u32) {
+    pub(crate) fn store(&mut self, path: &Path, tokens: u32) {
         let end = tokens.min(self.unpinned_tokens()) / self.page_size * self.page_size;
-        let node = self.tree.descend(path, end, true);
+        let node = self.tree.match_for_insert(path, end);
         if self.tree[node].end < end {
             self.tree.add_leaf(node, path, end, Vec::new());
         }
@@ -77,48 +80,50 @@ impl HostTier {
     /// Writes and pins the pages that `entry` fills and any that it was refused before, all or
     /// none. Returns the pages that were searched in vain for room: none, or the whole tier.
     #[inline]
-    pub fn pin(&mut self, entry: &Scheduled, path: &Path) -> u32 {
-        let (index, page) = (entry.slot.index(), self.page_size);
+    pub(crate) fn pin(&mut self, entry: &Scheduled, path: &Path) -> u32 {
+        let page_size = self.page_size;
         if entry.phase == Phase::New {
-            super::entry(&mut self.writers, entry.slot).written = 0;
+            entry.slot.entry_in(&mut self.writers).written = 0;
         }
         let end = entry.num_computed_tokens + entry.tokens - u32::from(entry.drafts);
-        let written = self.writers[index].written;
-        if end < written + page {
+        let written = self.writers[entry.slot.index()].written;
+        if end < written + page_size {
             return 0;
         }
         let start = written.max(self.stored(path, end));
-        let room = (self.unpinned_tokens() / page) as usize;
-        let (pinned, writer) = (&mut self.pinned, &mut self.writers[index]);
+        let room_pages = (self.unpinned_tokens() / page_size) as usize;
+        let writer = &mut self.writers[entry.slot.index()];
+        let pinned_before = writer.pinned.len();
         // Its last pages are the likeliest to be new, so that a refusal comes quickly.
-        let pages = pages(path, start..end, page).rev();
-        let held = writer.pinned.len();
-        writer
-            .pinned
-            .extend(pages.filter(|page| !pinned.contains(page)).take(room + 1));
-        if writer.pinned.len() - held > room {
-            writer.pinned.truncate(held);
-            return self.capacity_tokens / page;
+        for page in pages(path, start..end, page_size).rev() {
+            if self.pinned.contains(&page) {
+                continue;
+            }
+            if writer.pinned.len() - pinned_before == room_pages {
+                writer.pinned.truncate(pinned_before);
+                return self.capacity_tokens / page_size;
+            }
+            writer.pinned.push(page);
         }
-        pinned.extend(&writer.pinned[held..]);
-        writer.written = end - end % page;
+        self.pinned.extend(&writer.pinned[pinned_before..]);
+        writer.written = end - end % page_size;
         self.evict();
         0
     }
 
-    /// Lets the pages that a request has pinned be read and evicted.
-    pub fn unpin(&mut self, slot: Slot, path: &Path) {
-        let writer = self
-            .writers
-            .get_mut(slot.index())
-            .filter(|writer| !writer.pinned.is_empty());
-        if let Some(Writer { written, pinned }) = writer {
-            pinned
-                .drain(..)
-                .for_each(|page| _ = self.pinned.remove(&page));
-            let written = *written;
-            self.store(path, written);
+    /// Lets the pages that a request has pinned, if any, be read and evicted.
+    pub(crate) fn unpin(&mut self, slot: Slot, path: &Path) {
+        let Some(writer) = self.writers.get_mut(slot.index()) else {
+            return;
+        };
+        if writer.pinned.is_empty() {
+            return;
         }
+        for page in writer.pinned.drain(..) {
+            self.pinned.remove(&page);
+        }
+        let written = writer.written;
+        self.store(path, written);
     }
 
     fn unpinned_tokens(&self) -> u32 {
@@ -126,7 +131,11 @@ impl HostTier {
     }
 
     fn evict(&mut self) {
-        while self.tree.evictable_tokens > self.unpinned_tokens() && self.tree.evict().is_some() {}
+        while self.tree.evictable_tokens > self.unpinned_tokens() {
+            if self.tree.evict().is_none() {
+                break;
+            }
+        }
     }
 }
 

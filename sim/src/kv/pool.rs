@@ -1,9 +1,11 @@
 //! The pages that hold nothing.
 
+use std::ops::Range;
+
 use crate::PageId;
 
 /// The page that is never allocated. It stands in a table for pages that have left a window.
-pub const NULL_PAGE: PageId = 0;
+pub(super) const NULL_PAGE: PageId = 0;
 
 /// Empty pages, numbered from 1. The last one given back is the first taken, and those never used
 /// come after, so a large pool costs nothing until it is used.
@@ -11,7 +13,7 @@ pub const NULL_PAGE: PageId = 0;
 /// No decision depends on which page is which. So until [`track`](Self::track) is called they are
 /// only counted, and every list of ids stays empty.
 #[derive(Debug, Clone)]
-pub struct PagePool {
+pub(super) struct PagePool {
     free: u32,
     tracked: bool,
     /// Pages 1 to this have been taken at some time.
@@ -20,7 +22,7 @@ pub struct PagePool {
 }
 
 impl PagePool {
-    pub fn new(total: u32) -> Self {
+    pub(super) fn new(total: u32) -> Self {
         Self {
             free: total,
             tracked: false,
@@ -29,23 +31,23 @@ impl PagePool {
         }
     }
 
-    pub fn track(&mut self) {
+    pub(super) fn track(&mut self) {
         self.tracked = true;
     }
 
     #[inline]
-    pub fn is_tracked(&self) -> bool {
+    pub(super) fn is_tracked(&self) -> bool {
         self.tracked
     }
 
     #[inline]
-    pub fn free(&self) -> u32 {
+    pub(super) fn free(&self) -> u32 {
         self.free
     }
 
     /// Takes `count` pages, which must be free, and appends their ids.
     #[inline]
-    pub fn take(&mut self, count: u32, ids: &mut Vec<PageId>) {
+    pub(super) fn take(&mut self, count: u32, ids: &mut Vec<PageId>) {
         self.free -= count;
         if self.tracked {
             self.take_ids(count, ids);
@@ -54,7 +56,7 @@ impl PagePool {
 
     /// Takes `count` pages back. The last of `ids` is the next to be taken.
     #[inline]
-    pub fn give(&mut self, count: u32, ids: &[PageId]) {
+    pub(super) fn give(&mut self, count: u32, ids: &[PageId]) {
         self.free += count;
         if self.tracked {
             self.returned.extend_from_slice(ids);
@@ -64,21 +66,39 @@ impl PagePool {
     #[inline(never)]
     fn take_ids(&mut self, count: u32, ids: &mut Vec<PageId>) {
         let reused = self.returned.len().min(count as usize);
-        ids.extend(self.returned.drain(self.returned.len() - reused..).rev());
+        let first_reused = self.returned.len() - reused;
+        ids.extend(self.returned.drain(first_reused..).rev());
         let fresh = count - reused as u32;
         ids.extend(self.used + 1..self.used + 1 + fresh);
         self.used += fresh;
     }
 }
 
+/// Pages that are held for no request, such as those of KV in transit.
+#[derive(Debug, Clone, Default)]
+pub(super) struct UnownedPages {
+    pub count: u32,
+    /// Empty unless page ids are tracked.
+    pub ids: Vec<PageId>,
+}
+
+impl UnownedPages {
+    /// Returns the latest `pages` of them to the pool.
+    #[inline]
+    pub(super) fn give_back(&mut self, pages: u32, pool: &mut PagePool) {
+        self.count -= pages;
+        pool.give(pages, &split_ids(&mut self.ids, self.count));
+    }
+}
+
 /// The ids of some of a table's pages, or none if they are not tracked.
-pub fn ids_at(ids: &[PageId], pages: std::ops::Range<u32>) -> &[PageId] {
+pub(super) fn ids_at(ids: &[PageId], pages: Range<u32>) -> &[PageId] {
     ids.get(pages.start as usize..pages.end as usize)
         .unwrap_or_default()
 }
 
 /// Takes the ids from index `at` on out of a list, which is empty if they are not tracked.
-pub fn split_ids(ids: &mut Vec<PageId>, at: u32) -> Vec<PageId> {
+pub(super) fn split_ids(ids: &mut Vec<PageId>, at: u32) -> Vec<PageId> {
     if ids.is_empty() {
         Vec::new()
     } else {

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 
 use crate::fast_forward::FastForwardCoordinator;
-use crate::{Nanos, Sequence, Slot};
+use crate::kv::KvCache;
+use crate::{Nanos, Sequence, Slot, Status};
 
-/// Gives requests to ranks, and may hold back every rank's context requests.
+/// Gives requests to ranks, and may hold back every rank's prefills.
 #[allow(unused_variables)]
 pub trait Coordinator {
     /// Assigns queued requests to ranks at the start of a pass. Those left stay queued.
@@ -16,7 +17,7 @@ pub trait Coordinator {
         false
     }
 
-    /// Whether context requests may run in this pass, given each rank's proposal.
+    /// Whether prefills may run in this pass, given each rank's proposal.
     fn gate(&mut self, proposals: &[Proposal]) -> bool {
         true
     }
@@ -35,23 +36,43 @@ pub trait Coordinator {
 /// The size of the batch that a rank would run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Proposal {
-    /// Context requests.
+    /// Requests in prefill, which TensorRT-LLM calls the context phase.
     pub context_requests: u32,
-    /// Their tokens.
+    /// The tokens that those would compute in this step.
     pub context_tokens: u32,
-    /// Generation requests.
+    /// Requests that decode.
     pub generation_requests: u32,
 }
 
 /// The unfinished requests of one rank.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct RankLoad {
-    /// How many there are.
+    /// Waiting and running together.
     pub requests: u32,
     /// Those that hold pages.
     pub running: u32,
-    /// The sum of their prompts.
+    /// The prompt tokens of all of them.
     pub prompt_tokens: u64,
+}
+
+impl RankLoad {
+    /// Ends one of the rank's requests, and releases its pages.
+    pub(super) fn end(&mut self, sequence: &mut Sequence, cache: &mut impl KvCache) {
+        if sequence.status.is_running() {
+            cache.retire(sequence);
+            self.running -= 1;
+        }
+        self.requests -= 1;
+        self.prompt_tokens -= u64::from(sequence.prompt_len);
+        sequence.reset(Status::Finished);
+    }
+}
+
+/// The coordinator's choice of a rank for one request.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Assignment {
+    pub slot: Slot,
+    pub rank: usize,
 }
 
 /// The requests that have no rank yet.
@@ -60,15 +81,14 @@ pub struct Routing<'a> {
     pub(super) queue: &'a mut VecDeque<Slot>,
     pub(super) sequences: &'a [Sequence],
     pub(super) loads: &'a mut [RankLoad],
-    pub(super) assigned: &'a mut Vec<(Slot, usize)>,
+    pub(super) assignments: &'a mut Vec<Assignment>,
 }
 
 impl<'a> Routing<'a> {
     /// Takes the request at the front of the queue. It must then be assigned.
     pub fn pop(&mut self) -> Option<&'a Sequence> {
-        self.queue
-            .pop_front()
-            .map(|slot| &self.sequences[slot.index()])
+        let slot = self.queue.pop_front()?;
+        Some(&self.sequences[slot.index()])
     }
 
     /// How many requests are still queued.
@@ -85,7 +105,10 @@ impl<'a> Routing<'a> {
     pub fn assign(&mut self, sequence: &Sequence, rank: usize) {
         self.loads[rank].requests += 1;
         self.loads[rank].prompt_tokens += u64::from(sequence.prompt_len);
-        self.assigned.push((sequence.slot, rank));
+        self.assignments.push(Assignment {
+            slot: sequence.slot,
+            rank,
+        });
     }
 }
 

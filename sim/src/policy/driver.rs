@@ -2,39 +2,44 @@
 
 use std::collections::VecDeque;
 
-use super::rank::{Rank, Roster};
-use super::step::Rules;
-use super::{
-    Coordinator, FewestRequests, Policy, Proposal, RankLoad, Routing, Sequence, Status, Step,
-};
-use crate::fast_forward::FastForwardScheduler;
-use crate::fast_forward::group::Cruise;
+use super::coordinator::Assignment;
+use super::rank::PolicyRank;
+use crate::fast_forward::{CatchUp, FastForwardScheduler};
 use crate::kv::{BlockCache, HostTier, KvCache};
-use crate::scheduler::Fate;
+use crate::scheduler::Foresight;
+use crate::sequence::ProgressRules;
 use crate::{
-    CatchUp, EngineFacts, Load, Nanos, NewRequest, Offloading, PagesAside, Pass, Path, Rejection,
-    Sampler, Scheduler, SchedulerOutput, Slot,
+    Coordinator, EngineFacts, FewestRequests, Load, Nanos, NewRequest, Offloading, PagesAside,
+    Pass, Path, Policy, Proposal, RankLoad, Rejection, Routing, Sampler, Scheduler,
+    SchedulerOutput, Sequence, Slot, Status, Step,
 };
 
 /// Keeps the progress and pages of a replica's requests, and lets a policy choose the batches.
 #[derive(Debug)]
 pub struct PolicyScheduler<P, C = BlockCache, K = FewestRequests> {
-    ranks: Vec<Rank<P, C>>,
+    ranks: Vec<PolicyRank<P, C>>,
+    /// By rank. They are kept apart, so that the coordinator can read them as one slice.
     loads: Vec<RankLoad>,
     coordinator: K,
     /// Requests that have no rank yet.
     queue: VecDeque<Slot>,
+
+    // Tables by slot.
     sequences: Vec<Sequence>,
     paths: Vec<Path>,
-    fates: Vec<Fate>,
-    rules: Rules,
+    foresights: Vec<Foresight>,
+
+    rules: ProgressRules,
     page_size: u32,
     offloading: Offloading,
     row_buckets: Vec<u32>,
     reports_pages: bool,
     arrivals: u32,
-    passes: u32,
-    assigned: Vec<(Slot, usize)>,
+    /// The number of the current pass, wrapping. Fast-forwarded passes are not counted.
+    pass_number: u32,
+
+    // Buffers that each pass reuses.
+    assignments: Vec<Assignment>,
     proposals: Vec<Proposal>,
 }
 
@@ -47,14 +52,7 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
     ) -> Self {
         let ranks: Vec<_> = ranks
             .into_iter()
-            .map(|(policy, cache)| Rank {
-                policy,
-                cache,
-                host: None,
-                cruise: Cruise::new(facts),
-                finished: Vec::new(),
-                roster: Roster::default(),
-            })
+            .map(|(policy, cache)| PolicyRank::new(policy, cache, facts))
             .collect();
         Self {
             loads: vec![RankLoad::default(); ranks.len()],
@@ -63,49 +61,50 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
             queue: VecDeque::new(),
             sequences: Vec::new(),
             paths: Vec::new(),
-            fates: Vec::new(),
-            rules: Rules::new(facts),
+            foresights: Vec::new(),
+            rules: ProgressRules::new(facts),
             page_size: facts.page_size,
             offloading: facts.offloading(),
             row_buckets: Vec::new(),
             reports_pages: false,
             arrivals: 0,
-            passes: 0,
-            assigned: Vec::new(),
+            pass_number: 0,
+            assignments: Vec::new(),
             proposals: Vec::new(),
         }
     }
 
     /// Sets the ascending row counts from which `suggested_bucket` is chosen.
-    pub fn with_row_buckets(self, row_buckets: Vec<u32>) -> Self {
-        Self {
-            row_buckets,
-            ..self
-        }
+    pub fn with_row_buckets(mut self, row_buckets: Vec<u32>) -> Self {
+        self.row_buckets = row_buckets;
+        self
     }
 
+    /// Lets the coordinator assign queued requests, and hands each to its rank.
     fn route(&mut self) {
-        let (queue, sequences, loads) = (&mut self.queue, &self.sequences[..], &mut self.loads[..]);
         self.coordinator.route(&mut Routing {
-            queue,
-            sequences,
-            loads,
-            assigned: &mut self.assigned,
+            queue: &mut self.queue,
+            sequences: &self.sequences,
+            loads: &mut self.loads,
+            assignments: &mut self.assignments,
         });
-        for (slot, index) in self.assigned.drain(..) {
-            let (sequence, rank) = (&mut self.sequences[slot.index()], &mut self.ranks[index]);
+        for Assignment { slot, rank: index } in self.assignments.drain(..) {
+            let rank = &mut self.ranks[index];
+            let sequence = &mut self.sequences[slot.index()];
+            let foresight = self.foresights[slot.index()];
             sequence.rank = Some(index as u16);
             rank.cache.add(slot, &self.paths[slot.index()]);
             if let Some(cache) = rank.cache.fast_forward() {
-                cache.note_private(slot, self.fates[slot.index()].shared_tokens);
+                cache.note_private(slot, foresight.shared_tokens);
             }
-            rank.cruise.add(slot, self.fates[slot.index()]);
+            rank.group.note_arrival(slot, foresight);
             rank.policy.add(sequence);
-            rank.roster
-                .add(slot, self.loads[index].requests, &self.sequences);
+            let open_requests = self.loads[index].requests;
+            rank.roster.add(slot, open_requests, &self.sequences);
         }
     }
 
+    /// The policy of the rank at `index`, and the step on which it works.
     #[inline]
     fn step<'a>(
         &'a mut self,
@@ -114,68 +113,61 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
         output: &'a mut SchedulerOutput,
         context_allowed: bool,
     ) -> (&'a mut P, Step<'a, C>) {
-        let Rank {
-            policy,
-            cache,
-            host,
-            cruise,
-            ..
-        } = &mut self.ranks[index];
-        let (sequences, load) = (&mut self.sequences[..], &mut self.loads[index]);
-        let (rules, number) = (self.rules, self.passes);
-        (
-            policy,
-            Step {
-                sequences,
-                cache,
-                host: host.as_mut(),
-                paths: &self.paths,
-                cruise,
-                load,
-                output,
-                pass,
-                rules,
-                number,
-                context_allowed,
-            },
-        )
+        let rank = &mut self.ranks[index];
+        let step = Step {
+            sequences: &mut self.sequences,
+            cache: &mut rank.cache,
+            host: rank.host.as_mut(),
+            paths: &self.paths,
+            group: &mut rank.group,
+            load: &mut self.loads[index],
+            output,
+            pass,
+            rules: self.rules,
+            pass_number: self.pass_number,
+            context_allowed,
+        };
+        (&mut rank.policy, step)
     }
 
+    /// How full the rank at `index` is.
     #[inline]
     fn load(&self, index: usize) -> Load {
-        let (cache, load) = (&self.ranks[index].cache, self.loads[index]);
-        let unassigned = if index == 0 {
-            self.queue.len() as u32
-        } else {
-            0
-        };
+        let rank = &self.ranks[index];
+        let load = self.loads[index];
+        let unassigned = if index == 0 { self.queue.len() } else { 0 };
         Load {
             running: load.running,
-            waiting: load.requests - load.running + unassigned,
-            free_pages: cache.free_pages(),
-            total_pages: cache.total_pages(),
-            pages_aside: cache
-                .pages_aside()
-                .saturating_sub(self.ranks[index].cruise.pages()),
+            waiting: load.requests - load.running + unassigned as u32,
+            free_pages: rank.cache.free_pages(),
+            total_pages: rank.cache.total_pages(),
+            pages_aside: rank.cache.pages_aside().saturating_sub(rank.group.pages()),
         }
     }
 
     /// Fills in what follows from a rank's batch.
     fn describe(&mut self, index: usize, output: &mut SchedulerOutput) {
         output.load = self.load(index);
-        let (rank, load) = (&mut self.ranks[index], output.load);
+        let rank = &mut self.ranks[index];
         if !rank.finished.is_empty() {
             output.finished_req_ids.append(&mut rank.finished);
         }
         if self.reports_pages {
             rank.cache.describe(output);
-            output.suggested_bucket = self
-                .row_buckets
-                .iter()
-                .copied()
-                .find(|&rows| rows >= load.running);
+            let mut buckets = self.row_buckets.iter().copied();
+            output.suggested_bucket = buckets.find(|&rows| rows >= output.load.running);
             output.async_scheduling = self.rules.overlap;
         }
+    }
+
+    #[inline]
+    fn any_rank_has_requests(&self) -> bool {
+        self.loads.iter().any(|load| load.requests > 0)
+    }
+
+    #[inline]
+    fn has_unreported_ends(&self) -> bool {
+        self.ranks.iter().any(|rank| !rank.finished.is_empty())
     }
 }
 
@@ -186,15 +178,14 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
 
     fn report_pages(&mut self) {
         self.reports_pages = true;
-        self.ranks
-            .iter_mut()
-            .for_each(|rank| rank.cache.track_pages());
+        for rank in &mut self.ranks {
+            rank.cache.track_pages();
+        }
     }
 
     fn output_room(&self, prompt_len: u32) -> Result<u32, Rejection> {
-        self.ranks[0]
-            .policy
-            .output_room(prompt_len, &self.ranks[0].cache)
+        let rank = &self.ranks[0];
+        rank.policy.output_room(prompt_len, &rank.cache)
     }
 
     fn cache_room(&self, prompt_len: u32) -> u32 {
@@ -202,23 +193,20 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn add(&mut self, request: &NewRequest<'_>) {
-        let (index, sequence) = (
-            request.slot.index(),
-            Sequence::new(request, self.arrivals, self.rules.max_model_len),
-        );
+        let index = request.slot.index();
+        let sequence = Sequence::new(request, self.arrivals, self.rules.max_model_len);
         if index >= self.sequences.len() {
             self.sequences.resize(index + 1, sequence);
             self.paths.resize(index + 1, Path::default());
-            self.fates.resize(index + 1, request.fate);
+            self.foresights.resize(index + 1, request.foresight);
         }
         self.sequences[index] = sequence;
         self.paths[index].copy_from(request.path);
-        self.fates[index] = request.fate;
+        self.foresights[index] = request.foresight;
         if self.coordinator.queues_by_priority() {
-            let is_ahead =
-                |slot: &Slot| self.sequences[slot.index()].priority <= request.class.priority;
-            self.queue
-                .insert(self.queue.partition_point(is_ahead), request.slot);
+            let is_ahead = |slot: &Slot| self.sequences[slot.index()].priority <= sequence.priority;
+            let place = self.queue.partition_point(is_ahead);
+            self.queue.insert(place, request.slot);
         } else {
             self.queue.push_back(request.slot);
         }
@@ -228,20 +216,18 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     fn abort(&mut self, slot: Slot) {
         let sequence = &mut self.sequences[slot.index()];
         if let Some(index) = sequence.rank.map(usize::from) {
-            return self.ranks[index].end(sequence, &self.paths, &mut self.loads[index]);
+            self.ranks[index].end(sequence, &self.paths, &mut self.loads[index]);
+            return;
         }
         self.ranks[0].finished.push(sequence.id);
-        self.queue
-            .iter()
-            .position(|&queued| queued == slot)
-            .and_then(|at| self.queue.remove(at));
+        if let Some(place) = self.queue.iter().position(|&queued| queued == slot) {
+            self.queue.remove(place);
+        }
         sequence.reset(Status::Finished);
     }
 
     fn has_work(&self) -> bool {
-        !self.queue.is_empty()
-            || self.loads.iter().any(|load| load.requests > 0)
-            || self.ranks.iter().any(|rank| !rank.finished.is_empty())
+        !self.queue.is_empty() || self.any_rank_has_requests() || self.has_unreported_ends()
     }
 
     fn hold_until(&mut self, now: Nanos) -> Nanos {
@@ -249,28 +235,30 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn schedule(&mut self, pass: &mut Pass, outputs: &mut [SchedulerOutput]) {
-        self.passes = self.passes.wrapping_add(1);
+        self.pass_number = self.pass_number.wrapping_add(1);
         if !self.queue.is_empty() {
             self.route();
         }
+
+        // Each rank proposes, and the coordinator decides whether prefills may run.
         self.proposals.clear();
         for (index, output) in outputs.iter_mut().enumerate() {
             let (policy, mut step) = self.step(index, pass, output, true);
-            step.cruise.land_due(step.sequences, step.cache);
+            step.group.release_ending(step.sequences, step.cache);
             let proposal = policy.propose(&mut step);
             self.proposals.push(proposal);
         }
-        let active = self.loads.iter().any(|load| load.requests > 0);
-        let context_allowed = !active || self.coordinator.gate(&self.proposals);
+        let context_allowed =
+            !self.any_rank_has_requests() || self.coordinator.gate(&self.proposals);
+
+        // Each rank builds its batch.
         for (index, output) in outputs.iter_mut().enumerate() {
             let (policy, mut step) = self.step(index, pass, output, context_allowed);
             policy.schedule(&mut step);
-            step.pin_offloads();
-            step.cruise.end_pass(step.sequences, step.cache);
-            if !step.cruise.credits.is_empty() {
-                step.pass.credits.append(&mut step.cruise.credits);
-            }
+            step.finish();
         }
+
+        // Ranks step together, so one that has no batch runs a dummy request.
         let any_runs = outputs.iter().any(|output| output.requests() > 0);
         for (index, output) in outputs.iter_mut().enumerate() {
             output.dummy = any_runs && output.requests() == 0;
@@ -282,26 +270,18 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn update(&mut self, outputs: &[SchedulerOutput], sampler: &mut Sampler<'_>) {
-        let ranks = self.ranks.iter_mut().zip(&mut self.loads);
-        for (number, ((rank, load), output)) in (0..).zip(ranks.zip(outputs)) {
-            sampler.set_rank(number);
-            rank.cruise.sample(output.grouped.requests, sampler);
-            while let Some(entry) = rank.cruise.landed.pop() {
-                rank.update(
-                    &[entry],
-                    (&mut self.sequences, &self.paths),
-                    load,
-                    self.rules,
-                    sampler,
-                );
+        let sequences = &mut self.sequences;
+        let paths = &self.paths;
+        for (index, output) in outputs.iter().enumerate() {
+            let rank = &mut self.ranks[index];
+            let load = &mut self.loads[index];
+            sampler.set_rank(index as u32);
+            rank.group.sample(output.grouped.requests, sampler);
+            while let Some(entry) = rank.group.left_in_flight.pop() {
+                rank.update(&[entry], sequences, paths, load, self.rules, sampler);
             }
-            rank.update(
-                &output.scheduled,
-                (&mut self.sequences, &self.paths),
-                load,
-                self.rules,
-                sampler,
-            );
+            let entries = &output.scheduled;
+            rank.update(entries, sequences, paths, load, self.rules, sampler);
             if output.dummy {
                 rank.cache.release_dummy();
             }
@@ -309,7 +289,9 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn idle(&mut self) {
-        self.ranks.iter_mut().for_each(|rank| rank.policy.idle());
+        for rank in &mut self.ranks {
+            rank.policy.idle();
+        }
     }
 
     fn free_pages(&self, rank: usize) -> u32 {
@@ -317,37 +299,30 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
     }
 
     fn add_host_tier(&mut self, tokens: u32) -> bool {
-        let tier = HostTier::new(tokens, self.page_size, self.offloading);
-        self.ranks
-            .iter_mut()
-            .for_each(|rank| rank.host = Some(tier.clone()));
+        for rank in &mut self.ranks {
+            rank.host = Some(HostTier::new(tokens, self.page_size, self.offloading));
+        }
         self.ranks[0].cache.total_pages() > 0
     }
 
     fn set_aside(&mut self, tokens: u32, whole: bool) -> Option<PagesAside> {
-        let (
-            rank,
-            Rank {
-                policy,
-                cache,
-                cruise,
-                roster,
-                ..
-            },
-        ) = (0..)
-            .zip(&mut self.ranks)
-            .max_by_key(|(_, rank)| rank.cache.free_pages())?;
-        let mut running = roster.running(&self.sequences);
-        // The tables of cruising requests do not show what they have had of the promise.
-        let promised = policy
-            .promised_pages(&mut running, cache)
-            .saturating_sub(cruise.pages());
-        let free = cache.free_pages().saturating_sub(promised);
-        let pages = Some(cache.pages_for(tokens))
-            .filter(|&pages| !whole || pages <= free)?
-            .min(free);
-        cache.set_aside(pages);
-        Some(PagesAside { rank, pages })
+        let index = (0..self.ranks.len()).max_by_key(|&index| self.free_pages(index))?;
+        let rank = &mut self.ranks[index];
+        let mut running = rank.roster.running(&self.sequences);
+        let promised = rank.policy.promised_pages(&mut running, &rank.cache);
+        // The tables of grouped requests do not show the promised pages that they have taken.
+        let promised = promised.saturating_sub(rank.group.pages());
+        let free = rank.cache.free_pages().saturating_sub(promised);
+        let wanted = rank.cache.pages_for(tokens);
+        if whole && wanted > free {
+            return None;
+        }
+        let pages = wanted.min(free);
+        rank.cache.set_aside(pages);
+        Some(PagesAside {
+            rank: index as u32,
+            pages,
+        })
     }
 
     fn give_back(&mut self, aside: PagesAside) {
@@ -360,41 +335,20 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> Scheduler for PolicyScheduler<P, 
 }
 
 impl<P: Policy<C>, C: KvCache, K: Coordinator> FastForwardScheduler for PolicyScheduler<P, C, K> {
-    fn allow_grouping(&mut self) {
-        for rank in &mut self.ranks {
-            let opt_in = rank.policy.fast_forward().unwrap_or_default();
-            let can_defer = rank
-                .cache
-                .fast_forward()
-                .is_some_and(|cache| cache.can_defer_growth());
-            if opt_in.groups_decodes && can_defer && !rank.pins() {
-                rank.cruise.allow();
-            }
-        }
-    }
-
-    fn ungroup(&mut self, slot: Slot) -> Option<CatchUp> {
-        let Rank { cruise, cache, .. } =
-            &mut self.ranks[usize::from(self.sequences[slot.index()].rank?)];
-        cruise.land(slot, &mut self.sequences, cache);
-        cruise.credits.pop()
-    }
-
     fn repeats(&mut self, outputs: &[SchedulerOutput]) -> u32 {
         // A request that has ended may leave a place for one that has no rank yet.
-        let any_ended = || self.ranks.iter().any(|rank| !rank.finished.is_empty());
-        if self.rules.drafts > 0 || (!self.queue.is_empty() && any_ended()) {
+        if self.rules.drafts > 0 || (!self.queue.is_empty() && self.has_unreported_ends()) {
             return 0;
         }
-        let ranks = self.ranks.iter_mut().zip(&self.loads).zip(outputs);
-        let repeats =
-            ranks.map(|((rank, &load), output)| rank.repeats(output, load, &self.sequences));
-        repeats.fold(
-            self.coordinator
-                .fast_forward()
-                .map_or(0, |coordinator| coordinator.repeats()),
-            u32::min,
-        )
+        let Some(coordinator) = self.coordinator.fast_forward() else {
+            return 0;
+        };
+        let mut passes = coordinator.repeats();
+        for (index, output) in outputs.iter().enumerate() {
+            let of_rank = self.ranks[index].repeats(output, self.loads[index], &self.sequences);
+            passes = passes.min(of_rank);
+        }
+        passes
     }
 
     fn skip(&mut self, outputs: &mut [SchedulerOutput], passes: u32) {
@@ -408,5 +362,19 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> FastForwardScheduler for PolicySc
                 self.ranks[index].cache.release_dummy();
             }
         }
+    }
+
+    fn allow_grouping(&mut self) {
+        for rank in &mut self.ranks {
+            rank.allow_grouping();
+        }
+    }
+
+    fn ungroup(&mut self, slot: Slot) -> Option<CatchUp> {
+        let index = self.sequences[slot.index()].rank?;
+        let rank = &mut self.ranks[usize::from(index)];
+        let group = &mut rank.group;
+        group.release(slot, &mut self.sequences, &mut rank.cache);
+        group.catch_ups.pop()
     }
 }

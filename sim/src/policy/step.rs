@@ -2,45 +2,20 @@
 
 use std::ops::Index;
 
-use super::{RankLoad, Sequence, Status};
-use crate::fast_forward::group::Cruise;
-use crate::kv::{BlockCache, Due, HostTier, KvCache, NoRoom, RadixCache};
+use crate::fast_forward::group::DecodeGroup;
+use crate::kv::{BlockCache, HostTier, KvCache, NoRoom, RadixCache};
+use crate::sequence::ProgressRules;
 use crate::{
-    EngineFacts, Fault, Invariant, KvCopy, Nanos, Outcome, Pass, Path, Phase, Scheduled,
-    SchedulerOutput, Slot,
+    Fault, Invariant, KvCopy, Nanos, Outcome, Pass, Path, Phase, RankLoad, Scheduled,
+    SchedulerOutput, Sequence, Slot, Status,
 };
-
-/// The facts of an engine that progress depends on.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Rules {
-    pub overlap: bool,
-    pub max_model_len: u32,
-    pub drafts: u8,
-}
-
-impl Rules {
-    pub fn new(facts: &EngineFacts) -> Self {
-        let drafts = facts.drafts().min(u8::MAX.into()) as u8;
-        Self {
-            overlap: facts.overlap,
-            max_model_len: facts.max_model_len,
-            drafts,
-        }
-    }
-
-    /// The tokens of a plain decode: the last that was sampled, and all the drafts.
-    #[inline]
-    pub fn decode_tokens(self) -> u32 {
-        1 + u32::from(self.drafts)
-    }
-}
 
 /// The leading tokens that a waiting request need not compute.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Hit {
     /// Those in the rank's prefix cache.
     pub cached: u32,
-    /// Those after them that are copied in from host memory or a prefill replica. They need pages.
+    /// Those after them that are copied in from CPU memory or a prefill replica. They need pages.
     pub copied: u32,
 }
 
@@ -51,16 +26,15 @@ pub struct Hit {
 pub struct Step<'a, C = BlockCache> {
     pub(crate) sequences: &'a mut [Sequence],
     pub(crate) cache: &'a mut C,
-    pub(crate) host: Option<&'a mut HostTier>,
-    pub(crate) paths: &'a [Path],
-    pub(crate) cruise: &'a mut Cruise,
-    pub(crate) load: &'a mut RankLoad,
+    pub(super) host: Option<&'a mut HostTier>,
+    pub(super) paths: &'a [Path],
+    pub(crate) group: &'a mut DecodeGroup,
+    pub(super) load: &'a mut RankLoad,
     pub(crate) output: &'a mut SchedulerOutput,
-    pub(crate) pass: &'a mut Pass,
-    pub(crate) rules: Rules,
-
-    pub(crate) number: u32,
-    pub(crate) context_allowed: bool,
+    pub(super) pass: &'a mut Pass,
+    pub(crate) rules: ProgressRules,
+    pub(crate) pass_number: u32,
+    pub(super) context_allowed: bool,
 }
 
 impl<C> Index<Slot> for Step<'_, C> {
@@ -73,7 +47,7 @@ impl<C> Index<Slot> for Step<'_, C> {
 }
 
 impl<C: KvCache> Step<'_, C> {
-    /// The time.
+    /// Simulated time, counted from the start of the run.
     pub fn now(&self) -> Nanos {
         self.pass.now
     }
@@ -83,12 +57,13 @@ impl<C: KvCache> Step<'_, C> {
         self.output
     }
 
-    /// The rank's KV cache.
+    /// The rank's KV cache, with the pages of the batch so far taken.
     pub fn cache(&self) -> &C {
         self.cache
     }
 
-    /// A request and the cache together, for the operations of one kind of cache.
+    /// A request and the cache together, for the operations of one kind of cache, such as
+    /// [`BlockCache::publish`] and [`RadixCache::insert`].
     pub fn with_cache(&mut self, slot: Slot) -> (&Sequence, &mut C) {
         (&self.sequences[slot.index()], self.cache)
     }
@@ -98,7 +73,7 @@ impl<C: KvCache> Step<'_, C> {
         *self.load
     }
 
-    /// Whether the [`Coordinator`](crate::Coordinator) lets context requests run in this pass.
+    /// Whether the [`Coordinator`](crate::Coordinator) lets prefills run in this pass.
     pub fn context_allowed(&self) -> bool {
         self.context_allowed
     }
@@ -107,12 +82,14 @@ impl<C: KvCache> Step<'_, C> {
     pub fn lookup(&mut self, slot: Slot) -> Hit {
         let sequence = &self.sequences[slot.index()];
         let cached = self.cache.lookup(sequence);
-        let in_host = self.host.as_mut().map_or(0, |host| {
-            host.lookup(&self.paths[slot.index()], sequence.tokens() - 1)
-        });
+        let offloaded = match &mut self.host {
+            Some(host) => host.lookup(&self.paths[slot.index()], sequence.tokens() - 1),
+            None => 0,
+        };
+        let elsewhere = offloaded.max(sequence.received_tokens);
         Hit {
             cached,
-            copied: in_host.max(sequence.received).saturating_sub(cached),
+            copied: elsewhere.saturating_sub(cached),
         }
     }
 
@@ -124,7 +101,8 @@ impl<C: KvCache> Step<'_, C> {
     pub fn runnable_tokens(&mut self, slot: Slot) -> u32 {
         let sequence = &self.sequences[slot.index()];
         if !sequence.status.is_running() {
-            let (tokens, hit) = (sequence.tokens(), self.lookup(slot));
+            let tokens = sequence.tokens();
+            let hit = self.lookup(slot);
             tokens - hit.cached - hit.copied
         } else if sequence.is_ending() {
             0
@@ -134,32 +112,32 @@ impl<C: KvCache> Step<'_, C> {
     }
 
     /// Like [`runnable_tokens`](Self::runnable_tokens) for a running request, in an engine that
-    /// does not foresee an end by length.
+    /// schedules one more step even when the batch in flight is sure to finish the request.
     #[inline]
     pub fn pending_tokens(&self, slot: Slot) -> u32 {
-        self[slot]
-            .pending()
-            .min((self.rules.max_model_len - 1).saturating_sub(self[slot].computed))
+        let sequence = &self[slot];
+        let context_room = (self.rules.max_model_len - 1).saturating_sub(sequence.computed);
+        sequence.pending().min(context_room)
     }
 
     /// Puts a request's next `tokens` in the batch, and takes the pages that they need.
     ///
-    /// A waiting request is admitted, and starts after its prefix-cache hit. Under speculation,
-    /// tokens past its last known one are dummy drafts.
+    /// A waiting request is admitted, and starts after its prefix-cache hit. Under speculative
+    /// decoding, tokens past its last known one are dummy drafts.
     #[inline]
     pub fn schedule(&mut self, slot: Slot, tokens: u32) -> Result<(), NoRoom> {
-        self.land(slot);
+        self.ungroup(slot);
         let sequence = &mut self.sequences[slot.index()];
         let phase = match sequence.status {
             Status::Decoding => Phase::Decode,
             Status::Prefilling => Phase::Chunk,
             _ => return self.admit(slot, tokens),
         };
-        if tokens == 0 || tokens > sequence.pending() || sequence.pass == self.number {
-            return self.refuse(slot, tokens);
+        if tokens == 0 || tokens > sequence.pending() || sequence.last_pass == self.pass_number {
+            return self.fault_illegal_schedule(slot, tokens);
         }
         sequence.grow(tokens, self.cache)?;
-        let entry = sequence.run(tokens, phase, self.rules, self.number);
+        let entry = sequence.schedule(tokens, phase, self.rules, self.pass_number);
         self.push(entry);
         Ok(())
     }
@@ -167,9 +145,9 @@ impl<C: KvCache> Step<'_, C> {
     /// Takes a request back out of the batch, and returns its tokens (0 if it was not there).
     /// One that was admitted in this step waits again; any other keeps its pages.
     pub fn unschedule(&mut self, slot: Slot) -> u32 {
-        self.land(slot);
+        self.ungroup(slot);
         let sequence = &mut self.sequences[slot.index()];
-        if sequence.pass != self.number {
+        if sequence.last_pass != self.pass_number {
             return 0;
         }
         let scheduled = &mut self.output.scheduled;
@@ -178,13 +156,8 @@ impl<C: KvCache> Step<'_, C> {
         };
         let entry = scheduled.remove(index);
         self.output.total_num_scheduled_tokens -= entry.tokens;
-        sequence.computed -= entry.tokens;
-        sequence.in_flight -= entry.tokens;
-        if entry.samples && self.rules.overlap {
-            sequence.promised -= 1 + u32::from(entry.drafts);
-        }
-        (sequence.drafts, sequence.pass, sequence.due) = (entry.drafts, 0, Due::default());
         self.output.copies.retain(|copy| copy.id != entry.id);
+        sequence.unschedule(&entry, self.rules);
         self.cache.withdraw(sequence);
         match entry.phase {
             Phase::New => self.release(slot, Status::New),
@@ -200,12 +173,12 @@ impl<C: KvCache> Step<'_, C> {
     pub fn preempt(&mut self, slot: Slot) {
         let id = self[slot].id;
         if !self[slot].status.is_running() {
-            return self.fault(
-                Invariant::PreemptRunning,
-                format!("request {id} is preempted, but holds no pages"),
-            );
+            let explanation = format!("request {id} is preempted, but holds no pages");
+            self.fault(Invariant::PreemptRunning, explanation);
+            return;
         }
         self.unschedule(slot);
+        // One that was admitted in this very step is waiting again already.
         if self[slot].status.is_running() {
             self.release(slot, Status::Preempted);
             self.output.preempted_req_ids.push(id);
@@ -231,43 +204,67 @@ impl<C: KvCache> Step<'_, C> {
     pub fn recompute(&mut self, slot: Slot) {
         let sequence = &mut self.sequences[slot.index()];
         if sequence.status.is_running() && sequence.in_flight == 0 {
-            (sequence.computed, sequence.status) = (0, Status::Prefilling);
+            sequence.computed = 0;
+            sequence.status = Status::Prefilling;
         }
     }
 
-    /// Pads every context chunk of the batch to `width` tokens.
+    /// Pads every prefill chunk of the batch to `width` tokens.
     pub fn pad_rows(&mut self, width: u32) {
         self.output.row_width = width;
     }
 
     /// Asks for another pass at `time`, should this batch be empty and nothing arrive before.
     pub fn wake_at(&mut self, time: Nanos) {
-        self.pass.wake_at = Some(self.pass.wake_at.map_or(time, |other| other.min(time)));
+        let asked_before = self.pass.wake_at.unwrap_or(Nanos::NEVER);
+        self.pass.wake_at = Some(time.min(asked_before));
+    }
+
+    /// Ends the run with a violation, unless this pass has one already.
+    #[cold]
+    pub fn fault(&mut self, invariant: Invariant, explanation: String) {
+        self.pass.fault.get_or_insert(Fault {
+            invariant,
+            explanation,
+        });
+    }
+
+    /// Does the bookkeeping that must wait until the policy has built the whole batch.
+    #[inline]
+    pub(super) fn finish(&mut self) {
+        self.pin_offloads();
+        self.group.end_pass(self.sequences, self.cache);
+        if !self.group.catch_ups.is_empty() {
+            self.pass.catch_ups.append(&mut self.group.catch_ups);
+        }
     }
 
     fn admit(&mut self, slot: Slot, tokens: u32) -> Result<(), NoRoom> {
         let phase = match self[slot].status {
             Status::New => Phase::New,
             Status::Preempted => Phase::Resumed,
-            _ => return self.refuse(slot, tokens),
+            _ => return self.fault_illegal_schedule(slot, tokens),
         };
         let hit = self.lookup(slot);
-        let (sequence, start) = (&mut self.sequences[slot.index()], hit.cached + hit.copied);
-        if tokens == 0 || tokens > sequence.tokens() - start + u32::from(self.rules.drafts) {
-            return self.refuse(slot, tokens);
+        let start = hit.cached + hit.copied;
+        let sequence = &mut self.sequences[slot.index()];
+        let most_tokens = sequence.tokens() - start + u32::from(self.rules.drafts);
+        if tokens == 0 || tokens > most_tokens {
+            return self.fault_illegal_schedule(slot, tokens);
         }
         sequence.due = self.cache.admit(sequence, start, tokens)?;
-        let from_host = std::mem::take(&mut sequence.received) < start;
-        self.output
-            .copies
-            .extend((hit.copied > 0).then_some(KvCopy {
+        if hit.copied > 0 {
+            self.output.copies.push(KvCopy {
                 id: sequence.id,
                 tokens: hit.copied,
-                from_host,
-            }));
-        (sequence.computed, sequence.drafts) = (start, self.rules.drafts);
+                from_host: sequence.received_tokens < start,
+            });
+        }
+        sequence.received_tokens = 0;
+        sequence.computed = start;
+        sequence.drafts = self.rules.drafts;
         self.load.running += 1;
-        let entry = sequence.run(tokens, phase, self.rules, self.number);
+        let entry = sequence.schedule(tokens, phase, self.rules, self.pass_number);
         self.push(entry);
         Ok(())
     }
@@ -279,6 +276,7 @@ impl<C: KvCache> Step<'_, C> {
         self.output.scheduled.push(entry);
     }
 
+    /// Frees a running request's pages, and leaves it waiting with this `status`.
     fn release(&mut self, slot: Slot, status: Status) {
         let sequence = &mut self.sequences[slot.index()];
         self.cache.release(sequence);
@@ -287,19 +285,18 @@ impl<C: KvCache> Step<'_, C> {
         self.unpin_offloads(slot);
     }
 
-    /// Writes the pages that the finished batch fills to a host tier that pins them.
+    /// Writes the pages that the batch fills to CPU memory, if KV offloading pins them there.
     #[inline]
-    pub(crate) fn pin_offloads(&mut self) {
-        if let Some(host) = self.host.as_mut().filter(|host| host.pins()) {
-            let pin = |entry: &Scheduled| host.pin(entry, &self.paths[entry.slot.index()]);
-            let scanned = self
-                .output
-                .scheduled
-                .iter()
-                .map(pin)
-                .fold(0, u32::saturating_add);
-            self.output.scanned_host_pages = scanned;
+    fn pin_offloads(&mut self) {
+        let Some(host) = self.host.as_mut().filter(|host| host.pins()) else {
+            return;
+        };
+        let mut scanned_pages: u32 = 0;
+        for entry in &self.output.scheduled {
+            let scanned = host.pin(entry, &self.paths[entry.slot.index()]);
+            scanned_pages = scanned_pages.saturating_add(scanned);
         }
+        self.output.scanned_host_pages = scanned_pages;
     }
 
     fn unpin_offloads(&mut self, slot: Slot) {
@@ -308,13 +305,14 @@ impl<C: KvCache> Step<'_, C> {
         }
     }
 
-    /// Reports why a call to `schedule` was illegal.
+    /// Ends the run, saying why a call to `schedule` was illegal. It returns `Ok`, so that the
+    /// policy does not start to preempt for want of room.
     #[cold]
-    fn refuse(&mut self, slot: Slot, tokens: u32) -> Result<(), NoRoom> {
+    fn fault_illegal_schedule(&mut self, slot: Slot, tokens: u32) -> Result<(), NoRoom> {
         let sequence = self[slot];
         let (invariant, reason) = if sequence.status == Status::Finished {
             (Invariant::LiveRequest, "after it has ended".to_owned())
-        } else if sequence.pass == self.number {
+        } else if sequence.last_pass == self.pass_number {
             (Invariant::OneEntry, "twice in one batch".to_owned())
         } else if tokens == 0 {
             (Invariant::NoZeroTokens, "with no tokens".to_owned())
@@ -324,50 +322,25 @@ impl<C: KvCache> Step<'_, C> {
             } else {
                 self.runnable_tokens(slot)
             };
-            (
-                Invariant::KnownTokens,
-                format!("with {tokens} tokens, but has only {left} left to compute"),
-            )
+            let reason = format!("with {tokens} tokens, but has only {left} left to compute");
+            (Invariant::KnownTokens, reason)
         };
-        self.fault(
-            invariant,
-            format!("request {} is scheduled {reason}", sequence.id),
-        );
+        let explanation = format!("request {} is scheduled {reason}", sequence.id);
+        self.fault(invariant, explanation);
         Ok(())
-    }
-
-    /// Ends the run with a violation, unless this pass has one already.
-    #[cold]
-    pub fn fault(&mut self, invariant: Invariant, explanation: String) {
-        self.pass.fault.get_or_insert(Fault {
-            invariant,
-            explanation,
-        });
     }
 }
 
 impl Step<'_, RadixCache> {
-    /// See [`RadixCache::set_lock`].
+    /// Locks or unlocks a waiting request's latest match. While it is locked it cannot be evicted,
+    /// and is the request's hit.
     pub fn set_lock(&mut self, slot: Slot, locked: bool) {
         self.cache.set_lock(slot, locked);
     }
 
-    /// See [`RadixCache::make_room`].
+    /// Evicts whole leaves until `tokens` slots are unallocated, or none is left.
     #[inline]
     pub fn make_room(&mut self, tokens: u32) {
         self.cache.make_room(tokens);
-    }
-}
-
-impl RankLoad {
-    /// Ends one of the rank's requests, and releases its pages.
-    pub(crate) fn end(&mut self, sequence: &mut Sequence, cache: &mut impl KvCache) {
-        if sequence.status.is_running() {
-            cache.retire(sequence);
-            self.running -= 1;
-        }
-        self.requests -= 1;
-        self.prompt_tokens -= u64::from(sequence.prompt_len);
-        sequence.reset(Status::Finished);
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{DraftMethod, EngineFacts};
 
-/// What admission asks of the pool, beyond the pages of the first chunk.
+/// What admission asks of the cache, beyond the pages of the first chunk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reservation {
     /// Nothing.
@@ -44,7 +44,7 @@ pub struct BlockCacheConfig {
     pub drafts: u32,
     /// Slots kept past the scheduled tokens, for a drafter to write.
     pub lookahead_slots: u32,
-    /// Tokens past a block's end that are part of its key.
+    /// Tokens past a block's end that are part of its key. EAGLE's KV depends on the next token.
     pub key_lookahead: u32,
     /// The most tokens of one request in all batches in flight, which a window must also hold.
     pub max_tokens_in_flight: u32,
@@ -58,6 +58,7 @@ impl BlockCacheConfig {
         let drafter = facts
             .speculation
             .filter(|speculation| speculation.method != DraftMethod::Ngram);
+        let is_eagle = drafter.is_some_and(|drafter| drafter.method == DraftMethod::Eagle);
         Self {
             pages,
             page_size: facts.page_size,
@@ -72,8 +73,7 @@ impl BlockCacheConfig {
             reuse_uncached_first: true,
             drafts: facts.drafts(),
             lookahead_slots: drafter.map_or(0, |drafter| drafter.tokens),
-            key_lookahead: drafter
-                .map_or(0, |drafter| u32::from(drafter.method == DraftMethod::Eagle)),
+            key_lookahead: u32::from(is_eagle),
             max_tokens_in_flight: facts
                 .max_num_batched_tokens
                 .saturating_mul(facts.batches_in_flight()),
@@ -81,24 +81,71 @@ impl BlockCacheConfig {
         }
     }
 
+    /// The length of a table with room for tokens up to `end`.
+    #[inline]
+    pub(super) fn table_len_for(&self, end: u32) -> u32 {
+        let slots = (end + self.lookahead_slots).min(self.max_model_len);
+        slots.div_ceil(self.page_size)
+    }
+
     /// The pages that a group needs at once for a context of `tokens`, with `extra` slots past it.
     pub(super) fn peak_pages(&self, window: Option<u32>, tokens: u32, extra: u32) -> u32 {
-        let pages = |tokens: u32| {
-            tokens
-                .saturating_add(extra)
-                .min(self.max_model_len)
-                .div_ceil(self.page_size)
+        let pages_for = |tokens: u32| {
+            let slots = tokens.saturating_add(extra).min(self.max_model_len);
+            slots.div_ceil(self.page_size)
         };
-        let cap = window.map_or(u32::MAX, |window| {
-            pages((window - 1).saturating_add(self.max_tokens_in_flight)) + 1
-        });
-        pages(tokens).min(cap)
+        let Some(window) = window else {
+            return pages_for(tokens);
+        };
+        // A window may start inside a page, which takes one more.
+        let live_tokens = (window - 1).saturating_add(self.max_tokens_in_flight);
+        pages_for(tokens).min(pages_for(live_tokens) + 1)
+    }
+
+    /// The most tokens that one request can have, or `u32::MAX` if every context fits.
+    pub(super) fn longest_context(&self) -> u32 {
+        // Drafts and the drafter's slots come on top of the tokens that a request needs.
+        let extra = self.drafts + self.lookahead_slots;
+        let fits = |tokens: u32| {
+            let peak = |&window| u64::from(self.peak_pages(window, tokens, extra));
+            self.groups.iter().map(peak).sum::<u64>() <= u64::from(self.pages)
+        };
+        // A binary search, one bit at a time.
+        let mut longest = 0;
+        for bit in (0..u32::BITS).rev() {
+            let longer = longest | (1 << bit);
+            if fits(longer) {
+                longest = longer;
+            }
+        }
+        longest
     }
 
     /// The leading blocks that a window no longer reaches from `position`.
     pub(super) fn expired_blocks(&self, window: Option<u32>, position: u32) -> u32 {
-        window.map_or(0, |window| {
-            (position + 1).saturating_sub(window) / self.page_size
-        })
+        match window {
+            Some(window) => (position + 1).saturating_sub(window) / self.page_size,
+            None => 0,
+        }
+    }
+
+    /// How many of a hit's last blocks a group with this window needs. Full attention needs all.
+    pub(super) fn window_blocks(&self, window: Option<u32>) -> u32 {
+        match window {
+            Some(window) => (window - 1).div_ceil(self.page_size),
+            None => u32::MAX,
+        }
+    }
+
+    /// The leading tokens of a text that make up the key of this block.
+    #[inline]
+    pub(super) fn key_tokens(&self, block: u32) -> u32 {
+        (block + 1) * self.page_size + self.key_lookahead
+    }
+
+    /// How many blocks have their whole key within the first `tokens`.
+    #[inline]
+    pub(super) fn keyed_blocks(&self, tokens: u32) -> u32 {
+        tokens.saturating_sub(self.key_lookahead) / self.page_size
     }
 }

@@ -1,8 +1,6 @@
 //! One request's progress.
 
-use super::step::Rules;
-use crate::kv::{Due, KvCache, NoRoom};
-use crate::{Nanos, NewRequest, Phase, RequestId, Scheduled, Slot};
+use crate::{EngineFacts, Nanos, NewRequest, Phase, RequestId, Scheduled, Slot};
 
 /// Where a request is in its life.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -11,11 +9,11 @@ pub enum Status {
     New,
     /// It lost its pages, and must compute its prompt and output again.
     Preempted,
-    /// It holds pages, and part of its context is not yet scheduled.
+    /// It holds pages, and part of its prefill is not yet scheduled.
     Prefilling,
-    /// All its context is scheduled.
+    /// All its prefill is scheduled.
     Decoding,
-    /// It has ended.
+    /// It has ended, for whatever reason.
     Finished,
 }
 
@@ -27,16 +25,64 @@ impl Status {
     }
 }
 
+/// When a KV cache must next hear of a request. This keeps the cache out of most decode steps.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Due {
+    /// Once it is scheduled up to this token, and so may need another page.
+    pub grow: u32,
+    /// Once this many of its tokens are both known and scheduled.
+    pub publish: u32,
+}
+
+impl Due {
+    pub(crate) const NEVER: Self = Self {
+        grow: u32::MAX,
+        publish: u32::MAX,
+    };
+}
+
+/// The facts of an engine that progress depends on, small enough to pass by value.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ProgressRules {
+    pub overlap: bool,
+    pub max_model_len: u32,
+    /// Draft tokens in each decode, which are 0 without speculative decoding.
+    pub drafts: u8,
+}
+
+impl ProgressRules {
+    pub(crate) fn new(facts: &EngineFacts) -> Self {
+        Self {
+            overlap: facts.overlap,
+            max_model_len: facts.max_model_len,
+            drafts: facts.drafts().min(u8::MAX.into()) as u8,
+        }
+    }
+
+    /// The tokens of a plain decode: the last that was sampled, and all the drafts.
+    #[inline]
+    pub(crate) fn decode_tokens(self) -> u32 {
+        1 + u32::from(self.drafts)
+    }
+
+    /// For a hot loop that has just found `drafts` to be 0. With the constant spelled out, the
+    /// compiler drops the code for speculative decoding.
+    #[inline(always)]
+    pub(crate) fn without_drafts(self) -> Self {
+        Self { drafts: 0, ..self }
+    }
+}
+
 /// All that a policy may know of a request. Its true output length is not here.
 #[derive(Debug, Clone, Copy)]
 pub struct Sequence {
-    /// Its id.
+    /// Its position in the workload, by which reports name it.
     pub id: RequestId,
-    /// Its handle.
+    /// The handle that the operations of a [`Step`](crate::Step) take.
     pub slot: Slot,
-    /// Its prompt's tokens.
+    /// In tokens, at least 1.
     pub prompt_len: u32,
-    /// The output limit that it declared, or the load's longest if its own was only
+    /// The output limit that it declared, or the workload's longest if its own was only
     /// [assumed](crate::Request::max_tokens_is_assumed).
     pub max_tokens: u32,
     /// Output tokens delivered so far.
@@ -49,7 +95,7 @@ pub struct Sequence {
     pub promised: u32,
     /// Draft tokens that wait for verification.
     pub drafts: u8,
-    /// Where it is in its life.
+    /// It changes as soon as the request is scheduled or preempted, before any result.
     pub status: Status,
     /// Who pays for it.
     pub tenant: u16,
@@ -65,18 +111,19 @@ pub struct Sequence {
     pub ttft_target: Nanos,
     /// The time per output token that it should meet, or [`Nanos::NEVER`].
     pub tpot_target: Nanos,
+    /// How often it has lost its pages, wrapping. A result from another epoch is out of date.
     pub(crate) epoch: u8,
-    /// Its rank, once it has one.
+    /// `None` until the coordinator has assigned it.
     pub(crate) rank: Option<u16>,
-    /// The pass that last scheduled it.
-    pub(crate) pass: u32,
+    /// The number of the pass that last scheduled it.
+    pub(crate) last_pass: u32,
     pub(crate) due: Due,
     /// The output tokens at which it ends by length, context limit aside.
     output_limit: u32,
-    /// The tokens at which it ends by length.
-    pub(crate) limit: u32,
+    /// The tokens, prompt included, at which it ends by length.
+    pub(crate) length_limit: u32,
     /// The leading tokens whose KV a prefill replica has sent, until it is admitted.
-    pub(crate) received: u32,
+    pub(crate) received_tokens: u32,
     /// How often its drafts have been verified, or 0 if not since its admission.
     pub(crate) verified: u32,
 }
@@ -103,11 +150,11 @@ impl Sequence {
             tpot_target: request.class.tpot_target.unwrap_or(Nanos::NEVER),
             epoch: 0,
             rank: None,
-            pass: 0,
+            last_pass: 0,
             due: Due::default(),
             output_limit: request.output_limit,
-            limit: (request.prompt_len + request.output_limit).min(max_model_len),
-            received: request.received_tokens,
+            length_limit: (request.prompt_len + request.output_limit).min(max_model_len),
+            received_tokens: request.received_tokens,
             verified: 0,
         }
     }
@@ -136,41 +183,35 @@ impl Sequence {
         self.promised > 0 && self.generated + 1 >= self.output_limit
     }
 
-    /// Asks the cache for what its next `tokens` need, if the cache wants to hear of them.
+    /// Counts its next `tokens` as scheduled in this `pass`, and returns its entry in the batch.
     #[inline(always)]
-    pub(crate) fn grow(&mut self, tokens: u32, cache: &mut impl KvCache) -> Result<(), NoRoom> {
-        let end = self.computed + tokens;
-        if (end >= self.due.grow) | (end.min(self.tokens()) >= self.due.publish) {
-            self.due = cache.grow(self, tokens)?;
-        }
-        Ok(())
-    }
-
-    /// Books its next `tokens` in pass `number`, and returns its entry in the batch.
-    #[inline(always)]
-    pub(crate) fn run(
+    pub(crate) fn schedule(
         &mut self,
         tokens: u32,
         phase: Phase,
-        rules: Rules,
-        number: u32,
+        rules: ProgressRules,
+        pass: u32,
     ) -> Scheduled {
-        let (end, known) = (self.computed + tokens, self.tokens() + self.promised);
+        let end = self.computed + tokens;
+        let known = self.tokens() + self.promised;
         let drafts = end.checked_sub(known).map(|drafts| drafts as u8);
-        self.book(tokens, drafts, phase, rules, number)
+        self.schedule_with_drafts(tokens, drafts, phase, rules, pass)
     }
 
-    /// The same, given the `drafts` among the tokens, or `None` if they end short of the last known.
+    /// The same, given the `drafts` among the tokens, or `None` if the tokens stop short of the last
+    /// known one, and so sample nothing.
     #[inline(always)]
-    pub(crate) fn book(
+    pub(crate) fn schedule_with_drafts(
         &mut self,
         tokens: u32,
         drafts: Option<u8>,
         phase: Phase,
-        rules: Rules,
-        number: u32,
+        rules: ProgressRules,
+        pass: u32,
     ) -> Scheduled {
-        let (start, samples, drafts) = (self.computed, drafts.is_some(), drafts.unwrap_or(0));
+        let start = self.computed;
+        let samples = drafts.is_some();
+        let drafts = drafts.unwrap_or(0);
         self.computed += tokens;
         self.in_flight += tokens;
         self.status = if samples {
@@ -178,63 +219,63 @@ impl Sequence {
         } else {
             Status::Prefilling
         };
-        (self.drafts, self.pass) = (0, number);
+        self.drafts = 0;
+        self.last_pass = pass;
         if samples && rules.overlap {
             self.promised += 1 + u32::from(drafts);
             self.drafts = rules.drafts;
         }
-        let Self {
-            id, slot, epoch, ..
-        } = *self;
         Scheduled {
-            id,
-            slot,
+            id: self.id,
+            slot: self.slot,
             num_computed_tokens: start,
             tokens,
             drafts,
             phase,
             samples,
-            epoch,
+            epoch: self.epoch,
         }
     }
 
-    /// Tells the cache of the tokens that a result has confirmed, if it wants to hear of them.
-    #[inline(always)]
-    pub(crate) fn confirm(&mut self, cache: &mut impl KvCache) {
-        if self.computed - self.in_flight >= self.due.publish {
-            self.due = cache.confirm(self);
+    /// Takes back the tokens of its `entry` in the batch that is being built.
+    pub(crate) fn unschedule(&mut self, entry: &Scheduled, rules: ProgressRules) {
+        self.computed -= entry.tokens;
+        self.in_flight -= entry.tokens;
+        if entry.samples && rules.overlap {
+            self.promised -= 1 + u32::from(entry.drafts);
         }
+        self.drafts = entry.drafts;
+        self.last_pass = 0;
+        self.due = Due::default();
     }
 
     /// Whether all that it has to do is decode one token and its drafts, short of its limit.
     #[inline]
-    pub(crate) fn is_plain_decode(&self, rules: Rules) -> bool {
+    pub(crate) fn is_plain_decode(&self, rules: ProgressRules) -> bool {
         self.computed + 1 == self.tokens() + self.promised
-            && self.computed + rules.decode_tokens() < self.limit
+            && self.computed + rules.decode_tokens() < self.length_limit
             && self.status == Status::Decoding
             && (rules.drafts == 0 || self.drafts == rules.drafts)
     }
 
-    /// Makes it ready for a plain decode at `position`, with the one before perhaps `in_flight`.
+    /// Makes it ready for a plain decode at `position`, with the decode before perhaps in flight.
     #[inline]
-    pub(crate) fn move_to(&mut self, position: u32, in_flight: bool, rules: Rules) {
-        let in_flight = u32::from(in_flight) * rules.decode_tokens();
-        (self.computed, self.in_flight, self.promised) = (position, in_flight, in_flight);
+    pub(crate) fn move_to(&mut self, position: u32, is_in_flight: bool, rules: ProgressRules) {
+        let in_flight = u32::from(is_in_flight) * rules.decode_tokens();
+        self.computed = position;
+        self.in_flight = in_flight;
+        self.promised = in_flight;
         self.generated = position - in_flight + 1 - self.prompt_len;
-    }
-
-    /// Moves on by `passes` plain decodes and as many results. Their pages must be free.
-    #[inline(always)]
-    pub(crate) fn repeat(&mut self, passes: u32, cache: &mut impl KvCache) {
-        // The cache sees the last one as it would have: with all the others applied.
-        (self.computed, self.generated) = (self.computed + passes - 1, self.generated + passes - 1);
-        self.grow(1, cache).expect("the pages were counted");
-        (self.computed, self.generated) = (self.computed + 1, self.generated + 1);
     }
 
     /// Forgets its KV, so that results in flight are seen to be out of date.
     pub(crate) fn reset(&mut self, status: Status) {
-        (self.computed, self.in_flight, self.promised, self.drafts) = (0, 0, 0, 0);
-        (self.status, self.epoch, self.verified) = (status, self.epoch.wrapping_add(1), 0);
+        self.computed = 0;
+        self.in_flight = 0;
+        self.promised = 0;
+        self.drafts = 0;
+        self.verified = 0;
+        self.status = status;
+        self.epoch = self.epoch.wrapping_add(1);
     }
 }
