@@ -14,11 +14,9 @@ pub struct Batcher {
 impl Batcher {
     /// A batcher with an engine's token budget and sequence limit.
     pub fn new(facts: &EngineFacts) -> Self {
-        let (token_budget, max_num_seqs) =
-            (facts.max_num_batched_tokens, facts.max_num_seqs as usize);
         Self {
-            token_budget,
-            max_num_seqs,
+            token_budget: facts.max_num_batched_tokens,
+            max_num_seqs: facts.max_num_seqs as usize,
             running: Vec::new(),
             preempted: Vec::new(),
         }
@@ -55,16 +53,41 @@ impl Batcher {
     /// A waiting request is admitted if a place and pages are free and this step has preempted
     /// nobody. A running one that lacks pages preempts the newest, which may be itself.
     pub fn run(&mut self, step: &mut Step<'_>, slot: Slot, most: u32) -> u32 {
-        let (most, is_running) = (most.min(self.room(step)), step[slot].status.is_running());
-        let may_admit =
-            self.running.len() < self.max_num_seqs && step.batch().preempted_req_ids.is_empty();
-        let tokens = if most > 0 && (is_running || may_admit) {
-            step.runnable_tokens(slot).min(most)
-        } else {
+        let most = most.min(self.room(step));
+        if most == 0 {
             0
-        };
-        while tokens > 0 && step.schedule(slot, tokens).is_err() {
-            let Some(victim) = self.running.pop_if(|_| is_running) else {
+        } else if step[slot].status.is_running() {
+            self.continue_one(step, slot, most)
+        } else {
+            self.admit(step, slot, most)
+        }
+    }
+
+    /// A request that it has preempted, which the policy must queue again.
+    pub fn take_preempted(&mut self) -> Option<Slot> {
+        self.preempted.pop()
+    }
+
+    fn admit(&mut self, step: &mut Step<'_>, slot: Slot, most: u32) -> u32 {
+        let has_preempted = !step.batch().preempted_req_ids.is_empty();
+        if has_preempted || self.running.len() >= self.max_num_seqs {
+            return 0;
+        }
+        let tokens = step.runnable_tokens(slot).min(most);
+        if tokens == 0 || step.schedule(slot, tokens).is_err() {
+            return 0;
+        }
+        self.running.push(slot);
+        tokens
+    }
+
+    fn continue_one(&mut self, step: &mut Step<'_>, slot: Slot, most: u32) -> u32 {
+        let tokens = step.runnable_tokens(slot).min(most);
+        if tokens == 0 {
+            return 0;
+        }
+        while step.schedule(slot, tokens).is_err() {
+            let Some(victim) = self.running.pop() else {
                 return 0;
             };
             step.preempt(victim);
@@ -73,25 +96,20 @@ impl Batcher {
                 return 0;
             }
         }
-        self.running
-            .extend((tokens > 0 && !is_running).then_some(slot));
         tokens
     }
 
-    /// A request that it has preempted, which the policy must queue again.
-    pub fn take_preempted(&mut self) -> Option<Slot> {
-        self.preempted.pop()
-    }
-
-    fn continue_where(&mut self, step: &mut Step<'_>, wanted: impl Fn(Status) -> bool) {
+    fn continue_where(&mut self, step: &mut Step<'_>, is_wanted: impl Fn(Status) -> bool) {
+        // A preemption shortens `running`, so this goes by index.
         let mut index = 0;
-        loop {
-            let affordable = self.running.len().min(index + self.room(step) as usize);
-            index += step.schedule_decodes(self.running.get(index..affordable).unwrap_or_default());
+        while index < self.running.len() {
+            // Most requests only decode, and those are scheduled many at a time.
+            let end = self.running.len().min(index + self.room(step) as usize);
+            index += step.schedule_decodes(&self.running[index..end]);
             let Some(&slot) = self.running.get(index) else {
                 break;
             };
-            if wanted(step[slot].status) {
+            if is_wanted(step[slot].status) {
                 self.run(step, slot, u32::MAX);
             }
             index += 1;

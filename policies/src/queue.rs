@@ -7,9 +7,10 @@ use dryserve_sim::Slot;
 /// Requests in the order of a key, smallest first. Any of them can leave in logarithmic time.
 #[derive(Debug, Clone)]
 pub struct Queue<K> {
-    /// It is kept apart, since most queues never hold more.
+    /// The front is kept out of the tree, since most queues never hold more than one request.
     first: Option<(K, Slot)>,
     rest: BTreeSet<(K, Slot)>,
+    /// By slot: the key of each request that is in the queue.
     keys: Vec<Option<K>>,
 }
 
@@ -27,15 +28,16 @@ impl<K: Ord + Copy> Queue<K> {
     /// Adds a request, or moves one that is there. Keys should differ: end them with `Sequence::order`.
     pub fn insert(&mut self, slot: Slot, key: K) {
         self.remove(slot);
-        self.keys
-            .resize(self.keys.len().max(slot.index() + 1), None);
+        if slot.index() >= self.keys.len() {
+            self.keys.resize(slot.index() + 1, None);
+        }
         self.keys[slot.index()] = Some(key);
         let entry = (key, slot);
-        if let Some(first) = self
-            .first
-            .replace(self.first.map_or(entry, |first| first.min(entry)))
-        {
+        if let Some(first) = self.first {
+            self.first = Some(first.min(entry));
             self.rest.insert(first.max(entry));
+        } else {
+            self.first = Some(entry);
         }
     }
 

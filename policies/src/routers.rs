@@ -28,15 +28,15 @@ pub enum RouterKind {
 }
 
 impl RouterKind {
-    /// A router for replicas whose pools each hold `pool_tokens`.
-    pub fn build(self, seed: u64, pool_tokens: u64) -> Box<dyn Router> {
+    /// A router for replicas whose KV caches each hold `kv_tokens`.
+    pub fn build(self, seed: u64, kv_tokens: u64) -> Box<dyn Router> {
         match self {
             Self::RoundRobin => Box::new(RoundRobin::default()),
             Self::LeastLoaded => Box::new(LeastLoaded::default()),
             Self::PowerOfTwo => Box::new(PowerOfTwo(random::stream(seed, "routing"))),
             Self::SessionAffinity => Box::new(SessionAffinity::default()),
             Self::CacheAware => Box::new(CacheAware {
-                pool_tokens,
+                kv_tokens,
                 ..CacheAware::default()
             }),
         }
@@ -46,17 +46,16 @@ impl RouterKind {
 /// Finds the cheapest replica. Ties go round, so that an idle fleet is used evenly.
 #[derive(Debug, Default)]
 struct LeastLoaded {
-    last: usize,
+    last_choice: usize,
 }
 
 impl LeastLoaded {
     fn cheapest(&mut self, replicas: &[ReplicaLoad], cost: impl Fn(&ReplicaLoad) -> u64) -> usize {
-        let first = (self.last + 1).min(replicas.len());
-        self.last = (first..replicas.len())
-            .chain(0..first)
-            .min_by_key(|&index| cost(&replicas[index]))
-            .unwrap_or(0);
-        self.last
+        let first = (self.last_choice + 1).min(replicas.len());
+        let in_turn = (first..replicas.len()).chain(0..first);
+        let cheapest = in_turn.min_by_key(|&index| cost(&replicas[index]));
+        self.last_choice = cheapest.unwrap_or(0);
+        self.last_choice
     }
 }
 
@@ -68,10 +67,13 @@ impl Router for LeastLoaded {
 
 struct PowerOfTwo(Rng);
 
+/// Two different indexes, unless there is only one replica.
 fn two_of(replicas: usize, rng: &mut Rng) -> [usize; 2] {
     let count = replicas as u32;
     let first = rng.random_range(0..count);
-    [first, (first + rng.random_range(1..count.max(2))) % count].map(|index| index as usize)
+    let distance = rng.random_range(1..count.max(2));
+    let second = (first + distance) % count;
+    [first as usize, second as usize]
 }
 
 impl Router for PowerOfTwo {
@@ -81,24 +83,33 @@ impl Router for PowerOfTwo {
     }
 
     fn candidates(&self, replicas: usize) -> Option<[usize; 2]> {
+        // A copy of the generator draws what `route` is about to.
         Some(two_of(replicas, &mut self.0.clone()))
     }
 }
 
 #[derive(Default)]
 struct SessionAffinity {
+    /// The number of each session's replica.
     homes: FxHashMap<u32, u32>,
     otherwise: LeastLoaded,
 }
 
+impl SessionAffinity {
+    /// The index of a session's replica, if it has one and that is still serving.
+    fn home_of(&self, session: u32, replicas: &[ReplicaLoad]) -> Option<usize> {
+        let home = self.homes.get(&session)?;
+        let found = replicas.binary_search_by_key(home, |load| load.replica);
+        found.ok()
+    }
+}
+
 impl Router for SessionAffinity {
     fn route(&mut self, request: &Routed<'_>, replicas: &[ReplicaLoad]) -> usize {
-        let home = self.homes.get(&request.session).and_then(|home| {
-            replicas
-                .binary_search_by_key(home, |load| load.replica)
-                .ok()
-        });
-        let index = home.unwrap_or_else(|| self.otherwise.route(request, replicas));
+        if let Some(index) = self.home_of(request.session, replicas) {
+            return index;
+        }
+        let index = self.otherwise.route(request, replicas);
         if request.session > 0 {
             self.homes.insert(request.session, replicas[index].replica);
         }
@@ -106,29 +117,36 @@ impl Router for SessionAffinity {
     }
 }
 
-/// A segment that the router has sent to a replica.
+/// A prefix that the router has sent to a replica.
 #[derive(Debug, Clone, Copy)]
-struct Sighting {
+struct SentPrefix {
     replica: u32,
-    /// How far into the text it went.
     tokens: u32,
-    /// The replica's `written` just before.
-    written: u64,
+    /// The uncached tokens that the replica had been sent before it.
+    sent_before: u64,
 }
 
-/// Like real routers of this kind, it sees no cache. It remembers what it sent where, and takes
-/// text as evicted once a pool's worth of other text has followed it.
+impl SentPrefix {
+    fn seems_cached(&self, sent_tokens: &[u64], kv_tokens: u64) -> bool {
+        sent_tokens[self.replica as usize] - self.sent_before <= kv_tokens
+    }
+}
+
+/// Like real routers of this kind, it cannot see the replicas' caches. It assumes that a prefix is
+/// still cached until it has sent that replica more tokens than its KV cache holds.
 #[derive(Default)]
 struct CacheAware {
-    pool_tokens: u64,
-    sightings: FxHashMap<SegmentId, Vec<Sighting>>,
-    /// The size at which `sightings` is next rid of evicted text.
+    kv_tokens: u64,
+    /// By the segment that each prefix ends in.
+    prefixes: FxHashMap<SegmentId, Vec<SentPrefix>>,
+    /// The size at which `prefixes` is next rid of those that seem evicted.
     sweep_at: usize,
-    /// By replica: the uncached tokens sent there, and the hit of the request in hand.
-    written: Vec<u64>,
+    /// By replica: the uncached tokens that were sent there.
+    sent_tokens: Vec<u64>,
+    /// By replica: the tokens of the current request that it seems to have cached.
     hits: Vec<u32>,
-    requests: u64,
-    total_written: u64,
+    total_requests: u64,
+    total_sent_tokens: u64,
     picker: LeastLoaded,
 }
 
@@ -136,58 +154,71 @@ impl CacheAware {
     /// An open request counts as this share of a mean uncached prompt: most are only decoding.
     const LOAD_WEIGHT: f64 = 0.25;
 
-    fn remember(&mut self, request: &Routed<'_>, replica: u32) {
-        let written = self.written[replica as usize];
+    fn estimate_hits(&mut self, request: &Routed<'_>) {
+        self.hits.clear();
+        self.hits.resize(self.sent_tokens.len(), 0);
         for part in request.corpus.ancestors(request.prompt) {
-            let sightings = self.sightings.entry(part.segment()).or_default();
-            sightings
-                .retain(|sighting| sighting.replica != replica || sighting.tokens > part.tokens());
-            sightings.push(Sighting {
+            let Some(prefixes) = self.prefixes.get(&part.segment()) else {
+                continue;
+            };
+            for prefix in prefixes {
+                if prefix.seems_cached(&self.sent_tokens, self.kv_tokens) {
+                    let hit = prefix.tokens.min(part.tokens());
+                    let longest = &mut self.hits[prefix.replica as usize];
+                    *longest = hit.max(*longest);
+                }
+            }
+        }
+    }
+
+    /// The uncached tokens that one more open request on a replica is worth.
+    fn tokens_per_open_request(&self) -> u64 {
+        let weighted_tokens = Self::LOAD_WEIGHT * self.total_sent_tokens as f64;
+        1 + (weighted_tokens / self.total_requests.max(1) as f64) as u64
+    }
+
+    fn remember(&mut self, request: &Routed<'_>, replica: u32) {
+        let index = replica as usize;
+        for part in request.corpus.ancestors(request.prompt) {
+            let prefixes = self.prefixes.entry(part.segment()).or_default();
+            prefixes.retain(|old| old.replica != replica || old.tokens > part.tokens());
+            prefixes.push(SentPrefix {
                 replica,
                 tokens: part.tokens(),
-                written,
+                sent_before: self.sent_tokens[index],
             });
         }
-        let uncached = u64::from(request.prompt.tokens() - self.hits[replica as usize]);
-        self.written[replica as usize] += uncached;
-        (self.requests, self.total_written) = (self.requests + 1, self.total_written + uncached);
-        if self.sightings.len() > self.sweep_at {
-            self.sightings.retain(|_, sightings| {
-                sightings.retain(|sighting| {
-                    self.written[sighting.replica as usize] - sighting.written <= self.pool_tokens
-                });
-                !sightings.is_empty()
-            });
-            self.sweep_at = 2 * self.sightings.len() + 1024;
+        let uncached = u64::from(request.prompt.tokens() - self.hits[index]);
+        self.sent_tokens[index] += uncached;
+        self.total_sent_tokens += uncached;
+        self.total_requests += 1;
+        if self.prefixes.len() > self.sweep_at {
+            self.forget_evicted();
         }
+    }
+
+    fn forget_evicted(&mut self) {
+        self.prefixes.retain(|_, prefixes| {
+            prefixes.retain(|prefix| prefix.seems_cached(&self.sent_tokens, self.kv_tokens));
+            !prefixes.is_empty()
+        });
+        self.sweep_at = 2 * self.prefixes.len() + 1024;
     }
 }
 
 impl Router for CacheAware {
     fn route(&mut self, request: &Routed<'_>, replicas: &[ReplicaLoad]) -> usize {
-        let count = replicas
-            .last()
-            .map_or(0, |load| load.replica as usize + 1)
-            .max(self.written.len());
-        self.written.resize(count, 0);
-        self.hits.clear();
-        self.hits.resize(count, 0);
-        for part in request.corpus.ancestors(request.prompt) {
-            for sighting in self.sightings.get(&part.segment()).into_iter().flatten() {
-                let replica = sighting.replica as usize;
-                if self.written[replica] - sighting.written <= self.pool_tokens {
-                    self.hits[replica] = self.hits[replica].max(sighting.tokens.min(part.tokens()));
-                }
-            }
+        let newest = replicas.last().map_or(0, |load| load.replica as usize);
+        if newest >= self.sent_tokens.len() {
+            self.sent_tokens.resize(newest + 1, 0);
         }
-        let per_request = 1
-            + (Self::LOAD_WEIGHT * self.total_written as f64 / self.requests.max(1) as f64) as u64;
-        let uncached = |load: &ReplicaLoad| {
-            u64::from(request.prompt.tokens() - self.hits[load.replica as usize])
+        self.estimate_hits(request);
+        let per_open_request = self.tokens_per_open_request();
+        let cost = |load: &ReplicaLoad| {
+            let uncached = request.prompt.tokens() - self.hits[load.replica as usize];
+            u64::from(uncached) + per_open_request * u64::from(load.requests)
         };
-        let index = self.picker.cheapest(replicas, |load| {
-            uncached(load) + per_request * u64::from(load.requests)
-        });
+        let index = self.picker.cheapest(replicas, cost);
         self.remember(request, replicas[index].replica);
         index
     }

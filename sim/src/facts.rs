@@ -45,7 +45,7 @@ pub struct EngineFacts {
     pub max_num_batched_tokens: u32,
     /// The longest context that is served.
     pub max_model_len: u32,
-    /// How the KV pool is sized.
+    /// How the KV cache is sized.
     pub kv_rule: KvRule,
     /// The page tables of a request: [`Platform::kv_groups`] if the engine frees pages that leave a
     /// window, and otherwise one full-attention group for all layers.
@@ -62,12 +62,12 @@ impl EngineFacts {
         self.pipeline_stages.max(1 + u32::from(self.overlap))
     }
 
-    /// The draft tokens of each decode, which are 0 without speculation.
+    /// The draft tokens of each decode, which are 0 without speculative decoding.
     pub fn drafts(&self) -> u32 {
         self.speculation.map_or(0, |speculation| speculation.tokens)
     }
 
-    /// How it fills a tier of KV cache in host memory.
+    /// What KV offloading, if it is on, writes to CPU memory.
     pub fn offloading(&self) -> Offloading {
         self.features.offloading
     }
@@ -111,10 +111,10 @@ impl RuntimeFeatures {
     };
 }
 
-/// What an engine writes to host memory.
+/// What KV offloading writes to CPU memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Offloading {
-    /// Prompts and answers.
+    /// Prompts and outputs.
     Everything,
     /// Prompts alone.
     Prompts,
@@ -130,14 +130,14 @@ pub enum Runtime {
     Vllm,
     /// TensorRT-LLM's PyTorch backend.
     TrtLlm,
-    /// SGLang.
+    /// SGLang's own runtime, SRT.
     SgLang,
 }
 
-/// How an engine decides the size of its KV pool.
+/// How an engine decides the size of its KV cache.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum KvRule {
-    /// This share of all memory, less weights, peak activations and graphs (vLLM).
+    /// This share of all memory, less weights, peak activations and CUDA graphs (vLLM).
     ShareOfTotal(f64),
     /// This share of all memory, less weights only (SGLang's `mem_fraction_static`).
     StaticShare(f64),
@@ -149,12 +149,12 @@ pub enum KvRule {
     NoCache,
 }
 
-/// The batch shapes that run as graphs. Other batches launch their kernels one by one.
+/// The batch shapes that run as CUDA graphs. Other batches launch their kernels one by one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Graphs {
     /// The token counts, ascending, at which a batch of only decodes runs as one graph.
     pub decode: Vec<u32>,
-    /// The token counts, ascending, at which a batch with context tokens runs as piecewise graphs.
+    /// The token counts, ascending, at which a batch with prefill tokens runs as piecewise graphs.
     pub context: Vec<u32>,
     /// Whether a batch is padded to the next size. Otherwise only an exact match is a graph.
     pub padding: bool,
@@ -173,7 +173,10 @@ impl Graphs {
         } else {
             &self.decode
         };
-        sizes.last().filter(|&&largest| tokens <= largest)?;
+        let &largest = sizes.last()?;
+        if tokens > largest {
+            return None;
+        }
         let size = sizes[sizes.partition_point(|&size| size < tokens)];
         (self.padding || size == tokens).then_some(size)
     }
@@ -211,17 +214,11 @@ impl FromStr for Version {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let digits = text
-            .trim_start_matches('v')
-            .split(|c: char| c.is_ascii_alphabetic() || c == '+');
-        let numbers = digits
-            .take(1)
-            .flat_map(|release| release.split_terminator('.'));
-        match numbers
-            .map(str::parse)
-            .collect::<Result<Vec<u16>, _>>()
-            .as_deref()
-        {
+        let text = text.trim_start_matches('v');
+        let suffix_start = text.find(|c: char| c.is_ascii_alphabetic() || c == '+');
+        let release = &text[..suffix_start.unwrap_or(text.len())];
+        let numbers: Result<Vec<u16>, _> = release.split_terminator('.').map(str::parse).collect();
+        match numbers.as_deref() {
             Ok(&[major, minor]) => Ok(Self(major, minor, 0)),
             Ok(&[major, minor, patch, ..]) => Ok(Self(major, minor, patch)),
             _ => Err("expected a release such as 0.10.2".to_owned()),

@@ -168,7 +168,10 @@ impl Buggy {
                     break;
                 }
                 let victim = self.running.pop().unwrap();
-                (0..=u32::from(self.bug == Bug::PreemptsTwice)).for_each(|_| step.preempt(victim));
+                step.preempt(victim);
+                if self.bug == Bug::PreemptsTwice {
+                    step.preempt(victim);
+                }
                 self.waiting.insert(0, victim);
             }
         }
@@ -186,11 +189,9 @@ impl Buggy {
         }
         let mut admitted = 0;
         while let Some(&slot) = self.waiting.first() {
-            let (left, room, hit) = (
-                step.runnable_tokens(slot),
-                self.room(step),
-                step[slot].tokens() - step.runnable_tokens(slot),
-            );
+            let left = step.runnable_tokens(slot);
+            let room = self.room(step);
+            let hit = step[slot].tokens() - left;
             let is_fresh = step[slot].status == Status::New;
             let tokens = match self.bug {
                 Bug::CountsTokensBeforeTheHit => step[slot].tokens().min(room),
@@ -227,7 +228,8 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     let mut engine = Paged::configure(setup)?;
     match bug {
         Bug::AdmitsOnTheFirstChunk => {
-            (engine.cache.reservation, engine.cache.prefix_caching) = (Reservation::None, false);
+            engine.cache.reservation = Reservation::None;
+            engine.cache.prefix_caching = false;
             setup.require(
                 engine.facts.max_num_batched_tokens <= 8 && engine.facts.kv_groups == [None],
                 "a first chunk must always fit",
@@ -239,17 +241,14 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         )?,
         _ => {}
     }
-    let mut blueprint = engine.blueprint(move |facts, _| {
-        let (budget, max_num_seqs) = (facts.max_num_batched_tokens, facts.max_num_seqs as usize);
-        Buggy {
-            bug,
-            budget,
-            max_num_seqs,
-            running: Vec::new(),
-            waiting: Vec::new(),
-            estimates: Vec::new(),
-            passes: 0,
-        }
+    let mut blueprint = engine.blueprint(move |facts, _| Buggy {
+        bug,
+        budget: facts.max_num_batched_tokens,
+        max_num_seqs: facts.max_num_seqs as usize,
+        running: Vec::new(),
+        waiting: Vec::new(),
+        estimates: Vec::new(),
+        passes: 0,
     });
     let one_rank = setup.platform.data_parallel_size == 1;
     blueprint

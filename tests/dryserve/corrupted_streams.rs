@@ -241,9 +241,9 @@ fn esurge_json_is_audited_with_its_derived_fields() {
             .iter()
             .any(|line| line["preempted_req_ids"] != json!([]))
     );
-    lines
-        .iter_mut()
-        .for_each(|line| _ = line.as_object_mut().unwrap().remove("preempted_req_ids"));
+    for line in &mut lines {
+        line.as_object_mut().unwrap().remove("preempted_req_ids");
+    }
     assert_eq!(broken(audit(&lines, with_limits)), None);
 }
 

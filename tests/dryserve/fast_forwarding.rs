@@ -1,4 +1,4 @@
-//! Coasting, cruising, pages without ids or keys, and replicas that run ahead change nothing.
+//! Repeated steps, grouped decodes, pages without ids or keys, and replicas that run ahead change nothing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -60,24 +60,24 @@ impl CostModel for Sensitive {
 }
 
 /// A router that claims to read every load, so that no replica runs ahead.
-struct InStep(Box<dyn Router>);
+struct ReadsEveryLoad(Box<dyn Router>);
 
-impl Router for InStep {
+impl Router for ReadsEveryLoad {
     fn route(&mut self, request: &Routed<'_>, replicas: &[ReplicaLoad]) -> usize {
         self.0.route(request, replicas)
     }
 }
 
-/// How often each shortcut was taken.
+/// How much was fast-forwarded in each way.
 #[derive(Default)]
-struct Tally {
+struct FastForwardTally {
     skipped: AtomicU64,
     grouped: AtomicU64,
     grouped_drafts: AtomicU64,
 }
 
-/// Counts the shortcuts that a scheduler takes.
-struct Counted<'a>(Box<dyn Scheduler>, &'a Tally);
+/// Counts what a scheduler fast-forwards.
+struct Counted<'a>(Box<dyn Scheduler>, &'a FastForwardTally);
 
 impl Scheduler for Counted<'_> {
     fn ranks(&self) -> usize {
@@ -150,33 +150,44 @@ impl FastForwardScheduler for Counted<'_> {
 
 /// All that an observer of loads may see of each step, by replica.
 #[derive(Debug, Default, PartialEq)]
-struct Loads(BTreeMap<u32, Vec<Seen>>);
+struct LoadLog(BTreeMap<u32, Vec<SeenStep>>);
 
-type Seen = ([Nanos; 3], StepTime, Vec<BatchShape>, Vec<(Load, u32)>);
+#[derive(Debug, PartialEq)]
+struct SeenStep {
+    at: Nanos,
+    end: Nanos,
+    duration: Nanos,
+    time: StepTime,
+    shapes: Vec<BatchShape>,
+    loads: Vec<Load>,
+    tokens: Vec<u32>,
+}
 
-impl Observer for Loads {
+impl Observer for LoadLog {
     fn detail(&self) -> Detail {
         Detail::Loads
     }
 
     fn on_schedule(&mut self, launch: &Launch<'_>) {
-        let ranks = launch
-            .outputs
-            .iter()
-            .map(|output| (output.load, output.total_num_scheduled_tokens));
-        let seen = (
-            [launch.at, launch.end, launch.duration],
-            launch.time,
-            launch.shapes.to_vec(),
-            ranks.collect(),
-        );
+        let outputs = launch.outputs.iter();
+        let seen = SeenStep {
+            at: launch.at,
+            end: launch.end,
+            duration: launch.duration,
+            time: launch.time,
+            shapes: launch.shapes.to_vec(),
+            loads: outputs.clone().map(|output| output.load).collect(),
+            tokens: outputs
+                .map(|output| output.total_num_scheduled_tokens)
+                .collect(),
+        };
         self.0.entry(launch.replica).or_default().push(seen);
     }
 }
 
 /// The shape of a fleet.
 #[derive(Debug, Clone, Copy)]
-struct Shape {
+struct FleetShape {
     replicas: usize,
     prefill_replicas: Option<usize>,
     host_tokens: Option<u32>,
@@ -188,11 +199,11 @@ struct Shape {
 fn run(
     case: &Case,
     replay: &Replay,
-    shape: Shape,
+    shape: FleetShape,
     router: Box<dyn Router>,
     detail: Detail,
-    tally: &Tally,
-) -> (RunResult, Loads) {
+    tally: &FastForwardTally,
+) -> (RunResult, LoadLog) {
     let blueprint = &replay.configured.blueprint;
     let pages = if let KvRule::Pages(pages) = blueprint.facts.kv_rule {
         pages
@@ -220,7 +231,7 @@ fn run(
             clock: Clock::Priced(&*resources.cost),
         }
     };
-    let mut loads = Loads::default();
+    let mut loads = LoadLog::default();
     let mut checker = Checker::new(
         blueprint.contract.clone(),
         &replay.workload.corpus,
@@ -229,22 +240,15 @@ fn run(
     let mut simulation =
         Simulation::new(&replay.workload, (0..shape.replicas).map(engine).collect()).router(router);
     if let Some(count) = shape.prefill_replicas {
-        let (engines, router) = (
-            (0..count).map(engine).collect(),
-            Box::new(RoundRobin::default()),
-        );
         simulation = simulation.prefill_pool(PrefillPool {
-            engines,
-            router,
+            engines: (0..count).map(engine).collect(),
+            router: Box::new(RoundRobin::default()),
             link_nanos_per_token: 400_000.0,
         });
     }
-    let simulation = shape
-        .loss_at_ms
-        .into_iter()
-        .fold(simulation, |simulation, time| {
-            simulation.lose_replica_at(crate::ms(time))
-        });
+    if let Some(time) = shape.loss_at_ms {
+        simulation = simulation.lose_replica_at(crate::ms(time));
+    }
     let simulation = match detail {
         Detail::Requests => simulation,
         Detail::Loads => simulation.observer(&mut loads),
@@ -257,7 +261,7 @@ fn run(
     (result.unwrap(), loads)
 }
 
-/// Small cases, half of them with answers long enough to cruise on, whose drafts are left to chance.
+/// Small cases, half of them with outputs long enough to be grouped, whose drafts are left to chance.
 fn small_cases(
     trials: Vec<(&'static str, &'static [&'static str])>,
 ) -> impl Strategy<Value = Case> {
@@ -271,8 +275,8 @@ fn small_cases(
         let Some(stretch) = stretch else { return case };
         for request in &mut case.requests {
             let more = (stretch - 1) * request.output_len;
-            (request.output_len, request.max_tokens) =
-                (request.output_len + more, request.max_tokens + more);
+            request.output_len += more;
+            request.max_tokens += more;
             request.abort_step = request.abort_step.map(|step| step + more);
             request.accepted.clear();
         }
@@ -284,11 +288,12 @@ fn small_cases(
 }
 
 #[test]
-fn shortcuts_give_the_same_results_as_the_plain_loop() {
+fn fast_forwarding_gives_the_same_results_as_the_plain_loop() {
     let registry = Registry::default();
     let cases = std::env::var("PROPTEST_CASES").map_or(1500, |cases| cases.parse().unwrap());
     for name in ["vllm", "trtllm", "sglang", "esurge", "sjf"] {
-        let (policy, tally) = (registry.find(name).unwrap(), Tally::default());
+        let policy = registry.find(name).unwrap();
+        let tally = FastForwardTally::default();
         let shapes = (
             1..=3usize,
             prop::option::weighted(0.3, 1..3usize),
@@ -297,7 +302,7 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
             prop::option::weighted(0.3, 2..20u32),
         )
             .prop_map(
-                |(replicas, prefill_replicas, host_tokens, loss_at_ms, window)| Shape {
+                |(replicas, prefill_replicas, host_tokens, loss_at_ms, window)| FleetShape {
                     replicas,
                     prefill_replicas,
                     host_tokens,
@@ -330,7 +335,7 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
                 return Ok(());
             }
             replay.workload.max_concurrency = concurrency;
-            let plain_router = Box::new(InStep(kind.build(0, 0)));
+            let plain_router = Box::new(ReadsEveryLoad(kind.build(0, 0)));
             let (plain, steps) = run(&case, &replay, shape, plain_router, Detail::Pages, &tally);
             for detail in [Detail::Requests, Detail::Loads] {
                 let (fast, seen) = run(&case, &replay, shape, kind.build(0, 0), detail, &tally);
@@ -344,11 +349,11 @@ fn shortcuts_give_the_same_results_as_the_plain_loop() {
         assert!(tally.skipped.into_inner() > 1000, "{name} hardly skipped");
         assert!(
             name == "sjf" || tally.grouped.into_inner() > 1000,
-            "{name} hardly cruised"
+            "{name} hardly grouped any decodes"
         );
         assert!(
             name != "vllm" || tally.grouped_drafts.into_inner() > 1000,
-            "drafts hardly cruised"
+            "hardly any drafts were grouped"
         );
     }
 }

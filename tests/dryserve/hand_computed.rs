@@ -238,7 +238,8 @@ fn a_closed_loop_sends_on_each_completion_and_a_follow_up_after_its_think_time()
     chat.requests[0].session = 1;
     let prompt = chat.corpus.append(chat.requests[0].transcript(), 10);
     let second = chat.push(ms(7), prompt, 1);
-    (second.session, second.follow_up) = (1, true);
+    second.session = 1;
+    second.follow_up = true;
     let second = Server::new(SYNC, fixed(0, 10)).run(&chat).records[1];
     assert_eq!((second.sent, second.cached_tokens), (ms(197), 48));
 }

@@ -15,6 +15,10 @@ mod options;
 mod plan;
 mod published;
 mod recordings;
+// `examples/lifo` as it was released, to the byte. It must go on compiling and passing.
+#[rustfmt::skip]
+#[expect(dead_code, reason = "nothing calls its `main`")]
+mod released_lifo;
 mod saved_files;
 mod scheduler_output;
 mod sweep;

@@ -55,13 +55,11 @@ fn assert_replays_match(engine: &str, count: usize) {
             output.status.success() && output.stderr.is_empty(),
             "{case:?}: {output:?}"
         );
-        let (ours, theirs) = (
-            json_lines(std::str::from_utf8(&output.stdout).unwrap()),
-            json_lines(&unzip(&steps)),
-        );
-        ours.iter()
-            .zip(&theirs)
-            .for_each(|(ours, theirs)| assert_eq!(matched(ours), matched(theirs), "{case:?}"));
+        let ours = json_lines(std::str::from_utf8(&output.stdout).unwrap());
+        let theirs = json_lines(&unzip(&steps));
+        for (our_step, their_step) in ours.iter().zip(&theirs) {
+            assert_eq!(matched(our_step), matched(their_step), "{case:?}");
+        }
         assert_eq!(ours.len(), theirs.len(), "{case:?}");
     }
 }
@@ -96,7 +94,8 @@ fn vllm_matches_random_cases() {
             &Registry::default(),
         )
         .unwrap();
-        let (mut steps, mut crc) = (0, flate2::Crc::new());
+        let mut steps = 0;
+        let mut crc = flate2::Crc::new();
         let digest = |line| {
             steps += 1;
             crc.update(matched(&json!(line)).to_string().as_bytes());

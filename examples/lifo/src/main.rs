@@ -16,20 +16,26 @@ impl Policy for Lifo {
     }
 
     fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
-        if !self.batcher.remove(sequence.slot) {
+        let was_running = self.batcher.remove(sequence.slot);
+        if !was_running {
             remove_slot(&mut self.waiting, sequence.slot);
         }
     }
 
     fn schedule(&mut self, step: &mut Step<'_>) {
+        // Running requests go first. Any that lose their pages must wait again.
         self.batcher.continue_all(step);
-        self.waiting
-            .extend(std::iter::from_fn(|| self.batcher.take_preempted()));
-        while self
-            .waiting
-            .pop_if(|slot| self.batcher.run(step, *slot, self.max_chunk) > 0)
-            .is_some()
-        {}
+        while let Some(slot) = self.batcher.take_preempted() {
+            self.waiting.push(slot);
+        }
+        // Admit the newest request, until one does not fit.
+        while let Some(&newest) = self.waiting.last() {
+            let tokens = self.batcher.run(step, newest, self.max_chunk);
+            if tokens == 0 {
+                break;
+            }
+            self.waiting.pop();
+        }
     }
 }
 
@@ -40,12 +46,12 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
         2048,
         "The most tokens on admission",
     )?;
-    let new = move |batcher| Lifo {
-        batcher,
+    let engine = Paged::configure(setup)?;
+    Ok(engine.blueprint(move |facts, _| Lifo {
+        batcher: Batcher::new(facts),
         waiting: Vec::new(),
         max_chunk,
-    };
-    Ok(Paged::configure(setup)?.blueprint(move |facts, _| new(Batcher::new(facts))))
+    }))
 }
 
 const LIFO: PolicyDef = PolicyDef {

@@ -4,6 +4,7 @@
 //! runs in spare time, which misses the fewest deadlines (Moore and Hodgson's rule). A step takes
 //! as many prompt tokens as the most pressed decoding request can wait for.
 
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use dryserve_sim::kv::BlockCache;
@@ -22,31 +23,46 @@ pub const DEF: PolicyDef = PolicyDef {
     ],
 };
 
-#[derive(Clone, Copy)]
-struct Settings {
-    ttft: Nanos,
-    tpot: Nanos,
-    min_chunk: u32,
+/// A request's place in the queue. The least goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct DeadlineOrder {
+    due: Nanos,
+    arrival: u32,
+}
+
+/// What is left of one prefill. The greatest takes longest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PrefillWork {
+    time: Nanos,
+    arrival: u32,
+    slot: Slot,
 }
 
 struct Deadline {
-    settings: Settings,
+    /// The targets of requests that have none of their own.
+    default_ttft: Nanos,
+    default_tpot: Nanos,
+    min_chunk_tokens: u32,
     cost: Arc<dyn CostModel>,
     batcher: Batcher,
-    /// Requests with context left to compute, running or not, by deadline.
-    on_time: Queue<(Nanos, u32)>,
+    /// Requests with prefill left to compute, running or not, that may still meet their deadlines.
+    on_time: Queue<DeadlineOrder>,
     /// Those that were given up as late, by arrival.
     late: Queue<u32>,
-    shape: [BatchShape; 1],
+    /// The batch as it was last measured.
+    shape: BatchShape,
     /// When the batches in flight should be done.
     busy_until: Nanos,
 }
 
 impl Policy for Deadline {
     fn add(&mut self, sequence: &Sequence) {
+        let place = DeadlineOrder {
+            due: self.next_token_due(sequence),
+            arrival: sequence.order,
+        };
         self.late.remove(sequence.slot);
-        self.on_time
-            .insert(sequence.slot, (self.due(sequence), sequence.order));
+        self.on_time.insert(sequence.slot, place);
     }
 
     fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
@@ -59,77 +75,78 @@ impl Policy for Deadline {
         let start = step.now().max(self.busy_until);
         self.batcher.continue_decodes(step);
         self.requeue_preempted(step);
-        if !(self.on_time.is_empty() && self.late.is_empty()) {
-            self.shape[0].measure(step.batch(), self.cost.sliding_window());
+        if !self.on_time.is_empty() || !self.late.is_empty() {
+            self.measure(step);
             let tokens = self.affordable_tokens(step, start);
             self.give_up_late(step, start, tokens);
             self.prefill(step, tokens);
         }
         if !step.batch().scheduled.is_empty() {
-            self.shape[0].measure(step.batch(), self.cost.sliding_window());
-            self.busy_until = start + self.cost.price(&self.shape).device;
+            self.measure(step);
+            self.busy_until = start + self.step_time();
         }
     }
 }
 
 impl Deadline {
-    /// When a request's next token is due. Time per token is a mean, so early tokens earn slack.
-    fn due(&self, sequence: &Sequence) -> Nanos {
-        let or_default = |target: Nanos, default| {
-            if target == Nanos::NEVER {
-                default
-            } else {
-                target
-            }
-        };
+    /// Time per output token is a mean, so early tokens earn slack for later ones.
+    fn next_token_due(&self, sequence: &Sequence) -> Nanos {
+        let earlier_tokens = sequence.generated + sequence.promised.saturating_sub(1);
+        if earlier_tokens == 0 {
+            return sequence.sent + target_or(sequence.ttft_target, self.default_ttft);
+        }
         let first_token = if sequence.generated > 0 {
             sequence.first_token
         } else {
+            // It is in a batch in flight.
             self.busy_until
         };
-        match sequence.generated + sequence.promised.saturating_sub(1) {
-            0 => sequence.sent + or_default(sequence.ttft_target, self.settings.ttft),
-            gaps => {
-                first_token + or_default(sequence.tpot_target, self.settings.tpot) * gaps.into()
-            }
-        }
+        let tpot = target_or(sequence.tpot_target, self.default_tpot);
+        first_token + tpot * u64::from(earlier_tokens)
     }
 
-    /// The time of this step's decodes with a chunk beside them.
-    fn time_with(&mut self, chunk: Chunk) -> Nanos {
-        self.shape[0].chunks.push(chunk);
-        self.shape[0].tokens += chunk.tokens;
-        let time = self.cost.price(&self.shape).device;
-        self.shape[0].tokens -= chunk.tokens;
-        self.shape[0].chunks.pop();
+    fn measure(&mut self, step: &Step<'_>) {
+        self.shape.measure(step.batch(), self.cost.sliding_window());
+    }
+
+    /// The GPU time of the measured batch.
+    fn step_time(&self) -> Nanos {
+        self.cost.price(std::slice::from_ref(&self.shape)).device
+    }
+
+    /// The same with one more prefill chunk in it.
+    fn step_time_with(&mut self, chunk: Chunk) -> Nanos {
+        self.shape.chunks.push(chunk);
+        self.shape.tokens += chunk.tokens;
+        let time = self.step_time();
+        self.shape.tokens -= chunk.tokens;
+        self.shape.chunks.pop();
         time
     }
 
     /// The most prompt tokens that keep every decode on time, but never so few as to stall prefill.
     fn affordable_tokens(&mut self, step: &Step<'_>, start: Nanos) -> u32 {
-        let dues = step
-            .batch()
-            .scheduled
-            .iter()
-            .map(|entry| self.due(&step[entry.slot]));
-        // One that is late already cannot hold the others back.
-        let slack = dues
-            .filter(|&due| due > start)
-            .min()
-            .unwrap_or(Nanos::NEVER)
-            - start;
-        let prefix = self
-            .on_time
-            .first()
-            .or(self.late.first())
-            .map_or(0, |slot| step[slot].computed);
-        let (mut least, mut most) = (self.settings.min_chunk, self.batcher.room(step));
+        let mut earliest_due = Nanos::NEVER;
+        for entry in &step.batch().scheduled {
+            let due = self.next_token_due(&step[entry.slot]);
+            // One that is late already cannot hold the others back.
+            if due > start {
+                earliest_due = earliest_due.min(due);
+            }
+        }
+        let slack = earliest_due - start;
+        let next_prompt = self.on_time.first().or(self.late.first());
+        let prefix = next_prompt.map_or(0, |slot| step[slot].computed);
+
+        // A binary search for the longest chunk that fits in the slack.
+        let mut least = self.min_chunk_tokens;
+        let mut most = self.batcher.room(step);
         while least < most {
             let tokens = (least + most).div_ceil(2);
-            if self.time_with(Chunk { tokens, prefix }) <= slack {
-                least = tokens
+            if self.step_time_with(Chunk { tokens, prefix }) <= slack {
+                least = tokens;
             } else {
-                most = tokens - 1
+                most = tokens - 1;
             }
         }
         least
@@ -137,54 +154,64 @@ impl Deadline {
 
     /// Moves prompts to `late` until the rest can be on time, at `tokens` a step.
     fn give_up_late(&mut self, step: &mut Step<'_>, start: Nanos, tokens: u32) {
-        let (mut kept, mut end) = (std::collections::BinaryHeap::new(), start);
-        for slot in self.on_time.iter().collect::<Vec<_>>() {
-            let left = step.runnable_tokens(slot);
-            let prefix = (step[slot].tokens() - left / 2).saturating_sub(tokens / 2);
-            let work = Nanos(
-                self.time_with(Chunk { tokens, prefix }).0 * u64::from(left) / u64::from(tokens),
-            );
-            kept.push((work, step[slot].order, slot));
-            end += work;
-            if end > self.due(&step[slot])
-                && let Some((work, order, longest)) = kept.pop()
+        let by_deadline: Vec<Slot> = self.on_time.iter().collect();
+        let mut kept = BinaryHeap::new();
+        let mut end = start;
+        for slot in by_deadline {
+            let time = self.prefill_time(step, slot, tokens);
+            let arrival = step[slot].order;
+            kept.push(PrefillWork {
+                time,
+                arrival,
+                slot,
+            });
+            end += time;
+            if end > self.next_token_due(&step[slot])
+                && let Some(longest) = kept.pop()
             {
-                end = end - work;
-                self.on_time.remove(longest);
-                self.late.insert(longest, order);
+                end = end - longest.time;
+                self.on_time.remove(longest.slot);
+                self.late.insert(longest.slot, longest.arrival);
             }
         }
     }
 
-    /// Spends `tokens` on prompts. Once one cannot be admitted, only those that hold pages go on.
-    fn prefill(&mut self, step: &mut Step<'_>, mut tokens: u32) {
+    /// How long the rest of a prefill takes at `tokens` a step, going by its middle chunk.
+    fn prefill_time(&mut self, step: &mut Step<'_>, slot: Slot, tokens: u32) -> Nanos {
+        let tokens_left = step.runnable_tokens(slot);
+        let middle = step[slot].tokens() - tokens_left / 2;
+        let prefix = middle.saturating_sub(tokens / 2);
+        let step_time = self.step_time_with(Chunk { tokens, prefix });
+        Nanos(step_time.0 * u64::from(tokens_left) / u64::from(tokens))
+    }
+
+    /// Spends a `budget` of tokens on prompts, the most urgent first.
+    fn prefill(&mut self, step: &mut Step<'_>, mut budget: u32) {
         let mut served = Vec::new();
         for slot in self.on_time.iter().chain(self.late.iter()) {
-            let given @ 1.. = self.batcher.run(step, slot, tokens) else {
+            let tokens = self.batcher.run(step, slot, budget);
+            if tokens == 0 {
                 break;
-            };
+            }
             served.push(slot);
-            tokens -= given;
+            budget -= tokens;
         }
-        let stalled =
+
+        // Once one prompt cannot be admitted, only those that already hold pages go on.
+        let is_stalled =
             |slot: &Slot| step[*slot].status == Status::Prefilling && !served.contains(slot);
-        for slot in self
-            .batcher
-            .running()
-            .iter()
-            .copied()
-            .filter(stalled)
-            .collect::<Vec<_>>()
-        {
-            tokens -= self.batcher.run(step, slot, tokens);
+        let running = self.batcher.running().iter().copied();
+        let stalled: Vec<Slot> = running.filter(is_stalled).collect();
+        for slot in stalled {
+            budget -= self.batcher.run(step, slot, budget);
             served.push(slot);
         }
-        for slot in served
-            .into_iter()
-            .filter(|&slot| step[slot].status == Status::Decoding)
-        {
-            self.on_time.remove(slot);
-            self.late.remove(slot);
+
+        for slot in served {
+            if step[slot].status == Status::Decoding {
+                self.on_time.remove(slot);
+                self.late.remove(slot);
+            }
         }
         self.requeue_preempted(step);
     }
@@ -196,40 +223,44 @@ impl Deadline {
     }
 }
 
+/// A request's own target, or `default` if it has none.
+fn target_or(target: Nanos, default: Nanos) -> Nanos {
+    if target == Nanos::NEVER {
+        default
+    } else {
+        target
+    }
+}
+
 fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     setup.ignore_priorities("under `deadline`, which goes by targets; give each class a ttft_ms");
-    let millis = |target: Option<Nanos>, default| target.map_or(default, Nanos::as_millis);
-    let (ttft, tpot) = (
-        millis(setup.traffic.ttft_target, 1000.0),
-        millis(setup.traffic.tpot_target, 50.0),
-    );
-    let settings = Settings {
-        ttft: Nanos::from_millis(setup.get(
-            "ttft_ms",
-            0.0..=1e9,
-            ttft,
-            "The TTFT target of requests that have none; --slo sets it too",
-        )?),
-        tpot: Nanos::from_millis(setup.get(
-            "tpot_ms",
-            0.0..=1e9,
-            tpot,
-            "The TPOT target of requests that have none; --slo sets it too",
-        )?),
-        min_chunk: setup.get(
-            "min_chunk_tokens",
-            1..=1 << 20,
-            256,
-            "Prompt tokens that a step takes whatever the slack",
-        )?,
-    };
+    let ttft_ms = setup.get(
+        "ttft_ms",
+        0.0..=1e9,
+        setup.traffic.ttft_target.map_or(1000.0, Nanos::as_millis),
+        "The TTFT target of requests that have none; --slo sets it too",
+    )?;
+    let tpot_ms = setup.get(
+        "tpot_ms",
+        0.0..=1e9,
+        setup.traffic.tpot_target.map_or(50.0, Nanos::as_millis),
+        "The TPOT target of requests that have none; --slo sets it too",
+    )?;
+    let min_chunk_tokens = setup.get(
+        "min_chunk_tokens",
+        1..=1 << 20,
+        256,
+        "Prompt tokens that a step takes whatever the slack",
+    )?;
     let blueprint = Paged::configure(setup)?.blueprint(move |facts, resources| Deadline {
-        settings,
+        default_ttft: Nanos::from_millis(ttft_ms),
+        default_tpot: Nanos::from_millis(tpot_ms),
+        min_chunk_tokens,
         cost: resources.cost.clone(),
         batcher: Batcher::new(facts),
         on_time: Queue::default(),
         late: Queue::default(),
-        shape: Default::default(),
+        shape: BatchShape::default(),
         busy_until: Nanos::ZERO,
     });
     Ok(blueprint.with_fast_forwarding(FastForwarding::Never))

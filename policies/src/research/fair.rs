@@ -4,7 +4,7 @@
 //! oldest of the tenant that has been charged least.
 
 use dryserve_sim::kv::BlockCache;
-use dryserve_sim::{Phase, Policy, Sequence, Step};
+use dryserve_sim::{Phase, Policy, Sequence, Slot, Step};
 
 use crate::{
     Batcher, Blueprint, FastForwarding, Paged, PolicyDef, Queue, Setup, SetupError, Switch,
@@ -17,46 +17,46 @@ pub const DEF: PolicyDef = PolicyDef {
     trials: &[("output_token_weight", &["1"]), ("by_priority", &["true"])],
 };
 
+/// A request's place in its tenant's queue. The least goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct TenantOrder {
+    priority: i32,
+    arrival: u32,
+}
+
 #[derive(Default)]
 struct Tenant {
+    /// Its virtual token counter, in prompt tokens.
     charged: u64,
-    /// By priority, and then by arrival.
-    waiting: Queue<(i32, u32)>,
+    waiting: Queue<TenantOrder>,
 }
 
 struct Fair {
     batcher: Batcher,
     tenants: Vec<Tenant>,
-    /// The charge of the tenant that was last served from the queue.
-    level: u64,
+    /// What the tenant of the latest admission had been charged before it.
+    charge_at_last_admission: u64,
     output_token_weight: u64,
     by_priority: bool,
 }
 
 impl Policy for Fair {
     fn add(&mut self, sequence: &Sequence) {
-        let index = usize::from(sequence.tenant);
-        self.tenants
-            .resize_with(self.tenants.len().max(index + 1), Tenant::default);
-        let tenant = &mut self.tenants[index];
+        let place = TenantOrder {
+            priority: self.priority_of(sequence),
+            arrival: sequence.order,
+        };
+        let least_charge = self.charge_at_last_admission;
+        let tenant = self.tenant_of(sequence);
         if tenant.waiting.is_empty() {
             // Time spent away earns no credit.
-            tenant.charged = tenant.charged.max(self.level);
+            tenant.charged = tenant.charged.max(least_charge);
         }
-        let priority = if self.by_priority {
-            sequence.priority
-        } else {
-            0
-        };
-        tenant
-            .waiting
-            .insert(sequence.slot, (priority, sequence.order));
+        tenant.waiting.insert(sequence.slot, place);
     }
 
     fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
-        self.tenants[usize::from(sequence.tenant)]
-            .waiting
-            .remove(sequence.slot);
+        self.tenant_of(sequence).waiting.remove(sequence.slot);
         self.batcher.remove(sequence.slot);
     }
 
@@ -65,37 +65,61 @@ impl Policy for Fair {
         while let Some(slot) = self.batcher.take_preempted() {
             self.add(&step[slot]);
         }
+        self.charge_batch(step);
+        while let Some(slot) = self.next_to_admit(step) {
+            let tokens = self.batcher.run(step, slot, u32::MAX);
+            if tokens == 0 {
+                break;
+            }
+            let tenant = &mut self.tenants[usize::from(step[slot].tenant)];
+            self.charge_at_last_admission = tenant.charged;
+            tenant.charged += u64::from(tokens);
+            tenant.waiting.remove(slot);
+        }
+    }
+}
+
+impl Fair {
+    fn priority_of(&self, sequence: &Sequence) -> i32 {
+        if self.by_priority {
+            sequence.priority
+        } else {
+            0
+        }
+    }
+
+    fn tenant_of(&mut self, sequence: &Sequence) -> &mut Tenant {
+        let index = usize::from(sequence.tenant);
+        if index >= self.tenants.len() {
+            self.tenants.resize_with(index + 1, Tenant::default);
+        }
+        &mut self.tenants[index]
+    }
+
+    /// Charges the tenants for the tokens of their running requests.
+    fn charge_batch(&mut self, step: &Step<'_>) {
         for entry in &step.batch().scheduled {
             let weight = if entry.phase == Phase::Decode {
                 self.output_token_weight
             } else {
                 1
             };
-            self.tenants[usize::from(step[entry.slot].tenant)].charged +=
-                weight * u64::from(entry.tokens);
+            let tenant = &mut self.tenants[usize::from(step[entry.slot].tenant)];
+            tenant.charged += weight * u64::from(entry.tokens);
         }
-        loop {
-            let heads = self
-                .tenants
-                .iter_mut()
-                .filter_map(|tenant| Some((tenant.waiting.first()?, tenant)));
-            let Some((slot, tenant)) = heads.min_by_key(|(slot, tenant)| {
-                let priority = if self.by_priority {
-                    step[*slot].priority
-                } else {
-                    0
-                };
-                (priority, tenant.charged, step[*slot].order)
-            }) else {
-                break;
-            };
-            let tokens @ 1.. = self.batcher.run(step, slot, u32::MAX) else {
-                break;
-            };
-            self.level = tenant.charged;
-            tenant.charged += u64::from(tokens);
-            tenant.waiting.remove(slot);
-        }
+    }
+
+    /// Of the tenants' first requests: the most urgent, then the least charged, then the oldest.
+    fn next_to_admit(&self, step: &Step<'_>) -> Option<Slot> {
+        let fronts = self
+            .tenants
+            .iter()
+            .filter_map(|tenant| tenant.waiting.first());
+        fronts.min_by_key(|&slot| {
+            let sequence = &step[slot];
+            let charged = self.tenants[usize::from(sequence.tenant)].charged;
+            (self.priority_of(sequence), charged, sequence.order)
+        })
     }
 }
 
@@ -108,13 +132,12 @@ fn configure(setup: &mut Setup<'_>) -> Result<Blueprint, SetupError> {
     )?;
     let help = "Admit the most urgent class first, and share fairly within each priority";
     let by_priority = setup.by_priority("by_priority", Switch, help)?;
-    let new = move |batcher| Fair {
-        batcher,
+    let blueprint = Paged::configure(setup)?.blueprint(move |facts, _| Fair {
+        batcher: Batcher::new(facts),
         tenants: Vec::new(),
-        level: 0,
+        charge_at_last_admission: 0,
         output_token_weight,
         by_priority,
-    };
-    let blueprint = Paged::configure(setup)?.blueprint(move |facts, _| new(Batcher::new(facts)));
+    });
     Ok(blueprint.with_fast_forwarding(FastForwarding::Never))
 }
