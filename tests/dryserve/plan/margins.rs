@@ -140,7 +140,8 @@ fn a_kind_of_deployment_with_no_measured_error_gets_the_wider_margin() {
             format!("--request-rate 2 --num-prompts 50 --random-output-len 10 {PINNED} {flags}");
         plan(&flags, &one_pool()).evidence.unwrap().model_error
     };
-    let (known, unknown) = (margin("--gpu h100"), margin("--gpu l40s"));
+    let known = margin("--gpu h100");
+    let unknown = margin("--gpu l40s");
     assert!(known.measured_on_this_kind && !unknown.measured_on_this_kind);
     assert_eq!(
         unknown.slowdown,
@@ -171,18 +172,22 @@ fn the_margins_can_make_another_kind_of_fleet_the_cheapest() {
 
 #[test]
 fn the_targets_hold_at_the_peak_of_a_longer_load() {
-    let load = "--request-rate 12 --duration 1000 --rate-pattern 1,1,1,1,1,1,1,1,1,4 \
-        --random-input-len 2000 --random-output-len 20 --slo p90_ttft_ms=150";
-    let sized = |window: &str| plan(&format!("{load} {PINNED} {window}"), &no_model_error()).best;
-    let pooled = sized("").unwrap();
-    let windowed = sized("--slo-window 100").unwrap();
-    assert!(windowed.gpus >= pooled.gpus);
-    let peak = "--request-rate 36.9 --rate-pattern 1 --seed 9";
-    let mut at_peak = windowed.clone();
-    at_peak.run_args = scenario(&format!("{PINNED} --replicas {}", windowed.replicas)).to_args();
-    let lengths =
-        "--duration 300 --random-input-len 2000 --random-output-len 20 --slo p90_ttft_ms=150";
-    assert!(rerun(&at_peak, &format!("{peak} {lengths}")).meets_targets());
+    let lengths = "--random-input-len 2000 --random-output-len 20 --slo median_ttft_ms=120";
+    let load = "--request-rate 12 --duration 1000 --rate-pattern 1,1,1,1,4,1,1,1,1,1";
+    let holds_at_the_peak = |window: &str| {
+        let plan = plan(
+            &format!("{load} {lengths} {PINNED} {window}"),
+            &no_model_error(),
+        );
+        let replicas = plan.best.unwrap().replicas;
+        let peak =
+            format!("--request-rate 36.9 --duration 300 --replicas {replicas} {lengths} {PINNED}");
+        dryserve::run(&scenario(&peak), &Registry::default())
+            .unwrap()
+            .meets_targets()
+    };
+    assert!(holds_at_the_peak("--slo-window 100"));
+    assert!(!holds_at_the_peak(""), "one window hides the peak");
 }
 
 #[test]

@@ -92,7 +92,8 @@ fn a_trace_is_priced_as_text_by_plan_and_by_run() {
 fn the_winner_meets_every_target_and_one_replica_under_the_bare_minimum_does_not() {
     let flags = "--slo p99_ttft_ms=400 --slo p90_tpot_ms=40 --tp 1 --price h100=2.5 --price a100=2";
     let plan = json_of(dryserve(&format!("plan --json {BUSY} {flags}")));
-    let (best, candidates) = (&plan["best"], plan["candidates"].as_array().unwrap());
+    let best = &plan["best"];
+    let candidates = plan["candidates"].as_array().unwrap();
     assert!(best["replicas"].as_u64() > Some(1));
     assert_passes(best);
     assert_is_smallest(&plan["bare_minimum"]);
@@ -359,10 +360,8 @@ fn the_highest_rate_meets_the_targets_and_a_little_more_does_not() {
     let plan = json_of(dryserve(
         "plan --json --max-rate --replicas 2 --num-prompts 500 --slo p99_tpot_ms=15",
     ));
-    let (best, rate) = (
-        &plan["best"],
-        plan["max_rate"]["request_rate"].as_f64().unwrap(),
-    );
+    let best = &plan["best"];
+    let rate = plan["max_rate"]["request_rate"].as_f64().unwrap();
     assert_eq!(rerun(best, &[]).0, Some(0));
     let bare_rate = plan["bare_max_rate"]["request_rate"].as_f64().unwrap();
     assert!(
@@ -379,11 +378,10 @@ fn the_highest_rate_meets_the_targets_and_a_little_more_does_not() {
 #[test]
 fn the_files_are_the_same_whatever_runs_the_jobs() {
     let flags = format!("{BUSY} --policy vllm --max-num-seqs 128 --price h100=2 --price h200=3");
-    let (options, registry) = (Options::default(), Registry::default());
-    let (here, there) = (
-        plan(&flags, &options),
-        plan_on(&Elsewhere(Local::new(&registry), 1.0), &flags, &options).unwrap(),
-    );
+    let options = Options::default();
+    let registry = Registry::default();
+    let here = plan(&flags, &options);
+    let there = plan_on(&Elsewhere(Local::new(&registry), 1.0), &flags, &options).unwrap();
     assert_eq!(json!(here).to_string(), json!(there).to_string());
     assert!(here.files() == there.files());
     assert!(
