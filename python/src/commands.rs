@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use dryserve::commands::{
-    CalibrateCommand, CheckCommand, CompareCommand, Destination, InspectCommand, OutputOptions,
-    PlanCommand, PoliciesCommand, ReplayCommand, Report, RunCommand, Runtime, Study, SweepCommand,
-    ValidateCommand,
+    CalibrateCommand, CheckCommand, CommandRuntime, CompareCommand, Destination, InspectCommand,
+    OutputOptions, PlanCommand, PoliciesCommand, ReplayCommand, Report, RunCommand, Study,
+    SweepCommand, ValidateCommand,
 };
 use dryserve::jobs::Executor;
 use dryserve::settings::{SettingSpec, Settings, key_for, settings_of};
@@ -166,7 +166,7 @@ fn execute<S: PythonCommand>(py: Python<'_>, call: PythonCall) -> PyResult<Nativ
     };
     let supervisor = Supervisor::new(&classes);
     let report = supervisor.supervise(py, threads, move |supervisor| {
-        let runtime = Runtime {
+        let runtime = CommandRuntime {
             cluster: cluster.as_ref().map(|cluster| cluster as &dyn Executor),
             destination,
             scenario_file,

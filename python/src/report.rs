@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use dryserve::Error;
-use dryserve::commands::{FinishedRun, Report, Runtime};
+use dryserve::commands::{CommandRuntime, FinishedRun, Report};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
@@ -35,7 +35,7 @@ impl NativeReport {
     fn supervised<T: Send + 'static>(
         &self,
         py: Python<'_>,
-        work: impl FnOnce(&Report, &Runtime<'_>) -> Result<T, Error> + Send + 'static,
+        work: impl FnOnce(&Report, &CommandRuntime<'_>) -> Result<T, Error> + Send + 'static,
     ) -> PyResult<T> {
         let report = self.report.clone();
         Supervisor::new(&self.classes).supervise(py, Some(1), move |supervisor| {

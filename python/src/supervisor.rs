@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use dryserve::Error;
-use dryserve::commands::{Frontend, Runtime, WriteFiles};
+use dryserve::commands::{CommandRuntime, Frontend, WriteFiles};
 use dryserve::jobs::Cancel;
 use dryserve::sim::Observer;
 use pyo3::exceptions::PyRuntimeError;
@@ -46,11 +46,11 @@ impl Supervisor {
     }
 
     /// A runtime that writes no files, and that Ctrl-C cancels.
-    pub fn runtime(&self) -> Runtime<'_> {
-        Runtime {
+    pub fn runtime(&self) -> CommandRuntime<'_> {
+        CommandRuntime {
             frontend: self,
             cancel: self.cancel.clone(),
-            ..Runtime::new(&*self.classes)
+            ..CommandRuntime::new(&*self.classes)
         }
     }
 

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use dryserve_policies::PolicySpec;
 use dryserve_settings::{Flags, Settings};
 use dryserve_studies::commands::{
-    Destination, InspectCommand, OutputOptions, PoliciesCommand, PolicySource, ReplayCommand,
-    Runtime, Study,
+    CommandRuntime, Destination, InspectCommand, OutputOptions, PoliciesCommand, PolicySource,
+    ReplayCommand, Study,
 };
 use dryserve_validation::commands::ValidateCommand;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -52,11 +52,11 @@ impl OutputArgs {
             None if self.print.json => Destination::Nowhere,
             None => otherwise,
         };
-        let runtime = Runtime {
+        let runtime = CommandRuntime {
             frontend: &Terminal,
             destination,
             scenario_file,
-            ..Runtime::new(policies)
+            ..CommandRuntime::new(policies)
         };
         study.import_policies(policies)?;
         let report = match thread_pool(self.options.jobs, policies)? {
@@ -181,9 +181,9 @@ impl ReplayArgs {
         }
 
         // With no report to keep, each step is printed as it comes.
-        let runtime = Runtime {
+        let runtime = CommandRuntime {
             frontend: &Terminal,
-            ..Runtime::new(policies)
+            ..CommandRuntime::new(policies)
         };
         let mut out = BufWriter::new(io::stdout().lock());
         let mut written = Ok(());

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::folder::{ResultFolder, commit_loose_files, default_folder};
 use super::plugins::{PolicySource, import_policy};
 use super::report::{Render, Report, Study, pretty_json};
-use super::runtime::{Destination, Runtime};
+use super::runtime::{CommandRuntime, Destination};
 use crate::case::{Case, Replay};
 use crate::{Error, check};
 
@@ -34,7 +34,7 @@ impl Study for CheckCommand {
         }
     }
 
-    fn execute(mut self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+    fn execute(mut self, runtime: &CommandRuntime<'_>) -> Result<Report, Error> {
         self.import_policies(runtime.policies)?;
         let options = self.0;
         let inputs = runtime.inputs(options.case.iter().chain(&options.steps).cloned());
@@ -133,7 +133,7 @@ impl Render for CheckFindings {
         pretty_json(&document)
     }
 
-    fn files(&self, _: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+    fn files(&self, _: &CommandRuntime<'_>) -> Result<Vec<OutFile>, Error> {
         Ok(self.case_file().into_iter().collect())
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use dryserve_reports::{Gauges, RunView, Timeline};
 use dryserve_sim::{BatchShape, Detail, Launch, Observer, Workload};
 
-use super::runtime::Runtime;
+use super::runtime::CommandRuntime;
 use crate::{Comparison, Error, Run};
 
 /// One step of one replica. Counts are summed over its data-parallel ranks.
@@ -128,12 +128,15 @@ impl FinishedRun {
     }
 
     /// Every step of every replica.
-    pub fn steps(&self, runtime: &Runtime<'_>) -> Result<&[StepRow], Error> {
+    pub fn steps(&self, runtime: &CommandRuntime<'_>) -> Result<&[StepRow], Error> {
         Ok(&self.watched(&self.steps, runtime)?.0)
     }
 
     /// The run as reports see it, with its plots over time.
-    pub(super) fn view_with_timeline(&self, runtime: &Runtime<'_>) -> Result<RunView<'_>, Error> {
+    pub(super) fn view_with_timeline(
+        &self,
+        runtime: &CommandRuntime<'_>,
+    ) -> Result<RunView<'_>, Error> {
         Ok(RunView {
             timeline: self.watched(&self.timeline, runtime)?,
             ..self.run.view()
@@ -144,7 +147,7 @@ impl FinishedRun {
     fn watched<'a, T: Observer + Default>(
         &self,
         cell: &'a OnceLock<T>,
-        runtime: &Runtime<'_>,
+        runtime: &CommandRuntime<'_>,
     ) -> Result<&'a T, Error> {
         if let Some(observer) = cell.get() {
             return Ok(observer);

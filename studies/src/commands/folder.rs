@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use dryserve_reports::{Draft, OutDir, OutFile, PAGE_FILE, SavedResult};
 
-use super::runtime::{Destination, Runtime};
+use super::runtime::{CommandRuntime, Destination};
 use crate::Error;
 
 /// What `--json` prints.
@@ -41,7 +41,7 @@ impl ResultFolder {
     /// The runtime's destination, if it has one. `names` are the files that the command may write
     /// beside its page and `results.json`: a folder that cannot take them should not cost a long run.
     pub fn open(
-        runtime: &Runtime<'_>,
+        runtime: &CommandRuntime<'_>,
         command: &'static str,
         inputs: &[PathBuf],
         names: &[String],
@@ -137,7 +137,7 @@ impl ResultFolder {
         &self,
         files: &[OutFile],
         drafts: Vec<Draft>,
-        runtime: &Runtime<'_>,
+        runtime: &CommandRuntime<'_>,
     ) -> Result<(), Error> {
         let mut names = self.streamed.clone();
         names.extend(files.iter().map(|file| file.name.clone()));
@@ -188,7 +188,7 @@ pub(super) fn commit_loose_files(
     out: &OutDir,
     files: &[OutFile],
     drafts: Vec<Draft>,
-    runtime: &Runtime<'_>,
+    runtime: &CommandRuntime<'_>,
 ) -> Result<(), Error> {
     let write = || Ok(out.commit(files, drafts)?);
     runtime.frontend.uninterrupted(Box::new(write))

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::folder::ResultFolder;
 use super::report::{Render, Report, Study, pretty_json};
-use super::runtime::Runtime;
+use super::runtime::CommandRuntime;
 use crate::Error;
 use crate::inspect::{self, InspectOptions, Inspection};
 
@@ -47,7 +47,7 @@ impl InspectCommand {
         &self,
         found: &Inspection,
         path: &Path,
-        runtime: &Runtime<'_>,
+        runtime: &CommandRuntime<'_>,
     ) -> Result<String, Error> {
         let rounds = found.rounds();
         let output = if self.csv {
@@ -72,7 +72,7 @@ impl InspectCommand {
 impl Study for InspectCommand {
     const NAME: &'static str = "inspect";
 
-    fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+    fn execute(self, runtime: &CommandRuntime<'_>) -> Result<Report, Error> {
         if self.csv && self.text_line {
             let problem = "--csv and --text-line are two forms of the output; give one";
             return Err(Error::Input(problem.to_owned()));
@@ -111,7 +111,7 @@ impl Render for InspectFindings {
         pretty_json(&self.found)
     }
 
-    fn files(&self, _: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+    fn files(&self, _: &CommandRuntime<'_>) -> Result<Vec<OutFile>, Error> {
         Ok(self.found.page(&self.title).files())
     }
 }

@@ -1,15 +1,15 @@
 //! Each command's whole work, from typed options to a [`Report`] and its folder.
 //!
-//! The command line and the Python package only fill in a [`Study`] and a [`Runtime`], and show
+//! The command line and the Python package only fill in a [`Study`] and a [`CommandRuntime`], and show
 //! the report.
 //!
 //! ```
-//! use dryserve_studies::commands::{CompareCommand, Runtime, Study};
+//! use dryserve_studies::commands::{CompareCommand, CommandRuntime, Study};
 //! use dryserve_studies::Registry;
 //!
 //! let mut command = CompareCommand::default();
 //! command.0.scenario.workload.num_prompts = Some(20);
-//! let report = command.execute(&Runtime::new(&Registry::default()))?;
+//! let report = command.execute(&CommandRuntime::new(&Registry::default()))?;
 //! assert!(report.passed() && report.text().contains("sglang"));
 //! # Ok::<(), dryserve_studies::Error>(())
 //! ```
@@ -37,5 +37,5 @@ pub use policies::PoliciesCommand;
 pub use replay::ReplayCommand;
 pub use report::{Render, Report, Study, pretty_json};
 pub use run::{CompareCommand, RunCommand};
-pub use runtime::{Destination, Frontend, OutputOptions, ProgressFn, Runtime, WriteFiles};
+pub use runtime::{CommandRuntime, Destination, Frontend, OutputOptions, ProgressFn, WriteFiles};
 pub use sweep::SweepCommand;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::folder::{ResultFolder, SCENARIO_FILE};
 use super::plugins::{self, PolicySource};
 use super::report::{Render, Report, Study, pretty_json};
-use super::runtime::Runtime;
+use super::runtime::CommandRuntime;
 use crate::Error;
 use crate::plan::{self, Candidate, Choices, Plan};
 
@@ -29,7 +29,7 @@ impl Study for PlanCommand {
         plugins::import_all(source, &mut self.choices.scenario, &mut self.options.vary)
     }
 
-    fn execute(mut self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+    fn execute(mut self, runtime: &CommandRuntime<'_>) -> Result<Report, Error> {
         self.import_policies(runtime.policies)?;
         let scenario = self.choices.scenario;
         let mut options = self.options;
@@ -76,7 +76,7 @@ impl Render for Plan {
         pretty_json(self)
     }
 
-    fn files(&self, runtime: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+    fn files(&self, runtime: &CommandRuntime<'_>) -> Result<Vec<OutFile>, Error> {
         let mut files = Plan::files(self);
         if let Some(fleet) = self.subject() {
             let toml = plugins::scenario_toml(runtime.policies, &fleet.scenario)?;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::folder::ResultFolder;
 use super::plugins::{PolicySource, import_policy};
 use super::report::{Render, Report, Study, pretty_json};
-use super::runtime::Runtime;
+use super::runtime::CommandRuntime;
 use crate::Error;
 
 /// Lists policies, with their options and defaults.
@@ -34,7 +34,7 @@ impl Study for PoliciesCommand {
         Ok(())
     }
 
-    fn execute(mut self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+    fn execute(mut self, runtime: &CommandRuntime<'_>) -> Result<Report, Error> {
         self.import_policies(runtime.policies)?;
         let registry = runtime.policies.registry();
         if self.policies.is_empty() {

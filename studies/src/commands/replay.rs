@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::folder::ResultFolder;
 use super::plugins::import_policy;
 use super::report::{Render, Report, Study, pretty_json};
-use super::runtime::Runtime;
+use super::runtime::CommandRuntime;
 use crate::Error;
 use crate::case::{Case, RecordedStep, Replay, StepRecorder};
 
@@ -33,7 +33,7 @@ impl ReplayCommand {
     /// Gives each step to `sink` as it is made, and fails with any violation that ends the case.
     pub fn record(
         &self,
-        runtime: &Runtime<'_>,
+        runtime: &CommandRuntime<'_>,
         sink: impl FnMut(RecordedStep),
     ) -> Result<(), Error> {
         let case = Case::read(&self.case)?;
@@ -70,7 +70,7 @@ impl ReplayCommand {
 impl Study for ReplayCommand {
     const NAME: &'static str = "replay";
 
-    fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+    fn execute(self, runtime: &CommandRuntime<'_>) -> Result<Report, Error> {
         let inputs = runtime.inputs([self.case.clone()]);
         let folder = ResultFolder::open(runtime, Self::NAME, &inputs, &[])?;
         let mut steps = Vec::new();

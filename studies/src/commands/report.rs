@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::finished_run::FinishedRun;
 use super::folder::{JSON_FILE, ResultFolder};
 use super::plugins::PolicySource;
-use super::runtime::Runtime;
+use super::runtime::CommandRuntime;
 use crate::Error;
 
 /// A command with its options.
@@ -23,7 +23,7 @@ pub trait Study {
     }
 
     /// Does the work, and writes the result to the runtime's destination.
-    fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error>;
+    fn execute(self, runtime: &CommandRuntime<'_>) -> Result<Report, Error>;
 }
 
 /// What a study found, in each of the forms that a [`Report`] has. A form is made only on demand.
@@ -35,7 +35,7 @@ pub trait Render: Send + Sync {
     fn json(&self) -> String;
 
     /// The HTML page, its plots, and any other files but `results.json`.
-    fn files(&self, _runtime: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+    fn files(&self, _runtime: &CommandRuntime<'_>) -> Result<Vec<OutFile>, Error> {
         Ok(Vec::new())
     }
 
@@ -108,12 +108,12 @@ impl Report {
     /// The HTML page, its plots, and its other small files.
     ///
     /// Plots over time may need a run to be simulated again, which `runtime` can cancel.
-    pub fn files(&self, runtime: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+    pub fn files(&self, runtime: &CommandRuntime<'_>) -> Result<Vec<OutFile>, Error> {
         self.findings.files(runtime)
     }
 
     /// Writes all its files into `folder`, as `--out` would have.
-    pub fn save(&self, folder: &Path, runtime: &Runtime<'_>) -> Result<(), Error> {
+    pub fn save(&self, folder: &Path, runtime: &CommandRuntime<'_>) -> Result<(), Error> {
         let folder = ResultFolder::named(folder, self.command, &self.inputs)?;
         self.write(folder, Vec::new(), runtime).map(drop)
     }
@@ -123,7 +123,7 @@ impl Report {
         mut self,
         folder: Option<ResultFolder>,
         drafts: Vec<Draft>,
-        runtime: &Runtime<'_>,
+        runtime: &CommandRuntime<'_>,
     ) -> Result<Self, Error> {
         if let Some(folder) = folder
             && let Some(page) = self.write(folder, drafts, runtime)?
@@ -148,7 +148,7 @@ impl Report {
         &self,
         mut folder: ResultFolder,
         mut drafts: Vec<Draft>,
-        runtime: &Runtime<'_>,
+        runtime: &CommandRuntime<'_>,
     ) -> Result<Option<PathBuf>, Error> {
         let mut files = self.files(runtime)?;
         files.push(OutFile::new(JSON_FILE, self.json()));

@@ -64,7 +64,7 @@ struct Silent;
 impl Frontend for Silent {}
 
 /// All that a command is given beside its options. It works on the current rayon pool.
-pub struct Runtime<'a> {
+pub struct CommandRuntime<'a> {
     /// The policies that names can refer to.
     pub policies: &'a dyn PolicySource,
     /// Takes messages and progress.
@@ -79,7 +79,7 @@ pub struct Runtime<'a> {
     pub scenario_file: Option<PathBuf>,
 }
 
-impl<'a> Runtime<'a> {
+impl<'a> CommandRuntime<'a> {
     /// A silent runtime that writes no files.
     pub fn new(policies: &'a dyn PolicySource) -> Self {
         Self {

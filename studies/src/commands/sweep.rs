@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::folder::{ResultFolder, SCENARIO_FILE};
 use super::plugins::{self, PolicySource};
 use super::report::{Render, Report, Study, pretty_json};
-use super::runtime::Runtime;
+use super::runtime::CommandRuntime;
 use crate::sweep::{self, Journal, Sweep, SweepOptions};
 use crate::{Error, Scenario};
 
@@ -33,7 +33,7 @@ impl Study for SweepCommand {
         plugins::import_all(source, &mut self.scenario, &mut self.options.vary)
     }
 
-    fn execute(mut self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+    fn execute(mut self, runtime: &CommandRuntime<'_>) -> Result<Report, Error> {
         self.import_policies(runtime.policies)?;
         let Self { options, scenario } = self;
         let mut inputs = runtime.inputs(scenario.inputs());
@@ -78,7 +78,7 @@ impl Render for SweepFindings {
         pretty_json(&self.sweep)
     }
 
-    fn files(&self, runtime: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+    fn files(&self, runtime: &CommandRuntime<'_>) -> Result<Vec<OutFile>, Error> {
         let mut saved = Sweep {
             scenario: self.sweep.scenario.clone(),
             axes: self.sweep.axes.clone(),

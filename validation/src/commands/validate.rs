@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use dryserve_reports::OutFile;
 use dryserve_settings::any_path;
 use dryserve_studies::Error;
-use dryserve_studies::commands::{Render, Report, ResultFolder, Runtime, Study, pretty_json};
+use dryserve_studies::commands::{
+    CommandRuntime, Render, Report, ResultFolder, Study, pretty_json,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -48,7 +50,7 @@ impl ValidateCommand {
 impl Study for ValidateCommand {
     const NAME: &'static str = "validate";
 
-    fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+    fn execute(self, runtime: &CommandRuntime<'_>) -> Result<Report, Error> {
         let inputs = runtime.inputs([self.points.clone()]);
         let mut names = Vec::new();
         if self.refit {
@@ -86,7 +88,7 @@ impl Render for ValidateFindings {
         pretty_json(&self.validation)
     }
 
-    fn files(&self, _: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+    fn files(&self, _: &CommandRuntime<'_>) -> Result<Vec<OutFile>, Error> {
         let mut files = page(&self.validation).files();
         files.extend(self.fit_file.clone());
         Ok(files)

@@ -8,7 +8,7 @@ use crate::commands::finished_run::FinishedRun;
 use crate::commands::folder::{ResultFolder, SCENARIO_FILE};
 use crate::commands::plugins::scenario_toml;
 use crate::commands::report::{Render, pretty_json};
-use crate::commands::runtime::Runtime;
+use crate::commands::runtime::CommandRuntime;
 use crate::sweep::Noise;
 use crate::{Comparison, Error, in_parallel};
 
@@ -59,7 +59,7 @@ impl Render for RunFindings {
         pretty_json(&document)
     }
 
-    fn files(&self, runtime: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+    fn files(&self, runtime: &CommandRuntime<'_>) -> Result<Vec<OutFile>, Error> {
         let comparison = self.comparison();
         let mut scenario = comparison.scenario.clone();
         let mut views = Vec::new();

@@ -17,7 +17,7 @@ use super::finished_run::{FinishedRun, RunSetting, StepLog, StepWatchers};
 use super::folder::{ResultFolder, commit_loose_files};
 use super::plugins::{self, Plugin, PolicySource};
 use super::report::{Report, Study};
-use super::runtime::Runtime;
+use super::runtime::CommandRuntime;
 use crate::emit::EmitSpec;
 use crate::sweep::Noise;
 use crate::{Comparison, Error, Run, Scenario, inspect};
@@ -64,7 +64,7 @@ impl Study for RunCommand {
         plugins::import_all(source, &mut self.scenario, &mut [])
     }
 
-    fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+    fn execute(self, runtime: &CommandRuntime<'_>) -> Result<Report, Error> {
         self.execute_as(Self::NAME, runtime)
     }
 }
@@ -76,13 +76,17 @@ impl Study for CompareCommand {
         self.0.import_policies(source)
     }
 
-    fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+    fn execute(self, runtime: &CommandRuntime<'_>) -> Result<Report, Error> {
         self.0.execute_as(Self::NAME, runtime)
     }
 }
 
 impl RunCommand {
-    fn execute_as(mut self, command: &'static str, runtime: &Runtime<'_>) -> Result<Report, Error> {
+    fn execute_as(
+        mut self,
+        command: &'static str,
+        runtime: &CommandRuntime<'_>,
+    ) -> Result<Report, Error> {
         let is_single = command == Self::NAME;
         self.import_policies(runtime.policies)?;
         let plugins = runtime.policies.plugins();
@@ -135,7 +139,12 @@ impl RunCommand {
     }
 
     /// A real scheduler keeps its own KV cache, so nothing but the checker watches what it does.
-    fn is_checked(&self, comparison: &Comparison, index: usize, runtime: &Runtime<'_>) -> bool {
+    fn is_checked(
+        &self,
+        comparison: &Comparison,
+        index: usize,
+        runtime: &CommandRuntime<'_>,
+    ) -> bool {
         let plugin = runtime
             .policies
             .plugin(&comparison.fleets[index].policy.name);
@@ -182,7 +191,7 @@ impl RunCommand {
         comparison: &Comparison,
         runs: &[Run],
         plugins: &[Plugin],
-        runtime: &Runtime<'_>,
+        runtime: &CommandRuntime<'_>,
     ) -> Result<Option<Noise>, Error> {
         let is_slow = plugins.iter().any(|plugin| plugin.is_real_scheduler);
         if is_slow && self.repeats.is_none() {
@@ -219,7 +228,7 @@ fn watchers(
     comparison: &Comparison,
     index: usize,
     draws_plots: bool,
-    runtime: &Runtime<'_>,
+    runtime: &CommandRuntime<'_>,
 ) -> StepWatchers {
     let prefill_policy = &comparison.scenario.fleet.prefill_policy;
     let mut policies = [&comparison.fleets[index].policy]

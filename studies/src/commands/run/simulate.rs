@@ -5,7 +5,7 @@ use dryserve_reports::{Draft, OutError};
 use dryserve_sim::{Detail, Observer, Record, RequestId};
 
 use crate::commands::finished_run::StepWatchers;
-use crate::commands::runtime::{ProgressFn, Runtime};
+use crate::commands::runtime::{CommandRuntime, ProgressFn};
 use crate::emit::EmitKind;
 use crate::{Error, Fleet, Load, Run, in_parallel};
 
@@ -40,7 +40,7 @@ pub(super) fn all(
     mut planned: Vec<PlannedRun<'_>>,
     load: &Load,
     is_parallel: bool,
-    runtime: &Runtime<'_>,
+    runtime: &CommandRuntime<'_>,
 ) -> Result<SimulatedRuns, Error> {
     let requests = planned.len() * load.workload.requests.len();
     let progress = runtime.frontend.progress(requests as u64, "requests");
@@ -69,7 +69,7 @@ impl PlannedRun<'_> {
         &mut self,
         load: &Load,
         progress: Option<&ProgressFn>,
-        runtime: &Runtime<'_>,
+        runtime: &CommandRuntime<'_>,
     ) -> Result<Run, Error> {
         let mut paths = Vec::new();
         let mut emitters = Vec::new();

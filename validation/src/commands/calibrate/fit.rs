@@ -6,7 +6,7 @@ use dryserve_cost::{Deployment, DeploymentOptions, Model, Profile};
 use dryserve_formats::read::read_bench_results;
 use dryserve_policies::{PolicySpec, Registry};
 use dryserve_reports::{OutFile, Page};
-use dryserve_studies::commands::{Render, Runtime, pretty_json};
+use dryserve_studies::commands::{CommandRuntime, Render, pretty_json};
 use dryserve_studies::{Error, Scenario, input};
 use serde_json::json;
 
@@ -124,7 +124,7 @@ impl Render for FittedProfile {
         pretty_json(&json!({"profile": &*self.profile, "server": self.server}))
     }
 
-    fn files(&self, _: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+    fn files(&self, _: &CommandRuntime<'_>) -> Result<Vec<OutFile>, Error> {
         let mut page = Page::new(format!("A profile of {}", self.profile.gpu.name));
         if let Some(kernels) = &self.kernels {
             kernels.add_to(&mut page)?;

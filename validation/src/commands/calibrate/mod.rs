@@ -6,7 +6,7 @@ mod time_gpu;
 mod timing_report;
 
 use dryserve_studies::Error;
-use dryserve_studies::commands::{Report, ResultFolder, Runtime, Study};
+use dryserve_studies::commands::{CommandRuntime, Report, ResultFolder, Study};
 pub use options::{CalibrateCommand, GpuTimingOptions};
 
 use self::options::PROFILE_FILE;
@@ -14,7 +14,7 @@ use self::options::PROFILE_FILE;
 impl Study for CalibrateCommand {
     const NAME: &'static str = "calibrate";
 
-    fn execute(self, runtime: &Runtime<'_>) -> Result<Report, Error> {
+    fn execute(self, runtime: &CommandRuntime<'_>) -> Result<Report, Error> {
         self.refuse_unused_flags()?;
         let mut names = vec![PROFILE_FILE.to_owned()];
         let mut inputs = runtime.inputs([self.timings.clone(), self.results.clone()].concat());

@@ -8,7 +8,7 @@ use dryserve_calibrate::{
 use dryserve_cost::fit::published;
 use dryserve_cost::{DataSheet, Deployment};
 use dryserve_studies::Error;
-use dryserve_studies::commands::{ResultFolder, Runtime};
+use dryserve_studies::commands::{CommandRuntime, ResultFolder};
 
 use super::options::CalibrateCommand;
 use super::timing_report::TimedProfile;
@@ -28,7 +28,7 @@ pub(super) fn calibrate(
     command: &CalibrateCommand,
     deployment: &Deployment,
     folder: Option<&ResultFolder>,
-    runtime: &Runtime<'_>,
+    runtime: &CommandRuntime<'_>,
 ) -> Result<TimedProfile, Error> {
     // Bad input is found before the GPU is opened.
     if command.timing.check_steps {
@@ -118,7 +118,7 @@ fn measure(
     sheet: DataSheet,
     plan: TimingPlan,
     journal: MeasurementJournal,
-    runtime: &Runtime<'_>,
+    runtime: &CommandRuntime<'_>,
 ) -> Result<MeasuredPlan, Error> {
     let frontend = runtime.frontend;
     let shapes = plan.jobs.len();

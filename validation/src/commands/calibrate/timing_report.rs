@@ -7,7 +7,7 @@ use dryserve_reports::text::{count, fixed, number, optional, remarks};
 use dryserve_reports::{OutError, OutFile, Page, Table};
 use dryserve_sim::quantile::quantile;
 use dryserve_studies::Error;
-use dryserve_studies::commands::{Render, Runtime, pretty_json};
+use dryserve_studies::commands::{CommandRuntime, Render, pretty_json};
 use serde_json::json;
 
 use super::options::PROFILE_FILE;
@@ -40,7 +40,7 @@ impl Render for TimedProfile {
         pretty_json(&json!({"profile": profile, "checks": self.checks, "notes": self.notes}))
     }
 
-    fn files(&self, _: &Runtime<'_>) -> Result<Vec<OutFile>, Error> {
+    fn files(&self, _: &CommandRuntime<'_>) -> Result<Vec<OutFile>, Error> {
         let mut files = self.page()?.files();
         let pairs = self.pairs_table();
         if !pairs.is_empty() {
