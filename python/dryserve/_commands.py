@@ -787,7 +787,7 @@ def plan(
             place of the usual ones; may be a list.
         pools: Try only one pool, or only separate prefill and decode pools. Default: both.
         max_gpus: The most GPUs in a fleet. Default: 1024.
-        exhaustive: Simulate every cheaper fleet, even where a larger one of its kind has missed.
+        exhaustive: Simulate every cheaper fleet, even where a larger one of its layout has missed.
         model_error: The fleet must hold with steps that take this much longer than predicted, such
             as 0.1 or 10%; 0 drops this margin. Default: the cost model's measured error.
         check: Hold every batch of every run to the invariants, and fail at the first that breaks

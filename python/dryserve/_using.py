@@ -214,78 +214,81 @@ def using(name: PolicyLike, /, **options: object) -> Using:
 
     Options of "vllm":
         version: The release whose defaults and behaviour apply. Default: 0.33.0.
-        spec_method: The source of draft tokens. Default: none.
-        num_speculative_tokens: Drafts in each step; 3 if a method is set. Default: 0.
-        acceptance_rate: The chance that a draft is accepted if those before it were. Default: 0.7.
+        spec_method: The source of draft tokens for speculative decoding. Default: none.
+        num_speculative_tokens: Draft tokens in each step; 3 if a method is set. Default: 0.
+        acceptance_rate: The chance that a draft token is accepted if those before it were. Default:
+            0.7.
         draft_model_share: The draft model's weights as a share of the target's. Default: 0.1.
-        enable_chunked_prefill: Cut a prompt to fit the budget. Default: true.
+        enable_chunked_prefill: Split a prompt to fit the token budget. Default: true.
         max_model_len: The longest prompt plus output; at most the model's. Default: 131072.
         max_num_batched_tokens: The most tokens in a batch. Default: 8192.
         max_num_seqs: The most running requests. Default: 1024.
-        block_size: Tokens in a page. Default: 16.
-        num_gpu_blocks_override: Pages in the pool, the null page included. Default: none.
+        block_size: Tokens in a KV block. Default: 16.
+        num_gpu_blocks_override: Blocks in the KV cache, the null block included. Default: none.
         gpu_memory_utilization: The share of GPU memory that the engine uses. Default: 0.92.
         async_scheduling: Schedule the next batch while this one runs. Default: true.
         enforce_eager: Use no CUDA graphs. Default: false.
         max_cudagraph_capture_size: The most tokens in a CUDA graph. Default: 512.
-        cudagraph_mode: Whole graphs for decodes, piecewise ones, or both. Default:
+        cudagraph_mode: Full CUDA graphs for decode batches, piecewise ones, or both. Default:
             FULL_AND_PIECEWISE.
-        scheduler_reserve_full_isl: Admit a request only if all of its context fits. Default: true.
+        scheduler_reserve_full_isl: Admit a request only if its whole prompt fits in the KV cache.
+            Default: true.
         enable_prefix_caching: Reuse the KV of equal prefixes. Default: true.
-        watermark: The share of the pool that an admission leaves free. Default: 0.
-        prefix_cache_retention_interval: 0: a sliding-window group caches only where a known prefix
-            ends; none: everywhere. Default: 0.
+        watermark: The share of the KV cache that an admission leaves free. Default: 0.
+        prefix_cache_retention_interval: 0: sliding-window layers are cached only where a known
+            prefix ends; none: everywhere. Default: 0.
         long_prefill_token_threshold: The most tokens of one request in a step; 0 is no limit.
             Default: 0.
-        policy: The order of the queue, and the choice of victims. Default: fcfs.
+        policy: The order of the queue, and which request is preempted. Default: fcfs.
 
     Options of "trtllm":
         version: The release whose defaults and behaviour apply. Default: 1.3.0.
-        capacity_scheduler_policy: How KV is reserved. Default: GUARANTEED_NO_EVICT.
+        capacity_scheduler_policy: How KV blocks are reserved. Default: GUARANTEED_NO_EVICT.
         max_seq_len: The longest prompt plus output; at most the model's. Default: 131072.
         max_batch_size: The most active requests on a rank. Default: 2048.
         max_num_tokens: The most tokens in a rank's batch. Default: 8192.
-        enable_chunked_prefill: Cut prompts to fit the budget. Default: false.
-        context_chunking_policy: How the budget is shared between prompts. Default:
+        enable_chunked_prefill: Split prompts to fit the token budget. Default: false.
+        context_chunking_policy: How the token budget is shared between prompts. Default:
             FIRST_COME_FIRST_SERVED.
-        tokens_per_block: Tokens in a block, and the unit of chunks. Default: 32.
+        tokens_per_block: Tokens in a KV block, and the unit of prefill chunks. Default: 32.
         disable_overlap_scheduler: Wait for each batch before scheduling the next. Default: false.
         enable_block_reuse: Reuse the KV of equal prefixes. Default: true.
-        free_gpu_memory_fraction: The share of free memory that goes to KV. Default: 0.9.
-        num_blocks: Blocks in each rank's pool, instead of a share. Default: none.
-        cuda_graph_max_batch_size: The largest decode batch that runs as a graph; 0 is none.
+        free_gpu_memory_fraction: The share of free GPU memory that goes to the KV cache. Default:
+            0.9.
+        num_blocks: Blocks in each rank's KV cache, instead of a share. Default: none.
+        cuda_graph_max_batch_size: The largest decode batch that runs as a CUDA graph; 0 is none.
             Default: 128.
-        enable_padding: Pad decode batches to the next graph size. Default: false.
+        enable_padding: Pad decode batches to the next CUDA graph size. Default: false.
         break_deadlocks: Not the engine's own: go on where its rules would hang. Default: true.
         enable_attention_dp: Whether ranks have their own requests; --data-parallel-size sets it.
             Default: false.
         batch_wait_timeout_ms: How long every iteration waits for more arrivals. Default: 0.
-        batch_wait_timeout_iters: Iterations for which a small context batch is withheld. Default:
+        batch_wait_timeout_iters: Iterations for which a small prefill batch is held back. Default:
             0.
-        batch_wait_max_tokens_ratio: The share of the budget that ends that wait. Default: 0.
-        enable_balance: Withhold context until every rank has some. Default: false.
-        timeout_iters: The longest such wait. Default: 50.
-        batching_wait_iters: Iterations waited after that, for more context. Default: 10.
+        batch_wait_max_tokens_ratio: The share of the token budget that ends that wait. Default: 0.
+        enable_balance: Hold prefill back until every rank has some. Default: false.
+        timeout_iters: The longest such wait, in iterations. Default: 50.
+        batching_wait_iters: Iterations waited after that, for more prompts. Default: 10.
         waiting_queue_policy: The order of the requests that wait beyond max_batch_size. Default:
             fcfs.
 
     Options of "sglang":
         version: The release whose defaults and behaviour apply. Default: 1.0.1.
-        page_size: Tokens in a page. Default: 1.
+        page_size: Tokens in a KV block. Default: 1.
         context_length: The longest prompt plus output; at most the model's. Default: 131072.
-        max_running_requests: The most live requests of all ranks; none: from the pool's size.
-            Default: none.
+        max_running_requests: The most running requests of all ranks; none: from the KV cache's
+            size. Default: none.
         chunked_prefill_size: The most prefill tokens of all ranks in a step; -1 is off. Default:
             8192.
         max_prefill_tokens: A prefill batch takes no more requests past this; at least the chunk
             size. Default: 16384.
         disable_overlap_schedule: Wait for each batch before scheduling the next. Default: false.
-        disable_radix_cache: Reuse no KV. Default: false.
-        radix_eviction_policy: Which leaves of the cache go first. Default: lru.
-        cuda_graph_max_bs: The largest decode batch that runs as a graph. Default: 256.
+        disable_radix_cache: Turn prefix caching off. Default: false.
+        radix_eviction_policy: Which leaves of the radix cache are evicted first. Default: lru.
+        cuda_graph_max_bs: The largest decode batch that runs as a CUDA graph. Default: 256.
         disable_cuda_graph: Use no CUDA graphs. Default: false.
-        mem_fraction_static: The share of GPU memory for weights and KV. Default: 0.829.
-        max_total_tokens: Tokens in each rank's pool, instead of a share. Default: none.
+        mem_fraction_static: The share of GPU memory for weights and the KV cache. Default: 0.829.
+        max_total_tokens: Tokens in each rank's KV cache, instead of a share. Default: none.
         schedule_policy: The order of the queue. Default: fcfs.
         schedule_conservativeness: Scales the output that running requests are expected to have
             left. Default: 1.
@@ -294,8 +297,8 @@ def using(name: PolicyLike, /, **options: object) -> Using:
             ones. Default: false.
         schedule_low_priority_values_first: On, since dryserve's priorities are in vLLM's sense.
             Default: true.
-        priority_scheduling_preemption_threshold: A victim's priority must be worse by more than
-            this. Default: 10.
+        priority_scheduling_preemption_threshold: A preempted request's priority must be worse by
+            more than this. Default: 10.
         max_queued_requests: The longest queue; later arrivals are rejected. Default: none.
         ignore_eos: Whether requests say that they run to their limit; on for exact lengths.
             Default: false.
@@ -306,16 +309,17 @@ def using(name: PolicyLike, /, **options: object) -> Using:
         max_model_len: The longest prompt plus output; at most the model's. Default: 8192.
         max_num_seqs: The most running requests. Default: 256.
         max_num_batched_tokens: The most tokens in a batch. Default: 2048.
-        page_size: Tokens in a page. Default: 128.
-        num_pages: Pages in the pool, the null page included. Default: none.
+        page_size: Tokens in a KV block. Default: 128.
+        num_pages: Blocks in the KV cache, the null block included. Default: none.
         hbm_utilization: The share of GPU memory that the engine uses. Default: 0.85.
         async_scheduling: Schedule the next batch while this one runs. Default: true.
-        chunked_prefill_enabled: Cut a prompt to fit what is left of the budget. Default: false.
+        chunked_prefill_enabled: Split a prompt to fit what is left of the token budget. Default:
+            false.
         long_prefill_token_threshold: The most tokens of one request in a step; 0 is no limit.
             Default: 2048.
-        policy: The order of the queue, and the choice of victims. Default: fcfs.
-        token_safety_margin: Free slots kept out of the budget for each running request. Default:
-            none.
+        policy: The order of the queue, and which request is preempted. Default: fcfs.
+        token_safety_margin: Tokens of free KV cache kept out of the budget for each running
+            request. Default: none.
         enable_prefix_caching: Reuse the KV of equal prefixes. Default: true.
 
     Options of "padded":
@@ -329,17 +333,18 @@ def using(name: PolicyLike, /, **options: object) -> Using:
         max_model_len: The longest prompt plus output; at most the model's. Default: 131072.
         max_num_batched_tokens: The most tokens in a batch. Default: 8192.
         max_num_seqs: The most running requests. Default: 1024.
-        block_size: Tokens in a page. Default: 16.
-        num_gpu_blocks_override: Pages in the pool, the null page included. Default: none.
+        block_size: Tokens in a KV block. Default: 16.
+        num_gpu_blocks_override: Blocks in the KV cache, the null block included. Default: none.
         gpu_memory_utilization: The share of GPU memory that the engine uses. Default: 0.92.
         async_scheduling: Schedule the next batch while this one runs. Default: true.
         enforce_eager: Use no CUDA graphs. Default: false.
         max_cudagraph_capture_size: The most tokens in a CUDA graph. Default: 512.
-        cudagraph_mode: Whole graphs for decodes, piecewise ones, or both. Default:
+        cudagraph_mode: Full CUDA graphs for decode batches, piecewise ones, or both. Default:
             FULL_AND_PIECEWISE.
-        scheduler_reserve_full_isl: Admit a request only if all of its context fits. Default: true.
+        scheduler_reserve_full_isl: Admit a request only if its whole prompt fits in the KV cache.
+            Default: true.
         enable_prefix_caching: Reuse the KV of equal prefixes. Default: true.
-        watermark: The share of the pool that an admission leaves free. Default: 0.
+        watermark: The share of the KV cache that an admission leaves free. Default: 0.
 
     Options of "fair":
         output_token_weight: The charge for an output token, in prompt tokens. Default: 2.
@@ -348,17 +353,18 @@ def using(name: PolicyLike, /, **options: object) -> Using:
         max_model_len: The longest prompt plus output; at most the model's. Default: 131072.
         max_num_batched_tokens: The most tokens in a batch. Default: 8192.
         max_num_seqs: The most running requests. Default: 1024.
-        block_size: Tokens in a page. Default: 16.
-        num_gpu_blocks_override: Pages in the pool, the null page included. Default: none.
+        block_size: Tokens in a KV block. Default: 16.
+        num_gpu_blocks_override: Blocks in the KV cache, the null block included. Default: none.
         gpu_memory_utilization: The share of GPU memory that the engine uses. Default: 0.92.
         async_scheduling: Schedule the next batch while this one runs. Default: true.
         enforce_eager: Use no CUDA graphs. Default: false.
         max_cudagraph_capture_size: The most tokens in a CUDA graph. Default: 512.
-        cudagraph_mode: Whole graphs for decodes, piecewise ones, or both. Default:
+        cudagraph_mode: Full CUDA graphs for decode batches, piecewise ones, or both. Default:
             FULL_AND_PIECEWISE.
-        scheduler_reserve_full_isl: Admit a request only if all of its context fits. Default: true.
+        scheduler_reserve_full_isl: Admit a request only if its whole prompt fits in the KV cache.
+            Default: true.
         enable_prefix_caching: Reuse the KV of equal prefixes. Default: true.
-        watermark: The share of the pool that an admission leaves free. Default: 0.
+        watermark: The share of the KV cache that an admission leaves free. Default: 0.
 
     Options of "deadline":
         ttft_ms: The TTFT target of requests that have none; --slo sets it too. Default: 1000.
@@ -367,16 +373,17 @@ def using(name: PolicyLike, /, **options: object) -> Using:
         max_model_len: The longest prompt plus output; at most the model's. Default: 131072.
         max_num_batched_tokens: The most tokens in a batch. Default: 8192.
         max_num_seqs: The most running requests. Default: 1024.
-        block_size: Tokens in a page. Default: 16.
-        num_gpu_blocks_override: Pages in the pool, the null page included. Default: none.
+        block_size: Tokens in a KV block. Default: 16.
+        num_gpu_blocks_override: Blocks in the KV cache, the null block included. Default: none.
         gpu_memory_utilization: The share of GPU memory that the engine uses. Default: 0.92.
         async_scheduling: Schedule the next batch while this one runs. Default: true.
         enforce_eager: Use no CUDA graphs. Default: false.
         max_cudagraph_capture_size: The most tokens in a CUDA graph. Default: 512.
-        cudagraph_mode: Whole graphs for decodes, piecewise ones, or both. Default:
+        cudagraph_mode: Full CUDA graphs for decode batches, piecewise ones, or both. Default:
             FULL_AND_PIECEWISE.
-        scheduler_reserve_full_isl: Admit a request only if all of its context fits. Default: true.
+        scheduler_reserve_full_isl: Admit a request only if its whole prompt fits in the KV cache.
+            Default: true.
         enable_prefix_caching: Reuse the KV of equal prefixes. Default: true.
-        watermark: The share of the pool that an admission leaves free. Default: 0.
+        watermark: The share of the KV cache that an admission leaves free. Default: 0.
     """
     return Using(name, options)
