@@ -110,7 +110,7 @@ fn trtllm_lets_a_duplicate_prefix_wait_for_the_cache() {
 }
 
 #[test]
-fn trtllm_foresees_an_end_by_length_but_not_a_stop_token() {
+fn trtllm_skips_the_step_past_max_tokens_but_not_past_a_stop_token() {
     let mut workload = requests(&[(0, 8, 2)]);
     assert_eq!(batches("trtllm", &workload).tokens, [8, 1]);
     assert_eq!(

@@ -72,34 +72,32 @@ fn companions(policy: &str, key: &str) -> (&'static str, &'static str) {
     }
 }
 
-/// Bursts of mixed requests with shared prefixes, two tenants and two priorities, in a small pool.
+/// Bursts of mixed requests with shared prefixes, two tenants and two priorities, in a small KV cache.
 fn outcome(policy: &PolicySpec, flags: &str, key: &str) -> Result<Vec<Record>, dryserve::Error> {
-    let sizes_pool = [
+    let sizes_kv_cache = [
         "gpu_memory_utilization",
         "hbm_utilization",
         "mem_fraction_static",
         "free_gpu_memory_fraction",
     ]
     .contains(&key);
-    let pool = if sizes_pool || policy.name == "padded" {
+    let kv_cache = if sizes_kv_cache || policy.name == "padded" {
         ""
     } else {
         "--num-gpu-blocks-override=1500"
     };
     let load = "--num-prompts=150 --request-rate=25 --burstiness=0.2 --random-input-len=700 --random-output-len=150 \
         --random-range-ratio=0.95 --random-prefix-len=400 --random-num-prefixes=30 --max-tokens=300";
-    let scenario = Scenario::from_args([load, pool, flags].join(" ").split_whitespace())?;
+    let scenario = Scenario::from_args([load, kv_cache, flags].join(" ").split_whitespace())?;
     let mut load = Load::new(&scenario)?;
     load.workload.classes.push(Class {
         tenant: 1,
         priority: 50,
         ..Class::default()
     });
-    load.workload
-        .requests
-        .iter_mut()
-        .step_by(3)
-        .for_each(|request| request.class = 1);
+    for request in load.workload.requests.iter_mut().step_by(3) {
+        request.class = 1;
+    }
     let fleet = Fleet::new(&scenario, policy, &Registry::default(), load.traffic)?;
     Ok(fleet
         .simulate(&load.workload, 0, &mut [])
@@ -108,14 +106,13 @@ fn outcome(policy: &PolicySpec, flags: &str, key: &str) -> Result<Vec<Record>, d
 
 #[test]
 fn every_listed_option_has_an_effect() {
-    let (listing, mut ineffective) = (json_of(dryserve("policies --json")), Vec::new());
+    let listing = json_of(dryserve("policies --json"));
+    let mut ineffective = Vec::new();
     for policy in listing["policies"].as_array().unwrap() {
         let name = policy["name"].as_str().unwrap();
         for option in policy["options"].as_array().unwrap() {
-            let (key, default) = (
-                option["key"].as_str().unwrap(),
-                option["default"].as_str().unwrap(),
-            );
+            let key = option["key"].as_str().unwrap();
+            let default = option["default"].as_str().unwrap();
             if key == "break_deadlocks" {
                 // It matters only where the engine would hang, which `broken_policies` shows.
                 continue;

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{dryserve_in, json_lines, repository, unzip};
 
+/// The fields of a step that must be the same as the real scheduler's.
 const MATCHED: [&str; 11] = [
     "step",
     "rank",
@@ -28,25 +29,28 @@ fn matched(line: &Value) -> Value {
     MATCHED.iter().map(|key| line[key].clone()).collect()
 }
 
-/// The case and the steps of each of an engine's recordings.
-fn recordings(engine: &str) -> Vec<(PathBuf, PathBuf)> {
-    let files = std::fs::read_dir(repository().join("tests/recordings").join(engine)).unwrap();
-    let cases = files
-        .map(|file| file.unwrap().path().to_str().unwrap().to_owned())
-        .filter(|path| path.ends_with(".case.json.gz"));
-    cases
-        .map(|case| {
-            (
-                case.clone().into(),
-                case.replace(".case.json", ".steps.jsonl").into(),
-            )
-        })
-        .collect()
+/// A case, and the steps that the real scheduler took on it.
+struct RecordingFiles {
+    case: PathBuf,
+    steps: PathBuf,
+}
+
+fn recordings(engine: &str) -> Vec<RecordingFiles> {
+    let folder = repository().join("tests/recordings").join(engine);
+    let mut recordings = Vec::new();
+    for file in std::fs::read_dir(folder).unwrap() {
+        let case = file.unwrap().path();
+        if let Some(stem) = case.to_str().unwrap().strip_suffix(".case.json.gz") {
+            let steps = format!("{stem}.steps.jsonl.gz").into();
+            recordings.push(RecordingFiles { case, steps });
+        }
+    }
+    recordings
 }
 
 fn assert_replays_match(engine: &str, count: usize) {
     assert_eq!(recordings(engine).len(), count);
-    for (case, steps) in recordings(engine) {
+    for RecordingFiles { case, steps } in recordings(engine) {
         let output = dryserve_in(
             repository(),
             &["replay", case.to_str().unwrap(), "--policy", engine],
@@ -113,7 +117,7 @@ fn vllm_matches_random_cases() {
 #[test]
 fn recordings_pass_the_audit_with_and_without_their_cases() {
     for engine in ["vllm", "trtllm", "sglang"] {
-        for (case, steps) in recordings(engine) {
+        for RecordingFiles { case, steps } in recordings(engine) {
             let alone = Audit {
                 steps,
                 ..Audit::default()

@@ -40,11 +40,23 @@ fn vllm_gets_its_own_flags() {
 fn sglang_gets_the_flags_of_its_release() {
     let flags =
         "--model deepseek-r1 --gpu b200 --dp 8 --ep --max-num-batched-tokens 2048 --policy sglang";
-    let (new, old) = (one_line(flags), one_line(&format!("{flags}:version=0.5.9")));
+    let new = one_line(flags);
+    let old = one_line(&format!("{flags}:version=0.5.9"));
     assert!(new.starts_with("sglang serve --model-path deepseek-ai/DeepSeek-R1 --tp-size 8 --attn-dp-size 8 --ep-size 8 --chunked-prefill-size 16384"), "{new}");
     assert!(
         old.contains("sglang.launch_server") && old.contains("--dp-size 8 --enable-dp-attention"),
         "{old}"
+    );
+}
+
+#[test]
+fn a_flag_that_a_release_renamed_is_written_as_that_release_spells_it() {
+    let command = |options| one_line(&format!("--policy sglang:{options}"));
+    assert!(command("cuda_graph_max_bs=8,version=0.5.9").ends_with("--cuda-graph-max-bs 8"));
+    assert!(command("cuda_graph_max_bs=8").ends_with("--cuda-graph-max-bs-decode 8"));
+    assert!(
+        command("disable_cuda_graph=true")
+            .ends_with("--disable-decode-cuda-graph --disable-prefill-cuda-graph")
     );
 }
 
