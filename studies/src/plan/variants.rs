@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use dryserve_policies::routers::RouterKind;
+use dryserve_policies::{SharedFlag, engines};
 use dryserve_sim::KvRule;
 
 use super::bounds::BestCase;
@@ -300,17 +301,12 @@ impl Variants<'_> {
         let flags = &base.scenario.engine;
         let policy = &base.scenario.policy[0];
         let own = own.map(Fleet::facts);
-        let is_open = |keys: &[&str]| keys.iter().all(|key| policy.option(key).is_none());
 
         let mut budgets = vec![flags.max_num_batched_tokens];
         let is_budget_open = flags.max_num_batched_tokens.is_none()
             && flags.enable_chunked_prefill != Some(false)
-            && is_open(&[
-                "max_num_batched_tokens",
-                "max_num_tokens",
-                "chunked_prefill_size",
-                "enable_chunked_prefill",
-            ]);
+            && !engines::overrides(policy, SharedFlag::MaxNumBatchedTokens)
+            && !engines::overrides(policy, SharedFlag::EnableChunkedPrefill);
         for budget in TOKEN_BUDGETS {
             let is_new = own.is_none_or(|own| own.max_num_batched_tokens != budget);
             if is_budget_open && is_new && flags.max_num_seqs <= Some(budget) {
@@ -319,13 +315,8 @@ impl Variants<'_> {
         }
 
         let mut sequence_limits = vec![flags.max_num_seqs];
-        let is_limit_open = flags.max_num_seqs.is_none()
-            && is_open(&[
-                "max_num_seqs",
-                "max_batch_size",
-                "max_running_requests",
-                "slots",
-            ]);
+        let is_limit_open =
+            flags.max_num_seqs.is_none() && !engines::overrides(policy, SharedFlag::MaxNumSeqs);
         let may_help = self.planner.question.load.targets.limit_decoding()
             && own.is_none_or(|own| own.max_num_seqs > LOW_SEQUENCE_LIMIT);
         if is_limit_open && may_help {
