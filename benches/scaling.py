@@ -61,9 +61,7 @@ class Bench:
         yield from self.beside_w1(
             {
                 "W1 with a mixture of experts (Qwen3-30B-A3B)": f"{self.w1} {MOE_MODEL}",
-                "W1 with MoE and sliding windows (gpt-oss-20b)": (
-                    f"{self.w1} --model gpt-oss-20b"
-                ),
+                "W1 with MoE and sliding windows (gpt-oss-20b)": (f"{self.w1} --model gpt-oss-20b"),
                 "W1 with speculative decoding (EAGLE)": (
                     f"{self.w1} --policy vllm:spec_method=eagle"
                 ),

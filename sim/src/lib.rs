@@ -44,14 +44,14 @@ pub use histogram::Histogram;
 pub use invariant::Invariant;
 pub use names::UnknownName;
 pub use observer::{Arrival, Detail, Emitted, Launch, Observer, Update};
-pub use output::{KvCopy, Load, PageId, Phase, Remap, Scheduled, SchedulerOutput, Slot};
+pub use output::{KvCopy, PageId, Phase, Remap, Scheduled, SchedulerLoad, SchedulerOutput, Slot};
 pub use policy::{
     Coordinator, FewestRequests, Hit, Policy, PolicyScheduler, Proposal, RankLoad, Routing, Step,
     remove_slot,
 };
 pub use result::{Outcome, Record, Rejection, RunResult, Totals};
 pub use router::{ReplicaLoad, RoundRobin, Routed, Router};
-pub use sampler::{Sample, Sampler};
+pub use sampler::{SampledTokens, Sampler};
 pub use scheduler::{NewRequest, PagesAside, Pass, Scheduler};
 pub use sequence::{Sequence, Status};
 pub use text::{Corpus, Path, SegmentId, Text};

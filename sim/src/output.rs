@@ -92,7 +92,7 @@ pub struct SchedulerOutput {
     /// The width to which every prefill chunk is padded, or 0.
     pub row_width: u32,
     /// The rank's state once the batch is chosen.
-    pub load: Load,
+    pub load: SchedulerLoad,
     /// For each entry of `scheduled`, one list for each KV group: the whole table on admission, and
     /// otherwise the pages added to it.
     pub page_ids: Vec<Vec<Vec<PageId>>>,
@@ -168,7 +168,7 @@ impl GroupedDecodes {
 
 /// How full one rank is.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Load {
+pub struct SchedulerLoad {
     /// Requests that are admitted and have not ended or been preempted.
     pub running: u32,
     /// Requests that wait. Those not yet given to any rank count on rank 0.

@@ -23,7 +23,7 @@ pub(crate) struct ClientState {
 
 /// The tokens that one request got from a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Sample {
+pub struct SampledTokens {
     /// One, and the accepted drafts, cut where the output ends.
     pub tokens: u32,
     /// Whether the last of them ends the output: it is a stop token, or reaches a limit.
@@ -68,7 +68,7 @@ impl Sampler<'_> {
 
     /// Samples for an entry that reached its last known token, and sends the tokens.
     #[inline(always)]
-    pub fn sample(&mut self, entry: &Scheduled) -> Sample {
+    pub fn sample(&mut self, entry: &Scheduled) -> SampledTokens {
         let tokens = if entry.drafts > 0 {
             self.verify_drafts(entry)
         } else {
@@ -92,7 +92,7 @@ impl Sampler<'_> {
                 gap: (last_token != Nanos::NEVER).then(|| self.now - last_token),
             });
         }
-        Sample { tokens, ends }
+        SampledTokens { tokens, ends }
     }
 
     /// Reports that a request has ended.

@@ -11,9 +11,9 @@ use dryserve::policies::routers::RouterKind;
 use dryserve::policies::{EngineOptions, PolicySpec, Resources};
 use dryserve::sim::fast_forward::{CatchUp, FastForwardScheduler};
 use dryserve::sim::{
-    BatchShape, Clock, CostModel, Detail, Engine, FrontEnd, KvRule, Launch, Load, Nanos,
-    NewRequest, Observer, PagesAside, Pass, PrefillPool, Rejection, ReplicaLoad, RoundRobin,
-    Routed, Router, RunResult, Sampler, Scheduler, SchedulerOutput, Simulation, Slot, StepTime,
+    BatchShape, Clock, CostModel, Detail, Engine, FrontEnd, KvRule, Launch, Nanos, NewRequest,
+    Observer, PagesAside, Pass, PrefillPool, Rejection, ReplicaLoad, RoundRobin, Routed, Router,
+    RunResult, Sampler, Scheduler, SchedulerLoad, SchedulerOutput, Simulation, Slot, StepTime,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -159,7 +159,7 @@ struct SeenStep {
     duration: Nanos,
     time: StepTime,
     shapes: Vec<BatchShape>,
-    loads: Vec<Load>,
+    loads: Vec<SchedulerLoad>,
     tokens: Vec<u32>,
 }
 

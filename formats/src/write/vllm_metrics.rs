@@ -1,6 +1,6 @@
 //! The counters, histograms and gauges of vLLM's that a simulated run has values for.
 
-use dryserve_sim::{Load, Nanos};
+use dryserve_sim::{Nanos, SchedulerLoad};
 
 // vLLM's bucket bounds: three sets in seconds, and two in tokens.
 const TTFT: &[f64] = &[
@@ -150,7 +150,7 @@ pub(super) const HISTOGRAMS: [HistogramSpec; 8] = [
 pub(super) struct GaugeSpec {
     pub name: &'static str,
     pub help: &'static str,
-    pub value: fn(Load) -> f64,
+    pub value: fn(SchedulerLoad) -> f64,
 }
 
 pub(super) const GAUGES: [GaugeSpec; 3] = [
@@ -179,7 +179,7 @@ pub(super) struct MetricTotals {
     pub counters: [u64; COUNTERS.len()],
     pub histograms: [HistogramCounts; HISTOGRAMS.len()],
     /// The load at the last launch, and when that batch ends.
-    pub load: Option<(Load, Nanos)>,
+    pub load: Option<(SchedulerLoad, Nanos)>,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -10,7 +10,8 @@ use super::coverage::Coverage;
 use super::page_map::{PageMap, PageRecord, TablePlace};
 use super::terms::Terms;
 use crate::{
-    Fault, Invariant, Load, PageId, Remap, RequestId, Scheduled, SchedulerOutput, SegmentId,
+    Fault, Invariant, PageId, Remap, RequestId, Scheduled, SchedulerLoad, SchedulerOutput,
+    SegmentId,
 };
 
 #[derive(Debug, Default)]
@@ -21,7 +22,7 @@ pub(super) struct PageLedger {
     /// The sum of the requests' [`Account::lingering_pages`].
     lingering: u32,
     /// The latest counts that the scheduler gave.
-    pub load: Load,
+    pub load: SchedulerLoad,
     /// Without page ids: how far into each segment any request has been scheduled.
     reached: FxHashMap<SegmentId, u32>,
 }

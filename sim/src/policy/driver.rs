@@ -9,8 +9,8 @@ use crate::kv::{BlockCache, HostTier, KvCache};
 use crate::scheduler::Foresight;
 use crate::sequence::ProgressRules;
 use crate::{
-    Coordinator, EngineFacts, FewestRequests, Load, Nanos, NewRequest, Offloading, PagesAside,
-    Pass, Path, Policy, Proposal, RankLoad, Rejection, Routing, Sampler, Scheduler,
+    Coordinator, EngineFacts, FewestRequests, Nanos, NewRequest, Offloading, PagesAside, Pass,
+    Path, Policy, Proposal, RankLoad, Rejection, Routing, Sampler, Scheduler, SchedulerLoad,
     SchedulerOutput, Sequence, Slot, Status, Step,
 };
 
@@ -132,11 +132,11 @@ impl<P: Policy<C>, C: KvCache, K: Coordinator> PolicyScheduler<P, C, K> {
 
     /// How full the rank at `index` is.
     #[inline]
-    fn load(&self, index: usize) -> Load {
+    fn load(&self, index: usize) -> SchedulerLoad {
         let rank = &self.ranks[index];
         let load = self.loads[index];
         let unassigned = if index == 0 { self.queue.len() } else { 0 };
-        Load {
+        SchedulerLoad {
             running: load.running,
             waiting: load.requests - load.running + unassigned as u32,
             free_pages: rank.cache.free_pages(),

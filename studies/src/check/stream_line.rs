@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dryserve_sim::{
-    Fault, Invariant, KvCopy, Load, Phase, Remap, RequestId, Scheduled, SchedulerOutput, Slot,
+    Fault, Invariant, KvCopy, Phase, Remap, RequestId, Scheduled, SchedulerLoad, SchedulerOutput,
+    Slot,
 };
 
 use crate::case::{RecordedStep, TokenCount};
@@ -57,10 +58,10 @@ impl StreamLine {
             finished_req_ids: line.finished.clone(),
             preempted_req_ids: line.preempted.clone(),
             dummy: line.dummy,
-            load: Load {
+            load: SchedulerLoad {
                 free_pages: line.free.unwrap_or(0),
                 total_pages: total_blocks,
-                ..Load::default()
+                ..SchedulerLoad::default()
             },
             ..SchedulerOutput::default()
         };

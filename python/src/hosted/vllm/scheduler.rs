@@ -5,8 +5,8 @@ use std::mem::take;
 
 use dryserve::policies::Resources;
 use dryserve::sim::{
-    EngineFacts, Fault, Invariant, Load, NewRequest, Outcome, Pass, Phase, Rejection, RequestId,
-    Sampler, Scheduled, Scheduler, SchedulerOutput, Slot,
+    EngineFacts, Fault, Invariant, NewRequest, Outcome, Pass, Phase, Rejection, RequestId, Sampler,
+    Scheduled, Scheduler, SchedulerLoad, SchedulerOutput, Slot,
 };
 use pyo3::prelude::*;
 
@@ -140,7 +140,7 @@ impl RealVllmScheduler {
                 output.page_ids.push(entry.new_pages);
             }
         }
-        output.load = Load {
+        output.load = SchedulerLoad {
             running: batch.running,
             waiting: batch.waiting,
             free_pages: batch.state.free_pages,
