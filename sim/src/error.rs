@@ -49,7 +49,7 @@ impl Fault {
         }
         Self {
             invariant,
-            explanation: format!("{reason}; stuck requests: {names}"),
+            explanation: format!("{reason}; ids of the stuck requests: {names}"),
         }
     }
 }

@@ -191,6 +191,6 @@ fn releases(groups: &[&Validated], simulated: Version) -> String {
     if versions.contains(&simulated) {
         format!("on {list}")
     } else {
-        format!("on {list}; {simulated} has not been validated")
+        format!("on its releases {list}; release {simulated} has not been validated")
     }
 }

@@ -1,7 +1,8 @@
 //! A `dryserve.Policy` behind the library's trait.
 //!
-//! Only a step can tell a request's progress. So arrivals and ends are kept until the next pass,
-//! which follows at once, and the policy hears of them in order just before it schedules.
+//! Python reads a request's progress through the `Step`, which exists only during `schedule`. So
+//! arrivals and ends are kept until the next pass, which follows at once, and the policy hears of
+//! them in order just before it schedules.
 
 use std::cell::OnceCell;
 
@@ -82,16 +83,16 @@ impl PythonPolicy {
         policy
     }
 
-    /// Does `call` on the instance and its step. It is `None` if that raises, or anything has before.
-    fn call<T>(
+    /// Does `action` on the instance and its step. It is `None` if that raises, or an earlier one did.
+    fn with_instance<T>(
         &self,
-        call: impl FnOnce(&Bound<'_, PyAny>, &Py<PyStep>) -> PyResult<T>,
+        action: impl FnOnce(&Bound<'_, PyAny>, &Py<PyStep>) -> PyResult<T>,
     ) -> Option<T> {
         if self.failure.get().is_some() {
             return None;
         }
         let PolicyInstance { policy, step } = self.instance.as_ref()?;
-        match self.class.call(|py| call(policy.bind(py), step)) {
+        match self.class.call(|py| action(policy.bind(py), step)) {
             Ok(value) => Some(value),
             Err(explanation) => {
                 self.failure.get_or_init(|| explanation);
@@ -138,12 +139,13 @@ impl Policy for PythonPolicy {
             self.requests.resize_with(index + 1, || None);
         }
         let request = PySequence::new(self.rank, sequence, &self.traffic);
-        self.requests[index] = self.call(|policy, _| Py::new(policy.py(), request));
+        self.requests[index] = self.with_instance(|policy, _| Py::new(policy.py(), request));
         self.defer(RequestHook::Add, sequence);
     }
 
     fn remove(&mut self, sequence: &Sequence, _: &mut BlockCache) {
         if let Some(request) = &self.requests[sequence.slot.index()] {
+            // Python may keep the request, and read it after its slot has gone to another.
             request.get().at_end.get_or_init(|| *sequence);
         }
         self.defer(RequestHook::Remove, sequence);
@@ -158,16 +160,17 @@ impl Policy for PythonPolicy {
     fn schedule(&mut self, step: &mut Step<'_>) {
         let deferred = std::mem::take(&mut self.deferred);
         lend(self.rank, step, &self.requests, || {
-            self.call(|policy, step| call_hooks_and_schedule(policy, deferred, step))
+            self.with_instance(|policy, step| call_hooks_and_schedule(policy, deferred, step))
         });
         if let Some(explanation) = self.failure.get() {
+            // A policy that has raised never schedules again, so this counts as a deadlock.
             step.fault(Invariant::NoDeadlock, explanation.clone());
         }
     }
 
     fn idle(&mut self) {
         if self.overrides("idle") {
-            self.call(|policy, _| policy.call_method0("idle").map(drop));
+            self.with_instance(|policy, _| policy.call_method0("idle").map(drop));
         }
     }
 
@@ -176,7 +179,7 @@ impl Policy for PythonPolicy {
         if !self.overrides("output_room") {
             return Ok(room);
         }
-        let own_room = self.call(|policy, _| {
+        let own_room = self.with_instance(|policy, _| {
             let answer = policy.call_method1("output_room", (prompt_len, room))?;
             answer.extract()
         });
@@ -188,13 +191,14 @@ impl Policy for PythonPolicy {
             return 0;
         }
         // A float, so that it may be infinite.
-        let passes = self.call(|policy, _| policy.call_method0("repeats")?.extract::<f64>());
+        let passes =
+            self.with_instance(|policy, _| policy.call_method0("repeats")?.extract::<f64>());
         passes.unwrap_or(0.0) as u32
     }
 
     fn skip(&mut self, passes: u32, _: &mut dyn Iterator<Item = &Sequence>, _: &mut BlockCache) {
         if self.overrides("skip") {
-            self.call(|policy, _| policy.call_method1("skip", (passes,)).map(drop));
+            self.with_instance(|policy, _| policy.call_method1("skip", (passes,)).map(drop));
         }
     }
 

@@ -9,7 +9,7 @@ pub(super) const MARGIN: f64 = 14.0;
 pub(super) const FONT_SIZE: f64 = 13.0;
 pub(super) const TITLE_FONT_SIZE: f64 = 15.0;
 pub(super) const LINE_HEIGHT: f64 = 19.0;
-/// What the ticks and the label of a horizontal axis take, with the bottom margin.
+/// The height of a horizontal axis's ticks and label, with the bottom margin.
 pub(super) const X_AXIS_HEIGHT: f64 = 54.0;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,7 +38,8 @@ pub(super) const MUTED: Colour = Colour::from_hex(0x596370);
 pub(super) const GRID: Colour = Colour::from_hex(0xe4e7eb);
 pub(super) const PAPER: Colour = Colour::from_hex(0xffffff);
 
-/// Okabe and Ito's colour-blind-safe palette, with Tol's wine for the yellow that white hides.
+/// Okabe and Ito's colour-blind-safe palette. Its yellow is hard to see on white, so a dark red
+/// from Paul Tol's palette replaces it.
 pub(super) const PALETTE: [Colour; 8] = [
     Colour::from_hex(0x0072b2),
     Colour::from_hex(0xe69f00),

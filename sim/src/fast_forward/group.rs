@@ -1,5 +1,8 @@
 //! Fast-forwarding for requests that do nothing but decode, while others come and go around them.
 //!
+//! A *pass* is one call of the scheduler, *drafts* are speculative tokens, and *overlap* is async
+//! scheduling, under which a batch is still in flight when the next is built.
+//!
 //! The members of a group all run in the same passes, which are the group's *steps*. They have no
 //! entries in the batch, and their [`Sequence`]s and page tables stay as they were. The pages that
 //! all of them grow by are set aside together. A member leaves, and catches up, before it can end
@@ -36,11 +39,12 @@ pub(crate) struct DecodeGroup {
     is_member: Vec<bool>,
     /// Without drafts, the member that must leave first is last.
     members: Vec<Slot>,
-    /// By page phase: how many members start a page. It is empty unless grouping is allowed.
+    /// How many members need a new page in each step of a cycle as long as a page. A step's place
+    /// in that cycle is its *page phase*. It is empty unless grouping is allowed.
     page_starts: Vec<u32>,
     /// The number of the next step.
     step: i64,
-    /// The place of the next step in a cycle as long as a page.
+    /// The page phase of the next step.
     page_phase: u32,
     /// The members' part of the next step. It is kept up only without drafts.
     next: GroupedDecodes,
@@ -151,6 +155,7 @@ impl DecodeGroup {
         let slot = sequence.slot;
         let position = sequence.computed;
         let foresight = self.member(slot).foresight;
+        // A member leaves two decodes before its end, since one may be in flight beside the last.
         let two_decodes = 2 * self.rules.decode_tokens();
         let exit_position = foresight.final_tokens.saturating_sub(two_decodes);
         if position >= exit_position || !self.can_keep_pace(sequence, foresight) {
@@ -193,14 +198,16 @@ impl DecodeGroup {
         let ran_with_members = sequence.last_pass == self.pass.wrapping_sub(passes_ago);
         let grows_at = sequence.due.grow;
         let is_steady = if self.rules.drafts == 0 {
+            // It needs its next page within the next `page_size` steps.
             grows_at.wrapping_sub(sequence.computed + 1) < self.page_size
         } else {
             let in_flight = self.rules.decode_tokens() * u32::from(self.rules.overlap);
             sequence.verified > 0 && sequence.in_flight == in_flight && grows_at > sequence.computed
         };
-        // An output that another prompt quotes may have to be published as it is written.
-        let is_awaited = foresight.shared_tokens == u32::MAX && sequence.due.publish != u32::MAX;
-        ran_with_members && is_steady && !is_awaited
+        // If a later prompt quotes this output, its blocks must enter the prefix cache as they fill.
+        let output_is_quoted = foresight.shared_tokens == u32::MAX;
+        let has_block_to_publish = sequence.due.publish != u32::MAX;
+        ran_with_members && is_steady && !(output_is_quoted && has_block_to_publish)
     }
 
     /// Runs the members in this pass, and returns their part of its batch. Their pages must be free.
@@ -292,14 +299,17 @@ impl DecodeGroup {
         self.history.next_pass();
     }
 
-    /// Gives the members their tokens from the oldest batch in flight, in which the group had so
-    /// many `requests`.
+    /// Gives the members their tokens from the oldest batch in flight. `requests` is the size that
+    /// the group had in that batch.
     #[inline]
     pub(crate) fn sample(&mut self, requests: u32, sampler: &mut Sampler<'_>) {
         if self.members.is_empty() {
             return;
         }
-        if self.history.ran(1 + u32::from(self.rules.overlap)) {
+        if self
+            .history
+            .ran_passes_ago(1 + u32::from(self.rules.overlap))
+        {
             let still_members = requests - self.left_in_flight.len() as u32;
             sampler.sample_grouped(still_members, self.waits_since.take());
         } else {
@@ -313,13 +323,13 @@ impl DecodeGroup {
         let Some((&first_to_leave, others)) = self.members.split_last() else {
             return u32::MAX;
         };
-        if !self.history.ran(1) || self.waits_since.is_some() {
+        if !self.history.ran_passes_ago(1) || self.waits_since.is_some() {
             return 0;
         }
         let exit_step = self.member(first_to_leave).exit_step();
         let leaves_later = |&other: &Slot| self.member(other).exit_step() > exit_step;
-        // Under overlap its last token may be left in flight. It then loses its place in the
-        // batch, which matters only among requests that end together.
+        // Under overlap one more repeat is possible, with its last token left in flight. That
+        // forgets its place in the batch, which decides the order of requests that end together.
         let ends_alone = !has_ungrouped && others.last().is_none_or(leaves_later);
         (exit_step - self.step) as u32 + u32::from(self.rules.overlap && ends_alone)
     }
@@ -367,7 +377,7 @@ impl DecodeGroup {
         cache.give_back(self.pages);
         self.pages = 0;
         self.next = GroupedDecodes::default();
-        let has_run = self.history.ran(0);
+        let has_run = self.history.ran_passes_ago(0);
         if has_run {
             self.take_back_step(&members);
         }
@@ -466,9 +476,9 @@ impl DecodeGroup {
         member.previous_position(self.step, self.rules.drafts, &self.acceptance)
     }
 
-    /// Whether the group ran so many passes ago, in a batch that was still in flight a pass later.
+    /// Whether the group ran `passes_ago` passes ago, in a batch that was still in flight a pass later.
     #[inline]
     fn was_in_flight(&self, passes_ago: u32) -> bool {
-        self.rules.overlap && self.history.ran(passes_ago)
+        self.rules.overlap && self.history.ran_passes_ago(passes_ago)
     }
 }

@@ -59,7 +59,7 @@ impl RunHistory {
     pub(super) const PREVIOUS_PASS_ONLY: Self = Self(0b10);
 
     #[inline]
-    pub(super) fn ran(self, passes_ago: u32) -> bool {
+    pub(super) fn ran_passes_ago(self, passes_ago: u32) -> bool {
         (self.0 >> passes_ago) & 1 == 1
     }
 

@@ -1,4 +1,4 @@
-//! A case with a policy set up for it.
+//! Replays a *case*, a small list of requests with engine settings, under one policy.
 
 use std::sync::Arc;
 
@@ -39,7 +39,7 @@ impl Replay {
         let context = Context {
             platform: &config.platform,
             flags: &config.flags,
-            // A case says itself whether its engine orders requests by priority.
+            // Priority scheduling comes from the case's settings, not from its requests' priorities.
             traffic: Traffic {
                 has_priorities: false,
                 ..Traffic::of(&workload)
@@ -79,7 +79,7 @@ impl Replay {
         })
     }
 
-    /// The policy that a case was found with, or else the engine whose spelling its settings have.
+    /// The policy that the case names. Without one, the engine is told by the keys of its settings.
     pub fn policy_of(case: &Case) -> Result<PolicySpec, Error> {
         let policy = match &case.policy {
             Some(policy) => policy.as_str(),
@@ -108,7 +108,7 @@ impl Replay {
             .free_pages(0)
     }
 
-    /// Runs it on the step counter, on which a step that schedules nothing takes time too.
+    /// Runs it with time counted in steps. A step that schedules nothing counts too.
     pub fn run(&self, observers: &mut [&mut dyn Observer]) -> Result<RunResult, RunError> {
         self.run_by(Clock::Steps, observers)
     }

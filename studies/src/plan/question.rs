@@ -130,7 +130,7 @@ impl Question {
             self.scenario = self.with_steady_length(self.scenario.clone(), pace);
             self.load = Load::new(&self.scenario)?;
             self.notes.push(
-                "No length is given, so the load lasts long enough for a steady state and a stable tail."
+                "No --num-prompts or --duration is given, so the load lasts long enough for a steady state and a stable tail."
                     .to_owned(),
             );
         }

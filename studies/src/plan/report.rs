@@ -144,7 +144,7 @@ impl Plan {
             );
         }
 
-        page.section("What binds").paragraph(format!(
+        page.section("The bottleneck").paragraph(format!(
             "{} At the planned load the KV cache peaks at {} full.",
             binding(evidence),
             percent(evidence.diagnosis.peak_kv_use)

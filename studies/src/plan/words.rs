@@ -79,7 +79,7 @@ impl Plan {
             format!("The bare minimum, with no margin, is {}.", bare.describe())
         };
         if let Some(shortfall) = &bare.shortfall {
-            sentence += &format!(" But {shortfall}.");
+            sentence += &format!(" That is not enough: {shortfall}.");
         }
         Some(sentence)
     }
@@ -115,7 +115,7 @@ impl Plan {
         }
         lines.push(model_error(&evidence.model_error));
         lines.extend(spread(evidence));
-        lines.push(format!("What binds: {}.", evidence.binds.resource));
+        lines.push(format!("Bottleneck: {}.", evidence.binds.resource));
         lines
     }
 
@@ -184,7 +184,7 @@ fn spread(evidence: &PlanEvidence) -> Option<String> {
     let all = evidence.spread.len();
     if evidence.spread.first()?.is_seed {
         return Some(format!(
-            "Seeds: it holds on all {all} that the search did not use."
+            "Seeds: it also holds on {all} fresh random draws of the traffic."
         ));
     }
     let held = evidence

@@ -25,7 +25,7 @@ pub(super) struct Cudnn {
     workspace: Address,
 }
 
-/// The attention of a batch's prompts, compiled.
+/// A scaled dot-product attention (SDPA) kernel, compiled for the prompts of one batch.
 pub(super) struct Sdpa {
     plan: Rc<Descriptor>,
     cudnn: Cudnn,
@@ -57,8 +57,8 @@ impl Cudnn {
                 (CUDNN_ATTR_OPERATIONGRAPH_HANDLE, Library(&self.handle)),
             ],
         )?;
-        let mut refusal = Error::Cuda(
-            "it offers no kernel (CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr says why)".into(),
+        let mut last_error = Error::Cuda(
+            "it offers no kernel that fits the workspace (CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr says why)".into(),
         );
         for mode in [CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK] {
             let heuristic = Descriptor::new(
@@ -72,7 +72,7 @@ impl Cudnn {
             let configurations = match offered {
                 Ok(configurations) => configurations,
                 Err(error) => {
-                    refusal = error;
+                    last_error = error;
                     continue;
                 }
             };
@@ -92,12 +92,13 @@ impl Cudnn {
                             scalars,
                         });
                     }
+                    // It needs more workspace than there is.
                     Ok(_) => {}
-                    Err(error) => refusal = error,
+                    Err(error) => last_error = error,
                 }
             }
         }
-        Err(refusal)
+        Err(last_error)
     }
 }
 
@@ -123,7 +124,7 @@ impl Sdpa {
                 ),
             ],
         )?;
-        // SAFETY: all three are live, and the pack's host pointers are to this plan's scalars.
+        // SAFETY: the handle, plan and pack are live, and the pack's host pointers are to this plan's scalars.
         check(unsafe { sys::cudnnBackendExecute(self.cudnn.handle.0, self.plan.raw, pack.raw) })
     }
 }
