@@ -189,8 +189,8 @@ fn releases(groups: &[&Validated], simulated: Version) -> String {
         .collect::<Vec<_>>()
         .join(", ");
     if versions.contains(&simulated) {
-        format!("on {list}")
+        format!("on version {list}")
     } else {
-        format!("on its releases {list}; release {simulated} has not been validated")
+        format!("on version {list}; version {simulated} has not been validated")
     }
 }
