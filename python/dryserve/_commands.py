@@ -113,7 +113,7 @@ def run(
         slo: A target on a latency of the summary, such as `p99_ttft_ms=1000`; may be a list.
         attainment: The share of a class's requests that must meet the class's own targets
             (goodput), for all classes or for one; may be a list. With 0, goodput is only measured.
-            Default: 0.99.
+            Default: 0.99 in a plan or with `slo`, and otherwise 0.
         slo_window: The targets must hold in every window of this length. Default: 3600, an hour.
         price: What a GPU costs, such as `h100=2.5`; may be a list.
         replicas: Replicas in the fleet. Default: 1.
@@ -338,7 +338,7 @@ def compare(
         slo: A target on a latency of the summary, such as `p99_ttft_ms=1000`; may be a list.
         attainment: The share of a class's requests that must meet the class's own targets
             (goodput), for all classes or for one; may be a list. With 0, goodput is only measured.
-            Default: 0.99.
+            Default: 0.99 in a plan or with `slo`, and otherwise 0.
         slo_window: The targets must hold in every window of this length. Default: 3600, an hour.
         price: What a GPU costs, such as `h100=2.5`; may be a list.
         replicas: Replicas in the fleet. Default: 1.
@@ -569,7 +569,7 @@ def sweep(
         slo: A target on a latency of the summary, such as `p99_ttft_ms=1000`; may be a list.
         attainment: The share of a class's requests that must meet the class's own targets
             (goodput), for all classes or for one; may be a list. With 0, goodput is only measured.
-            Default: 0.99.
+            Default: 0.99 in a plan or with `slo`, and otherwise 0.
         slo_window: The targets must hold in every window of this length. Default: 3600, an hour.
         price: What a GPU costs, such as `h100=2.5`; may be a list.
         replicas: Replicas in the fleet. Default: 1.
@@ -797,7 +797,7 @@ def plan(
         slo: A target on a latency of the summary, such as `p99_ttft_ms=1000`; may be a list.
         attainment: The share of a class's requests that must meet the class's own targets
             (goodput), for all classes or for one; may be a list. With 0, goodput is only measured.
-            Default: 0.99.
+            Default: 0.99 in a plan or with `slo`, and otherwise 0.
         slo_window: The targets must hold in every window of this length. Default: 3600, an hour.
         price: What a GPU costs, such as `h100=2.5`; may be a list.
         replicas: Replicas in the fleet. Default: 1.

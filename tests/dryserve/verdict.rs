@@ -183,14 +183,22 @@ fn an_output_that_is_cut_short_is_a_miss() {
 }
 
 #[test]
-fn a_classs_own_targets_count_unless_its_attainment_is_zero() {
+fn a_classs_own_limits_are_judged_whenever_anything_is() {
     let load = "--request-rate 2 --num-prompts 50 --class name=chat,ttft_ms=5";
-    assert_all_miss(load, "of chat within TTFT 5.00 ms is MISSED");
-    let measured = say(&format!("run {load} --attainment 0"));
-    assert_eq!(
-        (measured.status, &measured.json["attainment"]),
-        (Some(0), &0.0.into())
-    );
+    let missed = "of chat within TTFT 5.00 ms is MISSED";
+    assert_all_miss(&format!("{load} --attainment 0.9"), missed);
+    let beside_a_target = say(&format!("run {load} --slo p99_ttft_ms=60000"));
+    assert_eq!(beside_a_target.status, Some(1));
+    assert!(beside_a_target.text.contains(missed));
+    let plan = say(&format!("plan {load} --policy vllm --tp 1 --replicas 1"));
+    assert_eq!(plan.status, Some(1));
+    assert!(plan.text.contains(missed));
+
+    for only_measured in ["", "--slo p99_ttft_ms=60000 --attainment 0"] {
+        let run = say(&format!("run {load} {only_measured}"));
+        assert_eq!(run.status, Some(0));
+        assert_eq!(run.json["attainment"], 0.0);
+    }
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! A plan's scenario, with what the user left open filled in.
 
 use dryserve_reports::text::{count, number};
-use dryserve_sim::Request;
+use dryserve_sim::{Class, Request};
 use dryserve_workloads::{Course, Pace};
 
 use super::options::Options;
 use crate::error::require;
-use crate::verdict::TAIL_REQUESTS;
+use crate::scenario::Attainment;
+use crate::verdict::{DEFAULT_ATTAINMENT, TAIL_REQUESTS};
 use crate::{Error, Load, Scenario};
 
 /// The targets of a plan that is given none.
@@ -50,6 +51,7 @@ impl Question {
             notes: Vec::new(),
             chosen_for: None,
         };
+        question.judge_classes()?;
         if options.max_rate {
             question.give_a_rate(options)?;
         } else if question.load.targets.is_empty() {
@@ -59,6 +61,19 @@ impl Question {
             question.take_pace(pace, options.max_rate)?;
         }
         Ok(question)
+    }
+
+    /// A plan always judges the classes' own limits, which a run with no targets only measures.
+    fn judge_classes(&mut self) -> Result<(), Error> {
+        let has_limits = self.load.workload.classes.iter().any(Class::has_targets);
+        if has_limits && self.scenario.slo.is_empty() && self.scenario.attainment.is_empty() {
+            self.scenario.attainment.push(Attainment {
+                class: None,
+                share: DEFAULT_ATTAINMENT,
+            });
+            self.load = Load::new(&self.scenario)?;
+        }
+        Ok(())
     }
 
     /// `--max-rate` needs a rate to start from.

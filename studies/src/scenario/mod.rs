@@ -51,7 +51,8 @@ pub struct Scenario {
     #[schemars(with = "Vec<String>")]
     pub slo: Vec<Slo>,
     /// The share of a class's requests that must meet the class's own targets (goodput), for all
-    /// classes or for one; may repeat. With 0, goodput is only measured [default: 0.99]
+    /// classes or for one; may repeat. With 0, goodput is only measured [default: 0.99 in a
+    /// plan or with --slo, and otherwise 0]
     #[schemars(extend("value_name" = "[CLASS=]SHARE"))]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attainment: Vec<Attainment>,

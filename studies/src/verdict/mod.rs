@@ -15,4 +15,5 @@ pub(crate) use check::{all_met, faults, keep_worst, tightest};
 pub use judgement::{Judgement, SloVerdict};
 pub(crate) use served::{is_cut_short, is_too_long, longest_request};
 pub(crate) use sustained::{LongRun, LongRunTrial, TAIL_REQUESTS};
+pub(crate) use targets::DEFAULT_ATTAINMENT;
 pub use targets::{Goodput, Targets};

@@ -7,7 +7,7 @@ use dryserve_sim::{Class, Nanos};
 use crate::error::require;
 use crate::{Error, Scenario};
 
-const DEFAULT_ATTAINMENT: f64 = 0.99;
+pub(crate) const DEFAULT_ATTAINMENT: f64 = 0.99;
 const DEFAULT_WINDOW_S: f64 = 3600.0;
 const MIN_WINDOW: Nanos = Nanos(1_000_000_000);
 
@@ -39,6 +39,9 @@ impl Targets {
         for wanted in &scenario.attainment {
             wanted.check(classes)?;
         }
+        // A class's limits alone only define its goodput. They are judged once anything is.
+        let is_judged = !scenario.slo.is_empty() || !scenario.attainment.is_empty();
+        let default_share = if is_judged { DEFAULT_ATTAINMENT } else { 0.0 };
         let mut goodputs = Vec::new();
         for (index, class) in (0..).zip(classes) {
             let given_for = |name: Option<&String>| {
@@ -48,7 +51,7 @@ impl Targets {
                     .rfind(|wanted| wanted.class.as_ref() == name)
             };
             let given = given_for(Some(&class.name)).or(given_for(None));
-            let share = given.map_or(DEFAULT_ATTAINMENT, |wanted| wanted.share);
+            let share = given.map_or(default_share, |wanted| wanted.share);
             if class.has_targets() && share > 0.0 {
                 goodputs.push(Goodput {
                     index,
