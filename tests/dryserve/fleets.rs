@@ -89,10 +89,8 @@ fn transfers_share_the_link_and_come_before_the_first_token() {
 
 #[test]
 fn a_transfer_holds_pages_on_both_sides() {
-    let (workload, small) = (
-        requests(&[(0, 40, 3), (0, 40, 3)]),
-        format!("{SYNC},num_gpu_blocks_override=4"),
-    );
+    let workload = requests(&[(0, 40, 3), (0, 40, 3)]);
+    let small = format!("{SYNC},num_gpu_blocks_override=4");
     // The second prompt cannot start until the first has left at 70. It ends at 120, and is sent by 140.
     assert_eq!(times(&two_pools(&small, SYNC, &workload))[1].0, 151.0);
     // The second transfer cannot start until the first request has ended at 143.
@@ -238,16 +236,14 @@ fn copies_from_host_memory_take_time() {
 
 #[test]
 fn a_lost_replicas_requests_start_again() {
-    let (server, workload) = (
-        Server::new(
-            SYNC,
-            StepTime {
-                host: Nanos::ZERO,
-                device: ms(10),
-            },
-        ),
-        requests(&[(0, 8, 2), (0, 8, 5), (100, 8, 1), (100, 8, 1)]),
+    let server = Server::new(
+        SYNC,
+        StepTime {
+            host: Nanos::ZERO,
+            device: ms(10),
+        },
     );
+    let workload = requests(&[(0, 8, 2), (0, 8, 5), (100, 8, 1), (100, 8, 1)]);
     let blueprint = server.blueprint(&workload);
     let simulation = Simulation::new(
         &workload,
@@ -277,16 +273,14 @@ fn the_autoscaler_pays_for_start_up_and_shrinks_after_its_delay() {
             (200_000, 8, 1),
         ])
         .collect();
-    let (server, workload) = (
-        Server::new(
-            SYNC,
-            StepTime {
-                host: Nanos::ZERO,
-                device: ms(1000),
-            },
-        ),
-        requests(&list),
+    let server = Server::new(
+        SYNC,
+        StepTime {
+            host: Nanos::ZERO,
+            device: ms(1000),
+        },
     );
+    let workload = requests(&list);
     let blueprint = server.blueprint(&workload);
     let new_engine = Box::new(|| server.engine(&blueprint));
     let autoscaler = Autoscaler {

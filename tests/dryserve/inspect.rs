@@ -29,10 +29,8 @@ fn refusal(folder: &Path, line: &str) -> String {
 #[track_caller]
 fn assert_same(read: &Value, run: &Value, keys: &[&str], tolerance: f64) {
     for key in keys {
-        let (read, run) = (
-            read[key].as_f64().expect(key),
-            run[key].as_f64().expect(key),
-        );
+        let read = read[key].as_f64().expect(key);
+        let run = run[key].as_f64().expect(key);
         assert!(
             (read - run).abs() <= run * tolerance,
             "{key}: {read} is not {run}"
@@ -61,7 +59,9 @@ fn what_a_run_emits_reads_back_as_that_run() {
             "mean_e2el_ms",
         ];
 
-        let (log, scrapes, bench) = (read("log"), read("prom"), read("bench"));
+        let log = read("log");
+        let scrapes = read("prom");
+        let bench = read("bench");
         assert_same(&log, &run, &["ctx_phase_ratio", "steps"], 1e-12);
         assert_same(&log, &run, &["median_ttft_ms", "p99_ttft_ms"], 1e-3);
         assert_same(

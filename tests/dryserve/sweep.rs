@@ -136,11 +136,10 @@ impl Executor for Interrupted {
 
 #[test]
 fn an_interrupted_sweep_resumes_unless_its_trace_has_changed() {
-    let (folder, registry) = (tempfile::tempdir().unwrap(), Registry::default());
-    let (trace, path) = (
-        folder.path().join("trace.csv"),
-        folder.path().join("out/journal"),
-    );
+    let folder = tempfile::tempdir().unwrap();
+    let registry = Registry::default();
+    let trace = folder.path().join("trace.csv");
+    let path = folder.path().join("out/journal");
     fs::write(
         &trace,
         "arrival_ms,input,output\n0,900,9\n5,800,9\n9,700,9\n",

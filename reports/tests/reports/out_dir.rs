@@ -13,7 +13,8 @@ fn write(folder: &Path, name: &str, text: &str) -> Result<(), OutError> {
 #[test]
 fn replaces_its_own_files_until_they_are_edited() {
     let temp = tempfile::tempdir().unwrap();
-    let (folder, path) = (temp.path().join("a/b"), temp.path().join("a/b/report.html"));
+    let folder = temp.path().join("a/b");
+    let path = temp.path().join("a/b/report.html");
     write(&folder, "report.html", "first").unwrap();
     write(&folder, "report.html", "second").unwrap();
     assert_eq!(fs::read_to_string(&path).unwrap(), "second");
