@@ -211,6 +211,15 @@ ENDLESS = {
 }
 
 
+@pytest.fixture
+def ctrl_c_raises():
+    """Turns Ctrl-C on, since Python ignores it when a shell starts the tests in the background."""
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous_handler)
+
+
+@pytest.mark.usefixtures("ctrl_c_raises")
 @pytest.mark.parametrize(
     ("name", "keys"),
     [
