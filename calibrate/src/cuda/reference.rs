@@ -50,11 +50,16 @@ pub(super) fn attend(
     out
 }
 
+/// The base of RoPE's frequencies, which must match the kernel's.
+const ROPE_THETA: f32 = 10_000.0;
+
 /// Rotary position embedding (RoPE) of one head.
 pub(super) fn rotate(head: &mut [f32], position: f32) {
     let pairs = head.len() / 2;
     for i in 0..pairs {
-        let (sin, cos) = (position / 10_000f32.powf(i as f32 / pairs as f32)).sin_cos();
+        let positions_per_radian = ROPE_THETA.powf(i as f32 / pairs as f32);
+        let angle = position / positions_per_radian;
+        let (sin, cos) = angle.sin_cos();
         let x = head[i];
         let y = head[i + pairs];
         head[i] = x * cos - y * sin;
