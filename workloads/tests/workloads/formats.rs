@@ -2,7 +2,7 @@
 
 use dryserve_workloads::{WorkloadOptions, trace_format};
 
-use crate::{assert_refused, file, mooncake, read, shapes, shared, try_read};
+use crate::{assert_refused, file, mooncake, read, sessions, shapes, shared, try_read};
 
 fn follow_ups(workload: &dryserve_sim::Workload) -> Vec<bool> {
     workload
@@ -142,14 +142,7 @@ fn qwen_ids_are_chained_and_times_are_seconds() {
         [(0.0, 20, 5), (1000.0, 32, 5), (8500.0, 40, 5)]
     );
     assert_eq!((shared(&workload, 0, 1), shared(&workload, 0, 2)), (0, 25));
-    assert_eq!(
-        workload
-            .requests
-            .iter()
-            .map(|r| r.session)
-            .collect::<Vec<_>>(),
-        [1, 2, 1]
-    );
+    assert_eq!(sessions(&workload), [1, 2, 1]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use dryserve_sim::{Nanos, Workload};
 use dryserve_workloads::ClassSpec;
 
-use crate::{assert_refused, file, mooncake, options, read, shapes, shared, try_read};
+use crate::{assert_refused, file, mooncake, options, read, sessions, shapes, shared, try_read};
 
 fn build(flags: &str) -> Workload {
     options(flags).build(0).unwrap().workload
@@ -311,14 +311,7 @@ fn copies_share_text_and_sessions_only_within_themselves() {
     let chat = "t_s,isl,osl,session,delay_s\n0,5,3,a,\n,9,1,a,7\n";
     let workload = read(chat, "--repeat 2 --request-rate 1 --burstiness inf");
     assert_eq!(arrivals(&workload), [2.0, 7.0, 4.0, 7.0]);
-    assert_eq!(
-        workload
-            .requests
-            .iter()
-            .map(|r| r.session)
-            .collect::<Vec<_>>(),
-        [1, 1, 2, 2]
-    );
+    assert_eq!(sessions(&workload), [1, 1, 2, 2]);
     assert_eq!((shared(&workload, 2, 3), shared(&workload, 0, 3)), (8, 0));
 }
 

@@ -61,6 +61,15 @@ fn shapes(workload: &Workload) -> Vec<(f64, u32, u32)> {
         .collect()
 }
 
+/// The session of each request.
+fn sessions(workload: &Workload) -> Vec<u32> {
+    workload
+        .requests
+        .iter()
+        .map(|request| request.session)
+        .collect()
+}
+
 /// How many tokens the prompt of request `later` shares with the prompt and answer of `earlier`.
 fn shared(workload: &Workload, earlier: usize, later: usize) -> u32 {
     let earlier = &workload.requests[earlier];
